@@ -1,0 +1,145 @@
+"""Reading autograd nodes, and the notes that gradblame leaves on them, without disturbing either."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradblame.source.sites import Trace
+
+# PyTorch's own `Node` is an abstract stand-in that declares few of the real attributes.
+Node = Any
+
+STAMP_KEY = "gradblame.stamp"
+ANOMALY_KEY = "traceback_"
+LEAF_SEQUENCE = 2**64 - 1
+CAN_PEEK_AT_SAVED = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
+
+_AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+
+# The sequence number that this thread's next node will get.
+next_sequence = torch._C._autograd._get_sequence_nr
+
+
+class Stamp(list[str]):
+    """Where a node was made. A list of lines, because anomaly mode stores and may print it as one."""
+
+    __slots__ = ("foreign", "trace")
+    trace: Trace
+    # Made on another thread than the watch's, whose sequence numbers can't be compared.
+    foreign: bool
+
+
+def stamp_of(node: Node) -> Stamp | None:
+    notes = node.metadata
+    stamp = notes.get(STAMP_KEY, notes.get(ANOMALY_KEY))
+    return stamp if isinstance(stamp, Stamp) else None
+
+
+def made_at(node: Node) -> Trace | None:
+    """Where the node was made, if a watch saw it."""
+    stamp = stamp_of(node)
+    return stamp.trace if stamp is not None else None
+
+
+def sequence(node: Node) -> int:
+    return node._sequence_nr()  # type: ignore[no-any-return]
+
+
+def leaf_of(node: Node) -> Tensor | None:
+    """The tensor whose `.grad` the node fills, if it is that kind of node."""
+    return node.variable if type(node) is _AccumulateGrad else None
+
+
+def operation(node: Node) -> str:
+    """`Exp` for ExpBackward0. For a custom Function, its class's name."""
+    return re.sub(r"Backward\w*$", "", node.name().rpartition("::")[2])
+
+
+def custom_function(node: Node) -> type | None:
+    return getattr(node, "_forward_cls", None)
+
+
+def running_node() -> Node | None:
+    """The node that the engine is executing on this thread."""
+    return torch._C._current_autograd_node()
+
+
+def producer(tensor: Tensor) -> Node | None:
+    """The node behind a tensor.
+
+    Asking a view for its `grad_fn` after a write makes a new node or raises, so its base answers for it.
+    """
+    if tensor._base is not None and tensor._version:
+        return tensor._base.grad_fn
+    return tensor.grad_fn
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One tensor that a node saved for its backward."""
+
+    # The formula's name for it: `self`, `result`, `mat2`.
+    slot: str
+    tensors: tuple[Tensor, ...] = ()
+    freed: bool = False
+    # PyTorch's complaint, if the tensor was written since.
+    complaint: str | None = None
+
+
+class Unpacking:
+    """Before 2.13 a node can't tell whether reading it would run a hook, such as a checkpoint's recomputation."""
+
+    hooks_were_used = False
+
+
+@cache
+def _slots(node_type: type) -> tuple[str, ...]:
+    return tuple(name.removeprefix("_raw_saved_") for name in dir(node_type) if name.startswith("_raw_saved_"))
+
+
+def saves_tensors(node: Node) -> bool:
+    return bool(_slots(type(node)))
+
+
+def saved_by(node: Node) -> Iterator[Saved]:
+    """What the node saved, leaving out whatever could only be read by running the user's hooks."""
+    if not CAN_PEEK_AT_SAVED and Unpacking.hooks_were_used:
+        return
+    for slot in _slots(type(node)):
+        try:
+            raw = getattr(node, f"_raw_saved_{slot}")
+            raws = [each for each in (raw if isinstance(raw, tuple) else (raw,)) if each is not None]
+        except RuntimeError as error:
+            yield Saved(slot, freed="freed" in str(error))
+            continue
+        if CAN_PEEK_AT_SAVED and any(each.unpack_hook is not None for each in raws):
+            continue
+        try:
+            value = node.saved_tensors if slot == "tensors" and custom_function(node) else getattr(node, f"_saved_{slot}")
+        except RuntimeError as error:
+            if "inplace operation" in str(error):
+                peeked = tuple(each.data for each in raws) if CAN_PEEK_AT_SAVED else ()
+                yield Saved(slot, tuple(each for each in peeked if each is not None), complaint=str(error))
+            else:
+                yield Saved(slot, freed="freed" in str(error))
+            continue
+        tensors = tuple(each for each in (value if isinstance(value, tuple) else (value,)) if each is not None)
+        if tensors:
+            yield Saved(slot, tensors)
+
+
+def is_freed(node: Node) -> bool:
+    """Whether a pass released tensors that the node needs. A node that saves nothing is never freed."""
+    return any(saved.freed for saved in saved_by(node))
+
+
+def is_outdated(node: Node) -> bool:
+    """Whether a tensor that the node saved was written since."""
+    return any(saved.complaint for saved in saved_by(node))

@@ -1,0 +1,1 @@
+"""From the journal and the graph to findings. Prints nothing."""

@@ -1,0 +1,1 @@
+"""The ways in: command line, Python, pytest and IPython."""

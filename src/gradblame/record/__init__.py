@@ -1,0 +1,1 @@
+"""The hooks, and the bounded journal that they write."""

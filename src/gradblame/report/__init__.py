@@ -1,0 +1,1 @@
+"""Findings as frozen plain data, and their JSON. Imports no torch."""

@@ -1,0 +1,98 @@
+"""What a watch found. The attributes of these classes are the keys of the JSON report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+from gradblame.report.picture import Picture
+from gradblame.report.remedies import Remedy
+
+SCHEMA = 1
+
+Kind = Literal[
+    "stale-graph",
+    "early-step",
+    "inplace-write",
+    "cut-gradient",
+    "non-finite",
+    "unset-memory",
+    "graph-leak",
+    "hidden-write",
+    "stale-grad",
+    "wrong-backward",
+    "unexplained",
+]
+Severity = Literal["error", "warning", "note"]
+Role = Literal["made", "saved", "passed", "kept", "used", "written", "updated", "cleared", "cut", "born", "failed"]
+Level = Literal["light", "normal", "deep"]
+Ending = Literal["finished", "exception", "interrupted", "halted", "steps"]
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+LEVELS: tuple[Level, ...] = get_args(Level)
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Event:
+    """One thing that happened on the way to a fault."""
+
+    role: Role
+    file: str
+    line: int
+    step: int | None
+    text: str
+    # The text of `line` when the program ran; None if it could not be read or has changed since.
+    code: str | None = None
+    # The characters of `code` to underline, from 0, the end excluded.
+    column: int | None = None
+    end_column: int | None = None
+    in_library: bool = False
+    blamed: bool = False
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One root cause, however often it fired."""
+
+    kind: Kind
+    severity: Severity
+    message: str
+    blame: Place | None = None
+    names: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    help: list[str] = field(default_factory=list)
+    rerun: list[str] | None = None
+    count: int = 1
+    ranks: list[int] = field(default_factory=list)
+    step: int | None = None
+    notes: list[str] = field(default_factory=list)
+    # Best first.
+    remedies: list[Remedy] = field(default_factory=list)
+    graph: Picture | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    level: Level
+    steps: int
+    ended: Ending
+    internal_errors: int = 0
+    # The script and its arguments, or "-m", the module and its arguments; empty for `watch()`.
+    program: list[str] = field(default_factory=list)
+    passes: int = 0
+    # The [first, last] steps of each close watch.
+    watched_closely: list[list[int]] = field(default_factory=list)
+    ranks: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Report:
+    run: Run
+    findings: list[Finding] = field(default_factory=list)
+    schema: int = SCHEMA

@@ -1,0 +1,172 @@
+"""Positions in running code: cheap to take, and resolved to lines only when a report needs them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import islice
+from types import CodeType, FrameType, TracebackType
+
+from gradblame.report.remedies import Span
+from gradblame.source.files import SourceFile
+from gradblame.source.ownership import Owner, Ownership
+
+# The name of the frames that pass a watched call on while posing as its caller.
+STAND_IN = "<gradblame stand-in>"
+# Programs that generate code or recurse without end must not grow the tables for ever.
+_MOST_ENTRIES = 50_000
+
+
+class Site:
+    """One instruction. A `Locator` makes each only once, so sites compare by identity."""
+
+    def __init__(self, code: CodeType, offset: int, file: SourceFile) -> None:
+        self.code = code
+        self.offset = offset
+        self.file = file
+
+    @cached_property
+    def position(self) -> tuple[int | None, int | None, int | None, int | None]:
+        """Line, end line, column and end column, the columns in UTF-8 bytes."""
+        return next(islice(self.code.co_positions(), max(self.offset, 0) // 2, None), (None, None, None, None))
+
+    @property
+    def line(self) -> int:
+        return self.position[0] or self.code.co_firstlineno
+
+    @property
+    def has_source(self) -> bool:
+        return self.file.is_source_of(self.code)
+
+    @property
+    def span(self) -> Span:
+        _, end_line, column, end_column = self.position
+        end_line = end_line or self.line
+        start, end = self.file.characters(self.line, column or 0), self.file.characters(end_line, end_column or 0)
+        return Span(self.file.name, self.line, start, end_line, end)
+
+    def __repr__(self) -> str:
+        return f"<{self.file.name}:{self.line}>"
+
+
+class Trace:
+    """How the program got somewhere. Like sites, traces compare by identity."""
+
+    __slots__ = ("calls", "library", "whole")
+
+    def __init__(self, calls: tuple[Site, ...], library: Site | None, whole: bool) -> None:
+        # The user's calls, outermost first.
+        self.calls = calls
+        # The innermost library line beneath the user's last call.
+        self.library = library
+        # False where only the innermost call was taken.
+        self.whole = whole
+
+    @property
+    def site(self) -> Site | None:
+        return self.calls[-1] if self.calls else None
+
+    @property
+    def spans(self) -> list[Span]:
+        return [site.span for site in self.calls]
+
+    def __repr__(self) -> str:
+        return f"Trace{self.calls}"
+
+
+class _Code:
+    """What is known of one code object. Holding the object keeps its id from being reused."""
+
+    __slots__ = ("code", "is_library", "is_user", "sites")
+
+    def __init__(self, code: CodeType, owner: Owner) -> None:
+        self.code = code
+        self.is_user = owner is Owner.USER
+        self.is_library = owner is Owner.LIBRARY
+        self.sites: dict[int, Site] = {}
+
+
+class Locator:
+    """Turns frames into sites and traces. Keyed by `id(code)`, as hashing a code object is slow."""
+
+    def __init__(self, ownership: Ownership | None = None) -> None:
+        self.ownership = ownership or Ownership()
+        self.files: dict[str, SourceFile] = {}
+        self.codes: dict[int, _Code] = {}
+        self._traces: dict[tuple[object, ...], Trace] = {}
+        self._start_folder = os.getcwd()
+
+    def learn(self, code: CodeType) -> _Code:
+        if len(self.codes) > _MOST_ENTRIES:
+            self.codes.clear()
+        owner = Owner.PLUMBING if code.co_name == STAND_IN else self.ownership.of(code.co_filename)
+        known = self.codes[id(code)] = _Code(code, owner)
+        return known
+
+    def is_user(self, code: CodeType) -> bool:
+        return (self.codes.get(id(code)) or self.learn(code)).is_user
+
+    def file(self, filename: str) -> SourceFile:
+        if filename not in self.files:
+            self.files[filename] = SourceFile(filename, self._start_folder)
+        return self.files[filename]
+
+    def user_files(self) -> list[SourceFile]:
+        return [file for name, file in list(self.files.items()) if self.ownership.of(name) is Owner.USER]
+
+    def site(self, code: CodeType, offset: int) -> Site:
+        sites = (self.codes.get(id(code)) or self.learn(code)).sites
+        site = sites.get(offset)
+        if site is None:
+            site = sites[offset] = Site(code, offset, self.file(code.co_filename))
+        return site
+
+    def trace(self, frame: FrameType | None, whole: bool = True) -> Trace:
+        """The way to `frame`. This is a hot path."""
+        codes = self.codes
+        calls: list[Site] = []
+        library = None
+        while frame is not None:
+            code = frame.f_code
+            known = codes.get(id(code)) or self.learn(code)
+            if known.is_user:
+                calls.append(known.sites.get(frame.f_lasti) or self.site(code, frame.f_lasti))
+                if not whole:
+                    break
+            elif known.is_library and library is None and not calls:
+                library = self.site(code, frame.f_lasti)
+            frame = frame.f_back
+        return self._traces.get((library, whole, *calls)) or self._new_trace(calls, library, whole)
+
+    def trace_of_error(self, traceback: TracebackType | None) -> Trace:
+        """The way to where an exception was raised, as far as its traceback goes."""
+        calls: list[Site] = []
+        library = None
+        for entry in entries(traceback):
+            code = entry.tb_frame.f_code
+            if self.is_user(code):
+                calls.insert(0, self.site(code, entry.tb_lasti))
+                library = None
+            elif self.codes[id(code)].is_library:
+                library = self.site(code, entry.tb_lasti)
+        return self._traces.get((library, True, *calls)) or self._new_trace(calls, library, True)
+
+    def _new_trace(self, inside_out: list[Site], library: Site | None, whole: bool) -> Trace:
+        if len(self._traces) > _MOST_ENTRIES:
+            self._traces.clear()
+        trace = self._traces[library, whole, *inside_out] = Trace(tuple(reversed(inside_out)), library, whole)
+        return trace
+
+
+def entries(traceback: TracebackType | None) -> Iterable[TracebackType]:
+    while traceback is not None:
+        yield traceback
+        traceback = traceback.tb_next
+
+
+def frames_from(frame: FrameType | None) -> Iterable[FrameType]:
+    """The frame and its callers, innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
