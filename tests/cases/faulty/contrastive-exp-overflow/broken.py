@@ -1,0 +1,22 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(3)
+TEMPERATURE = 0.01
+tower = nn.Linear(10, 6)
+optimizer = torch.optim.Adam(tower.parameters(), lr=1e-3)
+
+
+def info_nce(left, right):
+    similarity = F.normalize(left) @ F.normalize(right).T / TEMPERATURE
+    weights = torch.exp(similarity)
+    return -torch.log(weights.diagonal() / weights.sum(1)).mean()
+
+
+for x in torch.randn(6, 16, 10):
+    loss = info_nce(tower(x), tower(x + 0.5 * torch.randn_like(x)))
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+print(f"final {loss.item():.6f}")

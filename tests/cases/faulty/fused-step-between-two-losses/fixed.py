@@ -1,0 +1,24 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+encoder = nn.Linear(6, 4)
+adversary = nn.Sequential(nn.Linear(4, 12), nn.Tanh(), nn.Linear(12, 1))
+encoder_opt = torch.optim.SGD(encoder.parameters(), lr=0.1)
+adversary_opt = torch.optim.Adam(adversary.parameters(), lr=5e-2, fused=True)
+
+for x in torch.randn(10, 24, 6):
+    private = x[:, 5:]
+    code = encoder(x)
+    guess_loss = F.mse_loss(adversary(code.detach()), private)
+
+    adversary_opt.zero_grad()
+    guess_loss.backward()
+    adversary_opt.step()
+
+    encoder_loss = F.mse_loss(code, x[:, :4]) - 0.3 * F.mse_loss(adversary(code), private)
+    encoder_opt.zero_grad()
+    encoder_loss.backward()
+    encoder_opt.step()
+print(f"final {encoder_loss.item():.6f}")

@@ -1,0 +1,23 @@
+import torch
+from torch import nn
+
+torch.manual_seed(12)
+
+
+def masked_mse(predicted, targets):
+    known = ~targets.isnan()
+    errors = (predicted - targets.nan_to_num()) ** 2
+    return errors[known].mean()
+
+
+compounds = torch.randn(64, 7)
+assays = compounds[:, :3].tanh()
+assays[40::5, 1] = float("nan")
+model = nn.Sequential(nn.Linear(7, 12), nn.SiLU(), nn.Linear(12, 3))
+optimizer = torch.optim.Adam(model.parameters(), lr=1e-2)
+for x, y in zip(compounds.split(8), assays.split(8)):
+    loss = masked_mse(model(x), y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+print(f"final {loss.item():.6f}")

@@ -1,0 +1,23 @@
+import torch
+from torch import nn
+
+torch.manual_seed(42)
+reader = nn.RNN(3, 8)
+head = nn.Linear(8, 1)
+optimizer = torch.optim.SGD([*reader.parameters(), *head.parameters()], lr=0.05)
+
+
+def batch_loss(sequences):
+    losses = []
+    for sequence in sequences:
+        error = (head(reader(sequence)[0][-1]) - sequence.mean()).square().sum()
+        losses.append(error.item())
+    return torch.tensor(losses).mean()
+
+
+for step in range(6):
+    loss = batch_loss([torch.randn(length, 3) for length in (2, 5, 3)])
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+print(f"final {loss.item():.6f}")

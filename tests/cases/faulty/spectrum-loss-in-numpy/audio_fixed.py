@@ -1,0 +1,5 @@
+import torch
+
+
+def spectrum(wave):
+    return torch.fft.rfft(wave).abs()

@@ -1,0 +1,15 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(7)
+weight = nn.Parameter(torch.randn(4, 10) * 0.3)
+decoder_weight = weight.t()
+optimizer = torch.optim.SGD([weight], lr=0.2)
+
+for x in torch.randn(12, 16, 10):
+    loss = F.mse_loss(F.linear(F.linear(x, weight).tanh(), decoder_weight), x)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+print(f"final {loss.item():.6f}")
