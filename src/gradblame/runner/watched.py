@@ -1,0 +1,80 @@
+"""A program run under a session."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from gradblame.render.printer import Printer
+from gradblame.report.model import Ending, Finding, Report, Run
+from gradblame.runner.imports import after_torch, own_imports
+from gradblame.runner.program import ProgramError, announce, check_program, run_program, wait_for_threads
+from gradblame.settings import Options
+
+if TYPE_CHECKING:
+    from gradblame.session import Session
+
+
+def check_watchable(options: Options) -> None:
+    check_program(options.program)
+    if find_spec("torch") is None:
+        raise ProgramError("torch is not installed here; install gradblame in the environment that has PyTorch")
+
+
+class WatchedRun:
+    """Runs `options.program`, once in a process. Raises `ProgramError` if it can't be started."""
+
+    def __init__(self, options: Options, on_finding: Callable[[Finding], None] | None = None) -> None:
+        check_watchable(options)
+        self._options = options
+        self._on_finding = on_finding
+        self._session: Session | None = None
+        self._internal_errors = 0
+        self._process = os.getpid()
+
+    @property
+    def is_forked(self) -> bool:
+        """Whether this is a child that the program forked, which leaves the reporting to its parent."""
+        return os.getpid() != self._process
+
+    def run(self) -> tuple[Report, int]:
+        """The report, and the status for `leave`. Python's own traceback is printed before any diagnosis of it."""
+        after_torch(self._start)
+        error = run_program(self._options.program)
+        crashed = error is not None and not isinstance(error, SystemExit)
+        if error is not None and self._session is not None:
+            from gradblame.session import clean_traceback
+
+            clean_traceback(error)
+        status = announce(error)
+        if isinstance(error, Exception) and self._session is not None:
+            self._session.explain(error)
+        wait_for_threads()
+        ended: Ending = (
+            "interrupted" if isinstance(error, KeyboardInterrupt) else "exception" if crashed else "finished"
+        )
+        if self._session is None or self.is_forked:
+            return self.snapshot(ended), status
+        return self._session.stop(self._session.stopped_by or ended), status
+
+    def snapshot(self, ended: Ending) -> Report:
+        """The report so far. Safe from another thread."""
+        if self._session is not None:
+            return self._session.report(ended)
+        return Report(Run(self._options.level, 0, ended, self._internal_errors, list(self._options.program)))
+
+    def _start(self) -> None:
+        try:
+            with own_imports():
+                from gradblame.session import Session
+
+                session = Session(self._options, self._on_finding)
+                session.start()
+            self._session = session
+        except Exception as error:
+            if os.environ.get("GRADBLAME_RAISE"):
+                raise
+            self._internal_errors += 1
+            Printer().line(f"gradblame: internal error, so the program runs unwatched: {error!r}")
