@@ -49,7 +49,7 @@ def wants_colour(stream: TextIO) -> bool:
         return False
 
 
-def screen_width(stream: TextIO) -> int:
+def screen_width(stream: TextIO | None) -> int:
     width = 0
     with suppress(ValueError):
         width = int(os.environ.get("COLUMNS", ""))

@@ -28,10 +28,13 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 class Destination:
     """A path that was writable when it was chosen, and that a later `os.chdir` doesn't move."""
 
-    def __init__(self, path: str) -> None:
-        self._shown = path
+    def __init__(self, path: str, rank: int | None = None) -> None:
         # Renaming a file onto a pipe or a device would destroy it.
         self.is_stream = path.startswith(("/dev/std", "/dev/fd/")) or os.path.exists(path) and not os.path.isfile(path)
+        if rank is not None and not self.is_stream:
+            stem, suffix = os.path.splitext(path)
+            path = f"{stem}.rank{rank}{suffix}"
+        self._shown = path
         self.path = os.path.abspath(path) if self.is_stream else os.path.realpath(path)
         try:
             self._check()

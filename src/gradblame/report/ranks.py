@@ -21,11 +21,6 @@ def own_ranks() -> list[int]:
     return [int(rank)] if rank.isdecimal() and "WORLD_SIZE" in os.environ else []
 
 
-def path_for(path: str, ranks: list[int]) -> str:
-    stem, suffix = os.path.splitext(path)
-    return f"{stem}.rank{ranks[0]}{suffix}" if ranks else path
-
-
 def from_ranks(report: Report, ranks: list[int]) -> Report:
     findings = [replace(finding, ranks=ranks) for finding in report.findings]
     return replace(report, run=replace(report.run, ranks=ranks), findings=findings)

@@ -11,7 +11,7 @@ from gradblame.render.printer import Printer
 from gradblame.report.codec import ReportError, to_json
 from gradblame.report.files import Destination
 from gradblame.report.model import Finding, Report
-from gradblame.report.ranks import from_ranks, own_ranks, path_for
+from gradblame.report.ranks import from_ranks, own_ranks
 from gradblame.runner.imports import own_imports
 from gradblame.runner.sigterm import before_sigterm
 from gradblame.runner.watched import WatchedRun
@@ -26,8 +26,8 @@ class RunCommand:
         self._printer = Printer(options.notes, options.program)
         self._watched = WatchedRun(options, self._found)
         self._ranks = own_ranks()
-        self._json = None if json is None else Destination(path_for(json, self._ranks))
-        self._html = None if html is None else Destination(path_for(html, self._ranks))
+        self._json = None if json is None else Destination(json, *self._ranks)
+        self._html = None if html is None else Destination(html, *self._ranks)
         if self._json and self._html and self._json.path == self._html.path:
             raise ReportError("--json and --html name the same file")
         self._writing = threading.RLock()

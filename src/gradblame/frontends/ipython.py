@@ -1,0 +1,88 @@
+"""`%load_ext gradblame`: one session, from loading to unloading."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import sys
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.display import display
+
+from gradblame.render.printer import Printer
+from gradblame.render.terminal import format_finding
+from gradblame.report.model import Finding
+from gradblame.session import Session, clean_traceback
+from gradblame.settings import SettingsError, load_options
+from gradblame.source.files import cell_names
+
+_loaded: dict[object, _Extension] = {}
+
+
+def load_ipython_extension(shell: Any) -> None:
+    if shell not in _loaded:
+        try:
+            _loaded[shell] = _Extension(shell)
+        except SettingsError as error:
+            raise UsageError(f"gradblame: {error}") from None
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    if shell in _loaded:
+        _loaded.pop(shell).unload()
+
+
+class _Extension:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._session = Session(load_options(), self._show)
+        self._own_showtraceback = vars(shell).get("showtraceback")
+        self._showtraceback = shell.showtraceback
+        self._session.start()
+        shell.showtraceback = self._show_clean_traceback
+        shell.ast_transformers.append(self)
+        shell.events.register("post_run_cell", self._after_cell)
+        self._name_cells()
+
+    def unload(self) -> None:
+        shell = self._shell
+        shell.events.unregister("post_run_cell", self._after_cell)
+        shell.ast_transformers.remove(self)
+        if shell.showtraceback == self._show_clean_traceback:
+            del shell.showtraceback
+            if self._own_showtraceback is not None:
+                shell.showtraceback = self._own_showtraceback
+        Printer().summary(self._session.stop("finished"))
+        cell_names.clear()
+
+    def visit(self, tree: ast.AST) -> ast.AST:
+        """Changes nothing. An AST transformer is the one hook between a cell's getting its file name and running."""
+        self._name_cells()
+        return tree
+
+    def _name_cells(self) -> None:
+        for filename in list(linecache.cache):
+            if label := self._shell.compile.format_code_name(filename):
+                cell_names[filename] = label[1]
+
+    def _show_clean_traceback(self, *args: Any, **kwargs: Any) -> None:
+        if error := sys.exception():
+            clean_traceback(error)
+        self._showtraceback(*args, **kwargs)
+
+    def _after_cell(self, result: Any) -> None:
+        error = getattr(result, "error_in_exec", None)
+        if isinstance(error, Exception):
+            self._session.explain(error)
+        self._session.flush()
+
+    def _show(self, finding: Finding) -> None:
+        if finding.severity == "note":
+            return
+        if hasattr(self._shell, "kernel"):
+            from gradblame.render.html import render_fragment
+
+            display({"text/html": render_fragment([finding]), "text/plain": format_finding(finding)}, raw=True)
+        else:
+            Printer().finding(finding)
