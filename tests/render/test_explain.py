@@ -3,6 +3,7 @@ import runpy
 from contextlib import suppress
 
 import pytest
+import torch
 
 import gradblame
 from gradblame.render.explain import lesson
@@ -11,15 +12,13 @@ from gradblame.report.model import KINDS
 
 def faults(kind, heading, folder):
     """What a watch finds in the example under this heading of the kind's page."""
-    import torch
-
     torch.manual_seed(0)
     script = folder / "example.py"
     script.write_text(re.search(f"## {heading}\n\n```python\n(.*?)```", lesson(kind), re.DOTALL)[1])
-    with suppress(RuntimeError if heading == "Failing" else ()):
-        with gradblame.watch(level="deep" if kind == "wrong-backward" else "normal") as watch:
-            # Held, as a script's variables are, until the watch ends.
-            _variables = runpy.run_path(str(script))
+    level = "deep" if kind == "wrong-backward" else "normal"
+    with suppress(RuntimeError if heading == "Failing" else ()), gradblame.watch(level=level) as watch:
+        # Held, as a script's variables are, until the watch ends.
+        _variables = runpy.run_path(str(script))
     return [finding.kind for finding in watch.findings if finding.severity != "note"]
 
 

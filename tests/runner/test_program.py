@@ -30,7 +30,7 @@ PROGRAMS = {
     "exiting excepthook": "import sys\nsys.excepthook = lambda *info: sys.exit(7)\n1 / 0",
     "warning": "import warnings\nwarnings.warn('old', DeprecationWarning)",
     "finalizer": "class A:\n    def __del__(self): print('gone')\na = A()",
-    "idle thread pool": "from concurrent.futures import ThreadPoolExecutor as P\np = P()\nprint(p.submit(int).result())",
+    "idle thread pool": "import concurrent.futures as f\np = f.ThreadPoolExecutor()\nprint(p.submit(int).result())",
     "click of its own": """
         import click
         print(click.get_current_context(silent=True))

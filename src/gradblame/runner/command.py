@@ -12,7 +12,7 @@ from gradblame.report.codec import ReportError, to_json
 from gradblame.report.files import Destination
 from gradblame.report.model import Finding, Report
 from gradblame.report.ranks import from_ranks, own_ranks
-from gradblame.runner.imports import own_imports
+from gradblame.runner.clashes import own_imports
 from gradblame.runner.sigterm import before_sigterm
 from gradblame.runner.watched import WatchedRun
 from gradblame.settings import Options

@@ -16,11 +16,12 @@ from importlib.util import MAGIC_NUMBER, find_spec
 from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
-from gradblame.runner.imports import give_way_to
+from gradblame.runner.clashes import give_way_to
+from gradblame.source import imports
 
 # The exit status of a process that Ctrl-C ended, as `subprocess` gives it.
 INTERRUPTED = -2
-_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_OWN_FILES = (__file__, imports.__file__)
 # What `python -m` itself calls. The public `run_module` would undo `__main__` before atexit handlers run.
 _RUNPY: Any = runpy
 
@@ -140,7 +141,7 @@ def _load(path: str, main: ModuleType) -> Any:
 def _without_runner(traceback: TracebackType | None) -> TracebackType | None:
     kept: list[TracebackType] = []
     while traceback is not None:
-        if not traceback.tb_frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        if traceback.tb_frame.f_code.co_filename not in _OWN_FILES:
             kept.append(traceback)
         else:
             # Python hides importlib's frames only where no import hook interrupts them.

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report, Run
-from gradblame.runner.imports import after_torch, own_imports
+from gradblame.runner.clashes import own_imports
 from gradblame.runner.program import ProgramError, announce, check_program, run_program, wait_for_threads
 from gradblame.settings import Options
+from gradblame.source.imports import AfterImport
 
 if TYPE_CHECKING:
     from gradblame.session import Session
@@ -41,7 +42,8 @@ class WatchedRun:
 
     def run(self) -> tuple[Report, int]:
         """The report, and the status for `leave`. Python's own traceback is printed before any diagnosis of it."""
-        after_torch(self._start)
+        # Importing torch ourselves would come before the script has set the variables that torch reads.
+        AfterImport("torch", lambda _: self._start(), not_during="gradblame")
         error = run_program(self._options.program)
         crashed = error is not None and not isinstance(error, SystemExit)
         if error is not None and self._session is not None:
