@@ -1,0 +1,135 @@
+"""`gradblame.check_gradients` and `gradblame.show`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from torch import Tensor, nn
+
+from gradblame.graph.reach import reach_of
+from gradblame.record.pause import paused
+from gradblame.render.html import render_reach
+from gradblame.render.progress import Progress
+from gradblame.render.svg import render_svg
+from gradblame.render.tables import format_check, format_reach
+from gradblame.report.check import Check
+from gradblame.report.model import Finding
+from gradblame.report.reach import Reach
+from gradblame.settings import load_options
+from gradblame.source.ownership import Ownership
+from gradblame.source.sites import Locator
+from gradblame.verify.check import Setting, check
+
+__all__ = ["check_gradients", "show"]
+
+
+class GradientCheck:
+    """The result of `check_gradients`. Print it for the table. It is true if `ok`."""
+
+    def __init__(self, result: Check) -> None:
+        self._result = result
+
+    @property
+    def ok(self) -> bool:
+        """Whether every parameter was shown to agree."""
+        return self._result.ok
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._result.findings
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return format_check(self._result)
+
+
+class Shown:
+    """The result of `show`. Print it, save it, or let a notebook display it. It holds no tensor."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture to a `.svg` file, or the table and the picture to a `.html` file."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".svg", ".html"):
+            raise ValueError(f"can't save to {os.fspath(path)!r}: the name must end in .svg or .html")
+        text = render_svg(self._reach.picture, alone=True) if suffix == ".svg" else render_reach(self._reach, True)
+        Path(path).write_text(text, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return format_reach(self._reach)
+
+    def _repr_html_(self) -> str:
+        return render_reach(self._reach, whole_page=False)
+
+
+def check_gradients(
+    model: nn.Module,
+    args: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    loss: Callable[[Any], Tensor] | None = None,
+) -> GradientCheck:
+    """Compare autograd with float64 finite differences on a copy of `model`, and find the line where they part.
+
+    The copy is called as `model(*args, **kwargs)`; anything but a plain tuple or list is the only argument.
+    `loss` maps its output to a scalar. The default weighs every floating-point output at random.
+    The model, its `.grad`, its buffers and the random streams are left as they were.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}; give several inputs as one tuple")
+    if loss is not None and not callable(loss):
+        raise TypeError(f"loss must be a function from the model's output to a scalar, not {type(loss).__name__}")
+    options = load_options()
+    name = _name_of(model, sys._getframe(1)) or "model"
+    setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, Progress())
+    return GradientCheck(
+        check(model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting)
+    )
+
+
+def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module] | None = None) -> Shown:
+    """Which modules `loss` reaches and which it doesn't, with freed, stale and cut parts marked.
+
+    `model` is a module, or a list or dict of them. The default is every module that the caller has a name for.
+    """
+    if not isinstance(loss, Tensor):
+        raise TypeError(f"loss must be a tensor, not {type(loss).__name__}")
+    frame = sys._getframe(1)
+    if model is None:
+        modules = _outermost({name: each for name, each in _variables(frame).items() if isinstance(each, nn.Module)})
+    elif isinstance(model, Mapping):
+        modules = {str(name): each for name, each in model.items()}
+    elif isinstance(model, list | tuple):
+        modules = {_name_of(each, frame) or f"model[{position}]": each for position, each in enumerate(model)}
+    else:
+        modules = {_name_of(model, frame) or "model": model}  # type: ignore[dict-item]
+    if not all(isinstance(each, nn.Module) for each in modules.values()):
+        raise TypeError("model must be a torch.nn.Module, or a list or dict of them")
+    with paused():
+        return Shown(reach_of(loss, _name_of(loss, frame), modules))
+
+
+def _variables(frame: FrameType) -> dict[str, object]:
+    """The caller's variables, locals first, without IPython's `_3` and pytest's `@py_assert0`."""
+    scopes = [frame.f_locals, frame.f_globals]
+    names = [name for scope in scopes for name in list(scope) if name.isidentifier() and not name.startswith("_")]
+    return {name: next(scope[name] for scope in scopes if name in scope) for name in names}
+
+
+def _name_of(value: object, frame: FrameType) -> str | None:
+    return next((name for name, each in _variables(frame).items() if each is value), None)
+
+
+def _outermost(modules: Mapping[str, nn.Module]) -> dict[str, nn.Module]:
+    inner = {id(each) for module in modules.values() for each in module.modules() if each is not module}
+    return {name: module for name, module in modules.items() if id(module) not in inner}

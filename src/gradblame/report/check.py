@@ -1,0 +1,39 @@
+"""What `check_gradients` measured."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gradblame.report.model import Finding
+
+# `meant`: agrees once a surrogate gradient or a silenced cut is allowed for.
+# `unused`: autograd gives no gradient, and the loss doesn't move with it either.
+Outcome = Literal["agrees", "meant", "unused", "frozen", "undecided", "differs"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """The parameters that one module owns, or one input."""
+
+    name: str
+    outcome: Outcome
+    size: int
+    # Where they differ: the loss's slope along one random direction, by each method.
+    autograd: float | None = None
+    numeric: float | None = None
+    # The lines that account for the difference, or why there is no decision.
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    model: str
+    rows: list[Row]
+    findings: list[Finding] = field(default_factory=list)
+    forward_passes: int = 0
+
+    @property
+    def ok(self) -> bool:
+        """Whether every parameter was shown to agree."""
+        return not any(row.outcome in ("differs", "undecided") for row in self.rows)

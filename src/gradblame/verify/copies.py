@@ -1,0 +1,109 @@
+"""Fresh float64 copies of a model, its inputs and its loss, so that no run sees the traces of another."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import CellType, FunctionType
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from gradblame.compat.precision import WIDER
+
+T = TypeVar("T")
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.detach().to(WIDER.get(tensor.dtype, tensor.dtype), copy=True)
+
+
+def leaf_like(original: Tensor, value: Tensor) -> Tensor:
+    """A leaf that holds `value`, to stand in for `original`."""
+    if not isinstance(original, nn.Parameter):
+        return value.requires_grad_(original.requires_grad)
+    parameter = nn.Parameter(value, original.requires_grad)
+    vars(parameter).update(vars(original))
+    return parameter
+
+
+class Copier:
+    """Deep-copies things that hold a model, along with the hooks, lambdas and loss that refer to modules."""
+
+    def __init__(self, model: nn.Module, loss: object) -> None:
+        self._functions: dict[FunctionType, None] = {}
+        self._parameters: dict[int, Tensor] = {}
+        pending, seen = [model, loss], set()
+        for value in pending:
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, nn.Module):
+                pending += _held_by(value)
+            elif isinstance(value, nn.Parameter):
+                self._parameters[id(value)] = value
+            elif isinstance(value, FunctionType):
+                targets = [each for each in _referred_to(value) if isinstance(each, nn.Module | Tensor)]
+                if targets or value.__closure__:
+                    self._functions[value] = None
+                    pending += targets
+
+    def copy(self, things: T, stand_ins: Mapping[int, Tensor]) -> T:
+        """`stand_ins` replace the tensors with those ids."""
+        memo: dict[int, Any] = dict(stand_ins)
+        for key, parameter in self._parameters.items():
+            if key not in memo:
+                memo[key] = leaf_like(parameter, widened(parameter))
+        # `deepcopy` shares functions, and a shared hook would go on writing to the user's own model.
+        for function in self._functions:
+            memo[id(function)] = _blank_twin(function)
+        with _CopyingWide():
+            copied = copy.deepcopy(things, memo)
+            for function in self._functions:
+                _fill(memo[id(function)], function, memo)
+        return copied
+
+
+class _CopyingWide(TorchFunctionMode):
+    """Also lets go of the graph behind carried state, which `deepcopy` refuses to copy."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__:
+            return widened(args[0]).requires_grad_(args[0].requires_grad and args[0].is_leaf)
+        return func(*args, **(kwargs or {}))
+
+
+def _held_by(module: nn.Module) -> Iterator[object]:
+    for value in vars(module).values():
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+        yield from (each for each in inner if isinstance(each, nn.Module | nn.Parameter | FunctionType))
+
+
+def _referred_to(function: FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):
+            yield cell.cell_contents
+    yield from function.__defaults__ or ()
+    yield from (function.__globals__.get(name) for name in function.__code__.co_names)
+
+
+def _blank_twin(function: FunctionType) -> FunctionType:
+    cells = tuple(CellType() for _ in function.__closure__ or ())
+    twin = FunctionType(function.__code__, dict(function.__globals__), function.__name__, None, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    vars(twin).update(vars(function))
+    return twin
+
+
+def _fill(twin: FunctionType, function: FunctionType, memo: dict[int, Any]) -> None:
+    def counterpart(value: object) -> object:
+        return copy.deepcopy(value, memo) if isinstance(value, nn.Module | Tensor) else memo.get(id(value), value)
+
+    for blank, cell in zip(twin.__closure__ or (), function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            blank.cell_contents = counterpart(cell.cell_contents)
+    twin.__defaults__ = tuple(map(counterpart, function.__defaults__ or ())) or None
+    for name in function.__globals__.keys() & function.__code__.co_names:
+        twin.__globals__[name] = counterpart(function.__globals__[name])

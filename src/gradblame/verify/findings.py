@@ -1,0 +1,174 @@
+"""Puts a proven suspect into words, and picks its line."""
+
+from __future__ import annotations
+
+import ast
+import dis
+from collections.abc import Sequence
+from inspect import unwrap
+from types import CodeType
+
+from gradblame.report.model import Event, Finding, Kind, Place, Role
+from gradblame.source.events import event_at
+from gradblame.source.sites import Locator, Site
+from gradblame.source.syntax import Piece, assigned_to, last_name, operands_of, piece_at, written_name
+from gradblame.verify.suspects import Suspect
+
+_GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
+_MOST_NAMED = 3
+
+
+def kind_of(suspect: Suspect) -> Kind:
+    return "wrong-backward" if suspect.way in ("function", "hook") else "cut-gradient"
+
+
+def blamed_place(suspect: Suspect, locator: Locator) -> Site | Piece | None:
+    if kind_of(suspect) == "wrong-backward":
+        formula = _formula(suspect, locator)
+        if formula is not None and locator.is_user(formula.code):
+            return _statement_behind(formula)
+    return (_grad_switch(suspect) if suspect.under_no_grad else None) or suspect.trace.site
+
+
+def finding_for(suspect: Suspect, affected: Sequence[str], locator: Locator) -> Finding:
+    """`affected` names the modules whose gradient the suspect changes."""
+    place, site, library = blamed_place(suspect, locator), suspect.trace.site, suspect.trace.library
+    piece = piece_at(site)
+    kind = kind_of(suspect)
+    events: list[Event] = []
+
+    def tell(role: Role, where: Site | Piece | None, text: str, in_library: bool = False) -> None:
+        if where is not None:
+            events.append(event_at(role, where, text, blamed=where is place, in_library=in_library))
+
+    if kind == "cut-gradient":
+        names = _names(suspect, piece)
+        subject = f"`{piece.quote}`" if piece and piece.quote else f"`{suspect.name}`"
+        subject = f"`{suspect.name}` inside a library" if library else subject
+        if place is not site:
+            subject = "a computation with gradients switched off"
+            tell("cut", place, "gradients are switched off here")
+            tell("made", site, "so this has no graph, though the loss depends on it")
+        elif library:
+            tell("used", site, "calls the library here")
+        else:
+            tell("cut", site, "autograd doesn't see this write" if suspect.way == "write" else "the path is cut here")
+        tell("cut", library if place is site else None, "the path is cut here", in_library=True)
+        fault = f"{subject} cuts a path that the loss depends on"
+        advice = _advice_for_cut(suspect, place is not site)
+    else:
+        names = [suspect.name] if suspect.way == "function" else _names(suspect, piece)
+        subject = f"`{suspect.name}`" if suspect.way == "function" else "a hook"
+        formula = _formula(suspect, locator)
+        tell("made", site, "applied here" if suspect.way == "function" else "the hook is registered here")
+        if place is not site:
+            tell("passed", place, "the gradient comes from here")
+        elif formula is not None and formula.line != (site and site.line):
+            tell("passed", formula, "the gradient comes from here", in_library=True)
+        if suspect.way == "function":
+            fault = f"the backward of {subject} disagrees with its forward"
+            advice = "correct the formula, or write the forward in plain operations and let autograd derive it"
+        else:
+            fault, advice = "a hook changes the gradient", "a hook that only looks must return None and write nothing"
+    blame = next((Place(event.file, event.line) for event in events if event.blamed), None)
+    if suspect.purpose:
+        message = f"{subject} is taken to be {suspect.purpose}"
+        notes = [f"so the gradient of {listed(affected)} is not the derivative. With that allowed for, they agree."]
+        return Finding(kind, "note", message, blame, names, events, notes=notes if affected else [])
+    consequence = f", so the gradient of {listed(affected)} is wrong" if affected else ""
+    return Finding(
+        kind,
+        "error",
+        fault + consequence,
+        blame,
+        names,
+        events,
+        help=[f"{advice}. If this is meant, put `# gradblame: ignore[{kind}]` on the line."],
+        notes=["finite differences agree with autograd only once this is allowed for."],
+    )
+
+
+def unexplained(affected: Sequence[str]) -> Finding:
+    return Finding(
+        "unexplained",
+        "error",
+        f"the gradient of {listed(affected)} is wrong, and no cut, custom backward or tensor hook accounts for it",
+        names=list(affected),
+        help=[
+            "look for a write through `.data` or NumPy to a tensor that backward needs, a module's backward hook, "
+            "or a recomputation that differs from the forward. `gradblame run --level deep` watches for such writes."
+        ],
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [f"`{name}`" for name in names[: _MOST_NAMED if len(names) == _MOST_NAMED else _MOST_NAMED - 1]]
+    if len(names) > len(shown):
+        shown.append(f"{len(names) - len(shown)} other modules")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def _advice_for_cut(suspect: Suspect, switched_off: bool) -> str:
+    if switched_off or suspect.under_no_grad:
+        return "compute it with gradients enabled"
+    if suspect.way == "write":
+        return "compute a new tensor instead of writing this one"
+    return {
+        "tensor": "join tensors with `torch.stack`, or copy one with `.clone()`",
+        "grad": "pass `create_graph=True`",
+        "CheckpointFunction": "pass `use_reentrant=False`: none of this checkpoint's inputs requires a gradient",
+    }.get(suspect.name, "use the tensor itself")
+
+
+def _names(suspect: Suspect, piece: Piece | None) -> list[str]:
+    if piece is None:
+        return []
+    if suspect.way == "write":
+        return list(filter(None, [written_name(piece)]))
+    names = [each.text.removesuffix(".data") for each in (*assigned_to(piece), *operands_of(piece)[:1])]
+    return list(dict.fromkeys(names))
+
+
+def _grad_switch(suspect: Suspect) -> Piece | None:
+    """The innermost `with torch.no_grad():` or decorator of the user's around the suspect."""
+    for site in reversed(suspect.trace.calls):
+        piece = piece_at(site)
+        for node in piece.around() if piece else ():
+            is_function = isinstance(node, ast.FunctionDef)
+            switches = node.decorator_list if isinstance(node, ast.FunctionDef) else []
+            switches = [item.context_expr for item in node.items] if isinstance(node, ast.With) else switches
+            for switch in switches:
+                if last_name(switch.func if isinstance(switch, ast.Call) else switch) in _GRAD_SWITCHES:
+                    return Piece(site.file, switch)
+            if is_function:
+                break
+    return None
+
+
+def _formula(suspect: Suspect, locator: Locator) -> Site | None:
+    """Where the backward or hook gives its answer: its one `return`, or else its first line."""
+    function = getattr(suspect.code, "backward", None) if suspect.way == "function" else suspect.code
+    code = getattr(unwrap(function), "__code__", None) if function else None
+    if not isinstance(code, CodeType):
+        return None
+    instructions = list(dis.get_instructions(code))
+    returns = {each.positions: each.offset for each in instructions if each.opname == "RETURN_VALUE"}
+    if len(returns) == 1 and code.co_name != "<lambda>":
+        return locator.site(code, *returns.values())
+    return locator.site(code, next(each.offset for each in instructions if each.opname == "RESUME"))
+
+
+def _statement_behind(formula: Site) -> Site | Piece:
+    """For `return grad, None`, the one statement that computes `grad`."""
+    piece = piece_at(formula)
+    statement = piece.statement.node if piece else None
+    if piece is None or not isinstance(statement, ast.Return) or statement.value is None:
+        return formula
+    values = statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement.value]
+    values = [each for each in values if not isinstance(each, ast.Constant)]
+    if len(values) == 1 and isinstance(values[0], ast.Name):
+        name = values[0].id
+        mentions = [each for each in ast.walk(piece.scope) if isinstance(each, ast.Name) and each.id == name]
+        if len(mentions) == 2 and (stores := [each for each in mentions if isinstance(each.ctx, ast.Store)]):
+            return piece.at(stores[0]).statement
+    return piece.at(statement.value)

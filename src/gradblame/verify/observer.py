@@ -1,0 +1,231 @@
+"""Spots suspects as a forward pass runs. Recording and replaying both build on it, so they see the same ones."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gradblame.compat.checkpoints import is_reentrant_checkpoint
+from gradblame.compat.interception import in_transform, intercepting, unobserved
+from gradblame.compat.tensors import memory_of
+from gradblame.source.sites import Locator, Trace, frames_from
+from gradblame.verify.suspects import Way
+from gradblame.verify.tensors import is_inexact
+
+_TO_PYTHON = frozenset({"item", "tolist", "numpy", "__float__"})
+# They read or set a tensor's properties, never its values.
+_INERT = frozenset({"requires_grad_", "retain_grad", "grad", "_base", "requires_grad", "_set_grad_enabled"})
+# Spectral norm and the quantization observers stop gradients by design.
+_TRUSTED_MODULES = ("torch.nn.utils.", "torch.ao.")
+_FRAMES_TO_CALLER = 7
+
+
+@dataclass(frozen=True)
+class Sighting:
+    way: Way
+    name: str
+    trace: Trace
+    code: Any = None
+    trusted: bool = False
+
+    @property
+    def key(self) -> Hashable:
+        return self.way, self.name, self.trace.site, self.trace.library, self.trusted
+
+
+class Observer(TorchFunctionMode, ABC):
+    def __init__(self, locator: Locator) -> None:
+        super().__init__()
+        self._locator = locator
+        self._patches = ExitStack()
+        # Inside a custom Function's forward: the leaves that it reads. Elsewhere None.
+        self._read_inside: dict[int, Tensor] | None = None
+        # Memory that a cut shares with the graph. The tensor is kept so that the key stays its own.
+        self._shared: dict[int, tuple[Sighting, Tensor]] = {}
+
+    @abstractmethod
+    def on_cut(self, sighting: Sighting, results: list[Any], in_place: bool) -> list[Any]:
+        """Returns the results that the model gets."""
+
+    @abstractmethod
+    def on_write(self, sighting: Sighting, target: Tensor, before: Tensor, through: Sighting | None) -> None: ...
+
+    @abstractmethod
+    def on_function(self, sighting: Sighting, given: list[Tensor], inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """`given` are the tensors that went in, and `inputs` their values at the time."""
+
+    @abstractmethod
+    def on_hook(self, sighting: Sighting, tensor: Tensor) -> Callable[..., Any]:
+        """Returns the hook to register."""
+
+    def on_operation(self, name: str, operands: list[Tensor], result: object) -> None:
+        """Called after each plain operation, cuts included."""
+
+    def __enter__(self) -> Self:
+        self._patches.enter_context(intercepting(self._apply, self._run))
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)
+        self._patches.close()
+        self._shared.clear()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in ("__get__", "__set__"):
+            attribute = getattr(func.__self__, "__name__", "")
+            name = "data=" if (attribute, name) == ("data", "__set__") else attribute
+        if name in _INERT or in_transform():
+            return func(*args, **(kwargs or {}))
+        return self._run(name, func, args, kwargs or {})
+
+    def _run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        operands = list(_tensors([args, list(kwargs.values())]))
+        with unobserved():
+            live = [each for each in operands if each.requires_grad]
+        if self._read_inside is not None:
+            self._read_inside.update((id(each), each) for each in live if each.is_leaf)
+            return func(*args, **kwargs)
+        if name == "register_hook" and live and len(args) == 2:
+            return func(args[0], self.on_hook(self._sight("hook", name, args[1]), args[0]))
+        if live and torch.is_grad_enabled():
+            if func is F.gumbel_softmax and kwargs.get("hard"):
+                soft = func(*args, **{**kwargs, "hard": False})
+                return _Hardened.apply(soft, kwargs.get("dim", -1))
+            if name.startswith("fake_quantize") or (func is F.embedding and _bends_gradient(kwargs)):
+                sighting = self._sight("function", name, trusted=func is F.embedding)
+                return self._opaque(sighting, lambda: func(*args, **kwargs), live)
+        if operands and _writes(name, kwargs) and (written := self._unseen_write(name, operands[0])):
+            target, through = written
+            before = target.detach().clone()
+            result = func(*args, **kwargs)
+            with unobserved():
+                self.on_write(self._sight("write", name), target, before, through)
+            return result
+        result = func(*args, **kwargs)
+        if live and not name.endswith("_like") and (not name.startswith("new_") or name == "new_tensor"):
+            result = self._after(name, result, operands, live)
+        self.on_operation(name, operands, result)
+        return result
+
+    def _unseen_write(self, name: str, target: Tensor) -> tuple[Tensor, Sighting | None] | None:
+        if not is_inexact(target):
+            return None
+        if target.requires_grad:
+            return (target, None) if name == "data=" or not torch.is_grad_enabled() else None
+        shared = self._shared.get(memory_of(target))
+        return (target, shared[0]) if shared else None
+
+    def _source_of(self, alias: Tensor) -> Tensor:
+        return self._shared[memory_of(alias)][1]
+
+    def _after(self, name: str, result: Any, operands: list[Tensor], live: list[Tensor]) -> Any:
+        """Reports whichever results came from the graph and are no part of it."""
+        if name in _TO_PYTHON:
+            return self.on_cut(self._sight("cut", name), [result], False)[0]
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        with unobserved():
+            cut = {
+                position: each
+                for position, each in enumerate(results)
+                if is_inexact(each) and each.grad_fn is None and not (each.requires_grad and _among(each, operands))
+            }
+        if not cut:
+            return result
+        sighting = self._sight("cut", name)
+        replaced = self.on_cut(sighting, list(cut.values()), any(_among(each, operands) for each in cut.values()))
+        with unobserved():
+            for position, each in zip(cut, replaced, strict=True):
+                results[position] = each
+                key = memory_of(each)
+                if key and key == memory_of(live[0]) and each is not live[0]:
+                    self._shared[key] = sighting, live[0]
+        if not isinstance(result, tuple | list):
+            return results[0]
+        return type(result)(*results) if hasattr(result, "_fields") else type(result)(results)
+
+    def _apply(self, function: type, apply: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        if self._read_inside is not None:
+            return apply(*args)
+        given = [each for each in args if isinstance(each, Tensor)]
+        if is_reentrant_checkpoint(function) and any(each.requires_grad for each in given):
+            # The same arithmetic and the same gradient, with the faults inside it in plain view.
+            return args[0](*args[2:])
+        trusted = function is _Hardened
+        name = "gumbel_softmax" if trusted else function.__name__
+        return self._opaque(self._sight("function", name, None if trusted else function), lambda: apply(*args), given)
+
+    def _opaque(self, sighting: Sighting, call: Callable[[], Any], given: list[Tensor]) -> Any:
+        with unobserved():
+            # Copied first, as a reversible layer frees its input.
+            inputs = [each.detach().clone() for each in given]
+        self._read_inside = read = {}
+        try:
+            result = call()
+        finally:
+            self._read_inside = None
+        with unobserved():
+            hidden = [each for each in read.values() if not _among(each, given)]
+            outputs = [each for each in _tensors([result]) if is_inexact(each)]
+            if any(each.grad_fn is not None for each in outputs):
+                self.on_function(sighting, given + hidden, inputs + [each.detach().clone() for each in hidden], outputs)
+                return result
+        live = [each for each in given + hidden if each.requires_grad]
+        return self._after(sighting.name, result, given, live) if live else result
+
+    def _sight(self, way: Way, name: str, code: Any = None, trusted: bool = False) -> Sighting:
+        frame = sys._getframe()
+        callers = (
+            each for each in frames_from(frame) if not each.f_globals.get("__name__", "").startswith("gradblame.")
+        )
+        for caller in islice(callers, _FRAMES_TO_CALLER):
+            module = caller.f_globals.get("__name__", "")
+            if not module.startswith("torch.") or module.startswith(_TRUSTED_MODULES):
+                trusted |= way != "function" and module.startswith(_TRUSTED_MODULES)
+                break
+        return Sighting(way, name, self._locator.trace(frame), code, trusted)
+
+
+class _Hardened(torch.autograd.Function):
+    """The straight-through step of `gumbel_softmax(hard=True)`, which a mode can't see into."""
+
+    @staticmethod
+    def forward(ctx: Any, soft: Tensor, dim: int) -> Tensor:
+        return torch.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0], None
+
+
+def _tensors(values: list[Any] | tuple[Any, ...]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+def _among(tensor: Tensor, tensors: list[Tensor]) -> bool:
+    return any(tensor is each for each in tensors)
+
+
+def _writes(name: str, kwargs: dict[str, Any]) -> bool:
+    is_method = name.endswith("_") and not name.endswith("__") and name != "detach_"
+    return is_method or name in ("data=", "__setitem__", "__ipow__") or bool(kwargs.get("inplace"))
+
+
+def _bends_gradient(options: dict[str, Any]) -> bool:
+    """Whether `F.embedding` was given an option under which its gradient is not its derivative."""
+    return any(options.get(name) is not None for name in ("padding_idx", "max_norm")) or options["scale_grad_by_freq"]

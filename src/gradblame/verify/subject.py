@@ -1,0 +1,174 @@
+"""A model, its inputs and its loss, as a repeatable float64 function of the parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradblame.compat.precision import Widening
+from gradblame.graph.walk import Graph
+from gradblame.verify.copies import Copier, leaf_like, widened
+from gradblame.verify.randomness import RandomStreams
+from gradblame.verify.tensors import is_inexact, noise_like, tensors_in
+
+# Wraps a forward pass, without its backward pass.
+Around = AbstractContextManager[object]
+_WEIGHTS_SEED = -3
+
+
+@dataclass(eq=False)
+class Variable:
+    """A parameter, or an input that requires a gradient."""
+
+    # Its row in the table: the module that owns it, or the input's name.
+    owner: str
+    original: Tensor
+    # Where the check is made.
+    value: Tensor
+    seed: int
+    # Reached through a reference that copying could not redirect, so the copy's gradient proves nothing.
+    escaped: bool = False
+
+
+class Subject:
+    def __init__(
+        self,
+        model: nn.Module,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        loss: Callable[[Any], Tensor] | None,
+        on_run: Callable[[], None],
+    ) -> None:
+        self._parts = model, args, dict(kwargs), loss
+        self._copier = Copier(model, loss)
+        self._streams = RandomStreams()
+        self._on_run = on_run
+        self._must_widen = False
+        self._default_loss = _RandomLoss()
+        self.runs = 0
+        owned = [(name.rpartition(".")[0], parameter) for name, parameter in model.named_parameters()]
+        seen = {id(parameter) for _, parameter in owned}
+        given = [*tensors_in(args, "args", seen), *tensors_in(kwargs, "kwargs", seen)]
+        self.owners = [*owned, *((name, tensor) for name, tensor in given if tensor.requires_grad)]
+        self.variables = [
+            Variable(owner, tensor, widened(tensor), seed)
+            for seed, (owner, tensor) in enumerate(self.owners)
+            if tensor.requires_grad
+        ]
+
+    def value(self, shifts: Mapping[Variable, Tensor], sign: float = 1.0, around: Around | None = None) -> float:
+        """The loss, with some variables shifted."""
+        parts, _ = self._copy(shifts, sign)
+        # Gradients stay enabled: models take other paths without them, and some differentiate inside.
+        with Widening() if self._must_widen else nullcontext():
+            return float(self._forward(parts, around).detach())
+
+    def move(self) -> None:
+        """Call after changing the variables' values."""
+        self._default_loss = _RandomLoss()
+
+    def differentiate(self, around: Around | None = None) -> tuple[float, dict[Variable, Tensor]]:
+        """The loss, and the gradients that autograd gives."""
+        parts, leaves = self._copy({}, 1.0)
+        with Widening() as widening:
+            loss = self._forward(parts, around)
+            self._must_widen |= widening.was_needed
+            if loss.grad_fn is not None:
+                # Not `autograd.grad`, which reentrant checkpoints and reversible layers refuse.
+                with self._sparing_others(loss, leaves), _explained("the backward pass"):
+                    loss.backward()
+        gradients = {
+            variable: leaf.grad.detach().to_dense() for variable, leaf in leaves.items() if leaf.grad is not None
+        }
+        return float(loss.detach()), gradients
+
+    def _copy(self, shifts: Mapping[Variable, Tensor], sign: float) -> tuple[Any, dict[Variable, Tensor]]:
+        self.runs += 1
+        self._on_run()
+        leaves = {
+            each: leaf_like(
+                each.original, each.value.add(shifts[each], alpha=sign) if each in shifts else each.value.clone()
+            )
+            for each in self.variables
+        }
+        try:
+            parts = self._copier.copy(self._parts, {id(each.original): leaf for each, leaf in leaves.items()})
+        except Exception as error:
+            raise TypeError(f"check_gradients works on a copy, and copy.deepcopy failed: {error}") from error
+        self._streams.restore()
+        return parts, leaves
+
+    def _forward(self, parts: Any, around: Around | None) -> Tensor:
+        model, args, kwargs, loss = parts
+        # In-place layers may write an input, which a leaf forbids.
+        args = [each.clone() if isinstance(each, Tensor) and each.requires_grad else each for each in args]
+        with around or nullcontext(), _explained("the forward pass"):
+            result = model(*args, **kwargs)
+            if loss is not None:
+                result = loss(result)
+        if loss is None:
+            return self._default_loss(result)
+        if not isinstance(result, Tensor) or result.numel() != 1 or not result.is_floating_point():
+            got = (
+                f"{result.dtype} of shape {list(result.shape)}" if isinstance(result, Tensor) else type(result).__name__
+            )
+            raise ValueError(f"`loss` must return a floating-point tensor with one element, not {got}")
+        return result.sum()
+
+    @contextmanager
+    def _sparing_others(self, loss: Tensor, leaves: Mapping[Variable, Tensor]) -> Iterator[None]:
+        """Keeps the pass out of the `.grad` of tensors that were not copied, such as a global's."""
+        ours = set(map(id, leaves.values()))
+        others = {id(leaf): (leaf, leaf.grad) for leaf in Graph([loss.grad_fn]).leaves.values() if id(leaf) not in ours}
+        for variable in self.variables:
+            variable.escaped = id(variable.original) in others
+        try:
+            for leaf, _ in others.values():
+                leaf.grad = None
+            yield
+        finally:
+            for leaf, gradient in others.values():
+                leaf.grad = gradient
+
+
+class _RandomLoss:
+    """Weighs every floating-point output at random.
+
+    Outputs are measured from their first values, so that a constant as large as a mask's doesn't swamp the rest.
+    """
+
+    def __init__(self) -> None:
+        self._first: list[tuple[Tensor, Tensor]] = []
+
+    def __call__(self, result: object) -> Tensor:
+        outputs = [tensor.to_dense() for _, tensor in tensors_in(result) if is_inexact(tensor)]
+        if not outputs:
+            raise ValueError("the model returned no floating-point tensor; pass `loss` to make one from its output")
+        if not self._first:
+            self._first = [
+                (each.detach().clone(), noise_like(each, _WEIGHTS_SEED, n)) for n, each in enumerate(outputs)
+            ]
+        if [each.shape for each in outputs] != [first.shape for first, _ in self._first]:
+            return torch.tensor(math.nan)
+        terms = []
+        for output, (first, weights) in zip(outputs, self._first, strict=True):
+            term = torch.vdot(weights.view(-1), (output - first).reshape(-1)).real
+            if term.isnan():
+                term = (weights * (output - first).masked_fill(first.isinf(), 0)).sum().real
+            terms.append(term.cpu())
+        return torch.stack(terms).sum()
+
+
+@contextmanager
+def _explained(stage: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(f"Raised in {stage} of the float64 copy that gradblame.check_gradients made.")
+        raise
