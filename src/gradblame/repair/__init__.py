@@ -1,1 +1,1 @@
-"""From a remedy to a source edit that has passed a trial run."""
+"""`gradblame fix`: from remedies to source edits, each tried in a run of its own before it is offered."""

@@ -119,6 +119,8 @@ class Recompute:
     made: Calls
     used: Calls
     name: str
+    # The pass that failed; the computation belongs in the same loop.
+    backward: Calls = field(default_factory=list)
 
     def advice(self) -> str:
         return f"compute `{self.name}` anew for each pass, inside the loop or in `forward`."

@@ -1,0 +1,134 @@
+"""`gradblame fix`: what is printed, what is written, and the exit status. Only the diff goes to stdout."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from gradblame.render.printer import Printer, screen_width
+from gradblame.render.text import counted, wrap
+from gradblame.repair import patch, verdict
+from gradblame.repair.bench import Bench
+from gradblame.repair.candidate import Values
+from gradblame.repair.drafts import CannotEdit, Project
+from gradblame.repair.outcome import Outcome
+from gradblame.repair.search import Search, Version
+from gradblame.settings import Options
+from gradblame.source.ownership import Ownership
+
+_MOST_REJECTIONS = 5
+_TRACEBACK_LINES = 12
+
+
+def fix(options: Options, write: bool, option: int | None) -> int:
+    screen = _Screen(options)
+    project = Project(Ownership(options.libraries, options.script))
+    with Bench() as bench:
+        screen.say("running the program, with its output hidden and its writes kept from your files")
+        search = Search(options, project, bench, on_trial=lambda title: screen.say(title, "  trying: "))
+        original = search.original.outcome
+        if not original.faults:
+            return screen.no_fault(original)
+        for finding in original.faults:
+            screen.finding(finding)
+        repairs = search.repairs()
+    if not repairs:
+        screen.no_repair(search)
+        return 1
+    chosen = option or 1
+    for number, repair in enumerate(repairs, 1):
+        screen.repair(number, repair, search.original, with_diff=number != chosen)
+    screen.line("")
+    if chosen > len(repairs):
+        screen.say(f"there is no repair {chosen}: {counted(len(repairs), 'repair')} passed")
+        return 2
+    if len(repairs) > 1:
+        screen.say(f"these train differently, and only you know which is meant. Taking {chosen}; see --option N.")
+    return _hand_over(repairs[chosen - 1].project, write, screen)
+
+
+def _hand_over(project: Project, write: bool, screen: _Screen) -> int:
+    names = ", ".join(draft.name for draft in project.edited.values())
+    try:
+        patch.write(project) if write else patch.check_unchanged(project)
+    except CannotEdit as refusal:
+        screen.say(f"nothing was written: {refusal}")
+        return 1
+    sys.stdout.buffer.write(patch.diff(project))
+    sys.stdout.flush()
+    base = patch.base_folder(project)
+    where = "" if base == os.path.realpath(project.folder) else f" in {base}"
+    screen.say(f"wrote {names}" if write else f"nothing was written. Add --write, or pipe this to `git apply`{where}.")
+    return 0
+
+
+class _Screen(Printer):
+    def __init__(self, options: Options) -> None:
+        super().__init__(options.notes, options.program)
+
+    def say(self, text: str, label: str = "gradblame: ") -> None:
+        room = screen_width(sys.stderr) - len(label)
+        self.line(label + ("\n" + " " * len(label)).join(wrap(text, room, room)))
+
+    def no_fault(self, outcome: Outcome) -> int:
+        if outcome.failure:
+            if outcome.said:
+                self.line("\n".join(outcome.said.splitlines()[-_TRACEBACK_LINES:]))
+            self.say(f"no repair: the program failed ({outcome.failure}), and no gradient fault was found")
+            return 1
+        if outcome.internal_errors:
+            self.say("no repair: gradblame met an internal error, which `gradblame run` will show")
+            return 1
+        if not outcome.measures.pass_count:
+            self.say("nothing to repair: the program made no backward pass in its own process")
+        elif outcome.finished:
+            self.say(f"nothing to repair in {counted(outcome.steps, 'step')}")
+        else:
+            self.say(f"nothing to repair in the first {counted(outcome.steps, 'step')}; --steps N looks further")
+        return 0
+
+    def no_repair(self, search: Search) -> None:
+        rejections = list(dict.fromkeys(search.tally.rejections))
+        if rejections:
+            self.line("")
+        for rejection in rejections[:_MOST_REJECTIONS]:
+            self.say(rejection.title, "rejected: ")
+            self.say(rejection.reason, " because: ")
+        if search.tally.gave_up:
+            why = f"none had passed after {counted(search.tally.trials, 'run')}"
+        else:
+            why = "no edit passed its trial" if rejections else "this fault has no mechanical edit"
+        has_advice = any(finding.help for finding in search.original.outcome.faults)
+        self.say(f"no repair: {why}. Nothing was written." + (" The help above says what to do." * has_advice))
+
+    def repair(self, number: int, repair: Version, original: Version, with_diff: bool) -> None:
+        self.line("")
+        label = f"repair {number}: "
+        steps = [version.candidate for version in repair.history() if version.candidate]
+        for index, title in enumerate(dict.fromkeys(candidate.title for candidate in steps)):
+            self.say(title, "then: ".rjust(len(label)) if index else label)
+        for meaning in dict.fromkeys(candidate.meaning for candidate in steps):
+            self.say(meaning, "means: ".rjust(len(label)))
+        values = min(candidate.promise.values for candidate in steps)
+        self.say(_evidence(original.outcome, repair, values), "trial: ".rjust(len(label)))
+        for finding in repair.outcome.faults:
+            where = f" at {finding.blame.file}:{finding.blame.line}" if finding.blame else ""
+            self.say(f"{finding.kind}{where}, for which no edit passed", "remains: ".rjust(len(label)))
+        if with_diff:
+            lines = patch.diff(repair.project, context=1).decode(errors="replace").expandtabs(4).splitlines()
+            self.line("\n".join(" " * len(label) + line for line in lines))
+
+
+def _evidence(before: Outcome, repair: Version, values: Values) -> str:
+    after = repair.outcome
+    steps = counted(after.steps, "step")
+    facts = [f"ran to the end ({steps})" if after.finished else f"ran for {steps} and was stopped"]
+    facts.append("no new finding" if after.faults else "no finding")
+    if any(each.leaves for each in before.measures.passes.values()):
+        facts.append("no parameter lost a gradient that it should get")
+    if repair.caveat:
+        facts.append(repair.caveat)
+    elif compared := verdict.comparable(before, after, min(values, Values.BEFORE_UPDATE)):
+        until = "the fault" if values is Values.BEFORE_FAULT else "the first update"
+        facts.append(f"the {'loss' if len(compared) == 1 else 'losses'} before {until} stayed the same")
+    return "; ".join(facts)

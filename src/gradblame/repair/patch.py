@@ -1,0 +1,74 @@
+"""A project's edits as a unified diff, and on disk."""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import tempfile
+from contextlib import suppress
+from difflib import diff_bytes, unified_diff
+
+from gradblame.repair.drafts import CannotEdit, Draft, Project
+
+
+def base_folder(project: Project) -> str:
+    """Where the diff applies: the start folder, unless a file lies outside it, as git takes no `..`."""
+    return os.path.commonpath([os.path.realpath(project.folder), *map(os.path.dirname, project.edited)])
+
+
+def diff(project: Project, context: int = 3) -> bytes:
+    """In the files' own encodings and line endings, since `git apply` compares bytes."""
+    parts = []
+    for path, draft in project.edited.items():
+        name = os.fsencode(os.path.relpath(path, base_folder(project)).replace(os.sep, "/"))
+        old, new = io.BytesIO(draft.original.data).readlines(), io.BytesIO(draft.data).readlines()
+        for line in diff_bytes(unified_diff, old, new, _header(b"a/" + name), _header(b"b/" + name), n=context):
+            parts.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
+    return b"".join(parts)
+
+
+def _header(name: bytes) -> bytes:
+    if any(byte < 32 or byte in b'"\\' for byte in name):
+        return b'"%s"' % b"".join(b"\\%03o" % byte if byte < 32 or byte in b'"\\' else bytes([byte]) for byte in name)
+    return name + b"\t" if b" " in name else name
+
+
+def check_unchanged(project: Project) -> None:
+    for path, draft in project.edited.items():
+        with suppress(OSError), open(path, "rb") as file:
+            if file.read() == draft.original.data:
+                continue
+        raise CannotEdit(f"{draft.name} changed while the repair was being tried")
+
+
+def write(project: Project) -> None:
+    """Replace each edited file in one stroke, and none until all are ready."""
+    staged: dict[str, str] = {}
+    try:
+        for path, draft in project.edited.items():
+            check_unchanged(project)
+            handle, staged[path] = tempfile.mkstemp(prefix=".gradblame-", dir=os.path.dirname(path))
+            _fill(handle, staged[path], draft)
+        check_unchanged(project)
+        for path, ready in staged.items():
+            os.replace(ready, path)
+    except OSError as error:
+        raise CannotEdit(f"{os.path.relpath(path, project.folder)} cannot be written: {error.strerror}") from None
+    finally:
+        for ready in staged.values():
+            with suppress(OSError):
+                os.remove(ready)
+
+
+def _fill(handle: int, path: str, draft: Draft) -> None:
+    with open(handle, "wb") as file:
+        old = os.stat(draft.filename)
+        if not old.st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
+            raise CannotEdit(f"{draft.name} is read-only")
+        file.write(draft.data)
+        file.flush()
+        os.fsync(handle)
+    with suppress(AttributeError, OSError):
+        os.chown(path, old.st_uid, old.st_gid)
+    os.chmod(path, stat.S_IMODE(old.st_mode))

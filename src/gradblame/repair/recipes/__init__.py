@@ -1,0 +1,51 @@
+"""A recipe for each kind of remedy: from the remedy and the syntax to candidate edits, likeliest first.
+
+A recipe may guess, since every candidate is tried before it is offered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from gradblame.repair.candidate import Candidate
+from gradblame.repair.drafts import CannotEdit, Project
+from gradblame.repair.recipes import expressions, hoisted, order, retain, state, writes
+from gradblame.report import remedies
+from gradblame.report.model import Finding
+
+_MOST_CANDIDATES = 10
+_RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
+    remedies.UseName: expressions.use_name,
+    remedies.DetachValue: expressions.detach_value,
+    remedies.CloneSaved: expressions.clone_saved,
+    remedies.LogDetached: expressions.log_detached,
+    remedies.Rewrite: expressions.rewrite,
+    remedies.DetachState: state.detach_state,
+    remedies.ResetState: state.reset_state,
+    remedies.Recompute: hoisted.recompute,
+    remedies.DetachConstant: hoisted.detach_constant,
+    remedies.Delay: order.delay,
+    remedies.ClearGradients: order.clear_gradients,
+    remedies.OutOfPlace: writes.out_of_place,
+    remedies.UseNoGrad: writes.use_no_grad,
+    remedies.RetainGraph: retain.retain_graph,
+    remedies.DropRetain: retain.drop_retain,
+}
+
+
+def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy, Candidate]]:
+    for event in finding.events:
+        # Recipes look for constructors and classes in every file that the story passes through.
+        with suppress(CannotEdit):
+            project.file(event.file)
+    found = []
+    for remedy in finding.remedies:
+        # The user's files only: a remedy that points into a library gives nothing.
+        with suppress(CannotEdit):
+            recipe = _RECIPES.get(type(remedy))
+            for candidate in islice(recipe(remedy, project, finding), _MOST_CANDIDATES) if recipe else ():
+                found.append((remedy, candidate))
+    return found

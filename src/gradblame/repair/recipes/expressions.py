@@ -1,0 +1,143 @@
+"""Repairs that change one expression where it stands."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Edit, Insert, Replace
+from gradblame.repair.recipes import code
+from gradblame.report.model import Finding
+from gradblame.report.remedies import CloneSaved, DetachValue, LogDetached, Rewrite, Span, UseName
+from gradblame.source.syntax import Piece, is_reference, operands_of
+
+# Reading these, or calling them, takes nothing from a tensor's graph.
+_GRAPHLESS = ("detach", "data", "item", "shape", "size", "dim", "ndim", "device", "dtype", "numel")
+_SIZES = _GRAPHLESS[3:]
+
+
+def use_name(remedy: UseName, project: Project, finding: Finding) -> Iterator[Candidate]:
+    piece = project.piece(remedy.at)
+    for scope in (piece, piece.statement):
+        for node in code.references(scope.node):
+            if ast.unparse(node) == code.spelt(remedy.wrote) and isinstance(getattr(node, "ctx", None), ast.Store):
+                yield Candidate(
+                    f"write `{remedy.meant}` for `{remedy.wrote}` at {code.line_of(piece)}",
+                    [Replace(piece.at(node).span, remedy.meant)],
+                    Promise(Values.BEFORE_FAULT, forgets=True),
+                    f"the loss uses the value that was just computed, and not the old `{remedy.meant}`",
+                )
+                return
+
+
+def detach_value(remedy: DetachValue, project: Project, finding: Finding) -> Iterator[Candidate]:
+    for uses in _readings(project, remedy.at, remedy.name, _GRAPHLESS):
+        yield Candidate(
+            f"detach {_listed(uses)}",
+            [edit for use in uses for edit in code.suffixed(use, ".detach()")],
+            Promise(cut=Cut.CROSSING),
+            f"that loss takes `{remedy.name}` as given, and does not train what made it",
+        )
+
+
+def clone_saved(remedy: CloneSaved, project: Project, finding: Finding) -> Iterator[Candidate]:
+    for uses in _readings(project, remedy.at, remedy.name, _SIZES):
+        yield Candidate(
+            f"use a copy of {_listed(uses)}",
+            [edit for use in uses for edit in code.suffixed(use, ".clone()")],
+            Promise(Values.ALWAYS),
+            "backward keeps the values that the forward pass used, and the write goes on as before",
+        )
+
+
+def _readings(project: Project, spans: list[Span], name: str, harmless: tuple[str, ...]) -> Iterator[list[Piece]]:
+    """Sets of expressions that may be the tensor: those with its name, then the other operands one by one."""
+    pieces = list(dict.fromkeys(project.piece(span) for span in spans))
+
+    def counts(use: Piece) -> bool:
+        parent = code.parent_of(use)
+        return not (isinstance(parent, ast.Attribute) and parent.attr in harmless)
+
+    seen = []
+    for scopes in (pieces, [piece.statement for piece in pieces if isinstance(piece.statement.node, code.SIMPLE)]):
+        uses = list(dict.fromkeys(use for scope in scopes for use in code.mentions(scope, name) if counts(use)))
+        if uses and uses not in seen:
+            seen.append(uses)
+            yield uses
+    if not seen:
+        # Inside a function the tensor goes by another name.
+        for piece in pieces[:2]:
+            loaded = (use for use in operands_of(piece) if isinstance(getattr(use.node, "ctx", None), ast.Load))
+            yield from ([use] for use in loaded if counts(use))
+
+
+def _listed(uses: list[Piece]) -> str:
+    return f"{code.short(uses[0])} at {', '.join(dict.fromkeys(map(code.line_of, uses)))}"
+
+
+def log_detached(remedy: LogDetached, project: Project, finding: Finding) -> Iterator[Candidate]:
+    kept = project.piece(remedy.at)
+    uses = [kept] if isinstance(kept.node, ast.expr) else code.mentions(kept, remedy.name)[-1:]
+    for use in uses:
+        for edits in _detached_copies(use, remedy.inside):
+            yield Candidate(
+                f"keep {code.short(use)} without its graph at {code.line_of(use)}",
+                edits,
+                Promise(Values.ALWAYS, cut=Cut.CROSSING),
+                "the same numbers are kept, and each step's graph can be freed",
+            )
+
+
+def _detached_copies(kept: Piece, inside: list[str]) -> Iterator[list[Edit]]:
+    node = kept.node
+    if isinstance(node, ast.Tuple | ast.List | ast.Dict):
+        parts = node.values if isinstance(node, ast.Dict) else node.elts
+        keys = [ast.unparse(key) if key else "" for key in node.keys] if isinstance(node, ast.Dict) else None
+        labels = [f"[{key}]" for key in keys or range(len(parts))]
+        wanted = {code.spelt("x" + path)[1:] for path in inside}
+        chosen = [part for part, label in zip(parts, labels, strict=True) if label in wanted]
+        if chosen:
+            yield [edit for part in chosen for edit in code.suffixed(kept.at(part), ".detach()")]
+        return
+    if not inside:
+        yield code.suffixed(kept, ".detach()")
+    if is_reference(node) and inside:
+        paths = [kept.text + path for path in inside]
+        yield [Insert(kept.statement, "\n".join(f"{path} = {path}.detach()" for path in paths), after=False)]
+    each = "v.detach() if torch.is_tensor(v) else v"
+    for before, after in ((f"{{k: {each} for k, v in ", ".items()}"), (f"tuple({each} for v in ", ")")):
+        yield [Replace(code.at_start(kept.span), before), Replace(code.at_end(kept.span), after), *code.importing(kept)]
+
+
+def rewrite(remedy: Rewrite, project: Project, finding: Finding) -> Iterator[Candidate]:
+    piece = project.piece(remedy.at)
+    span = _place_of(remedy.old, piece, remedy.at) or _place_of(remedy.old, piece, piece.statement.span)
+    if span:
+        # Mending a gradient's path must leave the values alone, unless it changes what is drawn or chosen.
+        values = Values.NONE if finding.kind in ("unset-memory", "non-finite", "cut-gradient") else Values.BEFORE_UPDATE
+        yield Candidate(
+            f"write `{remedy.new}` for `{remedy.old}` at {code.line_of(piece)}",
+            [Replace(span, remedy.new), *(code.importing(piece) if "torch." in remedy.new else [])],
+            Promise(values),
+            remedy.why,
+        )
+
+
+def _place_of(old: str, piece: Piece, within: Span) -> Span | None:
+    """The expression, keyword argument or attribute name that reads `old`."""
+    found = []
+    for node in ast.walk(piece.statement.node):
+        if isinstance(node, ast.expr | ast.keyword):
+            span = code.span_of(piece, node)
+            if (within.line, within.column) <= (span.line, span.column) <= (within.end_line, within.end_column):
+                if old == code.text_at(piece, span) or code.spelt(old) == ast.unparse(node):
+                    found.append(span)
+                elif isinstance(node, ast.Attribute) and node.attr == old:
+                    found.append(replace(code.at_end(span), column=span.end_column - len(old)))
+    if not found and within.line == within.end_line and code.text_at(piece, within).count(old) == 1:
+        start = within.column + code.text_at(piece, within).index(old)
+        return replace(within, column=start, end_column=start + len(old))
+    return found[0] if found else None

@@ -1,0 +1,217 @@
+"""Repairs that put an update, a write or a `zero_grad` in its right place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Edit, Insert, Move, Remove
+from gradblame.repair.recipes import code
+from gradblame.report.model import Finding
+from gradblame.report.remedies import ClearGradients, Delay
+from gradblame.source.syntax import Piece, callee_name, last_name, pieces_in, targets_of
+
+_SAME_UPDATE = Promise(same_gradients=True)
+_OLD_WEIGHTS = "every gradient is taken at the weights that the forward pass used, and each update applies its own"
+_SUMMED = "the losses' gradients are added up, and applied in one update"
+
+
+def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candidate]:
+    writes, passes = code.statements_at(project, remedy.write), code.statements_at(project, remedy.backward)
+    # The calls that lead to both say nothing of their order.
+    while len(writes) > 1 and len(passes) > 1 and writes[0] == passes[0]:
+        writes, passes = writes[1:], passes[1:]
+    if not writes or not passes:
+        return
+    if finding.kind != "early-step":
+        for write, backward in _pairs(writes, passes):
+            meaning = "the write is made as before, once backward no longer needs the old values"
+            yield Candidate(_title(write, backward), _moved(write, backward), Promise(Values.ALWAYS), meaning)
+        return
+    pair = code.side_by_side(writes[0], passes[0])
+    if pair and pair[0] in code.following(pair[1]) and pair[0].loops:
+        yield from _out_of_loop(*pair)
+        return
+    pairs = list(_pairs(writes, passes))
+    for write, backward in pairs:
+        yield Candidate(_title(write, backward), _moved(write, backward), _SAME_UPDATE, _OLD_WEIGHTS)
+    if pair and pair[1] in code.following(pair[0]):
+        yield from _forward_again(*pair, finding.names)
+    for write, backward in pairs[:2]:
+        for restricted in _only_for_its_optimizer(passes[-1]):
+            title = f"{_title(write, backward)}, which then fills only its own optimizer's gradients"
+            yield Candidate(title, [*_moved(write, backward), *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
+    if pair and pair[1] in code.following(pair[0]):
+        yield from _summed(*pair)
+
+
+def _title(write: Piece, backward: Piece) -> str:
+    return f"move {code.short(write)} after {code.line_of(backward)}"
+
+
+def _pairs(writes: list[Piece], passes: list[Piece]) -> Iterator[tuple[Piece, Piece]]:
+    """What to move and where to, at each depth of the two call stacks; statements in one function first."""
+    pairs = []
+    if pair := code.side_by_side(writes[0], passes[0]):
+        # An `if` or a loop around the write goes with it, unless it does other things too.
+        is_plain = not any(callee_name(node) in ("backward", "grad") for node in ast.walk(pair[0].node))
+        pairs += [pair] if is_plain and pair[0] != pair[1] else []
+    pairs += [(write, backward) for write in writes[::-1] for backward in passes if write.node is not backward.node]
+    for write, backward in dict.fromkeys(pairs):
+        if code.can_be_followed(backward) and code.can_be_followed(write) and _can_stand_at(write, backward):
+            yield write, backward
+
+
+def _can_stand_at(statement: Piece, place: Piece) -> bool:
+    """Whether the names in a statement mean anything in another function."""
+    if statement.scope is place.scope:
+        return True
+    own = {
+        node.id for node in ast.walk(statement.scope) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    }
+    own |= {node.arg for node in ast.walk(statement.scope) if isinstance(node, ast.arg)}
+    there = code.reads(place.scope) | {node.arg for node in ast.walk(place.scope) if isinstance(node, ast.arg)}
+    if "self" in code.reads(statement.node) and code.class_of(statement) is not code.class_of(place):
+        return False
+    return isinstance(statement.scope, ast.Module) or code.reads(statement.node) & own <= there
+
+
+def _with_its_sequel(update: Piece) -> list[Piece]:
+    """An update, and what must not come before it: its `zero_grad`, its scheduler."""
+    found = [update]
+    optimizer = code.method_call(update.node, "step")
+    for each in code.following(update) if optimizer else ():
+        is_schedule = "sched" in (code.method_call(each.node, "step") or "").lower()
+        if not is_schedule and code.method_call(each.node, "zero_grad", "update") != optimizer:
+            break
+        found.append(each)
+    return found
+
+
+def _moved(write: Piece, backward: Piece) -> list[Edit]:
+    moved = _with_its_sequel(write)
+    edits: list[Edit] = [Move(each, backward) for each in moved]
+    return edits if len(code.block_of(write)) > len(moved) else [*edits, Insert(write, "pass")]
+
+
+def _out_of_loop(update: Piece, backward: Piece) -> Iterator[Candidate]:
+    """For a loop that updates after each of several losses, all from one forward pass."""
+    loop = update.at(update.loops[0])  # type: ignore[arg-type]
+    if not isinstance(loop.node, ast.For) or update.node not in loop.node.body:
+        return
+    moved = _with_its_sequel(update)
+    title = f"move {code.short(update)} after the loop at {code.line_of(loop)}"
+    if code.reads(update.node) & {ast.unparse(target) for target in targets_of(loop.node)}:
+        # Another optimizer each time round.
+        header = f"for {loop.at(loop.node.target).text} in {loop.at(loop.node.iter).text}:"
+        second = Insert(loop, "\n    ".join([header, *(each.text for each in moved)]))
+        edits: list[Edit] = [*map(Remove, moved), second]
+        yield Candidate(title, edits, _SAME_UPDATE, _OLD_WEIGHTS)
+        for restricted in _only_for_its_optimizer(backward):
+            fuller = f"{title}, and let each pass fill only its own optimizer's gradients"
+            yield Candidate(fuller, [*edits, *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
+        return
+    clearing = [each for each in code.preceding(update) if code.method_call(each.node, "zero_grad")]
+    edits = [*(Move(each, loop, after=False) for each in clearing), *(Move(each, loop) for each in moved)]
+    # Clipping belongs to the whole gradient, not to each part.
+    clips = [each for each in code.between(backward, update) if "clip_grad" in (each.text or "")]
+    edits[len(clearing) : len(clearing)] = [Move(each, loop) for each in clips]
+    yield Candidate(title, edits, Promise(merges=True), _SUMMED)
+
+
+def _only_for_its_optimizer(backward: Piece) -> Iterator[list[Edit]]:
+    """Ways to give `inputs=` to a backward call, so that it adds nothing to an update that is still to be made."""
+    calls = [node for node in ast.walk(backward.node) if isinstance(node, ast.Call) and callee_name(node) == "backward"]
+    later = (each for outer in code.enclosing(backward) for each in code.following(outer))
+    optimizer = next(filter(None, (code.method_call(each.node, "step") for each in later)), None)
+    if len(calls) != 1 or not optimizer or code.keyword_of(calls[0], "inputs"):
+        return
+    for piece in pieces_in(backward.file):
+        node = piece.node
+        if isinstance(node, ast.Assign) and code.assigns(node) == {optimizer} and isinstance(node.value, ast.Call):
+            for given in (each for each in node.value.args[:1] if code.method_call(each, "parameters")):
+                yield code.with_keyword(backward.at(calls[0]), "inputs", f"list({piece.at(given).text})")
+    everything = f'[p for group in {optimizer}.param_groups for p in group["params"] if p.requires_grad]'
+    yield code.with_keyword(backward.at(calls[0]), "inputs", everything)
+
+
+def _forward_again(update: Piece, backward: Piece, names: list[str]) -> Iterator[Candidate]:
+    """Compute the later loss after the update, from the updated network onwards."""
+    block = code.preceding(backward)
+    wanted = code.reads(backward.node)
+    slice_: list[Piece] = []
+    for each in reversed(block):
+        if isinstance(each.node, ast.Assign | ast.AnnAssign | ast.AugAssign) and code.assigns(each.node) & wanted:
+            slice_.insert(0, each)
+            wanted = (wanted - code.assigns(each.node)) | code.reads(each.node)
+    paths = [node for name in names if (node := code.parsed(name.split(".weight")[0].split(".bias")[0]))]
+    networks = {last_name(each) for path in paths for each in code.references(path)} | {n.split(".")[0] for n in names}
+    repeated: list[Piece] = []
+    for each in slice_:
+        calls_it = any(
+            last_name(part) in networks - {"self"}
+            for node in ast.walk(each.node)
+            if isinstance(node, ast.Call)
+            for argument in (node.func, *node.args)
+            for part in code.references(argument)
+        )
+        if calls_it or any(code.assigns(earlier.node) & code.reads(each.node) for earlier in repeated):
+            repeated.append(each)
+    early = [each for each in repeated if each in code.preceding(update)]
+    if not early:
+        return
+    anchor = _with_its_sequel(update)[-1]
+    staying = [each for each in code.preceding(anchor) if each not in early]
+    for each in reversed(early):
+        later = [other for other in staying if other in code.following(each)]
+        if any(code.assigns(each.node) & code.reads(other.node) for other in later):
+            staying.append(each)
+    yield Candidate(
+        f"compute the loss of {code.line_of(backward)} after {code.short(update)}",
+        [Insert(anchor, each.text) if each in staying else Move(each, anchor) for each in early],
+        _SAME_UPDATE,
+        "the later loss is judged by the weights as they are after the update, at the cost of another forward pass",
+    )
+
+
+def _summed(update: Piece, backward: Piece) -> Iterator[Candidate]:
+    """Make both passes and then the updates, with nothing cleared in between."""
+    optimizer = code.method_call(update.node, "step")
+    if not optimizer:
+        return
+    clearing = [each for each in code.between(update, backward) if code.method_call(each.node, "zero_grad")]
+    title = f"add up both passes' gradients before {code.short(update)}"
+    if any(code.method_call(each.node, "step") == optimizer for each in code.following(backward)):
+        yield Candidate(title, [*map(Remove, [update, *clearing])], Promise(merges=True), _SUMMED, last_resort=True)
+        return
+    earlier = [each for each in code.preceding(update) if code.method_call(each.node, "backward")]
+    moved = _with_its_sequel(update)
+    cleared_first = [Move(each, earlier[-1], after=False) for each in clearing if earlier and each not in moved]
+    meaning = "weights that both losses reach are updated with the sum of their gradients"
+    yield Candidate(title, [*cleared_first, *_moved(update, backward)], Promise(), meaning, last_resort=True)
+
+
+def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) -> Iterator[Candidate]:
+    misplaced = code.statements_at(project, remedy.misplaced)[-1:]
+    call = misplaced[0].text if misplaced and code.method_call(misplaced[0].node, "zero_grad") else None
+    removal: list[Edit] = [Remove(each) for each in misplaced if call]
+    anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
+    updates = code.statements_at(project, remedy.update)
+    for anchor in anchors:
+        if not remedy.before_backward and not code.can_be_followed(anchor):
+            continue
+        after = not remedy.before_backward
+        lines = [call] if call and misplaced[0].scope is anchor.scope else []
+        if not updates or updates[-1].scope is anchor.scope or not lines:
+            lines.append(f"{remedy.optimizer}.zero_grad()")
+        for line in dict.fromkeys(lines):
+            place = f"{'after' if after else 'before'} {code.line_of(anchor)}"
+            moves = line == call and misplaced[0].scope is anchor.scope
+            yield Candidate(
+                f"{'move' if call else 'call'} `{line}` {'to just ' * bool(call)}{place}",
+                [Move(misplaced[0], anchor, after)] if moves else [Insert(anchor, line, after), *removal],
+                Promise(),
+                "each update applies the gradients that were made for it, once",
+            )

@@ -1,0 +1,67 @@
+"""Adding `retain_graph=True`, and taking it out."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Edit
+from gradblame.repair.recipes import code
+from gradblame.report.model import Finding
+from gradblame.report.remedies import DropRetain, RetainGraph, Span
+from gradblame.source.syntax import Piece, callee_name, pieces_in
+
+# A call as it is known from one version of a file to the next: the file, and the text of what is called.
+Call = tuple[str, str]
+
+
+def retain_graph(remedy: RetainGraph, project: Project, finding: Finding) -> Iterator[Candidate]:
+    call = project.piece(remedy.at)
+    if isinstance(call.node, ast.Call):
+        yield Candidate(
+            f"pass `retain_graph=True` at {code.line_of(call)}",
+            code.with_keyword(call, "retain_graph", "True"),
+            Promise(),
+            "both passes go through the one forward pass, and each gives its whole gradient",
+        )
+
+
+def drop_retain(remedy: DropRetain, project: Project, finding: Finding) -> Iterator[Candidate]:
+    """Alone only where it is all that the finding asks; otherwise the search tries it on top of a repair."""
+    if len(finding.remedies) == 1 and (edits := without_retain(project, calls_at(project, remedy.at))):
+        yield Candidate(
+            "take out `retain_graph=True`", edits, Promise(Values.ALWAYS), "each pass frees its graph as it goes"
+        )
+
+
+def calls_at(project: Project, spans: list[Span]) -> list[Call]:
+    calls = []
+    for span in spans:
+        piece = project.piece(span)
+        nodes = (node for node in [*piece.around(), *ast.walk(piece.node)] if isinstance(node, ast.Call))
+        if call := next((node for node in nodes if _retains(node)), None):
+            calls.append((span.file, ast.unparse(call.func)))
+    return calls
+
+
+def without_retain(project: Project, calls: list[Call]) -> list[Edit]:
+    return [
+        edit
+        for file, callee in calls
+        for piece in pieces_in(project.file(file))
+        if isinstance(piece.node, ast.Call) and ast.unparse(piece.node.func) == callee
+        for edit in _dropped(piece)
+    ]
+
+
+def _dropped(call: Piece) -> list[Edit]:
+    argument = _retains(call.node)
+    return code.without_argument(call, argument) if argument else []
+
+
+def _retains(call: ast.AST) -> ast.keyword | None:
+    """Only a literal True: a condition shows that someone has thought about it."""
+    keyword = code.keyword_of(call, "retain_graph") if callee_name(call) else None
+    return keyword if keyword and isinstance(keyword.value, ast.Constant) and keyword.value.value is True else None

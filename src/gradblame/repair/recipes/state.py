@@ -1,0 +1,258 @@
+"""Repairs for state that is carried from pass to pass: detach it, or start it afresh."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from textwrap import dedent, indent
+
+from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Insert
+from gradblame.repair.recipes import code
+from gradblame.report.model import Finding
+from gradblame.report.remedies import DetachState, ResetState, Span, State, listed
+from gradblame.source.syntax import Piece, callee_name, last_name, pieces_in, targets_of, without_subscripts
+
+_MOST_SPELT_OUT = 2
+_SEQUENCES = ("list", "deque")
+
+
+def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Iterator[Candidate]:
+    promise = Promise(cut=Cut.CROSSING, forgets=True)
+    names = listed(remedy.names or [state.expression for state in remedy.state])
+    meaning = f"the values of {names} carry on into the next batch, and gradients stop at its edge"
+    groups = _by_scope(remedy.state, remedy, project)
+    for careful in (False, True):
+        for choice in range(max((len(anchors) for anchors, _ in groups), default=0)):
+            places = [(anchors[min(choice, len(anchors) - 1)], states) for anchors, states in groups]
+            edits = [Insert(anchor, _detaching(states, anchor, careful)) for anchor, states in places]
+            imports = code.importing(places[0][0]) if careful else []
+            yield Candidate(f"detach {names} after {code.line_of(places[0][0])}", [*edits, *imports], promise, meaning)
+    for anchor, lines in _detaching_on_use(remedy, project):
+        edits = [Insert(anchor, lines, after=False)]
+        imports = code.importing(anchor) if "torch." in lines else []
+        yield Candidate(f"detach {names} before {code.line_of(anchor)}", [*edits, *imports], promise, meaning)
+
+
+def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Iterator[Candidate]:
+    names = listed(remedy.names or [state.expression for state in remedy.state])
+
+    def candidate(anchor: Piece, lines: str, after: bool) -> Candidate:
+        return Candidate(
+            f"reset {names} {'after' if after else 'before'} {code.line_of(anchor)}",
+            [Insert(anchor, lines, after), *code.importing(anchor, remedy.needs_import)],
+            Promise(Values.BEFORE_FAULT, forgets=True),
+            f"each batch starts afresh, with nothing left in {names} from the one before",
+        )
+
+    if remedy.code:
+        for anchor in _after_the_pass(remedy.scope, remedy, project):
+            yield candidate(anchor, dedent(remedy.code).strip(), after=True)
+        return
+    for anchors, states in _by_scope(remedy.state, remedy, project):
+        holders = list(dict.fromkeys(map(_holder, states)))
+        lines = _starting_over(states, anchors[0], project)
+        # Just before it is filled again is safest: whatever logs the state after the update still sees it.
+        if lines and (refill := _next_write(anchors[0], holders)):
+            yield candidate(refill, lines, after=False)
+        for anchor in anchors if lines else ():
+            yield candidate(anchor, lines, after=True)
+
+
+def _by_scope(
+    states: list[State], remedy: DetachState | ResetState, project: Project
+) -> list[tuple[list[Piece], list[State]]]:
+    groups: dict[tuple[Piece, ...], list[State]] = {}
+    for state in states:
+        if anchors := _after_the_pass(state.scope, remedy, project):
+            groups.setdefault(tuple(anchors), []).append(state)
+    return [(list(anchors), members) for anchors, members in groups.items()]
+
+
+def _after_the_pass(scope: Span | None, remedy: DetachState | ResetState, project: Project) -> list[Piece]:
+    """Statements in the scope's function after which a pass is over."""
+    home = project.piece(scope).scope if scope else None
+    backward, update = (code.statements_at(project, calls)[::-1] for calls in (remedy.backward, remedy.update))
+    found: list[Piece] = []
+    # A global can be reached from a function too, though the trial may show that it can't be rebound there.
+    functions = [each.scope for each in [*backward, *update]]
+    for function in dict.fromkeys([home, *(functions if home is None or isinstance(home, ast.Module) else [])]):
+        passes, updates = ([each for each in calls if each.scope is function][:1] for calls in (backward, update))
+        # An update that is not made after every pass is too late for the others.
+        always = passes and updates and updates[0] in code.following(passes[0])
+        found += [*updates, *passes] if always else [*passes, *updates]
+    looping = sorted(dict.fromkeys(found), key=lambda each: isinstance(each.scope, ast.Module) and not each.loops)
+    return [each for each in looping if code.can_be_followed(each)][:3]
+
+
+def _holder(state: State) -> str:
+    return state.container_expression or state.expression
+
+
+def _detaching(states: list[State], anchor: Piece, careful: bool) -> str:
+    """Statements that detach the states. If `careful`, they allow for values that are not tensors."""
+    families: dict[tuple[str | None, ...], list[State]] = {}
+    for state in states:
+        is_member = state.model and state.owner_class and state.attribute
+        families.setdefault((state.model, state.owner_class, state.attribute) if is_member else (), []).append(state)
+    lines, plain = [], []
+    for family, members in families.items():
+        holders = {_holder(state): state for state in members}
+        if family and len(holders) > _MOST_SPELT_OUT:
+            module = code.free_name(anchor, "module", "layer")
+            body = _detached(f"{module}.{family[2]}", members[0].container, careful)
+            test = _is_instance(module, str(family[1]), anchor)
+            lines.append(f"for {module} in {family[0]}.modules():\n    if {test}:\n{indent(body, ' ' * 8)}")
+            continue
+        for holder, state in holders.items():
+            if state.container or careful:
+                lines.append(_detached(holder, state.container, careful))
+            else:
+                plain.append(holder)
+    if len(", ".join(plain)) < 30 and plain:
+        lines.insert(0, f"{', '.join(plain)} = {', '.join(name + '.detach()' for name in plain)}")
+    else:
+        lines[:0] = [f"{name} = {name}.detach()" for name in plain]
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _detached(holder: str, container: str | None, careful: bool) -> str:
+    each = "t.detach() if torch.is_tensor(t) else t" if careful else "t.detach()"
+    node = code.parsed(holder)
+    if container is None:
+        line = f"{holder} = {holder}.detach()"
+        return f"if torch.is_tensor({holder}):\n    {line}" if careful else line
+    if container in ("dict", "OrderedDict", "defaultdict"):
+        return f"{holder}.update({{key: {each} for key, t in {holder}.items()}})"
+    if container == "list":
+        return f"{holder}[:] = [{each} for t in {holder}]"
+    if container == "deque":
+        return f"{holder} = type({holder})([{each} for t in {holder}], {holder}.maxlen)"
+    if container != "tuple":
+        return f"{holder} = type({holder})(*({each} for t in {holder}))"
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, int):
+        # A tuple for each layer, as an LSTM has.
+        outer = ast.unparse(node.value)
+        return f"{outer} = type({outer})(tuple({each} for t in part) for part in {outer})"
+    return f"{holder} = tuple({each} for t in {holder})"
+
+
+def _is_instance(variable: str, class_name: str, anchor: Piece) -> str:
+    if class_name in code.bound_names(anchor):
+        return f"isinstance({variable}, {class_name})"
+    for piece in pieces_in(anchor.file):
+        if isinstance(piece.node, ast.Attribute) and piece.node.attr == class_name:
+            return f"isinstance({variable}, {piece.text})"
+    return f'type({variable}).__name__ == "{class_name}"'
+
+
+def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[Piece, str]]:
+    """For state that only its own function can name, as under a trainer that hides the loop."""
+    uses = code.statements_at(project, remedy.used)
+    if not uses:
+        return
+    uses = [use for use in uses if use.scope is uses[0].scope]
+    known = {last_name(node) for name in remedy.names if (node := code.parsed(name))}
+    known |= {state.attribute for state in remedy.state}
+    references = (without_subscripts(each) for use in uses for each in code.references(use.node))
+    holders = list(dict.fromkeys(ast.unparse(each) for each in references if last_name(each) in known - {None}))
+    first = min(uses, key=lambda use: use.line)
+    # Outside any loop over time within the function, if it can be.
+    outermost = [] if isinstance(first.scope, ast.Module) else code.enclosing(first)[-1:]
+    container = next((state.container for state in remedy.state if state.container), "tuple")
+    for anchor in dict.fromkeys([*outermost, first]) if holders else ():
+        yield anchor, "\n".join(_detached(holder, None, careful=True) for holder in holders)
+        guarded = (f"if {each} is not None:\n    {_detached(each, container, careful=False)}" for each in holders)
+        yield anchor, "\n".join(guarded)
+
+
+def _starting_over(states: list[State], anchor: Piece, project: Project) -> str:
+    """Statements that put the states back as they began; empty if any beginning is unknown."""
+    lines = []
+    for state in states:
+        holder = _holder(state)
+        first = _first_value(holder, state, anchor, project)
+        is_empty = first is None or re.search(r"= (\[\]|\{\}|[\w.]+\((maxlen=.*|list)?\))$", first)
+        if state.container in (*_SEQUENCES, "dict", "defaultdict") and is_empty:
+            lines += [f"{each}.clear()" for each in [holder, *_kept_in_step(holder, anchor)]]
+        elif first:
+            lines.append(first)
+        else:
+            return ""
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _first_value(holder: str, state: State, anchor: Piece, project: Project) -> str | None:
+    """The assignment that gave the holder its first value, worded for the anchor's function."""
+    for piece in pieces_in(anchor.file):
+        value = _value_for(piece, code.spelt(holder))
+        if value and piece.scope is anchor.scope and piece.line < anchor.line and holder not in code.reads(value.node):
+            return f"{holder} = {value.text}"
+    owner, _, attribute = holder.rpartition(".")
+    for piece in (piece for file in project.files() for piece in pieces_in(file)) if owner else ():
+        value = _value_for(piece, f"self.{attribute}")
+        home = value and getattr(piece.scope, "name", "") == "__init__" and code.class_of(piece)
+        if value and home and state.owner_class in (None, home.name):
+            return f"{holder} = " + re.sub(r"\bself\b", lambda _: owner, value.text)
+    return None
+
+
+def _value_for(statement: Piece, target: str) -> Piece | None:
+    node = statement.node
+    if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
+        return None
+    targets = [ast.unparse(each) for each in targets_of(node)]
+    if target not in targets:
+        return None
+    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
+        is_paired = isinstance(node.value, ast.Tuple) and len(node.value.elts) == len(targets)
+        return statement.at(node.value.elts[targets.index(target)]) if is_paired else None  # type: ignore[attr-defined]
+    return statement.at(node.value)
+
+
+def _kept_in_step(holder: str, anchor: Piece) -> list[str]:
+    """Lists that must be emptied with this one or would no longer pair up with it, such as rewards."""
+    found: list[str] = []
+    for piece in pieces_in(anchor.file):
+        node = piece.node
+        if isinstance(node, ast.Call) and callee_name(node) == "zip":
+            names = [ast.unparse(each) for each in node.args if isinstance(each, ast.Name | ast.Attribute)]
+            found += names if holder in names else []
+        elif isinstance(node, ast.Assign) and holder in (targets := [ast.unparse(each) for each in targets_of(node)]):
+            found += targets
+    lasting = _filled_but_never_emptied(anchor)
+    return [name for name in dict.fromkeys(found) if name != holder and name in lasting]
+
+
+def _filled_but_never_emptied(anchor: Piece) -> set[str]:
+    """What the file assigns only once, and neither in a loop nor as a list of results."""
+    assigned: dict[str, list[Piece]] = {}
+    for piece in pieces_in(anchor.file):
+        for target in targets_of(piece.node):
+            assigned.setdefault(ast.unparse(target), []).append(piece)
+    inner = anchor.loops[:1]
+    once = {name: pieces[0] for name, pieces in assigned.items() if len(pieces) == 1}
+    used = {name for piece in pieces_in(anchor.file) if _feeds_a_value(piece) for name in code.reads(piece.node)}
+    return {name for name, piece in once.items() if not any(code.contains(loop, piece) for loop in inner)} & used
+
+
+def _feeds_a_value(piece: Piece) -> bool:
+    """A history of losses is only appended to and printed; a list that is computed with is more than that."""
+    if isinstance(piece.node, ast.expr) and isinstance(parent := code.parent_of(piece), ast.For):
+        return parent.iter is piece.node
+    in_training = bool(piece.loops) or not isinstance(piece.scope, ast.Module)
+    return isinstance(piece.node, ast.Assign | ast.AugAssign | ast.Return) and in_training
+
+
+def _next_write(anchor: Piece, holders: list[str]) -> Piece | None:
+    """The first statement after the anchor, going round its loop, that adds to the state."""
+    for statement in code.enclosing(anchor):
+        goes_round = isinstance(code.parent_of(statement), ast.For | ast.While)
+        for each in [*code.following(statement), *(code.preceding(statement) if goes_round else [])]:
+            if code.assigns(each.node) & set(map(code.spelt, holders)):
+                return each
+        if goes_round:
+            break
+    return None

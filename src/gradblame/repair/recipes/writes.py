@@ -1,0 +1,262 @@
+"""Repairs for in-place writes: make them out of place, or hide them from autograd."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Decorate, Edit, Insert, Replace, Wrap
+from gradblame.repair.recipes import code
+from gradblame.report.model import Finding
+from gradblame.report.remedies import OutOfPlace, UseNoGrad
+from gradblame.source.syntax import Piece, callee_name, is_reference, last_name, pieces_in, targets_of, written_by
+
+# In-place methods whose name without the underscore is not the same operation, or is nothing.
+_NO_TWIN = frozenset({
+    "copy", "fill", "zero", "normal", "uniform", "bernoulli", "exponential", "random", "geometric", "cauchy",
+    "log_normal", "resize", "set", "fill_diagonal", "requires_grad", "detach", "apply", "map",
+})  # fmt: skip
+# Modules and functions that take `inplace`, and its position; for a function, after the input.
+_INPLACE_POSITION = {
+    **dict.fromkeys(("relu", "relu6", "selu", "silu", "mish", "hardswish", "hardsigmoid"), 0),
+    **dict.fromkeys(("leakyrelu", "elu", "celu", "dropout", "dropout1d", "dropout2d", "dropout3d"), 1),
+    **dict.fromkeys(("hardtanh", "threshold", "rrelu"), 2),
+}
+_OPERATORS = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
+}  # fmt: skip
+
+
+def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iterator[Candidate]:
+    for depth, span in enumerate(reversed(remedy.write[-3:])):
+        write = project.piece(span)
+        ways = [*_rewritten(write), *_on_a_copy(write)] if depth == 0 else []
+        if depth == 0 and not ways and isinstance(write.node, ast.Call):
+            ways += _constructors(write, remedy.operation, project)
+        if isinstance(write.node, ast.Call) and written_by(write) is None:
+            ways += _given_a_copy(write)
+        for title, edits in ways:
+            meaning = "the result is a new tensor, and the old one stays as backward needs it"
+            yield Candidate(title, edits, Promise(Values.ALWAYS), meaning)
+
+
+def _rewritten(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
+    node, title = write.node, f"make {code.short(write)} out of place at {code.line_of(write)}"
+    if isinstance(node, ast.AugAssign) and not isinstance(node.target, ast.Subscript):
+        if _can_be_rebound(write.at(node.target)):
+            yield title, _spelt_out(write, node)
+    elif isinstance(node, ast.AugAssign) and _is_item_of_a_collection(write.at(node.target)):
+        yield title, _spelt_out(write, node)
+    if not isinstance(node, ast.Call):
+        return
+    edits: list[Edit] = []
+    name, target = callee_name(node) or "", written_by(write)
+    if flag := _inplace_flag(node, is_function=True):
+        edits, target = _switched_off(write, flag), target or (write.at(node.args[0]) if node.args else None)
+    elif out := code.keyword_of(node, "out"):
+        edits = code.without_argument(write, out)
+    elif target and name.endswith("_") and name[:-1] not in _NO_TWIN:
+        edits = [_without_underscore(write.at(node.func))]
+        # The rest of a chain such as `x.mul_(a).add_(b)`: in place on the new tensor, they could trip each other.
+        for link in _chain(write):
+            assert isinstance(link.node, ast.Call)
+            if (callee_name(link.node) or "").endswith("_") and (callee_name(link.node) or "")[:-1] not in _NO_TWIN:
+                edits.append(_without_underscore(link.at(link.node.func)))
+        target = target and _chain_start(target)
+    if not edits:
+        return
+    whole = _chain(write)[-1]
+    if not isinstance(code.parent_of(whole), ast.Expr):
+        yield title, edits
+    elif target and is_reference(target.node) and _can_be_rebound(target):
+        yield title, [Replace(code.at_start(whole.statement.span), f"{target.text} = "), *edits]
+
+
+def _spelt_out(write: Piece, node: ast.AugAssign) -> list[Edit]:
+    """`x = x / (a + b)` for `x /= a + b`."""
+    target, value, sign = write.at(node.target), write.at(node.value), _OPERATORS[type(node.op)]
+    between = code.text_at(write, code.gap(target.span, value.span)).split("\n")[0]
+    at = target.span.end_column + between.index(sign + "=")
+    edits: list[Edit] = [
+        Replace(replace(code.at_end(target.span), column=at, end_column=at + len(sign) + 1), f"= {target.text} {sign}")
+    ]
+    joined = code.parsed(f"x {sign} {ast.unparse(node.value)}")
+    binds_tighter = isinstance(joined, ast.BinOp) and ast.dump(joined.right) == ast.dump(node.value)
+    if not binds_tighter and "(" not in between:
+        edits += [Replace(code.at_start(value.span), "("), Replace(code.at_end(value.span), ")")]
+    return edits
+
+
+def _without_underscore(callee: Piece) -> Replace:
+    end = code.at_end(callee.span)
+    return Replace(replace(end, column=end.column - 1), "")
+
+
+def _chain(call: Piece) -> list[Piece]:
+    """The method calls that the call is one of, in order."""
+    links = [call]
+    while isinstance(parent := code.parent_of(links[-1]), ast.Attribute):
+        outer = call.file.parents[parent]
+        if not (isinstance(outer, ast.Call) and outer.func is parent and parent.attr.endswith("_")):
+            break
+        links.append(call.at(outer))
+    while (inner := _receiver(links[0])) and (callee_name(inner.node) or "").endswith("_"):
+        links.insert(0, inner)
+    return links
+
+
+def _receiver(call: Piece) -> Piece | None:
+    node = call.node
+    return call.at(node.func.value) if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else None
+
+
+def _chain_start(target: Piece) -> Piece:
+    while (callee_name(target.node) or "").endswith("_") and (inner := _receiver(target)):
+        target = inner
+    return target
+
+
+def _can_be_rebound(target: Piece) -> bool:
+    """Whether anything would see a new tensor under this name. If not, the write was the whole point."""
+    node = target.node
+    if not isinstance(node, ast.Name):
+        return isinstance(node, ast.Attribute) and node.attr not in ("data", "grad")
+    statement = target.statement
+    own_loops = [
+        loop for loop in target.loops if isinstance(loop, ast.For) and node.id in map(ast.unparse, targets_of(loop))
+    ]
+    for use in code.mentions(target.at(own_loops[0] if own_loops else target.scope), node.id):  # type: ignore[arg-type]
+        comes_round = not own_loops and any(code.contains(loop, use) for loop in target.loops)
+        if use.statement != statement and (use.line > statement.line or comes_round):
+            return True
+    return any(isinstance(each, ast.Global | ast.Nonlocal) and node.id in each.names for each in ast.walk(target.scope))
+
+
+def _is_item_of_a_collection(target: Piece) -> bool:
+    """`losses["kl"]` and `states[i]` may be tensors of their own; `x[:, 0]` is part of one."""
+    return isinstance(target.node, ast.Subscript) and isinstance(target.node.slice, ast.Constant | ast.Name)
+
+
+def _on_a_copy(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
+    target = written_by(write) or written_by(write.statement)
+    if target is None:
+        return
+    target = _chain_start(target)
+    while isinstance(target.node, ast.Subscript | ast.Attribute) and getattr(target.node, "attr", "data") == "data":
+        target = target.at(target.node.value)
+    if not is_reference(target.node) or not _can_be_rebound(target):
+        return
+    name, statement = ast.unparse(target.node), write.statement
+    if not isinstance(statement.node, (*code.SIMPLE, ast.Return)):
+        return
+    # One copy serves a run of writes, unless each of them saves what the next one changes.
+    first = statement
+    for each in reversed(code.preceding(statement)):
+        if not (isinstance(each.node, code.SIMPLE) and name in _written_in(each)):
+            break
+        first = each
+    for anchor in dict.fromkeys([first, statement]):
+        copying = Insert(anchor, f"{target.text} = {target.text}.clone()", after=False)
+        yield f"write to a copy of `{target.text}` at {code.line_of(anchor)}", [copying]
+    # `buffer[t] = f(buffer[t - 1])` saves a view of the tensor that it writes, and so of any copy made before it.
+    if isinstance(statement.node, ast.Assign | ast.AugAssign):
+        parts = [use.at(code.parent_of(use)) for use in code.mentions(write.at(statement.node.value), name)]  # type: ignore[arg-type]
+        views = [part for part in parts if isinstance(part.node, ast.Subscript)]
+        if views:
+            edits = [edit for view in views for edit in code.suffixed(view, ".clone()")]
+            yield f"read copies of the parts of `{target.text}` at {code.line_of(statement)}", edits
+
+
+def _written_in(statement: Piece) -> set[str]:
+    targets = (written_by(statement.at(node)) for node in ast.walk(statement.node) if isinstance(node, ast.expr))
+    return {ast.unparse(target.node) for target in targets if target}
+
+
+def _inplace_flag(call: ast.Call, is_function: bool) -> ast.expr | ast.keyword | None:
+    keyword = code.keyword_of(call, "inplace")
+    if keyword:
+        return None if isinstance(keyword.value, ast.Constant) and not keyword.value.value else keyword
+    name = callee_name(call) or ""
+    position = _INPLACE_POSITION.get(name.replace("_", "").lower())
+    if position is None or name.islower() != is_function:
+        return None
+    # `F.dropout(x, p, training, inplace)` has one more.
+    position += is_function + (is_function and name.startswith(("dropout", "rrelu")))
+    flag = call.args[position] if len(call.args) == position + 1 else None
+    return flag if isinstance(flag, ast.Constant) and flag.value is True else None
+
+
+def _switched_off(call: Piece, flag: ast.expr | ast.keyword) -> list[Edit]:
+    if (
+        isinstance(flag, ast.keyword)
+        and (callee_name(call.node) or "").replace("_", "").lower() not in _INPLACE_POSITION
+    ):
+        # Its default may well be True.
+        return code.with_keyword(call, "inplace", "False")
+    return code.without_argument(call, flag)
+
+
+def _constructors(call: Piece, operation: str, project: Project) -> Iterator[tuple[str, list[Edit]]]:
+    """For a module that writes its input: each place that may have built it, likeliest first, and then all."""
+    called, wanted = callee_name(call.node), operation.replace("_", "").lower()
+    found: dict[Piece, list[Edit]] = {}
+    for piece in (piece for file in project.files() for piece in pieces_in(file)):
+        is_class = isinstance(piece.node, ast.Call) and not (callee_name(piece.node) or "").islower()
+        if is_class and (flag := _inplace_flag(piece.node, is_function=False)):  # type: ignore[arg-type]
+            found[piece] = _switched_off(piece, flag)
+
+    def unlikeliness(piece: Piece) -> tuple[bool, bool, bool]:
+        assigned = {name.rpartition(".")[2] for name in code.assigns(piece.statement.node)}
+        kind = (callee_name(piece.node) or "").lower()
+        return called not in assigned, kind != wanted, code.class_of(piece) is not code.class_of(call)
+
+    for piece in sorted(found, key=unlikeliness)[:4]:
+        yield f"build {code.short(piece)} at {code.line_of(piece)} without `inplace`", found[piece]
+    if len(found) > 1:
+        yield "build every module without `inplace`", [edit for edits in found.values() for edit in edits]
+
+
+def _given_a_copy(call: Piece) -> Iterator[tuple[str, list[Edit]]]:
+    assert isinstance(call.node, ast.Call)
+    for argument in call.node.args[:2]:
+        if is_reference(argument) and last_name(argument) != "self":
+            given = call.at(argument)
+            yield f"pass a copy of {code.short(given)} at {code.line_of(given)}", code.suffixed(given, ".clone()")
+
+
+def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterator[Candidate]:
+    write = code.statement_at(project, remedy.write[-1])
+    meaning = "the write sets the tensor's values, and is no part of any graph"
+
+    def candidate(what: str, edit: Edit) -> Candidate:
+        return Candidate(f"put {what} under `torch.no_grad()`", [edit, *code.importing(write)], Promise(), meaning)
+
+    function = write.scope
+    if isinstance(function, ast.FunctionDef) and all(map(_only_writes, function.body)) and len(function.body) > 1:
+        decorators = (*(write.at(each).text for each in function.decorator_list), "torch.no_grad()")
+        yield candidate(f"`{function.name}`", Decorate(write.at(function), decorators))
+    whole = write
+    for outer in code.enclosing(write)[1:]:
+        if not isinstance(outer.node, ast.For | ast.If) or not _only_writes(outer.node):
+            break
+        whole = outer
+    if whole != write:
+        yield candidate(f"the block at {code.line_of(whole)}", Wrap(whole, "torch.no_grad()"))
+    if isinstance(write.node, code.SIMPLE):
+        yield candidate(f"{code.short(write)} at {code.line_of(write)}", Wrap(write, "torch.no_grad()"))
+
+
+def _only_writes(statement: ast.stmt) -> bool:
+    """Whether nothing that the statement computes can be meant for a loss: it keeps and returns nothing."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Return | ast.Yield) or callee_name(node) in ("backward", "grad", *code.GROWING):
+            return False
+        if isinstance(node, ast.Assign) and any(
+            getattr(t, "attr", "data") not in ("grad", "data") for t in node.targets
+        ):
+            return False
+    return True

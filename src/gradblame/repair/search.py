@@ -1,0 +1,282 @@
+"""Tries candidates, fault after fault, until the program runs clean."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+from gradblame.repair import recipes, verdict
+from gradblame.repair.bench import Bench
+from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.drafts import CannotEdit, Project
+from gradblame.repair.edits import apply
+from gradblame.repair.outcome import Limits, Outcome, Request
+from gradblame.repair.recipes.retain import calls_at, without_retain
+from gradblame.report.model import Finding
+from gradblame.report.remedies import DropRetain, UseName
+from gradblame.settings import Options
+
+
+@dataclass(frozen=True)
+class Budget:
+    # The first run looks for a fault for this long, unless the user says how many steps.
+    diagnosis_seconds: float = 60
+    # A trial goes at least this far past the fault, and then on until its time is up.
+    steps_past_fault: int = 20
+    trial_seconds: float = 10
+    # For a run that never comes to a backward pass.
+    deadline: float = 900
+    most_trials: int = 60
+    most_faults: int = 8
+    # No more candidates are tried after this long, or after twenty times the first run if that is longer.
+    search_seconds: float = 120
+
+
+@dataclass(frozen=True)
+class Version:
+    """The program after some repairs, and how it ran."""
+
+    project: Project
+    outcome: Outcome
+    before: Version | None = None
+    finding: Finding | None = None
+    candidate: Candidate | None = None
+    # What the trial could not check.
+    caveat: str | None = None
+
+    def history(self) -> list[Version]:
+        """Every edited version up to this one."""
+        return [*self.before.history(), self] if self.before else []
+
+    def identity(self, finding: Finding) -> tuple[str, str, str]:
+        """What a fault is known by while its line moves and changes."""
+        if finding.blame is None:
+            return finding.kind, "", ""
+        try:
+            wording = self.project.file(finding.blame.file).first_wording(finding.blame.line)
+        except CannotEdit:
+            wording = str(finding.blame.line)
+        return finding.kind, finding.blame.file, wording
+
+
+@dataclass(frozen=True)
+class Rejection:
+    title: str
+    reason: str
+
+
+@dataclass
+class _Tally:
+    trials: int = 0
+    rejections: list[Rejection] = field(default_factory=list)
+    gave_up: bool = False
+
+
+class _Rejected(Exception):
+    pass
+
+
+class Search:
+    def __init__(
+        self,
+        options: Options,
+        project: Project,
+        bench: Bench,
+        budget: Budget | None = None,
+        on_trial: Callable[[str], None] = lambda title: None,
+    ) -> None:
+        self._options = options
+        self._bench = bench
+        self._budget = budget or Budget()
+        self._on_trial = on_trial
+        self._outcomes: dict[object, Outcome] = {}
+        self._tried: set[object] = set()
+        self.tally = _Tally()
+        started = time.monotonic()
+        self.original = Version(project, self._diagnose(project, None))
+        self._ends = time.monotonic() + max(self._budget.search_seconds, 20 * (time.monotonic() - started))
+
+    def repairs(self) -> list[Version]:
+        """The ways to a clean run that differ in what they train, best first."""
+        for finding in self.original.outcome.faults:
+            found: list[Version] = []
+            for repaired in self._repairs_of(self.original, finding):
+                if not any(_train_alike(repaired, other) for other in found):
+                    found.append(self._tidied(repaired))
+            if found:
+                return found
+        return []
+
+    def _repairs_of(self, version: Version, finding: Finding) -> Iterator[Version]:
+        passed: set[str] = set()
+        offered = sorted(recipes.candidates(finding, version.project), key=lambda pair: pair[1].last_resort)
+        for remedy, candidate in offered:
+            if candidate.meaning in passed or (candidate.last_resort and passed):
+                continue
+            if self.tally.trials >= self._budget.most_trials or time.monotonic() > self._ends:
+                self.tally.gave_up = True
+                return
+            try:
+                edited = self._try(version, finding, candidate)
+                repaired = edited and self._completed(edited)
+            except (_Rejected, CannotEdit) as refusal:
+                if version is self.original:
+                    self.tally.rejections.append(Rejection(candidate.title, str(refusal)))
+                continue
+            if repaired:
+                passed.add(candidate.meaning)
+                yield repaired
+                if isinstance(remedy, UseName):
+                    # Anything else would leave the value that was meant unused.
+                    return
+
+    def _completed(self, version: Version) -> Version:
+        """The version with its further faults repaired. Only faults that were there from the start may remain."""
+        outcome = version.outcome
+        if len(version.history()) < self._budget.most_faults:
+            for finding in outcome.faults:
+                if repaired := next(self._repairs_of(version, finding), None):
+                    return repaired
+        known = {self.original.identity(finding) for finding in self.original.outcome.faults}
+        new = [finding for finding in outcome.faults if version.identity(finding) not in known]
+        if new:
+            where = f" at {new[0].blame.file}:{new[0].blame.line}" if new[0].blame else ""
+            raise _Rejected(f"it leads on to {new[0].kind}{where}, for which nothing passed: {new[0].message}")
+        if outcome.failure:
+            raise _Rejected(f"the script then fails ({outcome.failure})")
+        return version
+
+    def _try(self, version: Version, finding: Finding, candidate: Candidate) -> Version | None:
+        """None if this very text has been tried under the same promise."""
+        project = apply(version.project, candidate.edits)
+        key = tuple(project.overlay.items()), candidate.promise
+        if key in self._tried or project.overlay in (version.project.overlay, {}):
+            return None
+        self._tried.add(key)
+        self._on_trial(candidate.title)
+        edited = Version(project, self._diagnose(project, version.outcome), version, finding, candidate)
+        _check_progress(version, finding, edited)
+        return replace(edited, caveat=self._check_promises(edited))
+
+    def _check_promises(self, last: Version) -> str | None:
+        """Hold the newest run against the one before each edit, since a run that failed again showed only part."""
+        history, caveat = last.history(), None
+        promises = [version.candidate.promise for version in history if version.candidate]
+        for index, version in enumerate(history):
+            assert version.before
+            promise, before = reduce(Promise.then, promises[index:]), version.before
+            if harm := verdict.harm_to_gradients(before.outcome, last.outcome, promise):
+                raise _Rejected(harm)
+            caveat = self._check_values(before, last.outcome, promise) or caveat
+        return caveat
+
+    def _check_values(self, before: Version, after: Outcome, promise: Promise) -> str | None:
+        with_copies = promise.values is Values.ALWAYS
+        expected = self._rerun(before, with_copies, 0) if with_copies else before.outcome
+        if with_copies and expected.measures.pass_count < before.outcome.measures.pass_count:
+            # Some code, such as `torch.func`, does not run under saved-tensor hooks.
+            return self._check_values(before, after, replace(promise, values=Values.BEFORE_UPDATE))
+        losses = verdict.changed_losses(expected, after, promise.values)
+        gradients = verdict.changed_gradients(before.outcome, after) if promise.same_gradients else []
+        if not losses and not gradients:
+            return None
+        # The edit is to blame only where the script agrees with itself.
+        again = self._rerun(before, with_copies, 1)
+        unsteady = verdict.changed_losses(expected, again, promise.values)
+        old, new = expected.measures.passes, after.measures.passes
+        if losses and (not unsteady or losses[0] < unsteady[0]):
+            raise _Rejected(verdict.describe_change(old[losses[0]], new[losses[0]]))
+        if gradients and not verdict.changed_gradients(before.outcome, again):
+            raise _Rejected(f"it changes the gradient that {verdict.named(gradients)} would be updated with")
+        if promise.cut is None and (gradients or not old[unsteady[0]].after_update):
+            raise _Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
+        return "the script's numbers differ from run to run, so not all losses could be compared"
+
+    def _tidied(self, version: Version) -> Version:
+        """Without each `retain_graph=True` that the findings called needless, where the trial agrees."""
+        calls = [
+            call
+            for each in version.history()
+            for remedy in (each.finding.remedies if each.finding else ())
+            if isinstance(remedy, DropRetain) and each.before
+            for call in calls_at(each.before.project, remedy.at)
+        ]
+        calls = list(dict.fromkeys(calls))
+        for group in [calls, *([call] for call in calls if len(calls) > 1)]:
+            edits = without_retain(version.project, group)
+            if edits:
+                self._on_trial("take out `retain_graph=True`")
+                project = apply(version.project, edits)
+                tidy = replace(version, project=project, outcome=self._diagnose(project, version.outcome, False))
+                no_worse = not tidy.outcome.failure and len(tidy.outcome.faults) <= len(version.outcome.faults)
+                if no_worse and (version.caveat or _train_alike(tidy, version)):
+                    version = tidy
+        return version
+
+    def _diagnose(self, project: Project, before: Outcome | None, refocus: bool = True) -> Outcome:
+        request = Request(self._options, self._limits(before), project.overlay)
+        if before:
+            request = replace(request, wanted=frozenset(before.measures.passes))
+        outcome = self._run(request, project)
+        rerun = next((finding.rerun for finding in outcome.faults[:1] if finding.blame is None), None)
+        if rerun and refocus:
+            flags = dict(zip(rerun[::2], rerun[1::2], strict=False))
+            focus = int(flags["--focus"]) if "--focus" in flags else self._options.focus
+            level = "deep" if flags.get("--level") == "deep" else "normal" if "--level" in flags else None
+            options = replace(self._options, focus=focus, level=level or self._options.level)  # type: ignore[arg-type]
+            self._on_trial(f"watch again with {' '.join(rerun)}")
+            limits = replace(request.limits, least_steps=max(request.limits.least_steps, outcome.steps))
+            outcome = self._run(replace(request, options=options, limits=limits), project)
+            # Later trials must watch that step as closely, or the fault would seem to have gone.
+            self._options = options
+        return outcome
+
+    def _limits(self, before: Outcome | None) -> Limits:
+        budget, steps = self._budget, self._options.steps
+        if before is None:
+            if steps:
+                return Limits(steps, 0, steps, max(budget.deadline, 60 * steps))
+            return Limits(3, budget.diagnosis_seconds, None, budget.deadline)
+        latest = max(finding.step or 1 for finding in before.faults) if before.faults else 1
+        # What shows only at the end of a run can only be seen to have gone at the end.
+        reach = before.steps if before.failure or (before.finished and before.faults) else latest
+        least = reach + budget.steps_past_fault
+        expected = before.seconds * least / max(before.steps, 1)
+        deadline = max(budget.deadline / 10, min(4 * expected, budget.deadline + 4 * before.seconds))
+        return Limits(least, budget.trial_seconds, max(steps, reach + 2) if steps else None, deadline)
+
+    def _rerun(self, version: Version, save_copies: bool, repeat: int) -> Outcome:
+        """A short run of a version that has run before, for its numbers alone."""
+        limits = replace(self._limits(version.outcome), least_steps=self._budget.steps_past_fault, seconds=0)
+        options = replace(self._options, level="light")
+        return self._run(
+            Request(options, limits, version.project.overlay, frozenset(), save_copies), version.project, repeat
+        )
+
+    def _run(self, request: Request, project: Project, repeat: int = 0) -> Outcome:
+        key = tuple(request.overlay.items()), request.options, request.save_copies, repeat
+        if key not in self._outcomes:
+            self.tally.trials += 1
+            self._outcomes[key] = self._bench.run(request, project.folder)
+        return self._outcomes[key]
+
+
+def _check_progress(before: Version, finding: Finding, after: Version) -> None:
+    old, new = before.outcome, after.outcome
+    if new.internal_errors > old.internal_errors:
+        raise _Rejected("gradblame met an internal error while watching it")
+    if new.failure and (not new.faults or new.measures.pass_count < old.measures.pass_count):
+        raise _Rejected(f"the script then fails ({new.failure})")
+    got_further = old.failure and new.measures.pass_count > old.measures.pass_count
+    if not new.failure and not got_further and old.failure and new.measures.pass_count < old.measures.pass_count:
+        raise _Rejected("the script then ends before the step that failed")
+    for other in new.faults:
+        same = after.identity(other) == before.identity(finding) and other.names[:1] == finding.names[:1]
+        if same and not (got_further and new.failure):
+            raise _Rejected("the fault remains")
+
+
+def _train_alike(one: Version, other: Version) -> bool:
+    return not verdict.changed_losses(one.outcome, other.outcome, Values.ALWAYS)
