@@ -74,8 +74,8 @@ class _Tally:
     gave_up: bool = False
 
 
-class _Rejected(Exception):
-    pass
+class Rejected(Exception):
+    """Why a candidate failed its trial, fit to show."""
 
 
 class Search:
@@ -119,9 +119,8 @@ class Search:
                 self.tally.gave_up = True
                 return
             try:
-                edited = self._try(version, finding, candidate)
-                repaired = edited and self._completed(edited)
-            except (_Rejected, CannotEdit) as refusal:
+                repaired = self.attempt(version, finding, candidate)
+            except (Rejected, CannotEdit) as refusal:
                 if version is self.original:
                     self.tally.rejections.append(Rejection(candidate.title, str(refusal)))
                 continue
@@ -131,6 +130,11 @@ class Search:
                 if isinstance(remedy, UseName):
                     # Anything else would leave the value that was meant unused.
                     return
+
+    def attempt(self, version: Version, finding: Finding, candidate: Candidate) -> Version | None:
+        """The clean version that the candidate leads to. None if its text has been tried under the same promise."""
+        edited = self._try(version, finding, candidate)
+        return edited and self._completed(edited)
 
     def _completed(self, version: Version) -> Version:
         """The version with its further faults repaired. Only faults that were there from the start may remain."""
@@ -143,13 +147,12 @@ class Search:
         new = [finding for finding in outcome.faults if version.identity(finding) not in known]
         if new:
             where = f" at {new[0].blame.file}:{new[0].blame.line}" if new[0].blame else ""
-            raise _Rejected(f"it leads on to {new[0].kind}{where}, for which nothing passed: {new[0].message}")
+            raise Rejected(f"it leads on to {new[0].kind}{where}, for which nothing passed: {new[0].message}")
         if outcome.failure:
-            raise _Rejected(f"the script then fails ({outcome.failure})")
+            raise Rejected(f"the script then fails ({outcome.failure})")
         return version
 
     def _try(self, version: Version, finding: Finding, candidate: Candidate) -> Version | None:
-        """None if this very text has been tried under the same promise."""
         project = apply(version.project, candidate.edits)
         key = tuple(project.overlay.items()), candidate.promise
         if key in self._tried or project.overlay in (version.project.overlay, {}):
@@ -168,7 +171,7 @@ class Search:
             assert version.before
             promise, before = reduce(Promise.then, promises[index:]), version.before
             if harm := verdict.harm_to_gradients(before.outcome, last.outcome, promise):
-                raise _Rejected(harm)
+                raise Rejected(harm)
             caveat = self._check_values(before, last.outcome, promise) or caveat
         return caveat
 
@@ -187,11 +190,11 @@ class Search:
         unsteady = verdict.changed_losses(expected, again, promise.values)
         old, new = expected.measures.passes, after.measures.passes
         if losses and (not unsteady or losses[0] < unsteady[0]):
-            raise _Rejected(verdict.describe_change(old[losses[0]], new[losses[0]]))
+            raise Rejected(verdict.describe_change(old[losses[0]], new[losses[0]]))
         if gradients and not verdict.changed_gradients(before.outcome, again):
-            raise _Rejected(f"it changes the gradient that {verdict.named(gradients)} would be updated with")
+            raise Rejected(f"it changes the gradient that {verdict.named(gradients)} would be updated with")
         if promise.cut is None and (gradients or not old[unsteady[0]].after_update):
-            raise _Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
+            raise Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
         return "the script's numbers differ from run to run, so not all losses could be compared"
 
     def _tidied(self, version: Version) -> Version:
@@ -266,16 +269,16 @@ class Search:
 def _check_progress(before: Version, finding: Finding, after: Version) -> None:
     old, new = before.outcome, after.outcome
     if new.internal_errors > old.internal_errors:
-        raise _Rejected("gradblame met an internal error while watching it")
+        raise Rejected("gradblame met an internal error while watching it")
     if new.failure and (not new.faults or new.measures.pass_count < old.measures.pass_count):
-        raise _Rejected(f"the script then fails ({new.failure})")
+        raise Rejected(f"the script then fails ({new.failure})")
     got_further = old.failure and new.measures.pass_count > old.measures.pass_count
     if not new.failure and not got_further and old.failure and new.measures.pass_count < old.measures.pass_count:
-        raise _Rejected("the script then ends before the step that failed")
+        raise Rejected("the script then ends before the step that failed")
     for other in new.faults:
         same = after.identity(other) == before.identity(finding) and other.names[:1] == finding.names[:1]
         if same and not (got_further and new.failure):
-            raise _Rejected("the fault remains")
+            raise Rejected("the fault remains")
 
 
 def _train_alike(one: Version, other: Version) -> bool:
