@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 WIDER = {
     torch.float16: torch.float64,
@@ -20,12 +21,19 @@ WIDER = {
 }
 # `torch.tensor(...)` comes as a view of a tensor that nothing else holds.
 _FRESH = torch.ops.aten.lift_fresh.default
+_CAST = torch.ops.aten._to_copy.default
 
 
 class Widening(TorchDispatchMode):
     """Widens every narrow operand and `dtype` argument: `x.float()` would drown a finite difference in rounding."""
 
-    was_needed = False
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.was_needed = False
+        # Set for a backward pass that reaches a narrow leaf, whose gradient the engine must be able to cast.
+        self.allows_casts = False
+        # Values that came from outside PyTorch's operations, which may have rounded them.
+        self.arrivals: list[Tensor] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -33,15 +41,29 @@ class Widening(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self.allows_casts and func is _CAST and not torch.is_grad_enabled():
+            return func(*args, **kwargs)
+        if func is _FRESH and args[0].dtype is torch.float64:
+            self.was_needed = True
+            self.arrivals.append(args[0])
         aliased = _aliased(func)
         args = [value if position in aliased else self._widen(value) for position, value in enumerate(args)]
         kwargs = {name: value if name in aliased else self._widen(value) for name, value in (kwargs or {}).items()}
-        return func(*args, **kwargs)
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as error:
+            if aliased or "Double" not in str(error):
+                raise
+        # The operation has no float64 kernel.
+        self.was_needed = True
+        args, kwargs = tree_map(_narrow, (args, kwargs))
+        return tree_map(self._widen, func(*args, **kwargs))
 
     def _widen(self, value: Any) -> Any:
         if isinstance(value, Tensor):
             if value.dtype in WIDER:
                 self.was_needed = True
+                self.arrivals.append(value)
                 return value.to(WIDER[value.dtype])
         elif isinstance(value, torch.dtype):
             if value in WIDER:
@@ -50,6 +72,12 @@ class Widening(TorchDispatchMode):
         elif isinstance(value, list) and value and isinstance(value[0], Tensor):
             return [self._widen(each) for each in value]
         return value
+
+
+def _narrow(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.dtype is torch.float64:
+        return value.float()
+    return torch.float32 if value is torch.float64 else value
 
 
 @cache

@@ -89,6 +89,8 @@ def check_gradients(
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}; give several inputs as one tuple")
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function from the model's output to a scalar, not {type(loss).__name__}")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ValueError("the model has lazy parameters; run the model once first")
     options = load_options()
     name = _name_of(model, sys._getframe(1)) or "model"
     setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, Progress())

@@ -26,7 +26,7 @@ from gradblame.verify.tensors import noise_like
 # Told what the check is doing, before each forward pass.
 Progress = Callable[[str], None]
 
-_NUDGE = 1e-3
+_NUDGE = 1e-2
 _NUDGE_SEED = -5
 _IGNORE = re.compile(r"#\s*gradblame:\s*ignore\[([^\]]*)\]")
 
@@ -109,7 +109,7 @@ class _Checker:
             elif not all(map(slopes.is_finite, variables)):
                 rows[name] = self._row(name, "undecided", remark="the loss or this gradient is NaN or infinite")
         names = [name for name in self._units if name not in rows]
-        if not names or slopes.agree(self._variables(names), self._subject.value):
+        if not names or slopes.judge(self._variables(names), self._subject.value).outcome == "agrees":
             return rows | {name: self._agreeing(name, slopes) for name in names}, []
         if not slopes.is_baseline(self._subject.value({})):
             remark = "the same input gives another loss each time"

@@ -5,10 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import reduce
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.precision import WIDER
@@ -35,6 +37,7 @@ class Copier:
     def __init__(self, model: nn.Module, loss: object) -> None:
         self._functions: dict[FunctionType, None] = {}
         self._parameters: dict[int, Tensor] = {}
+        self._scripts = [each for each in model.modules() if isinstance(each, ScriptModule)]
         pending, seen = [model, loss], set()
         for value in pending:
             if id(value) in seen:
@@ -63,6 +66,14 @@ class Copier:
             copied = copy.deepcopy(things, memo)
             for function in self._functions:
                 _fill(memo[id(function)], function, memo)
+        # TorchScript copies its parameters without consulting the memo.
+        for script in (each for each in self._scripts if id(each) in memo):
+            for name, parameter in script.named_parameters(remove_duplicate=False):
+                path, _, attribute = name.rpartition(".")
+                owner = reduce(getattr, path.split("."), memo[id(script)]) if path else memo[id(script)]
+                setattr(
+                    owner, attribute, stand_ins[id(parameter)] if id(parameter) in stand_ins else widened(parameter)
+                )
         return copied
 
 

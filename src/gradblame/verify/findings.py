@@ -11,7 +11,7 @@ from types import CodeType
 from gradblame.report.model import Event, Finding, Kind, Place, Role
 from gradblame.source.events import event_at
 from gradblame.source.sites import Locator, Site
-from gradblame.source.syntax import Piece, assigned_to, last_name, operands_of, piece_at, written_name
+from gradblame.source.syntax import Piece, assigned_to, last_name, operands_of, piece_at, pieces_in, written_name
 from gradblame.verify.suspects import Suspect
 
 _GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
@@ -146,24 +146,28 @@ def _grad_switch(suspect: Suspect) -> Piece | None:
 
 
 def _formula(suspect: Suspect, locator: Locator) -> Site | None:
-    """Where the backward or hook gives its answer: its one `return`, or else its first line."""
+    """The last `return` of the backward or the hook."""
     function = getattr(suspect.code, "backward", None) if suspect.way == "function" else suspect.code
     code = getattr(unwrap(function), "__code__", None) if function else None
     if not isinstance(code, CodeType):
         return None
-    instructions = list(dis.get_instructions(code))
-    returns = {each.positions: each.offset for each in instructions if each.opname == "RETURN_VALUE"}
-    if len(returns) == 1 and code.co_name != "<lambda>":
-        return locator.site(code, *returns.values())
-    return locator.site(code, next(each.offset for each in instructions if each.opname == "RESUME"))
+    returns = [each.offset for each in dis.get_instructions(code) if each.opname in ("RETURN_VALUE", "RETURN_CONST")]
+    return locator.site(code, returns[-1]) if returns else None
 
 
 def _statement_behind(formula: Site) -> Site | Piece:
-    """For `return grad, None`, the one statement that computes `grad`."""
+    """What the one `return` gives, or the one statement that computes it. Where that is unclear, the whole function."""
+    if formula.code.co_name == "<lambda>":
+        # Its `return` has no position of its own.
+        candidates = (each for each in pieces_in(formula.file) if isinstance(each.node, ast.Lambda))
+        return next((each for each in candidates if each.line == formula.code.co_firstlineno), formula)
     piece = piece_at(formula)
-    statement = piece.statement.node if piece else None
-    if piece is None or not isinstance(statement, ast.Return) or statement.value is None:
+    if piece is None or not isinstance(piece.scope, ast.FunctionDef):
         return formula
+    returns = [each for each in ast.walk(piece.scope) if isinstance(each, ast.Return)]
+    statement = returns[0] if len(returns) == 1 else None
+    if statement is None or statement.value is None:
+        return piece.at(piece.scope)
     values = statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement.value]
     values = [each for each in values if not isinstance(each, ast.Constant)]
     if len(values) == 1 and isinstance(values[0], ast.Name):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 
 import torch
@@ -14,12 +14,9 @@ from gradblame.verify.recording import Recording
 from gradblame.verify.replay import Replay
 from gradblame.verify.slopes import Evaluate, Slopes
 from gradblame.verify.subject import Variable
-from gradblame.verify.suspects import Motion, Suspect
+from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import dot, norm
 
-# Shifts as shares of the parameters: too fine to cross a step, and coarse enough to show in float32.
-_FINE, _COARSE = 1e-11, 1e-4
-_COARSE_TOLERANCE = 0.03
 _MOST_PAIRED = 8
 
 
@@ -39,6 +36,8 @@ class Inquiry:
                 cut.purpose = "a library's own stop-gradient on a surrogate"
 
     def holding(self, held: Collection[Suspect]) -> Evaluate:
+        if not held:
+            return self._slopes.subject.value
         return lambda shifts, sign: self._replay(held, shifts, sign)[0]
 
     def needed(
@@ -60,41 +59,25 @@ class Inquiry:
         return [suspect for suspect in proven if suspect in kept]
 
     def _replay(self, held: Collection[Suspect], shifts: dict[Variable, Tensor], sign: float) -> tuple[float, Replay]:
-        if not held:
-            return self._slopes.subject.value(shifts, sign), Replay(self._locator, {}, ())
-        replay = Replay(self._locator, self._by_key, set(held))
+        replay = Replay(self._locator, self._by_key, set(held), self._slopes.scale.stillness)
         return self._slopes.subject.value(shifts, sign, replay) + replay.correction, replay
 
     def _leaves_loss_alone(self, held: Collection[Suspect]) -> bool:
         return self._slopes.is_baseline(self._replay(held, {}, 1.0)[0])
 
-    def _motions(self, share: float, seed: int, is_held: Callable[[Suspect], bool]) -> dict[Suspect, Motion]:
-        held = list(filter(is_held, self.suspects))
-        return self._replay(held, self._slopes.even_shifts(share, seed), 1.0)[1].motions
-
     def _find_purposes(self) -> None:
-        if all(each.way == "cut" for each in self.suspects):
+        held = [each for each in self.suspects if each.way != "cut"]
+        if not held:
             return
-        fine = self._motions(_FINE, 0, lambda each: each.way != "cut")
-        for suspect in self.suspects:
-            motion = fine[suspect]
+        _, touched = self._replay(held, self._slopes.even_shifts(self._slopes.scale.touch), 1.0)
+        for suspect in held:
+            motion = touched.motions[suspect]
             if suspect.way == "hook" and all(_rescales(c.received.get(0), c.returned.get(0)) for c in suspect.calls):
                 suspect.purpose = "a scaling or reversal of the gradient"
             elif suspect.way == "function" and all(_is_identity(c.inputs, c.values) for c in suspect.calls):
                 suspect.purpose = "a change to the gradient alone, since its forward is the identity"
             elif motion.pushed and motion.flat == motion.pushed:
                 suspect.purpose = "a surrogate gradient, since its forward is step-shaped"
-            if suspect.way == "function" and motion.pushed and all(map(_fits_float32, suspect.calls[0].values)):
-                self._judge_coarsely(suspect)
-
-    def _judge_coarsely(self, suspect: Suspect) -> None:
-        """Code outside PyTorch may round to float32, which at a fine step looks like a staircase."""
-        motions = [self._motions(_COARSE, seed, lambda each: each.way == "function")[suspect] for seed in (0, 1)]
-        if all(each.outputs_moved > each.outputs / 4 for each in motions):
-            if all(abs(each.gap) <= _COARSE_TOLERANCE * math.sqrt(each.spread) for each in motions):
-                suspect.trusted = True
-            elif all(each.outputs_moved > 0.95 * each.outputs for each in motions):
-                suspect.purpose = None
 
 
 def _is_identity(inputs: list[Tensor], outputs: list[Tensor]) -> bool:
@@ -105,7 +88,3 @@ def _rescales(received: Tensor | None, returned: Tensor | None) -> bool:
     if received is None or returned is None:
         return True
     return math.isclose(abs(dot(received, returned)), norm(received) * norm(returned), rel_tol=1e-9)
-
-
-def _fits_float32(value: Tensor) -> bool:
-    return not value.is_complex() and torch.equal(value.float().to(value.dtype), value)

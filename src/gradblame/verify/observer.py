@@ -16,15 +16,16 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
-from gradblame.compat.interception import in_transform, intercepting, unobserved
+from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
 from gradblame.compat.tensors import memory_of
 from gradblame.source.sites import Locator, Trace, frames_from
 from gradblame.verify.suspects import Way
 from gradblame.verify.tensors import is_inexact
 
 _TO_PYTHON = frozenset({"item", "tolist", "numpy", "__float__"})
-# They read or set a tensor's properties, never its values.
-_INERT = frozenset({"requires_grad_", "retain_grad", "grad", "_base", "requires_grad", "_set_grad_enabled"})
+# They set a tensor's properties, never its values.
+_INERT = frozenset({"requires_grad_", "retain_grad"})
+_ATTRIBUTES = {("data", "__get__"): "data", ("data", "__set__"): "data="}
 # Spectral norm and the quantization observers stop gradients by design.
 _TRUSTED_MODULES = ("torch.nn.utils.", "torch.ao.")
 _FRAMES_TO_CALLER = 7
@@ -40,7 +41,9 @@ class Sighting:
 
     @property
     def key(self) -> Hashable:
-        return self.way, self.name, self.trace.site, self.trace.library, self.trusted
+        # By position: once Python has specialised a call, it runs from another instruction.
+        places = [site and (site.file, site.position) for site in (self.trace.site, self.trace.library)]
+        return self.way, self.name, self.trusted, *places
 
 
 class Observer(TorchFunctionMode, ABC):
@@ -73,20 +76,19 @@ class Observer(TorchFunctionMode, ABC):
 
     def __enter__(self) -> Self:
         self._patches.enter_context(intercepting(self._apply, self._run))
-        super().__enter__()
+        super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *error: Any) -> None:
-        super().__exit__(*error)
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
         self._patches.close()
         self._shared.clear()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         if name in ("__get__", "__set__"):
-            attribute = getattr(func.__self__, "__name__", "")
-            name = "data=" if (attribute, name) == ("data", "__set__") else attribute
-        if name in _INERT or in_transform():
+            name = _ATTRIBUTES.get((getattr(func.__self__, "__name__", ""), name), "")
+        if not name or name in _INERT or in_transform():
             return func(*args, **(kwargs or {}))
         return self._run(name, func, args, kwargs or {})
 
@@ -97,12 +99,15 @@ class Observer(TorchFunctionMode, ABC):
         if self._read_inside is not None:
             self._read_inside.update((id(each), each) for each in live if each.is_leaf)
             return func(*args, **kwargs)
+        if in_function_forward():
+            # Of a Function that was not intercepted. What it does inside cuts nothing.
+            return func(*args, **kwargs)
         if name == "register_hook" and live and len(args) == 2:
             return func(args[0], self.on_hook(self._sight("hook", name, args[1]), args[0]))
         if live and torch.is_grad_enabled():
             if func is F.gumbel_softmax and kwargs.get("hard"):
                 soft = func(*args, **{**kwargs, "hard": False})
-                return _Hardened.apply(soft, kwargs.get("dim", -1))
+                return _Hardened.apply(soft, kwargs.get("dim", -1))  # type: ignore[no-untyped-call]
             if name.startswith("fake_quantize") or (func is F.embedding and _bends_gradient(kwargs)):
                 sighting = self._sight("function", name, trusted=func is F.embedding)
                 return self._opaque(sighting, lambda: func(*args, **kwargs), live)
@@ -170,7 +175,8 @@ class Observer(TorchFunctionMode, ABC):
         with unobserved():
             # Copied first, as a reversible layer frees its input.
             inputs = [each.detach().clone() for each in given]
-        self._read_inside = read = {}
+        read: dict[int, Tensor] = {}
+        self._read_inside = read
         try:
             result = call()
         finally:

@@ -20,13 +20,16 @@ from gradblame.compat.interception import unobserved
 from gradblame.source.sites import Locator
 from gradblame.verify.observer import Observer, Sighting
 from gradblame.verify.suspects import Call, Motion, Suspect
-from gradblame.verify.tensors import dot, norm
+from gradblame.verify.tensors import dot, share_moved
 
 
 class Replay(Observer):
-    def __init__(self, locator: Locator, suspects: Mapping[Hashable, Suspect], held: Collection[Suspect]) -> None:
+    def __init__(
+        self, locator: Locator, suspects: Mapping[Hashable, Suspect], held: Collection[Suspect], stillness: float
+    ) -> None:
+        """An output counts as standing still if at most the share `stillness` of it moves."""
         super().__init__(locator)
-        self._suspects, self._held = suspects, held
+        self._suspects, self._held, self._stillness = suspects, held, stillness
         self._counts: Counter[Suspect] = Counter()
         self.motions: defaultdict[Suspect, Motion] = defaultdict(Motion)
         # To be added to the loss. NaN if the run took another course than the recording.
@@ -65,7 +68,7 @@ class Replay(Observer):
         added = call.values[0]
         if not torch.equal(before, call.inputs[0]):
             motion.pushed += 1
-            motion.flat += torch.equal(target - call.inputs[0], added)
+            motion.flat += share_moved(target - call.inputs[0], added) <= self._stillness
         # Through `.data`, as the write itself may have been, so that no version changes.
         target.data.copy_(before + added)
 
@@ -83,32 +86,27 @@ class Replay(Observer):
             if given[n].requires_grad
         }
         moving = [push for push in pushes.values() if push.any()]
-        flat = [n for n, now in enumerate(outputs) if moving and now.requires_grad and torch.equal(now, call.values[n])]
+        still = [n for n, now in enumerate(outputs) if share_moved(now, call.values[n]) <= self._stillness]
+        flat = [n for n in still if moving and outputs[n].requires_grad]
         motion.pushed += bool(moving)
         motion.flat += any(n in call.received or not call.received for n in flat)
-        motion.outputs += sum(each.numel() for each in outputs)
-        motion.outputs_moved += sum(int((now != then).sum()) for now, then in zip(outputs, call.values, strict=True))
         for n in flat:
             # A step would hide every fault behind it, so it passes the shift on. The correction allows for any value.
             push = next((each for each in moving if each.shape == outputs[n].shape), None)
             if push is not None and outputs[n].is_contiguous():
-                outputs[n].data.add_(push)
-        self._correct(call, motion, pushes, outputs)
+                outputs[n].data.copy_(call.values[n] + push)
+        self._correct(call, pushes, outputs)
 
     def on_hook(self, sighting: Sighting, tensor: Tensor) -> Callable[..., Any]:
         with unobserved():
             if recalled := self._recall(sighting, [tensor]):
-                call, motion = recalled
-                self._correct(call, motion, {0: tensor - call.inputs[0]}, [tensor])
+                self._correct(recalled[0], {0: tensor - recalled[0].inputs[0]}, [tensor])
         return sighting.code  # type: ignore[no-any-return]
 
-    def _correct(self, call: Call, motion: Motion, pushes: Mapping[int, Tensor], outputs: list[Tensor]) -> None:
-        returned = [(gradient, _finite(pushes[n])) for n, gradient in call.returned.items() if n in pushes]
-        claimed = sum(dot(gradient, push) for gradient, push in returned)
+    def _correct(self, call: Call, pushes: Mapping[int, Tensor], outputs: list[Tensor]) -> None:
+        claimed = sum(dot(gradient, _finite(pushes[n])) for n, gradient in call.returned.items() if n in pushes)
         actual = sum(dot(gradient, _finite(outputs[n] - call.values[n])) for n, gradient in call.received.items())
         self.correction += claimed - actual
-        motion.gap += claimed - actual
-        motion.spread += sum(norm(gradient.to_dense() * push) ** 2 for gradient, push in returned)
 
 
 def _shape(value: object) -> object:

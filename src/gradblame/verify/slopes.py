@@ -1,4 +1,4 @@
-"""Compares autograd's slope along a random direction with a central difference."""
+"""Compares autograd's slope along a random direction with a finite difference."""
 
 from __future__ import annotations
 
@@ -11,24 +11,43 @@ from typing import Literal
 from torch import Tensor
 
 from gradblame.verify.subject import Subject, Variable
-from gradblame.verify.tensors import dot, noise_like, norm
+from gradblame.verify.tensors import dot, noise_like, norm, share_moved
 
 # Gives the loss with some variables shifted, in the direction of the sign.
 Evaluate = Callable[[dict[Variable, Tensor], float], float]
 
-# Each tensor is shifted so as to move the loss by this share. That is far above float64's rounding, and so little
-# that even among millions of ReLUs hardly one changes sides.
-_STEP = 1e-9
-# A tensor with next to no gradient is shifted by at most this share of its values.
-_FURTHEST = 1e-6
-# Slopes agree within this share of one tensor's part in them, however many tensors are shifted together.
-_TOLERANCE = 1e-4
-# Multiples of the step to try in turn. Smaller ones pass between kinks; larger ones rise above noise.
-_SIZES = (1.0, 1.0, 1.0, 0.1, 30.0, 0.1, 30.0, 1000.0, 1000.0)
+
+@dataclass(frozen=True)
+class Scale:
+    """How far to step, and what to make of the result."""
+
+    # Each tensor is shifted so as to move the loss by this share.
+    step: float
+    # A tensor with next to no gradient is shifted by at most this share of its values.
+    furthest: float
+    # Slopes agree within this share of one tensor's part in them, however many tensors are shifted together.
+    tolerance: float
+    # How far a gap must exceed what kinks, curvature and rounding could account for.
+    clear: float
+    # Multiples of the step to try in turn. Smaller ones pass between kinks; larger ones rise above noise.
+    sizes: tuple[float, ...]
+    # The multiple at which a gap must show again.
+    again: float
+    # A shift by this share moves whatever is smooth, and at most `stillness` of the outputs of a step.
+    touch: float
+    stillness: float
+
+
+# Far above float64's rounding, and so little that even among millions of ReLUs hardly one changes sides.
+FINE = Scale(1e-9, 1e-6, 1e-4, 300, (1, 1, 1, 0.1, 30, 0.1, 30, 1000, 1000), 100, touch=1e-11, stillness=0)
+# For values that are rounded to float32 outside PyTorch, and would not move at all at the fine step.
+COARSE = Scale(1e-4, 1e-3, 2e-2, 20, (1, 1, 1, 0.3, 3, 0.3, 3, 1, 1), 5, touch=1e-5, stillness=0.1)
+
 _AGREEMENTS = 2
-# How far a gap must exceed what kinks, curvature and rounding could account for.
-_CLEAR = 300.0
 _ROUNDING = 4 * sys.float_info.epsilon
+# A loss that bends by more than this share of its change is chaotic, or has jumped.
+_STRAIGHT = 0.03
+_NO_BEND = 1e-11
 
 
 @dataclass(frozen=True)
@@ -37,7 +56,7 @@ class Trial:
 
     autograd: float
     numeric: float
-    # The second difference: nil on a smooth slope, and as large as the error that a kink or a jump causes.
+    # The least gap that kinks, jumps and rounding can't account for.
     doubt: float
     tolerance: float
     length: float
@@ -52,7 +71,7 @@ class Trial:
 
     @property
     def clearly_differs(self) -> bool:
-        return abs(self.gap) > max(self.tolerance, _CLEAR * self.doubt)
+        return abs(self.gap) > max(self.tolerance, self.doubt)
 
 
 @dataclass(frozen=True)
@@ -71,39 +90,60 @@ class Slopes:
         self._sizes = {each: norm(each.value) / math.sqrt(each.value.numel() or 1) or 1.0 for each in subject.variables}
         # How far the loss would move if every variable changed by as much as its own size.
         reach = math.hypot(*(self._sizes[each] * length for each, length in self._norms.items() if length < math.inf))
-        self._scale = max(abs(self.loss), reach) or 1.0
+        self._magnitude = max(abs(self.loss), reach) or 1.0
+        self._no_bend = _NO_BEND * max(abs(self.loss), 1.0)
+        self.scale = COARSE if self._is_rounded_outside() else FINE
         # Beside a huge constant in the loss, a tolerance that followed the loss would pass anything.
-        self._change = min(_STEP * self._scale, _FURTHEST * reach or math.inf)
+        self._change = min(self.scale.step * self._magnitude, self.scale.furthest * reach or math.inf)
+
+    def _is_rounded_outside(self) -> bool:
+        """Whether some value that comes back from outside PyTorch answers a coarse shift, but not a fine one."""
+        before = self.subject.arrived
+
+        def moving(share: float) -> set[int]:
+            pairs = enumerate(zip(before, self.subject.arrivals(self.even_shifts(share)), strict=False))
+            return {n for n, (then, now) in pairs if then.shape == now.shape and share_moved(now, then) > 0.25}
+
+        coarsely = moving(COARSE.touch) if before else set()
+        return bool(coarsely and coarsely - moving(FINE.touch))
 
     def is_finite(self, variable: Variable) -> bool:
         return math.isfinite(self.loss) and math.isfinite(self._norms.get(variable, 0.0))
 
     def is_baseline(self, loss: float) -> bool:
-        return abs(loss - self.loss) <= _TOLERANCE * self._change
+        return abs(loss - self.loss) <= self.scale.tolerance * self._change
 
-    def even_shifts(self, share: float, seed: int) -> dict[Variable, Tensor]:
+    def even_shifts(self, share: float) -> dict[Variable, Tensor]:
         """Shifts of all variables by the same share of their size."""
-        return {each: noise_like(each.value, seed, each.seed).mul_(share * size) for each, size in self._sizes.items()}
+        return {each: noise_like(each.value, each.seed).mul_(share * size) for each, size in self._sizes.items()}
 
     def trial(self, variables: Sequence[Variable], evaluate: Evaluate, seed: int, size: float = 1.0) -> Trial:
         shifts = {}
         length = 0.0
         for each in variables:
-            spread = size * min(
-                self._change / (self._norms.get(each) or sys.float_info.min), _FURTHEST * self._sizes[each]
-            )
+            wanted = self._change / (self._norms.get(each) or sys.float_info.min)
+            spread = size * min(wanted, self.scale.furthest * self._sizes[each])
             shifts[each] = noise_like(each.value, seed, each.seed).mul_(spread)
             length = math.hypot(length, spread * math.sqrt(each.value.numel()))
         autograd = sum(dot(self.gradients[each], shift) for each, shift in shifts.items() if each in self.gradients)
-        ahead, behind = evaluate(shifts, 1.0), evaluate(shifts, -1.0)
-        doubt = abs((ahead - self.loss) + (behind - self.loss)) / 2 + _ROUNDING * self._scale
-        return Trial(autograd, (ahead - behind) / 2, doubt, _TOLERANCE * self._change * size, length)
+        tolerance = self.scale.tolerance * self._change * size
+        ahead = evaluate(shifts, 1.0)
+        # At so small a step one side is nearly always enough, which halves the cost for a correct model.
+        if abs(ahead - self.loss - autograd) <= tolerance:
+            return Trial(autograd, ahead - self.loss, 0.0, tolerance, length)
+        behind = evaluate(shifts, -1.0)
+        numeric = (ahead - behind) / 2
+        # The second difference: nil on a smooth slope, and as large as the error that a kink or a jump causes.
+        bend = abs((ahead - self.loss) + (behind - self.loss)) / 2
+        is_straight = bend <= max(_STRAIGHT * abs(numeric), self._no_bend)
+        doubt = self.scale.clear * (bend + _ROUNDING * self._magnitude) if is_straight else math.inf
+        return Trial(autograd, numeric, doubt, tolerance, length)
 
     def agree(self, variables: Sequence[Variable], evaluate: Evaluate) -> bool:
         """A quick look. False proves nothing."""
         agreed = 0
         for seed in range(_AGREEMENTS + 2):
-            trial = self.trial(variables, evaluate, seed, _SIZES[seed])
+            trial = self.trial(variables, evaluate, seed, self.scale.sizes[seed])
             agreed += trial.agrees
             if agreed == _AGREEMENTS or trial.clearly_differs:
                 break
@@ -112,15 +152,16 @@ class Slopes:
     def judge(self, variables: Sequence[Variable], evaluate: Evaluate) -> Verdict:
         """A difference must be clear along two directions, and keep in proportion to the step, as noise would not."""
         agreed = differed = 0
-        for seed, size in enumerate(_SIZES):
+        for seed, size in enumerate(self.scale.sizes):
             trial = self.trial(variables, evaluate, seed, size)
             agreed += trial.agrees
             differed += trial.clearly_differs
             if agreed >= _AGREEMENTS and differed < 2:
                 return Verdict("agrees", trial)
             if differed >= 2 and trial.clearly_differs:
-                factor = 100.0 if size <= 1 else 0.1
+                factor = self.scale.again if size <= 1 else self.scale.again**-0.5
                 other = self.trial(variables, evaluate, seed, size * factor)
-                if abs(other.gap / factor - trial.gap) < abs(trial.gap) / 4:
+                slack = min(abs(trial.gap), max(abs(trial.numeric), 4 * self._no_bend)) / 4
+                if abs(other.numeric / factor - trial.numeric) < slack:
                     return Verdict("differs", trial)
         return Verdict("undecided", trial)

@@ -52,6 +52,8 @@ class Subject:
         self._must_widen = False
         self._default_loss = _RandomLoss()
         self.runs = 0
+        # The `arrivals` of the last run that was differentiated.
+        self.arrived: list[Tensor] = []
         owned = [(name.rpartition(".")[0], parameter) for name, parameter in model.named_parameters()]
         seen = {id(parameter) for _, parameter in owned}
         given = [*tensors_in(args, "args", seen), *tensors_in(kwargs, "kwargs", seen)]
@@ -69,6 +71,14 @@ class Subject:
         with Widening() if self._must_widen else nullcontext():
             return float(self._forward(parts, around).detach())
 
+    def arrivals(self, shifts: Mapping[Variable, Tensor]) -> list[Tensor]:
+        """The values that the forward pass takes in from Python, NumPy and other narrow sources."""
+        parts, _ = self._copy(shifts, 1.0)
+        widening = Widening()
+        with widening:
+            self._forward(parts, None)
+        return widening.arrivals
+
     def move(self) -> None:
         """Call after changing the variables' values."""
         self._default_loss = _RandomLoss()
@@ -79,9 +89,11 @@ class Subject:
         with Widening() as widening:
             loss = self._forward(parts, around)
             self._must_widen |= widening.was_needed
+            self.arrived = list(widening.arrivals)
             if loss.grad_fn is not None:
                 # Not `autograd.grad`, which reentrant checkpoints and reversible layers refuse.
-                with self._sparing_others(loss, leaves), _explained("the backward pass"):
+                with self._sparing_others(loss, leaves) as reaches_others, _explained("the backward pass"):
+                    widening.allows_casts = reaches_others
                     loss.backward()
         gradients = {
             variable: leaf.grad.detach().to_dense() for variable, leaf in leaves.items() if leaf.grad is not None
@@ -122,7 +134,7 @@ class Subject:
         return result.sum()
 
     @contextmanager
-    def _sparing_others(self, loss: Tensor, leaves: Mapping[Variable, Tensor]) -> Iterator[None]:
+    def _sparing_others(self, loss: Tensor, leaves: Mapping[Variable, Tensor]) -> Iterator[bool]:
         """Keeps the pass out of the `.grad` of tensors that were not copied, such as a global's."""
         ours = set(map(id, leaves.values()))
         others = {id(leaf): (leaf, leaf.grad) for leaf in Graph([loss.grad_fn]).leaves.values() if id(leaf) not in ours}
@@ -131,7 +143,7 @@ class Subject:
         try:
             for leaf, _ in others.values():
                 leaf.grad = None
-            yield
+            yield bool(others)
         finally:
             for leaf, gradient in others.values():
                 leaf.grad = gradient
@@ -155,7 +167,7 @@ class _RandomLoss:
                 (each.detach().clone(), noise_like(each, _WEIGHTS_SEED, n)) for n, each in enumerate(outputs)
             ]
         if [each.shape for each in outputs] != [first.shape for first, _ in self._first]:
-            return torch.tensor(math.nan)
+            return torch.full((), math.nan)
         terms = []
         for output, (first, weights) in zip(outputs, self._first, strict=True):
             term = torch.vdot(weights.view(-1), (output - first).reshape(-1)).real

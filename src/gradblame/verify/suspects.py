@@ -41,7 +41,7 @@ class Suspect:
     written_through: bool = False
     # Why its gradient is taken to differ on purpose.
     purpose: str | None = None
-    # Nothing to report: PyTorch's documented behaviour, or right to within its own low precision.
+    # Nothing to report: PyTorch's documented behaviour, such as `padding_idx`.
     trusted: bool = False
 
 
@@ -52,8 +52,3 @@ class Motion:
     # Calls whose inputs moved, and those among them with an output that stood still.
     pushed: int = 0
     flat: int = 0
-    outputs: int = 0
-    outputs_moved: int = 0
-    # By how much the backward's account of the change differs from the forward's, and that account's squared size.
-    gap: float = 0.0
-    spread: float = 0.0

@@ -46,5 +46,9 @@ def dot(one: Tensor, other: Tensor) -> float:
     return float(torch.vdot(one.to_dense().reshape(-1), other.to_dense().reshape(-1)).real)
 
 
+def share_moved(now: Tensor, then: Tensor) -> float:
+    return int((now.to_dense() != then.to_dense()).sum()) / (now.numel() or 1)
+
+
 def norm(tensor: Tensor) -> float:
     return float(dot(tensor, tensor) ** 0.5)
