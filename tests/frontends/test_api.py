@@ -3,6 +3,7 @@
 import gc
 import sys
 import weakref
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -46,6 +47,8 @@ def test_models_come_from_the_callers_variables_a_list_or_a_dict():
     maker, judge = nn.Linear(3, 3), nn.Linear(3, 1)
     loss = judge(maker(torch.randn(4, 3)).detach()).sum()
     assert rows(gradblame.show(loss)) == {"maker": "NOT reached", "judge": "reached"}
+    trainer = SimpleNamespace(extra=nn.Linear(1, 1))
+    assert rows(gradblame.show(trainer.extra(loss[None])))["trainer.extra"] == "reached"
     assert rows(gradblame.show(loss, [judge, maker])) == {"maker": "NOT reached", "judge": "reached"}
     assert rows(gradblame.show(loss, {"G": maker})) == {"G": "NOT reached", "(other": "2  reached"}
 
@@ -96,8 +99,6 @@ def test_the_result_keeps_no_graph_alive():
     saved = weakref.ref(x)
     shown = gradblame.show((torch.ones(3, requires_grad=True) * x).sum())
     del x
-    # Before Python 3.13 a frame keeps a snapshot of its variables once they were asked for.
-    locals()
     gc.collect()
     assert saved() is None and "graph of 3 nodes" in str(shown)
 

@@ -262,6 +262,14 @@ def test_what_cannot_be_decided_is_not_ok_and_blames_nothing(model, reason):
     assert model.one.weight.grad is None
 
 
+def test_buffers_are_put_back_where_the_copy_calls_the_original():
+    held = [nn.BatchNorm1d(4)]
+    model = Around(lambda n, x: held[0](n.one(x)))
+    model.norm = held[0]
+    assert not gradblame.check_gradients(model, torch.randn(3, 4)).ok
+    assert model.norm.num_batches_tracked == 0
+
+
 def test_a_huge_constant_in_the_loss_passes_no_cut():
     model = Around(lambda n, x: n.two(n.one(x)) + n.one(x).detach())
     assert not gradblame.check_gradients(model, torch.randn(3, 4), loss=lambda out: out.sum() + 1e14).ok

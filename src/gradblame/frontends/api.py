@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from gradblame.graph.holders import Holders, variables_of
 from gradblame.graph.reach import reach_of
 from gradblame.record.pause import paused
 from gradblame.render.html import render_reach
@@ -93,6 +94,9 @@ def check_gradients(
         raise ValueError("the model has lazy parameters; run the model once first")
     options = load_options()
     name = _name_of(model, sys._getframe(1)) or "model"
+    if isinstance(model, nn.parallel.DistributedDataParallel):
+        # A copy of the wrapper would wait for the other ranks.
+        model, name = model.module, f"{name}.module"
     setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, Progress())
     return GradientCheck(
         check(model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting)
@@ -102,13 +106,16 @@ def check_gradients(
 def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module] | None = None) -> Shown:
     """Which modules `loss` reaches and which it doesn't, with freed, stale and cut parts marked.
 
-    `model` is a module, or a list or dict of them. The default is every module that the caller has a name for.
+    `model` is a module, or a list or dict of them. The default is every module that the caller's variables lead to.
     """
     if not isinstance(loss, Tensor):
         raise TypeError(f"loss must be a tensor, not {type(loss).__name__}")
     frame = sys._getframe(1)
     if model is None:
-        modules = _outermost({name: each for name, each in _variables(frame).items() if isinstance(each, nn.Module)})
+        # The search passes over code that isn't the user's, such as `python -c`.
+        modules = Holders([frame], Locator()).models or {
+            name: each for name, each in _variables(frame).items() if isinstance(each, nn.Module)
+        }
     elif isinstance(model, Mapping):
         modules = {str(name): each for name, each in model.items()}
     elif isinstance(model, list | tuple):
@@ -123,15 +130,10 @@ def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.
 
 def _variables(frame: FrameType) -> dict[str, object]:
     """The caller's variables, locals first, without IPython's `_3` and pytest's `@py_assert0`."""
-    scopes = [frame.f_locals, frame.f_globals]
+    scopes = [variables_of(frame), frame.f_globals]
     names = [name for scope in scopes for name in list(scope) if name.isidentifier() and not name.startswith("_")]
     return {name: next(scope[name] for scope in scopes if name in scope) for name in names}
 
 
 def _name_of(value: object, frame: FrameType) -> str | None:
     return next((name for name, each in _variables(frame).items() if each is value), None)
-
-
-def _outermost(modules: Mapping[str, nn.Module]) -> dict[str, nn.Module]:
-    inner = {id(each) for module in modules.values() for each in module.modules() if each is not module}
-    return {name: module for name, module in modules.items() if id(module) not in inner}

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradblame.compat.precision import plain_float64
+from gradblame.compat.tensors import is_readable, same_values
 from gradblame.record.pause import paused
 from gradblame.report.check import Check, Outcome, Row
 from gradblame.report.model import Finding, Kind
@@ -48,11 +49,16 @@ def check(
     setting: Setting,
 ) -> Check:
     streams = RandomStreams()
+    # A copy may still call into the original, by a reference that copying could not redirect.
+    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers() if is_readable(buffer)]
     try:
         with paused(), plain_float64(), warnings.catch_warnings(action="ignore"):
             return _Checker(model, args, kwargs, loss, setting).run()
     finally:
         streams.restore()
+        for buffer, before in buffers:
+            if not same_values(buffer.detach(), before):
+                buffer.data.copy_(before)
 
 
 class _Checker:

@@ -84,7 +84,7 @@ def finding_for(suspect: Suspect, affected: Sequence[str], locator: Locator) -> 
         names,
         events,
         help=[f"{advice}. If this is meant, put `# gradblame: ignore[{kind}]` on the line."],
-        notes=["finite differences agree with autograd only once this is allowed for."],
+        notes=["with this line allowed for, autograd agrees with finite differences; without, it doesn't."],
     )
 
 
