@@ -8,12 +8,12 @@ from importlib import import_module
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gradblame.frontends.api import check_gradients, show
-    from gradblame.session import watch
+    from gradblame.frontends.watching import watch
 
 __all__ = ["check_gradients", "show", "watch"]
 
 _HOMES = {
-    "watch": "gradblame.session",
+    "watch": "gradblame.frontends.watching",
     "check_gradients": "gradblame.frontends.api",
     "show": "gradblame.frontends.api",
     # IPython looks for these two on the package that `%load_ext` names.

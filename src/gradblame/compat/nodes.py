@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat.errors import outdated_tensor
 from gradblame.source.sites import Trace
 
 # PyTorch's own `Node` is an abstract stand-in that declares few of the real attributes.
@@ -122,7 +124,9 @@ def saved_by(node: Node) -> Iterator[Saved]:
         if CAN_PEEK_AT_SAVED and any(each.unpack_hook is not None for each in raws):
             continue
         try:
-            value = node.saved_tensors if slot == "tensors" and custom_function(node) else getattr(node, f"_saved_{slot}")
+            value = (
+                node.saved_tensors if slot == "tensors" and custom_function(node) else getattr(node, f"_saved_{slot}")
+            )
         except RuntimeError as error:
             if "inplace operation" in str(error):
                 peeked = tuple(each.data for each in raws) if CAN_PEEK_AT_SAVED else ()
@@ -133,6 +137,24 @@ def saved_by(node: Node) -> Iterator[Saved]:
         tensors = tuple(each for each in (value if isinstance(value, tuple) else (value,)) if each is not None)
         if tensors:
             yield Saved(slot, tensors)
+
+
+def written_tensor(node: Node, saved: Saved) -> Tensor | None:
+    """The tensor that a complaint is about. Only for a node that has already failed."""
+    if saved.tensors or CAN_PEEK_AT_SAVED:
+        named = outdated_tensor(saved.complaint or "")
+        return next((each for each in saved.tensors if named and tuple(each.shape) == named.shape), None)
+    found: list[Tensor] = []
+
+    def complain_again(_: object) -> Tensor:
+        raise RuntimeError(saved.complaint)
+
+    # Older releases show it only to a pack hook, which switches the version check off.
+    raw = getattr(node, f"_raw_saved_{saved.slot}")
+    for each in raw if isinstance(raw, tuple) else (raw,):
+        with suppress(RuntimeError):
+            each.register_hooks(lambda tensor: found.append(tensor.detach()), complain_again)
+    return written_tensor(node, Saved(saved.slot, tuple(found), complaint=saved.complaint)) if found else None
 
 
 def is_freed(node: Node) -> bool:

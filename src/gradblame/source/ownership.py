@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_TYPED_BY_HAND = ("<stdin", "<ipython-input", "<python-input", "<console")
+_TYPED_BY_HAND = ("<stdin", "<ipython-input", "<python-input", "<console", "<timed ")
 
 
 class Owner(Enum):

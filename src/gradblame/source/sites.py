@@ -152,6 +152,9 @@ class Locator:
                 library = self.site(code, entry.tb_lasti)
         return self._traces.get((library, True, *calls)) or self._new_trace(calls, library, True)
 
+    def trace_of_site(self, site: Site) -> Trace:
+        return self._traces.get((None, False, site)) or self._new_trace([site], None, False)
+
     def _new_trace(self, inside_out: list[Site], library: Site | None, whole: bool) -> Trace:
         if len(self._traces) > _MOST_ENTRIES:
             self._traces.clear()

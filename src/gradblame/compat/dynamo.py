@@ -1,0 +1,89 @@
+"""Staying out of `torch.compile`'s way, without importing it: that takes seconds."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from gradblame.compat.patches import Patches
+from gradblame.source.imports import AfterImport
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_frames: Any = torch._C._dynamo.eval_frame
+
+# True only to Dynamo, as it reads a function in order to inline it.
+is_being_inlined = torch.compiler.is_dynamo_compiling
+_switch_dynamo = _frames.set_eval_frame
+_SKIPS_CALLEES = hasattr(_frames, "set_code_exec_strategy")
+
+
+def hidden(function: _F) -> _F:
+    """Keeps Dynamo from compiling a callback. Before torch 2.7 its callees need `unseen` as well."""
+    if _SKIPS_CALLEES:
+        skip = _frames._FrameAction.SKIP
+        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
+    else:
+        _frames.skip_code(function.__code__)
+    return function
+
+
+def hidden_alone(function: _F) -> _F:
+    """Like `hidden`, for a wrapper around a call that Dynamo must go on seeing."""
+    if not _SKIPS_CALLEES:
+        return hidden(function)
+    actions = _frames._FrameAction
+    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+    return function
+
+
+def unseen(function: _F) -> _F:
+    """A callback that Dynamo compiles nothing of, in any release."""
+    if _SKIPS_CALLEES:
+        hidden(getattr(function, "__func__", function))
+        return function
+
+    @hidden
+    def call(*args: Any) -> Any:
+        before = _switch_dynamo(None)
+        try:
+            return function(*args)
+        finally:
+            _switch_dynamo(before)
+
+    return call  # type: ignore[return-value]
+
+
+def around_compiled_calls(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
+    """Call `enter` before each call of a compiled function, and what it returns afterwards."""
+    watching = True
+
+    def hook() -> Callable[[], None]:
+        return enter() if watching else lambda: None
+
+    def stop() -> None:
+        nonlocal watching
+        watching = False
+
+    def attach(module: ModuleType) -> None:
+        context = module.OptimizeContext
+        original = context.__init__
+
+        @hidden_alone
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            if watching:
+                self.enter_exit_hooks.append(hook)
+
+        patches.set(context, "__init__", __init__)
+        if any(module.cached_backends.values()):
+            for existing in gc.get_referrers(context):
+                if type(existing) is context:
+                    existing.enter_exit_hooks.append(hook)
+                    patches.on_undo(lambda hooks=existing.enter_exit_hooks: hooks.remove(hook))  # type: ignore[misc]
+
+    patches.on_undo(stop)
+    patches.on_undo(AfterImport("torch._dynamo.eval_frame", attach).cancel)

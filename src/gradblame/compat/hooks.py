@@ -1,0 +1,181 @@
+"""The hooks that every level rests on: backward passes, updates, and the making of optimizers."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+from gradblame.compat import nodes
+from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
+from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.source.sites import frames_from
+
+_T = TypeVar("_T")
+
+# One call of the engine: roots, the other positional arguments, the keywords.
+EngineCall = tuple[Sequence[Any], tuple[Any, ...], dict[str, Any]]
+
+in_backward_id = torch._C._current_graph_task_id
+_STEP_WRAPPER_CODE = Optimizer.profile_hook_step(print).__code__
+
+
+def keeps_graph(call: EngineCall) -> bool:
+    return bool(call[1][1])
+
+
+def extends_graph(call: EngineCall) -> bool:
+    return bool(call[1][2])
+
+
+def fills_grad(call: EngineCall) -> bool:
+    """True for `backward`, False for `autograd.grad`."""
+    return bool(call[2].get("accumulate_grad", True))
+
+
+def wanted_inputs(call: EngineCall) -> Sequence[Any]:
+    return call[1][3] or ()
+
+
+def node_behind(root: Any) -> nodes.Node | None:
+    """The node of a root or an input, which may be a tensor or a `GradientEdge`."""
+    return root.grad_fn if isinstance(root, Tensor) else getattr(root, "node", None)
+
+
+def watch_passes(
+    patches: Patches,
+    begin: Callable[[EngineCall], _T | None],
+    end: Callable[[_T, EngineCall, Any], None],
+    fail: Callable[[_T, EngineCall, BaseException], None],
+) -> None:
+    """`begin` returns None to leave a pass alone."""
+    original = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+    begin, end, fail = unseen(begin), unseen(end), unseen(fail)
+
+    @hidden_alone
+    def _engine_run_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        call = roots, args, kwargs
+        token = begin(call)
+        try:
+            result = original(roots, *args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            if token is not None:
+                fail(token, call, error)
+            raise
+        if token is not None:
+            end(token, call, result)
+        return result
+
+    patches.set(torch.autograd, "_engine_run_backward", _engine_run_backward)
+
+
+def watch_updates(
+    patches: Patches, before: Callable[[Optimizer, bool], None], after: Callable[[Optimizer], None]
+) -> None:
+    """`before` is also told whether the step was given a closure. A compiled step is not seen."""
+    before, after = unseen(before), unseen(after)
+
+    @hidden
+    def before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not is_being_inlined():
+            before(optimizer, (len(args) > 1 and callable(args[1])) or kwargs.get("closure") is not None)
+
+    @hidden
+    def after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if not is_being_inlined():
+            after(optimizer)
+
+    patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
+    patches.on_undo(register_optimizer_step_post_hook(after_step).remove)
+
+
+def watch_new_optimizers(patches: Patches, made: Callable[[Optimizer], None]) -> None:
+    original = Optimizer._patch_step_function
+    made = unseen(made)
+
+    @hidden
+    def _patch_step_function(optimizer: Optimizer) -> None:
+        original(optimizer)
+        if not is_being_inlined():
+            made(optimizer)
+
+    patches.set(Optimizer, "_patch_step_function", _patch_step_function)
+
+
+def is_inner_step() -> bool:
+    """From a step hook: whether this step was called by another, as `super().step()` is."""
+    steps = (frame for frame in frames_from(sys._getframe()) if frame.f_code is _STEP_WRAPPER_CODE)
+    return len(list(islice(steps, 2))) == 2
+
+
+def watch_replacements(patches: Patches, replaced: Callable[[Any, Any], None]) -> None:
+    """Calls back with the old and the new parameter or submodule, when a module's is assigned again."""
+    replaced = unseen(replaced)
+
+    @hidden
+    def registered(module: torch.nn.Module, name: str, new: Any) -> None:
+        if not is_being_inlined():
+            old = module._parameters.get(name, module._modules.get(name))
+            if old is not None and new is not None and old is not new:
+                replaced(old, new)
+
+    patches.on_undo(torch.nn.modules.module.register_module_parameter_registration_hook(registered).remove)
+    patches.on_undo(torch.nn.modules.module.register_module_module_registration_hook(registered).remove)
+
+
+def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
+    original = vars(torch.autograd.Function)["apply"].__func__
+    applied = unseen(applied)
+
+    @hidden_alone
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = original(cls, *args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+        if not kwargs and not is_being_inlined():
+            applied(cls, args, result)
+        return result
+
+    patches.set(torch.autograd.Function, "apply", classmethod(apply))
+
+
+def existing_optimizers() -> list[Optimizer]:
+    classes: list[type[Optimizer]] = [Optimizer]
+    for each in classes:
+        classes.extend(each.__subclasses__())
+    # A class's step is hooked when its first instance is made, so a fresh process needs no search.
+    used = {each for each in classes if getattr(each.step, "hooked", False)}
+    return [thing for thing in gc.get_objects() if type(thing) in used] if used else []
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in vars(optimizer).get("param_groups", ()) for parameter in group["params"]]
+
+
+def skips_overflows(optimizer: Optimizer) -> bool:
+    """Whether GradScaler has left it to a fused optimizer to skip this update."""
+    return vars(optimizer).get("found_inf") is not None
+
+
+def note_saved_tensor_hooks(patches: Patches) -> None:
+    if nodes.CAN_PEEK_AT_SAVED:
+        return
+    original = torch.autograd.graph.saved_tensors_hooks.__enter__
+
+    @hidden
+    def __enter__(self: Any) -> None:
+        if not is_being_inlined():
+            nodes.Unpacking.hooks_were_used = True
+        original(self)
+
+    patches.set(torch.autograd.graph.saved_tensors_hooks, "__enter__", __enter__)
+    patches.on_undo(lambda: setattr(nodes.Unpacking, "hooks_were_used", False))

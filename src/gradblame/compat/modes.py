@@ -1,0 +1,114 @@
+"""Putting a function mode on PyTorch's stack and taking it off, at any moment and unnoticed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._device import DeviceContext
+
+from gradblame.compat.dynamo import hidden_alone, is_being_inlined
+from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.source.sites import STAND_IN
+
+_C: Any = torch._C
+_dispatch_modes = _C._len_torch_dispatch_stack
+transforms_active = _C._are_functorch_transforms_active
+_jit_tracing = _C._is_tracing
+_profiling = _C._autograd._profiler_enabled
+
+
+def is_plain_eager() -> bool:
+    """False where an extra operation would be traced, counted, profiled or transformed."""
+    return not (_dispatch_modes() or transforms_active() or _jit_tracing() or _profiling())
+
+
+def is_being_traced() -> bool:
+    """Whether a pass runs on tensors with no values, as it does while `torch.compile` works."""
+    return bool(_dispatch_modes() and _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE))
+
+
+def place_mode(mode: object, present: bool) -> None:
+    """The mode goes beneath the user's own, which come off in order; but the default device must be lowest."""
+    stack = [_C._get_function_stack_at(index) for index in range(_C._len_torch_function_stack())]
+    others = [each for each in stack if each is not mode]
+    if present == (len(others) < len(stack)):
+        return
+    if present:
+        others.insert(1 if others and isinstance(others[0], DeviceContext) else 0, mode)
+    for _ in stack:
+        _C._pop_torch_function_stack()
+    for each in others:
+        _C._push_on_torch_function_stack(each)
+
+
+def keep_mode_off(mode: object) -> None:
+    """From a handler that `handle_torch_function` called, which would put the mode back on its return."""
+    overrides: Any = torch.overrides
+    original = overrides._push_mode
+
+    def push_unless_ours(pushed: object) -> None:
+        if pushed is mode:
+            overrides._push_mode = original
+        else:
+            original(pushed)
+
+    overrides._push_mode = push_unless_ours
+
+
+def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
+    """Call `enter` before a module that computes differently under any mode, and what it returns after."""
+
+    def wrapped(cls: type[nn.Module]) -> Callable[..., Any]:
+        @hidden_alone
+        def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            leave = None if self.training or is_being_inlined() else enter()
+            try:
+                return super(cls, self).__call__(*args, **kwargs)  # type: ignore[misc]
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+            finally:
+                if leave:
+                    leave()
+
+        return __call__
+
+    for cls in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder):
+        patches.set(cls, "__call__", wrapped(cls))
+
+
+Relay = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+relay: Relay = lambda function, args, kwargs: function(*args, **kwargs)  # noqa: E731
+
+
+class StandIns:
+    """Relays that pose as a given frame, so that a warning still names the caller's line and module."""
+
+    def __init__(self) -> None:
+        self._made: dict[tuple[int, int], tuple[CodeType, Relay]] = {}
+
+    def posing_as(self, frame: FrameType) -> Relay:
+        if sys.gettrace() is not None and _is_debugging():
+            return relay
+        code = frame.f_code
+        entry = self._made.get((id(code), frame.f_lasti))
+        if entry is None:
+            posing = relay.__code__.replace(
+                co_filename=code.co_filename, co_firstlineno=frame.f_lineno or 1, co_name=STAND_IN, co_qualname=STAND_IN
+            )
+            entry = self._made[id(code), frame.f_lasti] = code, FunctionType(posing, frame.f_globals)
+        return entry[1]
+
+    def clear(self) -> None:
+        self._made.clear()
+
+
+def _is_debugging() -> bool:
+    """A debugger would stop at a breakpoint a second time, in the stand-in."""
+    bdb = sys.modules.get("bdb")
+    return bdb is not None and isinstance(getattr(sys.gettrace(), "__self__", None), bdb.Bdb)

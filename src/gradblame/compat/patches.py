@@ -1,0 +1,41 @@
+"""Replacing attributes, and putting them back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+_ABSENT = object()
+
+
+class Patches:
+    """Whatever is patched in must go on working after `undo`: others may have wrapped it or kept it."""
+
+    def __init__(self) -> None:
+        self._undos: list[Callable[[], object]] = []
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        original = vars(owner).get(name, _ABSENT)
+
+        def undo() -> None:
+            if vars(owner).get(name) is not value:
+                return
+            if original is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+
+        setattr(owner, name, value)
+        self._undos.append(undo)
+
+    def on_undo(self, action: Callable[[], object]) -> None:
+        self._undos.append(action)
+
+    def undo(self) -> None:
+        while self._undos:
+            self._undos.pop()()
+
+
+def drop_own_frame(error: BaseException) -> None:
+    """Call in an `except` block before a bare `raise`, which then leaves the frame out of the traceback."""
+    if error.__traceback__ is not None:
+        error.__traceback__ = error.__traceback__.tb_next

@@ -1,0 +1,278 @@
+"""cut-gradient: a gradient path is severed. This is how a cut is told, and the cases in which PyTorch raises."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable
+
+from torch import Tensor
+
+from gradblame.compat.errors import Failure
+from gradblame.compat.nodes import made_at, sequence
+from gradblame.diagnose.seams import assigned_names, node_of
+from gradblame.diagnose.story import Scene, Story
+from gradblame.graph.walk import inputs_of, reach
+from gradblame.record.origins import Cut, CutSite, How, join_of
+from gradblame.record.passes import Running
+from gradblame.report.remedies import Rewrite, listed
+from gradblame.source.flow import levels
+from gradblame.source.syntax import Piece, callee_name, last_name, operands_of, piece_at
+
+_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
+# The likeliest accident first. People mostly mean their `detach` and `no_grad`.
+_SUSPICION = (How.WRAP, How.ESCAPE, How.DISCRETE, How.SAMPLE, How.FLAT, How.DATA, How.DETACH, How.NO_GRAD, How.FROZEN)
+_RETAIN_IS_USELESS = "retain_graph=True won't help, and nor will `requires_grad=True` on the result: it hides the error and trains nothing."
+
+
+def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | None:
+    """The cut that lost any of the weights; of equals, the one in the earliest operand, as predictions precede targets."""
+
+    def innocence(site: CutSite) -> tuple[bool, bool]:
+        return bool(weights) and site.leaves.isdisjoint(weights), _SUSPICION.index(site.how) > _SUSPICION.index(
+            How.FLAT
+        )
+
+    ranked = sorted(sites, key=innocence)
+    return ranked[0] if ranked else None
+
+
+def switch_of(site: CutSite) -> Piece | None:
+    """The `with`, decorator or call that had gradient recording off."""
+    for piece in reversed(levels(site.trace)):
+        for node in piece.around():
+            headers = (
+                [item.context_expr for item in node.items]
+                if isinstance(node, ast.With)
+                else getattr(node, "decorator_list", [])
+            )
+            for header in headers:
+                if (callee_name(header) or last_name(header)) in _SWITCHES:
+                    return piece.at(header)
+    return piece_at(site.switch.site) if site.switch else None
+
+
+def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str:
+    """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
+    piece = piece_at(site.trace.site)
+    direct = piece is not None and site.trace.library is None
+    if site.how not in (How.FROZEN, How.NO_GRAD) and piece is not None:
+        story.name(*assigned_names(site.trace)[:1], *(each.text for each in operands_of(piece)[:2]))
+    elif site.how is How.NO_GRAD:
+        story.name(*assigned_names(site.trace)[:1])
+    switch = switch_of(site) if site.how is How.NO_GRAD else None
+    if switch is not None:
+        story.tell("cut", switch, "gradient recording is switched off here", step, blamed=True)
+        story.tell("made", site.trace, "so this builds no graph", step)
+    else:
+        story.tell("cut", site.trace, "the gradient is cut here", step, blamed=True)
+    story.tell_library("cut", site.trace, "by this line", step)
+    cutter, cure = _explained(site, switch)
+    story.help.append(cure)
+    if direct and piece is not None:
+        story.remedies += _rewrites(site, piece)
+        if story.remedies:
+            story.help.remove(cure)
+    return cutter
+
+
+def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
+    name = site.operation.strip("_")
+    if site.how is How.NO_GRAD:
+        is_bare = (
+            switch is not None
+            and isinstance(switch.statement.node, ast.Expr)
+            and callee_name(switch.node) == "set_grad_enabled"
+        )
+        if is_bare:
+            return (
+                "`set_grad_enabled(False)`",
+                "that call lasts until it is undone. Use it in a `with` block, which restores the mode.",
+            )
+        cutter = (
+            f"`{switch.quote}`"
+            if switch is not None and switch.quote and switch.node.__class__ is not ast.Name
+            else "`no_grad`"
+        )
+        return cutter, "compute what the loss needs with gradient recording on."
+    if site.how is How.SAMPLE:
+        cure = "use `rsample()`" if site.distribution else "use a relaxation such as `F.gumbel_softmax`"
+        return "`sample()`", f"{cure}, or put the sample's `log_prob` in the loss."
+    return {
+        How.DETACH: (
+            "`detach()`",
+            "use the tensor itself. If the detach was added to silence an error, that error had another cause.",
+        ),
+        How.DATA: ("`.data`", "use the tensor itself, not its `.data`."),
+        How.ESCAPE: (
+            f"`{'numpy' if name == 'array' else name}()`",
+            "keep the computation in torch, from the weights to the loss.",
+        ),
+        How.WRAP: (
+            f"`{'nn.' if name == 'Parameter' else '' if name.startswith(('new', 'Var')) else 'torch.'}{name}(...)`",
+            "that copies the values and drops their history. Use the tensor itself, or `torch.stack` to join several.",
+        ),
+        How.DISCRETE: (
+            f"`{name}`",
+            f"`{name}` has no derivative. Take the loss from the scores before it, or use a soft version.",
+        ),
+        How.FLAT: (
+            f"`{name}`",
+            "write `mean + std * torch.randn_like(std)`."
+            if name == "normal"
+            else f"the derivative of `{name}` is zero. Use a straight-through estimator or a soft version.",
+        ),
+        How.FROZEN: ("freezing the weights", "set `requires_grad` back to True on the weights that should learn."),
+    }[site.how]
+
+
+def _rewrites(site: CutSite, piece: Piece) -> list[Rewrite]:
+    call = piece.node
+    if not isinstance(call, ast.Call):
+        return []
+    function = piece.at(call.func)
+    if site.how is How.SAMPLE and site.distribution and callee_name(call) == "sample":
+        return [
+            Rewrite(
+                function.span, function.text, function.text.removesuffix("sample") + "rsample", "it keeps the gradient"
+            )
+        ]
+    is_flat_list = (
+        len(call.args) == 1
+        and isinstance(call.args[0], ast.List)
+        and not any(isinstance(each, ast.List | ast.Constant) for each in call.args[0].elts)
+    )
+    if (
+        site.how is How.WRAP
+        and function.text == "torch.tensor"
+        and not call.keywords
+        and (is_flat_list or isinstance(call.args[0], ast.ListComp))
+    ):
+        return [
+            Rewrite(
+                function.span, function.text, "torch.stack", "`torch.tensor` copies the values and drops their history"
+            )
+        ]
+    return []
+
+
+def lost_weights(scene: Scene, story: Story, ids: Collection[int]) -> list[str]:
+    return list(scene.holders(story).names_by_id(ids).values())
+
+
+def _argument_names(running: Running) -> list[str]:
+    """What the failing call's source says that it differentiates."""
+    piece = piece_at(running.record.trace.site)
+    return [each.text for each in operands_of(piece)] if piece and running.record.trace.library is None else []
+
+
+def _names_of(scene: Scene, story: Story, tensor: Tensor) -> list[str]:
+    return [holder.name for holder in scene.holders(story).where(lambda each: each is tensor)]
+
+
+def explain_missing_graph(scene: Scene, running: Running, failure: Failure) -> Story:
+    story = scene.story("cut-gradient")
+    if failure is Failure.NO_GRAPH:
+        _tell_no_graph(scene, story, running)
+    else:
+        _tell_unreached_input(scene, story, running, failure)
+    story.tell("failed", running.record.trace, "fails here", story.step)
+    scene.ask_for_focus(story)
+    return story
+
+
+def _tell_no_graph(scene: Scene, story: Story, running: Running) -> None:
+    root = next((each for each in running.roots if not each.requires_grad), running.roots[0])
+    loss = f"`{names[0]}`" if (names := _names_of(scene, story, root) or _argument_names(running)) else "the loss"
+    cuts = scene.probe.origins.cuts_of(root)
+    wanted = {id(each) for each in running.wanted} or scene.journal.trained_parameters().keys()
+    recent = [cut for cut in cuts if not cut.spent] or cuts
+    site = likeliest((cut.site for cut in recent), wanted)
+    story.notes.append(_RETAIN_IS_USELESS)
+    if site is None:
+        story.message = f"{loss} has no graph: nothing that it was computed from requires grad"
+        trained = scene.journal.trained_parameters()
+        frozen = [key for key, weight in trained.items() if not weight.requires_grad]
+        if frozen and len(frozen) == len(trained):
+            story.name(*lost_weights(scene, story, frozen))
+            story.help.append(f"none of the optimizer's tensors ({listed(story.names)}) has `requires_grad=True`.")
+        story.name(*names[:1])
+        return
+    step = scene.journal.step_at(next(cut.tick for cut in recent if cut.site is site))
+    cutter = tell_cut(scene, story, site, step)
+    story.message = f"{loss} has no graph, because {cutter} cut it off from the weights"
+    weights = lost_weights(scene, story, site.leaves)
+    story.name(*weights[:3], *names[:1])
+    if weights:
+        story.notes.insert(0, f"no gradient can reach {listed(weights)}.")
+
+
+def _tell_unreached_input(scene: Scene, story: Story, running: Running, failure: Failure) -> None:
+    graph, origins = running.graph, scene.probe.origins
+    reached = {id(leaf) for leaf in graph.leaves.values()}
+    missing = [each for each in running.wanted if id(each) not in reached and node_of(each) not in graph]
+    if failure is Failure.NO_INPUT_GRAPH:
+        missing = [each for each in missing if not each.requires_grad]
+    if not missing:
+        story.kind, story.message = "unexplained", "an input of this call has no gradient, and it is not known which"
+        return
+    tensor, node = missing[0], node_of(missing[0])
+    names = _names_of(scene, story, tensor) or _argument_names(running)[1:2]
+    subject = f"`{names[0]}`" if names else "an input"
+    story.notes.append(
+        "retain_graph=True won't help, and `allow_unused=True` only turns the missing gradient into None."
+    )
+    joined = [origin for each in graph.nodes if (join := join_of(each)) for origin in join.origins]
+    joined += [cut for leaf in graph.leaves.values() for cut in origins.cuts_of(leaf)]
+    behind = (
+        {id(tensor)}
+        if node is None
+        else {id(each.variable) for each in reach([node], inputs_of) if hasattr(each, "variable")}
+    )
+    cuts = [
+        each
+        for each in joined
+        if isinstance(each, Cut)
+        and not each.site.leaves.isdisjoint(behind)
+        and (node is None or each.source >= sequence(node))
+    ]
+    own = origins.tags.get(tensor)
+    if not tensor.requires_grad:
+        cuts = [*origins.cuts_of(tensor), *filter(None, [origins.freezing_of(tensor)])]
+    site = likeliest((cut.site for cut in cuts), behind)
+    story.name(*names[:1])
+    if site is not None:
+        story.message = f"{tell_cut(scene, story, site, story.step)} cut the path between {subject} and the output"
+    elif not tensor.requires_grad:
+        story.message = f"{subject} does not require grad, so the forward pass recorded nothing about it"
+        story.tell(
+            "used", running.record.trace, "its gradient is asked for here", story.step, blamed=scene.probe.is_open
+        )
+        story.help.append(f"call `requires_grad_()` on {subject} before the forward pass.")
+    elif node is not None:
+        story.message = f"the output was not computed from {subject}, which is a separate result"
+        story.tell(
+            "made", made_at(node), "made here, beside the way to the output", scene.journal.step_of(node), blamed=True
+        )
+        story.help.append(
+            "differentiate with respect to the tensor that the forward pass used, then slice or reshape that gradient."
+        )
+    else:
+        enabled = origins.enabling_of(tensor)
+        story.message = f"the output was not computed from {subject} while that required grad"
+        if enabled is not None and enabled[1] > max(map(sequence, graph.roots), default=0):
+            story.tell(
+                "cut",
+                enabled[0],
+                "it starts to require grad only here, after the forward pass",
+                story.step,
+                blamed=True,
+            )
+            story.help.append("move this before the forward pass.")
+        elif own is not None and own.rewrapped is not None:
+            story.tell("cut", own.rewrapped, "it is made a new leaf here", story.step, blamed=True)
+            story.help.append(f"compute the output from {subject} itself.")
+        else:
+            story.tell(
+                "used", running.record.trace, "its gradient is asked for here", story.step, blamed=scene.probe.is_open
+            )
+            story.help.append(f"if {subject} takes no part on purpose, leave it out of the inputs.")

@@ -1,0 +1,161 @@
+"""hidden-write: a saved tensor changes, and PyTorch's version check misses it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from gradblame.compat.nodes import Node, made_at, operation, saved_by, saves_tensors, sequence, stamp_of
+from gradblame.compat.tensors import identity, is_readable, memory_of, same_values, version
+from gradblame.diagnose.inplace_write import clone_where_saved
+from gradblame.diagnose.seams import assigned_names
+from gradblame.diagnose.story import Detector, Scene, Story, called
+from gradblame.graph.fold import fold
+from gradblame.record.journal import Trainer, Update, mark_of
+from gradblame.record.passes import Running
+from gradblame.record.writes import Snapshot
+from gradblame.report.remedies import Delay, OutOfPlace
+from gradblame.source.sites import Trace
+from gradblame.source.syntax import piece_at, written_name
+
+# Batch normalisation saves them, but its backward in training does not use them.
+_HARMLESS_SLOTS = ("running_mean", "running_var")
+
+
+class HiddenWrites(Detector):
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._versions: dict[int, int] = {}
+        # The last update of each optimizer that changes weights without counting it.
+        self._uncounted: dict[Trainer, Update] = {}
+        self._told: set[Trace | None] = set()
+        # A change through NumPy whose line is being looked for, and the step when the search began.
+        self._unplaced: tuple[Story, int] | None = None
+
+    def updating(self, update: Update) -> Iterable[Story]:
+        if self.scene.recorder.close:
+            moved = next((each for each in update.trainer.parameters if each.grad is not None), None)
+            self._versions = {} if moved is None or not is_readable(moved) else {id(moved): version(moved)}
+        return ()
+
+    def updated(self, update: Update) -> Iterable[Story]:
+        weights = (each for each in update.trainer.parameters if id(each) in self._versions)
+        if any(version(each) == self._versions[id(each)] for each in weights) and not update.had_closure:
+            self._uncounted[update.trainer] = update
+        if self._unplaced is not None and self.journal.steps > self._unplaced[1] + 2:
+            yield from self.finish(False)
+
+    def before_pass(self, running: Running) -> Iterable[Story]:
+        snapshots, updates = self.probe.writes.snapshots, list(self._uncounted.values())
+        newest = max((each.sequence for each in (*updates, *([snapshots[-1]] if snapshots else ()))), default=0)
+        older = [node for node in running.executed if sequence(node) < newest and saves_tensors(node)]
+        if not older:
+            return
+        oldest = min(map(sequence, older))
+        by_memory: dict[object, list[Snapshot]] = defaultdict(list)
+        for snapshot in snapshots:
+            if snapshot.sequence > oldest and (snapshot.swapped or snapshot.storage() is not None):
+                by_memory[("tensor", snapshot.swapped) if snapshot.swapped else snapshot.memory].append(snapshot)
+        stepped = {memory_of(each): update for update in updates for each in update.trainer.parameters}
+        for node in older:
+            stamp = stamp_of(node)
+            if stamp is None or stamp.foreign:
+                continue
+            for saved in saved_by(node):
+                if saved.complaint is None and saved.slot not in _HARMLESS_SLOTS:
+                    for tensor in filter(is_readable, saved.tensors):
+                        yield from self._check(running, node, tensor, by_memory, stepped.get(memory_of(tensor)))
+
+    def _check(
+        self,
+        running: Running,
+        node: Node,
+        tensor: Tensor,
+        by_memory: dict[object, list[Snapshot]],
+        update: Update | None,
+    ) -> Iterable[Story]:
+        if update is not None and sequence(node) < update.sequence and update.trace not in self._told:
+            # If a later loss reached back into a used graph, that is the root cause.
+            if mark_of(node) is None or running.record.root_sequence < update.sequence:
+                self._told.add(update.trace)
+                yield self._tell(
+                    running, node, tensor, update.trace, update.tick, "an optimizer that PyTorch does not check"
+                )
+            return
+        found = [*by_memory.get(memory_of(tensor), ()), *by_memory.get(("tensor", identity(tensor)), ())]
+        since = [each for each in found if each.sequence > sequence(node)]
+        if not since or not since[0].differs_from(tensor):
+            return
+        # The last moment at which the values were still those that had been saved.
+        guilty = [each for each in since if same_values(each.values, since[0].values)][-1]
+        if guilty.write is None:
+            if self._unplaced is None and guilty.shared_at not in self._told:
+                self._unplaced = (
+                    self._tell(running, node, tensor, None, guilty.tick, "NumPy", guilty),
+                    self.journal.step,
+                )
+                self.probe.writes.trace_lines()
+        elif guilty.write not in self._told:
+            self._told |= {guilty.write, guilty.shared_at}
+            if guilty.shared_at is not None:
+                self._unplaced = None
+                self.probe.writes.stop_tracing()
+            how = "NumPy" if guilty.shared_at is not None and not self.probe.writes.aliased.get(tensor) else "`.data`"
+            yield self._tell(running, node, tensor, guilty.write, guilty.tick, how, guilty)
+
+    def _tell(
+        self,
+        running: Running,
+        node: Node,
+        tensor: Tensor,
+        write: Trace | None,
+        tick: int,
+        how: str,
+        snapshot: Snapshot | None = None,
+    ) -> Story:
+        story = self.scene.story("hidden-write", "note" if snapshot and write and write.library else "error")
+        holders = self.scene.holders(story)
+        held = sorted(
+            holders.where(lambda each: memory_of(each) == memory_of(tensor)), key=lambda each: not each.modules
+        )
+        shared_at = snapshot.shared_at if snapshot and how == "NumPy" else None
+        story.name(written_name(piece_at(write.site)) if write and snapshot else None, *(each.name for each in held))
+        story.name(*assigned_names(shared_at))
+        through = "by" if snapshot is None else "through"
+        story.message = f"{story.subject} was changed {through} {how} after it had been saved for backward"
+        step = self.journal.step_at(tick)
+        story.tell("made", shared_at, "its memory is shared with NumPy here", blamed=write is None)
+        story.tell("saved", made_at(node), f"{operation(node)} saves it for backward here", self.journal.step_of(node))
+        story.tell("written" if snapshot else "updated", write, "changed here, with no error", step, blamed=True)
+        story.tell("passed", running.record.trace, "this pass computes gradients from the changed values", story.step)
+        story.remedies += (
+            clone_where_saved(node, held, story.names)
+            if snapshot and (shared_at or any(each.attribute for each in held))
+            else []
+        )
+        if write is None:
+            story.help.append(
+                "give PyTorch a copy, as `torch.tensor(array)` does, or write to the array after backward."
+            )
+            story.notes.append(
+                "the line of the NumPy write was not found. That takes one more step, with no debugger or coverage tool attached."
+            )
+        elif snapshot is not None and tensor.grad_fn is not None:
+            story.remedies.insert(0, OutOfPlace(write.spans, story.names[0] if story.names else "the tensor"))
+        else:
+            story.remedies.append(Delay(write.spans, running.record.trace.spans, called(write, "the write")))
+        if snapshot is None:
+            story.notes.append(
+                "fused optimizers, and those that write to `.data`, bypass the check that would raise here."
+            )
+        story.graph = fold(running.graph, holders.models, stale=[node], culprits=[node])
+        return story
+
+    def finish(self, whole_run: bool) -> Iterable[Story]:
+        if self._unplaced is not None:
+            story, self._unplaced = self._unplaced[0], None
+            self.probe.writes.stop_tracing()
+            self._told.update(each.shared_at for each in self.probe.writes.snapshots)
+            yield story

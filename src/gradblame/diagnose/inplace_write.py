@@ -1,0 +1,300 @@
+"""inplace-write and early-step: something that backward needs was written over."""
+
+from __future__ import annotations
+
+import ast
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from gradblame.compat.errors import Failure, Outdated, outdated_tensor, viewed_operation
+from gradblame.compat.nodes import Node, Saved, made_at, operation, saved_by, saves_tensors, sequence, written_tensor
+from gradblame.compat.tensors import base_of, memory_of, version
+from gradblame.diagnose import remedies
+from gradblame.diagnose.seams import EarlierPasses, assigned_names
+from gradblame.diagnose.stale_graph import explain_outdated
+from gradblame.diagnose.story import Scene, Story, called
+from gradblame.graph.fold import fold
+from gradblame.graph.holders import Holder, Holders
+from gradblame.record.journal import Pass, Update
+from gradblame.record.passes import Running
+from gradblame.record.writes import Write
+from gradblame.report.remedies import CloneSaved, Delay, OutOfPlace, UseNoGrad
+from gradblame.source.flow import key_of, levels
+from gradblame.source.sites import Trace
+from gradblame.source.syntax import Piece, operands_of, piece_at, written_by, written_name
+
+_RETAIN_IS_USELESS = "retain_graph=True won't help: the graph is still there, but a value in it was written over."
+
+
+@dataclass
+class _Victim:
+    """The saved tensor that PyTorch complains of, as far as it can be found."""
+
+    said: Outdated
+    node: Node | None
+    saved: Saved | None
+    tensor: Tensor | None
+
+    @property
+    def since(self) -> int:
+        return sequence(self.node) if self.node is not None else -1
+
+
+def explain_outdated_tensor(scene: Scene, running: Running, message: str) -> Story | None:
+    said = outdated_tensor(message)
+    if said is None:
+        return None
+    victim = _find_victim(running, said)
+    write = _find_write(scene, victim)
+    update = None if write else _find_update(scene, victim)
+    by_hand = write is not None and write.to_weight and not write.recorded and _follows_pass(scene, victim, write)
+    if victim.node is not None:
+        earlier = EarlierPasses(scene.journal, running.record, must_keep_graph=True)
+        if _reaches_back(running.record, earlier.of(victim.node), update or write, by_hand or update is not None):
+            story = explain_outdated(scene, running, earlier, victim.node)
+            if story is not None:
+                return story
+    story = scene.story("early-step" if update or by_hand else "inplace-write")
+    holders = scene.holders(story)
+    held = _holders_of(holders, victim)
+    if update or by_hand:
+        _tell_early_step(scene, story, running, victim, held, update or write)
+    else:
+        _tell_write(scene, story, running, victim, held, write)
+    story.tell("failed", running.record.trace, "fails here", story.step)
+    scene.ask_for_focus(story)
+    if victim.node is not None:
+        story.graph = fold(running.graph, holders.models, stale=[victim.node], culprits=[victim.node])
+    return story
+
+
+def _reaches_back(current: Pass, earlier: Pass | None, change: Update | Write | None, is_update: bool) -> bool:
+    """Whether a later loss reached into a graph that had had its pass, so that waiting would not have helped."""
+    if earlier is None or earlier.parent is not None:
+        return False
+    if change is not None and current.root_sequence < change.sequence:
+        # In a loop, the very same loss coming round again is no matter of order either.
+        return earlier.same_call(current) and earlier.root_sequence == current.root_sequence
+    return is_update or earlier.same_call(current) or earlier.tick < current.tick
+
+
+def _find_victim(running: Running, said: Outdated) -> _Victim:
+    # The engine goes from the newest node to the oldest, and frees as it goes unless told to keep the graph.
+    saving = sorted((node for node in running.executed if saves_tensors(node)), key=sequence, reverse=True)
+    for node in saving:
+        for saved in saved_by(node):
+            found = outdated_tensor(saved.complaint) if saved.complaint else None
+            if found == said:
+                return _Victim(said, node, saved, written_tensor(node, saved))
+    return _Victim(said, None, None, None)
+
+
+def _find_write(scene: Scene, victim: _Victim) -> Write | None:
+    """The write that first moved the tensor on from the version that was saved."""
+    log = [
+        w
+        for w in scene.probe.writes.log
+        if w.sequence > victim.since and w.versions[0] <= victim.said.expected < w.versions[1]
+    ]
+    if victim.tensor is not None:
+        return next((write for write in log if write.memory == memory_of(victim.tensor)), None)
+    alike = [write for write in log if math.prod(write.shape) == math.prod(victim.said.shape)]
+    recent = [write for write in alike if write.tick == alike[-1].tick]
+    return recent[-1] if len({write.trace.site for write in recent}) == 1 else None
+
+
+def _find_update(scene: Scene, victim: _Victim) -> Update | None:
+    def is_victim(weight: Tensor) -> bool:
+        if victim.tensor is not None:
+            return memory_of(weight) == memory_of(victim.tensor)
+        return version(weight) == victim.said.version and sorted(weight.shape) == sorted(victim.said.shape)
+
+    updates = [each for each in scene.journal.updates if each.sequence > victim.since]
+    guilty = {each for each in {update.trainer for update in updates} if any(map(is_victim, each.parameters))}
+    found = [each for each in updates if each.trainer in guilty]
+    return next(iter(found if victim.node is not None else found[-1:]), None)
+
+
+def _follows_pass(scene: Scene, victim: _Victim, write: Write) -> bool:
+    """A write to a weight is an update if gradients were computed between the forward and it."""
+    return any(victim.since < each.sequence and each.index < write.passes for each in scene.journal.passes)
+
+
+def _holders_of(holders: Holders, victim: _Victim) -> list[Holder]:
+    memory = memory_of(victim.tensor) if victim.tensor is not None else 0
+    held = holders.where(lambda tensor: memory_of(tensor) == memory) if memory else []
+    return sorted(held, key=lambda holder: not holder.modules)
+
+
+def _tell_saved(scene: Scene, story: Story, victim: _Victim) -> None:
+    if victim.node is not None:
+        text = f"{operation(victim.node)} saves it for backward here"
+        story.tell("saved", made_at(victim.node), text, scene.journal.step_of(victim.node))
+
+
+def _tell_early_step(
+    scene: Scene, story: Story, running: Running, victim: _Victim, held: list[Holder], change: Update | Write | None
+) -> None:
+    assert change is not None
+    story.name(*(holder.name for holder in held))
+    subject = story.subject if story.names else f"a weight, {victim.said.description},"
+    story.message = f"{subject} was updated between a forward pass and its backward pass"
+    _tell_saved(scene, story, victim)
+    story.tell("updated", change.trace, "updated here, too early", scene.journal.step_at(change.tick), blamed=True)
+    if change.trace.library is not None:
+        story.tell_library("updated", change.trace, "by this call")
+    story.remedies.append(Delay(change.trace.spans, running.record.trace.spans, called(change.trace, "the update")))
+    story.help.append("or compute this loss after the update, from a new forward pass.")
+    story.notes.append("retain_graph=True won't help: the graph is still there, but it needs the weights as they were.")
+
+
+def _tell_write(
+    scene: Scene, story: Story, running: Running, victim: _Victim, held: list[Holder], write: Write | None
+) -> None:
+    trace = write.trace if write else _recorded_write(running, victim)
+    piece = piece_at(trace.site) if trace else None
+    is_output = victim.saved is not None and victim.saved.slot.startswith("result")
+    story.name(written_name(piece), *(holder.name for holder in held))
+    if is_output and victim.node is not None:
+        story.name(*assigned_names(made_at(victim.node)))
+    if not story.names and piece is not None:
+        story.name(*(each.text for each in operands_of(piece)[:1]))
+    subject = story.subject if story.names else victim.said.description
+    story.message = f"{subject} was written in place after it had been saved for backward"
+    _tell_saved(scene, story, victim)
+    story.notes.append(_RETAIN_IS_USELESS)
+    if trace is None:
+        return
+    step = scene.journal.step_at(write.tick) if write else story.step
+    story.tell("written", trace, "written over here", step, blamed=True)
+    story.tell_library("written", trace, "by this line", step)
+    name = story.names[0] if story.names else "the tensor"
+    out_of_place = OutOfPlace(trace.spans, name, write.operation if write else "")
+    lasting = any(holder.attribute is not None for holder in held) or (write is not None and not write.recorded)
+    clone = clone_where_saved(victim.node, held, story.names)
+    delay = Delay(trace.spans, running.record.trace.spans, "the write")
+    if lasting:
+        story.remedies += [*clone, delay] if clone else [delay, out_of_place]
+    else:
+        story.remedies.append(out_of_place)
+    if write is not None and piece is not None and written_by(piece) is None and trace.library is None:
+        how = (
+            "`max_norm` renormalises the weight"
+            if "embedding" in write.operation
+            else "`inplace=True` writes its input"
+        )
+        if "embedding" in write.operation or not write.operation.endswith("_"):
+            story.notes.insert(0, f"the write is inside `{write.operation.rstrip('_')}`: {how}.")
+
+
+def clone_where_saved(node: Node | None, held: list[Holder], names: list[str]) -> list[CloneSaved]:
+    """The operands, where the node was made, that name the tensor."""
+    piece = next(iter(levels(made_at(node))[-1:]), None) if node is not None else None
+    if piece is None:
+        return []
+    keys = {f".{each.step[1]}" if each.step[0] == "attribute" else each.step[1] for each in held}
+    found = [each for each in operands_of(piece) if each.text in names or key_of(each.node) in keys]
+    return [CloneSaved([each.span for each in found], found[0].text)] if found else []
+
+
+def _recorded_write(running: Running, victim: _Victim) -> Trace | None:
+    """With no log of writes: one that autograd tracked has left a node, whose line shows that it writes."""
+    node, graph = victim.node, running.graph
+    if node is None or victim.saved is None:
+        return None
+    producers = [node] if victim.saved.slot.startswith("result") else graph.inputs[node]
+    writers = {
+        trace
+        for producer in producers
+        for each in graph.consumers[producer]
+        if sequence(each) > sequence(node)
+        and each.next_functions[0][0] is producer
+        and (trace := made_at(each)) is not None
+        and (piece := piece_at(trace.site)) is not None
+        and written_by(piece) is not None
+    }
+    return writers.pop() if len(writers) == 1 else None
+
+
+def explain_refused_write(scene: Scene, failure: Failure, message: str, trace: Trace) -> Story:
+    """The errors that PyTorch raises at once, at the write or at the next use of a view."""
+    story = scene.story("inplace-write")
+    story.notes.append("retain_graph=True has nothing to do with this: no backward pass has failed.")
+    piece, holders = piece_at(trace.site), scene.holders(story)
+    if failure is Failure.BASE_WRITTEN:
+        _tell_stale_view(scene, story, message, trace, piece, holders)
+        return story
+    name = written_name(piece) or next((each.text for each in (operands_of(piece) if piece else ())), None)
+    held = [holder for holder in holders.tensors if holder.name == name or holder.expression == name][:1]
+    bases = holders.names_by_id(id(base_of(holder.thing)) for holder in held)
+    story.name(name, *bases.values())
+    also = f" (`{story.names[1]}`)" if len(story.names) > 1 else ""
+    out_of_place = OutOfPlace(trace.spans, name or "the tensor", "")
+    if failure is Failure.LEAF_WRITTEN:
+        what = "a view of a leaf" if "view of a leaf" in message else "a leaf"
+        story.message = f"{story.subject} is {what} that requires grad{also}, and is written while autograd records"
+        is_weight = (
+            not held
+            or id(base_of(held[0].thing)) in scene.journal.trained_parameters()
+            or base_of(held[0].thing).grad is not None
+        )
+        in_forward = piece is not None and getattr(piece.scope, "name", "") == "forward"
+        no_grad = UseNoGrad(trace.spans)
+        story.remedies += (
+            [out_of_place, no_grad]
+            if in_forward
+            else [no_grad]
+            if is_weight or "Parameter" in type(base_of(held[0].thing)).__name__
+            else [out_of_place, no_grad]
+        )
+    else:
+        maker = viewed_operation(message)
+        source = f"a view that `{maker}` returned" if maker else "a view made under no_grad"
+        source = "an inference tensor" if "inference" in message.lower() and not maker else source
+        story.message = f"{story.subject} is {source}, which autograd can't let be written in place"
+        story.remedies.append(out_of_place)
+        if maker == "BackwardHookFunction":
+            story.notes.insert(0, "a module's full backward hook turns its inputs and outputs into such views.")
+    story.tell("written", trace, "written in place here", story.step, blamed=True)
+    story.tell_library("written", trace, "by this line", story.step)
+    return story
+
+
+def _tell_stale_view(
+    scene: Scene, story: Story, message: str, trace: Trace, piece: Piece | None, holders: Holders
+) -> None:
+    words = {node.id for node in ast.walk(piece.node) if isinstance(node, ast.Name)} if piece else set()
+    views = [h for h in holders.tensors if h.thing._base is not None and _refuses(h.thing)]
+    views.sort(key=lambda holder: holder.variable.step[1] not in words)
+    memories = {memory_of(holder.thing) for holder in views[:1]}
+    writes = [
+        each
+        for each in scene.probe.writes.log
+        if each.memory in memories and each.versions[1] == version(views[0].thing)
+    ]
+    story.name(written_name(piece_at(writes[-1].trace.site)) if writes else None, *(holder.name for holder in views))
+    maker = viewed_operation(message)
+    view = f"`{views[0].name}`" if views else "a view"
+    story.message = (
+        f"the tensor behind {view} was written in place after {f'`{maker}`' if maker else 'no_grad'} made that view"
+    )
+    if writes:
+        story.tell(
+            "written", writes[-1].trace, "written in place here", scene.journal.step_at(writes[-1].tick), blamed=True
+        )
+        story.remedies.append(OutOfPlace(writes[-1].trace.spans, story.names[0], writes[-1].operation))
+    updates = [u for u in scene.journal.updates if any(memory_of(each) in memories for each in u.trainer.parameters)]
+    if updates and not writes:
+        story.tell("updated", updates[-1].trace, "updated here", scene.journal.step_at(updates[-1].tick))
+        story.help.append(f"make {view} anew after each update, inside the loop or in `forward`.")
+    story.tell("failed", trace, "the view is used here", story.step, blamed=bool(updates and not writes))
+    scene.ask_for_focus(story)
+
+
+def _refuses(view: Tensor) -> bool:
+    try:
+        return view.grad_fn is NotImplemented
+    except RuntimeError:
+        return True

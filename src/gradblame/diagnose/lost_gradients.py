@@ -1,0 +1,393 @@
+"""cut-gradient with no error. Most cuts are meant, so each rule asks for evidence of an accident."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from torch import Tensor
+
+from gradblame.compat.nodes import Node, made_at, operation, sequence
+from gradblame.compat.tensors import is_readable, memory_of, version
+from gradblame.diagnose.cut_gradient import likeliest, tell_cut
+from gradblame.diagnose.story import Detector, Scene, Story
+from gradblame.graph.walk import Graph, reach
+from gradblame.record.journal import Replacement, Update
+from gradblame.record.origins import Cut, CutSite, How, Join, join_of
+from gradblame.record.passes import Running
+from gradblame.report.remedies import listed
+from gradblame.source.flow import levels, nodes_in
+from gradblame.source.sites import Trace
+from gradblame.source.syntax import Piece, assigned_to, piece_at, targets_of
+
+Evidence = Literal["fresh leaf", "constant term", "sample"]
+
+_SUMS = frozenset({"Add", "Sub", "Rsub", "Stack"})
+_LINEAR = _SUMS | {"Neg", "Mean", "Sum", "View", "Squeeze", "Unsqueeze", "ToCopy", "Clone"}
+_SCALINGS = frozenset({"Mul", "Div"})
+
+
+@dataclass(eq=False)
+class _Suspect:
+    evidence: Evidence
+    cuts: list[Cut]
+    # Where the value came back.
+    joined: Trace | None
+    backward: Trace
+    step: int
+
+
+def _cuts_in(join: Join | None) -> list[Cut]:
+    return [each for each in join.origins if isinstance(each, Cut)] if join else []
+
+
+class AccidentalCuts(Detector):
+    """Cuts whose result is used in a way that makes sense only if a gradient was expected."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        # The cuts whose results have gone into a loss, with where they came back.
+        self.in_losses: dict[CutSite, Trace | None] = {}
+        self.told: set[CutSite] = set()
+        self._suspects: list[_Suspect] = []
+        self._updated_since = False
+        # A set-up line may well cut once. It takes a second step to be reported, or the end of a one-step run.
+        self._first_time: dict[CutSite, tuple[int, Story]] = {}
+
+    def opened(self) -> Iterable[Story]:
+        self._suspects.clear()
+        return ()
+
+    def before_pass(self, running: Running) -> Iterable[Story]:
+        graph, origins = running.graph, self.probe.origins
+        if self._updated_since:
+            self._suspects, self._updated_since = [], False
+        for tensor in running.wanted:
+            origins.collected(tensor)
+        joins = {node: join for node in running.executed if (join := join_of(node)) is not None}
+        for node, join in joins.items():
+            for cut in _cuts_in(join):
+                self.in_losses.setdefault(cut.site, made_at(node))
+        leaves = [*graph.leaves.values(), *(root for root in running.roots if root.grad_fn is None)]
+        tags = [(leaf, tag) for leaf in leaves if (tag := origins.tags.get(leaf)) is not None]
+        for _, tag in tags:
+            self.in_losses.update({each.site: tag.rewrapped for each in tag.origins if isinstance(each, Cut)})
+        if running.record.parent is not None or not (joins or tags or self._suspects):
+            return ()
+        reached = {sequence(node) for node in running.executed if graph.inputs[node]}
+        # A cut between two losses is meant: each has its own pass.
+        self._suspects = [each for each in self._suspects if not any(cut.source in reached for cut in each.cuts)]
+        if not running.record.fills_grad or running.wanted:
+            return ()
+
+        def suspect(evidence: Evidence, cuts: list[Cut], joined: Trace | None) -> None:
+            cuts = [
+                cut for cut in cuts if not cut.spent and cut.site not in self.told and cut.site.trace.library is None
+            ]
+            if cuts and len(self._suspects) < 200:
+                self._suspects.append(_Suspect(evidence, cuts, joined, running.record.trace, self.journal.step))
+
+        trained = self.journal.trained_parameters() if tags else {}
+        for leaf, tag in tags:
+            if tag.rewrapped is not None and tag.rewrapped.library is None and id(leaf) not in trained:
+                suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
+        for node, cuts in _constant_terms(graph, joins, reached):
+            suspect("constant term", cuts, made_at(node))
+        for node, join in joins.items():
+            if samples := [cut for cut in _cuts_in(join) if _is_unscored_sample(cut, node, join, graph)]:
+                suspect("sample", samples, made_at(node))
+        return ()
+
+    def marked(self, running: Running) -> Iterable[Story]:
+        return self._judge(None) if self.journal.passes_make_steps and running.record.fills_grad else ()
+
+    def updating(self, update: Update) -> Iterable[Story]:
+        return (
+            self._judge({id(each) for each in update.trainer.parameters if each.requires_grad})
+            if self._suspects
+            else ()
+        )
+
+    def _judge(self, weights: set[int] | None) -> Iterable[Story]:
+        """Only a cut that keeps gradient from the very weights being updated is a loss to them."""
+        self._updated_since = True
+        if self.probe.blind_at >= self.journal.tick:
+            return
+        for suspect in self._suspects:
+            sites = [cut.site for cut in suspect.cuts if weights is None or not cut.site.leaves.isdisjoint(weights)]
+            site = likeliest(sites, weights or ())
+            if site is None or site in self.told or _is_meant(suspect.evidence, site):
+                continue
+            if site not in self._first_time:
+                self._first_time[site] = suspect.step, self._tell(suspect, site, site.leaves & (weights or site.leaves))
+            elif self._first_time[site][0] < suspect.step:
+                self.told.add(site)
+                yield self._first_time[site][1]
+
+    def finish(self, whole_run: bool) -> Iterable[Story]:
+        if self.journal.steps == 1:
+            for site, (_, story) in self._first_time.items():
+                if not (site.collected or site.scored):
+                    self.told.add(site)
+                    yield story
+
+    def _tell(self, suspect: _Suspect, site: CutSite, lost: set[int]) -> Story:
+        story = self.scene.story("cut-gradient", "warning")
+        cutter = tell_cut(self.scene, story, site, suspect.step)
+        holders = self.scene.holders(story)
+        names = holders.names_by_id(lost)
+        if suspect.evidence == "fresh leaf":
+            story.message = f"{cutter} starts a new leaf, and the gradient stops in it unread"
+            joined = "it is made a new leaf here"
+        elif suspect.evidence == "constant term":
+            story.message = f"a term of the loss trains nothing, because {cutter} cut it off from the weights"
+            joined = "it is added to the loss here, as a constant"
+        else:
+            story.message = f"{cutter} passes no gradient back, and the sample's probability is not in the loss either"
+            joined = "the sample is used here"
+        if suspect.joined is not None and suspect.joined.site is not site.trace.site:
+            story.tell("used", suspect.joined, joined, suspect.step)
+            story.name(*(target.text for piece in levels(suspect.joined)[-1:] for target in assigned_to(piece)))
+        story.tell("passed", suspect.backward, "this pass misses that path", suspect.step)
+        weights = {id(each.thing): each.thing for each in holders.where(lambda tensor: id(tensor) in lost)}
+        wholly = [name for key, name in names.items() if weights[key].grad is None]
+        partly = [name for name in names.values() if name not in wholly]
+        story.notes += [f"no gradient at all reaches {listed(wholly)}."] if wholly else []
+        story.notes += [f"that path's share is missing from the gradient of {listed(partly)}."] if partly else []
+        story.name(*wholly[:3], *partly[:3])
+        return story
+
+
+def _is_meant(evidence: Evidence, site: CutSite) -> bool:
+    return site.collected if evidence == "fresh leaf" else site.scored
+
+
+def _is_unscored_sample(cut: Cut, node: Node, join: Join, graph: Graph) -> bool:
+    site = cut.site
+    if site.how is How.FLAT and site.operation == "normal":
+        return all(operation(each) != "Sub" for each in graph.consumers[node])
+    if site.how is not How.SAMPLE or site.distribution is None or site.scored:
+        return False
+    # As a target, or fed back into the network that it came from, a sample is data.
+    if join.operation.endswith("loss") and any(
+        join.operation.startswith(name) for name in ("mse", "l1", "smooth", "huber")
+    ):
+        return False
+    nearby = [child for each in graph.inputs[node] for child in (each, *graph.inputs[each]) if child in graph.leaves]
+    return not nearby or any(id(graph.leaves[each]) not in site.leaves for each in nearby)
+
+
+def _constant_terms(graph: Graph, joins: dict[Node, Join], reached: set[int]) -> Iterable[tuple[Node, list[Cut]]]:
+    """Scalars with no graph that are merely added to the loss, and so change no gradient."""
+    sums = [node for node, join in joins.items() if join.is_scalar and operation(node) in _SUMS]
+    if not sums:
+        return
+
+    def is_linear(node: Node) -> bool:
+        name = operation(node)
+        return (
+            name in _LINEAR
+            or (name in _SCALINGS and len(graph.inputs[node]) == 1 and node.next_functions[0][0] is not None)
+            or (name == "Mul" and len(graph.inputs[node]) == 1)
+        )
+
+    terms = [node for node in sums[:200] if all(map(is_linear, reach([node], graph.consumers.__getitem__)))]
+    cuts = [cut for node in terms for cut in _cuts_in(joins[node])]
+    # `loss - loss.detach() + other` changes the number that is shown, on purpose.
+    if any(cut.source_is_scalar and cut.source in reached for cut in cuts):
+        return
+    used_properly = {cut.site for node, join in joins.items() if node not in terms for cut in _cuts_in(join)}
+    for node in terms:
+        yield (
+            node,
+            [cut for cut in _cuts_in(joins[node]) if cut.site not in used_properly and cut.site.how is not How.FROZEN],
+        )
+
+
+@dataclass
+class _Starved:
+    """Weights that have had no gradient so far, with what is to be said if that lasts."""
+
+    story: Story
+    # For each weight's id: its name, and its version and memory, which change if something else sets it.
+    weights: dict[int, tuple[str, tuple[int, int]]] = field(default_factory=dict)
+    cutter: str = ""
+    site: CutSite | None = None
+
+
+def _state(weight: Tensor) -> tuple[int, int]:
+    return version(weight), memory_of(weight)
+
+
+class StarvedWeights(Detector):
+    """An optimizer's weights that never get a gradient. Experts and heads idle for a while, so this waits for the end."""
+
+    def __init__(self, scene: Scene, cuts: AccidentalCuts) -> None:
+        super().__init__(scene)
+        self._cuts = cuts
+        self._fed: set[int] = set()
+        self._accounted_for: set[int] = set()
+        self._starved: list[_Starved] = []
+        # The shapes of leaves that get gradients and are in no optimizer, by id.
+        self._untrained: dict[int, tuple[int, ...]] = {}
+        self._told: set[Replacement] = set()
+
+    @property
+    def needs_every_update(self) -> bool:
+        return any(each.weights for each in self._starved)
+
+    def before_pass(self, running: Running) -> Iterable[Story]:
+        if self.journal.steps < 3 or self.journal.replacements:
+            trained = self.journal.trained_parameters()
+            self._untrained.update({key: tuple(leaf.shape) for key, leaf in running.fed.items() if key not in trained})
+        return ()
+
+    def updating(self, update: Update) -> Iterable[Story]:
+        weights = update.trainer.parameters
+        watched = {key for each in self._starved for key in each.weights}
+        if not self.scene.recorder.close:
+            self._cross_off([each for each in weights if id(each) in watched], set())
+            return
+        flat = {key for site in self._cuts.in_losses if site.how is How.FLAT for key in site.leaves}
+        self._fed.update(id(each) for each in weights if id(each) not in self._fed and self._has_gradient(each, flat))
+        written = {each.memory for each in self.probe.writes.log if each.passes} if watched else set()
+        self._cross_off([each for each in weights if id(each) in watched], written)
+        yield from self._replaced(update, weights)
+        new = [
+            each
+            for each in weights
+            if each.requires_grad and id(each) not in self._fed and id(each) not in self._accounted_for
+        ]
+        if new and update.passes:
+            self._suspect(update, new)
+
+    def _has_gradient(self, weight: Tensor, flat: set[int]) -> bool:
+        grad = weight.grad
+        return grad is not None and (id(weight) not in flat or not is_readable(grad) or bool(grad.any()))
+
+    def _cross_off(self, weights: list[Tensor], written: set[int]) -> None:
+        """A weight that has had a gradient by now, is frozen, or is set by other means as a teacher's are."""
+        for starved in self._starved:
+            is_flat = starved.site is not None and starved.site.how is How.FLAT
+            for weight in (each for each in weights if id(each) in starved.weights):
+                fed = id(weight) in self._fed or (
+                    weight.grad is not None and (not is_flat or not weight.is_cpu or bool(weight.grad.any()))
+                )
+                set_otherwise = not is_flat and (
+                    _state(weight) != starved.weights[id(weight)][1] or memory_of(weight) in written
+                )
+                if fed or set_otherwise or not weight.requires_grad:
+                    del starved.weights[id(weight)]
+
+    def _suspect(self, update: Update, weights: list[Tensor]) -> None:
+        by_id = {id(each): each for each in weights}
+        while (site := likeliest(self._cuts.in_losses, by_id)) is not None and not site.leaves.isdisjoint(by_id):
+            lost = {key: by_id.pop(key) for key in site.leaves & by_id.keys()}
+            story = self.scene.story("cut-gradient", "warning")
+            cutter = tell_cut(self.scene, story, site, story.step)
+            story.tell("used", self._cuts.in_losses[site], "its result goes into the loss here", story.step)
+            self._hold(_Starved(story, cutter=cutter, site=site), update, lost)
+            if not by_id:
+                return
+        # By then the cuts of the first steps are known.
+        if self.journal.steps >= 2:
+            self._hold(_Starved(self.scene.story("cut-gradient", "note")), update, by_id)
+
+    def _hold(self, starved: _Starved, update: Update, weights: dict[int, Tensor]) -> None:
+        story, site = starved.story, starved.site
+        holders = self.scene.holders(story)
+        names = holders.names_by_id(weights)
+        starved.weights = {key: (names.get(key, ""), _state(weights[key])) for key in (*names, *weights)}
+        self._accounted_for.update(weights)
+        if site is not None:
+            owners = [
+                each.modules[-1].thing for each in holders.where(lambda tensor: id(tensor) in weights) if each.modules
+            ]
+            others_train = any(model.training for model in holders.models.values())
+            frozen_by_hand = (
+                site.how in (How.NO_GRAD, How.DETACH)
+                and bool(owners)
+                and others_train
+                and not any(each.training for each in owners)
+            )
+            if frozen_by_hand or site.trace.library is not None:
+                story.severity = "note"
+        elif not names and not holders.cut_short:
+            # Only the optimizer still knows them, and others of their shapes get the gradients.
+            shapes = {tuple(each.shape) for each in weights.values()}
+            heirs = holders.where(lambda tensor: self._untrained.get(id(tensor)) in shapes and tensor.grad is not None)
+            if heirs:
+                story.severity = "warning"
+                story.name(*(each.name for each in sorted(heirs, key=lambda each: not each.modules)))
+                rebinding = _rebinding(update.trainer.made, heirs[0].variable.step[1])
+                story.tell(
+                    "made", update.trainer.made, "the optimizer is given its tensors here", 1, blamed=rebinding is None
+                )
+                story.tell("cut", rebinding, "they are replaced here", blamed=True)
+        story.tell("updated", update.trace, "this update finds no gradient for them", story.step)
+        self._starved.append(starved)
+
+    def _replaced(self, update: Update, weights: list[Tensor]) -> Iterable[Story]:
+        for replacement in self.journal.replacements:
+            if replacement in self._told or replacement.old.isdisjoint(map(id, weights)):
+                continue
+            orphans = (replacement.new & self._untrained.keys()) - self.journal.trained_parameters().keys()
+            # A library that swaps parameters, as FSDP and parametrizations do, sees to their gradients itself.
+            idle = all(
+                each.grad is None or not is_readable(each.grad) or not each.grad.any()
+                for each in weights
+                if id(each) in replacement.old
+            )
+            if not orphans or not idle:
+                continue
+            self._told.add(replacement)
+            self._accounted_for.update(replacement.old)
+            story = self.scene.story("cut-gradient", "warning")
+            piece = piece_at(replacement.trace.site)
+            story.name(*(target.text for target in (assigned_to(piece) if piece else ())))
+            names = list(self.scene.holders(story).names_by_id(orphans).values())
+            story.name(*names)
+            story.message = f"{story.subject} was replaced after the optimizer was built, so it is never updated"
+            story.tell("made", update.trainer.made, "the optimizer is given the old parameters here")
+            story.tell("cut", replacement.trace, "replaced here", self.journal.step_at(replacement.tick), blamed=True)
+            story.tell("updated", update.trace, "this still updates the old ones, which get no gradient", story.step)
+            story.help.append(
+                "build the optimizer after this line, or copy the new values into the old parameter under `no_grad`."
+            )
+            story.notes += [f"no optimizer holds {listed(names)}."] if names else []
+            yield story
+
+    def finish(self, whole_run: bool) -> Iterable[Story]:
+        for starved in self._starved:
+            if not starved.weights or starved.site in self._cuts.told:
+                continue
+            story = starved.story
+            names = [name for name, _ in starved.weights.values() if name]
+            weights = listed(names) or "some of the optimizer's tensors"
+            if starved.site is not None:
+                story.message = f"{weights} never got a gradient, because {starved.cutter} cuts the path to the loss"
+                story.help.append("if they are meant to stay as they are, say so with `requires_grad_(False)`.")
+            elif story.names:
+                story.message = (
+                    f"the optimizer holds tensors that the model no longer uses, so {story.subject} is never updated"
+                )
+                story.help.append("build the optimizer after the last line that makes or replaces the model.")
+            else:
+                story.message = f"{weights} never got a gradient; no cut was seen, so the loss may not use them"
+            story.name(*names)
+            if not whole_run and story.severity == "warning":
+                story.severity = "note"
+                story.notes.append("the run did not finish, and they may have been due to learn later.")
+            yield story
+
+
+def _rebinding(optimizer_made: Trace | None, name: str) -> Piece | None:
+    """The one assignment to the name after the optimizer was built."""
+    made = piece_at(optimizer_made.site) if optimizer_made else None
+    if made is None:
+        return None
+    later = [node for node in nodes_in(made.scope) if isinstance(node, ast.Assign) and node.lineno > made.line]
+    found = [node for node in later if any(isinstance(each, ast.Name) and each.id == name for each in targets_of(node))]
+    return made.at(found[0]) if len(found) == 1 else None

@@ -1,0 +1,256 @@
+"""Where a new graph meets one that an earlier pass used, and what the user calls the tensor there."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from torch import Tensor
+
+from gradblame.compat.nodes import Node, made_at, sequence
+from gradblame.graph.holders import Holder, Holders
+from gradblame.graph.walk import Graph
+from gradblame.record.journal import Journal, Pass, mark_of
+from gradblame.record.passes import Running
+from gradblame.source.flow import Flow, levels, parameters_of
+from gradblame.source.sites import Trace
+from gradblame.source.syntax import Piece, assigned_to, is_reference, piece_at, without_subscripts
+
+
+@dataclass(frozen=True)
+class Seam:
+    # None where the loss itself is the old tensor.
+    consumer: Node | None
+    source: Node
+    output: int
+    earlier: Pass
+
+
+class EarlierPasses:
+    """Which pass ran a node before: by its mark, or else by when the node was made."""
+
+    def __init__(self, journal: Journal, current: Pass, must_keep_graph: bool) -> None:
+        finished = (each for each in journal.passes if each.finished and each is not current and not each.transformed)
+        self._unmarked = sorted(
+            (each for each in finished if not each.marked and each.keeps_graph == must_keep_graph),
+            key=lambda each: each.sequence,
+        )
+        self._first_from = cache(self._first_from_place)
+
+    def of(self, node: Node) -> Pass | None:
+        mark = mark_of(node)
+        if mark is not None:
+            return mark[0].by
+        if not self._unmarked:
+            return None
+        number = sequence(node)
+        start = bisect_right(self._unmarked, number, key=lambda each: each.sequence)
+        first = self._first_from(start)
+        return first if first is None or first.root_sequence >= number else next(iter(self.candidates(node)), None)
+
+    def _first_from_place(self, start: int) -> Pass | None:
+        return self._unmarked[start] if start < len(self._unmarked) else None
+
+    def candidates(self, node: Node) -> list[Pass]:
+        number = sequence(node)
+        return [each for each in self._unmarked if each.sequence > number and each.root_sequence >= number]
+
+    def is_certain(self, node: Node) -> bool:
+        return mark_of(node) is not None or len({each.trace.site for each in self.candidates(node)}) == 1
+
+
+def find_seams(running: Running, earlier: EarlierPasses, is_broken: Callable[[Node, Pass], bool]) -> list[Seam]:
+    """The seams that lead to a broken node, the newest source first."""
+    graph = running.graph
+    old = {node: by for node in running.executed if graph.inputs[node] and (by := earlier.of(node)) is not None}
+    seams = [Seam(None, root, 0, old[root]) for root in graph.roots if root in old]
+    for node in running.executed:
+        if node not in old and any(child in old for child in graph.inputs[node]):
+            seams += [Seam(node, child, output, old[child]) for child, output in node.next_functions if child in old]
+    verdicts: dict[Node, bool] = {}
+    guilty = [seam for seam in seams if _leads_to_broken(seam.source, graph, old, is_broken, verdicts)]
+    return _newest_first(guilty)
+
+
+def seams_in_time(graph: Graph, seams: list[Seam]) -> list[Seam]:
+    """The same, moved down to where the graph crosses the moment of the earlier pass.
+
+    State that is computed last, after the output, is old although that pass never ran it.
+    """
+    earlier = seams[0].earlier
+    behind = graph.downstream(seam.source for seam in seams)
+    old = {node for node in behind if sequence(node) < earlier.sequence}
+    moved = [
+        Seam(node, child, output, earlier)
+        for node in behind
+        if node not in old
+        for child, output in node.next_functions
+        if child in old
+    ]
+    return _newest_first(moved)
+
+
+def _newest_first(seams: list[Seam]) -> list[Seam]:
+    return sorted(seams, key=lambda seam: (-sequence(seam.source), sequence(seam.consumer or seam.source)))
+
+
+def _leads_to_broken(
+    start: Node,
+    graph: Graph,
+    old: dict[Node, Pass],
+    is_broken: Callable[[Node, Pass], bool],
+    verdicts: dict[Node, bool],
+) -> bool:
+    """Stops at the first broken node, since asking a freed node costs an exception."""
+    found, seen = [start], {start}
+    for node in found:
+        if verdicts.get(node) or (node not in verdicts and is_broken(node, old[node])):
+            verdicts[start] = True
+            return True
+        if node not in verdicts:
+            fresh = [child for child in graph.inputs[node] if child in old and child not in seen]
+            seen.update(fresh)
+            found += fresh
+    verdicts.update(dict.fromkeys(found, False))
+    return False
+
+
+def node_of(tensor: Tensor) -> Node | None:
+    """Unlike `producer`, exact for views. A stale view may refuse."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
+@dataclass
+class Culprit:
+    """The tensors at some seams, as far as the program still holds them or their successors."""
+
+    seams: list[Seam]
+    holders: Holders
+    # Holders of the very tensors, and of newer ones that were made the same way.
+    exact: list[Holder] = field(default_factory=list)
+    successors: list[Holder] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        sources = {(seam.source, seam.output) for seam in self.seams}
+        likenesses = {(made_at(node), node.name(), output) for node, output in sources}
+        since = self.seams[0].earlier.sequence
+        for holder in self.holders.where(lambda tensor: tensor.requires_grad):
+            node = node_of(holder.thing)
+            if node is None:
+                continue
+            trace, output = made_at(node), holder.thing.output_nr
+            if (node, output) in sources:
+                self.exact.append(holder)
+            elif trace is not None and (trace, node.name(), output) in likenesses and sequence(node) >= since:
+                self.successors.append(holder)
+
+    @property
+    def held(self) -> list[Holder]:
+        return [*self.exact, *self.successors]
+
+    def recurs(self, graph: Graph) -> bool:
+        """Whether the code that made the old tensors has run again since their pass."""
+        if self.successors:
+            return True
+        made = {(made_at(seam.source), seam.source.name()) for seam in self.seams if made_at(seam.source)}
+        newer = (node for node in graph.nodes if graph.inputs[node] and sequence(node) >= self.seams[0].earlier.sequence)
+        return any((made_at(node), node.name()) in made for node in newer)
+
+    def flow(self, source: Node) -> Flow:
+        flow = Flow(computed=False)
+        made = made_at(source)
+        if made is not None and (made.library is None or not self.library_state):
+            flow.start(levels(made))
+        for holder in self.held:
+            if made_at(node_of(holder.thing)) is not made:
+                continue
+            if holder.attribute is not None:
+                flow.add(ast.Module([], []), f".{holder.attribute.step[1]}")
+            if holder.step[0] == "item" and isinstance(holder.step[1], str):
+                flow.entries.add(holder.step[1])
+            scope = piece_at(holder.variable.scope)
+            if scope is not None and not holder.modules:
+                flow.add(scope.scope, holder.variable.step[1])
+        return flow
+
+    @property
+    def library_state(self) -> list[Holder]:
+        """State that a library's module made and keeps, with no line of the user's in between."""
+        return [
+            holder
+            for holder in self.held
+            if holder.modules
+            and (made := made_at(node_of(holder.thing))) is not None
+            and made.library is not None
+            and made.library.code.co_filename.partition(type(holder.modules[-1].thing).__module__.split(".")[0])[1]
+        ]
+
+
+@dataclass(frozen=True)
+class Use:
+    """Where the user hands an old tensor to a new computation."""
+
+    piece: Piece
+    # The tensor's names within the piece.
+    sightings: list[Piece]
+    # False where the piece may only have been handed the tensor by a caller that is not on record.
+    certain: bool
+
+    @property
+    def target(self) -> Piece:
+        return self.sightings[0] if self.sightings else self.piece
+
+    @property
+    def name(self) -> str | None:
+        return self.sightings[0].text if self.sightings else None
+
+
+def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace) -> Use | None:
+    """Go outward from the operation for as long as the tensor merely came in as an argument."""
+    pieces = levels(used)
+    if used is None or not pieces:
+        return None
+    if culprit.library_state:
+        outside = [piece for piece in pieces if getattr(piece.scope, "name", "") != "forward"]
+        return Use((outside or pieces)[-1], [], used.whole)
+    flow = culprit.flow(source)
+    flow.enter(pieces)
+    seen = [flow.sightings(piece) for piece in pieces]
+    running_backward = {piece.scope for piece in levels(backward)}
+    level = len(pieces) - 1
+    while level and pieces[level].scope not in running_backward and any(seen[:level]):
+        if seen[level] and not all(_is_argument(each) for each in seen[level]):
+            break
+        level -= 1
+    piece, sightings = pieces[level], seen[level]
+    own = piece.scope in running_backward or any(not _is_argument(each) for each in sightings)
+    return Use(piece, sightings, used.whole or own)
+
+
+def _is_argument(piece: Piece) -> bool:
+    return isinstance(piece.node, ast.Name) and piece.node.id in parameters_of(piece.scope)
+
+
+def made_place(made: Trace | None, use: Use | None) -> Piece | None:
+    """The making, in the function of the use if that took part, so that the story stays in one place."""
+    pieces = levels(made)
+    nearby = [piece for piece in pieces if use is not None and piece.scope is use.piece.scope]
+    assigning = [piece for piece in pieces if assigned_to(piece)]
+    return next(iter(nearby[-1:] or assigning[-1:] or pieces[-1:]), None)
+
+
+def assigned_names(trace: Trace | None) -> list[str]:
+    """What the value is called where it is first assigned, on its way out of the calls that made it."""
+    for piece in reversed(levels(trace)):
+        targets = [each.at(without_subscripts(each.node)) for each in assigned_to(piece)]  # type: ignore[arg-type]
+        if targets:
+            return [each.text for each in targets if is_reference(each.node) and each.text != "_"]
+        if not isinstance(piece.statement.node, ast.Return):
+            break
+    return []

@@ -1,0 +1,535 @@
+"""stale-graph: a loss reaches a graph that an earlier pass used."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Literal
+
+from torch import Tensor
+
+from gradblame.compat.nodes import Node, is_freed, made_at, operation, saves_tensors, sequence
+from gradblame.compat.tensors import memory_of
+from gradblame.diagnose import remedies
+from gradblame.diagnose.seams import Culprit, EarlierPasses, Seam, Use, assigned_names, find_seams, find_use, made_place, seams_in_time
+from gradblame.diagnose.story import Detector, Scene, Story, called, counted
+from gradblame.graph.fold import fold
+from gradblame.graph.holders import Holder
+from gradblame.graph.walk import reach
+from gradblame.record.journal import Pass, Update, mark_of
+from gradblame.record.passes import Running
+from gradblame.report.remedies import (
+    Delay,
+    DetachConstant,
+    DetachState,
+    DetachValue,
+    Recompute,
+    RetainGraph,
+    Rewrite,
+    listed,
+)
+from gradblame.source.flow import levels
+from gradblame.source.ownership import Owner
+from gradblame.source.sites import Trace
+from gradblame.source.syntax import Piece, piece_at
+
+# How the old graph shows: PyTorch found it freed, or its saved tensors changed, or noticed nothing.
+Symptom = Literal["freed", "outdated", "silent"]
+
+# Their results follow the tensor that they are views of.
+_VIEWS = frozenset(
+    "T View Transpose Permute Expand Select Slice Squeeze Unsqueeze Alias AsStrided Split SplitWithSizes Unbind "
+    "Diagonal ReshapeAlias Unfold ViewAsReal ViewAsComplex".split()
+)
+_OVERWRITES = frozenset({"Copy", "CopySlices", "IndexPut", "IndexPutImpl", "Fill", "Zero"})
+_MOST_USES_SHOWN = 4
+
+
+def explain_freed(scene: Scene, running: Running) -> Story:
+    earlier = EarlierPasses(scene.journal, running.record, must_keep_graph=False)
+    seams = find_seams(running, earlier, lambda node, by: not by.keeps_graph and is_freed(node))
+    # A checkpoint's nodes, and a slice assignment's, can't be asked what they have lost.
+    seams = seams or find_seams(
+        running,
+        earlier,
+        lambda node, by: not by.keeps_graph and (saves_tensors(node) or operation(node) == "CopySlices"),
+    )
+    seams = seams or find_seams(running, earlier, lambda node, by: not by.keeps_graph)
+    if seams:
+        return StaleGraph(scene, running, seams, earlier, "freed").tell()
+    story = scene.story("stale-graph")
+    story.message = "this pass reaches a graph that an earlier pass freed; that pass was not seen"
+    story.tell("failed", running.record.trace, "fails here", story.step)
+    story.notes.append("retain_graph=True helps only if two passes share one forward, with no update between them.")
+    scene.ask_for_focus(story)
+    return story
+
+
+def explain_outdated(scene: Scene, running: Running, earlier: EarlierPasses, failing: Node) -> Story | None:
+    seams = find_seams(running, earlier, lambda node, by: node is failing)
+    return StaleGraph(scene, running, seams, earlier, "outdated").tell() if seams else None
+
+
+class StaleGraph:
+    """Works out which of the ways of reaching an old graph this is, and tells it."""
+
+    def __init__(
+        self, scene: Scene, running: Running, seams: list[Seam], earlier: EarlierPasses, symptom: Symptom
+    ) -> None:
+        self.scene, self.journal = scene, scene.journal
+        self.running, self.graph, self.current = running, running.graph, running.record
+        self.symptom = symptom
+        self.story = scene.story("stale-graph", "warning" if symptom == "silent" else "error")
+        self.earlier = seams[0].earlier
+        self._pass_is_certain = earlier.is_certain(seams[0].source)
+        self.culprit = Culprit(seams, scene.holders(self.story))
+        if self.earlier.parent is None and (moved := seams_in_time(self.graph, seams)) and moved != seams:
+            later = Culprit(moved, self.culprit.holders)
+            if later.recurs(self.graph):
+                self.culprit = later
+        self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
+        self.made = made_at(self.seam.source)
+        self.use = self._use_of(self.seam)
+
+    def _use_of(self, seam: Seam) -> Use | None:
+        used = made_at(seam.consumer) if seam.consumer is not None else None
+        return find_use(self.culprit, seam.source, used, self.current.trace)
+
+    @cached_property
+    def old_nodes(self) -> list[Node]:
+        return self.graph.upstream(seam.source for seam in self.seams)
+
+    @cached_property
+    def weights(self) -> dict[int, Tensor]:
+        """The leaves that the old tensors were computed from."""
+        leaves = self.graph.leaves
+        return {id(leaves[node]): leaves[node] for node in self.old_nodes if node in leaves}
+
+    @cached_property
+    def updates(self) -> list[Update]:
+        return [each for each in self.journal.updates_since(self.earlier.tick) if each.passes > self.earlier.index]
+
+    @cached_property
+    def update(self) -> Update | None:
+        """The first update of those weights since the earlier pass."""
+        trainers = {each.trainer for each in self.updates}
+        guilty = {each for each in trainers if any(id(weight) in self.weights for weight in each.parameters)}
+        return next((each for each in self.updates if each.trainer in guilty), None)
+
+    @cached_property
+    def change(self) -> Trace | None:
+        """What changed the weights since, be it an optimizer or the user's own arithmetic."""
+        if self.update is not None:
+            return self.update.trace
+        return weight_change(self.scene, self.weights.values(), self.earlier)
+
+    @property
+    def same_loop(self) -> bool:
+        """Whether this very call has made a pass since the old tensor was made."""
+        since = (each for each in self.journal.passes if each.index >= self.earlier.index and each is not self.current)
+        return self.earlier.same_call(self.current) or any(each.same_call(self.current) for each in since)
+
+    @property
+    def existed(self) -> bool:
+        """Whether the tensor had been used for the failing loss before the earlier pass."""
+        return self.seam.consumer is not None and sequence(self.seam.consumer) < self.earlier.sequence
+
+    def tell(self) -> Story:
+        story = self.story
+        self._name()
+        self._choose()()
+        if self.symptom != "silent":
+            story.tell("failed", self.current.trace, "fails here", story.step)
+        self.scene.ask_for_focus(story)
+        edges = [(seam.consumer, seam.source) for seam in self.seams if seam.consumer is not None]
+        old = [node for node in self.old_nodes if self.graph.inputs[node]]
+        freed, stale = (old, []) if self.symptom == "freed" else ([], old)
+        story.graph = fold(self.graph, self.culprit.holders.models, freed=freed, stale=stale, guilty=edges)
+        return story
+
+    def _choose(self) -> Callable[[], None]:
+        if (
+            not self._pass_is_certain
+            or self.made is None
+            and not self.earlier.marked
+            and self.seam.consumer is not None
+        ):
+            return self._uncertain
+        if self.earlier.parent is not None:
+            return self._nested
+        if self.seam.consumer is None:
+            return self._same_loss
+        if self.use and self.use.sightings and remedies.misspelling(self.use.target, made_place(self.made, self.use)):
+            return self._misspelt
+        if not self.existed and self.culprit.recurs(self.graph):
+            return self._carried
+        trained = self.weights.keys() & self.journal.trained_parameters().keys()
+        unseen_updates = self.same_loop and not self.journal.trainers and not self.existed
+        if self.symptom == "freed" and not unseen_updates:
+            if self.change is None and self.updates and trained and not self.same_loop:
+                return self._intruder
+            if self.existed or (self.change is None and not self.updates):
+                return self._shared_forward
+        return self._reused
+
+    def _name(self) -> None:
+        story, culprit = self.story, self.culprit
+        story.name(self.use.name if self.use else None)
+        story.name(*(holder.name for holder in (culprit.library_state or culprit.held)[:20]))
+        if not culprit.library_state:
+            story.name(*assigned_names(self.made))
+
+    @property
+    def _headline(self) -> str:
+        subject = self.story.subject
+        if self.symptom == "freed":
+            return f"{subject} belongs to a graph that an earlier backward pass freed"
+        if self.symptom == "outdated":
+            return f"{subject} belongs to an earlier pass's graph, whose saved tensors have changed since"
+        return f"{subject} was computed from weights that have changed since"
+
+    def _tell_made(self, text: str = "made here") -> None:
+        step = self.journal.step_of(self.seam.source)
+        if self.culprit.library_state:
+            self.story.tell_library("made", self.made, text, step)
+        else:
+            self.story.tell("made", made_place(self.made, self.use) or self.made, text, step)
+
+    def _tell_pass(self, blamed: bool = False) -> None:
+        text = "its graph was freed here" if self.symptom == "freed" else "its graph had its pass here"
+        self.story.tell("passed", self.earlier.trace, text, self.journal.step_at(self.earlier.tick), blamed)
+
+    def _tell_change(self) -> None:
+        if self.symptom != "freed" and self.change is not None:
+            step = self.journal.step_at(self.update.tick) if self.update else None
+            self.story.tell("updated", self.change, "its weights were changed here", step)
+
+    def _tell_use(self, blamed: bool = True, text: str = "used again here") -> None:
+        step = self.journal.step_of(self.seam.consumer)
+        if self.use is not None:
+            self.story.tell("used", self.use.target, text, step, blamed and self.use.certain)
+        else:
+            used = made_at(self.seam.consumer)
+            self.story.tell("used", used, text, step, blamed and used is not None and used.whole)
+
+    def _tell_in_order(self) -> None:
+        self.story.message = self._headline
+        self._tell_made()
+        self._tell_pass()
+        self._tell_change()
+        self._tell_use()
+
+    def _note_retain(self, otherwise: str) -> None:
+        """Say why retain_graph=True is no cure, or have it taken out."""
+        story = self.story
+        if drop := remedies.needless_retains(self.earlier, self.current):
+            story.remedies.append(drop)
+        if self.symptom == "silent":
+            story.notes.append("PyTorch raises nothing here, but the loss and the gradients come from the old values.")
+        elif self.change is not None:
+            verdict = "only changed the error" if self.earlier.keeps_graph else "won't help"
+            changer = called(self.change, "an update")
+            story.notes.append(
+                f"retain_graph=True {verdict}: {changer} changed the weights that this graph was built on."
+            )
+        else:
+            story.notes.append(f"retain_graph=True {otherwise}")
+
+    def _uncertain(self) -> None:
+        self.story.message = self._headline
+        self._tell_made()
+        if self._pass_is_certain:
+            self._tell_pass()
+        if self.seam.consumer is not None:
+            self._tell_use(blamed=False, text="an older tensor is used here")
+        self._note_retain("helps only if two passes share one forward, with no update between them.")
+
+    def _same_loss(self) -> None:
+        story = self.story
+        site = self.current.trace.site
+        in_cell = site is not None and site.file.name.startswith("In[")
+        first, again = piece_at(self.earlier.trace.site), piece_at(site)
+        story.message = f"{story.subject} is backpropagated a second time, with no new forward pass"
+        if in_cell and first and again and first.file is not again.file and first.file.text == again.file.text:
+            story.message = f"this cell was run twice, but {story.subject} was computed only once"
+            story.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
+        self._tell_made()
+        self._tell_pass()
+        self._tell_change()
+        story.tell("used", self.current.trace, "backpropagated again here", story.step, blamed=True)
+        if self.same_loop or self.change is not None:
+            story.remedies.append(Recompute(remedies.spans(self.made), self.current.trace.spans, self._word))
+        elif not story.help:
+            story.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
+        if self.change is None and self.symptom == "freed" and self.earlier.trace.site and not in_cell:
+            if not (self.earlier.fills_grad and self.current.fills_grad and not self.running.wanted):
+                story.remedies.insert(0, RetainGraph(self.earlier.trace.site.span))
+                story.help.clear()
+                self._blame_earlier_pass()
+                story.notes.append(
+                    "retain_graph=True is right here: both passes need one forward, with no update between."
+                )
+                return
+        self._note_retain("would stop the error, and add the same gradients to `.grad` twice.")
+
+    def _blame_earlier_pass(self) -> None:
+        self.story.events.clear()
+        self._tell_made()
+        self._tell_pass(blamed=True)
+
+    @property
+    def _word(self) -> str:
+        return self.story.names[0] if self.story.names else "it"
+
+    def _misspelt(self) -> None:
+        assert self.use is not None
+        self._tell_in_order()
+        typo = remedies.misspelling(self.use.target, made_place(self.made, self.use))
+        assert typo is not None
+        self.story.remedies.append(typo)
+        self.story.name(typo.wrote)
+        self._note_retain(f"would hide the error, and the loss would still use the old {self.story.subject}.")
+        self.story.notes.append(
+            f"don't detach {self.story.subject} instead: this loss would go on using the old value."
+        )
+
+    def _carried(self) -> None:
+        story, culprit = self.story, self.culprit
+        uses = self._distinct_uses()
+        in_library = culprit.library_state
+        held = in_library or self._carried_holders(uses)
+        names = list(
+            dict.fromkeys([each.name for each in in_library] or [u.name for u in uses if u.name] or story.names[:1])
+        )
+        story.names[:] = list(dict.fromkeys([*names, *story.names]))
+        many = len(names) > 1
+        since = "the last pass" if self.change is None else "before the last update"
+        story.message = (
+            f"{listed(names) or 'a tensor'} {'carry their graphs' if many else 'carries its graph'} over from {since}"
+        )
+        self._tell_made("the state is made and kept here" if in_library else "made here")
+        self._tell_pass()
+        self._tell_change()
+        self._tell_use(text="the next batch starts from that state" if in_library else "used again here")
+        for use in [each for each in uses if self.use and each.target != self.use.target][: _MOST_USES_SHOWN - 1]:
+            story.tell("used", use.target, "and this one here", story.step)
+        neurons = {id(each.modules[-1].thing): each for each in held if each.modules}
+        if len(neurons) > 1 and not in_library:
+            story.notes.append(
+                f"{counted(len(neurons), 'module')} hold such state: {listed([h.name for h in neurons.values()])}."
+            )
+        self._carried_remedies(held, names, uses)
+        self._note_retain("would make each pass run back through all earlier batches, and add their gradients again.")
+
+    def _distinct_uses(self) -> list[Use]:
+        by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}
+        uses = (self._use_of(seam) for seam in list(by_place.values())[:50])
+        return sorted({use.target: use for use in uses if use}.values(), key=lambda use: use.target.line)
+
+    def _carried_holders(self, uses: list[Use]) -> list[Holder]:
+        """The holders through which the state comes round, and not the temporaries that share its line."""
+        words = {word for use in uses for each in use.sightings for word in each.text.replace("[", ".").split(".")}
+        words.discard("self")
+        named = [h for h in self.culprit.held if words & {str(link.step[1]) for link in h.chain}]
+        return named or self.culprit.held
+
+    def _carried_remedies(self, held: list[Holder], names: list[str], uses: list[Use]) -> None:
+        story = self.story
+        reset = remedies.reset_of(held, names, self.use.piece if self.use else None, self.earlier, self.update)
+        used = [each.span for use in uses for each in use.sightings]
+        update = remedies.spans(self.update.trace if self.update else None)
+        detach = DetachState(remedies.states_of(held), names, self.earlier.trace.spans, update, used)
+        has_reset_method = any(each.modules for each in held) and bool(reset.code)
+        piles_up = reset.code.endswith(".clear()") and any(each in self.culprit.exact for each in held)
+        story.remedies += [reset, detach] if has_reset_method or piles_up or self._accumulates else [detach, reset]
+        if has_reset_method and not piles_up:
+            story.notes.append(
+                "evaluation needs the same reset between its batches. Detaching instead stops the error, but lets "
+                "one batch leak into the next."
+            )
+
+    @property
+    def _accumulates(self) -> bool:
+        """Whether the old tensor is a running sum that the failing loss adds to."""
+        statement = self.use.piece.statement.node if self.use else None
+        is_sum = operation(self.seam.consumer) == "Add" and all(each.thing.numel() == 1 for each in self.culprit.held)
+        return (
+            is_sum
+            and self.use is not None
+            and (isinstance(statement, ast.AugAssign) or self.use.name in assigned_names(made_at(self.seam.consumer)))
+        )
+
+    def _reused(self) -> None:
+        story, use = self.story, self.use
+        self._tell_in_order()
+        made, used = remedies.spans(self.made), remedies.spans(made_at(self.seam.consumer))
+        places = [each.span for other in self._distinct_uses() for each in other.sightings]
+        detach = [DetachValue(places, self._word)] if places else []
+        recompute = Recompute(made, used, self._word)
+        trained = self.weights.keys() & self.journal.trained_parameters().keys()
+        if self._accumulates and use is not None:
+            story.remedies.append(remedies.reset_of([], story.names[:1], use.piece, self.earlier, None))
+        elif self.journal.trainers and not trained and self.change is None:
+            story.remedies += [DetachConstant(made, self._word), *detach]
+        elif self.same_loop and self.change is not None or not self.journal.trainers:
+            set_up_once = not any(piece.loops for piece in levels(self.made))
+            is_only_way = not self._fed_otherwise()
+            story.remedies += (
+                [recompute] if is_only_way else [recompute, *detach] if set_up_once else [*detach, recompute]
+            )
+        else:
+            story.remedies += [*detach, recompute] if self._trains_others() else [recompute, *detach]
+        self._note_retain("would stop the error, but every pass would then run back through the same old graph.")
+
+    def _new_leaves(self) -> set[int]:
+        sources = {seam.source for seam in self.seams}
+        new = reach(self.graph.roots, lambda node: [each for each in self.graph.inputs[node] if each not in sources])
+        return {id(self.graph.leaves[node]) for node in new if node in self.graph.leaves}
+
+    def _fed_otherwise(self) -> bool:
+        return self.weights.keys() <= self._new_leaves()
+
+    def _trains_others(self) -> bool:
+        """Whether the failing loss has weights of its own to train."""
+        return bool((self._new_leaves() - self.weights.keys()) & self.journal.trained_parameters().keys())
+
+    def _entry(self) -> Use | None:
+        """Where the tensor went into the earlier pass's loss."""
+        mark = mark_of(self.seam.source)
+        return find_use(self.culprit, self.seam.source, mark[1], self.earlier.trace) if mark else None
+
+    def _intruder(self) -> None:
+        story, entry = self.story, self._entry()
+        if entry is not None and entry.name:
+            story.names[:] = list(dict.fromkeys([entry.name, *story.names]))
+        discarded = all(weight.grad is None or not weight.grad.any() for weight in self.weights.values())
+        blames_entry = discarded and entry is not None and bool(entry.sightings)
+        story.message = f"another loss's backward pass ran on through {story.subject}, and freed its graph"
+        self._tell_made()
+        if entry is not None:
+            text = "it goes into the other loss here"
+            story.tell("used", entry.target, text, self.journal.step_at(self.earlier.tick), blames_entry)
+        self._tell_pass(blamed=not blames_entry)
+        self._tell_use(blamed=False, text="needed again here")
+        if entry is not None and entry.sightings:
+            story.remedies.append(DetachValue([each.span for each in entry.sightings], entry.sightings[0].text))
+        if not discarded and self.earlier.trace.site is not None:
+            story.remedies.append(RetainGraph(self.earlier.trace.site.span))
+        stepper = self.scene.describe_update(self.updates[0])
+        fate = (
+            "the gradients that it gave them were thrown away"
+            if discarded
+            else "its gradients would be added to theirs"
+        )
+        story.notes.append(
+            f"retain_graph=True would stop the error, but {stepper} does not train the weights behind {story.subject}: {fate}."
+        )
+
+    def _shared_forward(self) -> None:
+        story, site = self.story, self.earlier.trace.site
+        story.message = f"two backward passes share {story.subject}, and the first one frees its graph"
+        self._tell_made()
+        if self.existed:
+            self._tell_use(blamed=False, text="the second loss uses it here")
+        self._tell_pass(blamed=True)
+        if not self.existed:
+            self._tell_use(blamed=False, text="needed again here")
+        if site is not None:
+            story.remedies.append(RetainGraph(site.span))
+        if self.change is None:
+            if self.earlier.fills_grad and self.current.fills_grad:
+                story.help.append("or add the losses and call backward once, which is faster.")
+            story.notes.append(
+                "retain_graph=True is right here: both passes share one forward, with no update between them."
+            )
+            return
+        changer = called(self.change, "the update")
+        story.remedies.append(Delay(self.change.spans, self.current.trace.spans, changer))
+        story.notes.append(f"retain_graph=True alone won't help: {changer} changes weights that the second pass needs.")
+
+    def _nested(self) -> None:
+        story, inner = self.story, self.earlier
+        outer = inner.parent
+        assert outer is not None
+        users_own = inner.trace.site is not outer.trace.site and inner.trace.library is None
+        host = next(iter(levels(inner.host)[-1:]), None)
+        story.message = f"a backward pass nested inside this one ran on through {story.subject}, and freed its graph"
+        self._tell_made()
+        if not users_own and host is not None:
+            story.tell("used", host, "this starts a pass of its own during backward", story.step, blamed=True)
+        self._tell_use(blamed=not users_own and host is None, text="this way to it is still to come")
+        if users_own:
+            story.tell("passed", inner.trace, "the nested pass frees its graph here", story.step, blamed=True)
+        story.tell_library("passed", inner.trace, "the nested pass frees its graph here", story.step)
+        self._nested_help(host, inner.trace)
+        story.notes += [
+            "retain_graph=True on your own backward call won't help: it does not reach the nested pass.",
+            f"don't detach {story.subject}. That hides the error, but the layers before it then lose that path's share "
+            "of their gradient, and train on wrong gradients.",
+        ]
+
+    def _nested_help(self, host: Piece | None, inner: Trace) -> None:
+        story = self.story
+        keywords = host.node.keywords if host is not None and isinstance(host.node, ast.Call) else []
+        reentrant = next((each for each in keywords if each.arg == "use_reentrant"), None)
+        library = inner.library.file.filename if inner.library else ""
+        if host is not None and reentrant is not None:
+            value = host.at(reentrant.value)
+            story.remedies.append(
+                Rewrite(value.span, value.text, "False", "`use_reentrant=False` needs no nested pass")
+            )
+            story.help.append(f"or hand {story.subject} to `checkpoint` as an argument, not through a closure.")
+        elif "memcnn" in library and self.scene.locator.ownership.of(library) is Owner.LIBRARY:
+            story.help.append(
+                "upgrade memcnn: 1.5.2 starts no such pass. Or give its wrapper `disable=True`, which costs memory."
+            )
+        else:
+            story.help.append(
+                "recompute inside an `autograd.Function`, or with `checkpoint(..., use_reentrant=False)`, so that the "
+                "gradient is handed back to the one outer pass."
+            )
+
+
+def weight_change(scene: Scene, weights: Iterable[Tensor], since: Pass) -> Trace | None:
+    """The first write by hand to any of the weights after a pass, if a close watch saw one."""
+    memories = {memory_of(weight) for weight in weights}
+    writes = (each for each in scene.probe.writes.log if each.passes > since.index and each.memory in memories)
+    return next((write.trace for write in writes), None)
+
+
+class StaleValues(Detector):
+    """An old graph that raises nothing is a fault only if a value in it has gone out of date."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._told: set[Trace | None] = set()
+
+    def before_pass(self, running: Running) -> Iterable[Story]:
+        graph = running.graph
+        if running.record.parent is not None or not any(mark_of(node) for node in running.executed):
+            return
+        changed: dict[Pass, set[int]] = {}
+
+        def is_outdated(node: Node, by: Pass) -> bool:
+            if operation(node) in _VIEWS or mark_of(node) is None:
+                return False
+            if by not in changed:
+                changed[by] = self._changed_since(by, running)
+            through_views = reach(
+                graph.inputs[node], lambda each: graph.inputs[each] if operation(each) in _VIEWS else ()
+            )
+            return any(id(graph.leaves[each]) in changed[by] for each in through_views if each in graph.leaves)
+
+        earlier = EarlierPasses(self.journal, running.record, must_keep_graph=True)
+        seams = find_seams(running, earlier, is_outdated)
+        seams = [each for each in seams if each.consumer is None or operation(each.consumer) not in _OVERWRITES]
+        if seams and made_at(seams[0].source) not in self._told:
+            self._told.add(made_at(seams[0].source))
+            yield StaleGraph(self.scene, running, seams, earlier, "silent").tell()
+
+    def _changed_since(self, by: Pass, running: Running) -> set[int]:
+        trainers = {each.trainer for each in self.journal.updates_since(by.tick) if each.passes > by.index}
+        updated = {id(weight) for trainer in trainers for weight in trainer.parameters}
+        written = {each.memory for each in self.probe.writes.log if each.passes > by.index}
+        return updated | {id(leaf) for leaf in running.graph.leaves.values() if written and memory_of(leaf) in written}

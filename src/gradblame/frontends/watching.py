@@ -1,0 +1,61 @@
+"""`gradblame.watch()`."""
+
+from __future__ import annotations
+
+from types import TracebackType
+
+from gradblame.render.printer import Printer
+from gradblame.report.model import Ending, Finding, Level
+from gradblame.session import Session, Stop, clean_traceback
+from gradblame.settings import Options, load_options
+
+
+class Watch:
+    """A `with` block under watch. `findings` may be read inside it and after it."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._printer = Printer(options.notes, ())
+        self._session: Session | None = None
+        self._is_running = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._session.report("finished").findings if self._session else []
+
+    def __enter__(self) -> Watch:
+        if self._is_running:
+            raise RuntimeError("this watch is already running; call gradblame.watch() again to nest one")
+        self._is_running = True
+        self._session = Session(self._options, self._printer.finding)
+        self._session.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        assert self._session is not None
+        self._is_running = False
+        try:
+            if error is not None:
+                self._session.explain(error)
+        finally:
+            report = self._session.stop(self._session.stopped_by or _ending(error))
+        self._printer.summary(report)
+        if error is not None:
+            clean_traceback(error)
+
+
+def _ending(error: BaseException | None) -> Ending:
+    if isinstance(error, Stop):
+        return error.ended
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return "finished"
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else "exception"
+
+
+def watch(level: Level | None = None, focus: int | None = None, halt: bool = False) -> Watch:
+    """Watch the training inside a `with` block, and print findings to stderr as `gradblame run` does.
+
+    `level` is "light", "normal" or "deep"; by default the project's setting, or else "normal".
+    `focus` is a step to watch closely. With `halt`, the first error or warning raises `SystemExit(1)`.
+    """
+    return Watch(load_options(level=level, focus=focus, halt=halt))

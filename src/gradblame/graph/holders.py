@@ -1,0 +1,271 @@
+"""Who holds a tensor, and what the user would call it. Runs none of the user's code."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from types import CellType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any, Literal
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gradblame.source.ownership import Owner
+from gradblame.source.sites import Locator, Site
+
+MOST_OBJECTS = 1_000_000
+MOST_SECONDS = 5.0
+# Larger containers are usually data, so they are searched last.
+_LARGE = 10_000
+_ATOMS = frozenset({int, float, str, bytes, bool, complex, type(None)})
+_NOT_THE_USERS = re.compile(r"__\w*|_+|_i*\d*|_[iod]h|In|Out|exit|quit|get_ipython|@.*|\..*")
+
+Step = tuple[Literal["variable", "attribute", "item", "closure"], Any]
+
+
+@dataclass(slots=True, eq=False)
+class Holder:
+    """One way to an object from a variable of the user's."""
+
+    thing: Any
+    parent: Holder | None
+    step: Step
+    # What the function whose variable starts the way was running; None for a global.
+    scope: Site | None = None
+
+    @property
+    def chain(self) -> list[Holder]:
+        chain: list[Holder] = [self]
+        while chain[-1].parent is not None:
+            chain.append(chain[-1].parent)
+        return chain[::-1]
+
+    @property
+    def name(self) -> str:
+        """As a state dict has it: `net.enter.2.v`. What a closure holds goes by the closure's own name for it."""
+        text = ""
+        for link in self.chain:
+            how, key = link.step
+            text = (
+                key
+                if how in ("variable", "closure")
+                else f"{text}.{key}"
+                if how == "attribute"
+                else f"{text}[{_key(key)}]"
+            )
+        return text
+
+    @property
+    def expression(self) -> str | None:
+        """As Python needs it: `net.enter[2].v`."""
+        if any(link.step[0] == "closure" or link.step == ("item", ...) for link in self.chain):
+            return None
+        return re.sub(r"\.(\d+)\b", r"[\1]", self.name)
+
+    @property
+    def variable(self) -> Holder:
+        return self.chain[0]
+
+    @property
+    def attribute(self) -> Holder | None:
+        """The last link that is an attribute."""
+        return next((link for link in reversed(self.chain) if link.step[0] == "attribute"), None)
+
+    @property
+    def modules(self) -> list[Holder]:
+        """The modules on the way, outermost first."""
+        return [link for link in self.chain if issubclass(type(link.thing), nn.Module)]
+
+
+def _key(key: Any) -> str:
+    return "..." if key is ... else f'"{key}"' if type(key) is str else str(key)
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, `f_locals` leaves a copy on the frame that would keep its tensors alive."""
+    view = frame.f_locals
+    variables = dict(view)
+    is_function = frame.f_code.co_flags & 1
+    # The three references are the frame's, `view` and the argument; a fourth is the user's own `locals()`.
+    if type(view) is dict and is_function and sys.getrefcount(view) <= 3 and frame.f_trace is None:
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            view.pop(name, None)
+    return variables
+
+
+class Holders:
+    """One breadth-first search from the user's frames. It keeps all that it finds alive, so let go of it promptly."""
+
+    def __init__(self, frames: Iterable[FrameType], locator: Locator) -> None:
+        self.tensors: list[Holder] = []
+        self.optimizers: dict[int, Holder] = {}
+        # Whether the budget ran out.
+        self.cut_short = False
+        self._locator = locator
+        self._first: dict[int, Holder] = {}
+        self._others: dict[int, list[Holder]] = {}
+        self._modules: list[Holder] = []
+        self._submodules: set[int] = set()
+        self._left = MOST_OBJECTS
+        self._search(self._roots([frame for frame in frames if locator.is_user(frame.f_code)]))
+
+    def where(self, test: Callable[[Tensor], bool]) -> list[Holder]:
+        return [holder for holder in self.tensors if test(holder.thing)]
+
+    def names_by_id(self, ids: Iterable[int]) -> dict[int, str]:
+        """The best name of each of these tensors that has one. A name inside a model beats a loop variable."""
+        wanted = set(ids)
+        found = sorted(self.where(lambda tensor: id(tensor) in wanted), key=lambda holder: not holder.modules)
+        names: dict[int, str] = {}
+        for holder in found:
+            names.setdefault(id(holder.thing), holder.name)
+        return names
+
+    def aliases(self, holder: Holder) -> list[Holder]:
+        """Every way that was found to the same object."""
+        return [holder, *(each for each in self._others.get(id(holder.thing), ()) if each is not holder)]
+
+    @property
+    def models(self) -> dict[str, nn.Module]:
+        """The modules that are no part of another."""
+        return {each.name: each.thing for each in self._modules if id(each.thing) not in self._submodules}
+
+    def _roots(self, frames: list[FrameType]) -> Iterator[Holder]:
+        namespaces = [(variables_of(f), self._locator.site(f.f_code, f.f_lasti)) for f in frames]
+        for variables, scope in [*namespaces, *((dict(frame.f_globals), None) for frame in frames)]:
+            for name, thing in variables.items():
+                if type(name) is str and not _NOT_THE_USERS.fullmatch(name):
+                    yield Holder(thing, None, ("variable", name), scope)
+
+    def _search(self, roots: Iterable[Holder]) -> None:
+        deadline = time.monotonic() + MOST_SECONDS
+        queue: deque[Holder] = deque()
+        large: deque[Holder] = deque()
+        for root in roots:
+            self._meet(root, queue)
+        while queue or large:
+            holder = queue.popleft() if queue else large.popleft()
+            if queue and type(holder.thing) in (list, tuple, dict, set, deque) and len(holder.thing) > _LARGE:
+                large.append(holder)
+                continue
+            for step, part in self._parts(holder.thing):
+                self._left -= 1
+                if self._left < 0 or (not self._left % 4096 and time.monotonic() > deadline):
+                    self.cut_short = True
+                    return
+                if type(part) not in _ATOMS:
+                    self._meet(Holder(part, holder, step), queue)
+
+    def _meet(self, holder: Holder, queue: deque[Holder]) -> None:
+        thing, kind = holder.thing, type(holder.thing)
+        if issubclass(kind, Tensor):
+            self.tensors.append(holder)
+            return
+        first = self._first.setdefault(id(thing), holder)
+        if (
+            issubclass(kind, nn.Module)
+            and holder.parent is not None
+            and issubclass(type(holder.parent.thing), nn.Module)
+        ):
+            is_news = id(thing) not in self._submodules and all(link is not first for link in holder.chain[:-1])
+            if is_news and first is not holder:
+                # A layer is better known by its place in the model than by a variable left over from a loop.
+                first.parent, first.step, first.scope = holder.parent, holder.step, None
+            if is_news:
+                self._submodules.add(id(thing))
+        if first is not holder:
+            others = self._others.setdefault(id(thing), [first])
+            if len(others) < 8:
+                others.append(holder)
+        elif issubclass(kind, Optimizer):
+            self.optimizers[id(thing)] = holder
+        elif kind not in _ATOMS:
+            if issubclass(kind, nn.Module):
+                self._modules.append(holder)
+            queue.append(holder)
+
+    def _parts(self, thing: Any) -> Iterator[tuple[Step, Any]]:
+        kind = type(thing)
+        if issubclass(kind, dict):
+            for key, value in _entries(thing):
+                yield ("item", key if type(key) in (str, int) else ...), value
+        elif issubclass(kind, tuple) and isinstance(fields := _static(kind, "_fields"), tuple):
+            yield from (
+                (("attribute", name), value) for name, value in zip(fields, tuple.__iter__(thing), strict=False)
+            )
+        elif (base := next((each for each in (list, tuple, deque, set) if issubclass(kind, each)), None)) is not None:
+            with suppress(RuntimeError):  # changed by another thread
+                for index, value in enumerate(base.__iter__(thing)):  # type: ignore[attr-defined]
+                    yield ("item", ... if base is set else index), value
+        elif kind is FunctionType:
+            if self._locator.is_user(thing.__code__):
+                yield from _captured(thing)
+        elif kind is MethodType:
+            yield ("closure", "self"), thing.__self__
+        elif kind is partial:
+            yield from ((("attribute", name), getattr(thing, name)) for name in ("func", "args", "keywords"))
+        elif not issubclass(kind, type | ModuleType) or self._is_users(thing):
+            yield from _attributes(thing)
+
+    def _is_users(self, thing: Any) -> bool:
+        """For a class or a Python module."""
+        if issubclass(type(thing), type):
+            thing = sys.modules.get(_static(thing, "__module__"))
+        file = _namespace(thing).get("__file__")
+        return type(file) is str and self._locator.ownership.of(file) is Owner.USER
+
+
+def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    with suppress(RuntimeError):  # changed by another thread
+        yield from dict.items(mapping)
+
+
+# Past any metaclass.
+_bases = vars(type)["__mro__"].__get__
+
+
+def _static(cls: type, name: str) -> Any:
+    return next((vars(each)[name] for each in _bases(cls) if name in vars(each)), None)
+
+
+def _namespace(thing: Any) -> dict[str, Any]:
+    if issubclass(type(thing), type):
+        return dict(vars(type)["__dict__"].__get__(thing))
+    descriptor = _static(type(thing), "__dict__")
+    return descriptor.__get__(thing) if isinstance(descriptor, GetSetDescriptorType | MemberDescriptorType) else {}
+
+
+def _captured(function: FunctionType) -> Iterator[tuple[Step, Any]]:
+    cells: Iterable[CellType] = function.__closure__ or ()
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, cells, strict=True):
+        with suppress(ValueError):  # not assigned yet
+            yield ("closure", name), cell.cell_contents
+    for name, value in zip(
+        code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
+    ):
+        yield ("closure", name), value
+
+
+def _attributes(thing: Any) -> Iterator[tuple[Step, Any]]:
+    is_module = issubclass(type(thing), nn.Module)
+    for name, value in list(_namespace(thing).items()):
+        if type(name) is not str or name.startswith("__"):
+            continue
+        # Modules serve the contents of these tables as attributes; `_memories` is SpikingJelly's.
+        if is_module and name in ("_modules", "_parameters", "_buffers", "_memories") and isinstance(value, dict):
+            yield from ((("attribute", key), part) for key, part in _entries(value))
+        else:
+            yield ("attribute", name), value
+    if not issubclass(type(thing), type):
+        for cls in _bases(type(thing)):
+            for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+                if type(slot) is MemberDescriptorType:
+                    with suppress(AttributeError):  # not assigned yet
+                        yield ("attribute", name), slot.__get__(thing)

@@ -1,0 +1,48 @@
+"""A bug in gradblame never reaches the user's training."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+from gradblame.source.sites import entries
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class InternalError(BaseException):
+    """Raised only where GRADBLAME_RAISE is set. Not an Exception, so that no outer guard or library swallows it."""
+
+
+class Guard:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._places: set[tuple[str, int]] = set()
+
+    @property
+    def errors(self) -> int:
+        """How many different places have failed."""
+        return len(self._places)
+
+    def caught(self, error: Exception) -> None:
+        if os.environ.get("GRADBLAME_RAISE"):
+            raise InternalError(repr(error)) from error
+        places = [(entry.tb_frame.f_code.co_filename, entry.tb_lineno) for entry in entries(error.__traceback__)]
+        file, line = place = places[-1] if places else ("?", 0)
+        first = not self._places
+        self._places.add(place)
+        if first:
+            where = f"{os.path.basename(file)}:{line}"
+            self._say(
+                f"internal error ({type(error).__name__} at {where}). Training goes on, but findings may be missed. "
+                "GRADBLAME_RAISE=1 shows the traceback."
+            )
+
+    def call(self, function: Callable[_P, _T], *args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            self.caught(error)
+            return None

@@ -1,0 +1,198 @@
+"""The cheap record: backward passes, updates and steps. It is bounded and holds no tensor."""
+
+from __future__ import annotations
+
+import weakref
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from gradblame.compat.hooks import parameters_of
+from gradblame.compat.nodes import Node, sequence, stamp_of
+from gradblame.source.sites import Trace
+
+MARK_KEY = "gradblame.mark"
+_REMEMBERED = 1024
+# An optimizer that has not stepped for this many passes is not what drives the training.
+_IDLE_PASSES = 1000
+
+
+@dataclass(slots=True, eq=False)
+class Pass:
+    """One call of `backward` or `autograd.grad`."""
+
+    index: int
+    trace: Trace
+    # How many updates had been made.
+    tick: int
+    # Nodes with a lower sequence number existed before the pass.
+    sequence: int
+    root_sequence: int
+    keeps_graph: bool
+    fills_grad: bool
+    # For a pass that was started from inside another: that one, and where its running node was made.
+    parent: Pass | None = None
+    host: Trace | None = None
+    # Made by `torch.func`, on tensors that wrap the real ones.
+    transformed: bool = False
+    finished: bool = False
+    foreign: bool = False
+    # Whether it left a mark on each node that it ran.
+    marked: bool = False
+
+    def same_call(self, other: Pass) -> bool:
+        if self.trace.whole and other.trace.whole:
+            return self.trace is other.trace
+        return self.trace.site is other.trace.site
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Visit:
+    """Shared by the marks of one pass, so it lives exactly as long as some part of that pass's graph."""
+
+    by: Pass
+
+
+# The last pass that ran a node, and where the node through which it arrived was made.
+Mark = tuple[Visit, Trace | None]
+
+
+def mark_of(node: Node) -> Mark | None:
+    return node.metadata.get(MARK_KEY)  # type: ignore[no-any-return]
+
+
+@dataclass(slots=True, eq=False)
+class Trainer:
+    """An optimizer, held weakly."""
+
+    optimizer: weakref.ref[Optimizer]
+    made: Trace | None
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        optimizer = self.optimizer()
+        return [] if optimizer is None else parameters_of(optimizer)
+
+
+@dataclass(slots=True, eq=False)
+class Update:
+    tick: int
+    trainer: Trainer
+    trace: Trace
+    sequence: int
+    # How many passes had been started.
+    passes: int
+    had_closure: bool
+
+
+@dataclass(slots=True, eq=False)
+class Replacement:
+    """Parameters that took the place of some that an optimizer holds, by their ids."""
+
+    trace: Trace
+    tick: int
+    old: set[int]
+    new: set[int]
+
+
+class Journal:
+    def __init__(self) -> None:
+        self.passes: deque[Pass] = deque(maxlen=_REMEMBERED)
+        self.updates: deque[Update] = deque(maxlen=_REMEMBERED)
+        self.replacements: deque[Replacement] = deque(maxlen=64)
+        self.trainers: dict[int, Trainer] = {}
+        self.pass_count = 0
+        # Updates so far. With no optimizer, backward passes count as updates.
+        self.tick = 0
+        # The step of the last update.
+        self.steps = 0
+        self._members: set[Hashable] = set()
+        self._previous_members: set[Hashable] = set()
+        self._round_is_over = True
+        self._passes_at_update = 0
+        # For each recent tick, the step that it was part of, and the sequence number at its time.
+        self._tick_steps: deque[int] = deque(maxlen=_REMEMBERED)
+        self._tick_sequences: deque[int] = deque(maxlen=_REMEMBERED)
+        # Who updated next, the last time that each line called backward.
+        self._followers: dict[object, Hashable] = {}
+
+    def trainer_for(self, optimizer: Optimizer, made: Trace | None = None) -> Trainer:
+        key = id(optimizer)
+        trainer = self.trainers.get(key)
+        if trainer is None:
+
+            def forget(_: object) -> None:
+                # A loop that makes a new optimizer each time round still makes steps.
+                self._round_is_over |= self.trainers.pop(key, None) in self._members
+
+            trainer = self.trainers[key] = Trainer(weakref.ref(optimizer, forget), made)
+            self._passes_at_update = self.pass_count
+        return trainer
+
+    def trained_parameters(self) -> dict[int, Tensor]:
+        return {id(each): each for trainer in list(self.trainers.values()) for each in trainer.parameters}
+
+    @property
+    def passes_make_steps(self) -> bool:
+        return not self.trainers or self.pass_count - self._passes_at_update > _IDLE_PASSES
+
+    def step_for(self, updater: Hashable) -> int:
+        """The step that an update by this optimizer, or this backward line, would be part of."""
+        return self.steps + (self._round_is_over or updater in self._members)
+
+    def add_update(self, update: Update) -> None:
+        self.updates.append(update)
+        self._passes_at_update = self.pass_count
+        self.count_tick(update.trainer, update.sequence)
+
+    def count_tick(self, updater: Hashable, sequence: int) -> None:
+        if self._round_is_over or updater in self._members:
+            self.steps += 1
+            self._previous_members, self._members = self._members, {updater}
+            self._round_is_over = False
+        else:
+            self._members.add(updater)
+        if self.passes:
+            self._followers[self.passes[-1].trace.site] = updater
+        self.tick += 1
+        self._tick_steps.append(self.steps)
+        self._tick_sequences.append(sequence)
+
+    @property
+    def step(self) -> int:
+        """The step under way. Only the next update settles that, so this goes by the rounds before."""
+        last = self.passes[-1] if self.passes and self.passes[-1].tick == self.tick else None
+        if last is not None and last.trace.site in self._followers:
+            return self.step_for(self._followers[last.trace.site])
+        if last is not None and self.passes_make_steps:
+            return self.step_for(last.trace.site)
+        everyone_updated = bool(self.trainers) and self._members.issuperset(self.trainers.values())
+        return self.steps + (self._round_is_over or everyone_updated or self._members == self._previous_members)
+
+    def step_at(self, tick: int) -> int | None:
+        """The step of what happened after `tick` updates; None if that is too long ago."""
+        if tick >= self.tick:
+            return self.step
+        if tick == 0:
+            return 1
+        return self._tick_steps[tick - self.tick] if self.tick - tick <= len(self._tick_steps) else None
+
+    def step_of(self, node: Node) -> int | None:
+        stamp = stamp_of(node)
+        if stamp is not None and stamp.foreign:
+            return None
+        older = bisect_right(self._tick_sequences, sequence(node))
+        forgotten = self.tick - len(self._tick_sequences)
+        return None if forgotten and not older else self.step_at(forgotten + older)
+
+    def updates_since(self, tick: int) -> list[Update]:
+        found = []
+        for update in reversed(self.updates):
+            if update.tick < tick:
+                break
+            found.append(update)
+        return found[::-1]

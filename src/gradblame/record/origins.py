@@ -1,0 +1,319 @@
+"""Follows values that have left the graph, or never had a value, to where they join a graph again."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum
+from types import FrameType
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
+from gradblame.compat.tensors import ByTensor, base_of, memory_of
+from gradblame.graph.walk import inputs_of, reach
+from gradblame.record.journal import Journal, mark_of
+from gradblame.record.operations import Call, Does
+from gradblame.source.flow import feeds
+from gradblame.source.sites import Locator, Trace, frames_from
+
+JOIN_KEY = "gradblame.join"
+_MOST_ORIGINS = 6
+_DISTRIBUTIONS = os.path.join(os.path.dirname(torch.__file__), "distributions")
+_SUBTRACTIONS = frozenset({"sub", "sub_", "__sub__", "__rsub__", "rsub", "subtract"})
+# They give a tensor a graph along which only zeros flow back.
+_FLAT = frozenset({"round", "floor", "ceil", "sign", "trunc", "normal", "bernoulli", "poisson"})
+
+
+class How(Enum):
+    DETACH = "detach"
+    DATA = "data"
+    ESCAPE = "escape"
+    WRAP = "wrap"
+    NO_GRAD = "no_grad"
+    SAMPLE = "sample"
+    DISCRETE = "discrete"
+    FLAT = "flat"
+    FROZEN = "frozen"
+
+
+@dataclass(slots=True, eq=False)
+class CutSite:
+    """A place where gradient paths are cut, however often."""
+
+    how: How
+    operation: str
+    trace: Trace
+    # Where gradient recording was switched off.
+    switch: Trace | None = None
+    # Ids of the leaves that the cut values came from.
+    leaves: set[int] = field(default_factory=set)
+    count: int = 0
+    # A sample whose own probability was taken, as policy gradients do.
+    scored: bool = False
+    # A new leaf made from it had its gradient looked at.
+    collected: bool = False
+    # The distribution that it was drawn from, if that has `rsample`.
+    distribution: str | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Cut:
+    site: CutSite
+    tick: int
+    # The node behind the value that was cut; LEAF_SEQUENCE for a leaf.
+    source: int
+    source_made: Trace | None
+    source_is_scalar: bool
+    # Its graph had had its pass, or is older than the last update, so that nothing was lost.
+    spent: bool
+
+
+@dataclass(slots=True, eq=False)
+class Allocation:
+    """Memory that was handed out with no values in it."""
+
+    operation: str
+    trace: Trace
+    tick: int
+    first_read: Trace | None = None
+    partly_written: bool = False
+
+    @property
+    def site(self) -> Trace:
+        return self.trace
+
+
+Origin = Cut | Allocation
+
+
+@dataclass(slots=True, eq=False)
+class Tag:
+    origins: tuple[Origin, ...]
+    # Where the tensor was made a leaf that requires grad.
+    rewrapped: Trace | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Join:
+    """Left on a node, some of whose operands had no graph."""
+
+    origins: tuple[Origin, ...]
+    operation: str
+    is_scalar: bool
+
+
+def join_of(node: Node) -> Join | None:
+    return node.metadata.get(JOIN_KEY)  # type: ignore[no-any-return]
+
+
+class Origins:
+    def __init__(self, journal: Journal, locator: Locator) -> None:
+        self._journal = journal
+        self._locator = locator
+        self.tags: ByTensor[Tag] = ByTensor()
+        self._sites: dict[tuple[Trace, How], CutSite] = {}
+        # Values that went to Python or NumPy since the last pass, by where they did.
+        self._escapes: dict[Trace, tuple[Origin, ...]] = {}
+        self._frozen: dict[int, tuple[int, Cut]] = {}
+        # The last parameters that `.data` was taken of, by their memory.
+        self._behind_data: deque[tuple[int, int]] = deque(maxlen=4)
+        self._enabled: deque[tuple[int, Trace, int]] = deque(maxlen=64)
+        self.switch: Trace | None = None
+
+    def forget(self) -> None:
+        self.tags.entries.clear()
+        self._escapes.clear()
+
+    def after_pass(self) -> None:
+        self._escapes.clear()
+        self.tags.forget_parameters()
+
+    def origins_of(self, tensor: Tensor) -> tuple[Origin, ...]:
+        tag = self.tags.get(tensor)
+        return tag.origins if tag is not None and producer(tensor) is None else ()
+
+    def cuts_of(self, tensor: Tensor) -> list[Cut]:
+        return [origin for origin in self.origins_of(tensor) if isinstance(origin, Cut)]
+
+    def freezing_of(self, tensor: Tensor) -> Cut | None:
+        memory, cut = self._frozen.get(id(tensor), (None, None))
+        return cut if cut is not None and not tensor.requires_grad and memory == memory_of(tensor) else None
+
+    def switched(self, call: Call, was_enabled: bool) -> None:
+        restoring = call.frame.f_code.co_name == "__exit__"
+        if not torch.is_grad_enabled() and not restoring and (was_enabled or self.switch is None):
+            self.switch = self._locator.trace(call.frame)
+
+    def collected(self, tensor: Tensor) -> None:
+        for cut in self.cuts_of(tensor):
+            cut.site.collected = True
+
+    def requires_grad_set(self, call: Call, was_required: bool) -> None:
+        tensor = call.inputs[0]
+        if was_required and not tensor.requires_grad:
+            cut = self._cut(How.FROZEN, "requires_grad_(False)", call.frame, [tensor])
+            if len(self._frozen) < 100_000:
+                self._frozen[id(tensor)] = memory_of(tensor), cut
+        elif tensor.requires_grad and not was_required:
+            trace = self._locator.trace(call.frame)
+            self._enabled.append((id(tensor), trace, next_sequence()))
+            if origins := self.origins_of(tensor):
+                self.tags.set(tensor, Tag(origins, trace))
+
+    def enabling_of(self, tensor: Tensor) -> tuple[Trace, int] | None:
+        """Where `requires_grad` was lately switched on, and the sequence number then."""
+        return next(((trace, when) for key, trace, when in reversed(self._enabled) if key == id(tensor)), None)
+
+    def escaped(self, call: Call, extra: tuple[Origin, ...]) -> None:
+        tensor = call.inputs[0]
+        origins = (*self.origins_of(tensor), *extra)
+        if _is_tracked(tensor):
+            origins = (self._cut(How.ESCAPE, call.operation.name, call.frame, [tensor]),)
+        if origins and len(self._escapes) < 64:
+            trace = self._locator.trace(call.frame)
+            self._escapes[trace] = _merged([*self._escapes.get(trace, ()), *origins])
+
+    def data_set(self, call: Call) -> None:
+        if len(call.inputs) == 2:
+            target, value = call.inputs
+            origins = (
+                (self._cut(How.DATA, "data", call.frame, [value]),) if _is_tracked(value) else self.origins_of(value)
+            )
+            if origins:
+                self.tags.set(target, Tag(origins))
+
+    def follow(self, call: Call, extra: tuple[Origin, ...] = ()) -> None:
+        """Pass the inputs' origins on to the outputs, and note a new cut."""
+        outputs = call.outputs
+        if not outputs:
+            return
+        origins: list[Origin] = list(extra)
+        tracked = []
+        entries = self.tags.entries
+        for tensor in call.inputs:
+            if tensor.requires_grad and _is_tracked(tensor):
+                tracked.append(tensor)
+            if id(tensor) in entries:
+                origins += self.origins_of(tensor)
+        if self._escapes:
+            origins += self._returning(call)
+        recording = torch.is_grad_enabled()
+        if recording:
+            self.switch = None
+        operation = call.operation
+        graphed = next((each for each in outputs if each.requires_grad and producer(each) is not None), None)
+        if graphed is not None and recording:
+            if operation.name in _FLAT and tracked:
+                origins.append(self._cut(How.FLAT, operation.name, call.frame, tracked))
+            if origins:
+                self._join(producer(graphed), call, origins)
+            return
+        # A parameter that is updated in place, or passed through unchanged, loses nothing.
+        sources = [each for each in tracked if not any(each is output for output in outputs)]
+        if sources:
+            origins.insert(0, self._cut_by(call, sources, recording))
+        elif not origins and self._frozen and not tracked:
+            origins += filter(None, map(self.freezing_of, call.inputs))
+        if origins:
+            self._tag(call, _merged(origins))
+
+    def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
+        is_new_leaf = call.operation.does is Does.WRAP and call.outputs[0].requires_grad
+        tag = Tag(origins, self._locator.trace(call.frame) if is_new_leaf else None)
+        for output in call.outputs:
+            self.tags.set(output, tag)
+        if call.operation.name == "data" and call.inputs[0].requires_grad:
+            self._behind_data.append((memory_of(call.inputs[0]), id(call.inputs[0])))
+        for target in call.targets:
+            if base_of(target) is not target:
+                self.tags.set(base_of(target), Tag(_merged([*self.origins_of(base_of(target)), *origins])))
+            # `weight.data.copy_(x)` puts x's values in the weight.
+            for memory, owner in self._behind_data:
+                if memory == memory_of(target):
+                    others = tuple(
+                        each for each in origins if not isinstance(each, Cut) or owner not in each.site.leaves
+                    )
+                    self.tags.entries[owner] = memory, Tag(others)
+
+    def _join(self, node: Node, call: Call, origins: list[Origin]) -> None:
+        node.metadata[JOIN_KEY] = Join(_merged(origins), call.operation.name, call.outputs[0].numel() == 1)
+        for origin in origins:
+            if isinstance(origin, Cut) and origin.site.how in (How.SAMPLE, How.FLAT) and not origin.site.scored:
+                in_distribution = call.frame.f_code.co_filename.startswith(_DISTRIBUTIONS)
+                origin.site.scored = in_distribution or call.operation.name in _SUBTRACTIONS
+
+    def _returning(self, call: Call) -> list[Origin]:
+        """The origins of numbers and arrays that come back from Python, as far as the source shows."""
+        carries_values = call.operation.does is Does.WRAP and not call.inputs
+        if not (carries_values or any(isinstance(value, float) for value in call.args)):
+            return []
+        if not self._locator.is_user(call.frame.f_code):
+            return []
+        sink = self._locator.trace(call.frame)
+        return [origin for source, origins in self._escapes.items() if feeds(source, sink) for origin in origins]
+
+    def _cut_by(self, call: Call, sources: list[Tensor], recording: bool) -> Cut:
+        name = call.operation.name
+        if name in ("detach", "detach_", "data"):
+            return self._cut(How.DATA if name == "data" else How.DETACH, name, call.frame, sources)
+        if call.operation.does is Does.WRAP:
+            return self._cut(How.WRAP, name, call.frame, sources)
+        sampler = _sampler(call.frame) if self.switch is not None or recording else None
+        if sampler is not None:
+            cut = self._cut(How.SAMPLE, "sample", sampler, sources)
+            family = sampler.f_globals.get(sampler.f_code.co_qualname.partition(".")[0])
+            if getattr(family, "has_rsample", False) or sampler.f_code.co_qualname == "Distribution.sample":
+                cut.site.distribution = getattr(family, "__name__", None)
+            return cut
+        return self._cut(How.DISCRETE if recording else How.NO_GRAD, name, call.frame, sources)
+
+    def _cut(self, how: How, operation: str, frame: FrameType, sources: list[Tensor]) -> Cut:
+        switch = self.switch if how is How.NO_GRAD else None
+        # All that runs under one `no_grad` is one cut.
+        key = switch or self._locator.trace(frame), how
+        site = self._sites.get(key)
+        if site is None:
+            site = self._sites[key] = CutSite(how, operation, self._locator.trace(frame), switch)
+        site.count += 1
+        nodes = [node for node in map(producer, sources) if node is not None]
+        if len(site.leaves) < 100_000:
+            site.leaves.update(id(each) for each in sources if producer(each) is None)
+            # A walk for every cut would make long recurrences quadratic.
+            if nodes and site.count & (site.count - 1) == 0:
+                site.leaves.update(id(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None)
+        journal = self._journal
+        if not nodes:
+            return Cut(site, journal.tick, LEAF_SEQUENCE, None, False, False)
+        node = nodes[0]
+        spent = mark_of(node) is not None or bool(journal.updates and sequence(node) < journal.updates[-1].sequence)
+        return Cut(site, journal.tick, sequence(node), made_at(node), sources[0].numel() == 1, spent)
+
+
+def _is_tracked(tensor: Tensor) -> bool:
+    # A view made under no_grad claims to require grad, though nothing flows through it.
+    return tensor.requires_grad and (tensor._base is None or tensor._version > 0 or tensor.grad_fn is not None)
+
+
+def _sampler(frame: FrameType) -> FrameType | None:
+    """The outermost `sample` of torch.distributions that is running."""
+    found = None
+    for each in frames_from(frame):
+        if not each.f_code.co_filename.startswith(_DISTRIBUTIONS):
+            break
+        if each.f_code.co_name == "sample":
+            found = each
+    return found
+
+
+def _merged(origins: list[Origin]) -> tuple[Origin, ...]:
+    """One origin for each place, the newest, in the order of the operands."""
+    if len(origins) == 1:
+        return (origins[0],)
+    newest: dict[object, Origin] = {}
+    for origin in origins:
+        if origin.site not in newest or origin.tick > newest[origin.site].tick:
+            newest[origin.site] = origin
+    return tuple(newest.values())[:_MOST_ORIGINS]

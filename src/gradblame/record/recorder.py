@@ -1,0 +1,402 @@
+"""Installs the hooks, writes the journal, and opens and closes the close watch."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from threading import get_ident
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from gradblame.compat import hooks, modes
+from gradblame.compat.hooks import EngineCall
+from gradblame.compat.nodes import made_at, next_sequence, running_node, sequence
+from gradblame.compat.patches import Patches
+from gradblame.compat.stamping import HAS_CREATION_HOOK, stamping
+from gradblame.compat.tensors import quietly
+from gradblame.graph import depth
+from gradblame.record import pause
+from gradblame.record.guard import Guard
+from gradblame.record.journal import Journal, Pass, Replacement, Update
+from gradblame.record.passes import Running
+from gradblame.record.probe import Probe
+from gradblame.record.schedule import Schedule
+from gradblame.record.stamps import Stamps
+from gradblame.report.model import Level
+from gradblame.source.sites import Locator
+
+# However many micro-batches make a step, a close watch that nobody asked for ends after so many passes.
+_MOST_CLOSE_PASSES = 400
+
+
+class Listener(Protocol):
+    """What the recorder tells the session. Only `checkpoint` may raise."""
+
+    # Whether `checkpoint` has anything to do, and whether `updating` is wanted outside a close watch.
+    needs_checkpoints: bool
+    needs_every_update: bool
+    on_pass: Callable[[tuple[Tensor, ...]], None] | None
+
+    def opened(self) -> None: ...
+
+    def piling_up(self) -> None: ...
+
+    def before_pass(self, running: Running) -> None: ...
+
+    def after_pass(self, running: Running, result: Any) -> None: ...
+
+    def marked(self, running: Running) -> None: ...
+
+    def pass_failed(self, running: Running, error: BaseException) -> None: ...
+
+    def loss_is_not_finite(self, running: Running) -> None: ...
+
+    def function_applied(self, function: type, args: tuple[Any, ...], result: Any) -> None: ...
+
+    def updating(self, update: Update) -> None: ...
+
+    def updated(self, update: Update) -> None: ...
+
+    def checkpoint(self, coming_step: int | None) -> None: ...
+
+
+class Recorder:
+    def __init__(self, level: Level, focus: int | None, locator: Locator, guard: Guard, listener: Listener) -> None:
+        self.journal = Journal()
+        self.schedule = Schedule(level, focus)
+        self.stamps = Stamps(locator, guard, self._saw_something_new)
+        self.probe = Probe(self.journal, locator, guard, self.stamps, listener.piling_up)
+        self.close = False
+        self.close_steps: list[list[int]] = []
+        self._light = level == "light" and focus is None
+        self._level = level
+        self._locator = locator
+        self._guard = guard
+        self._listener = listener
+        self._stamping = stamping(self.stamps.brief)
+        self._patches = Patches()
+        self._thread = get_ident()
+        self._pauses = 0
+        self._running: list[Pass] = []
+        self._update: Update | None = None
+        self._inner_steps = 0
+        self._after_step: Callable[[], None] | None = None
+        self._close_passes = 0
+        self._stopped = False
+
+    def start(self) -> None:
+        if pause.recorders:
+            pause.recorders[-1].pause()
+        pause.recorders.append(self)
+        for optimizer in hooks.existing_optimizers():
+            self.journal.trainer_for(optimizer)
+        self._hook()
+
+    def stop(self) -> None:
+        if self in pause.recorders:
+            was_recording = pause.recorders[-1] is self
+            pause.recorders.remove(self)
+            self._stopped = True
+            self._unhook()
+            depth.finish_freeing()
+            if was_recording and pause.recorders:
+                pause.recorders[-1].resume()
+
+    def pause(self) -> None:
+        self._pauses += 1
+        if self._pauses == 1:
+            self._unhook()
+
+    def resume(self) -> None:
+        self._pauses -= 1
+        if not self._pauses and not self._stopped:
+            self._hook()
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """For a moment of gradblame's own use of autograd. Unlike a pause, the close watch keeps its record."""
+        come_back = self.probe.step_aside()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            come_back()
+
+    def _hook(self) -> None:
+        patches = self._patches
+        hooks.watch_passes(patches, self._begin_pass, self._end_pass, self._fail_pass)
+        hooks.watch_updates(patches, self._before_step, self._finish_step)
+        hooks.watch_new_optimizers(patches, self._optimizer_made)
+        hooks.note_saved_tensor_hooks(patches)
+        if self._light:
+            return
+        hooks.watch_replacements(patches, self._replaced)
+        self._stamping.start()
+        patches.on_undo(self._stamping.stop)
+        if HAS_CREATION_HOOK:
+            # The hook touches every node, so any graph may need the room.
+            depth.grow_stack()
+        self.probe.install(patches)
+        if self._level == "deep":
+            hooks.watch_custom_functions(patches, self._function_applied)
+        self._follow_schedule()
+
+    def _unhook(self) -> None:
+        self._patches.undo()
+        self._set_close(False)
+
+    def _follow_schedule(self) -> None:
+        if get_ident() != self._thread or self._running:
+            return
+        step = self.journal.step
+        close = self.schedule.is_close(step)
+        if close and not self.schedule.is_asked_for(step) and self._close_passes > _MOST_CLOSE_PASSES:
+            close = False
+        elif not close:
+            self._close_passes = 0
+        self._set_close(close)
+        if close:
+            if not self.close_steps or self.close_steps[-1][1] < step - 1:
+                self.close_steps.append([step, step])
+            self.close_steps[-1][1] = step
+
+    def _set_close(self, close: bool) -> None:
+        self._stamping.make_stamp = self.stamps.whole if close else self.stamps.brief
+        opening = close and not self.probe.is_open
+        self.close = close
+        if close:
+            self.probe.open()
+        else:
+            self.probe.close()
+        if opening:
+            self._listener.opened()
+
+    def _saw_something_new(self) -> None:
+        self.schedule.saw_something_new(self.journal.step)
+
+    def _optimizer_made(self, optimizer: Optimizer) -> None:
+        try:
+            self.journal.trainer_for(optimizer, self._locator.trace(sys._getframe()))
+            self._saw_something_new()
+        except Exception as error:
+            self._guard.caught(error)
+
+    def _function_applied(self, function: type, args: tuple[Any, ...], result: Any) -> None:
+        if not (self._pauses or self._running) and self.probe.is_present and modes.is_plain_eager():
+            self._guard.call(self._listener.function_applied, function, args, result)
+
+    def _replaced(self, old: Any, new: Any) -> None:
+        def ids(part: Any) -> set[int]:
+            return {id(each) for each in nn.Module.parameters(part)} if isinstance(part, nn.Module) else {id(part)}
+
+        try:
+            if self.journal.trainers and (lost := (ids(old) - ids(new)) & self.journal.trained_parameters().keys()):
+                trace = self._locator.trace(sys._getframe())
+                self.journal.replacements.append(Replacement(trace, self.journal.tick, lost, ids(new) - ids(old)))
+                self._saw_something_new()
+        except Exception as error:
+            self._guard.caught(error)
+
+    def _begin_pass(self, call: EngineCall) -> Running | None:
+        if self._pauses or self._stopped:
+            return None
+        try:
+            if modes.is_being_traced():
+                return None
+            running = self._record_pass(call)
+        except Exception as error:
+            self._guard.caught(error)
+            return None
+        record, listener = running.record, self._listener
+        if listener.needs_checkpoints and record.parent is None:
+            listener.checkpoint(self.journal.step_for(record.trace.site) if self._makes_step(record) else None)
+        self._running.append(record)
+        if self._light and listener.on_pass is None:
+            return running
+        try:
+            self._watch_pass(running)
+        except Exception as error:
+            self._guard.caught(error)
+        return running
+
+    def _record_pass(self, call: EngineCall) -> Running:
+        journal = self.journal
+        root_sequence = -1
+        with quietly():
+            for root in call[0]:
+                node = hooks.node_behind(root)
+                if node is not None:
+                    root_sequence = max(root_sequence, sequence(node))
+        trace = self._locator.trace(sys._getframe(3), self.close)
+        record = Pass(
+            journal.pass_count,
+            trace,
+            journal.tick,
+            next_sequence(),
+            root_sequence,
+            hooks.keeps_graph(call),
+            hooks.fills_grad(call),
+        )
+        record.transformed = modes.transforms_active()
+        record.foreign = get_ident() != self._thread
+        if self._running and (host := running_node()) is not None:
+            record.parent, record.host = self._running[-1], made_at(host)
+        journal.pass_count += 1
+        journal.passes.append(record)
+        return Running(record, call)
+
+    def _makes_step(self, record: Pass) -> bool:
+        return self.journal.passes_make_steps and record.parent is None and not record.transformed
+
+    def _watch_pass(self, running: Running) -> None:
+        record, listener = running.record, self._listener
+        with quietly():
+            if not self._light:
+                self._stamping.enter_pass(lambda: running.graph.nodes)
+            if listener.on_pass is not None and record.parent is None:
+                listener.on_pass(tuple(running.roots))
+            if self._light or record.transformed:
+                return
+            if self.close and not record.foreign and modes.is_plain_eager():
+                self._close_passes += record.parent is None
+                listener.before_pass(running)
+            elif record.parent is None and _shows_nan(running.call[0][0]):
+                listener.loss_is_not_finite(running)
+
+    def _leave_pass(self, running: Running) -> None:
+        self._running.remove(running.record)
+        if not self._light:
+            self._stamping.leave_pass()
+            if running.watch is not None:
+                running.watch.close()
+
+    def _end_pass(self, running: Running, call: EngineCall, result: Any) -> None:
+        record = running.record
+        try:
+            self._leave_pass(running)
+            record.finished = True
+            if self.close and not record.transformed:
+                with quietly():
+                    self._close_pass(running, result)
+            if self._makes_step(record):
+                self._count_step(record.trace.site, record.sequence)
+            elif self.close and record.parent is None:
+                self._follow_schedule()
+        except Exception as error:
+            self._guard.caught(error)
+        if self._listener.needs_checkpoints and record.parent is None:
+            self._listener.checkpoint(None)
+
+    def _close_pass(self, running: Running, result: Any) -> None:
+        record = running.record
+        if not record.foreign and modes.is_plain_eager():
+            self._listener.after_pass(running, result)
+        running.leave_marks(self.stamps.passed)
+        if record.parent is None and not record.foreign:
+            self._listener.marked(running)
+            if record.fills_grad:
+                self.probe.origins.after_pass()
+
+    def _count_step(self, updater: Hashable, sequence: int) -> None:
+        self.journal.count_tick(updater, sequence)
+        if not self._light and (self.close or self.journal.steps + 1 >= self.schedule.quiet_until):
+            self._follow_schedule()
+
+    def _fail_pass(self, running: Running, call: EngineCall, error: BaseException) -> None:
+        try:
+            try:
+                if isinstance(error, Exception):
+                    running.record.trace = self._locator.trace(sys._getframe())
+                    with quietly():
+                        self._listener.pass_failed(running, error)
+            finally:
+                self._leave_pass(running)
+                # The traceback keeps the hook's frame, which must not keep the graph.
+                vars(running).clear()
+        except Exception as failure:
+            self._guard.caught(failure)
+
+    def _before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
+        journal, listener = self.journal, self._listener
+        try:
+            if self._update is not None:
+                if hooks.is_inner_step():
+                    self._inner_steps += 1
+                    return
+                # The last step raised, so its closing hook never ran.
+                self._leave_step()
+            trainer = journal.trainers.get(id(optimizer)) or journal.trainer_for(optimizer)
+            trace = self._locator.trace(sys._getframe(3), self.close)
+            update = Update(journal.tick, trainer, trace, 0, journal.pass_count, has_closure)
+            # A closure computes the gradients, so then they can only be looked at afterwards.
+            if not has_closure:
+                self._updating(update)
+        except Exception as error:
+            self._guard.caught(error)
+            return
+        if listener.needs_checkpoints:
+            listener.checkpoint(journal.step_for(trainer))
+        self._update = update
+        if self.close and not has_closure:
+            self._after_step = self._guard.call(self.probe.step_aside)
+
+    def _updating(self, update: Update) -> None:
+        if (self.close or self._listener.needs_every_update) and get_ident() == self._thread:
+            with quietly():
+                self._listener.updating(update)
+
+    def _leave_step(self) -> None:
+        self._update, self._inner_steps = None, 0
+        if self._after_step is not None:
+            after_step, self._after_step = self._after_step, None
+            after_step()
+
+    def _finish_step(self, optimizer: Optimizer) -> None:
+        update, journal = self._update, self.journal
+        if self._inner_steps:
+            self._inner_steps -= 1
+            return
+        if update is None:
+            return
+        try:
+            self._leave_step()
+            update.sequence, update.passes = next_sequence(), journal.pass_count
+            if update.had_closure:
+                self._updating(update)
+            journal.add_update(update)
+            if self.close and get_ident() == self._thread:
+                with quietly():
+                    self._listener.updated(update)
+            if not self._light and (self.close or journal.steps + 1 >= self.schedule.quiet_until):
+                self._follow_schedule()
+        except Exception as error:
+            self._guard.caught(error)
+        if self._listener.needs_checkpoints:
+            self._listener.checkpoint(None)
+
+
+def _shows_nan(root: Any) -> bool:
+    """The one value check outside a close watch. On an accelerator it would stall the host."""
+    if type(root) is not Tensor or not root.is_cpu or root.dim() or not modes.is_plain_eager():
+        return False
+    value = root.item()
+    # GradScaler overflows a half-precision loss on purpose.
+    return type(value) is float and not math.isfinite(value) and (value != value or root.dtype is not torch.float16)
+
+
+def _stop_in_child() -> None:
+    """A forked DataLoader worker has nothing to report, and nobody to report it to."""
+    for recorder in reversed(list(pause.recorders)):
+        recorder.pause()
+    pause.recorders.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_stop_in_child)

@@ -1,0 +1,50 @@
+"""When to watch closely."""
+
+from __future__ import annotations
+
+from gradblame.report.model import Level
+
+OPENING_STEPS = 50
+_BEFORE_FOCUS, _AFTER_FOCUS = 3, 1
+_FIRST_LATER_WATCH, _LATER_WATCH_STEPS, _SPACING = 500, 3, 3
+# New code earns a close watch this often at first, and then once in so many steps.
+_FREE_NOVELTIES, _STEPS_PER_NOVELTY = 10, 1000
+_THOROUGH_STEPS = 2
+
+
+class Schedule:
+    def __init__(self, level: Level, focus: int | None) -> None:
+        self._level = level
+        self._focus = range(focus - _BEFORE_FOCUS, focus + _AFTER_FOCUS + 1) if focus else range(0)
+        self._until = OPENING_STEPS if level == "normal" else 0
+        self._next_watch = _FIRST_LATER_WATCH
+        self._novelties = 0
+        # No close watch is due before this step, so the hooks need not ask.
+        self.quiet_until = 0
+
+    def is_close(self, step: int) -> bool:
+        if self._level == "normal" and step >= self._next_watch:
+            self.extend(step + _LATER_WATCH_STEPS - 1)
+            self._next_watch = step * _SPACING
+        if self._level == "deep" or step <= self._until or step in self._focus:
+            return True
+        due = [self._next_watch if self._level == "normal" else 2**62, *(each for each in self._focus if each > step)]
+        self.quiet_until = min(due)
+        return False
+
+    def is_thorough(self, step: int) -> bool:
+        """Whether to check even the nodes and updates that hardly ever go wrong."""
+        return step <= _THOROUGH_STEPS or step in self._focus
+
+    def is_asked_for(self, step: int) -> bool:
+        return self._level == "deep" or step in self._focus
+
+    def extend(self, last_step: int) -> None:
+        self._until = max(self._until, last_step)
+        self.quiet_until = 0
+
+    def saw_something_new(self, step: int) -> None:
+        affordable = self._novelties < _FREE_NOVELTIES + step // _STEPS_PER_NOVELTY
+        if self._level == "normal" and step > self._until and affordable:
+            self._novelties += 1
+            self.extend(step + _LATER_WATCH_STEPS)

@@ -1,0 +1,104 @@
+"""Makes the stamps. This runs for every node, so it is written for speed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from types import FrameType
+
+from gradblame.compat.nodes import Stamp
+from gradblame.graph import depth
+from gradblame.record.guard import Guard
+from gradblame.source.sites import Locator, Site, Trace
+
+_MOST_STAMPS = 50_000
+# References to a stamp from its table and from the code that counts them.
+_OWN_REFERENCES = 2
+# This many graphs of a kind, alive at once, are a pile.
+PILE = 6
+
+
+class Stamps:
+    """Nodes that are made the same way share one stamp, so its reference count says how many are alive."""
+
+    def __init__(self, locator: Locator, guard: Guard, on_new_site: Callable[[], None]) -> None:
+        self._locator = locator
+        self._guard = guard
+        self._on_new_site = on_new_site
+        self._thread = get_ident()
+        self._whole: dict[Trace, Stamp] = {}
+        self._brief: dict[Site, Stamp] = {}
+        self._sites: set[Site | None] = set()
+        # The ways of making a node that some pass has run back through.
+        self.passed: set[Trace | None] = set()
+        # Whether a way that none has is now behind a pile of live nodes.
+        self.piling_up = False
+        self._piles: set[Trace] = set()
+
+    def whole(self, frame: FrameType) -> Stamp | None:
+        """With all of the user's calls."""
+        try:
+            if depth.paused:
+                depth.finish_freeing()
+            trace = self._locator.trace(frame)
+            if get_ident() != self._thread:
+                return _new_stamp(trace, foreign=True)
+            stamp = self._whole.get(trace)
+            if stamp is None:
+                if len(self._whole) > _MOST_STAMPS:
+                    self._whole.clear()
+                    self._sites.clear()
+                    self.passed.clear()
+                stamp = self._whole[trace] = _new_stamp(trace, foreign=False)
+                self._sites.add(trace.site)
+            elif self.passed and trace not in self.passed and trace not in self._piles:
+                self._check_pile(trace)
+            return stamp
+        except Exception as error:
+            self._guard.caught(error)
+            return None
+
+    def _check_pile(self, trace: Trace) -> None:
+        # One more reference than usual: `whole` holds the stamp too.
+        if sys.getrefcount(self._whole[trace]) - _OWN_REFERENCES - 1 >= PILE:
+            self._piles.update(each for each, count in self.live_nodes().items() if count >= PILE)
+            self.piling_up = True
+
+    def brief(self, frame: FrameType) -> Stamp | None:
+        """With the user's innermost call only."""
+        codes = self._locator.codes
+        current: FrameType | None = frame
+        try:
+            while current is not None:
+                known = codes[id(current.f_code)]
+                if known.is_user:
+                    return self._brief[known.sites[current.f_lasti]]
+                current = current.f_back
+        except KeyError:
+            return self._guard.call(self._first_brief, frame)
+        return None
+
+    def _first_brief(self, frame: FrameType) -> Stamp | None:
+        site = self._locator.trace(frame, whole=False).site
+        if site is None:
+            return None
+        if site not in self._sites:
+            self._sites.add(site)
+            self._on_new_site()
+        if len(self._brief) > _MOST_STAMPS:
+            self._brief.clear()
+        # Its thread is not checked, so its sequence number is not to be trusted where that matters.
+        return self._brief.setdefault(site, _new_stamp(self._locator.trace_of_site(site), foreign=False))
+
+    def live_nodes(self) -> dict[Trace, int]:
+        """How many nodes are alive for each whole stamp."""
+        whole = self._whole
+        counts = {trace: sys.getrefcount(whole[trace]) - _OWN_REFERENCES for trace in list(whole)}
+        return {trace: count for trace, count in counts.items() if count > 0}
+
+
+def _new_stamp(trace: Trace, foreign: bool) -> Stamp:
+    stamp = Stamp()
+    stamp.trace, stamp.foreign = trace, foreign
+    return stamp

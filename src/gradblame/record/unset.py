@@ -1,0 +1,196 @@
+"""Follows uninitialised memory, element by element, until it is written or read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_out_like, memory_of, same_values
+from gradblame.record.journal import Journal
+from gradblame.record.operations import Call, Does, tensors_in
+from gradblame.record.origins import Allocation
+from gradblame.source.sites import Locator
+
+_MOST_ELEMENTS = 1 << 24
+_WITNESSES = 256
+# These write some elements of their first argument, and copy the rest of their arguments' elements.
+_PARTIAL_WRITES = frozenset(
+    "__setitem__ copy_ index_put_ index_copy_ index_fill_ scatter_ masked_fill_ masked_scatter_ put_ "
+    "fill_diagonal_".split()
+)
+_READ_AND_WRITE = frozenset(
+    "add_ sub_ mul_ div_ pow_ addcmul_ addcdiv_ addmm_ addmv_ baddbmm_ lerp_ index_add_ scatter_add_ "
+    "__iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ipow__".split()
+)
+_IGNORE_INPUT_AT_BETA_ZERO = frozenset({"addmm", "baddbmm", "addmv", "addbmm", "addr", "addmm_", "baddbmm_", "addmv_"})
+_CONVERSIONS = frozenset("to cpu cuda type type_as float double half bfloat16 long int pin_memory".split())
+
+
+@dataclass(slots=True)
+class _Block:
+    allocation: Allocation
+    dtype: torch.dtype
+    # For each element of the storage, whether it is still unset.
+    unset: Tensor
+    # Evenly spread samples of the garbage. If an unset one changes, something wrote unseen.
+    witnesses: Tensor
+
+
+class UnsetMemory:
+    def __init__(self, journal: Journal, locator: Locator) -> None:
+        self._journal = journal
+        self._locator = locator
+        self.blocks: ByMemory[_Block] = ByMemory()
+        self.was_read = False
+
+    def allocated(self, call: Call) -> None:
+        # What PyTorch and libraries allocate, they fill, often in ways that can't be seen from here.
+        if call.outputs and self._locator.is_user(call.frame.f_code) and "out" not in call.kwargs:
+            allocation = Allocation(call.operation.name, self._locator.trace(call.frame), self._journal.tick)
+            self._track(call.outputs[0], allocation, None)
+
+    def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None) -> None:
+        if (
+            not is_readable(tensor)
+            or not 0 < tensor.untyped_storage().nbytes() // tensor.element_size() <= _MOST_ELEMENTS
+        ):
+            return
+        flat = all_of_memory(tensor)
+        mask = torch.full(flat.shape, unset is None, dtype=torch.bool, device="cpu")
+        if unset is not None:
+            laid_out_like(mask, tensor).copy_(unset)
+        self.blocks.set(tensor, _Block(allocation, tensor.dtype, mask, _samples(flat).clone()))
+
+    def _block_of(self, tensor: Tensor) -> _Block | None:
+        """The tensor's block, if what is known of it still holds."""
+        block = self.blocks.get(tensor)
+        if block is None:
+            return None
+        if block.dtype == tensor.dtype and is_readable(tensor) and len(all_of_memory(tensor)) == len(block.unset):
+            still_unset = _samples(block.unset).to(tensor.device)
+            if same_values(_samples(all_of_memory(tensor))[still_unset], block.witnesses[still_unset]):
+                return block
+        self.blocks.discard(tensor)
+        return None
+
+    def give_up_on(self, tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            self.blocks.discard(tensor)
+
+    def before(self, call: Call) -> tuple[Allocation, ...]:
+        """The unset memory that the call computes with."""
+        operation = call.operation
+        if operation.does is Does.MOVE or operation.name in _PARTIAL_WRITES:
+            # Drops any block that was written unseen, before its mask is copied.
+            for tensor in call.inputs:
+                self._block_of(tensor)
+            return ()
+        if operation.does is not Does.COMPUTE and operation.does is not Does.ESCAPE:
+            return ()
+        read = call.inputs
+        if operation.name in ("numpy", "__array__"):
+            self.give_up_on(read)
+            return ()
+        ignores_first = operation.name in _IGNORE_INPUT_AT_BETA_ZERO and call.kwargs.get("beta") == 0
+        if ignores_first or (operation.in_place and operation.name not in _READ_AND_WRITE):
+            read = [each for each in read[1:] if not any(each is target for target in call.targets)]
+        found = []
+        for tensor in read:
+            block = self._block_of(tensor)
+            if block is not None and laid_out_like(block.unset, tensor).any():
+                block.allocation.first_read = block.allocation.first_read or self._locator.trace(call.frame)
+                block.allocation.partly_written = not block.unset.all()
+                found.append(block.allocation)
+                self.was_read = True
+        return tuple(found)
+
+    def after(self, call: Call) -> None:
+        name = call.operation.name
+        known = [block for each in (*call.targets, *call.inputs) if (block := self.blocks.get(each)) is not None]
+        if not known:
+            return
+        if name in _PARTIAL_WRITES and call.targets:
+            self._replay_write(call)
+        elif call.targets:
+            for target in call.targets:
+                self._filled(target)
+        elif call.operation.does is Does.MOVE and len(call.outputs) == 1:
+            output = call.outputs[0]
+            if all(memory_of(output) != memory_of(each) for each in call.inputs):
+                self._replay_move(call, output, known[0].allocation)
+
+    def _filled(self, tensor: Tensor) -> None:
+        block = self.blocks.get(tensor)
+        if block is None:
+            return
+        fits = block.dtype == tensor.dtype and len(all_of_memory(tensor)) == len(block.unset)
+        if fits:
+            laid_out_like(block.unset, tensor).fill_(False)
+        if not fits or not block.unset.any():
+            self.blocks.discard(tensor)
+
+    def _replay_move(self, call: Call, output: Tensor, allocation: Allocation) -> None:
+        """Do to the masks what was done to the values."""
+        try:
+            if call.operation.name in _CONVERSIONS:
+                unset = self._shadow(call.inputs[0])
+            else:
+                unset = call.function(*self._shadows(call, output), **self._shadow_keywords(call, output))
+            if unset.any():
+                self._track(output, allocation, unset.bool())
+        except (RuntimeError, TypeError, IndexError):
+            return
+
+    def _replay_write(self, call: Call) -> None:
+        target = call.targets[0]
+        block = self.blocks.get(target)
+        if block is None:
+            return
+        try:
+            args = self._shadows(call, target)
+            call.function(*args, **self._shadow_keywords(call, target))
+            laid_out_like(block.unset, target).copy_(args[0])
+        except (RuntimeError, TypeError, IndexError):
+            block.unset.fill_(False)
+        if not block.unset.any():
+            self.blocks.discard(target)
+
+    def _shadows(self, call: Call, like: Tensor) -> list[Any]:
+        name, args = call.operation.name, call.args
+        indexing = name in ("__getitem__", "__setitem__")
+        shadows = [each if indexing and place == 1 else self._replaced(each, like) for place, each in enumerate(args)]
+        ends_with_value = name in ("__setitem__", "where", "scatter_", "scatter") or "fill" in name
+        if ends_with_value and "value" not in call.kwargs and not isinstance(args[-1], Tensor):
+            shadows[-1] = False
+        return shadows
+
+    def _shadow_keywords(self, call: Call, like: Tensor) -> dict[str, Any]:
+        return {key: False if key == "value" else self._replaced(value, like) for key, value in call.kwargs.items()}
+
+    def _replaced(self, value: Any, like: Tensor) -> Any:
+        if isinstance(value, list | tuple) and tensors_in(value, 0):
+            return [self._replaced(each, like) for each in value]
+        # Integer and boolean tensors are indices and masks, which must stay as they are.
+        if isinstance(value, Tensor) and value.is_floating_point():
+            return self._shadow(value)
+        if isinstance(value, Tensor) and not like.is_floating_point():
+            raise TypeError("can't tell values from indices")
+        return value
+
+    def _shadow(self, tensor: Tensor) -> Tensor:
+        block = self.blocks.get(tensor)
+        if block is None:
+            return torch.zeros((), dtype=torch.bool, device="cpu").expand(tensor.shape)
+        return laid_out_like(block.unset, tensor).clone()
+
+
+def _samples(flat: Tensor) -> Tensor:
+    return flat[:: max(len(flat) // _WITNESSES, 1)]
+
+
+def asks_for_size(args: tuple[Any, ...]) -> bool:
+    """Whether `torch.FloatTensor(*args)` allocates, rather than copies."""
+    return bool(args) and (isinstance(args[0], torch.Size) or all(hasattr(type(each), "bit_length") for each in args))

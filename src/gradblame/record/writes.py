@@ -1,0 +1,212 @@
+"""In-place writes: a log of those that PyTorch counts, and the old values behind those that it may miss."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections import deque
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.nodes import next_sequence
+from gradblame.compat.tensors import (
+    ByMemory,
+    all_of_memory,
+    base_of,
+    identity,
+    is_readable,
+    laid_out_like,
+    memory_of,
+    quietly,
+    same_values,
+    version,
+)
+from gradblame.record.guard import Guard
+from gradblame.record.journal import Journal
+from gradblame.record.operations import Call
+from gradblame.source.sites import Locator, Site, Trace, frames_from
+
+_OPTIMIZERS = os.path.dirname(torch.optim.__file__)
+_LOGGED_WRITES = 8192
+_COPY_BUDGET_BYTES = 32 << 20
+_LARGEST_COPY_BYTES = 8 << 20
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    operation: str
+    trace: Trace
+    memory: int
+    shape: tuple[int, ...]
+    # Before and after: one call may count as several writes.
+    versions: tuple[int, int]
+    sequence: int
+    passes: int
+    tick: int
+    recorded: bool
+    to_weight: bool
+
+
+@dataclass(slots=True, eq=False)
+class Snapshot:
+    """What some memory held before it may have been written behind PyTorch's back."""
+
+    storage: weakref.ref[Any]
+    memory: int
+    # All of the storage; for a large one, only its sum.
+    values: Tensor
+    summed: bool
+    sequence: int
+    tick: int
+    # The write. None where NumPy shares the memory, and the write, if any, is not known yet.
+    write: Trace | None
+    shared_at: Trace | None = None
+    # For `x.data = y`, which swaps the memory: x itself.
+    swapped: int | None = None
+
+    def differs_from(self, tensor: Tensor) -> bool:
+        if self.swapped is not None:
+            return not same_values(self.values, tensor.detach().sum() if self.summed else tensor.detach())
+        flat = all_of_memory(tensor)
+        if self.summed:
+            return tensor.numel() >= len(flat) and not same_values(self.values, flat.sum())
+        if flat.shape != self.values.shape or flat.dtype != self.values.dtype:
+            return False
+        return not same_values(laid_out_like(self.values, tensor), tensor.detach())
+
+
+class Writes:
+    def __init__(self, journal: Journal, locator: Locator, guard: Guard) -> None:
+        self._journal = journal
+        self._locator = locator
+        self._guard = guard
+        self.log: deque[Write] = deque(maxlen=_LOGGED_WRITES)
+        self.snapshots: deque[Snapshot] = deque()
+        self._copied_bytes = 0
+        self._latest: dict[int, Snapshot] = {}
+        # Memory that `.data` was taken of, and where memory came to be shared with NumPy.
+        self.aliased: ByMemory[bool] = ByMemory()
+        self.shared: ByMemory[Trace] = ByMemory()
+        self._last_line: Site | None = None
+
+    def forget(self) -> None:
+        self.stop_tracing()
+        self.snapshots.clear()
+        self._latest.clear()
+        self._copied_bytes = 0
+
+    def before(self, call: Call) -> tuple[int, list[int]]:
+        if self.aliased.entries or self.shared.entries:
+            for target in call.targets:
+                if self.aliased.get(target) or self.shared.get(target):
+                    self._snapshot(target, self._locator.trace(call.frame))
+        return next_sequence(), [version(each) for each in call.targets]
+
+    def after(self, call: Call, sequence: int, versions: list[int]) -> None:
+        if not call.frame.f_code.co_filename.startswith(_OPTIMIZERS):
+            for target, before in zip(call.targets, versions, strict=True):
+                if version(target) != before:
+                    self._log(call, target, sequence, before)
+
+    def _log(self, call: Call, target: Tensor, sequence: int, version_before: int) -> None:
+        base = base_of(target)
+        write = Write(
+            call.operation.name,
+            self._locator.trace(call.frame),
+            memory_of(target),
+            tuple(base.shape),
+            (version_before, version(target)),
+            sequence,
+            self._journal.pass_count,
+            self._journal.tick,
+            torch.is_grad_enabled(),
+            base.requires_grad and base.is_leaf,
+        )
+        self.log.append(write)
+
+    def before_data_set(self, call: Call) -> None:
+        target = call.inputs[0]
+        if is_readable(target) and self._locator.is_user(call.frame.f_code):
+            self._keep(target, target.detach(), self._locator.trace(call.frame), swapped=identity(target))
+
+    def after_data_set(self, call: Call) -> None:
+        if self._locator.is_user(call.frame.f_code):
+            self._log(call, call.inputs[0], next_sequence(), version(call.inputs[0]))
+
+    def share(self, tensor: Tensor, frame: FrameType) -> None:
+        if tensor.is_cpu and self._locator.is_user(frame.f_code):
+            self.shared.set(tensor, self._locator.trace(frame))
+            self._snapshot(tensor, None)
+
+    def consumed(self, call: Call) -> None:
+        """A node may have saved the inputs, which NumPy can write at any time."""
+        for tensor in call.inputs:
+            if self.shared.get(tensor):
+                self._snapshot(tensor, None)
+
+    def _snapshot(self, tensor: Tensor, write: Trace | None) -> None:
+        last = self._latest.get(memory_of(tensor))
+        if last is not None and last.sequence == next_sequence() and last.storage() is not None:
+            last.write = last.write or write
+        elif is_readable(tensor):
+            self._latest[memory_of(tensor)] = self._keep(tensor, all_of_memory(tensor), write)
+
+    def _keep(self, tensor: Tensor, values: Tensor, write: Trace | None, swapped: int | None = None) -> Snapshot:
+        summed = values.nbytes > _LARGEST_COPY_BYTES
+        snapshot = Snapshot(
+            weakref.ref(tensor.untyped_storage()),
+            memory_of(tensor),
+            values.sum() if summed else values.clone(),
+            summed,
+            next_sequence(),
+            self._journal.tick,
+            write,
+            self.shared.get(tensor),
+            swapped,
+        )
+        self.snapshots.append(snapshot)
+        self._copied_bytes += snapshot.values.nbytes
+        while self._copied_bytes > _COPY_BUDGET_BYTES or len(self.snapshots) > _LOGGED_WRITES:
+            oldest = self.snapshots.popleft()
+            self._copied_bytes -= oldest.values.nbytes
+            if self._latest.get(oldest.memory) is oldest:
+                del self._latest[oldest.memory]
+        return snapshot
+
+    def trace_lines(self) -> None:
+        """NumPy writes leave no sign, so compare the shared memory after each of the user's lines."""
+        if sys.gettrace() is None:
+            sys.settrace(self._on_call)
+            for frame in frames_from(sys._getframe()):
+                if self._locator.is_user(frame.f_code):
+                    frame.f_trace = self._on_line
+
+    def stop_tracing(self) -> None:
+        if sys.gettrace() == self._on_call:
+            sys.settrace(None)
+            for frame in frames_from(sys._getframe()):
+                if frame.f_trace == self._on_line:
+                    frame.f_trace = None
+        self._last_line = None
+
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+        return self._on_line if self._locator.is_user(frame.f_code) else None
+
+    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
+        self._guard.call(self._poll, frame.f_back if event == "return" else frame)
+        return self._on_line
+
+    def _poll(self, frame: FrameType | None) -> None:
+        with quietly():
+            for snapshot in list(self._latest.values()):
+                storage = snapshot.storage()
+                if snapshot.write is None and storage is not None and self._last_line is not None:
+                    now = torch.empty(0, dtype=snapshot.values.dtype, device="cpu").set_(storage)
+                    if snapshot.differs_from(now):
+                        snapshot.write = self._locator.trace_of_site(self._last_line)
+        self._last_line = self._locator.trace(frame, whole=False).site

@@ -1,0 +1,213 @@
+"""Following a value through the source: by assignment, out through returns, and in through arguments."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+from gradblame.source.sites import Trace
+from gradblame.source.syntax import Function, Piece, assigned_to, callee_name, piece_at, targets_of, without_subscripts
+
+# A variable's name, or a dot and an attribute's name. Attributes are matched whatever holds them.
+Key = str
+
+_COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
+STORING_METHODS = frozenset({"append", "appendleft", "extend", "insert", "add", "put", "push", "update", "setdefault"})
+_PASSING_FUNCTIONS = frozenset(
+    {"zip", "enumerate", "reversed", "sorted", "list", "tuple", "dict", "iter", "next", "sample", "choice", "pop"}
+    | {"popleft", "get", "items", "values", "to", "cpu", "cuda"}
+)
+_METADATA = frozenset({"shape", "dtype", "device", "ndim"})
+
+
+def levels(trace: Trace | None) -> list[Piece]:
+    """The expression that each of the user's functions was running, outermost first."""
+    calls = trace.calls if trace else ()
+    outer_parts = {index - 1 for index, site in enumerate(calls) if site.code.co_name in _COMPREHENSIONS}
+    pieces = (piece_at(site) for index, site in enumerate(calls) if index not in outer_parts)
+    return [piece for piece in pieces if piece is not None]
+
+
+def key_of(node: ast.AST) -> Key | None:
+    node = without_subscripts(node) if isinstance(node, ast.expr) else node
+    if isinstance(node, ast.Attribute):
+        return f".{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def nodes_in(scope: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a function or module, without those of the functions inside it."""
+    pending = list(ast.iter_child_nodes(scope))
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            pending += ast.iter_child_nodes(node)
+
+
+def parameters_of(scope: ast.AST) -> list[str]:
+    if not isinstance(scope, Function):
+        return []
+    return [each.arg for each in (*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs)]
+
+
+class Flow:
+    """The names that a value reaches in each function, whatever the order of the statements.
+
+    With `computed`, names for anything computed from the value count too; without, only names for the
+    value itself and for containers of it.
+    """
+
+    def __init__(self, computed: bool) -> None:
+        self._computed = computed
+        # The keys under which dictionaries are known to hold it.
+        self.entries: set[str] = set()
+        self._seeds: set[ast.AST] = set()
+        self._attributes: set[Key] = set()
+        self._variables: dict[ast.AST, set[Key]] = {}
+
+    def add(self, scope: ast.AST, key: Key | None) -> bool:
+        keys = self._attributes if key and key.startswith(".") else self._variables.setdefault(scope, set())
+        if key is None or key in keys or key in ("self", "_", ".data"):
+            return False
+        keys.add(key)
+        return True
+
+    def names(self, node: ast.AST, scope: ast.AST) -> bool:
+        """Whether this very node is a name for the value."""
+        if isinstance(node, ast.Attribute):
+            return f".{node.attr}" in self._attributes
+        return isinstance(node, ast.Name) and node.id in self._variables.get(scope, ())
+
+    def carries(self, node: ast.AST, scope: ast.AST) -> bool:
+        if node in self._seeds or self.names(node, scope):
+            return True
+        if isinstance(node, ast.Attribute) and node.attr in _METADATA:
+            return False
+        if isinstance(node, ast.Call) and callee_name(node) in ("len", "size", "range"):
+            return False
+        if not self._computed:
+            if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
+                return False
+            name = callee_name(node)
+            if isinstance(node, ast.Call) and not (name in _PASSING_FUNCTIONS or (name or "")[:1].isupper()):
+                return False
+        return any(self.carries(child, scope) for child in ast.iter_child_nodes(node))
+
+    def start(self, made: list[Piece]) -> None:
+        """Follow the value of the innermost piece out through the calls that return it."""
+        position = None
+        for piece in reversed(made):
+            scope, statement = piece.scope, piece.statement.node
+            targets = assigned_to(piece)
+            if position is not None and getattr(statement, "value", None) is piece.node:
+                unpacked = statement.targets[0] if isinstance(statement, ast.Assign) else None
+                if isinstance(unpacked, ast.Tuple) and position < len(unpacked.elts):
+                    targets = [piece.at(each) for each in _leaves(unpacked.elts[position])]
+            if len(targets) == len(targets_of(statement)):
+                self._seeds.add(piece.node)
+            is_whole_value = piece.node is statement or piece.node is getattr(statement, "value", None)
+            if self._computed or is_whole_value or len(targets) < len(targets_of(statement)) or _stores(piece.node):
+                for target in targets:
+                    self.add(scope, key_of(target.node))
+            self._spread(scope)
+            returned = [each for each in _returned(scope) if self.carries(each, scope)]
+            if not returned:
+                return
+            parts = returned[0].elts if isinstance(returned[0], ast.Tuple) else []
+            carrying = [index for index, part in enumerate(parts) if self.carries(part, scope)]
+            position = carrying[0] if len(carrying) == 1 else None
+
+    def enter(self, used: list[Piece]) -> None:
+        """Follow the value in through the arguments of each call."""
+        for caller, callee in zip(used, [*used[1:], None], strict=True):
+            self._spread(caller.scope)
+            if callee is None or not isinstance(caller.node, ast.Call):
+                continue
+            parameters = parameters_of(callee.scope)
+            positional = parameters[1:] if parameters[:1] in (["self"], ["cls"], ["ctx"]) else parameters
+            pairs = [
+                *zip(positional, caller.node.args, strict=False),
+                *((k.arg, k.value) for k in caller.node.keywords),
+            ]
+            for parameter, argument in pairs:
+                if parameter in parameters and self.carries(argument, caller.scope):
+                    self.add(callee.scope, parameter)
+
+    def _spread(self, scope: ast.AST) -> None:
+        moves = _moves(scope)
+        while any([self.add(scope, key) for key, value in moves if self.carries(value, scope)]):
+            pass
+
+    def sightings(self, piece: Piece) -> list[Piece]:
+        """The names for the value inside a piece, each with its subscripts and attributes."""
+        found: list[Piece] = []
+        scope, parents = piece.scope, piece.file.parents
+        for node in ast.walk(piece.node):
+            if isinstance(node, ast.expr) and self.names(node, scope):
+                parent = parents.get(node)
+                if isinstance(parent, ast.Call) and parent.func is node:
+                    continue
+                if isinstance(parent, ast.Attribute) and parent.attr in _METADATA | {"detach", "data", "item", "size"}:
+                    continue
+                if isinstance(parent, ast.Attribute) and self.names(parent, scope):
+                    continue
+                key = getattr(parent.slice, "value", None) if isinstance(parent, ast.Subscript) else None
+                if not (self.entries and isinstance(key, str)):
+                    found.append(piece.at(node))
+                elif key in self.entries and isinstance(parent, ast.expr):
+                    found.append(piece.at(parent))
+        return sorted(found, key=lambda each: (each.node.lineno, each.node.col_offset))
+
+
+def _stores(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store)
+
+
+def _leaves(target: ast.expr) -> list[ast.expr]:
+    return targets_of(ast.Assign(targets=[target], value=target))
+
+
+def _returned(scope: ast.AST) -> list[ast.expr]:
+    if isinstance(scope, ast.Lambda):
+        return [scope.body]
+    return [node.value for node in nodes_in(scope) if isinstance(node, ast.Return | ast.Yield) and node.value]
+
+
+@lru_cache(maxsize=256)
+def _moves(scope: ast.AST) -> list[tuple[Key | None, ast.AST]]:
+    """Each name in a function, with each expression that it is given."""
+    moves: list[tuple[Key | None, ast.AST]] = []
+    for node in nodes_in(scope):
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in STORING_METHODS:
+            moves += [(key_of(node.func.value), argument) for argument in node.args]
+        value = node.iter if isinstance(node, ast.For | ast.comprehension) else getattr(node, "value", None)
+        if value is not None and targets_of(node):
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target  # type: ignore[attr-defined]
+            moves += _paired(target, value)
+    return moves
+
+
+def _paired(target: ast.expr, value: ast.expr) -> Iterable[tuple[Key | None, ast.AST]]:
+    zipped = isinstance(value, ast.Call) and callee_name(value) == "zip"
+    parts = value.args if isinstance(value, ast.Call) and zipped else value.elts if isinstance(value, ast.Tuple) else []
+    if isinstance(target, ast.Tuple) and len(target.elts) == len(parts):
+        return [move for each, part in zip(target.elts, parts, strict=True) for move in _paired(each, part)]
+    return [(key_of(each), value) for each in _leaves(target)]
+
+
+@lru_cache(maxsize=4096)
+def feeds(source: Trace, sink: Trace) -> bool:
+    """Whether the source shows a way from the value made at one place to the operands at another."""
+    made, used = levels(source), levels(sink)
+    if not made or not used:
+        return False
+    flow = Flow(computed=True)
+    flow.start(made)
+    flow.enter(used)
+    node = used[-1].node
+    operands = [node.value] if isinstance(node, ast.AugAssign) else ast.iter_child_nodes(node)
+    if _stores(node):
+        operands = [getattr(used[-1].statement.node, "value", node)]
+    return any(flow.carries(operand, used[-1].scope) for operand in operands)
