@@ -17,8 +17,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.weak import WeakIdKeyDictionary
 
 from gradblame.compat.nodes import Node, producer, sequence
+from gradblame.compat.tensors import quietly
 from gradblame.graph.walk import Graph
-from gradblame.record.pause import paused
 from gradblame.repair.outcome import Leaf, Measures, Pass, Update
 from gradblame.source.sites import frames_from
 
@@ -70,11 +70,7 @@ class Meter:
             self._leaves[tensor] = leaf
         return leaf
 
-    def passing(self, roots: Sequence[object], step: int) -> None:
-        with paused():
-            self._measure([root for root in roots if isinstance(root, Tensor)], step)
-
-    def _measure(self, roots: list[Tensor], step: int) -> None:
+    def passing(self, roots: Sequence[Tensor], step: int) -> None:
         measures = self.measures
         graph = Graph(filter(None, map(producer, roots)))
         leaves = {node: self._leaf(tensor) for node, tensor in graph.leaves.items()}
@@ -103,7 +99,7 @@ class Meter:
 
     def _updated(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         measures = self.measures
-        with paused():
+        with quietly():
             gradients = {self._leaf(each): each.grad for group in optimizer.param_groups for each in group["params"]}
             fed = {leaf: gradient for leaf, gradient in gradients.items() if gradient is not None}
             measures.first_gradients.update({leaf: _size(fed[leaf]) for leaf in fed.keys() - measures.fed})
