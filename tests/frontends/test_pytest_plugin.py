@@ -95,8 +95,8 @@ def test_strict_fails_a_test_on_a_silent_fault(tmp_path, workers):
 def test_faults_in_passing_tests_come_back_from_xdist_workers(tmp_path):
     pytest.importorskip("xdist")
     write(tmp_path / "test_model.py", SUITE)
-    output, failed = run_pytest(tmp_path, "--gradblame", "-p", "xdist", "-n", "1", "-k", "test_silent")
-    assert not failed and output.count("[stale-grad]") == 1
+    output, failed = run_pytest(tmp_path, "--gradblame", "-p", "xdist", "-n", "1", "-k", "silent")
+    assert not failed and output.count("[stale-grad]") == len(SILENT)
 
 
 def test_without_a_flag_nothing_is_imported(tmp_path):

@@ -37,6 +37,7 @@ class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._session = Session(load_options(), self._show)
+        self._shown_in_cell: list[Finding] = []
         self._own_showtraceback = vars(shell).get("showtraceback")
         self._showtraceback = shell.showtraceback
         self._session.start()
@@ -74,12 +75,16 @@ class _Extension:
     def _after_cell(self, result: Any) -> None:
         error = getattr(result, "error_in_exec", None)
         if isinstance(error, Exception):
-            self._session.explain(error)
+            # A cell that fails again is explained again, though the session has no news.
+            for finding in self._session.explain(error):
+                self._show(finding)
         self._session.flush()
+        self._shown_in_cell.clear()
 
     def _show(self, finding: Finding) -> None:
-        if finding.severity == "note":
+        if finding.severity == "note" or finding in self._shown_in_cell:
             return
+        self._shown_in_cell.append(finding)
         if hasattr(self._shell, "kernel"):
             from gradblame.render.html import render_fragment
 

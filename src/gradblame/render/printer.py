@@ -61,12 +61,12 @@ def screen_width(stream: TextIO | None) -> int:
 
 
 def _write(text: str) -> None:
-    stream = sys.stderr
+    stream, is_original = sys.stderr, sys.stderr is sys.__stderr__
     # The streams may be None, closed, full, or any object of the program's own.
     with suppress(Exception):
         sys.stdout.flush()
     with suppress(Exception), _bars_lifted(stream):
-        if stream is sys.__stderr__ and not stream.isatty():
+        if is_original and not stream.isatty():
             # Text left in the buffer by a failed write would turn the exit status into 120.
             stream.flush()
             data = text.encode(stream.encoding, "backslashreplace")

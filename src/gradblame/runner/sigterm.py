@@ -75,7 +75,7 @@ def _die() -> None:
 
 def _disarm() -> None:
     """Leave the program's own handler in place, or else the true default."""
-    if faulthandler.unregister(signal.SIGTERM):
+    if faulthandler.unregister(signal.SIGTERM):  # type: ignore[func-returns-value]
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
 
 
