@@ -11,10 +11,10 @@ from torch import nn
 
 from gradblame.graph.holders import Holder
 from gradblame.record.journal import Pass, Update
-from gradblame.report.remedies import Calls, DropRetain, ResetState, State, UseName
+from gradblame.report.remedies import Calls, DropRetain, KeepGraph, ResetState, Rewrite, SetArgument, State, UseName
 from gradblame.source.flow import nodes_in
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, piece_at, targets_of
+from gradblame.source.syntax import Piece, assigned_to, callee_name, piece_at, targets_of, written_name
 
 _SIMILAR_ENOUGH = 0.75
 _RESET_METHODS = ("reset", "reset_state", "reset_states", "reset_hidden", "reset_mem", "clear_state", "clear_cache")
@@ -23,6 +23,10 @@ _LIBRARY_RESETS = {
     "spikingjelly": ("functional.reset_net({})", "from spikingjelly.activation_based import functional"),
     "snntorch": ("utils.reset({})", "from snntorch import utils"),
 }
+WITHOUT_MEMCNN_PASS = SetArgument(
+    "InvertibleModuleWrapper", "disable", "True", "the gradients are exact, but the activations are kept in memory"
+)
+_ALLOCATIONS = ("torch.empty", "torch.FloatTensor", "torch.Tensor", "torch.empty_like")
 
 
 def spans(trace: Trace | None) -> Calls:
@@ -149,3 +153,27 @@ def needless_retains(*passes: Pass) -> DropRetain | None:
         and any(keyword.arg == "retain_graph" for keyword in call.node.keywords)
     ]
     return DropRetain(list(dict.fromkeys(found))) if found else None
+
+
+def reconnections(cut: Piece | None, cure: str) -> list[KeepGraph]:
+    """For a cut, or the switch that had recording off, which can simply be taken out."""
+    return [KeepGraph(cut.span, cure)] if cut is not None else []
+
+
+def initialisers(allocation: Piece | None) -> list[Rewrite]:
+    """Zeros or noise. Neither is offered for weights, whose scale only the user can choose."""
+    if allocation is None or not isinstance(allocation.node, ast.Call):
+        return []
+    function = allocation.at(allocation.node.func)
+    if function.text not in _ALLOCATIONS or any(callee_name(node) == "Parameter" for node in allocation.around()):
+        return []
+    like = "_like" if function.text.endswith("_like") else ""
+    zeros = Rewrite(function.span, function.text, f"torch.zeros{like}", "it starts from zero")
+    noise = Rewrite(function.span, function.text, f"torch.randn{like}", "it is standard normal noise")
+    names = {target.text for target in assigned_to(allocation)}
+    later = (node for node in nodes_in(allocation.scope) if getattr(node, "lineno", 0) > allocation.line)
+    pieces = [allocation.at(node) for node in later if isinstance(node, ast.expr | ast.stmt)]
+    is_filled = any(names & {written_name(each), *map(ast.unparse, targets_of(each.node))} for each in pieces)
+    # A sum or a state starts from zero; a tensor that is only ever read would be pointless if it were zero.
+    is_state = is_filled or any(not name.isidentifier() for name in names)
+    return [zeros] if is_state else [noise, zeros]

@@ -51,10 +51,11 @@ class Remove:
 
 @dataclass(frozen=True)
 class Wrap:
-    """Put a statement under a `with`."""
+    """Put a statement under a `with`, along with any that follow it directly."""
 
     statement: Piece
     context: str
+    along: tuple[Piece, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,8 @@ class _Rearranger(cst.CSTTransformer):
         self._lines = lines
         self._beside: dict[tuple[cst.CSTNode, bool], list[_Statement]] = defaultdict(list)
         self._changes: dict[cst.CSTNode, Edit] = {}
+        # For the first statement under each new `with`, the others.
+        self._along: dict[cst.CSTNode, list[Any]] = {}
         for edit in edits:
             if isinstance(edit, Insert):
                 new = cst.parse_module(edit.code + "\n").visit(_NativeIndent()).body
@@ -171,6 +174,9 @@ class _Rearranger(cst.CSTTransformer):
             elif not isinstance(edit, Replace):
                 node = twins[edit.statement.node]
                 self._changes[node] = edit
+                if isinstance(edit, Wrap):
+                    self._along[node] = [lines.get(twins[each.node], twins[each.node]) for each in edit.along]
+                    self._changes.update({twins[each.node]: edit for each in edit.along})
                 if isinstance(edit, Move):
                     moved: Any = lines.get(node, node)
                     moved = moved.with_changes(leading_lines=_split_leading(moved)[1])
@@ -202,11 +208,14 @@ class _Rearranger(cst.CSTTransformer):
         body: list[_Statement] = []
         loose: list[cst.EmptyLine] = []
         for old, statement in pairs:
+            change = self._changes.get(old)
+            if isinstance(change, Wrap) and old not in self._along:
+                continue
             gap, comments = _split_leading(statement)
             if not (loose and loose[-1].comment is None and not any(line.comment for line in gap)):
                 loose += gap
-            change = self._changes.get(old)
-            kept = [] if isinstance(change, Move | Remove) else [_changed(statement, comments, change)]
+            gone = isinstance(change, Move | Remove)
+            kept = [] if gone else [_changed(statement, comments, change, self._along.get(old, []))]
             if isinstance(change, Remove):
                 trailing = getattr(getattr(statement, "trailing_whitespace", None), "comment", None)
                 loose += [*comments, *([cst.EmptyLine(comment=trailing)] if trailing else [])]
@@ -216,9 +225,9 @@ class _Rearranger(cst.CSTTransformer):
         return body, [line for line in loose if line.comment]
 
 
-def _changed(statement: _Statement, comments: list[cst.EmptyLine], change: Edit | None) -> _Statement:
+def _changed(statement: _Statement, comments: list[cst.EmptyLine], change: Edit | None, along: list[Any]) -> _Statement:
     if isinstance(change, Wrap):
-        inside = cst.IndentedBlock([statement.with_changes(leading_lines=())])
+        inside = cst.IndentedBlock([statement.with_changes(leading_lines=()), *along])
         return cst.With([cst.WithItem(cst.parse_expression(change.context))], inside, leading_lines=comments)
     if isinstance(change, Decorate) and isinstance(statement, cst.FunctionDef):
         known = {cst.Module([]).code_for_node(each.decorator): each for each in statement.decorators}

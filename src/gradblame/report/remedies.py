@@ -149,7 +149,9 @@ class Delay:
     what: str
 
     def advice(self) -> str:
-        return f"move {self.what} after the last backward pass that needs the old values ({_lines(self.backward[-1:])})."
+        return (
+            f"move {self.what} after the last backward pass that needs the old values ({_lines(self.backward[-1:])})."
+        )
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,31 @@ class Rewrite:
         return f"on line {self.at.line}, write `{self.new}` for `{self.old}`: {self.why}."
 
 
+@dataclass(frozen=True)
+class KeepGraph:
+    """Take out a cut: a `detach`, an `item`, a copy into a new tensor, or the switch that turned recording off."""
+
+    at: Span
+    # What to do, in words.
+    cure: str
+
+    def advice(self) -> str:
+        return self.cure
+
+
+@dataclass(frozen=True)
+class SetArgument:
+    """Give a keyword argument wherever the user's code calls something."""
+
+    callee: str
+    keyword: str
+    value: str
+    why: str
+
+    def advice(self) -> str:
+        return f"pass `{self.keyword}={self.value}` to `{self.callee}`: {self.why}."
+
+
 Remedy = (
     UseName
     | DetachValue
@@ -266,4 +293,6 @@ Remedy = (
     | DropRetain
     | RetainGraph
     | Rewrite
+    | KeepGraph
+    | SetArgument
 )

@@ -12,7 +12,7 @@ from typing import Any
 
 from gradblame.repair.candidate import Candidate
 from gradblame.repair.drafts import CannotEdit, Project
-from gradblame.repair.recipes import expressions, hoisted, order, retain, state, writes
+from gradblame.repair.recipes import cuts, expressions, hoisted, order, retain, state, writes
 from gradblame.report import remedies
 from gradblame.report.model import Finding
 
@@ -23,6 +23,8 @@ _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
     remedies.CloneSaved: expressions.clone_saved,
     remedies.LogDetached: expressions.log_detached,
     remedies.Rewrite: expressions.rewrite,
+    remedies.SetArgument: expressions.set_argument,
+    remedies.KeepGraph: cuts.keep_graph,
     remedies.DetachState: state.detach_state,
     remedies.ResetState: state.reset_state,
     remedies.Recompute: hoisted.recompute,

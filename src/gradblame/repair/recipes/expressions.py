@@ -11,8 +11,8 @@ from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
-from gradblame.report.remedies import CloneSaved, DetachValue, LogDetached, Rewrite, Span, UseName
-from gradblame.source.syntax import Piece, is_reference, operands_of
+from gradblame.report.remedies import CloneSaved, DetachValue, LogDetached, Rewrite, SetArgument, Span, UseName
+from gradblame.source.syntax import Piece, callee_name, is_reference, operands_of, pieces_in
 
 # Reading these, or calling them, takes nothing from a tensor's graph.
 _GRAPHLESS = ("detach", "data", "item", "shape", "size", "dim", "ndim", "device", "dtype", "numel")
@@ -116,12 +116,24 @@ def rewrite(remedy: Rewrite, project: Project, finding: Finding) -> Iterator[Can
     piece = project.piece(remedy.at)
     span = _place_of(remedy.old, piece, remedy.at) or _place_of(remedy.old, piece, piece.statement.span)
     if span:
-        # Mending a gradient's path must leave the values alone, unless it changes what is drawn or chosen.
-        values = Values.NONE if finding.kind in ("unset-memory", "non-finite", "cut-gradient") else Values.BEFORE_UPDATE
+        # `rsample` may draw other numbers than `sample`.
+        is_new_value = finding.kind in ("unset-memory", "non-finite") or remedy.new.endswith("rsample")
+        values = Values.NONE if is_new_value else Values.BEFORE_UPDATE
         yield Candidate(
             f"write `{remedy.new}` for `{remedy.old}` at {code.line_of(piece)}",
             [Replace(span, remedy.new), *(code.importing(piece) if "torch." in remedy.new else [])],
             Promise(values),
+            remedy.why,
+        )
+
+
+def set_argument(remedy: SetArgument, project: Project, finding: Finding) -> Iterator[Candidate]:
+    calls = [each for file in project.files() for each in pieces_in(file) if callee_name(each.node) == remedy.callee]
+    if calls:
+        yield Candidate(
+            f"pass `{remedy.keyword}={remedy.value}` at {', '.join(map(code.line_of, calls))}",
+            [edit for call in calls for edit in code.with_keyword(call, remedy.keyword, remedy.value)],
+            Promise(),
             remedy.why,
         )
 

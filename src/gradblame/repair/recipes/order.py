@@ -60,8 +60,19 @@ def _pairs(writes: list[Piece], passes: list[Piece]) -> Iterator[tuple[Piece, Pi
         pairs += [pair] if is_plain and pair[0] != pair[1] else []
     pairs += [(write, backward) for write in writes[::-1] for backward in passes if write.node is not backward.node]
     for write, backward in dict.fromkeys(pairs):
-        if code.can_be_followed(backward) and code.can_be_followed(write) and _can_stand_at(write, backward):
+        if code.can_be_followed(backward) and _can_wait(write, backward) and _can_stand_at(write, backward):
             yield write, backward
+
+
+def _can_wait(statement: Piece, place: Piece) -> bool:
+    """Not if it gives a value to the statements that come next."""
+    if not isinstance(statement.node, ast.Assign | ast.AnnAssign):
+        return code.can_be_followed(statement)
+    names = {target.id for target in targets_of(statement.node) if isinstance(target, ast.Name)}
+    passed_over = (
+        each for each in code.following(statement) if each.scope is not place.scope or each.line <= place.line
+    )
+    return not any(names & code.reads(each.node) for each in passed_over)
 
 
 def _can_stand_at(statement: Piece, place: Piece) -> bool:

@@ -20,6 +20,9 @@ _SEQUENCES = ("list", "deque")
 
 
 def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Iterator[Candidate]:
+    if isinstance(best := finding.remedies[0], ResetState) and _emptied(best):
+        # Detached, the old entries of a list that piles up would go on counting in every later loss.
+        return
     promise = Promise(cut=Cut.CROSSING, forgets=True)
     names = listed(remedy.names or [state.expression for state in remedy.state])
     meaning = f"the values of {names} carry on into the next batch, and gradients stop at its edge"
@@ -47,18 +50,34 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
             f"each batch starts afresh, with nothing left in {names} from the one before",
         )
 
-    if remedy.code:
-        for anchor in _after_the_pass(remedy.scope, remedy, project):
-            yield candidate(anchor, dedent(remedy.code).strip(), after=True)
-        return
-    for anchors, states in _by_scope(remedy.state, remedy, project):
-        holders = list(dict.fromkeys(map(_holder, states)))
-        lines = _starting_over(states, anchors[0], project)
+    ways = [
+        (anchors, _starting_over(states, anchors[0], project))
+        for anchors, states in _by_scope(remedy.state, remedy, project)
+    ]
+    if remedy.code and (anchors := _after_the_pass(remedy.scope, remedy, project)):
+        partners = _kept_in_step(holder, anchors[0]) if (holder := _emptied(remedy)) else []
+        told = (anchors, "\n".join([dedent(remedy.code).strip(), *(f"{each}.clear()" for each in partners)]))
+        # The remedy names one list, and there may be several.
+        ways = [*ways, told] if holder else [told]
+    for anchors, lines in (way for way in ways if way[1]):
         # Just before it is filled again is safest: whatever logs the state after the update still sees it.
-        if lines and (refill := _next_write(anchors[0], holders)):
+        if refill := _next_write(anchors[0], _set_by(lines)):
             yield candidate(refill, lines, after=False)
-        for anchor in anchors if lines else ():
+        for anchor in anchors:
             yield candidate(anchor, lines, after=True)
+    if remedy.code and remedy.scope and not _after_the_pass(remedy.scope, remedy, project):
+        # The function makes no pass itself, so it starts afresh each time that it is called.
+        yield candidate(code.enclosing(project.piece(remedy.scope))[-1], dedent(remedy.code).strip(), after=False)
+
+
+def _emptied(remedy: ResetState) -> str | None:
+    return code.method_call(code.parsed(remedy.code) or ast.Pass(), "clear")
+
+
+def _set_by(lines: str) -> set[str]:
+    statements = ast.parse(lines).body
+    plain = (code.assigns(each) for each in statements if isinstance(each, ast.Assign))
+    return {name for each in statements if (name := code.method_call(each, "clear"))}.union(*plain)
 
 
 def _by_scope(
@@ -195,6 +214,9 @@ def _first_value(holder: str, state: State, anchor: Piece, project: Project) -> 
         value = _value_for(piece, f"self.{attribute}")
         home = value and getattr(piece.scope, "name", "") == "__init__" and code.class_of(piece)
         if value and home and state.owner_class in (None, home.name):
+            if callee_name(value.node) == "zeros":
+                # Its size may be known only to the constructor.
+                return f"{holder} = {holder}.new_zeros({holder}.shape)"
             return f"{holder} = " + re.sub(r"\bself\b", lambda _: owner, value.text)
     return None
 
@@ -246,12 +268,12 @@ def _feeds_a_value(piece: Piece) -> bool:
     return isinstance(piece.node, ast.Assign | ast.AugAssign | ast.Return) and in_training
 
 
-def _next_write(anchor: Piece, holders: list[str]) -> Piece | None:
+def _next_write(anchor: Piece, holders: set[str]) -> Piece | None:
     """The first statement after the anchor, going round its loop, that adds to the state."""
     for statement in code.enclosing(anchor):
         goes_round = isinstance(code.parent_of(statement), ast.For | ast.While)
         for each in [*code.following(statement), *(code.preceding(statement) if goes_round else [])]:
-            if code.assigns(each.node) & set(map(code.spelt, holders)):
+            if code.assigns(each.node) & holders:
                 return each
         if goes_round:
             break
