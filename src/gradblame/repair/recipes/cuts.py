@@ -1,0 +1,94 @@
+"""Repairs that join a gradient path where it was cut."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradblame.repair.candidate import Candidate, Promise
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace, Wrap
+from gradblame.repair.recipes import code
+from gradblame.report.model import Finding
+from gradblame.report.remedies import KeepGraph
+from gradblame.source.syntax import Piece, callee_name, is_reference
+
+_CUTTING_METHODS = ("detach", "item", "numpy", "tolist")
+_COPIERS = ("tensor", "Tensor", "FloatTensor", "new_tensor", "from_numpy", "Variable", "Parameter", "float")
+
+
+def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterator[Candidate]:
+    cut = project.piece(remedy.at)
+    for how, edits in (*_switch_undone(cut), *_cut_undone(cut)):
+        meaning = "the loss trains the weights that lie behind the cut"
+        yield Candidate(f"{how} at {code.line_of(cut)}", edits, Promise(), meaning)
+
+
+def _cut_undone(cut: Piece) -> Iterator[tuple[str, list[Edit]]]:
+    node = cut.node
+    if isinstance(node, ast.Attribute) and node.attr == "data":
+        yield "take out `.data`", [_without_suffix(cut, node)]
+    if not isinstance(node, ast.Call):
+        return
+    name = callee_name(node)
+    if name in _CUTTING_METHODS and isinstance(node.func, ast.Attribute) and not node.args:
+        yield f"take out `.{name}()`", [_without_suffix(cut, node.func)]
+    elif name in _COPIERS and node.args:
+        inner = cut.at(node.args[0])
+        stacked = ("stack the tensors", [Replace(cut.span, _stacked(inner)), *code.importing(cut)])
+        if isinstance(inner.node, ast.List | ast.Tuple | ast.ListComp):
+            yield stacked
+            return
+        plain = inner.text if is_reference(inner.node) or isinstance(inner.node, ast.Call) else f"({inner.text})"
+        yield f"use {code.short(inner)} itself, and not a copy", [Replace(cut.span, plain)]
+        yield stacked
+
+
+def _without_suffix(whole: Piece, attribute: ast.Attribute) -> Replace:
+    rest = code.gap(whole.at(attribute.value).span, code.at_end(whole.span))
+    return Replace(rest, ")" * code.text_at(whole, rest).partition(".")[0].count(")"))
+
+
+def _stacked(items: Piece) -> str:
+    """`torch.stack` at each level of a nested list, with plain numbers made tensors."""
+    if not isinstance(items.node, ast.List | ast.Tuple):
+        return f"torch.stack({items.text})"
+    parts = []
+    for item in map(items.at, items.node.elts):
+        if isinstance(item.node, ast.List | ast.Tuple):
+            parts.append(_stacked(item))
+        else:
+            parts.append(item.text if code.reads(item.node) else f"torch.tensor(float({item.text}))")
+    return f"torch.stack([{', '.join(parts)}])"
+
+
+def _switch_undone(switch: Piece) -> Iterator[tuple[str, list[Edit]]]:
+    statement = switch.statement
+    node, title = statement.node, f"take out {code.short(switch)}"
+    if isinstance(node, ast.FunctionDef) and switch.node in node.decorator_list:
+        others = tuple(switch.at(each).text for each in node.decorator_list if each is not switch.node)
+        yield title, [Decorate(statement, others)]
+    elif isinstance(node, ast.With) and [item.context_expr for item in node.items] == [switch.node]:
+        yield title, [*(Move(switch.at(each), statement, after=False) for each in node.body), Remove(statement)]
+    elif isinstance(node, ast.Expr) and callee_name(node.value) == "set_grad_enabled":
+        yield from _mode_restored(statement)
+
+
+def _mode_restored(switching_off: Piece) -> Iterator[tuple[str, list[Edit]]]:
+    """For a bare `set_grad_enabled(False)` that outlasts the code that it was for."""
+    earlier = [each for each in code.preceding(switching_off) if "set_grad_enabled(True)" in each.text.split("\n")[0]]
+    imports = code.importing(switching_off)
+    if earlier and (inside := code.between(earlier[-1], switching_off)):
+        edits: list[Edit] = [
+            Remove(earlier[-1]),
+            Wrap(inside[0], "torch.enable_grad()", tuple(inside[1:])),
+            Remove(switching_off),
+        ]
+        yield "use `with torch.enable_grad():`, which restores the mode,", [*edits, *imports]
+    elif (rest := code.following(switching_off)) and isinstance(
+        code.parent_of(switching_off), ast.FunctionDef | ast.If
+    ):
+        edits = [Remove(switching_off), Wrap(rest[0], "torch.no_grad()", tuple(rest[1:]))]
+        yield "use `with torch.no_grad():`, which restores the mode,", [*edits, *imports]
+    elif rest and isinstance(code.parent_of(switching_off), ast.For | ast.While):
+        yield "switch recording back on after the code", [Insert(rest[-1], "torch.set_grad_enabled(True)"), *imports]
