@@ -14,6 +14,7 @@ from gradblame.compat.errors import Failure, failure_of, message_of
 from gradblame.compat.support import obstacle_to_close_watching
 from gradblame.compat.tensors import quietly
 from gradblame.compat.tracebacks import chained, clean_traceback
+from gradblame.diagnose.frameworks import translate
 from gradblame.diagnose.panel import Panel
 from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.findings import Findings
@@ -134,7 +135,11 @@ class Session:
             story = failures.unexplained(error, trace)
         if story is not None and not any(event.role == "failed" for event in story.events):
             story.tell("failed", trace, "PyTorch refuses it", story.step)
-        return story.finding() if story is not None else None
+        return self._finish(story) if story is not None else None
+
+    def _finish(self, story: Story) -> Finding:
+        self._guard.call(translate, story, self._locator)
+        return story.finding()
 
     def _publish(self, findings: Iterable[Finding]) -> list[Finding]:
         news = [new for each in findings if (new := self._findings.add(each)) is not None]
@@ -158,7 +163,7 @@ class Session:
 
     def _consult(self, question: Callable[[Detector], Iterable[Story]]) -> None:
         if stories := self._ask(question):
-            self._publish(story.finding() for story in stories)
+            self._publish(map(self._finish, stories))
 
     # What follows is the recorder's Listener.
 
@@ -180,7 +185,7 @@ class Session:
         running.held = self._ask(lambda detector: detector.before_pass(running))
 
     def after_pass(self, running: Running, result: Any) -> None:
-        self._publish(story.finding() for story in running.held)
+        self._publish(map(self._finish, running.held))
         self._consult(lambda detector: detector.after_pass(running, result))
 
     def marked(self, running: Running) -> None:

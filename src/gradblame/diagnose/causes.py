@@ -43,24 +43,18 @@ def cause_of(birth: Birth) -> tuple[str, str]:
     shown = birth.operation.strip("_").lower()
     name = shown.replace("_", "")
     during = "forward" if "discarded" in birth.facts and birth.source is None else birth.during
-    what, cure = next(
-        (
-            (what.format(shown), cure)
-            for names, when, fact, what, cure in _CAUSES
-            if name in names.split() and when in ("", during) and (not fact or fact in birth.facts)
-        ),
-        _general(birth, shown),
+    known = (
+        (what.format(shown), cure)
+        for names, when, fact, what, cure in _CAUSES
+        if name in names.split() and when in ("", during) and (not fact or fact in birth.facts)
     )
-    if "discarded" in birth.facts:
-        return f"{what}, in values that are masked out afterwards,", (
-            "masking the result is too late: backward multiplies the unused branch's NaN by zero. Make the input "
-            "safe before the operation."
-        )
-    return what, cure
+    return next(known, None) or _general(birth, shown)
 
 
 def _general(birth: Birth, shown: str) -> tuple[str, str]:
     what = f"the backward of `{shown}`" if birth.during == "backward" else f"`{shown}`"
+    if birth.source is not None:
+        return what, "replace the non-finite values before this operation, with `nan_to_num` or by selecting rows."
     if "half" in birth.facts and not birth.is_nan:
         return f"{what} overflowing half precision", "float16 ends at 65,504. Compute this in float32, or use bfloat16."
     if birth.during == "forward" and not birth.is_nan:

@@ -201,7 +201,7 @@ def _tell_no_graph(scene: Scene, story: Story, running: Running) -> None:
     cutter = tell_cut(scene, story, site, step)
     story.message = f"{loss} has no graph, because {cutter} cut it off from the weights"
     weights = lost_weights(scene, story, site.leaves)
-    story.name(*weights[:3], *names[:1])
+    story.name(*names[:1], *weights[:3])
     if weights:
         story.notes.insert(0, f"no gradient can reach {listed(weights)}.")
 

@@ -22,7 +22,7 @@ from gradblame.record.stamps import PILE
 from gradblame.report.remedies import LogDetached
 from gradblame.source.flow import STORING_METHODS, Flow, levels
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, last_name, operands_of, pieces_in
+from gradblame.source.syntax import Piece, is_reference, last_name, operands_of, pieces_in
 
 _MOST_SEARCHES = 8
 _MOST_GROUPS = 40
@@ -146,7 +146,7 @@ class GraphLeaks(Detector):
         story.notes.append(f"each {each} adds {counted(size, 'byte')} of tensors and {nodes}.")
         inside = re.findall(r"\[[^]]*\]|\.\w+", keeper.name.rpartition("[i]")[2]) if "[i]" in keeper.name else []
         story.remedies += [
-            LogDetached(value.span, value.text, ["".join(inside)] if inside and not _is_literal(value) else [])
+            LogDetached(value.span, _atomic(value), ["".join(inside)] if inside and not _is_literal(value) else [])
             for value in values[:1]
         ]
         if last is None:
@@ -199,6 +199,10 @@ def _is_kept(keeper: _Keeper) -> bool:
     return "[i]" in keeper.name or any(
         made_at(node) is made_at(top) and node.name() == top.name() for node in keeper.nodes[1:]
     )
+
+
+def _atomic(piece: Piece) -> str:
+    return piece.text if is_reference(piece.node) or isinstance(piece.node, ast.Call) else f"({piece.text})"
 
 
 def _is_literal(piece: Piece) -> bool:

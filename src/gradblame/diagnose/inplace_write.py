@@ -11,7 +11,6 @@ from torch import Tensor
 from gradblame.compat.errors import Failure, Outdated, outdated_tensor, viewed_operation
 from gradblame.compat.nodes import Node, Saved, made_at, operation, saved_by, saves_tensors, sequence, written_tensor
 from gradblame.compat.tensors import base_of, memory_of, version
-from gradblame.diagnose import remedies
 from gradblame.diagnose.seams import EarlierPasses, assigned_names
 from gradblame.diagnose.stale_graph import explain_outdated
 from gradblame.diagnose.story import Scene, Story, called
@@ -257,8 +256,8 @@ def explain_refused_write(scene: Scene, failure: Failure, message: str, trace: T
         story.remedies.append(out_of_place)
         if maker == "BackwardHookFunction":
             story.notes.insert(0, "a module's full backward hook turns its inputs and outputs into such views.")
-    story.tell("written", trace, "written in place here", story.step, blamed=True)
-    story.tell_library("written", trace, "by this line", story.step)
+    story.tell("failed", trace, "PyTorch refuses this write", story.step, blamed=True)
+    story.tell_library("written", trace, "which is made here", story.step)
     return story
 
 

@@ -89,9 +89,11 @@ class AccidentalCuts(Detector):
             if cuts and len(self._suspects) < 200:
                 self._suspects.append(_Suspect(evidence, cuts, joined, running.record.trace, self.journal.step))
 
-        trained = self.journal.trained_parameters() if tags else {}
+        # A leaf that replaces a parameter is another rule's business.
+        replacing = (key for each in self.journal.replacements for key in each.new)
+        accounted_for = {*self.journal.trained_parameters(), *replacing} if tags else set()
         for leaf, tag in tags:
-            if tag.rewrapped is not None and tag.rewrapped.library is None and id(leaf) not in trained:
+            if tag.rewrapped is not None and tag.rewrapped.library is None and id(leaf) not in accounted_for:
                 suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
         for node, cuts in _constant_terms(graph, joins, reached):
             suspect("constant term", cuts, made_at(node))
@@ -139,7 +141,9 @@ class AccidentalCuts(Detector):
         holders = self.scene.holders(story)
         names = holders.names_by_id(lost)
         if suspect.evidence == "fresh leaf":
-            story.message = f"{cutter} starts a new leaf, and the gradient stops in it unread"
+            story.message = (
+                f"{cutter} cuts the path to the weights, and the gradient stops in a new leaf that nobody reads"
+            )
             joined = "it is made a new leaf here"
         elif suspect.evidence == "constant term":
             story.message = f"a term of the loss trains nothing, because {cutter} cut it off from the weights"

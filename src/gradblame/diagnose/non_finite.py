@@ -40,15 +40,25 @@ def tell_birth(scene: Scene, birth: Birth, reached: str, where: Trace | None, fa
         _tell_arrival(scene, story, birth, value, step)
     else:
         what, cure = cause_of(birth)
+        discarded = "discarded" in birth.facts and birth.source is None
         piece = piece_at(birth.trace.site) if birth.trace else None
         story.name(*assigned_names(birth.trace)[:1], *(each.text for each in (operands_of(piece) if piece else ())[:2]))
         story.message = f"{value} from {what} {reached}"
         story.tell("made", birth.source, "an operand has been non-finite since here", step)
         label = {"backward": "born here, in this operation's backward", "update": "born in this update"}
-        story.tell("born", birth.trace, label.get(birth.during, "born here"), step, blamed=True)
+        story.tell(
+            "born", birth.trace, label.get("forward" if discarded else birth.during, "born here"), step, blamed=True
+        )
         story.tell_library("born", birth.trace, "by this line", step)
-        story.tell("used", birth.turned, "it becomes a NaN here", step)
+        story.tell(
+            "used", birth.turned, "it comes back in this backward" if discarded else "it becomes a NaN here", step
+        )
         story.help.append(cure)
+        if "discarded" in birth.facts:
+            story.notes.append(
+                "the loss is finite because the value is masked out, as by `where`. That is too late: backward "
+                "multiplies the unused branch's NaN by zero. Make the input safe before the operation."
+            )
     story.tell("failed" if failed else "passed", where, f"it {reached} here", story.step)
     scene.ask_for_focus(story)
     return story
@@ -131,6 +141,9 @@ class NonFinite(Detector):
         if birth is None:
             return self.loss_is_not_finite(running)
         if birth.during == "scaling":
+            return ()
+        if birth.allocation is not None and birth.allocation.reported:
+            self.values.enabled = False
             return ()
         if "weight" in birth.facts and self.pending is not None:
             birth = self.pending

@@ -159,7 +159,9 @@ class Culprit:
         if self.successors:
             return True
         made = {(made_at(seam.source), seam.source.name()) for seam in self.seams if made_at(seam.source)}
-        newer = (node for node in graph.nodes if graph.inputs[node] and sequence(node) >= self.seams[0].earlier.sequence)
+        newer = (
+            node for node in graph.nodes if graph.inputs[node] and sequence(node) >= self.seams[0].earlier.sequence
+        )
         return any((made_at(node), node.name()) in made for node in newer)
 
     def flow(self, source: Node) -> Flow:
@@ -211,7 +213,7 @@ class Use:
         return self.sightings[0].text if self.sightings else None
 
 
-def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace) -> Use | None:
+def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace, has_recurred: bool) -> Use | None:
     """Go outward from the operation for as long as the tensor merely came in as an argument."""
     pieces = levels(used)
     if used is None or not pieces:
@@ -221,7 +223,7 @@ def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace
         return Use((outside or pieces)[-1], [], used.whole)
     flow = culprit.flow(source)
     flow.enter(pieces)
-    seen = [flow.sightings(piece) for piece in pieces]
+    seen = [_best(flow.sightings(piece), piece, made_at(source), has_recurred) for piece in pieces]
     running_backward = {piece.scope for piece in levels(backward)}
     level = len(pieces) - 1
     while level and pieces[level].scope not in running_backward and any(seen[:level]):
@@ -233,6 +235,18 @@ def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace
     return Use(piece, sightings, used.whole or own)
 
 
+def _best(sightings: list[Piece], use: Piece, made: Trace | None, has_recurred: bool) -> list[Piece]:
+    """The flow ignores order, so it can't tell `out` from `previous = out`. What has run since can."""
+    makers = [piece for piece in levels(made) if piece.scope is use.scope]
+    first_names = {target.text for piece in makers for target in assigned_to(piece)}
+    first = [each for each in sightings if each.text in first_names]
+    aliases = [each for each in sightings if each not in first]
+    is_rebound = has_recurred and any(piece.line < use.statement.line for piece in makers)
+    chosen = (aliases if is_rebound else first) or sightings
+    # The operation's own operands before those of the calls inside it.
+    return sorted(chosen, key=lambda each: each.file.parents.get(each.node) is not use.node)
+
+
 def _is_argument(piece: Piece) -> bool:
     return isinstance(piece.node, ast.Name) and piece.node.id in parameters_of(piece.scope)
 
@@ -241,8 +255,9 @@ def made_place(made: Trace | None, use: Use | None) -> Piece | None:
     """The making, in the function of the use if that took part, so that the story stays in one place."""
     pieces = levels(made)
     nearby = [piece for piece in pieces if use is not None and piece.scope is use.piece.scope]
-    assigning = [piece for piece in pieces if assigned_to(piece)]
-    return next(iter(nearby[-1:] or assigning[-1:] or pieces[-1:]), None)
+    # Where a function returns it at once, the caller's line says more.
+    settled = [piece for piece in pieces if not isinstance(piece.statement.node, ast.Return)]
+    return next(iter(nearby[-1:] or settled[-1:] or pieces[-1:]), None)
 
 
 def assigned_names(trace: Trace | None) -> list[str]:

@@ -141,7 +141,8 @@ class StaleGrads(Detector):
             (each for each in reversed(self.journal.updates) if any(id(p) == key for p in each.trainer.parameters)),
             None,
         )
-        if not often or update is None or not self._is_first(("discarded", trace)):
+        # People call a closure once more just to see the loss.
+        if not often or update is None or update.had_closure or not self._is_first(("discarded", trace)):
             return
         story = self.scene.story("stale-grad", "warning")
         clear = grads.cleared[key]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Literal
@@ -12,7 +13,17 @@ from torch import Tensor
 from gradblame.compat.nodes import Node, is_freed, made_at, operation, saves_tensors, sequence
 from gradblame.compat.tensors import memory_of
 from gradblame.diagnose import remedies
-from gradblame.diagnose.seams import Culprit, EarlierPasses, Seam, Use, assigned_names, find_seams, find_use, made_place, seams_in_time
+from gradblame.diagnose.seams import (
+    Culprit,
+    EarlierPasses,
+    Seam,
+    Use,
+    assigned_names,
+    find_seams,
+    find_use,
+    made_place,
+    seams_in_time,
+)
 from gradblame.diagnose.story import Detector, Scene, Story, called, counted
 from gradblame.graph.fold import fold
 from gradblame.graph.holders import Holder
@@ -32,15 +43,34 @@ from gradblame.report.remedies import (
 from gradblame.source.flow import levels
 from gradblame.source.ownership import Owner
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, piece_at
+from gradblame.source.syntax import Piece
 
 # How the old graph shows: PyTorch found it freed, or its saved tensors changed, or noticed nothing.
 Symptom = Literal["freed", "outdated", "silent"]
 
 # Their results follow the tensor that they are views of.
 _VIEWS = frozenset(
-    "T View Transpose Permute Expand Select Slice Squeeze Unsqueeze Alias AsStrided Split SplitWithSizes Unbind "
-    "Diagonal ReshapeAlias Unfold ViewAsReal ViewAsComplex".split()
+    [
+        "T",
+        "View",
+        "Transpose",
+        "Permute",
+        "Expand",
+        "Select",
+        "Slice",
+        "Squeeze",
+        "Unsqueeze",
+        "Alias",
+        "AsStrided",
+        "Split",
+        "SplitWithSizes",
+        "Unbind",
+        "Diagonal",
+        "ReshapeAlias",
+        "Unfold",
+        "ViewAsReal",
+        "ViewAsComplex",
+    ]
 )
 _OVERWRITES = frozenset({"Copy", "CopySlices", "IndexPut", "IndexPutImpl", "Fill", "Zero"})
 _MOST_USES_SHOWN = 4
@@ -68,7 +98,11 @@ def explain_freed(scene: Scene, running: Running) -> Story:
 
 def explain_outdated(scene: Scene, running: Running, earlier: EarlierPasses, failing: Node) -> Story | None:
     seams = find_seams(running, earlier, lambda node, by: node is failing)
-    return StaleGraph(scene, running, seams, earlier, "outdated").tell() if seams else None
+    if not seams:
+        return None
+    # Only the first failure shows, but any other way into the same old graph would fail next.
+    others = find_seams(running, earlier, lambda node, by: by is seams[0].earlier and operation(node) not in _VIEWS)
+    return StaleGraph(scene, running, list(dict.fromkeys([*seams, *others])), earlier, "outdated").tell()
 
 
 class StaleGraph:
@@ -89,12 +123,13 @@ class StaleGraph:
             if later.recurs(self.graph):
                 self.culprit = later
         self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
+        self.recurs = self.culprit.recurs(self.graph)
         self.made = made_at(self.seam.source)
         self.use = self._use_of(self.seam)
 
     def _use_of(self, seam: Seam) -> Use | None:
         used = made_at(seam.consumer) if seam.consumer is not None else None
-        return find_use(self.culprit, seam.source, used, self.current.trace)
+        return find_use(self.culprit, seam.source, used, self.current.trace, self.recurs)
 
     @cached_property
     def old_nodes(self) -> list[Node]:
@@ -135,6 +170,10 @@ class StaleGraph:
         """Whether the tensor had been used for the failing loss before the earlier pass."""
         return self.seam.consumer is not None and sequence(self.seam.consumer) < self.earlier.sequence
 
+    @property
+    def _made_once(self) -> bool:
+        return self.made is not None and self.made.whole and not any(piece.loops for piece in levels(self.made))
+
     def tell(self) -> Story:
         story = self.story
         self._name()
@@ -162,11 +201,12 @@ class StaleGraph:
             return self._same_loss
         if self.use and self.use.sightings and remedies.misspelling(self.use.target, made_place(self.made, self.use)):
             return self._misspelt
-        if not self.existed and self.culprit.recurs(self.graph):
+        if self.recurs and not self.existed:
             return self._carried
         trained = self.weights.keys() & self.journal.trained_parameters().keys()
-        unseen_updates = self.same_loop and not self.journal.trainers and not self.existed
-        if self.symptom == "freed" and not unseen_updates:
+        # A loop that comes back to a value from before it: whether or not an update was seen, one is to come.
+        is_hoisted = self.same_loop and not self.existed and (not trained or self._made_once)
+        if self.symptom == "freed" and not is_hoisted:
             if self.change is None and self.updates and trained and not self.same_loop:
                 return self._intruder
             if self.existed or (self.change is None and not self.updates):
@@ -247,22 +287,16 @@ class StaleGraph:
 
     def _same_loss(self) -> None:
         story = self.story
-        site = self.current.trace.site
-        in_cell = site is not None and site.file.name.startswith("In[")
-        first, again = piece_at(self.earlier.trace.site), piece_at(site)
         story.message = f"{story.subject} is backpropagated a second time, with no new forward pass"
-        if in_cell and first and again and first.file is not again.file and first.file.text == again.file.text:
-            story.message = f"this cell was run twice, but {story.subject} was computed only once"
-            story.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
         self._tell_made()
         self._tell_pass()
         self._tell_change()
         story.tell("used", self.current.trace, "backpropagated again here", story.step, blamed=True)
         if self.same_loop or self.change is not None:
             story.remedies.append(Recompute(remedies.spans(self.made), self.current.trace.spans, self._word))
-        elif not story.help:
+        else:
             story.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
-        if self.change is None and self.symptom == "freed" and self.earlier.trace.site and not in_cell:
+        if self.change is None and self.symptom == "freed" and self.earlier.trace.site:
             if not (self.earlier.fills_grad and self.current.fills_grad and not self.running.wanted):
                 story.remedies.insert(0, RetainGraph(self.earlier.trace.site.span))
                 story.help.clear()
@@ -308,7 +342,7 @@ class StaleGraph:
         story.message = (
             f"{listed(names) or 'a tensor'} {'carry their graphs' if many else 'carries its graph'} over from {since}"
         )
-        self._tell_made("the state is made and kept here" if in_library else "made here")
+        self._tell_made("the state is made here" if in_library else "made here")
         self._tell_pass()
         self._tell_change()
         self._tell_use(text="the next batch starts from that state" if in_library else "used again here")
@@ -320,7 +354,22 @@ class StaleGraph:
                 f"{counted(len(neurons), 'module')} hold such state: {listed([h.name for h in neurons.values()])}."
             )
         self._carried_remedies(held, names, uses)
+        self._mention_collection()
         self._note_retain("would make each pass run back through all earlier batches, and add their gradients again.")
+
+    def _mention_collection(self) -> None:
+        """Old tensors in a replay buffer or a list of outputs are not state that moves on."""
+        links = (link for holder in self.culprit.exact for link in holder.chain)
+        stores = [link for link in links if type(link.thing) in (list, deque) and len(link.thing) > 2]
+        lasting = [link for link in stores if link.variable.scope is None or link.attribute] or stores
+        if lasting:
+            store = lasting[0].name
+            self.story.message = f"`{store}` still holds tensors whose graphs an earlier pass has used"
+            self.story.name(store)
+            self.story.help.append(
+                f"to learn from old entries, keep their inputs in `{store}` and run the forward pass again. "
+                "A detached entry is a constant, and trains nothing."
+            )
 
     def _distinct_uses(self) -> list[Use]:
         by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}
@@ -372,14 +421,15 @@ class StaleGraph:
             story.remedies.append(remedies.reset_of([], story.names[:1], use.piece, self.earlier, None))
         elif self.journal.trainers and not trained and self.change is None:
             story.remedies += [DetachConstant(made, self._word), *detach]
-        elif self.same_loop and self.change is not None or not self.journal.trainers:
-            set_up_once = not any(piece.loops for piece in levels(self.made))
+        elif (self.same_loop and (self.change is not None or self._made_once)) or not self.journal.trainers:
             is_only_way = not self._fed_otherwise()
             story.remedies += (
-                [recompute] if is_only_way else [recompute, *detach] if set_up_once else [*detach, recompute]
+                [recompute] if is_only_way else [recompute, *detach] if self._made_once else [*detach, recompute]
             )
         else:
             story.remedies += [*detach, recompute] if self._trains_others() else [recompute, *detach]
+            if self._trains_others():
+                story.notes.append(f"the layers that take {story.subject} are not at fault: what fails lies before it.")
         self._note_retain("would stop the error, but every pass would then run back through the same old graph.")
 
     def _new_leaves(self) -> set[int]:
@@ -397,7 +447,7 @@ class StaleGraph:
     def _entry(self) -> Use | None:
         """Where the tensor went into the earlier pass's loss."""
         mark = mark_of(self.seam.source)
-        return find_use(self.culprit, self.seam.source, mark[1], self.earlier.trace) if mark else None
+        return find_use(self.culprit, self.seam.source, mark[1], self.earlier.trace, False) if mark else None
 
     def _intruder(self) -> None:
         story, entry = self.story, self._entry()
@@ -451,6 +501,8 @@ class StaleGraph:
     def _nested(self) -> None:
         story, inner = self.story, self.earlier
         outer = inner.parent
+        while outer is not None and outer.parent is not None:
+            outer = outer.parent
         assert outer is not None
         users_own = inner.trace.site is not outer.trace.site and inner.trace.library is None
         host = next(iter(levels(inner.host)[-1:]), None)
@@ -458,7 +510,7 @@ class StaleGraph:
         self._tell_made()
         if not users_own and host is not None:
             story.tell("used", host, "this starts a pass of its own during backward", story.step, blamed=True)
-        self._tell_use(blamed=not users_own and host is None, text="this way to it is still to come")
+        self._tell_use(blamed=not users_own and host is None, text="the outer pass has yet to come this way")
         if users_own:
             story.tell("passed", inner.trace, "the nested pass frees its graph here", story.step, blamed=True)
         story.tell_library("passed", inner.trace, "the nested pass frees its graph here", story.step)

@@ -42,6 +42,7 @@ class UnsetReads(Detector):
             join = join_of(node)
             for origin in join.origins if join else ():
                 if isinstance(origin, Allocation) and origin.trace not in self._told:
+                    origin.reported = True
                     self._told.add(origin.trace)
                     story = tell_unset(self.scene, origin)
                     story.tell("passed", running.record.trace, "it reaches this loss", story.step)

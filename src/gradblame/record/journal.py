@@ -166,11 +166,18 @@ class Journal:
     def step(self) -> int:
         """The step under way. Only the next update settles that, so this goes by the rounds before."""
         last = self.passes[-1] if self.passes and self.passes[-1].tick == self.tick else None
+        everyone_updated = bool(self.trainers) and self._members.issuperset(self.trainers.values())
+        if (
+            last is not None
+            and self.updates
+            and last.root_sequence < self.updates[-1].sequence
+            and not everyone_updated
+        ):
+            return self.steps
         if last is not None and last.trace.site in self._followers:
             return self.step_for(self._followers[last.trace.site])
         if last is not None and self.passes_make_steps:
             return self.step_for(last.trace.site)
-        everyone_updated = bool(self.trainers) and self._members.issuperset(self.trainers.values())
         return self.steps + (self._round_is_over or everyone_updated or self._members == self._previous_members)
 
     def step_at(self, tick: int) -> int | None:

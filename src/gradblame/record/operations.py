@@ -75,7 +75,9 @@ _GETTERS = {**_named(Does.VIEW, "data T mT H mH real imag"), **_named(Does.GET_G
 _SETTERS = {"data": Does.SET_DATA, "requires_grad": Does.SET_REQUIRES_GRAD, **_named(Does.SET_GRAD, "grad _grad")}
 # Their second tensor lends only its shape or type.
 _FIRST_OPERAND_ONLY = frozenset({"to", "type_as", "view_as", "expand_as", "reshape_as", "resize_as_"})
-_AUGMENTED = frozenset(f"__i{name}__" for name in "add sub mul div truediv floordiv mod pow and or xor".split())
+_AUGMENTED = frozenset(
+    f"__i{name}__" for name in ["add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
+)
 
 
 @dataclass(frozen=True, slots=True)

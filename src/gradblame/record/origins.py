@@ -80,6 +80,7 @@ class Allocation:
     tick: int
     first_read: Trace | None = None
     partly_written: bool = False
+    reported: bool = False
 
     @property
     def site(self) -> Trace:

@@ -228,7 +228,8 @@ class Probe(TorchFunctionMode):
             return None
         if operation.name in ("new", "new_tensor"):
             del call.inputs[:1]
-        if self.values.enabled and does in _VALUE_CHECKED:
+        # Layers wrap their weights before they fill them.
+        if self.values.enabled and does in _VALUE_CHECKED and operation.name != "Parameter":
             self.values.check(call, spoilt, unset)
         self.origins.follow(call, unset)
         if operation.name == "data":

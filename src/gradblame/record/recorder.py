@@ -197,6 +197,10 @@ class Recorder:
             return {id(each) for each in nn.Module.parameters(part)} if isinstance(part, nn.Module) else {id(part)}
 
         try:
+            for earlier in self.journal.replacements:
+                # A line that replaces the parameter at every step.
+                if earlier.new & ids(old):
+                    earlier.new = earlier.new - ids(old) | ids(new)
             if self.journal.trainers and (lost := (ids(old) - ids(new)) & self.journal.trained_parameters().keys()):
                 trace = self._locator.trace(sys._getframe())
                 self.journal.replacements.append(Replacement(trace, self.journal.tick, lost, ids(new) - ids(old)))

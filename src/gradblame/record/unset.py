@@ -18,15 +18,46 @@ _MOST_ELEMENTS = 1 << 24
 _WITNESSES = 256
 # These write some elements of their first argument, and copy the rest of their arguments' elements.
 _PARTIAL_WRITES = frozenset(
-    "__setitem__ copy_ index_put_ index_copy_ index_fill_ scatter_ masked_fill_ masked_scatter_ put_ "
-    "fill_diagonal_".split()
+    [
+        "__setitem__",
+        "copy_",
+        "index_put_",
+        "index_copy_",
+        "index_fill_",
+        "scatter_",
+        "masked_fill_",
+        "masked_scatter_",
+        "put_",
+        "fill_diagonal_",
+    ]
 )
 _READ_AND_WRITE = frozenset(
-    "add_ sub_ mul_ div_ pow_ addcmul_ addcdiv_ addmm_ addmv_ baddbmm_ lerp_ index_add_ scatter_add_ "
-    "__iadd__ __isub__ __imul__ __idiv__ __itruediv__ __ipow__".split()
+    [
+        "add_",
+        "sub_",
+        "mul_",
+        "div_",
+        "pow_",
+        "addcmul_",
+        "addcdiv_",
+        "addmm_",
+        "addmv_",
+        "baddbmm_",
+        "lerp_",
+        "index_add_",
+        "scatter_add_",
+        "__iadd__",
+        "__isub__",
+        "__imul__",
+        "__idiv__",
+        "__itruediv__",
+        "__ipow__",
+    ]
 )
 _IGNORE_INPUT_AT_BETA_ZERO = frozenset({"addmm", "baddbmm", "addmv", "addbmm", "addr", "addmm_", "baddbmm_", "addmv_"})
-_CONVERSIONS = frozenset("to cpu cuda type type_as float double half bfloat16 long int pin_memory".split())
+_CONVERSIONS = frozenset(
+    ["to", "cpu", "cuda", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "pin_memory"]
+)
 
 
 @dataclass(slots=True)

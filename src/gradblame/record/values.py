@@ -23,10 +23,61 @@ from gradblame.source.sites import Locator, Trace
 BIRTH_KEY = "gradblame.birth"
 # With finite float32 operands, these nodes' backward gives a NaN or Inf only by overflow.
 _TAME = frozenset(
-    "Add Sub Rsub Neg Mul Sum Mean T View UnsafeView Reshape ReshapeAlias Transpose Permute Squeeze Unsqueeze Expand "
-    "Select Slice Split SplitWithSizes Unbind Cat Stack Clone Alias AsStrided Index Gather Embedding Repeat Relu "
-    "LeakyRelu Tanh Sigmoid Gelu Silu Elu Addmm Mm Bmm Mv Convolution Softmax LogSoftmax NllLoss MseLoss Abs Clamp "
-    "MaxPool2DWithIndices NativeLayerNorm NativeBatchNorm AccumulateGrad".split()
+    [
+        "Add",
+        "Sub",
+        "Rsub",
+        "Neg",
+        "Mul",
+        "Sum",
+        "Mean",
+        "T",
+        "View",
+        "UnsafeView",
+        "Reshape",
+        "ReshapeAlias",
+        "Transpose",
+        "Permute",
+        "Squeeze",
+        "Unsqueeze",
+        "Expand",
+        "Select",
+        "Slice",
+        "Split",
+        "SplitWithSizes",
+        "Unbind",
+        "Cat",
+        "Stack",
+        "Clone",
+        "Alias",
+        "AsStrided",
+        "Index",
+        "Gather",
+        "Embedding",
+        "Repeat",
+        "Relu",
+        "LeakyRelu",
+        "Tanh",
+        "Sigmoid",
+        "Gelu",
+        "Silu",
+        "Elu",
+        "Addmm",
+        "Mm",
+        "Bmm",
+        "Mv",
+        "Convolution",
+        "Softmax",
+        "LogSoftmax",
+        "NllLoss",
+        "MseLoss",
+        "Abs",
+        "Clamp",
+        "MaxPool2DWithIndices",
+        "NativeLayerNorm",
+        "NativeBatchNorm",
+        "AccumulateGrad",
+    ]
 )
 
 
@@ -105,6 +156,8 @@ class Values:
             if output.dtype is torch.float16:
                 self.at_risk = True
             if is_finite(output):
+                if call.targets and self.births.entries and output._base is None:
+                    self.births.discard(output)
                 continue
             self.at_risk = True
             birth = self._birth(call, output, spoilt_targets, unset)
@@ -227,7 +280,8 @@ class BackwardWatch:
         forward: Birth | None = node.metadata.get(BIRTH_KEY)
         if forward is None and not all(map(is_finite, saved)):
             # The result can be finite though an operand was not, as where a loss ignores some targets.
-            forward = next(filter(None, (each.metadata.get(BIRTH_KEY) for each in self.graph.inputs[node])), None)
+            behind = (each.metadata.get(BIRTH_KEY) for each in self.graph.upstream([node]))
+            forward = next((each for each in behind if each is not None and each.during != "constant"), None)
         here = made_at(node)
         if forward is not None and any(is_readable(each) and (each == 0).any() for each in incoming):
             facts |= {"discarded"}

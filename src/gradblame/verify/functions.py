@@ -19,8 +19,27 @@ _TOLERANCE = 0.05
 _DIRECTIONS = 3
 _MOST_ELEMENTS = 1 << 24
 _SIDE_EFFECT_CALLS = frozenset(
-    "print open append extend add update write send recv isend irecv all_reduce all_gather all_to_all broadcast "
-    "reduce_scatter barrier backward step".split()
+    [
+        "print",
+        "open",
+        "append",
+        "extend",
+        "add",
+        "update",
+        "write",
+        "send",
+        "recv",
+        "isend",
+        "irecv",
+        "all_reduce",
+        "all_gather",
+        "all_to_all",
+        "broadcast",
+        "reduce_scatter",
+        "barrier",
+        "backward",
+        "step",
+    ]
 )
 
 
