@@ -137,10 +137,20 @@ def test_under_a_watch_show_knows_the_lines_and_the_cut():
     assert f">test_api.py:{line + 1}</text>" in shown._repr_html_()
 
 
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad
+
+
 class Skipping(Net):
     def forward(self, x):
         hidden = self.trunk(x)
-        return self.head(hidden + nn.Parameter(hidden))
+        return self.head(Doubled.apply(hidden) + nn.Parameter(hidden))
 
 
 @pytest.mark.parametrize("level", ["light", "normal", "deep"])
@@ -149,6 +159,6 @@ def test_a_check_gives_the_same_under_a_watch_and_the_watch_sees_none_of_it(leve
     alone = gradblame.check_gradients(net, x)
     with gradblame.watch(level=level) as watch:
         watched = gradblame.check_gradients(net, x)
-    assert [finding.kind for finding in alone.findings] == ["cut-gradient"]
+    assert [finding.kind for finding in alone.findings] == ["wrong-backward", "cut-gradient"]
     assert watched.findings == alone.findings
     assert watch.findings == []

@@ -1,6 +1,9 @@
+import sys
+
 import torch
 from torch import nn
 
+import gradblame
 from gradblame.graph.fold import MOST_BOXES, fold
 from gradblame.graph.walk import Graph
 
@@ -31,6 +34,22 @@ def test_a_seam_joins_a_freed_box_to_a_live_one():
     assert (source.label, source.state, target.detail, target.state) == ("maker", "freed", "in judge.0", "live")
     # One box for each call.
     assert [box.label for box in picture.boxes].count("judge") == 2
+
+
+def test_under_a_watch_boxes_have_their_lines():
+    def squared(values):
+        return values.square()
+
+    maker, judge = nn.Sequential(nn.Linear(3, 3), nn.Tanh()), mlp()
+    with gradblame.watch():
+        line = sys._getframe().f_lineno
+        made = maker(torch.randn(2, 3))
+        culprit = squared(judge(made))
+        loss = culprit.mean() + culprit.sum()
+        picture = fold(graph_of(loss), {"maker": maker, "judge": judge}, culprits=[culprit.grad_fn])
+    places = {box.label: (box.line - line, [each - line for each in box.callers]) for box in picture.boxes}
+    assert (places["maker"], places["judge"], places["Pow"]) == ((1, []), (2, []), (-4, [2]))
+    assert "Tanh" not in places
 
 
 def test_with_nothing_marked_nothing_is_shaded_or_guilty():

@@ -44,7 +44,7 @@ def intercepting(on_apply: OnApply, on_wrap: OnWrap) -> Iterator[None]:
         return wrap
 
     patches = Patches()
-    if vars(Function)["apply"] is _APPLY:
+    if torch.__version__ >= "2.14.0a0":
         # From 2.14 `Function.apply` is the built-in itself, and an alias such as `swish = Swish.apply` is bound to it.
         patches.set(Function, "apply", classmethod(apply))
         _rebind_aliases(patches)

@@ -23,7 +23,7 @@ Path = tuple[str, ...]
 
 # A network that is called this often or less gets a box for each call.
 _MOST_CALLS = 4
-_MOST_SINGLED_OUT = 4
+_MOST_SINGLED_OUT = 3
 # Operations that only present a weight to the one that uses it.
 _RESHAPES = frozenset({"T", "Transpose", "Permute", "View", "ToCopy", "Expand", "Unsqueeze", "Squeeze"})
 
@@ -80,6 +80,7 @@ class Cells:
         self._graph, self._tree, self._marked = graph, tree, marked
         self._order = sorted((node for node in graph.nodes if node not in graph.leaves), key=sequence)
         self._homes: dict[tuple[object, ...], Path] = {}
+        self._reader_traces: dict[tuple[Path, int], Trace | None] = {}
         self._singled_out: set[object] = set()
         self.of: dict[Node, Cell] = {}
         self.all = list(self._sort(states, one_each))
@@ -101,6 +102,7 @@ class Cells:
                 content, home, trace = "leaf", weights[node][1] if node in weights else (), None
             elif node in readers:
                 content, home = "module", after[0]
+                self._reader_traces[after] = trace
             else:
                 content, home = "operations", self._home(after, behind.get(node, _NOWHERE), trace)
             state = states.get(node, "live")
@@ -189,6 +191,9 @@ class Cells:
                 for path in (before[0], behind[0]):
                     depths = range(len(path), len(home), -1)
                     home = next((path[:n] for n in depths if running & self._tree.forward_code(path[:n])), home)
+                # Made by the very call that ran a layer, as a Sequential's last activation is.
+                if not home and trace is self._reader_traces.get(before) and len(before[0]) > 1:
+                    home = before[0][:1] if isinstance(self._tree.modules[before[0][:1]], nn.Sequential) else ()
             self._homes[key] = home
         return self._homes[key]
 

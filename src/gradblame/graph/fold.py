@@ -20,6 +20,7 @@ _FEW_BOXES = 5
 _MOST_OPENINGS = 24
 _NAMED_OPERATIONS = 3
 _SAMPLED_NODES = 200
+_MOST_CALLERS = 4
 _LONGEST_CODE = 160
 
 
@@ -166,7 +167,9 @@ def _box(path: Path, cells: list[Cell], graph: Graph, tree: ModuleTree, culprit:
     if site is None:
         return Box(label, content, detail, size, first.state, culprit, root)
     code = (site.file.line(site.line) or "").strip()[:_LONGEST_CODE] if site.has_source else None
-    return Box(label, content, detail, size, first.state, culprit, root, site.file.name, site.line, code)
+    calls = first.trace.calls[:-1] if first.singled_out and first.trace else ()
+    callers = [each.line for each in reversed(calls) if each.file is site.file][:_MOST_CALLERS]
+    return Box(label, content, detail, size, first.state, culprit, root, site.file.name, site.line, code, callers)
 
 
 def kind_of(module: nn.Module) -> str:

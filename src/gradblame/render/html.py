@@ -64,7 +64,7 @@ def _cards(findings: Sequence[Finding], program: Sequence[str]) -> list[_Card]:
         links: dict[tuple[str, int], Link] = {}
         for number, step in enumerate(steps, 1):
             if step.event.blamed or (step.event.file, step.event.line) not in links:
-                links[step.event.file, step.event.line] = Link(number, step.anchor)
+                links[step.event.file, step.event.line] = Link(number, step.anchor, step.event.blamed)
         picture = finding.graph if position < _MOST_PICTURES else None
         cards.append(
             _Card(

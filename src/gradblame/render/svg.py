@@ -25,6 +25,7 @@ class Link:
 
     number: int
     anchor: str
+    blamed: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def render_svg(picture: Picture, links: Mapping[tuple[str, int], Link] | None = 
             "label": label,
             "x": round(x - label.size[0] / 2, 1),
             "y": round(y - label.size[1] / 2, 1),
-            "link": (links or {}).get((box.file or "", box.line or 0)),
+            "link": _link(box, links or {}),
         }
         for box, label, (x, y) in zip(boxes, labels, layout.centres, strict=True)
     ]
@@ -73,11 +74,17 @@ def render_svg(picture: Picture, links: Mapping[tuple[str, int], Link] | None = 
     )
 
 
+def _link(box: Box, links: Mapping[tuple[str, int], Link]) -> Link | None:
+    places = ((box.file or "", line or 0) for line in (box.line, *box.callers))
+    return next((links[place] for place in places if place in links), None)
+
+
 def _label(box: Box) -> _Label:
     about = [box.detail, counted(box.nodes, "node") if box.nodes > 1 else ""]
     lines = [" · ".join(filter(None, about))]
     if box.file is not None:
-        lines.append(f"{_shortened(PurePath(box.file).name, _LONGEST_LINE - 6, keep_end=True)}:{box.line}")
+        place = f":{box.line}" + (f" from {box.callers[0]}" if box.callers else "")
+        lines.append(_shortened(PurePath(box.file).name + place, _LONGEST_LINE, keep_end=True))
     tooltip = [box.label, lines[0], f"{box.file}:{box.line}" if box.file else "", box.code or ""]
     return _Label(
         _shortened(box.label, _LONGEST_TITLE, keep_end=box.content == "module"),

@@ -28,6 +28,8 @@ class Box:
     file: str | None = None
     line: int | None = None
     code: str | None = None
+    # For a marked node, the lines in the same file whose calls led to `line`, innermost first.
+    callers: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
