@@ -14,6 +14,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Self
 
+from gradblame.repair import sandbox
 from gradblame.repair.outcome import Outcome, Request
 
 _WORKER = [sys.executable, "-m", "gradblame.repair.worker"]
@@ -31,7 +32,8 @@ class Bench:
     def __init__(self, fork: bool | None = None) -> None:
         self._fork = can_fork() if fork is None else fork
         self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="gradblame-"))
-        os.mkdir(os.path.join(self._scratch, "caches"))
+        self._caches = os.path.join(self._scratch, "caches")
+        os.mkdir(self._caches)
         self._log = open(os.path.join(self._scratch, "stderr"), "ab")  # noqa: SIM115
         self._numbers = count(1)
         self._server: subprocess.Popen[bytes] | None = None
@@ -71,7 +73,7 @@ class Bench:
             stdout=subprocess.PIPE,
             stderr=self._log,
             # Sets of strings must come in the same order in every trial.
-            env={"PYTHONHASHSEED": "0", **os.environ},
+            env={"PYTHONHASHSEED": "0", **os.environ, **sandbox.environment(self._caches)},
             start_new_session=True,
         )
 

@@ -14,12 +14,15 @@ _QUIET_ENVIRONMENT = {"MPLBACKEND": "Agg", "PYTHONBREAKPOINT": "0", "WANDB_MODE"
 _COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 
 
+def environment(caches: str) -> dict[str, str]:
+    """Variables for a trial. Importing torch's compiler already makes its cache, so they are set before that."""
+    return _QUIET_ENVIRONMENT | {name: os.path.join(caches, name.lower()) for name in _COMPILER_CACHES}
+
+
 def enter(folder: str, caches: str, overlay: Mapping[str, bytes]) -> None:
     """From now on this process writes only under `folder` and `caches`, and sees `overlay` in place of those files."""
     shadow = Shadow(os.path.join(folder, "files"), shared=[folder, caches])
     sys.dont_write_bytecode = True
-    os.environ.update(_QUIET_ENVIRONMENT)
-    os.environ.update({name: os.path.join(caches, name.lower()) for name in _COMPILER_CACHES})
     os.environ["TMPDIR"] = tempfile.tempdir = shadow.temporary_folder
     # Devices, shared memory and thread names are written through /dev and /proc.
     landlock.confine_writes([folder, caches, "/dev", "/proc"])

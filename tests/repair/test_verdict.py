@@ -1,0 +1,203 @@
+"""Edits that stop the error and do harm are rejected, and the right ones pass."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from importlib.metadata import version
+
+import pytest
+
+from gradblame.repair import patch
+from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.repair.edits import Replace
+from gradblame.repair.search import Budget, Rejected, Search, Version
+from gradblame.report.remedies import Span
+
+Diagnose = Callable[..., Search]
+DETACHES = Promise(cut=Cut.CROSSING)
+DETACHES_STATE = Promise(cut=Cut.CROSSING, forgets=True)
+
+
+def attempt(search: Search, promise: Promise, *swaps: tuple[str, str]) -> Version | None:
+    """Try an edit that no recipe need offer."""
+    lines = search.original.project.file("broken.py").lines
+    edits = []
+    for old, new in swaps:
+        ((number, line),) = [(number, line) for number, line in enumerate(lines, 1) if old in line]
+        edits.append(Replace(Span("broken.py", number, line.index(old), number, line.index(old) + len(old)), new))
+    return search.attempt(search.original, search.original.outcome.faults[0], Candidate("", edits, promise, ""))
+
+
+def added(repair: Version) -> list[str]:
+    lines = patch.diff(repair.project).decode().splitlines()
+    return [line[1:].strip() for line in lines if line.startswith("+") and not line.startswith("+++")]
+
+
+def script(text: str) -> str:
+    return "import torch\nfrom torch import nn\n" + textwrap.dedent(text)
+
+
+@pytest.mark.parametrize("case", ["reversible-skip", "reversible-skip-hook"])
+def test_the_skip_of_a_reversible_block_is_never_detached(diagnose: Diagnose, case: str) -> None:
+    if case == "reversible-skip":
+        pytest.importorskip("memcnn")
+        if version("memcnn") != "1.2.1":
+            pytest.skip("only memcnn 1.2.1 has the fault")
+    search = diagnose(f"classic/{case}")
+    assert not any("detach" in line for repair in search.repairs() for line in added(repair))
+    with pytest.raises(Rejected, match="would lose a gradient|inside one forward"):
+        attempt(search, DETACHES, ("features + coarse", "features + coarse.detach()"))
+
+
+def test_a_misspelt_name_is_corrected_and_the_old_prediction_is_not_detached(diagnose: Diagnose) -> None:
+    (repair,) = diagnose("classic/cyclegan-typo").repairs()
+    assert added(repair) == ["verdict_made = day_judge(day_pool.exchange(made_day).detach())"]
+
+
+@pytest.mark.parametrize(
+    ("case", "reset"), [("spiking-unet", "functional.reset_net(net)"), ("spiking-unet-plain", "module.reset()")]
+)
+def test_resetting_neurons_ranks_above_detaching_them(diagnose: Diagnose, case: str, reset: str) -> None:
+    if case == "spiking-unet":
+        pytest.importorskip("spikingjelly")
+    first, second = diagnose(f"classic/{case}").repairs()
+    assert added(first)[-1] == reset
+    assert added(second)[-1].endswith(".detach()")
+
+
+def test_a_canvas_is_detached_at_each_update_and_not_at_each_stroke(diagnose: Diagnose) -> None:
+    search = diagnose("classic/canvas-painter")
+    with pytest.raises(Rejected, match="inside one forward"):
+        attempt(search, DETACHES_STATE, ("= canvas * (", "= canvas.detach() * ("), ("= ink +", "= ink.detach() +"))
+    assert added(search.repairs()[0]) == ["loss.backward()", "canvas, ink = canvas.detach(), ink.detach()"]
+
+
+HOISTED = script("""
+    encoder, head = nn.Linear(3, 3), nn.Linear(3, 1)
+    optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)
+    codes = encoder(torch.randn(4, 3)).tanh()
+    for step in range(4):
+        loss = head(codes).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+""")
+
+
+def test_a_value_that_trains_its_encoder_is_recomputed_and_not_detached(diagnose: Diagnose) -> None:
+    search = diagnose(HOISTED)
+    with pytest.raises(Rejected, match="`Linear.weight` and 1 other parameter would lose a gradient"):
+        attempt(search, Promise(cut=Cut.CONSTANT), (".tanh()", ".tanh().detach()"))
+    with pytest.raises(Rejected, match="fault remains|leads on to"):
+        attempt(search, Promise(), ("loss.backward()", "loss.backward(retain_graph=True)"))
+    assert [added(repair) for repair in search.repairs()] == [["codes = encoder(torch.randn(4, 3)).tanh()"]]
+
+
+def test_the_same_value_is_detached_if_its_encoder_is_not_trained(diagnose: Diagnose) -> None:
+    first = diagnose(HOISTED.replace("*encoder.parameters(), ", "")).repairs()[0]
+    assert added(first) == ["codes = encoder(torch.randn(4, 3)).tanh().detach()"]
+
+
+def test_an_update_may_not_wait_for_its_adversarys_gradient(diagnose: Diagnose) -> None:
+    search = diagnose("faulty/gan-on-sine-curves")
+    assert len(search.repairs()) == 2
+    assert search.tally.rejections[0].title.startswith("move `judge_opt.step()`")
+
+
+def test_an_out_of_place_write_must_not_hide_what_its_caller_relied_on(diagnose: Diagnose) -> None:
+    # The losses part only after the first update, when the total is no longer zero.
+    search = diagnose(
+        script("""
+        def add_to(total, x):
+            total += x
+            return total
+        model, total = nn.Linear(3, 3), torch.ones(3)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(4):
+            loss = model(total).square().sum()
+            add_to(total, 1)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """)
+    )
+    with pytest.raises(Rejected, match="a loss in step 2 goes from"):
+        attempt(search, Promise(Values.ALWAYS), ("total += x", "total = total + x"))
+    assert search.repairs()
+
+
+CARRIED = script("""
+    cell = nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+    hidden = torch.ones(3)
+    for step in range(30):
+        hidden = cell(hidden).tanh()
+        loss = hidden.square().sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+""")
+
+
+def test_a_repair_is_withheld_if_the_script_fails_long_after_the_fault(diagnose: Diagnose) -> None:
+    search = diagnose(CARRIED + "open('missing.txt')\n")
+    assert search.repairs() == []
+    assert "FileNotFoundError" in search.tally.rejections[0].reason
+
+
+def test_an_edit_that_ends_the_training_early_is_no_repair(diagnose: Diagnose) -> None:
+    with pytest.raises(Rejected, match="ends before the step that failed"):
+        attempt(diagnose(CARRIED), Promise(), ("range(30)", "range(1)"))
+
+
+def test_a_long_run_is_tried_well_past_the_fault_and_then_stopped(diagnose: Diagnose) -> None:
+    outcome = diagnose(CARRIED.replace("30", "10**9"), Budget(trial_seconds=0)).repairs()[0].outcome
+    assert (outcome.finished, outcome.steps) == (False, 22)
+
+
+def test_fault_after_fault_is_repaired(diagnose: Diagnose) -> None:
+    two = CARRIED.replace("    loss = hidden.", "    hidden *= 0.5\n    loss = hidden.")
+    first = diagnose(two).repairs()[0]
+    assert added(first) == ["hidden = hidden * 0.5", "hidden = hidden.detach()"]
+    assert not first.outcome.faults
+
+
+def test_a_fault_too_late_for_the_close_watch_is_watched_again(diagnose: Diagnose) -> None:
+    late = script("""
+        model, scale = nn.Linear(3, 3), torch.ones(3)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(150):
+            loss = (model(torch.randn(3)) * scale).square().sum()
+            if step == 136:
+                scale *= 0.5
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """)
+    first = diagnose(late).repairs()[0]
+    assert first.outcome.finished
+    assert "scale" in added(first)[0]
+
+
+def test_an_edit_that_cannot_be_checked_is_not_offered(diagnose: Diagnose) -> None:
+    unsteady = CARRIED.replace("hidden = cell(hidden).tanh()", "hidden = cell(torch.randn(3)).tanh(); hidden *= 2")
+    search = diagnose(unsteady.replace("cell = ", "torch.seed()\ncell = "))
+    assert search.repairs() == []
+    assert "differ from run to run" in search.tally.rejections[0].reason
+
+
+def test_retain_graph_stays_where_a_second_pass_needs_it(diagnose: Diagnose) -> None:
+    two_passes = "loss.backward(retain_graph=True)\n    hidden.abs().sum().backward(retain_graph=True)"
+    first = diagnose(CARRIED.replace("loss.backward()", two_passes)).repairs()[0]
+    assert "loss.backward(retain_graph=True)" in first.project.file("broken.py").text
+    assert "hidden = hidden.detach()" in added(first)
+
+
+def test_a_fault_in_a_library_is_not_edited(diagnose: Diagnose, tmp_path) -> None:
+    (tmp_path / "vendor.py").write_text("def squash(x):\n    y = x.tanh()\n    y *= 2\n    return y\n")
+    calling = "import vendor\n" + CARRIED.replace("cell(hidden).tanh()", "vendor.squash(cell(torch.ones(3)))")
+    assert [list(repair.project.edited) for repair in diagnose(calling).repairs()] == [[str(tmp_path / "vendor.py")]]
+    search = diagnose(calling, libraries=("vendor.py",))
+    assert search.original.outcome.faults
+    assert search.repairs() == []
