@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 
@@ -108,7 +109,11 @@ class ResetState:
     needs_import: str = ""
 
     def advice(self) -> str:
-        how = f": `{' '.join(self.code.split())}`" if self.code else ""
+        lines = self.code.splitlines()
+        if loop := re.fullmatch(r"for \w+ in (.+)\.modules\(\):\s+if isinstance\(\w+, (.+)\):\s+\w+(.+)", self.code):
+            how = f": call `{loop[3].lstrip('.')}` on every `{loop[2]}` in `{loop[1]}`"
+        else:
+            how = f": {listed(lines)}" if lines else ""
         return f"if batches are independent, reset {listed(self.names)} after each one{how}."
 
 

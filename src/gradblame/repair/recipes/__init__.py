@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -44,10 +45,25 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
         with suppress(CannotEdit):
             project.file(event.file)
     found = []
-    for remedy in finding.remedies:
+    fallbacks = _fallbacks(finding)
+    for remedy in [*finding.remedies, *fallbacks]:
         # The user's files only: a remedy that points into a library gives nothing.
         with suppress(CannotEdit):
             recipe = _RECIPES.get(type(remedy))
             for candidate in islice(recipe(remedy, project, finding), _MOST_CANDIDATES) if recipe else ():
-                found.append((remedy, candidate))
+                found.append((remedy, replace(candidate, last_resort=True) if remedy in fallbacks else candidate))
     return found
+
+
+def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
+    """Not worth a line of advice, but worth a trial: where something relies on a write, save a copy instead."""
+    kinds = {type(remedy) for remedy in finding.remedies}
+    if remedies.OutOfPlace not in kinds or remedies.CloneSaved in kinds or not finding.names:
+        return []
+    return [
+        remedies.CloneSaved(
+            [remedies.Span(each.file, each.line, each.column, each.line, each.end_column)], finding.names[0]
+        )
+        for each in finding.events
+        if each.role == "saved" and each.column is not None and each.end_column is not None
+    ]
