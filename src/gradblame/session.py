@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +20,7 @@ from gradblame.record.guard import Guard
 from gradblame.record.journal import Update
 from gradblame.record.passes import Running
 from gradblame.record.recorder import Recorder
+from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
@@ -75,7 +74,11 @@ class Session:
         return self._recorder.journal.step
 
     def start(self) -> None:
-        self._guard.call(self._recorder.start)
+        try:
+            self._recorder.start()
+        except Exception as error:
+            self._guard.call(self._recorder.stop)
+            self._guard.caught(error)
 
     def stop(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.stop)
@@ -224,5 +227,4 @@ class Session:
 
 
 def _say(text: str) -> None:
-    with suppress(Exception):  # stderr may be closed
-        print(f"gradblame: {text}", file=sys.stderr)
+    Printer(False, ()).line(text)

@@ -7,6 +7,7 @@ from gradblame.record.values import Birth
 _CLAMP = "keep its input in range with `clamp(min=1e-6)`, or make it positive with `softplus`."
 _EPSILON = "add a small epsilon under the root, as in `(x + 1e-6).sqrt()`."
 _INSIDE = "clamp its input slightly inside the range, to `[-1 + 1e-6, 1 - 1e-6]`."
+_DIVISOR = "add a small epsilon to the divisor, or clamp it."
 _ROOTS = "sqrt rsqrt"
 _LOGS = "log log2 log10 log1p xlogy logdet logit"
 _DIVISIONS = "div truediv rdiv rtruediv reciprocal truedivide"
@@ -24,9 +25,11 @@ _CAUSES = (
     ("acos asin atanh arccos arcsin arctanh", "", "beyond one", "`{}` of a number beyond 1", _INSIDE),
     ("acos asin atanh arccos arcsin arctanh", "backward", "one", "the derivative of `{}` at 1 or -1", _INSIDE),
     ("atanh arctanh", "", "one", "`{}` of 1 or -1", _INSIDE),
-    (_POWERS, "", "negative", "a fractional power of a negative number", _CLAMP),
+    (_POWERS, "forward", "negative", "a fractional power of a negative number", _CLAMP),
     (_POWERS, "backward", "zero", "the derivative of a power at 0", "add a small epsilon to the base."),
-    (_DIVISIONS, "", "zero", "a division by zero", "add a small epsilon to the divisor, or clamp it."),
+    (_DIVISIONS, "forward", "last zero", "a division by zero", _DIVISOR),
+    (_DIVISIONS, "backward", "zero", "the derivative of a division by zero", _DIVISOR),
+    ("ctcloss", "", "", "`{}`", "a target that is longer than its input has no alignment. Drop it, or pass `zero_infinity=True`."),
     ("std var stdmean varmean", "forward", "single", "`{}` of a single value", "skip this for a batch of one, or pass `correction=0`."),
     ("mean std var", "forward", "empty", "`{}` of no values", "skip this term when the selection is empty."),
     ("crossentropy nllloss", "forward", "", "`{}`", "check for a batch whose targets are all ignored, or for a masked target class."),
@@ -42,11 +45,13 @@ _CAUSES = (
 def cause_of(birth: Birth) -> tuple[str, str]:
     shown = birth.operation.strip("_").lower()
     name = shown.replace("_", "")
-    during = "forward" if "discarded" in birth.facts and birth.source is None else birth.during
+    during = "forward" if "discarded" in birth.facts else birth.during
+    # A negative operand explains only a NaN, and none explains what was non-finite already.
+    facts = birth.facts - (set() if birth.was_nan else {"negative", "beyond one"})
     known = (
         (what.format(shown), cure)
-        for names, when, fact, what, cure in _CAUSES
-        if name in names.split() and when in ("", during) and (not fact or fact in birth.facts)
+        for names, when, fact, what, cure in (_CAUSES if birth.source is None else ())
+        if name in names.split() and when in ("", during) and (not fact or fact in facts)
     )
     return next(known, None) or _general(birth, shown)
 
@@ -54,10 +59,13 @@ def cause_of(birth: Birth) -> tuple[str, str]:
 def _general(birth: Birth, shown: str) -> tuple[str, str]:
     what = f"the backward of `{shown}`" if birth.during == "backward" else f"`{shown}`"
     if birth.source is not None:
-        return what, "replace the non-finite values before this operation, with `nan_to_num` or by selecting rows."
-    if "half" in birth.facts and not birth.is_nan:
+        return (
+            f"{what}, one of whose operands was not finite,",
+            "replace the non-finite values before this operation, with `nan_to_num` or by selecting rows.",
+        )
+    if "half" in birth.facts and not birth.was_nan:
         return f"{what} overflowing half precision", "float16 ends at 65,504. Compute this in float32, or use bfloat16."
-    if birth.during == "forward" and not birth.is_nan:
+    if "large" in birth.facts and not birth.was_nan:
         return (
             f"{what} overflowing",
             "work in log space, as `logsumexp` does, or clamp the input; if the values grew from step to step, lower the learning rate.",

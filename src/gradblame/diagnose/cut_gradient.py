@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import made_at, sequence
+from gradblame.diagnose.remedies import reconnections
 from gradblame.diagnose.seams import assigned_names, node_of
 from gradblame.diagnose.story import Scene, Story
 from gradblame.graph.walk import inputs_of, reach
@@ -18,6 +19,8 @@ from gradblame.report.remedies import Rewrite, listed
 from gradblame.source.flow import levels
 from gradblame.source.syntax import Piece, callee_name, last_name, operands_of, piece_at
 
+_STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
+_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 # The likeliest accident first. People mostly mean their `detach` and `no_grad`.
 _SUSPICION = (How.WRAP, How.ESCAPE, How.DISCRETE, How.SAMPLE, How.FLAT, How.DATA, How.DETACH, How.NO_GRAD, How.FROZEN)
@@ -69,7 +72,8 @@ def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str
     cutter, cure = _explained(site, switch)
     story.help.append(cure)
     if direct and piece is not None:
-        story.remedies += _rewrites(site, piece)
+        is_removable = site.how in (How.DETACH, How.DATA, How.ESCAPE, How.WRAP) or switch is not None
+        story.remedies += _rewrites(site, piece) or (reconnections(switch or piece, cure) if is_removable else [])
         if story.remedies:
             story.help.remove(cure)
     return cutter
@@ -94,6 +98,13 @@ def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
             else "`no_grad`"
         )
         return cutter, "compute what the loss needs with gradient recording on."
+    if site.escaped and site.how in (How.DETACH, How.DATA):
+        return "leaving PyTorch", _STAY_IN_TORCH
+    if site.how is How.DISCRETE and name in _COMPARISONS:
+        return (
+            "a comparison",
+            "a comparison has no derivative. Take the loss from the scores before it, or use a sigmoid.",
+        )
     if site.how is How.SAMPLE:
         cure = "use `rsample()`" if site.distribution else "use a relaxation such as `F.gumbel_softmax`"
         return "`sample()`", f"{cure}, or put the sample's `log_prob` in the loss."
@@ -105,7 +116,7 @@ def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
         How.DATA: ("`.data`", "use the tensor itself, not its `.data`."),
         How.ESCAPE: (
             f"`{'numpy' if name == 'array' else name}()`",
-            "keep the computation in torch, from the weights to the loss.",
+            _STAY_IN_TORCH,
         ),
         How.WRAP: (
             f"`{'nn.' if name == 'Parameter' else '' if name.startswith(('new', 'Var')) else 'torch.'}{name}(...)`",

@@ -102,7 +102,9 @@ class HiddenWrites(Detector):
             if guilty.shared_at is not None:
                 self._unplaced = None
                 self.probe.writes.stop_tracing()
-            how = "NumPy" if guilty.shared_at is not None and not self.probe.writes.aliased.get(tensor) else "`.data`"
+            how = (
+                "NumPy" if guilty.shared_at is not None and self.probe.writes.aliased.get(tensor) is None else "`.data`"
+            )
             yield self._tell(running, node, tensor, guilty.write, guilty.tick, how, guilty)
 
     def _tell(

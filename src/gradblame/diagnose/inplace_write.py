@@ -6,7 +6,7 @@ import ast
 import math
 from dataclasses import dataclass
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from gradblame.compat.errors import Failure, Outdated, outdated_tensor, viewed_operation
 from gradblame.compat.nodes import Node, Saved, made_at, operation, saved_by, saves_tensors, sequence, written_tensor
@@ -19,7 +19,7 @@ from gradblame.graph.holders import Holder, Holders
 from gradblame.record.journal import Pass, Update
 from gradblame.record.passes import Running
 from gradblame.record.writes import Write
-from gradblame.report.remedies import CloneSaved, Delay, OutOfPlace, UseNoGrad
+from gradblame.report.remedies import CloneSaved, Delay, OutOfPlace, UseNoGrad, listed
 from gradblame.source.flow import key_of, levels
 from gradblame.source.sites import Trace
 from gradblame.source.syntax import Piece, operands_of, piece_at, written_by, written_name
@@ -62,6 +62,7 @@ def explain_outdated_tensor(scene: Scene, running: Running, message: str) -> Sto
         _tell_early_step(scene, story, running, victim, held, update or write)
     else:
         _tell_write(scene, story, running, victim, held, write)
+        _name_inplace_layers(story, holders, write)
     story.tell("failed", running.record.trace, "fails here", story.step)
     scene.ask_for_focus(story)
     if victim.node is not None:
@@ -156,11 +157,15 @@ def _tell_write(
     piece = piece_at(trace.site) if trace else None
     is_output = victim.saved is not None and victim.saved.slot.startswith("result")
     story.name(written_name(piece), *(holder.name for holder in held))
-    if is_output and victim.node is not None:
-        story.name(*assigned_names(made_at(victim.node)))
-    if not story.names and piece is not None:
+    saved_at = made_at(victim.node) if victim.node is not None else None
+    # Within one call of a stack of layers, the tensor may well have no name.
+    is_inside_call = trace is not None and saved_at is not None and trace.site is saved_at.site
+    if is_output and not is_inside_call:
+        story.name(*assigned_names(saved_at))
+    if not story.names and piece is not None and not is_inside_call:
         story.name(*(each.text for each in operands_of(piece)[:1]))
-    subject = story.subject if story.names else victim.said.description
+    nameless = f"the output of {operation(victim.node)}" if is_output else victim.said.description
+    subject = story.subject if story.names else nameless
     story.message = f"{subject} was written in place after it had been saved for backward"
     _tell_saved(scene, story, victim)
     story.notes.append(_RETAIN_IS_USELESS)
@@ -178,14 +183,26 @@ def _tell_write(
         story.remedies += [*clone, delay] if clone else [delay, out_of_place]
     else:
         story.remedies.append(out_of_place)
-    if write is not None and piece is not None and written_by(piece) is None and trace.library is None:
-        how = (
-            "`max_norm` renormalises the weight"
-            if "embedding" in write.operation
-            else "`inplace=True` writes its input"
+
+
+def _name_inplace_layers(story: Story, holders: Holders, write: Write | None) -> None:
+    """A write that the user's line does not show comes from a layer's setting."""
+    piece = piece_at(write.trace.site) if write else None
+    if write is None or piece is None or written_by(piece) is not None:
+        return
+    kind = write.operation.replace("_", "")
+    layers = [
+        f"{name}.{path}".rstrip(".")
+        for name, model in holders.models.items()
+        for path, layer in nn.Module.named_modules(model)
+        if type(layer).__name__.lower().startswith(kind) and (vars(layer).get("inplace") or vars(layer).get("max_norm"))
+    ]
+    if layers:
+        setting = "`max_norm`, which rescales its weight in place" if "embedding" in kind else "`inplace=True`"
+        story.notes.insert(
+            0, f"the write is a layer's: {listed(layers)} {'has' if len(layers) == 1 else 'have'} {setting}."
         )
-        if "embedding" in write.operation or not write.operation.endswith("_"):
-            story.notes.insert(0, f"the write is inside `{write.operation.rstrip('_')}`: {how}.")
+        story.name(*layers)
 
 
 def clone_where_saved(node: Node | None, held: list[Holder], names: list[str]) -> list[CloneSaved]:

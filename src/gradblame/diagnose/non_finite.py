@@ -35,7 +35,7 @@ def tell_birth(scene: Scene, birth: Birth, reached: str, where: Trace | None, fa
         return story
     story = scene.story("non-finite")
     step = scene.journal.step_at(birth.tick)
-    value = "a NaN" if birth.is_nan else "an Inf"
+    value = "a NaN" if birth.was_nan else "an Inf"
     if birth.during in ("input", "constant"):
         _tell_arrival(scene, story, birth, value, step)
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -30,6 +31,7 @@ from gradblame.graph.holders import Holder
 from gradblame.graph.walk import reach
 from gradblame.record.journal import Pass, Update, mark_of
 from gradblame.record.passes import Running
+from gradblame.report.model import Role
 from gradblame.report.remedies import (
     Delay,
     DetachConstant,
@@ -74,6 +76,7 @@ _VIEWS = frozenset(
 )
 _OVERWRITES = frozenset({"Copy", "CopySlices", "IndexPut", "IndexPutImpl", "Fill", "Zero"})
 _MOST_USES_SHOWN = 4
+_RETAIN_IS_RIGHT = "retain_graph=True is right here: both passes share one forward, with no update between them."
 
 
 def explain_freed(scene: Scene, running: Running) -> Story:
@@ -178,7 +181,7 @@ class StaleGraph:
         story = self.story
         self._name()
         self._choose()()
-        if self.symptom != "silent":
+        if self.symptom != "silent" and all(event.role != "failed" for event in story.events):
             story.tell("failed", self.current.trace, "fails here", story.step)
         self.scene.ask_for_focus(story)
         edges = [(seam.consumer, seam.source) for seam in self.seams if seam.consumer is not None]
@@ -204,14 +207,27 @@ class StaleGraph:
         if self.recurs and not self.existed:
             return self._carried
         trained = self.weights.keys() & self.journal.trained_parameters().keys()
-        # A loop that comes back to a value from before it: whether or not an update was seen, one is to come.
-        is_hoisted = self.same_loop and not self.existed and (not trained or self._made_once)
-        if self.symptom == "freed" and not is_hoisted:
+        if self.symptom == "freed" and not self._is_hoisted(bool(trained)):
             if self.change is None and self.updates and trained and not self.same_loop:
                 return self._intruder
             if self.existed or (self.change is None and not self.updates):
                 return self._shared_forward
         return self._reused
+
+    def _is_hoisted(self, is_trained: bool) -> bool:
+        """Whether a training loop comes back to a value from before it, even if no update has been seen yet."""
+        if not self.same_loop or self.existed:
+            return False
+        if not self.journal.trainers:
+            # Rows of a Jacobian, or saliency by class, come with no update at all.
+            is_by_hand = any(
+                each.passes > self.earlier.index for each in self.scene.probe.writes.log if each.hits_weight
+            )
+            return is_by_hand or not self.earlier.marked
+        is_training = self.current.fills_grad and bool(self._new_leaves() & self.journal.trained_parameters().keys())
+        return (not is_trained and is_training) or (
+            self._made_once and self.current.fills_grad and not self.journal.tick
+        )
 
     def _name(self) -> None:
         story, culprit = self.story, self.culprit
@@ -286,31 +302,41 @@ class StaleGraph:
         self._note_retain("helps only if two passes share one forward, with no update between them.")
 
     def _same_loss(self) -> None:
-        story = self.story
+        story, first = self.story, self.earlier.trace.site
+        asks_for_more = not (self.earlier.fills_grad and self.current.fills_grad and not self.running.wanted)
+        may_retain = self.change is None and self.symptom == "freed" and not self._cell_ran_twice
+        if first is not None and may_retain and (asks_for_more or self.running.roots[0].numel() > 1):
+            story.message = f"two backward passes start from {story.subject}, and the first one frees its graph"
+            self._tell_made()
+            self._tell_pass(blamed=True)
+            story.remedies.append(RetainGraph(first.span))
+            story.notes.append(_RETAIN_IS_RIGHT)
+            return
         story.message = f"{story.subject} is backpropagated a second time, with no new forward pass"
         self._tell_made()
         self._tell_pass()
         self._tell_change()
-        story.tell("used", self.current.trace, "backpropagated again here", story.step, blamed=True)
-        if self.same_loop or self.change is not None:
-            story.remedies.append(Recompute(remedies.spans(self.made), self.current.trace.spans, self._word))
+        role: Role = "used" if self.symptom == "silent" else "failed"
+        story.tell(role, self.current.trace, "backpropagated again here", story.step, blamed=True)
+        if self._cell_ran_twice:
+            story.message = f"this cell was run twice, but {story.subject} was computed only once"
+            story.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
+        elif self.same_loop or self.change is not None:
+            story.remedies.append(self._recompute(self.current.trace))
         else:
             story.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
-        if self.change is None and self.symptom == "freed" and self.earlier.trace.site:
-            if not (self.earlier.fills_grad and self.current.fills_grad and not self.running.wanted):
-                story.remedies.insert(0, RetainGraph(self.earlier.trace.site.span))
-                story.help.clear()
-                self._blame_earlier_pass()
-                story.notes.append(
-                    "retain_graph=True is right here: both passes need one forward, with no update between."
-                )
-                return
         self._note_retain("would stop the error, and add the same gradients to `.grad` twice.")
 
-    def _blame_earlier_pass(self) -> None:
-        self.story.events.clear()
-        self._tell_made()
-        self._tell_pass(blamed=True)
+    @property
+    def _cell_ran_twice(self) -> bool:
+        """A notebook compiles a cell anew each time that it is run."""
+        first, again = self.earlier.trace.site, self.current.trace.site
+        if first is None or again is None or first.code is again.code or not again.file.name.startswith("In["):
+            return False
+        return first.position == again.position and first.file.text == again.file.text
+
+    def _recompute(self, used: Trace | None) -> Recompute:
+        return Recompute(remedies.spans(self.made), remedies.spans(used), self._word, self.current.trace.spans)
 
     @property
     def _word(self) -> str:
@@ -337,6 +363,10 @@ class StaleGraph:
             dict.fromkeys([each.name for each in in_library] or [u.name for u in uses if u.name] or story.names[:1])
         )
         story.names[:] = list(dict.fromkeys([*names, *story.names]))
+        if held and not in_library and not any(_words(names) & _words([each.name]) for each in held):
+            # The use goes through a temporary; it is the holder that must be detached.
+            names = list(dict.fromkeys(re.sub(r"\[(\d+|\.\.\.)\]$", "", each.name) for each in held))
+            story.names[:] = list(dict.fromkeys([*story.names[:1], *names, *story.names]))
         many = len(names) > 1
         since = "the last pass" if self.change is None else "before the last update"
         story.message = (
@@ -361,9 +391,10 @@ class StaleGraph:
         """Old tensors in a replay buffer or a list of outputs are not state that moves on."""
         links = (link for holder in self.culprit.exact for link in holder.chain)
         stores = [link for link in links if type(link.thing) in (list, deque) and len(link.thing) > 2]
-        lasting = [link for link in stores if link.variable.scope is None or link.attribute] or stores
-        if lasting:
-            store = lasting[0].name
+        if stores and not (self.use and "[-1]" in self.use.piece.text):
+            # The search meets the outermost function's variables last, and those are the ones that last.
+            store = stores[-1].name
+            self.story.remedies[:] = [each for each in self.story.remedies if not isinstance(each, DetachState)]
             self.story.message = f"`{store}` still holds tensors whose graphs an earlier pass has used"
             self.story.name(store)
             self.story.help.append(
@@ -378,8 +409,7 @@ class StaleGraph:
 
     def _carried_holders(self, uses: list[Use]) -> list[Holder]:
         """The holders through which the state comes round, and not the temporaries that share its line."""
-        words = {word for use in uses for each in use.sightings for word in each.text.replace("[", ".").split(".")}
-        words.discard("self")
+        words = _words(each.text for use in uses for each in use.sightings)
         named = [h for h in self.culprit.held if words & {str(link.step[1]) for link in h.chain}]
         return named or self.culprit.held
 
@@ -412,10 +442,10 @@ class StaleGraph:
     def _reused(self) -> None:
         story, use = self.story, self.use
         self._tell_in_order()
-        made, used = remedies.spans(self.made), remedies.spans(made_at(self.seam.consumer))
+        made = remedies.spans(self.made)
         places = [each.span for other in self._distinct_uses() for each in other.sightings]
         detach = [DetachValue(places, self._word)] if places else []
-        recompute = Recompute(made, used, self._word)
+        recompute = self._recompute(made_at(self.seam.consumer))
         trained = self.weights.keys() & self.journal.trained_parameters().keys()
         if self._accumulates and use is not None:
             story.remedies.append(remedies.reset_of([], story.names[:1], use.piece, self.earlier, None))
@@ -490,9 +520,7 @@ class StaleGraph:
         if self.change is None:
             if self.earlier.fills_grad and self.current.fills_grad:
                 story.help.append("or add the losses and call backward once, which is faster.")
-            story.notes.append(
-                "retain_graph=True is right here: both passes share one forward, with no update between them."
-            )
+            story.notes.append(_RETAIN_IS_RIGHT)
             return
         changer = called(self.change, "the update")
         story.remedies.append(Delay(self.change.spans, self.current.trace.spans, changer))
@@ -533,14 +561,17 @@ class StaleGraph:
             )
             story.help.append(f"or hand {story.subject} to `checkpoint` as an argument, not through a closure.")
         elif "memcnn" in library and self.scene.locator.ownership.of(library) is Owner.LIBRARY:
-            story.help.append(
-                "upgrade memcnn: 1.5.2 starts no such pass. Or give its wrapper `disable=True`, which costs memory."
-            )
+            story.remedies.append(remedies.WITHOUT_MEMCNN_PASS)
+            story.help.append("or, better, upgrade memcnn: 1.5.2 saves the memory with no such pass.")
         else:
             story.help.append(
                 "recompute inside an `autograd.Function`, or with `checkpoint(..., use_reentrant=False)`, so that the "
                 "gradient is handed back to the one outer pass."
             )
+
+
+def _words(names: Iterable[str]) -> set[str]:
+    return {word for name in names for word in re.findall(r"[^\W\d]\w*", name)} - {"self"}
 
 
 def weight_change(scene: Scene, weights: Iterable[Tensor], since: Pass) -> Trace | None:

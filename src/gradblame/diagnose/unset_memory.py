@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
+from gradblame.diagnose.remedies import initialisers
 from gradblame.diagnose.seams import assigned_names
 from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.record.origins import Allocation, join_of
@@ -23,7 +24,9 @@ def tell_unset(scene: Scene, allocation: Allocation) -> Story:
     step = scene.journal.step_at(allocation.tick)
     story.tell("made", allocation.trace, "allocated here, with whatever was in memory", step, blamed=True)
     story.tell("used", allocation.first_read, "read here", story.step)
-    story.help.append("use `torch.zeros` or `torch.randn`, or fill it first, as `nn.init` does.")
+    story.remedies += initialisers(piece)
+    if not story.remedies:
+        story.help.append("use `torch.zeros` or `torch.randn`, or fill it first, as `nn.init` does.")
     story.notes.append("the garbage is often finite, so this may seem to work and differ from run to run.")
     return story
 

@@ -55,6 +55,8 @@ class CutSite:
     scored: bool = False
     # A new leaf made from it had its gradient looked at.
     collected: bool = False
+    # Its values went on to Python or NumPy, which is why it was made.
+    escaped: bool = False
     # The distribution that it was drawn from, if that has `rsample`.
     distribution: str | None = None
 
@@ -175,6 +177,10 @@ class Origins:
             origins = (self._cut(How.ESCAPE, call.operation.name, call.frame, [tensor]),)
         if origins and len(self._escapes) < 64:
             trace = self._locator.trace(call.frame)
+            for cut in self.cuts_of(tensor):
+                cut.site.escaped |= bool(
+                    trace.site and cut.site.trace.site and trace.site.line == cut.site.trace.site.line
+                )
             self._escapes[trace] = _merged([*self._escapes.get(trace, ()), *origins])
 
     def data_set(self, call: Call) -> None:

@@ -232,8 +232,8 @@ class Probe(TorchFunctionMode):
         if self.values.enabled and does in _VALUE_CHECKED and operation.name != "Parameter":
             self.values.check(call, spoilt, unset)
         self.origins.follow(call, unset)
-        if operation.name == "data":
-            self.writes.aliased.set(result, True)
+        if operation.name == "data" and call.inputs:
+            self.writes.aliased.set(result, call.inputs[0].requires_grad and call.inputs[0].is_leaf)
         elif operation.name in ("as_tensor", "asarray", "from_numpy") and not call.inputs and call.outputs:
             if hasattr(type(call.args[0]) if call.args else None, "__array_interface__"):
                 self.writes.share(result, call.frame)

@@ -97,6 +97,11 @@ class Birth:
     source: Trace | None = None
     allocation: Allocation | None = None
 
+    @property
+    def was_nan(self) -> bool:
+        """At birth."""
+        return self.is_nan and "was inf" not in self.facts
+
 
 def _facts(operands: Iterable[Tensor], result: Tensor) -> frozenset[str]:
     facts = {"half"} if result.dtype is torch.float16 else set()
@@ -111,6 +116,9 @@ def _facts(operands: Iterable[Tensor], result: Tensor) -> frozenset[str]:
         if values.is_floating_point():
             tests["infinite"] = values.isinf()
             tests["masked row"] = (values == -math.inf).all(-1) if values.dim() else values == -math.inf
+        tests["large"] = values.abs() > 80
+        facts.discard("last zero")
+        tests["last zero"] = tests["zero"]
         facts |= {fact for fact, holds in tests.items() if holds.any()}
         if place == 0 and values.numel() == result.numel():
             facts.add("single")
@@ -187,7 +195,14 @@ class Values:
                 return first
             turned = self._locator.trace(call.frame)
             return Birth(
-                first.operation, first.trace, first.tick, True, first.during, first.facts, turned, first.source
+                first.operation,
+                first.trace,
+                first.tick,
+                True,
+                first.during,
+                first.facts | {"was inf"},
+                turned,
+                first.source,
             )
         if known and not is_nan:
             return known[0][1]
@@ -287,7 +302,7 @@ class BackwardWatch:
             facts |= {"discarded"}
             if forward.during == "forward":
                 turned = here if here and forward.trace and here.site is not forward.trace.site else None
-                facts = forward.facts | {"discarded"}
+                facts = forward.facts | {"discarded"} | (set() if forward.is_nan else {"was inf"})
                 return Birth(forward.operation, forward.trace, self.tick, has_nan(gradient), "backward", facts, turned)
         source = forward.trace if forward is not None else None
         return Birth(operation(node), here, self.tick, has_nan(gradient), "backward", facts, source=source)

@@ -50,6 +50,11 @@ class Write:
     tick: int
     recorded: bool
     to_weight: bool
+    through_data: bool
+
+    @property
+    def hits_weight(self) -> bool:
+        return (self.to_weight and not self.recorded) or self.through_data
 
 
 @dataclass(slots=True, eq=False)
@@ -89,7 +94,7 @@ class Writes:
         self.snapshots: deque[Snapshot] = deque()
         self._copied_bytes = 0
         self._latest: dict[int, Snapshot] = {}
-        # Memory that `.data` was taken of, and where memory came to be shared with NumPy.
+        # Memory that `.data` was taken of, with whether it is a weight's; and where memory came to be shared with NumPy.
         self.aliased: ByMemory[bool] = ByMemory()
         self.shared: ByMemory[Trace] = ByMemory()
         self._last_line: Site | None = None
@@ -103,7 +108,7 @@ class Writes:
     def before(self, call: Call) -> tuple[int, list[int]]:
         if self.aliased.entries or self.shared.entries:
             for target in call.targets:
-                if self.aliased.get(target) or self.shared.get(target):
+                if self.aliased.get(target) is not None or self.shared.get(target):
                     self._snapshot(target, self._locator.trace(call.frame))
         return next_sequence(), [version(each) for each in call.targets]
 
@@ -126,6 +131,7 @@ class Writes:
             self._journal.tick,
             torch.is_grad_enabled(),
             base.requires_grad and base.is_leaf,
+            call.operation.name == "data" or bool(self.aliased.get(target)),
         )
         self.log.append(write)
 
