@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -131,13 +132,14 @@ def watch_replacements(patches: Patches, replaced: Callable[[Any, Any], None]) -
 
 
 def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
-    original = vars(torch.autograd.Function)["apply"].__func__
+    # A classmethod, or from 2.14 the built-in's own descriptor.
+    original = inspect.getattr_static(torch.autograd.Function, "apply")
     applied = unseen(applied)
 
     @hidden_alone
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
         try:
-            result = original(cls, *args, **kwargs)
+            result = original.__get__(None, cls)(*args, **kwargs)
         except BaseException as error:
             drop_own_frame(error)
             raise
