@@ -71,6 +71,7 @@ class Session:
 
     @property
     def step(self) -> int:
+        self._guard.call(self._recorder.catch_up)
         return self._recorder.journal.step
 
     def start(self) -> None:
@@ -88,6 +89,7 @@ class Session:
         return self.report(ended)
 
     def report(self, ended: Ending) -> Report:
+        self._guard.call(self._recorder.catch_up)
         journal, held = self._recorder.journal, self._held
         watched = [[first, min(last, max(journal.steps, 1))] for first, last in self._recorder.close_steps]
         steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
@@ -115,6 +117,7 @@ class Session:
         return self._publish([found]) or [found]
 
     def _finding_for(self, error: BaseException) -> Finding | None:
+        self._recorder.catch_up()
         for each in chained(error):
             if self._held is not None and self._last_error == (id(each), message_of(each)):
                 return self._held
@@ -227,4 +230,4 @@ class Session:
 
 
 def _say(text: str) -> None:
-    Printer(False, ()).line(text)
+    Printer(False, ()).line(f"gradblame: {text}")

@@ -144,6 +144,10 @@ class Journal:
         """The step that an update by this optimizer, or this backward line, would be part of."""
         return self.steps + (self._round_is_over or updater in self._members)
 
+    def add_pass(self, record: Pass) -> None:
+        self.passes.append(record)
+        self.pass_count += 1
+
     def add_update(self, update: Update) -> None:
         self.updates.append(update)
         self._passes_at_update = self.pass_count

@@ -17,6 +17,10 @@ from gradblame.source.sites import Trace
 LAST_PASS_KEY = "gradblame.last_pass"
 
 
+def graph_of(call: EngineCall) -> Graph:
+    return Graph(node for root in call[0] if (node := node_behind(root)) is not None)
+
+
 class Running:
     """Unlike the journal's record of the pass, this holds its graph. Nothing may keep it afterwards."""
 
@@ -39,7 +43,7 @@ class Running:
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(node for root in self.call[0] if (node := node_behind(root)) is not None)
+        return graph_of(self.call)
 
     @cached_property
     def executed(self) -> list[Node]:

@@ -24,9 +24,10 @@ from gradblame.graph import depth
 from gradblame.record import pause
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement, Update
-from gradblame.record.passes import Running
+from gradblame.record.passes import Running, graph_of
 from gradblame.record.probe import Probe
 from gradblame.record.schedule import Schedule
+from gradblame.record.shorthand import BATCH, PassNote, Shorthand
 from gradblame.record.stamps import Stamps
 from gradblame.report.model import Level
 from gradblame.source.sites import Locator
@@ -84,6 +85,7 @@ class Recorder:
         self._thread = get_ident()
         self._pauses = 0
         self._running: list[Pass] = []
+        self._shorthand = Shorthand(self.journal, self._running)
         self._update: Update | None = None
         self._inner_steps = 0
         self._after_step: Callable[[], None] | None = None
@@ -149,6 +151,7 @@ class Recorder:
         self._follow_schedule()
 
     def _unhook(self) -> None:
+        self.catch_up()
         self._patches.undo()
         self._set_close(False)
 
@@ -179,10 +182,12 @@ class Recorder:
             self._listener.opened()
 
     def _saw_something_new(self) -> None:
+        self.catch_up()
         self.schedule.saw_something_new(self.journal.step)
 
     def _optimizer_made(self, optimizer: Optimizer) -> None:
         try:
+            self.catch_up()
             self.journal.trainer_for(optimizer, self._locator.trace(sys._getframe()))
             self._saw_something_new()
         except Exception as error:
@@ -197,6 +202,7 @@ class Recorder:
             return {id(each) for each in nn.Module.parameters(part)} if isinstance(part, nn.Module) else {id(part)}
 
         try:
+            self.catch_up()
             for earlier in self.journal.replacements:
                 # A line that replaces the parameter at every step.
                 if earlier.new & ids(old):
@@ -208,10 +214,25 @@ class Recorder:
         except Exception as error:
             self._guard.caught(error)
 
-    def _begin_pass(self, call: EngineCall) -> Running | None:
+    def _begin_pass(self, call: EngineCall) -> Running | PassNote | None:
+        short = self._shorthand
         if self._pauses or self._stopped:
             return None
         try:
+            if short.room and short.open_pass is None and (self._light or not _shows_nan(call[0][0])):
+                try:
+                    caller = sys._getframe(short.passes.depth)
+                except ValueError:  # a shallower stack
+                    caller = sys._getframe()
+                trace = short.passes.traces.get((id(caller.f_code), caller.f_lasti))
+                if trace is not None and get_ident() == self._thread:
+                    short.room -= 1
+                    short.open_pass = note = [trace, next_sequence(), call[1][1], call[2]["accumulate_grad"], None]
+                    short.notes.append(note)
+                    if not self._light:
+                        self._stamping.enter_pass(lambda: graph_of(call).nodes)
+                    return note
+            short.write_up()
             if modes.is_being_traced():
                 return None
             running = self._record_pass(call)
@@ -232,19 +253,13 @@ class Recorder:
 
     def _record_pass(self, call: EngineCall) -> Running:
         journal = self.journal
-        root_sequence = -1
-        with quietly():
-            for root in call[0]:
-                node = hooks.node_behind(root)
-                if node is not None:
-                    root_sequence = max(root_sequence, sequence(node))
         trace = self._locator.trace(sys._getframe(3), self.close)
         record = Pass(
             journal.pass_count,
             trace,
             journal.tick,
             next_sequence(),
-            root_sequence,
+            _newest_root(call),
             hooks.keeps_graph(call),
             hooks.fills_grad(call),
         )
@@ -252,8 +267,9 @@ class Recorder:
         record.foreign = get_ident() != self._thread
         if self._running and (host := running_node()) is not None:
             record.parent, record.host = self._running[-1], made_at(host)
-        journal.pass_count += 1
-        journal.passes.append(record)
+        elif not (self.close or record.transformed or record.foreign):
+            self._shorthand.passes.learn(trace, 1)
+        journal.add_pass(record)
         return Running(record, call)
 
     def _makes_step(self, record: Pass) -> bool:
@@ -281,7 +297,14 @@ class Recorder:
             if running.watch is not None:
                 running.watch.close()
 
-    def _end_pass(self, running: Running, call: EngineCall, result: Any) -> None:
+    def _end_pass(self, running: Running | PassNote, call: EngineCall, result: Any) -> None:
+        if isinstance(running, list):
+            self._shorthand.open_pass = None
+            if running[4] is None:
+                if not self._light:
+                    self._stamping.leave_pass()
+                return
+            running = Running(running[4], call)
         record = running.record
         try:
             self._leave_pass(running)
@@ -313,8 +336,13 @@ class Recorder:
         if not self._light and (self.close or self.journal.steps + 1 >= self.schedule.quiet_until):
             self._follow_schedule()
 
-    def _fail_pass(self, running: Running, call: EngineCall, error: BaseException) -> None:
+    def _fail_pass(self, running: Running | PassNote, call: EngineCall, error: BaseException) -> None:
         try:
+            if isinstance(running, list):
+                self._shorthand.write_up()
+                self._shorthand.open_pass = None
+                running = Running(running[4], call)
+                running.record.root_sequence = _newest_root(call)
             try:
                 if isinstance(error, Exception):
                     running.record.trace = self._locator.trace(sys._getframe())
@@ -328,17 +356,20 @@ class Recorder:
             self._guard.caught(failure)
 
     def _before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
+        if self._shorthand.room:
+            return
         journal, listener = self.journal, self._listener
         try:
+            self._shorthand.write_up()
             if self._update is not None:
                 if hooks.is_inner_step():
                     self._inner_steps += 1
                     return
                 # The last step raised, so its closing hook never ran.
                 self._leave_step()
-            trainer = journal.trainers.get(id(optimizer)) or journal.trainer_for(optimizer)
-            trace = self._locator.trace(sys._getframe(3), self.close)
-            update = Update(journal.tick, trainer, trace, 0, journal.pass_count, has_closure)
+            elif hooks.is_inner_step():
+                return
+            update = self._new_update(optimizer, has_closure)
             # A closure computes the gradients, so then they can only be looked at afterwards.
             if not has_closure:
                 self._updating(update)
@@ -346,10 +377,14 @@ class Recorder:
             self._guard.caught(error)
             return
         if listener.needs_checkpoints:
-            listener.checkpoint(journal.step_for(trainer))
+            listener.checkpoint(journal.step_for(update.trainer))
         self._update = update
         if self.close and not has_closure:
             self._after_step = self._guard.call(self.probe.step_aside)
+
+    def _new_update(self, optimizer: Optimizer, has_closure: bool) -> Update:
+        journal, trace = self.journal, self._locator.trace(sys._getframe(3), self.close)
+        return Update(journal.tick, journal.trainer_for(optimizer), trace, 0, journal.pass_count, has_closure)
 
     def _updating(self, update: Update) -> None:
         if (self.close or self._listener.needs_every_update) and get_ident() == self._thread:
@@ -363,13 +398,27 @@ class Recorder:
             after_step()
 
     def _finish_step(self, optimizer: Optimizer) -> None:
-        update, journal = self._update, self.journal
+        short, update, journal = self._shorthand, self._update, self.journal
         if self._inner_steps:
             self._inner_steps -= 1
             return
-        if update is None:
-            return
         try:
+            if short.room:
+                try:
+                    caller = sys._getframe(short.updates.depth)
+                except ValueError:  # a shallower stack
+                    caller = sys._getframe()
+                trace = short.updates.traces.get((id(caller.f_code), caller.f_lasti))
+                trainer = journal.trainers.get(id(optimizer))
+                if trace is not None and trainer is not None:
+                    short.room -= 1
+                    short.notes.append((trace, next_sequence(), trainer))
+                    return
+            short.write_up()
+            if update is None and hooks.is_inner_step():
+                return
+            # In shorthand, the step's opening hook did nothing.
+            update = update or self._new_update(optimizer, False)
             self._leave_step()
             update.sequence, update.passes = next_sequence(), journal.pass_count
             if update.had_closure:
@@ -380,17 +429,37 @@ class Recorder:
                     self._listener.updated(update)
             if not self._light and (self.close or journal.steps + 1 >= self.schedule.quiet_until):
                 self._follow_schedule()
+            if not self.close and not update.trace.whole:
+                short.updates.learn(update.trace, 0)
+                short.room = self._room()
         except Exception as error:
             self._guard.caught(error)
         if self._listener.needs_checkpoints:
             self._listener.checkpoint(None)
 
+    def _room(self) -> int:
+        """For how many passes and updates there is nothing to do but note them."""
+        listener = self._listener
+        if listener.needs_checkpoints or listener.needs_every_update or listener.on_pass or self._running:
+            return 0
+        return BATCH if self._light else max(min(BATCH, self.schedule.quiet_until - self.journal.steps - 2), 0)
+
+    def catch_up(self) -> None:
+        """Call before reading the journal from outside the listener's methods."""
+        self._shorthand.write_up()
+
+
+def _newest_root(call: EngineCall) -> int:
+    with quietly():
+        return max((sequence(node) for root in call[0] if (node := hooks.node_behind(root)) is not None), default=-1)
+
 
 def _shows_nan(root: Any) -> bool:
     """The one value check outside a close watch. On an accelerator it would stall the host."""
-    if type(root) is not Tensor or not root.is_cpu or root.dim() or not modes.is_plain_eager():
+    if type(root) is not Tensor or not modes.is_plain_eager():
         return False
-    value = root.item()
+    with quietly():
+        value = root.item() if root.is_cpu and not root.dim() else 0.0
     # GradScaler overflows a half-precision loss on purpose.
     return type(value) is float and not math.isfinite(value) and (value != value or root.dtype is not torch.float16)
 
