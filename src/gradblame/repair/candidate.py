@@ -63,3 +63,5 @@ class Candidate:
     meaning: str
     # Tried only if nothing else has passed.
     last_resort: bool = False
+    # Gives way to a later candidate that trains the same.
+    is_costly: bool = False

@@ -74,10 +74,8 @@ class Meter:
         measures = self.measures
         graph = Graph(filter(None, map(producer, roots)))
         leaves = {node: self._leaf(tensor) for node, tensor in graph.leaves.items()}
-        for node, leaf in leaves.items() if measures.pass_count < _FIRST_PASSES else ():
-            size = math.nan if leaf in measures.held else _size(graph.leaves[node])
-            if not math.isnan(size) and self._checksums.setdefault(leaf, size) != size:
-                measures.changed.add(leaf)
+        if measures.pass_count < _FIRST_PASSES:
+            self._notice_updates_by_hand({leaf: graph.leaves[node] for node, leaf in leaves.items()})
 
         def named(nodes: list[Node]) -> list[int | Leaf]:
             return [leaves.get(node) or sequence(node) for node in nodes]
@@ -96,6 +94,13 @@ class Meter:
             if len(self._latest) > _LAST_PASSES:
                 del measures.passes[self._latest.popleft()]
         measures.pass_count += 1
+
+    def _notice_updates_by_hand(self, tensors: dict[Leaf, Tensor]) -> None:
+        """By value, since a write through `.data` leaves no other sign."""
+        sizes = {leaf: _size(tensor) for leaf, tensor in tensors.items() if leaf not in self.measures.held}
+        changed = {leaf for leaf, size in sizes.items() if abs(self._checksums.get(leaf, size) - size) > 0}
+        self._checksums.update(sizes)
+        self.measures.changed |= changed
 
     def _updated(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         measures = self.measures

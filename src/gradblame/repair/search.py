@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -101,12 +101,8 @@ class Search:
     def repairs(self) -> list[Version]:
         """The ways to a clean run that differ in what they train, best first."""
         for finding in self.original.outcome.faults:
-            found: list[Version] = []
-            for repaired in self._repairs_of(self.original, finding):
-                if not any(_train_alike(repaired, other) for other in found):
-                    found.append(self._tidied(repaired))
-            if found:
-                return found
+            if found := _distinct(self._repairs_of(self.original, finding)):
+                return [self._tidied(each) for each in found]
         return []
 
     def _repairs_of(self, version: Version, finding: Finding) -> Iterator[Version]:
@@ -279,6 +275,17 @@ def _check_progress(before: Version, finding: Finding, after: Version) -> None:
         same = after.identity(other) == before.identity(finding) and other.names[:1] == finding.names[:1]
         if same and not (got_further and new.failure):
             raise Rejected("the fault remains")
+
+
+def _distinct(repairs: Iterable[Version]) -> list[Version]:
+    found: list[Version] = []
+    for repair in repairs:
+        twin = next((index for index, other in enumerate(found) if _train_alike(repair, other)), None)
+        if twin is None:
+            found.append(repair)
+        elif any(each.candidate and each.candidate.is_costly for each in found[twin].history()):
+            found[twin] = repair
+    return found
 
 
 def _train_alike(one: Version, other: Version) -> bool:

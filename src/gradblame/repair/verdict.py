@@ -65,7 +65,7 @@ def harm_to_gradients(before: Outcome, after: Outcome, promise: Promise) -> str 
             needed = _forks(earlier, trained, _others(old, number, promise.cut))
             if _forks(new.passes[number], trained, set()) < needed:
                 return f"it cuts a gradient path inside one forward pass, in step {earlier.step}"
-    if promise.merges and after.finished and new.update_count < 2:
+    if promise.merges and after.finished and new.update_count < 2 and not new.changed:
         return "the whole run would make only one update"
     return None
 

@@ -10,10 +10,11 @@ from itertools import chain, count
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
 from gradblame.report.remedies import Span
-from gradblame.source.syntax import Piece, is_reference, targets_of, without_subscripts
+from gradblame.source.syntax import Piece, callee_name, is_reference, targets_of, without_subscripts
 
 SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr)
 GROWING = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
+_DRAWS = ("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "sample", "rsample", "next", "Parameter")
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
@@ -138,6 +139,11 @@ def method_call(node: ast.AST, *names: str) -> str | None:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in names:
         return ast.unparse(node.func.value)
     return None
+
+
+def draws(node: ast.AST) -> bool:
+    """Whether running it again would give other data, and not only a new graph."""
+    return any(callee_name(each) in _DRAWS for each in ast.walk(node))
 
 
 def bound_names(piece: Piece) -> set[str]:

@@ -14,6 +14,7 @@ from gradblame.report.remedies import KeepGraph
 from gradblame.source.syntax import Piece, callee_name, is_reference
 
 _CUTTING_METHODS = ("detach", "item", "numpy", "tolist")
+_WAY_OUT = (*_CUTTING_METHODS, "cpu")
 _COPIERS = ("tensor", "Tensor", "FloatTensor", "new_tensor", "from_numpy", "Variable", "Parameter", "float")
 
 
@@ -31,8 +32,21 @@ def _cut_undone(cut: Piece) -> Iterator[tuple[str, list[Edit]]]:
     if not isinstance(node, ast.Call):
         return
     name = callee_name(node)
-    if name in _CUTTING_METHODS and isinstance(node.func, ast.Attribute) and not node.args:
-        yield f"take out `.{name}()`", [_without_suffix(cut, node.func)]
+    if name == "grad":
+        yield "pass `create_graph=True`", code.with_keyword(cut, "create_graph", "True")
+    elif name in _CUTTING_METHODS and isinstance(node.func, ast.Attribute) and not node.args:
+        # `x.detach().cpu().numpy()` is one cut.
+        whole = cut
+        while isinstance(outer := cut.file.parents[code.parent_of(whole)], ast.Call) and code.method_call(
+            outer, *_WAY_OUT
+        ):
+            whole = cut.at(outer)
+        start = node.func
+        while isinstance(start.value, ast.Call) and isinstance(start.value.func, ast.Attribute):
+            if start.value.func.attr not in _WAY_OUT:
+                break
+            start = start.value.func
+        yield f"take out `.{name}()`", [_without_suffix(whole, start)]
     elif name in _COPIERS and node.args:
         inner = cut.at(node.args[0])
         stacked = ("stack the tensors", [Replace(cut.span, _stacked(inner)), *code.importing(cut)])

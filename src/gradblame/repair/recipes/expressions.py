@@ -11,7 +11,17 @@ from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
-from gradblame.report.remedies import CloneSaved, DetachValue, LogDetached, Rewrite, SetArgument, Span, UseName
+from gradblame.report.remedies import (
+    CloneSaved,
+    DetachConstant,
+    DetachValue,
+    LogDetached,
+    Recompute,
+    Rewrite,
+    SetArgument,
+    Span,
+    UseName,
+)
 from gradblame.source.syntax import Piece, callee_name, is_reference, operands_of, pieces_in
 
 # Reading these, or calling them, takes nothing from a tensor's graph.
@@ -34,11 +44,12 @@ def use_name(remedy: UseName, project: Project, finding: Finding) -> Iterator[Ca
 
 
 def detach_value(remedy: DetachValue, project: Project, finding: Finding) -> Iterator[Candidate]:
+    is_hoisted = any(isinstance(each, Recompute | DetachConstant) for each in finding.remedies)
     for uses in _readings(project, remedy.at, remedy.name, _GRAPHLESS):
         yield Candidate(
             f"detach {_listed(uses)}",
             [edit for use in uses for edit in code.suffixed(use, ".detach()")],
-            Promise(cut=Cut.CROSSING),
+            Promise(cut=Cut.CONSTANT if is_hoisted else Cut.CROSSING),
             f"that loss takes `{remedy.name}` as given, and does not train what made it",
         )
 

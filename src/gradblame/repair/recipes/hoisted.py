@@ -14,8 +14,6 @@ from gradblame.report.remedies import DetachConstant, Recompute
 from gradblame.source.syntax import Piece, callee_name, last_name, pieces_in, targets_of
 
 _CACHES = ("cache", "lru_cache", "cached_property")
-# Repeating a statement that calls one of these would change the data, not only renew a graph.
-_DRAWS = ("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "sample", "rsample", "next", "Parameter")
 
 
 def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator[Candidate]:
@@ -85,7 +83,7 @@ def _brought_in(statement: Piece, anchor: Piece) -> list[Edit]:
     needed_inside = code.reads(pair[1].node)
     for each in code.between(*pair):
         if code.reads(each.node) & names:
-            draws = any(callee_name(node) in _DRAWS for node in ast.walk(each.node))
+            draws = code.draws(each.node)
             if isinstance(each.node, ast.Assign) and not draws and code.assigns(each.node) & needed_inside:
                 chain.append(each)
                 names |= code.assigns(each.node)
@@ -139,7 +137,7 @@ def _with_attributes(value: Piece, constructor: ast.FunctionDef) -> str | None:
             if isinstance(node, ast.Assign) and len(targets_of(node)) == 1:
                 if isinstance(target, ast.Attribute) and isinstance(node.value, ast.Name):
                     spelling[node.value.id] = target
-                elif isinstance(target, ast.Name) and not any(callee_name(n) in _DRAWS for n in ast.walk(node.value)):
+                elif isinstance(target, ast.Name) and not code.draws(node.value):
                     spelling.setdefault(target.id, node.value)
 
     class Respell(ast.NodeTransformer):

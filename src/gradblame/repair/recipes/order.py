@@ -38,13 +38,12 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
     for write, backward in pairs:
         yield Candidate(_title(write, backward), _moved(write, backward), _SAME_UPDATE, _OLD_WEIGHTS)
     if pair and pair[1] in code.following(pair[0]):
+        yield from _summed(*pair)
         yield from _forward_again(*pair, finding.names)
     for write, backward in pairs[:2]:
         for restricted in _only_for_its_optimizer(passes[-1]):
             title = f"{_title(write, backward)}, which then fills only its own optimizer's gradients"
             yield Candidate(title, [*_moved(write, backward), *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
-    if pair and pair[1] in code.following(pair[0]):
-        yield from _summed(*pair)
 
 
 def _title(write: Piece, backward: Piece) -> str:
@@ -65,7 +64,9 @@ def _pairs(writes: list[Piece], passes: list[Piece]) -> Iterator[tuple[Piece, Pi
 
 
 def _can_wait(statement: Piece, place: Piece) -> bool:
-    """Not if it gives a value to the statements that come next."""
+    """Not if it comes later already, or gives a value to the statements that come next."""
+    if statement in code.following(place):
+        return False
     if not isinstance(statement.node, ast.Assign | ast.AnnAssign):
         return code.can_be_followed(statement)
     names = {target.id for target in targets_of(statement.node) if isinstance(target, ast.Name)}
@@ -179,6 +180,8 @@ def _forward_again(update: Piece, backward: Piece, names: list[str]) -> Iterator
         later = [other for other in staying if other in code.following(each)]
         if any(code.assigns(each.node) & code.reads(other.node) for other in later):
             staying.append(each)
+    if any(each in staying and code.draws(each.node) for each in early):
+        return
     yield Candidate(
         f"compute the loss of {code.line_of(backward)} after {code.short(update)}",
         [Insert(anchor, each.text) if each in staying else Move(each, anchor) for each in early],
@@ -195,7 +198,7 @@ def _summed(update: Piece, backward: Piece) -> Iterator[Candidate]:
     clearing = [each for each in code.between(update, backward) if code.method_call(each.node, "zero_grad")]
     title = f"add up both passes' gradients before {code.short(update)}"
     if any(code.method_call(each.node, "step") == optimizer for each in code.following(backward)):
-        yield Candidate(title, [*map(Remove, [update, *clearing])], Promise(merges=True), _SUMMED, last_resort=True)
+        yield Candidate(title, [*map(Remove, [update, *clearing])], Promise(merges=True), _SUMMED)
         return
     earlier = [each for each in code.preceding(update) if code.method_call(each.node, "backward")]
     moved = _with_its_sequel(update)

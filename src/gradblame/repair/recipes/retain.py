@@ -19,6 +19,15 @@ Call = tuple[str, str]
 
 def retain_graph(remedy: RetainGraph, project: Project, finding: Finding) -> Iterator[Candidate]:
     call = project.piece(remedy.at)
+    if callee_name(call.node) == "grad" and not code.keyword_of(call.node, "create_graph"):
+        # With the graph merely retained, a penalty on this gradient would run and train nothing.
+        yield Candidate(
+            f"pass `create_graph=True` at {code.line_of(call)}",
+            code.with_keyword(call, "create_graph", "True"),
+            Promise(),
+            "the later loss also trains through this gradient, as a gradient penalty or MAML needs",
+            is_costly=True,
+        )
     if isinstance(call.node, ast.Call):
         yield Candidate(
             f"pass `retain_graph=True` at {code.line_of(call)}",

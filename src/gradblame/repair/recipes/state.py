@@ -64,7 +64,9 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
         if refill := _next_write(anchors[0], _set_by(lines)):
             yield candidate(refill, lines, after=False)
         for anchor in anchors:
-            yield candidate(anchor, lines, after=True)
+            readers = [each for each in code.following(anchor) if code.reads(each.node) & _set_by(lines)]
+            if code.can_be_followed(last := [anchor, *readers][-1]):
+                yield candidate(last, lines, after=True)
     if remedy.code and remedy.scope and not _after_the_pass(remedy.scope, remedy, project):
         # The function makes no pass itself, so it starts afresh each time that it is called.
         yield candidate(code.enclosing(project.piece(remedy.scope))[-1], dedent(remedy.code).strip(), after=False)
@@ -235,37 +237,50 @@ def _value_for(statement: Piece, target: str) -> Piece | None:
 
 
 def _kept_in_step(holder: str, anchor: Piece) -> list[str]:
-    """Lists that must be emptied with this one or would no longer pair up with it, such as rewards."""
-    found: list[str] = []
-    for piece in pieces_in(anchor.file):
-        node = piece.node
-        if isinstance(node, ast.Call) and callee_name(node) == "zip":
-            names = [ast.unparse(each) for each in node.args if isinstance(each, ast.Name | ast.Attribute)]
-            found += names if holder in names else []
-        elif isinstance(node, ast.Assign) and holder in (targets := [ast.unparse(each) for each in targets_of(node)]):
-            found += targets
-    lasting = _filled_but_never_emptied(anchor)
-    return [name for name in dict.fromkeys(found) if name != holder and name in lasting]
+    """Lists that start out beside this one and go into the same loss, such as rewards beside log-probabilities.
 
-
-def _filled_but_never_emptied(anchor: Piece) -> set[str]:
-    """What the file assigns only once, and neither in a loop nor as a list of results."""
-    assigned: dict[str, list[Piece]] = {}
+    Unless they are emptied too, their entries no longer pair up. A history of losses goes into no loss.
+    """
+    name = holder.rpartition(".")[2]
+    starts: dict[str, list[Piece]] = {}
     for piece in pieces_in(anchor.file):
         for target in targets_of(piece.node):
-            assigned.setdefault(ast.unparse(target), []).append(piece)
-    inner = anchor.loops[:1]
-    once = {name: pieces[0] for name, pieces in assigned.items() if len(pieces) == 1}
-    used = {name for piece in pieces_in(anchor.file) if _feeds_a_value(piece) for name in code.reads(piece.node)}
-    return {name for name, piece in once.items() if not any(code.contains(loop, piece) for loop in inner)} & used
+            starts.setdefault(last_name(target) or "", []).append(piece)
+    neighbours = {
+        other
+        for other, pieces in starts.items()
+        for start in starts.get(name, ())
+        if len(pieces) == 1 and _start_together(pieces[0], start)
+    }
+    partners = []
+    for piece in pieces_in(anchor.file):
+        for group in _computed_together(piece):
+            spelling = {last_name(each): ast.unparse(each) for each in group if not isinstance(each, ast.Subscript)}
+            partners += [text for key, text in spelling.items() if name in spelling and key in neighbours - {name}]
+    # Where `holder` is `agent.scores`, its partner is `agent.rewards`, whatever the class itself calls them.
+    owner = holder.removesuffix(name)
+    return list(dict.fromkeys(owner + each.rpartition(".")[2] for each in partners))
 
 
-def _feeds_a_value(piece: Piece) -> bool:
-    """A history of losses is only appended to and printed; a list that is computed with is more than that."""
-    if isinstance(piece.node, ast.expr) and isinstance(parent := code.parent_of(piece), ast.For):
-        return parent.iter is piece.node
-    in_training = bool(piece.loops) or not isinstance(piece.scope, ast.Module)
-    return isinstance(piece.node, ast.Assign | ast.AugAssign | ast.Return) and in_training
+def _start_together(one: Piece, other: Piece) -> bool:
+    """In one statement, or as empty lists in one block."""
+    if not isinstance(one.node, ast.Assign | ast.AnnAssign) or one not in code.block_of(other):
+        return False
+    return one == other or bool(re.fullmatch(r"[\[\](), ]+|list\(\)", ast.unparse(one.node.value or one.node)))
+
+
+def _computed_together(piece: Piece) -> Iterator[list[ast.expr]]:
+    """What a `zip` pairs up; and for a backward call, all that its loss is computed from within the function."""
+    node = piece.node
+    if isinstance(node, ast.Call) and callee_name(node) == "zip":
+        yield list(code.references(node))
+    elif isinstance(node, ast.stmt) and code.method_call(node, "backward"):
+        sources, wanted = [], code.reads(node)
+        for each in reversed([each for outer in code.enclosing(piece)[::-1] for each in code.preceding(outer)]):
+            if code.assigns(each.node) & wanted:
+                sources += [ref for ref in code.references(each.node) if ast.unparse(ref) in code.reads(each.node)]
+                wanted |= code.reads(each.node)
+        yield sources
 
 
 def _next_write(anchor: Piece, holders: set[str]) -> Piece | None:
