@@ -22,18 +22,16 @@ from gradblame.source.syntax import Piece, callee_name, last_name, operands_of, 
 _STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
-# The likeliest accident first. People mostly mean their `detach` and `no_grad`.
-_SUSPICION = (How.WRAP, How.ESCAPE, How.DISCRETE, How.SAMPLE, How.FLAT, How.DATA, How.DETACH, How.NO_GRAD, How.FROZEN)
+# People mostly mean their `detach` and `no_grad`. To freeze all that a loss trains is likelier an oversight.
+_INNOCENCE = {How.FROZEN: 1, How.GRADIENT: 2, How.DATA: 2, How.DETACH: 2, How.NO_GRAD: 2}
 _RETAIN_IS_USELESS = "retain_graph=True won't help, and nor will `requires_grad=True` on the result: it hides the error and trains nothing."
 
 
 def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | None:
     """The cut that lost any of the weights; of equals, the one in the earliest operand, as predictions precede targets."""
 
-    def innocence(site: CutSite) -> tuple[bool, bool]:
-        return bool(weights) and site.leaves.isdisjoint(weights), _SUSPICION.index(site.how) > _SUSPICION.index(
-            How.FLAT
-        )
+    def innocence(site: CutSite) -> tuple[bool, int]:
+        return bool(weights) and site.leaves.isdisjoint(weights), _INNOCENCE.get(site.how, 0)
 
     ranked = sorted(sites, key=innocence)
     return ranked[0] if ranked else None
@@ -58,10 +56,8 @@ def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str
     """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
     piece = piece_at(site.trace.site)
     direct = piece is not None and site.trace.library is None
-    if site.how not in (How.FROZEN, How.NO_GRAD) and piece is not None:
+    if site.how is not How.FROZEN and piece is not None:
         story.name(*assigned_names(site.trace)[:1], *(each.text for each in operands_of(piece)[:2]))
-    elif site.how is How.NO_GRAD:
-        story.name(*assigned_names(site.trace)[:1])
     switch = switch_of(site) if site.how is How.NO_GRAD else None
     if switch is not None:
         story.tell("cut", switch, "gradient recording is switched off here", step, blamed=True)
@@ -132,6 +128,10 @@ def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
             if name == "normal"
             else f"the derivative of `{name}` is zero. Use a straight-through estimator or a soft version.",
         ),
+        How.GRADIENT: (
+            "`autograd.grad` without `create_graph`",
+            "pass `create_graph=True`, so that the gradient can itself be differentiated.",
+        ),
         How.FROZEN: ("freezing the weights", "set `requires_grad` back to True on the weights that should learn."),
     }[site.how]
 
@@ -195,7 +195,10 @@ def _tell_no_graph(scene: Scene, story: Story, running: Running) -> None:
     root = next((each for each in running.roots if not each.requires_grad), running.roots[0])
     loss = f"`{names[0]}`" if (names := _names_of(scene, story, root) or _argument_names(running)) else "the loss"
     cuts = scene.probe.origins.cuts_of(root)
-    wanted = {id(each) for each in running.wanted} or scene.journal.trained_parameters().keys()
+    due = scene.journal.trainer_after(running.record)
+    wanted = {
+        id(each) for each in running.wanted or (due.parameters if due else ())
+    } or scene.journal.trained_parameters().keys()
     recent = [cut for cut in cuts if not cut.spent] or cuts
     site = likeliest((cut.site for cut in recent), wanted)
     story.notes.append(_RETAIN_IS_USELESS)

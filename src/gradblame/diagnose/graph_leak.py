@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -26,6 +27,9 @@ from gradblame.source.syntax import Piece, is_reference, last_name, operands_of,
 
 _MOST_SEARCHES = 8
 _MOST_GROUPS = 40
+# An episode may wait this long for its pass, while another network is updated at every move.
+_PATIENCE_UPDATES = 300
+_SHORT_HISTORY = 100
 
 
 @dataclass
@@ -86,9 +90,11 @@ class GraphLeaks(Detector):
                     self._unused.setdefault(trace, (story, self.journal.tick, leaves))
 
     def updated(self, update: Update) -> Iterable[Story]:
+        if self._unused:
+            self.scene.recorder.schedule.extend(self.journal.step + 1)
         return self._judge_unused()
 
-    def _judge_unused(self, at_end: bool = False) -> Iterable[Story]:
+    def _judge_unused(self, patience: int = _PATIENCE_UPDATES) -> Iterable[Story]:
         if not self._unused:
             return
         stamps = self.scene.recorder.stamps
@@ -97,13 +103,13 @@ class GraphLeaks(Detector):
             # Rollouts keep graphs until their pass, or until they are detached and used as data.
             if trace in stamps.passed or any(not site.leaves.isdisjoint(leaves) for site in self._cuts.in_losses):
                 del self._unused[trace]
-            elif live.get(trace, 0) < PILE - 1 or (at_end and self.journal.tick > tick):
+            elif live.get(trace, 0) < PILE - 1 or self.journal.tick - tick >= patience:
                 del self._unused[trace]
                 yield story
 
     def finish(self, whole_run: bool) -> Iterable[Story]:
         watched = self.scene.recorder.close_steps
-        return self._judge_unused(at_end=whole_run) if watched and watched[-1][1] >= self.journal.steps else ()
+        return self._judge_unused(patience=1) if whole_run and watched and watched[-1][1] >= self.journal.steps else ()
 
     def _keepers(self, holders: Holders, passed: bool) -> list[_Keeper]:
         groups: dict[str, list[Holder]] = defaultdict(list)
@@ -119,9 +125,11 @@ class GraphLeaks(Detector):
             elif any(mark_of(top) or made_at(top) in self.scene.recorder.stamps.passed for top in tops):
                 continue
             else:
+                alike = [node for node in nodes if made_at(node) is made_at(tops[0]) and node.name() == tops[0].name()]
+                # A long chain is also what one evaluation of a recurrent network looks like.
                 is_total = len(tops) == 1 and held[0].thing.numel() == 1
-                alike = nodes if is_total else tops
-                graphs = sum(made_at(node) is made_at(tops[0]) and node.name() == tops[0].name() for node in alike)
+                steps = len({self.journal.step_of(node) for node in alike})
+                graphs = len(alike) if is_total else max(steps, len(set(alike) & set(tops)))
             keepers.append(_Keeper(name, held, nodes, graphs))
         # Of a total and what is computed from it, the total has the smaller graph.
         return sorted(keepers, key=lambda each: (-min(each.graphs, PILE - 1), not _is_kept(each), len(each.nodes)))
@@ -130,6 +138,8 @@ class GraphLeaks(Detector):
         story = self.scene.story("graph-leak", "warning")
         keeper = keepers[0]
         kept, values = self._keeping(holders, keeper)
+        if _is_bounded(keeper, kept):
+            story.severity = "note"
         container = keeper.name.partition("[i]")[0]
         target = operands_of(kept)[:1] if kept is not None and isinstance(kept.node, ast.AugAssign | ast.Call) else []
         story.name(
@@ -191,6 +201,16 @@ class GraphLeaks(Detector):
             return None, []
         store, value = candidates[0]
         return store, (flow.sightings(value) if _is_literal(value) else []) or [value]
+
+
+def _is_bounded(keeper: _Keeper, kept: Piece | None) -> bool:
+    """Whether the container is a short history that drops its oldest entries."""
+    links = keeper.held[0].chain[:-1]
+    if any(type(link.thing) is deque and (link.thing.maxlen or math.inf) <= _SHORT_HISTORY for link in links):
+        return True
+    words = "|".join(re.escape(_word(link)) for link in links if type(link.thing) in (list, deque))
+    trimming = rf"\b({words})(\.pop\(0\)|\.popleft\(\)|\[-\w+:\]\s*$)|del (self\.)?({words})\["
+    return bool(words and kept is not None and re.search(trimming, ast.unparse(kept.scope), re.MULTILINE))
 
 
 def _is_kept(keeper: _Keeper) -> bool:

@@ -174,7 +174,7 @@ def _tell_write(
     step = scene.journal.step_at(write.tick) if write else story.step
     story.tell("written", trace, "written over here", step, blamed=True)
     story.tell_library("written", trace, "by this line", step)
-    name = story.names[0] if story.names else "the tensor"
+    name = story.names[0] if story.names else "x"
     out_of_place = OutOfPlace(trace.spans, name, write.operation if write else "")
     lasting = any(holder.attribute is not None for holder in held) or (write is not None and not write.recorded)
     clone = clone_where_saved(victim.node, held, story.names)

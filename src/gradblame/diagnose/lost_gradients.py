@@ -94,7 +94,9 @@ class AccidentalCuts(Detector):
         accounted_for = {*self.journal.trained_parameters(), *replacing} if tags else set()
         for leaf, tag in tags:
             if tag.rewrapped is not None and tag.rewrapped.library is None and id(leaf) not in accounted_for:
-                suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
+                # An adversarial example is made from a gradient, and is meant to be data.
+                if all(cut.site.how is not How.GRADIENT for cut in origins.cuts_of(leaf)):
+                    suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
         for node, cuts in _constant_terms(graph, joins, reached):
             suspect("constant term", cuts, made_at(node))
         for node, join in joins.items():
@@ -243,6 +245,12 @@ class StarvedWeights(Detector):
         return any(each.weights for each in self._starved)
 
     def before_pass(self, running: Running) -> Iterable[Story]:
+        # Some code goes on using a parameter that it has taken out of its module.
+        self._told.update(
+            each
+            for each in self.journal.replacements
+            if not each.old.isdisjoint(running.fed) and not each.new.isdisjoint(running.fed)
+        )
         if self.journal.steps < 3 or self.journal.replacements:
             trained = self.journal.trained_parameters()
             self._untrained.update({key: tuple(leaf.shape) for key, leaf in running.fed.items() if key not in trained})
@@ -338,13 +346,9 @@ class StarvedWeights(Detector):
             if replacement in self._told or replacement.old.isdisjoint(map(id, weights)):
                 continue
             orphans = (replacement.new & self._untrained.keys()) - self.journal.trained_parameters().keys()
-            # A library that swaps parameters, as FSDP and parametrizations do, sees to their gradients itself.
-            idle = all(
-                each.grad is None or not is_readable(each.grad) or not each.grad.any()
-                for each in weights
-                if id(each) in replacement.old
-            )
-            if not orphans or not idle:
+            # What swaps parameters for a while, as FSDP does, puts the old ones back before the update.
+            is_undone = any(not each.new.isdisjoint(replacement.old) for each in self.journal.replacements)
+            if not orphans or is_undone:
                 continue
             self._told.add(replacement)
             self._accounted_for.update(replacement.old)
@@ -365,7 +369,12 @@ class StarvedWeights(Detector):
 
     def finish(self, whole_run: bool) -> Iterable[Story]:
         for starved in self._starved:
-            if not starved.weights or starved.site in self._cuts.told:
+            # One that joined the optimizer near the end has hardly had its chance.
+            if (
+                not starved.weights
+                or starved.site in self._cuts.told
+                or (starved.story.step or 1) > self.journal.steps / 2 + 3
+            ):
                 continue
             story = starved.story
             names = [name for name, _ in starved.weights.values() if name]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 
 from torch import Tensor
 
@@ -33,6 +34,7 @@ class EarlierPasses:
     """Which pass ran a node before: by its mark, or else by when the node was made."""
 
     def __init__(self, journal: Journal, current: Pass, must_keep_graph: bool) -> None:
+        self._must_keep_graph = must_keep_graph
         finished = (each for each in journal.passes if each.finished and each is not current and not each.transformed)
         self._unmarked = sorted(
             (each for each in finished if not each.marked and each.keeps_graph == must_keep_graph),
@@ -43,7 +45,8 @@ class EarlierPasses:
     def of(self, node: Node) -> Pass | None:
         mark = mark_of(node)
         if mark is not None:
-            return mark[0].by
+            # A gradient penalty's pass runs through new nodes, and frees none of them.
+            return mark[0].by if self._must_keep_graph or not mark[0].by.keeps_graph else None
         if not self._unmarked:
             return None
         number = sequence(node)
@@ -62,10 +65,14 @@ class EarlierPasses:
         return mark_of(node) is not None or len({each.trace.site for each in self.candidates(node)}) == 1
 
 
-def find_seams(running: Running, earlier: EarlierPasses, is_broken: Callable[[Node, Pass], bool]) -> list[Seam]:
-    """The seams that lead to a broken node, the newest source first."""
+def find_seams(
+    running: Running, earlier: EarlierPasses, is_broken: Callable[[Node, Pass], bool], until: int | None = None
+) -> list[Seam]:
+    """The seams that lead to a broken node, the newest source first. Passes after `until` leave a node new."""
     graph = running.graph
     old = {node: by for node in running.executed if graph.inputs[node] and (by := earlier.of(node)) is not None}
+    if until is not None:
+        old = {node: by for node, by in old.items() if by.index <= until}
     seams = [Seam(None, root, 0, old[root]) for root in graph.roots if root in old]
     for node in running.executed:
         if node not in old and any(child in old for child in graph.inputs[node]):
@@ -118,6 +125,12 @@ def _leads_to_broken(
     return False
 
 
+def _same_way(first: Trace | None, second: Trace | None) -> bool:
+    if first is None or second is None:
+        return False
+    return first is second if first.whole and second.whole else first.site is second.site
+
+
 def node_of(tensor: Tensor) -> Node | None:
     """Unlike `producer`, exact for views. A stale view may refuse."""
     try:
@@ -138,16 +151,16 @@ class Culprit:
 
     def __post_init__(self) -> None:
         sources = {(seam.source, seam.output) for seam in self.seams}
-        likenesses = {(made_at(node), node.name(), output) for node, output in sources}
+
         since = self.seams[0].earlier.sequence
         for holder in self.holders.where(lambda tensor: tensor.requires_grad):
             node = node_of(holder.thing)
             if node is None:
                 continue
-            trace, output = made_at(node), holder.thing.output_nr
+            output = holder.thing.output_nr
             if (node, output) in sources:
                 self.exact.append(holder)
-            elif trace is not None and (trace, node.name(), output) in likenesses and sequence(node) >= since:
+            elif sequence(node) >= since and self._is_like_source(node, output):
                 self.successors.append(holder)
 
     @property
@@ -158,11 +171,21 @@ class Culprit:
         """Whether the code that made the old tensors has run again since their pass."""
         if self.successors:
             return True
-        made = {(made_at(seam.source), seam.source.name()) for seam in self.seams if made_at(seam.source)}
         newer = (
             node for node in graph.nodes if graph.inputs[node] and sequence(node) >= self.seams[0].earlier.sequence
         )
-        return any((made_at(node), node.name()) in made for node in newer)
+        return any(map(self._is_like_source, newer))
+
+    @cached_property
+    def _kinds(self) -> dict[str, set[tuple[Trace | None, int]]]:
+        kinds = defaultdict(set)
+        for seam in self.seams:
+            kinds[seam.source.name()].add((made_at(seam.source), seam.output))
+        return kinds
+
+    def _is_like_source(self, node: Node, output: int | None = None) -> bool:
+        kinds = self._kinds.get(node.name(), ())
+        return any(_same_way(made, made_at(node)) and output in (None, its_output) for made, its_output in kinds)
 
     def flow(self, source: Node) -> Flow:
         flow = Flow(computed=False)
@@ -170,7 +193,7 @@ class Culprit:
         if made is not None and (made.library is None or not self.library_state):
             flow.start(levels(made))
         for holder in self.held:
-            if made_at(node_of(holder.thing)) is not made:
+            if not _same_way(made_at(node_of(holder.thing)), made) and node_of(holder.thing) is not source:
                 continue
             if holder.attribute is not None:
                 flow.add(ast.Module([], []), f".{holder.attribute.step[1]}")

@@ -53,6 +53,7 @@ class StaleGrads(Detector):
         self._passes: Counter[Trace] = Counter()
         self._discards: dict[Trace, list[int]] = defaultdict(list)
         self._mixed: list[tuple[Update, _Share, _Share, set[int]]] = []
+        self._last: _Share | None = None
         self._sightings: Counter[object] = Counter()
 
     def opened(self) -> Iterable[Story]:
@@ -84,6 +85,7 @@ class StaleGrads(Detector):
             getattr(custom_function(node), "__name__", "") == "BackwardHookFunction" for node in running.executed
         )
         share = _Share(record, set(weights), running.fed.keys() - weights.keys(), hooked)
+        self._last = share
         self._passes[record.trace] += 1
         for key, weight in weights.items():
             # However long the program never clears, the oldest and the newest shares tell the story.
@@ -169,11 +171,19 @@ class StaleGrads(Detector):
         if not self.scene.recorder.close:
             return
         weights = update.trainer.parameters
-        had = [each for each in weights if any(not share.applied for share in self._shares.get(id(each), ()))]
+        last = self._last
+        had = [
+            each
+            for each in weights
+            if last and update.trainer not in last.applied and last in self._shares.get(id(each), ())
+        ]
         yield from self._look(weights, trust_versions=True)
         holding = [each for each in weights if self._shares.get(id(each))]
         if had and not holding and self._is_first(("empty", update.trainer), needed=3):
             yield from self._tell_empty(update, had)
+        if last is not None and not had and not holding:
+            # The pass was meant for this update and does not reach its weights: a cut, not a misplaced clear.
+            last.consumed = True
         self._note_mixed(update, holding)
         yield from self._apply(holding, update.trainer, update.trace)
 

@@ -100,11 +100,15 @@ def explain_freed(scene: Scene, running: Running) -> Story:
 
 
 def explain_outdated(scene: Scene, running: Running, earlier: EarlierPasses, failing: Node) -> Story | None:
-    seams = find_seams(running, earlier, lambda node, by: node is failing)
+    last = earlier.of(failing)
+    until = last.index if last else None
+    seams = find_seams(running, earlier, lambda node, by: node is failing, until)
     if not seams:
         return None
     # Only the first failure shows, but any other way into the same old graph would fail next.
-    others = find_seams(running, earlier, lambda node, by: by is seams[0].earlier and operation(node) not in _VIEWS)
+    others = find_seams(
+        running, earlier, lambda node, by: by is seams[0].earlier and operation(node) not in _VIEWS, until
+    )
     return StaleGraph(scene, running, list(dict.fromkeys([*seams, *others])), earlier, "outdated").tell()
 
 
@@ -123,7 +127,8 @@ class StaleGraph:
         self.culprit = Culprit(seams, scene.holders(self.story))
         if self.earlier.parent is None and (moved := seams_in_time(self.graph, seams)) and moved != seams:
             later = Culprit(moved, self.culprit.holders)
-            if later.recurs(self.graph):
+            came_round = self.earlier.same_call(self.current) and self.earlier.tick < self.current.tick
+            if later.recurs(self.graph) or (came_round and bool(self.journal.trainers)):
                 self.culprit = later
         self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
         self.recurs = self.culprit.recurs(self.graph)
@@ -218,6 +223,8 @@ class StaleGraph:
         """Whether a training loop comes back to a value from before it, even if no update has been seen yet."""
         if not self.same_loop or self.existed:
             return False
+        if self.scene.recorder.is_in_closure:
+            return True
         if not self.journal.trainers:
             # Rows of a Jacobian, or saliency by class, come with no update at all.
             is_by_hand = any(

@@ -54,7 +54,12 @@ class WrongBackwards(Detector):
             "used", self.scene.locator.trace(sys._getframe()), "checked on copies of this call's arguments", story.step
         )
         story.tell("made", forward, "the forward")
-        story.tell("born", _formula(backward, found.argument), "this formula disagrees with it", blamed=True)
+        story.tell(
+            "born",
+            _formula(backward, None if found.others_too else found.argument),
+            "this formula disagrees with it",
+            blamed=True,
+        )
         story.notes.append(f"{found.why}.")
         if found.verdict == "wrong":
             story.help.append("correct the formula, then confirm it with `torch.autograd.gradcheck` in float64.")
@@ -76,14 +81,14 @@ class WrongBackwards(Detector):
         return None
 
 
-def _formula(backward: Piece, argument: int) -> Piece:
-    """The last statement that computes the argument's gradient; the `def` if there is no single one."""
+def _formula(backward: Piece, argument: int | None) -> Piece:
+    """The last statement that computes the argument's gradient; the `return` where several are wrong."""
     returns = [node for node in nodes_in(backward.node) if isinstance(node, ast.Return) and node.value is not None]
     if len(returns) != 1 or returns[0].value is None:
         return backward
     parts = returns[0].value.elts if isinstance(returns[0].value, ast.Tuple) else [returns[0].value]
-    if argument >= len(parts):
-        return backward
+    if argument is None or argument >= len(parts):
+        return backward.at(returns[0])
     returned = parts[argument]
     if not isinstance(returned, ast.Name):
         return backward.at(returned)

@@ -184,6 +184,11 @@ class Journal:
             return self.step_for(last.trace.site)
         return self.steps + (self._round_is_over or everyone_updated or self._members == self._previous_members)
 
+    def trainer_after(self, record: Pass) -> Trainer | None:
+        """The optimizer that updated next, the last time that this line called backward."""
+        follower = self._followers.get(record.trace.site)
+        return follower if isinstance(follower, Trainer) else None
+
     def step_at(self, tick: int) -> int | None:
         """The step of what happened after `tick` updates; None if that is too long ago."""
         if tick >= self.tick:

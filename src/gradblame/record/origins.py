@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
 from gradblame.compat.tensors import ByTensor, base_of, memory_of
-from gradblame.graph.walk import inputs_of, reach
+from gradblame.graph.walk import Graph, inputs_of, reach
 from gradblame.record.journal import Journal, mark_of
 from gradblame.record.operations import Call, Does
 from gradblame.source.flow import feeds
@@ -37,6 +37,7 @@ class How(Enum):
     DISCRETE = "discrete"
     FLAT = "flat"
     FROZEN = "frozen"
+    GRADIENT = "gradient"
 
 
 @dataclass(slots=True, eq=False)
@@ -183,6 +184,15 @@ class Origins:
                 )
             self._escapes[trace] = _merged([*self._escapes.get(trace, ()), *origins])
 
+    def differentiated(self, gradients: list[Tensor], trace: Trace, graph: Graph) -> None:
+        """Without `create_graph`, what `autograd.grad` returns has no graph of its own."""
+        site = self._sites.setdefault((trace, How.GRADIENT), CutSite(How.GRADIENT, "grad", trace))
+        if len(site.leaves) < 100_000:
+            site.leaves.update(map(id, graph.leaves.values()))
+        tag = Tag((Cut(site, self._journal.tick, LEAF_SEQUENCE, None, False, False),))
+        for gradient in gradients:
+            self.tags.set(gradient, tag)
+
     def data_set(self, call: Call) -> None:
         if len(call.inputs) == 2:
             target, value = call.inputs
@@ -222,7 +232,7 @@ class Origins:
         sources = [each for each in tracked if not any(each is output for output in outputs)]
         if sources:
             origins.insert(0, self._cut_by(call, sources, recording))
-        elif not origins and self._frozen and not tracked:
+        elif self._frozen and not tracked:
             origins += filter(None, map(self.freezing_of, call.inputs))
         if origins:
             self._tag(call, _merged(origins))

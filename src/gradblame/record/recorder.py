@@ -24,6 +24,7 @@ from gradblame.graph import depth
 from gradblame.record import pause
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement, Update
+from gradblame.record.operations import tensors_in
 from gradblame.record.passes import Running, graph_of
 from gradblame.record.probe import Probe
 from gradblame.record.schedule import Schedule
@@ -91,6 +92,11 @@ class Recorder:
         self._after_step: Callable[[], None] | None = None
         self._close_passes = 0
         self._stopped = False
+
+    @property
+    def is_in_closure(self) -> bool:
+        """Whether an optimizer is calling its closure, and may change the weights between the calls."""
+        return self._update is not None and self._update.had_closure
 
     def start(self) -> None:
         if pause.recorders:
@@ -325,6 +331,8 @@ class Recorder:
         record = running.record
         if not record.foreign and modes.is_plain_eager():
             self._listener.after_pass(running, result)
+        if not (record.fills_grad or record.foreign or hooks.extends_graph(running.call)):
+            self.probe.origins.differentiated(tensors_in(result), record.trace, running.graph)
         running.leave_marks(self.stamps.passed)
         if record.parent is None and not record.foreign:
             self._listener.marked(running)

@@ -34,7 +34,7 @@ class Stamps:
         self.passed: set[Trace | None] = set()
         # Whether a way that none has is now behind a pile of live nodes.
         self.piling_up = False
-        self._piles: set[Trace] = set()
+        self._next_pile: dict[Trace, int] = {}
 
     def whole(self, frame: FrameType) -> Stamp | None:
         """With all of the user's calls."""
@@ -52,7 +52,7 @@ class Stamps:
                     self.passed.clear()
                 stamp = self._whole[trace] = _new_stamp(trace, foreign=False)
                 self._sites.add(trace.site)
-            elif self.passed and trace not in self.passed and trace not in self._piles:
+            elif self.passed and trace not in self.passed:
                 self._check_pile(trace)
             return stamp
         except Exception as error:
@@ -61,8 +61,8 @@ class Stamps:
 
     def _check_pile(self, trace: Trace) -> None:
         # One more reference than usual: `whole` holds the stamp too.
-        if sys.getrefcount(self._whole[trace]) - _OWN_REFERENCES - 1 >= PILE:
-            self._piles.update(each for each, count in self.live_nodes().items() if count >= PILE)
+        if sys.getrefcount(self._whole[trace]) - _OWN_REFERENCES - 1 >= self._next_pile.get(trace, PILE):
+            self._next_pile.update({each: 4 * count for each, count in self.live_nodes().items() if count >= PILE})
             self.piling_up = True
 
     def brief(self, frame: FrameType) -> Stamp | None:

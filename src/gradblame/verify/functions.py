@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
@@ -51,6 +51,7 @@ class Disagreement:
     # By what share of the true slope the backward is off.
     error: float
     why: str
+    others_too: bool = False
 
 
 def may_be_rerun(methods: list[ast.FunctionDef]) -> bool:
@@ -154,7 +155,8 @@ class _Rerun:
         weights = [self._random_like(each) * each.requires_grad for each in graphed]
         found = [each for place in self._wanted if (each := self._check(place, outputs, weights)) is not None]
         # A quantiser's scale has a made-up gradient just as its input does.
-        return next((each for each in found if each.verdict == "meant"), found[0] if found else None)
+        meant = next((each for each in found if each.verdict == "meant"), None)
+        return meant or (replace(found[0], others_too=len(found) > 1) if found else None)
 
     def _check(self, place: int, outputs: list[Tensor], weights: list[Tensor]) -> Disagreement | None:
         value, gradient = self._args[place], self._backward(place, weights)

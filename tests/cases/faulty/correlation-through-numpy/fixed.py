@@ -1,0 +1,30 @@
+import torch
+from torch import nn
+
+torch.manual_seed(29)
+
+
+def mlp(n_in, n_out, width=16):
+    return nn.Sequential(nn.Linear(n_in, width), nn.Tanh(), nn.Linear(width, n_out))
+
+
+def to_array(t):
+    return t.detach().cpu().numpy().ravel()
+
+
+class PearsonLoss(nn.Module):
+    def forward(self, prediction, target):
+        return 1 - torch.corrcoef(torch.stack([prediction.flatten(), target.flatten()]))[0, 1]
+
+
+model, criterion = mlp(5, 1), PearsonLoss()
+opt = torch.optim.Adam(model.parameters(), lr=0.01)
+for x in torch.randn(6, 12, 5):
+    print("input spread", to_array(x).std())
+    scores = model(x)
+    loss = criterion(scores, x[:, 0])
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+
+print(f"final {loss.item():.6f}")

@@ -1,0 +1,35 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(17)
+
+
+def mlp(n_in, n_out, width=16):
+    return nn.Sequential(nn.Linear(n_in, width), nn.Tanh(), nn.Linear(width, n_out))
+
+
+def prefetch(items):
+    items = iter(items)
+    current = next(items)
+    for upcoming in items:
+        yield current
+        current = upcoming
+    yield current
+
+
+model = mlp(4, 1)
+opt = torch.optim.AdamW(model.parameters(), lr=0.01)
+
+
+def objective(batch):
+    return F.mse_loss(model(batch["x"]), batch["y"])
+
+
+batches = [{"x": x, "y": x[:, :1]} for x in torch.randn(6, 8, 4)]
+for loss in map(objective, prefetch(batches)):
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+
+print(f"final {loss.item():.6f}")

@@ -1,0 +1,67 @@
+"""Runs a training script in this process, watched or not, and leaves no state behind."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import runpy
+import sys
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from gradblame.report.model import Finding, Report
+from gradblame.session import Session
+from gradblame.settings import Options
+
+
+@dataclass
+class Outcome:
+    stdout: str
+    error: str | None
+    random_state: bytes
+    report: Report | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def alarms(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity != "note"]
+
+
+@contextlib.contextmanager
+def _as_fresh_process(folder: Path):
+    sys.path.insert(0, str(folder))
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    torch.manual_seed(0)
+    try:
+        with contextlib.chdir(folder), warnings.catch_warnings(action="ignore"), torch.enable_grad():
+            yield
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+        sys.path.remove(str(folder))
+        for module in folder.glob("*.py"):
+            sys.modules.pop(module.stem, None)
+        torch.autograd.set_detect_anomaly(False)
+        torch.use_deterministic_algorithms(False)
+        torch.set_default_dtype(torch.float32)
+
+
+def run_script(path: Path, level: str | None = "normal", **options) -> Outcome:
+    """With no level, the script is not watched."""
+    stdout, error, report = io.StringIO(), None, None
+    with _as_fresh_process(path.parent), contextlib.redirect_stdout(stdout):
+        session = Session(Options(level=level, script=str(path), program=(path.name,), **options)) if level else None
+        if session:
+            session.start()
+        try:
+            runpy.run_path(str(path), run_name="__main__")
+        except Exception as raised:
+            error = f"{type(raised).__name__}: {raised}"
+            if session:
+                session.explain(raised)
+        finally:
+            report = session.stop("exception" if error else "finished") if session else None
+    state = torch.get_rng_state().numpy().tobytes()
+    return Outcome(stdout.getvalue(), error, state, report, report.findings if report else [])
