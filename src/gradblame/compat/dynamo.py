@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 import torch
 
-from gradblame.compat.patches import Patches
+from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.source.imports import AfterImport
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -31,6 +31,10 @@ def hidden(function: _F) -> _F:
     return function
 
 
+# Wrappers call it with Dynamo still looking.
+hidden(drop_own_frame)
+
+
 def hidden_alone(function: _F) -> _F:
     """Like `hidden`, for a wrapper around a call that Dynamo must go on seeing."""
     if not _SKIPS_CALLEES:
@@ -38,6 +42,17 @@ def hidden_alone(function: _F) -> _F:
     actions = _frames._FrameAction
     _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
     return function
+
+
+def leave_uncompiled(patches: Patches, code: CodeType) -> None:
+    """Like `hidden_alone`, for someone else's code, and only until the patches are undone."""
+    if _SKIPS_CALLEES:
+        actions, strategy = _frames._FrameAction, _frames._FrameExecStrategy
+        _frames.set_code_exec_strategy(code, strategy(actions.SKIP, actions.DEFAULT))
+        patches.on_undo(lambda: _frames.set_code_exec_strategy(code, strategy(actions.DEFAULT, actions.DEFAULT)))
+    else:
+        _frames.skip_code(code)
+        patches.on_undo(lambda: _frames.reset_code(code))
 
 
 def unseen(function: _F) -> _F:

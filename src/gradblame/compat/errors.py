@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from gradblame.source.sites import entries
 
@@ -35,7 +36,8 @@ class Failure(Enum):
     READY_TWICE = r"marked as ready twice|mark a variable ready only once"
     OTHER = (
         r"Inference tensors cannot be saved for backward|functions with out=\.\.\. arguments don't support automatic"
-        r"|only change requires_grad flags of leaf|on Tensor that requires grad|on a tensor that doesn't require gradient"
+        r"|only change requires_grad flags of leaf|on Tensor that requires grad"
+        r"|on a tensor that doesn't require gradient"
         r"|can't retain_grad on Tensor|\(graph leaves\) support the deepcopy|Recomputed values for the following"
     )
 
@@ -95,6 +97,8 @@ def twice_ready_index(message: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def reduced_parameters(wrapper: torch.nn.Module) -> list[torch.Tensor]:
-    """A DistributedDataParallel's parameters, as its error messages number them."""
-    return wrapper._build_parameters_for_reducer()[0]  # type: ignore[operator, no-any-return]
+def reduced_parameters(wrapper: DistributedDataParallel, indices: list[int]) -> dict[str, torch.Tensor]:
+    """The parameters that DDP's error messages give these numbers, by their names in the wrapped module."""
+    parameters = wrapper._build_params_for_reducer()[0]
+    wanted = {id(parameters[index]) for index in indices if index < len(parameters)}
+    return {name: each for name, each in wrapper.module.named_parameters() if id(each) in wanted}

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import gc
 import inspect
+import os
 import sys
 from collections.abc import Callable, Sequence
-from itertools import islice
+from functools import partial
+from types import CodeType
 from typing import Any, TypeVar
 
 import torch
@@ -14,7 +16,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradblame.compat import nodes
-from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
+from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, leave_uncompiled, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.source.sites import frames_from
 
@@ -25,6 +27,10 @@ EngineCall = tuple[Sequence[Any], tuple[Any, ...], dict[str, Any]]
 
 in_backward_id = torch._C._current_graph_task_id
 _STEP_WRAPPER_CODE = Optimizer.profile_hook_step(print).__code__
+_OPTIMIZERS = os.path.dirname(torch.optim.__file__) + os.sep
+_CLIPPERS = ("clip_grad.py", os.path.join("accelerate", "accelerator.py"), os.path.join("transformers", "trainer.py"))
+# What `Module.to`, `.float()` and the like run.
+CONVERSION_CODE = torch.nn.Module._apply.__code__
 
 
 def keeps_graph(call: EngineCall) -> bool:
@@ -80,19 +86,21 @@ def watch_passes(
 def watch_updates(
     patches: Patches, before: Callable[[Optimizer, bool], None], after: Callable[[Optimizer], None]
 ) -> None:
-    """`before` is also told whether the step was given a closure. A compiled step is not seen."""
+    """`before` is also told whether the step was given a closure."""
     before, after = unseen(before), unseen(after)
 
     @hidden
     def before_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not is_being_inlined():
-            before(optimizer, (len(args) > 1 and callable(args[1])) or kwargs.get("closure") is not None)
+            before(optimizer, _closure_in(args, kwargs) is not None)
 
     @hidden
     def after_step(optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if not is_being_inlined():
             after(optimizer)
 
+    # Dynamo makes no graph of PyTorch's wrapper around a step, but would drop the hooks from it.
+    leave_uncompiled(patches, _STEP_WRAPPER_CODE)
     patches.on_undo(register_optimizer_step_pre_hook(before_step).remove)
     patches.on_undo(register_optimizer_step_post_hook(after_step).remove)
 
@@ -111,9 +119,32 @@ def watch_new_optimizers(patches: Patches, made: Callable[[Optimizer], None]) ->
 
 
 def is_inner_step() -> bool:
-    """From a step hook: whether this step was called by another, as `super().step()` is."""
-    steps = (frame for frame in frames_from(sys._getframe()) if frame.f_code is _STEP_WRAPPER_CODE)
-    return len(list(islice(steps, 2))) == 2
+    """From a step hook: whether this step is part of another, as `super().step()` is.
+
+    One that is made from another's closure, as in Lightning's `training_step`, is an update of its own.
+    """
+    frames = list(frames_from(sys._getframe()))
+    steps = [index for index, frame in enumerate(frames) if frame.f_code is _STEP_WRAPPER_CODE]
+    if len(steps) < 2:
+        return False
+    outer = frames[steps[1]].f_locals
+    closure = _code_of(_closure_in(outer["args"], outer["kwargs"]))
+    return all(frame.f_code is not closure for frame in frames[steps[0] : steps[1]])
+
+
+def _closure_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[1] if len(args) > 1 and callable(args[1]) else kwargs.get("closure")
+
+
+def _code_of(function: Any) -> CodeType | None:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+
+
+def handles_grads_routinely(code: CodeType) -> bool:
+    """Whether this code reads every `.grad` as a matter of course, which says nothing of the program's intent."""
+    return code is CONVERSION_CODE or code.co_filename.startswith(_OPTIMIZERS) or code.co_filename.endswith(_CLIPPERS)
 
 
 def watch_replacements(patches: Patches, replaced: Callable[[Any, Any], None]) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
@@ -9,32 +11,29 @@ from gradblame.compat.errors import reduced_parameters, twice_ready_index, unred
 from gradblame.diagnose.cut_gradient import likeliest, tell_cut
 from gradblame.diagnose.lost_gradients import AccidentalCuts
 from gradblame.diagnose.story import Scene, Story
-from gradblame.graph.holders import Holders
 from gradblame.record.journal import Pass
 from gradblame.record.passes import LAST_PASS_KEY, Running
 from gradblame.report.remedies import listed
 from gradblame.source.sites import Trace
 
 
-def _parameters_at(holders: Holders, indices: list[int]) -> list[Tensor]:
-    """Nothing where there are several wrappers, as the error does not say whose indices they are."""
-    wrappers = {
-        id(each): each
-        for model in holders.models.values()
-        for each in model.modules()
-        if isinstance(each, DistributedDataParallel)
-    }
-    if len(wrappers) != 1:
-        return []
-    parameters = reduced_parameters(*wrappers.values())
-    return [parameters[index] for index in indices if index < len(parameters)]
+def _names(scene: Scene, story: Story, parameters: dict[str, Tensor]) -> list[str]:
+    """As the user's variables reach them, or else as the wrapped module calls them."""
+    reached = scene.holders(story).names_by_id({id(each) for each in parameters.values()})
+    return [reached.get(id(each), name) for name, each in parameters.items()]
+
+
+def _complaining_wrapper(scene: Scene) -> DistributedDataParallel | None:
+    """The one whose forward raised. A framework may keep it where no variable of the user's leads."""
+    owners = (frame.f_locals.get("self") for frame in scene.unwound or ())
+    return next((each for each in owners if isinstance(each, DistributedDataParallel)), None)
 
 
 def explain_unfinished_reduction(scene: Scene, cuts: AccidentalCuts, message: str, trace: Trace) -> Story:
     story = scene.story("cut-gradient")
-    holders = scene.holders(story)
-    idle = {id(each) for each in _parameters_at(holders, unreduced_indices(message))}
-    names = list(holders.names_by_id(idle).values())
+    wrapper = _complaining_wrapper(scene)
+    parameters = reduced_parameters(wrapper, unreduced_indices(message)) if wrapper is not None else {}
+    idle, names = {id(each) for each in parameters.values()}, _names(scene, story, parameters)
     weights = listed(names) or "some parameters"
     last = scene.journal.passes[-1] if scene.journal.passes else None
     step = scene.journal.step_at(last.tick) if last else None
@@ -59,33 +58,51 @@ def explain_unfinished_reduction(scene: Scene, cuts: AccidentalCuts, message: st
     return story
 
 
+def _twice_ready(running: Running, message: str) -> dict[str, Tensor]:
+    """The error gives an index, but not whose: it is the wrapper that has a parameter of this pass there."""
+    index = twice_ready_index(message)
+    wrappers = [each for each in gc.get_objects() if issubclass(type(each), DistributedDataParallel)]
+    found = [reduced_parameters(each, [index]) for each in wrappers if index is not None and "reducer" in vars(each)]
+    fed = [each for each in found if any(id(parameter) in running.fed for parameter in each.values())]
+    return fed[0] if len(fed) == 1 else {}
+
+
+def _first_pass(scene: Scene, running: Running, twice: set[int]) -> Pass | None:
+    """The pass that reached the parameter before the failing one did, if the record leaves no doubt."""
+    second = running.record
+    outer = second.parent or second
+    nested = [each for each in scene.journal.passes if each.parent is outer and each.finished]
+    marks = [node.metadata.get(LAST_PASS_KEY) for node, leaf in running.graph.leaves.items() if id(leaf) in twice]
+    if marked := [each for each in nested if each in marks]:
+        return marked[0]
+    if unmarked := [each for each in nested if not each.marked]:
+        return unmarked[0] if len({each.host for each in unmarked}) == 1 else None
+    if second.parent is not None:
+        # A pass leaves its marks only when it ends.
+        return outer
+    earlier = [each for each in scene.journal.passes if each.index < second.index and each.fills_grad]
+    return earlier[-1] if earlier else None
+
+
 def explain_ready_twice(scene: Scene, running: Running, message: str) -> Story:
-    story = scene.story("stale-graph")
-    holders, index, second = scene.holders(story), twice_ready_index(message), running.record
-    twice = {id(each) for each in _parameters_at(holders, [] if index is None else [index])}
-    story.name(*holders.names_by_id(twice).values())
-    nodes = [node for node, leaf in running.graph.leaves.items() if id(leaf) in twice]
-    first: Pass | None = nodes[0].metadata.get(LAST_PASS_KEY) if nodes else None
-    if first is None or first.tick != second.tick:
-        # An outer pass leaves its marks only when it ends.
-        others = [each for each in scene.journal.passes if each is not second and each.tick == second.tick]
-        first = (
-            second.parent
-            if second.parent is not None and second.parent.finished is False and scene.recorder.close
-            else others[-1]
-            if others
-            else None
-        )
-    story.message = f"two backward passes reach {story.subject if story.names else 'one parameter'} between DDP's forwards; it allows one"
+    story, second = scene.story("stale-graph"), running.record
+    twice = _twice_ready(running, message)
+    story.name(*_names(scene, story, twice))
+    first = _first_pass(scene, running, {id(each) for each in twice.values()})
+    subject = story.subject if story.names else "a parameter"
+    story.message = f"two backward passes reach {subject} after one forward, and DDP allows only one"
+    culprit = first if first is not None and first.parent is not None and second.parent is None else second
     for each, label in ((first, "the first"), (second, "the second")):
-        if each is not None:
-            where = each.host if each.parent is not None and each.host is not None else each.trace
-            text = f"{label} pass is nested in backward, for this call" if where is each.host else f"{label} pass"
-            story.tell("passed", where, text, story.step, blamed=each is second)
+        if each is not None and each.parent is not None:
+            text = f"{label} pass is this call's own, nested in backward"
+            story.tell("passed", each.host, text, story.step, blamed=each is culprit)
+        elif each is not None:
+            story.tell("passed", each.trace, f"{label} pass", story.step, blamed=each is culprit and first is not None)
     story.tell("failed", second.trace, "fails here", story.step)
-    if second.parent is not None or (first is not None and first.parent is not None):
+    if culprit.parent is not None or first is None:
         story.help.append("pass `use_reentrant=False` to `checkpoint`, which then needs no pass of its own.")
     else:
         story.help.append("add the losses and call backward once.")
     story.notes.append("retain_graph=True won't help: the limit is DDP's, not autograd's.")
+    scene.ask_for_focus(story)
     return story
