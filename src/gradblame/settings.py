@@ -46,7 +46,7 @@ def not_one_of(what: str, value: object, choices: Sequence[str]) -> str:
     """The complaint about a word that is not among the choices."""
     from difflib import get_close_matches
 
-    close = get_close_matches(value[:60], choices, n=1) if isinstance(value, str) else []
+    close = get_close_matches(value[:60].lower(), choices, n=1) if isinstance(value, str) else []
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
     return f"unknown {what} {_shown(value)}; {hint}"
 

@@ -1,5 +1,6 @@
 """`gradblame run` on real training: what it prints, what it writes, and its exit status."""
 
+import os
 import signal
 
 import pytest
@@ -56,7 +57,7 @@ def test_strict_turns_only_success_into_1(tmp_path, ending, status):
 
 
 def test_halt_exits_1_even_if_the_script_swallows_it(tmp_path):
-    done, report = run(tmp_path, "try: train(30, clear=False)\nexcept BaseException: pass", "--halt")
+    done, report = run(tmp_path, "try: train(30, clear=False)\nexcept BaseException: sys.exit(4)", "--halt")
     assert (done.returncode, report.run.ended) == (1, "halted") and "30" not in done.stdout
 
 
@@ -100,3 +101,17 @@ def test_a_path_that_goes_bad_during_the_run_leaves_the_exit_status_alone(tmp_pa
     write(tmp_path / "tidy.py", "import shutil\nshutil.rmtree('out')")
     done = gradblame(tmp_path, "run", "--json", "out/r.json", "tidy.py")
     assert done.returncode == 0 and "cannot write out/r.json" in done.stderr
+
+
+def test_a_job_with_its_streams_closed_runs_to_its_end(tmp_path):
+    write(tmp_path / "job.py", "import ctypes, time\nctypes.CDLL(None).write(2, b'warning', 7)\ntime.sleep(1)")
+    done = gradblame(tmp_path, "run", "--json", "r.json", "job.py", preexec_fn=lambda: os.closerange(1, 3))
+    assert (done.returncode, read_report(tmp_path / "r.json").run.ended) == (0, "finished")
+
+
+def test_a_torch_that_is_too_old_runs_unwatched_and_says_so(tmp_path):
+    write(tmp_path / "torch.py", "__version__ = '2.1.0'")
+    write(tmp_path / "train.py", "import torch\nprint('trained')")
+    done = gradblame(tmp_path, "run", "--json", "r.json", "train.py")
+    assert (done.returncode, done.stdout) == (0, "trained\n") and "older than 2.6; the program runs" in done.stderr
+    assert read_report(tmp_path / "r.json").run.internal_errors == 1

@@ -112,7 +112,7 @@ def _rerun(finding: Finding, program: Sequence[str]) -> Iterator[Line]:
 
 def _all_clear(run: Run) -> str:
     if not run.passes and not run.steps:
-        return "no backward pass ran, so there was little to check."
+        return "no backward pass was seen, so there was little to check."
     passes = counted(run.passes, "backward pass", "backward passes")
     checked = f"no faults found. Checked {passes} in {counted(run.steps, 'step')}"
     if not run.watched_closely:

@@ -43,7 +43,7 @@ class RunCommand:
             self._printer.summary(report)
             self._write(report)
         has_faults = any(finding.severity != "note" for finding in report.findings)
-        return 1 if status == 0 and self._strict and has_faults else status
+        return 1 if report.run.ended == "halted" or (status == 0 and self._strict and has_faults) else status
 
     def _found(self, finding: Finding) -> None:
         self._printer.finding(replace(finding, ranks=self._ranks))

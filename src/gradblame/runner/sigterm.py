@@ -45,7 +45,7 @@ def before_sigterm(last_act: Callable[[], None]) -> Iterator[None]:
     handler = _Handler(signal.SIG_DFL)
     handler.last_act = last_act
     signal.signal(signal.SIGTERM, handler)
-    listening, ringing = os.pipe()
+    listening, ringing = map(_above_the_streams, os.pipe())
     os.set_blocking(ringing, False)
     faulthandler.register(signal.SIGTERM, file=ringing, all_threads=False, chain=True)
     _spare_forked_children()
@@ -55,6 +55,16 @@ def before_sigterm(last_act: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         _disarm()
+
+
+def _above_the_streams(descriptor: int) -> int:
+    """Where stderr is closed the pipe may get its number, and any warning from C would then ring."""
+    import fcntl
+
+    try:
+        return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    finally:
+        os.close(descriptor)
 
 
 def _stand_by(pipe: int, handler: _Handler) -> None:

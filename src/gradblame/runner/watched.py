@@ -70,6 +70,10 @@ class WatchedRun:
     def _start(self) -> None:
         try:
             with own_imports():
+                from gradblame.compat.support import obstacle_to_watching
+
+                if obstacle := obstacle_to_watching():
+                    return self._go_unwatched(obstacle)
                 from gradblame.session import Session
 
                 session = Session(self._options, self._on_finding)
@@ -78,5 +82,9 @@ class WatchedRun:
         except Exception as error:
             if os.environ.get("GRADBLAME_RAISE"):
                 raise
-            self._internal_errors += 1
-            Printer().line(f"gradblame: internal error, so the program runs unwatched: {error!r}")
+            self._go_unwatched(f"internal error {error!r}")
+
+    def _go_unwatched(self, reason: str) -> None:
+        # Counted, so that the report can't pass for a clean one.
+        self._internal_errors += 1
+        Printer().line(f"gradblame: {reason}; the program runs unwatched.")
