@@ -14,6 +14,7 @@ from torch.autograd.variable import VariableMeta
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
 from gradblame.compat.modes import Relay
 from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.tensors import PLAIN_TYPES, allow_swaps
 
 # The constructor's name, its arguments, the new tensor, and the calling frame.
 Made = Callable[[str, tuple[Any, ...], Tensor, FrameType], None]
@@ -25,6 +26,8 @@ def watch_constructors(
     patches: Patches, made: Made, is_direct_call: Callable[[FrameType], bool], posing_as: Callable[[FrameType], Relay]
 ) -> None:
     made, is_direct_call, posing_as = unseen(made), unseen(is_direct_call), unseen(posing_as)
+
+    allow_swaps(patches)
 
     def reporting(name: str, constructor: Callable[..., Tensor], skip: int = 0) -> Callable[..., Tensor]:
         @hidden_alone
@@ -42,6 +45,10 @@ def watch_constructors(
 
     @hidden
     def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
+        following = super(Tensor, self).__init__
+        # A subclass may have another base after Tensor, whose turn it would have been.
+        if type(self) not in PLAIN_TYPES and getattr(following, "__objclass__", None) is not object:
+            following(*args, **kwargs)
         if not is_being_inlined():
             made(type(self).__name__, args or tuple(kwargs.values())[:1], self, sys._getframe(1))
 
@@ -62,12 +69,15 @@ def watch_constructors(
         if name in real:
             return wrappers[name] if is_direct_call(sys._getframe(1)) else real[name]
         try:
-            return fallback(name)
+            # It warns its caller of deprecated names.
+            return posing_as(sys._getframe(1))(fallback, (name,), {})
         except BaseException as error:
             drop_own_frame(error)
             raise
 
     patches.set(torch, "__getattr__", __getattr__)
+    if "__dir__" not in names:
+        patches.set(torch, "__dir__", lambda: list(names | real))
     for name, constructor in real.items():
         del names[name]
         patches.on_undo(lambda name=name, constructor=constructor: names.setdefault(name, constructor))  # type: ignore[misc]

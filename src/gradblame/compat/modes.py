@@ -34,30 +34,49 @@ def is_being_traced() -> bool:
 
 def place_mode(mode: object, present: bool) -> None:
     """The mode goes beneath the user's own, which come off in order; but the default device must be lowest."""
-    stack = [_C._get_function_stack_at(index) for index in range(_C._len_torch_function_stack())]
+    stack = _stack()
     others = [each for each in stack if each is not mode]
     if present == (len(others) < len(stack)):
         return
     if present:
-        others.insert(1 if others and isinstance(others[0], DeviceContext) else 0, mode)
-    for _ in stack:
-        _C._pop_torch_function_stack()
-    for each in others:
-        _C._push_on_torch_function_stack(each)
+        # `with torch.device(...)` makes a mode of the same class, which comes off the top like any other.
+        is_default = bool(others) and type(others[0]) is DeviceContext and hasattr(others[0], "old_device")
+        others.insert(int(is_default), mode)
+        default = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+        if default is not None and not is_default:
+            # This is inside the default device's own handler, after which it would come back on top.
+            _instead_of_pushing(default, lambda: _set_stack([default, *_stack()]))
+    _set_stack(others)
 
 
 def keep_mode_off(mode: object) -> None:
     """From a handler that `handle_torch_function` called, which would put the mode back on its return."""
+    _instead_of_pushing(mode, lambda: None)
+
+
+def _stack() -> list[object]:
+    return [_C._get_function_stack_at(index) for index in range(_C._len_torch_function_stack())]
+
+
+def _set_stack(modes: list[object]) -> None:
+    for _ in range(_C._len_torch_function_stack()):
+        _C._pop_torch_function_stack()
+    for each in modes:
+        _C._push_on_torch_function_stack(each)
+
+
+def _instead_of_pushing(mode: object, action: Callable[[], None]) -> None:
     overrides: Any = torch.overrides
     original = overrides._push_mode
 
-    def push_unless_ours(pushed: object) -> None:
+    def push(pushed: object) -> None:
         if pushed is mode:
             overrides._push_mode = original
+            action()
         else:
             original(pushed)
 
-    overrides._push_mode = push_unless_ours
+    overrides._push_mode = push
 
 
 def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
@@ -84,6 +103,11 @@ def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]])
 
 Relay = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 relay: Relay = lambda function, args, kwargs: function(*args, **kwargs)  # noqa: E731
+
+
+def aimed_past_mode(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """`softmax` and its kin are told how many frames up to warn. A mode and its stand-in put four in between."""
+    return {**kwargs, "_stacklevel": kwargs["_stacklevel"] + 4} if kwargs["_stacklevel"] > 3 else kwargs
 
 
 class StandIns:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from gradblame.compat.errors import outdated_tensor
+from gradblame.compat.tensors import shape_of
 from gradblame.source.sites import Trace
 
 # PyTorch's own `Node` is an abstract stand-in that declares few of the real attributes.
@@ -20,6 +22,9 @@ Node = Any
 
 STAMP_KEY = "gradblame.stamp"
 ANOMALY_KEY = "traceback_"
+BRAKE_KEY = "gradblame.brake"
+# A prime, so that a loop that makes the same nodes each time round does not keep missing it.
+BRAKE_SPACING = 251
 LEAF_SEQUENCE = 2**64 - 1
 CAN_PEEK_AT_SAVED = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
 
@@ -78,9 +83,47 @@ def producer(tensor: Tensor) -> Node | None:
 
     Asking a view for its `grad_fn` after a write makes a new node or raises, so its base answers for it.
     """
-    if tensor._base is not None and tensor._version:
-        return tensor._base.grad_fn
-    return tensor.grad_fn
+    node = tensor._base.grad_fn if tensor._base is not None and tensor._version else tensor.grad_fn
+    if node is not None and not node._sequence_nr() % BRAKE_SPACING:
+        add_brake(node)
+    return node
+
+
+class _Freeing(threading.local):
+    # While this thread frees a graph, the parts that brakes have held back.
+    parked: list[object] | None = None
+
+
+class _Brake:
+    """Holds a node's inputs past the node's own death, so that freeing them is a loop and no recursion."""
+
+    __slots__ = ("inputs",)
+
+    def __init__(self, inputs: object) -> None:
+        self.inputs = inputs
+
+    # The default outlives this module's globals when Python exits.
+    def __del__(self, freeing: _Freeing = _Freeing()) -> None:  # noqa: B008
+        if freeing.parked is not None:
+            freeing.parked.append(self.inputs)
+            return
+        parked = freeing.parked = [self.inputs]
+        del self.inputs
+        try:
+            while parked:
+                parked.pop()
+        finally:
+            freeing.parked = None
+
+
+def add_brake(node: Node) -> None:
+    """Code that touches nodes one by one calls this for each whose number is a multiple of BRAKE_SPACING.
+
+    From torch 2.13, nodes that Python has touched are freed by recursion, which segfaults at a depth
+    of about 34,000 on an 8 MB stack.
+    """
+    if BRAKE_KEY not in node.metadata:
+        node.metadata[BRAKE_KEY] = _Brake(node.next_functions)
 
 
 @dataclass(frozen=True)
@@ -143,7 +186,7 @@ def written_tensor(node: Node, saved: Saved) -> Tensor | None:
     """The tensor that a complaint is about. Only for a node that has already failed."""
     if saved.tensors or CAN_PEEK_AT_SAVED:
         named = outdated_tensor(saved.complaint or "")
-        return next((each for each in saved.tensors if named and tuple(each.shape) == named.shape), None)
+        return next((each for each in saved.tensors if named and shape_of(each) == named.shape), None)
     found: list[Tensor] = []
 
     def complain_again(_: object) -> Tensor:

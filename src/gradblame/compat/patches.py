@@ -31,11 +31,17 @@ class Patches:
         self._undos.append(action)
 
     def undo(self) -> None:
+        """All is undone even if a part fails or is interrupted."""
         while self._undos:
-            self._undos.pop()()
+            try:
+                self._undos.pop()()
+            except BaseException:
+                self.undo()
+                raise
 
 
 def drop_own_frame(error: BaseException) -> None:
     """Call in an `except` block before a bare `raise`, which then leaves the frame out of the traceback."""
     if error.__traceback__ is not None:
-        error.__traceback__ = error.__traceback__.tb_next
+        # Not an assignment, which a frozen dataclass would refuse.
+        BaseException.with_traceback(error, error.__traceback__.tb_next)

@@ -28,6 +28,7 @@ _FOR_CLOSE_WATCH = (
     "_C._push_on_torch_function_stack",
     "_C._pop_torch_function_stack",
     "overrides._push_mode",
+    "_GLOBAL_DEVICE_CONTEXT",
     "fx.traceback.format_stack",
     "__getattr__",
 )

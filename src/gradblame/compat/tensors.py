@@ -10,11 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
+from gradblame.compat.patches import Patches
+
 _V = TypeVar("_V")
 
 PLAIN_TYPES = frozenset({Tensor, Parameter})
 # Inside this, neither subclasses nor the user's function modes see what gradblame asks of a tensor.
 quietly = torch._C.DisableTorchFunction
+_HAS_NAMES = hasattr(Tensor, "refine_names")
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
@@ -27,8 +30,17 @@ def is_readable(tensor: Tensor) -> bool:
         and (tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()))
         and not (tensor.is_nested or tensor.is_quantized or _is_wrapped(tensor) or _is_batched(tensor))
         and not tensor._is_zerotensor()
-        and tensor.untyped_storage().nbytes() > 0
+        and _fits_storage(tensor)
     )
+
+
+def _fits_storage(tensor: Tensor) -> bool:
+    room = tensor.untyped_storage().nbytes()
+    if 0 < tensor.nbytes <= room:
+        return True
+    # An expanded tensor is larger than the memory that it needs.
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return room > 0 and (not tensor.numel() or (tensor.storage_offset() + last + 1) * tensor.element_size() <= room)
 
 
 def is_finite(tensor: Tensor) -> bool:
@@ -53,6 +65,11 @@ def version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """Empty for the older kind of nested tensor, which raises if asked."""
+    return () if tensor.is_nested and tensor.layout is torch.strided else tuple(tensor.shape)
+
+
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
@@ -71,7 +88,10 @@ def memory_of(tensor: Tensor) -> int:
 
 def all_of_memory(tensor: Tensor) -> Tensor:
     """The tensor's whole storage, as a flat tensor of the same dtype."""
-    return tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+    values = tensor.detach()
+    if _HAS_NAMES:
+        values = values.rename(None)
+    return values.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
 def laid_out_like(flat: Tensor, tensor: Tensor) -> Tensor:
@@ -83,6 +103,9 @@ def same_values(first: Tensor, second: Tensor) -> bool:
     """As `torch.equal`, with NaN equal to itself."""
     if first.shape != second.shape or first.dtype != second.dtype or first.device != second.device:
         return False
+    if first.dtype not in _CHECKED_DTYPES:
+        # Many dtypes have no arithmetic, so compare their bytes.
+        return torch.equal(*(each.contiguous().view(-1).view(torch.uint8) for each in (first, second)))
     return torch.equal(first, second) or bool(((first == second) | ((first != first) & (second != second))).all())
 
 
@@ -105,11 +128,36 @@ class ByMemory(Generic[_V]):
         self.entries.pop(memory_of(tensor), None)
 
 
+class _Note(weakref.ref[Tensor]):
+    """A weak reference of gradblame's own."""
+
+    __slots__ = ()
+
+
+class _NotesDropped:
+    """The `weakref` module as `swap_tensors` sees it."""
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(weakref, name)
+
+    def getweakrefs(self, tensor: Tensor) -> list[object]:
+        for each in weakref.getweakrefs(tensor):
+            if type(each) is _Note:
+                each.__callback__(each)
+        return [each for each in weakref.getweakrefs(tensor) if type(each) is not _Note]
+
+
+def allow_swaps(patches: Patches) -> None:
+    """`swap_tensors` refuses a tensor with a weak reference, so the notes on it must go first."""
+    if vars(torch.utils).get("weakref") is weakref:
+        patches.set(torch.utils, "weakref", _NotesDropped())
+
+
 class ByTensor(Generic[_V]):
     """Notes on tensor objects.
 
-    `swap_tensors`, which FSDP and `Module.to` use, refuses a tensor with a weak reference. So a parameter
-    is known by its id and address instead, which is safe only if `forget_parameters` is called often.
+    PyTorch won't convert or swap a parameter that has a weak reference. So a parameter is known by its
+    id and address instead, which is safe only if `forget_parameters` is called often.
     """
 
     def __init__(self) -> None:
@@ -124,7 +172,7 @@ class ByTensor(Generic[_V]):
     def set(self, tensor: Tensor, value: _V) -> None:
         key, entries = id(tensor), self.entries
         if type(tensor) is Tensor and not torch.__future__.get_swap_module_params_on_conversion():
-            entries[key] = weakref.ref(tensor, lambda _: entries.pop(key, None)), value
+            entries[key] = _Note(tensor, lambda _: entries.pop(key, None)), value
         else:
             entries[key] = memory_of(tensor), value
 

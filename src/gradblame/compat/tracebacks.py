@@ -13,8 +13,12 @@ from gradblame.source.sites import STAND_IN, entries
 DISPATCH_CODE = torch.overrides.handle_torch_function.__code__
 _RUNNER_PATH = os.path.join(PACKAGE_FOLDER, "runner")
 _HOOK_FOLDERS = tuple(
-    os.path.join(PACKAGE_FOLDER, name) for name in ("compat", "record", "session", "diagnose", "graph")
+    os.path.join(PACKAGE_FOLDER, name) for name in ("compat", "record", "session", "diagnose", "graph", "source")
 )
+
+
+class InternalError(BaseException):
+    """Raised only where GRADBLAME_RAISE is set. Not an Exception, so that no outer guard or library swallows it."""
 
 
 def _is_hook(code: CodeType) -> bool:
@@ -40,7 +44,10 @@ def chained(error: BaseException) -> list[BaseException]:
 
 def clean_traceback(error: BaseException) -> None:
     """Take the hooks' frames out of an exception and those chained to it, in place."""
-    for each in chained(error):
+    errors = chained(error)
+    if any(type(each) is InternalError for each in errors):
+        return
+    for each in errors:
         kept: list[TracebackType] = []
         for entry in entries(each.__traceback__):
             if _diverted_to_hook(entry):
@@ -50,7 +57,7 @@ def clean_traceback(error: BaseException) -> None:
         following = None
         for entry in reversed(kept):
             entry.tb_next, following = following, entry
-        each.__traceback__ = following
+        BaseException.with_traceback(each, following)
 
 
 def without_own_lines(lines: list[str]) -> list[str]:

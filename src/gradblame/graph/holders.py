@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import sys
 import time
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from types import CellType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, Literal
 
@@ -23,7 +25,10 @@ MOST_OBJECTS = 1_000_000
 MOST_SECONDS = 5.0
 # Larger containers are usually data, so they are searched last.
 _LARGE = 10_000
-_ATOMS = frozenset({int, float, str, bytes, bool, complex, type(None)})
+_LARGE_IF_NUMBERS = 100
+# By id, as hashing or comparing a class runs its metaclass.
+_ATOMS = frozenset(map(id, (int, float, str, bytes, bool, complex, type(None))))
+_SEQUENCES: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 _NOT_THE_USERS = re.compile(r"__\w*|_+|_i*\d*|_[iod]h|In|Out|exit|quit|get_ipython|@.*|\..*")
 
 Step = tuple[Literal["variable", "attribute", "item", "closure"], Any]
@@ -64,9 +69,18 @@ class Holder:
     @property
     def expression(self) -> str | None:
         """As Python needs it: `net.enter[2].v`."""
-        if any(link.step[0] == "closure" or link.step == ("item", ...) for link in self.chain):
-            return None
-        return re.sub(r"\.(\d+)\b", r"[\1]", self.name)
+        text = ""
+        for how, key in (link.step for link in self.chain):
+            if how == "closure" or key is ...:
+                return None
+            if how == "variable":
+                text = key
+            elif how == "item" or not key.isidentifier():
+                # A layer in a Sequential or a ModuleDict may have any name.
+                text += f"[{key if how == 'attribute' and key.isdigit() else _key(key)}]"
+            else:
+                text += f".{key}"
+        return text
 
     @property
     def variable(self) -> Holder:
@@ -84,7 +98,7 @@ class Holder:
 
 
 def _key(key: Any) -> str:
-    return "..." if key is ... else f'"{key}"' if type(key) is str else str(key)
+    return "..." if key is ... else json.dumps(key, ensure_ascii=False) if type(key) is str else str(key)
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
@@ -151,7 +165,7 @@ class Holders:
             self._meet(root, queue)
         while queue or large:
             holder = queue.popleft() if queue else large.popleft()
-            if queue and type(holder.thing) in (list, tuple, dict, set, deque) and len(holder.thing) > _LARGE:
+            if queue and _looks_like_data(holder.thing):
                 large.append(holder)
                 continue
             for step, part in self._parts(holder.thing):
@@ -159,7 +173,7 @@ class Holders:
                 if self._left < 0 or (not self._left % 4096 and time.monotonic() > deadline):
                     self.cut_short = True
                     return
-                if type(part) not in _ATOMS:
+                if id(type(part)) not in _ATOMS:
                     self._meet(Holder(part, holder, step), queue)
 
     def _meet(self, holder: Holder, queue: deque[Holder]) -> None:
@@ -185,24 +199,17 @@ class Holders:
                 others.append(holder)
         elif issubclass(kind, Optimizer):
             self.optimizers[id(thing)] = holder
-        elif kind not in _ATOMS:
+        elif id(kind) not in _ATOMS:
             if issubclass(kind, nn.Module):
                 self._modules.append(holder)
             queue.append(holder)
 
     def _parts(self, thing: Any) -> Iterator[tuple[Step, Any]]:
         kind = type(thing)
-        if issubclass(kind, dict):
-            for key, value in _entries(thing):
-                yield ("item", key if type(key) in (str, int) else ...), value
-        elif issubclass(kind, tuple) and isinstance(fields := _static(kind, "_fields"), tuple):
-            yield from (
-                (("attribute", name), value) for name, value in zip(fields, tuple.__iter__(thing), strict=False)
-            )
-        elif (base := next((each for each in (list, tuple, deque, set) if issubclass(kind, each)), None)) is not None:
-            with suppress(RuntimeError):  # changed by another thread
-                for index, value in enumerate(base.__iter__(thing)):  # type: ignore[attr-defined]
-                    yield ("item", ... if base is set else index), value
+        if (base := _container_type(kind)) is not None:
+            if kind is not base:
+                yield from _attributes(thing)
+            yield from _items(thing, base)
         elif kind is FunctionType:
             if self._locator.is_user(thing.__code__):
                 yield from _captured(thing)
@@ -210,15 +217,44 @@ class Holders:
             yield ("closure", "self"), thing.__self__
         elif kind is partial:
             yield from ((("attribute", name), getattr(thing, name)) for name in ("func", "args", "keywords"))
-        elif not issubclass(kind, type | ModuleType) or self._is_users(thing):
+        elif not issubclass(kind, (type, ModuleType)) or self._is_users(thing):
             yield from _attributes(thing)
 
     def _is_users(self, thing: Any) -> bool:
         """For a class or a Python module."""
         if issubclass(type(thing), type):
-            thing = sys.modules.get(_static(thing, "__module__"))
-        file = _namespace(thing).get("__file__")
+            home = _static(thing, "__module__")
+            thing = sys.modules.get(home) if type(home) is str else None
+        file = dict.get(_namespace(thing), "__file__")
         return type(file) is str and self._locator.ownership.of(file) is Owner.USER
+
+
+def _container_type(kind: type) -> Any:
+    """The built-in container that a class is or extends, whose methods are safe to call."""
+    return next((each for each in (dict, *_SEQUENCES) if issubclass(kind, each)), None)
+
+
+def _looks_like_data(thing: Any) -> bool:
+    base = _container_type(type(thing))
+    if base is None or base.__len__(thing) <= _LARGE_IF_NUMBERS:
+        return False
+    return base.__len__(thing) > _LARGE or all(id(type(part)) in _ATOMS for _, part in islice(_items(thing, base), 8))
+
+
+def _items(container: Any, base: Any) -> Iterator[tuple[Step, Any]]:
+    if base is dict:
+        for key, value in _entries(container):
+            is_plain = type(key) is str or (type(key) is int and key.bit_length() <= 128)
+            yield ("item", key if is_plain else ...), value
+        return
+    fields = _static(type(container), "_fields") if base is tuple else None
+    if type(fields) is tuple and len(fields) == tuple.__len__(container) and all(type(each) is str for each in fields):
+        for name, value in zip(fields, tuple.__iter__(container), strict=True):
+            yield ("attribute", name), value
+        return
+    with suppress(RuntimeError):  # changed by another thread
+        for index, value in enumerate(base.__iter__(container)):
+            yield ("item", ... if base is set or base is frozenset else index), value
 
 
 def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
@@ -228,17 +264,20 @@ def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 # Past any metaclass.
 _bases = vars(type)["__mro__"].__get__
+_members = vars(type)["__dict__"].__get__
 
 
 def _static(cls: type, name: str) -> Any:
-    return next((vars(each)[name] for each in _bases(cls) if name in vars(each)), None)
+    return next((_members(each)[name] for each in _bases(cls) if name in _members(each)), None)
 
 
 def _namespace(thing: Any) -> dict[str, Any]:
     if issubclass(type(thing), type):
-        return dict(vars(type)["__dict__"].__get__(thing))
+        return dict(_members(thing))
     descriptor = _static(type(thing), "__dict__")
-    return descriptor.__get__(thing) if isinstance(descriptor, GetSetDescriptorType | MemberDescriptorType) else {}
+    is_builtin = type(descriptor) is GetSetDescriptorType or type(descriptor) is MemberDescriptorType
+    namespace = descriptor.__get__(thing) if is_builtin else None
+    return namespace if namespace is not None and issubclass(type(namespace), dict) else {}
 
 
 def _captured(function: FunctionType) -> Iterator[tuple[Step, Any]]:
@@ -251,21 +290,23 @@ def _captured(function: FunctionType) -> Iterator[tuple[Step, Any]]:
         code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
     ):
         yield ("closure", name), value
+    for name, value in _entries(function.__kwdefaults__ or {}):
+        yield ("closure", name), value
 
 
 def _attributes(thing: Any) -> Iterator[tuple[Step, Any]]:
     is_module = issubclass(type(thing), nn.Module)
-    for name, value in list(_namespace(thing).items()):
+    for name, value in _entries(_namespace(thing)):
         if type(name) is not str or name.startswith("__"):
             continue
         # Modules serve the contents of these tables as attributes; `_memories` is SpikingJelly's.
-        if is_module and name in ("_modules", "_parameters", "_buffers", "_memories") and isinstance(value, dict):
-            yield from ((("attribute", key), part) for key, part in _entries(value))
+        if is_module and name in ("_modules", "_parameters", "_buffers", "_memories") and issubclass(type(value), dict):
+            yield from ((("attribute", key), part) for key, part in _entries(value) if type(key) is str)
         else:
             yield ("attribute", name), value
     if not issubclass(type(thing), type):
         for cls in _bases(type(thing)):
-            for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            for name, slot in _members(cls).items() if "__slots__" in _members(cls) else ():
                 if type(slot) is MemberDescriptorType:
-                    with suppress(AttributeError):  # not assigned yet
+                    with suppress(AttributeError, TypeError):  # not assigned yet
                         yield ("attribute", name), slot.__get__(thing)

@@ -6,14 +6,11 @@ import os
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from gradblame.compat.tracebacks import InternalError
 from gradblame.source.sites import entries
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-
-
-class InternalError(BaseException):
-    """Raised only where GRADBLAME_RAISE is set. Not an Exception, so that no outer guard or library swallows it."""
 
 
 class Guard:

@@ -8,29 +8,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_out_like, memory_of, same_values
+from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_out_like, memory_of
 from gradblame.record.journal import Journal
-from gradblame.record.operations import Call, Does, tensors_in
+from gradblame.record.operations import Call, Does
 from gradblame.record.origins import Allocation
+from gradblame.source.files import own_warnings_ignored
 from gradblame.source.sites import Locator
 
 _MOST_ELEMENTS = 1 << 24
 _WITNESSES = 256
-# These write some elements of their first argument, and copy the rest of their arguments' elements.
+# These write some elements of their first argument.
 _PARTIAL_WRITES = frozenset(
-    [
-        "__setitem__",
-        "copy_",
-        "index_put_",
-        "index_copy_",
-        "index_fill_",
-        "scatter_",
-        "masked_fill_",
-        "masked_scatter_",
-        "put_",
-        "fill_diagonal_",
-    ]
+    "__setitem__ copy_ index_put_ index_copy_ index_fill_ scatter_ masked_fill_ masked_scatter_ put_ "
+    "fill_diagonal_".split()
 )
+# Which argument, besides the first, gives elements to the result. The others are indices, masks and sizes.
+_SOURCE_PLACES = {
+    **dict.fromkeys(["copy", "fill_diagonal"], 1),
+    **dict.fromkeys(["setitem", "index_put", "masked_fill", "masked_scatter", "put", "where"], 2),
+    **dict.fromkeys(["index_copy", "index_fill", "scatter", "pad"], 3),
+}
+_SOURCE_KEYWORDS = frozenset({"input", "tensors", "other", "src", "source", "value", "values", "fill_value"})
 _READ_AND_WRITE = frozenset(
     [
         "add_",
@@ -93,7 +91,7 @@ class UnsetMemory:
         mask = torch.full(flat.shape, unset is None, dtype=torch.bool, device="cpu")
         if unset is not None:
             laid_out_like(mask, tensor).copy_(unset)
-        self.blocks.set(tensor, _Block(allocation, tensor.dtype, mask, _samples(flat).clone()))
+        self.blocks.set(tensor, _Block(allocation, tensor.dtype, mask, _witnesses(tensor).clone()))
 
     def _block_of(self, tensor: Tensor) -> _Block | None:
         """The tensor's block, if what is known of it still holds."""
@@ -102,7 +100,7 @@ class UnsetMemory:
             return None
         if block.dtype == tensor.dtype and is_readable(tensor) and len(all_of_memory(tensor)) == len(block.unset):
             still_unset = _samples(block.unset).to(tensor.device)
-            if same_values(_samples(all_of_memory(tensor))[still_unset], block.witnesses[still_unset]):
+            if torch.equal(_witnesses(tensor)[still_unset], block.witnesses[still_unset]):
                 return block
         self.blocks.discard(tensor)
         return None
@@ -164,52 +162,43 @@ class UnsetMemory:
             self.blocks.discard(tensor)
 
     def _replay_move(self, call: Call, output: Tensor, allocation: Allocation) -> None:
-        """Do to the masks what was done to the values."""
-        try:
-            if call.operation.name in _CONVERSIONS:
-                unset = self._shadow(call.inputs[0])
-            else:
-                unset = call.function(*self._shadows(call, output), **self._shadow_keywords(call, output))
-            if unset.any():
-                self._track(output, allocation, unset.bool())
-        except (RuntimeError, TypeError, IndexError):
-            return
+        converts = call.operation.name in _CONVERSIONS
+        unset = self._shadow(call.inputs[0]) if converts else self._replay(call)
+        if unset is not None and unset.shape == output.shape and unset.dtype is torch.bool and unset.any():
+            self._track(output, allocation, unset)
 
     def _replay_write(self, call: Call) -> None:
         target = call.targets[0]
         block = self.blocks.get(target)
         if block is None:
             return
-        try:
-            args = self._shadows(call, target)
-            call.function(*args, **self._shadow_keywords(call, target))
-            laid_out_like(block.unset, target).copy_(args[0])
-        except (RuntimeError, TypeError, IndexError):
-            block.unset.fill_(False)
-        if not block.unset.any():
+        unset = self._replay(call)
+        if unset is not None:
+            laid_out_like(block.unset, target).copy_(unset)
+        if unset is None or not block.unset.any():
             self.blocks.discard(target)
 
-    def _shadows(self, call: Call, like: Tensor) -> list[Any]:
-        name, args = call.operation.name, call.args
-        indexing = name in ("__getitem__", "__setitem__")
-        shadows = [each if indexing and place == 1 else self._replaced(each, like) for place, each in enumerate(args)]
-        ends_with_value = name in ("__setitem__", "where", "scatter_", "scatter") or "fill" in name
-        if ends_with_value and "value" not in call.kwargs and not isinstance(args[-1], Tensor):
-            shadows[-1] = False
-        return shadows
+    def _replay(self, call: Call) -> Tensor | None:
+        """Do to the masks what was done to the values. None if masks don't allow it."""
+        name = call.operation.name.strip("_")
+        # `torch.where` takes its condition first, and `Tensor.where` second.
+        places = (int(call.function is torch.where), _SOURCE_PLACES.get(name))
+        try:
+            args = [self._shadows(each) if place in places else each for place, each in enumerate(call.args)]
+            kwargs = {
+                key: self._shadows(each) if key in _SOURCE_KEYWORDS else each for key, each in call.kwargs.items()
+            }
+            with own_warnings_ignored():
+                result = call.function(*args, **kwargs)
+        except (RuntimeError, TypeError, IndexError, ValueError):
+            return None
+        result = args[0] if name == "setitem" else result
+        return result if isinstance(result, Tensor) else None
 
-    def _shadow_keywords(self, call: Call, like: Tensor) -> dict[str, Any]:
-        return {key: False if key == "value" else self._replaced(value, like) for key, value in call.kwargs.items()}
-
-    def _replaced(self, value: Any, like: Tensor) -> Any:
-        if isinstance(value, list | tuple) and tensors_in(value, 0):
-            return [self._replaced(each, like) for each in value]
-        # Integer and boolean tensors are indices and masks, which must stay as they are.
-        if isinstance(value, Tensor) and value.is_floating_point():
-            return self._shadow(value)
-        if isinstance(value, Tensor) and not like.is_floating_point():
-            raise TypeError("can't tell values from indices")
-        return value
+    def _shadows(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._shadows(each) for each in value]
+        return self._shadow(value) if isinstance(value, Tensor) else False
 
     def _shadow(self, tensor: Tensor) -> Tensor:
         block = self.blocks.get(tensor)
@@ -220,6 +209,12 @@ class UnsetMemory:
 
 def _samples(flat: Tensor) -> Tensor:
     return flat[:: max(len(flat) // _WITNESSES, 1)]
+
+
+def _witnesses(tensor: Tensor) -> Tensor:
+    """As rows of bytes, which can be indexed and compared whatever the dtype."""
+    flat = all_of_memory(tensor)
+    return _samples(flat).resolve_conj().resolve_neg().unsqueeze(1).view(torch.uint8)
 
 
 def asks_for_size(args: tuple[Any, ...]) -> bool:

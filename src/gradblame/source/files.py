@@ -5,16 +5,42 @@ from __future__ import annotations
 import ast
 import linecache
 import os
+import re
+import stat
 import time
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib.util import decode_source
 from types import CodeType
 
-_IMPORTED_AT = time.time()
+
+def _process_start() -> float:
+    """No module was loaded before this. Where the system doesn't tell, the present has to do."""
+    with suppress(OSError, ValueError, IndexError, AttributeError), open("/proc/self/stat", "rb") as file:
+        ticks = int(file.read().rpartition(b")")[2].split()[19])
+        return time.time() - max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
+    return time.time()
+
+
+_STARTED_AT = _process_start()
+_OWN_FILENAME = "<gradblame>"
+_OWN_WARNINGS = ("ignore", None, Warning, re.compile("<?gradblame[.>]"), 0)
 # Notebook cells are compiled under made-up file names; this maps them to `In[3]`.
 cell_names: dict[str, str] = {}
+
+
+@contextmanager
+def own_warnings_ignored() -> Iterator[None]:
+    """Unlike `catch_warnings`, this spares other threads, and the record of warnings that show only once."""
+    filters: list[object] = warnings.filters  # type: ignore[assignment]
+    filters.insert(0, _OWN_WARNINGS)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_OWN_WARNINGS)
 
 
 class SourceFile:
@@ -23,7 +49,8 @@ class SourceFile:
     def __init__(self, filename: str, start_folder: str) -> None:
         self.filename = filename
         self._shown = _relative(filename, start_folder)
-        self._edited_lately = False
+        self._path = os.path.join(start_folder, filename)
+        self._modified = _modified(self._path)
         self._verdicts: dict[CodeType, bool] = {}
         self.text = self._read()
 
@@ -33,14 +60,12 @@ class SourceFile:
         return cell_names.get(self.filename, self._shown)
 
     def _read(self) -> str | None:
-        try:
-            with open(self.filename, "rb") as file:
-                self._edited_lately = os.fstat(file.fileno()).st_mtime > _IMPORTED_AT
+        if self._modified is not None:
+            with suppress(OSError, ValueError, SyntaxError, LookupError), open(self._path, "rb") as file:
                 return decode_source(file.read())
-        except (OSError, ValueError, SyntaxError):
-            # Cells live in linecache alone, with no modification time.
-            entry = linecache.cache.get(self.filename, ())
-            return "".join(entry[2]) if len(entry) == 4 and entry[1] is None else None
+        # Cells live in linecache alone, with no modification time.
+        entry = linecache.cache.get(self.filename, ())
+        return "".join(entry[2]) if len(entry) == 4 and entry[1] is None else None
 
     @cached_property
     def lines(self) -> list[str]:
@@ -57,8 +82,8 @@ class SourceFile:
     @cached_property
     def tree(self) -> ast.Module | None:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(self.text) if self.text is not None else None
+            with own_warnings_ignored():
+                return ast.parse(self.text, _OWN_FILENAME) if self.text is not None else None
         except (SyntaxError, ValueError, RecursionError):
             return None
 
@@ -68,14 +93,15 @@ class SourceFile:
         return {child: node for node in nodes for child in ast.iter_child_nodes(node)}
 
     def is_source_of(self, code: CodeType) -> bool:
-        """False if the file went missing or was edited between its import and the snapshot."""
+        """False if the code was compiled from an older text than the snapshot, or reloaded from a newer one."""
         if self.text is None:
             return False
-        if not self._edited_lately or self.filename in cell_names:
+        if self._modified is None or self.filename in cell_names:
             return True
         if code not in self._verdicts:
+            untouched = self._modified < _STARTED_AT and self._modified == _modified(self._path)
             rewritten_by_pytest = any(name.startswith("@py") for name in code.co_names)
-            self._verdicts[code] = rewritten_by_pytest or _outline(code) in self._outlines
+            self._verdicts[code] = untouched or rewritten_by_pytest or _outline(code) in self._outlines
         return self._verdicts[code]
 
     @cached_property
@@ -83,11 +109,20 @@ class SourceFile:
         if self.tree is None:
             return set()
         try:
-            with warnings.catch_warnings(action="ignore"):
-                module = compile(self.tree, self.filename, "exec", dont_inherit=True)
-        except SyntaxError:
+            with own_warnings_ignored():
+                module = compile(self.tree, _OWN_FILENAME, "exec", dont_inherit=True)
+        except (SyntaxError, RecursionError):
             return set()
         return {_outline(code) for code in _with_nested(module)}
+
+
+def _modified(path: str) -> float | None:
+    """None for all but a regular file. Reading a pipe would block, or eat the program's input."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_mtime if stat.S_ISREG(status.st_mode) else None
 
 
 def _outline(code: CodeType) -> object:
@@ -104,7 +139,7 @@ def _with_nested(code: CodeType) -> Iterator[CodeType]:
 def _relative(filename: str, folder: str) -> str:
     if filename.startswith("<"):
         return filename
-    path = os.path.abspath(filename)
+    path = os.path.normpath(os.path.join(folder, filename))
     for full, base in ((path, folder), (os.path.realpath(path), os.path.realpath(folder))):
         if full.startswith(base.rstrip(os.sep) + os.sep):
             return os.path.relpath(full, base)

@@ -38,16 +38,17 @@ class Ownership:
         return owner
 
     def _judge(self, filename: str) -> Owner:
-        if filename.startswith("<"):
+        if filename.startswith("<") or not filename:
             return Owner.USER if filename.startswith(_TYPED_BY_HAND) else Owner.PLUMBING
-        path = Path(filename).resolve()
+        path = Path(os.path.realpath(self._project[0] / filename))
         if path == self._script:
             return Owner.USER
         if any(path.is_relative_to(folder) for folder in _plumbing_folders()):
             return Owner.PLUMBING
         if any(part.startswith("torchinductor_") for part in path.parts):
             return Owner.PLUMBING
-        if "site-packages" in path.parts or "dist-packages" in path.parts:
+        # Some installers fill site-packages with links into their cache.
+        if not {"site-packages", "dist-packages"}.isdisjoint((*path.parts, *Path(filename).parts)):
             return Owner.LIBRARY
         if any(path.is_relative_to(Path(sysconfig.get_path(name)).resolve()) for name in ("stdlib", "scripts")):
             return Owner.PLUMBING
@@ -58,7 +59,7 @@ class Ownership:
     def _installed_elsewhere(self, path: Path) -> bool:
         """Whether pip put the file outside site-packages: with `--target`, or as an editable install."""
         for folder in {Path(entry).resolve() for entry in sys.path if isinstance(entry, str)}:
-            if path.is_relative_to(folder) and path.relative_to(folder).parts[0] in _installed_in(folder):
+            if path.is_relative_to(folder) and path.relative_to(folder).as_posix() in _installed_in(folder):
                 return True
         # People install their own project as editable too.
         return any(
@@ -87,7 +88,7 @@ def _read_each(folder: Path, pattern: str) -> list[str]:
 @cache
 def _installed_in(folder: Path) -> frozenset[str]:
     records = _read_each(folder, "*.dist-info/RECORD")
-    return frozenset(row.split(",")[0].split("/")[0] for record in records for row in record.splitlines())
+    return frozenset(row.rsplit(",", 2)[0] for record in records for row in record.splitlines())
 
 
 @cache
