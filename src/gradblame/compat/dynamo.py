@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
@@ -70,6 +71,15 @@ def unseen(function: _F) -> _F:
             _switch_dynamo(before)
 
     return call  # type: ignore[return-value]
+
+
+def compiles_backward() -> bool:
+    """Whether compiled autograd is on, which traces the hooks on nodes along with the pass."""
+    return bool(getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False))
+
+
+def is_compiler_error(error: BaseException) -> bool:
+    return type(error).__module__ == "torch._dynamo.exc"
 
 
 def around_compiled_calls(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
