@@ -241,6 +241,12 @@ def test_an_update_takes_its_clearing_and_its_schedule_along(script: Make) -> No
     assert any("b.backward(inputs=[p for group in two.param_groups" in offer for offer in offers)
 
 
+def test_an_optimizer_that_steps_after_each_pass_can_step_once(script: Make) -> None:
+    s = script("a.backward()\nscaler.step(opt)\nopt.zero_grad()\nb.backward()\nscaler.step(opt)\n")
+    offers = s.offers(r.Delay(s.calls("scaler.step(opt)"), s.calls("b.backward()"), ""), "early-step")
+    assert "a.backward()\nb.backward()\nscaler.step(opt)\n" in offers
+
+
 def test_a_write_is_delayed_at_each_depth_where_its_names_are_known(script: Make) -> None:
     s = script("""
         class Agent:
@@ -269,7 +275,7 @@ def test_a_later_loss_can_be_computed_after_the_update(script: Make) -> None:
         painter_loss.backward()
     """)
     remedy = r.Delay(s.calls("opt.step()"), s.calls("painter_loss.backward()"), "")
-    again = s.offers(remedy, "early-step", ("judge.0.weight",))[1]
+    again = s.offers(remedy, "early-step", ("judge.0.weight",))[-1]
     assert again.endswith("opt.step()\nscore = judge(fake)\npainter_loss = g(score)\npainter_loss.backward()\n")
     assert (again.count("painter("), again.count("judge("), again.count("g(score)")) == (1, 2, 1)
 
@@ -328,6 +334,62 @@ def test_a_manual_update_goes_under_no_grad_with_its_loop(script: Make) -> None:
     assert s.offers(r.UseNoGrad(s.calls("p -= p.grad")))[0].endswith(
         "    f(x).backward()\n    with torch.no_grad():\n        for p in ps:\n            p -= p.grad\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"), [("x.data *= 2", "x = x * 2"), ("x.data.masked_fill_(m, 0)", "x = x.masked_fill(m, 0)")]
+)
+def test_a_hidden_write_is_shown_to_autograd(script: Make, source: str, expected: str) -> None:
+    s = script(f"{source}\nuse(x)\n")
+    assert s.changes(r.OutOfPlace(s.calls(source), "x"), "hidden-write")[:2] == [expected, "x = x.clone()"]
+
+
+@pytest.mark.parametrize(
+    ("source", "cut", "expected"),
+    [
+        ("y = (a + b).data", "(a + b).data", "y = (a + b)"),
+        ("y = x.detach()\ny.requires_grad = True", "x.detach()", "y = x"),
+        ("y = x.detach().cpu().item() + 1", "x.detach()", "y = x + 1"),
+        (
+            "y = 2 * torch.tensor(a + b, requires_grad=True)",
+            "torch.tensor(a + b, requires_grad=True)",
+            "y = 2 * (a + b)",
+        ),
+        (
+            "y = torch.tensor([[a, 0]])",
+            "torch.tensor([[a, 0]])",
+            "y = torch.stack([torch.stack([a, torch.tensor(0.0)])])",
+        ),
+        ("(g,) = grad(y, x)", "grad(y, x)", "(g,) = grad(y, x, create_graph=True)"),
+        ("with torch.no_grad():\n    a = 1  # one\n    b = 2", "torch.no_grad()", "a = 1  # one\nb = 2"),
+        ("@torch.no_grad()\n@other\ndef f(): ...", "torch.no_grad()", "@other\ndef f(): ..."),
+        (
+            "def f():\n    torch.set_grad_enabled(False)\n    a = 1\n    return a",
+            "torch.set_grad_enabled(False)",
+            "def f():\n    with torch.no_grad():\n        a = 1\n        return a",
+        ),
+    ],
+)
+def test_a_cut_is_taken_out(script: Make, source: str, cut: str, expected: str) -> None:
+    s = script(f"import torch\n{source}\n")
+    assert s.offers(r.KeepGraph(s.at(cut), ""), "cut-gradient")[0] == f"import torch\n{expected}\n"
+
+
+def test_lists_of_an_object_that_go_into_one_loss_are_emptied_together(script: Make) -> None:
+    s = script("""
+        class Agent:
+            def __init__(self):
+                self.scores = []
+                self.rewards = []
+                self.history = []
+        def finish(agent):
+            returns = discounted(agent.rewards)
+            loss = dot(agent.scores, returns)
+            agent.history.append(loss.item())
+            loss.backward()
+    """)
+    remedy = r.ResetState([], ["agent.scores"], s.calls("loss.backward()"), [], "agent.scores.clear()")
+    assert s.changes(remedy)[0].split() == ["agent.scores.clear()", "agent.rewards.clear()"]
 
 
 def test_zero_grad_is_moved(script: Make) -> None:

@@ -11,20 +11,13 @@ from support import python, write
 
 from gradblame.repair.sandbox import landlock
 
-# With no help from the kernel, as on macOS.
-REDIRECT_ONLY = """
-import os, sys
-from gradblame.repair.sandbox import imports, redirect
-from gradblame.repair.sandbox.shadow import Shadow
-shadow = Shadow(os.path.join(sys.argv[1], "files"), [sys.argv[1]])
-redirect.install(shadow)
-imports.install(shadow, {})
-"""
 WHOLE = """
 import sys
 from gradblame.repair import sandbox
 sandbox.enter(sys.argv[1], sys.argv[1], {})
 """
+# With no help from the kernel, as on macOS.
+REDIRECT_ONLY = WHOLE.replace("{})", "{}, landlocked=False)")
 PRELUDE = """
 import glob, os, shutil, tempfile
 from pathlib import Path
@@ -223,3 +216,14 @@ def test_an_edited_module_is_imported_in_place_of_its_file_and_its_bytecode(work
     script = "import inspect, layers; print(layers.width(), inspect.getsource(layers.width).split()[-1])"
     assert output(work, setup, script).split() == ["2", "2"]
     assert "return 1" in module.read_text()
+
+
+def test_a_python_that_the_script_starts_is_redirected_too(work: Path, tmp_path: Path) -> None:
+    write(tmp_path / "site" / "sitecustomize.py", "GREETING = 'the user has one too'")
+    before = fingerprint(work)
+    child = "import sitecustomize; open('best.pt', 'w').write(sitecustomize.GREETING)"
+    script = f"import subprocess; subprocess.run([sys.executable, '-c', {child!r}]); print(open('best.pt').read())"
+    scratch = str(work.parent / "scratch")
+    done = python(work, "-B", "-c", REDIRECT_ONLY + script, scratch, env={"PYTHONPATH": str(tmp_path / "site")})
+    assert (done.stdout, done.stderr) == ("the user has one too\n", "")
+    assert fingerprint(work) == before

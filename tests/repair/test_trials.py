@@ -78,6 +78,23 @@ def test_data_loader_workers_read_the_users_data(diagnose: Diagnose, tmp_path: P
     assert (outcome.failure, outcome.steps) == (None, 3), outcome.said
 
 
+def test_a_checkpoint_survives_a_spawned_process(diagnose: Diagnose, tmp_path: Path) -> None:
+    checkpoint = write(tmp_path / "best.pt", "a week of training")
+    script = """
+        import torch
+
+        def save(rank):
+            torch.save("new", "best.pt")
+
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(save)
+            assert torch.load("best.pt") == "new"
+    """
+    outcome = diagnose(script).original.outcome
+    assert outcome.failure is None, outcome.said
+    assert checkpoint.read_text() == "a week of training"
+
+
 ENDLESS = SETUP + "while True:\n    learn(model(torch.ones(2)).square().sum())\n"
 STUBBORN = ENDLESS.replace("    learn(", "    try: learn(") + "    except BaseException: pass\n"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -92,6 +93,32 @@ def test_a_value_that_trains_its_encoder_is_recomputed_and_not_detached(diagnose
     with pytest.raises(Rejected, match="fault remains|leads on to"):
         attempt(search, Promise(), ("loss.backward()", "loss.backward(retain_graph=True)"))
     assert [added(repair) for repair in search.repairs()] == [["codes = encoder(torch.randn(4, 3)).tanh()"]]
+
+
+def test_a_model_may_not_be_built_anew_for_each_step(diagnose: Diagnose) -> None:
+    rebuilt = (
+        "encoder = nn.Linear(3, 3); codes = encoder(torch.ones(4, 3)).tanh(); "
+        "optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1); loss = head"
+    )
+    with pytest.raises(Rejected, match="would lose a gradient"):
+        attempt(diagnose(HOISTED), Promise(Values.NONE), ("loss = head", rebuilt))
+
+
+def test_create_graph_comes_first_only_where_it_changes_the_training(diagnose: Diagnose) -> None:
+    penalised = script("""
+        model = nn.Sequential(nn.Linear(3, 3), nn.Tanh())
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(4):
+            x = torch.randn(3, requires_grad=True)
+            y = model(x).sum()
+            (slope,) = torch.autograd.grad(y, x)
+            optimizer.zero_grad()
+            (y + slope.norm()).backward()
+            optimizer.step()
+    """)
+    assert added(diagnose(penalised).repairs()[0])[0].endswith("create_graph=True)")
+    (logged,) = diagnose(penalised.replace("(y + slope.norm()).backward()", "y.backward()")).repairs()
+    assert added(logged)[0].endswith("retain_graph=True)")
 
 
 def test_the_same_value_is_detached_if_its_encoder_is_not_trained(diagnose: Diagnose) -> None:
@@ -194,7 +221,7 @@ def test_retain_graph_stays_where_a_second_pass_needs_it(diagnose: Diagnose) -> 
     assert "hidden = hidden.detach()" in added(first)
 
 
-def test_a_fault_in_a_library_is_not_edited(diagnose: Diagnose, tmp_path) -> None:
+def test_a_fault_in_a_library_is_not_edited(diagnose: Diagnose, tmp_path: Path) -> None:
     (tmp_path / "vendor.py").write_text("def squash(x):\n    y = x.tanh()\n    y *= 2\n    return y\n")
     calling = "import vendor\n" + CARRIED.replace("cell(hidden).tanh()", "vendor.squash(cell(torch.ones(3)))")
     assert [list(repair.project.edited) for repair in diagnose(calling).repairs()] == [[str(tmp_path / "vendor.py")]]

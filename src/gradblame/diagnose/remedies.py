@@ -165,7 +165,11 @@ def initialisers(allocation: Piece | None) -> list[Rewrite]:
     if allocation is None or not isinstance(allocation.node, ast.Call):
         return []
     function = allocation.at(allocation.node.func)
-    if function.text not in _ALLOCATIONS or any(callee_name(node) == "Parameter" for node in allocation.around()):
+    if any(callee_name(node) == "Parameter" for node in allocation.around()):
+        return []
+    if function.text.endswith(".new_empty"):
+        return [Rewrite(function.span, "new_empty", "new_zeros", "it starts from zero")]
+    if function.text not in _ALLOCATIONS:
         return []
     like = "_like" if function.text.endswith("_like") else ""
     zeros = Rewrite(function.span, function.text, f"torch.zeros{like}", "it starts from zero")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 
 from gradblame.render.printer import Printer, screen_width
@@ -23,6 +24,8 @@ _TRACEBACK_LINES = 12
 def fix(options: Options, write: bool, option: int | None) -> int:
     screen = _Screen(options)
     project = Project(Ownership(options.libraries, options.script))
+    # So that the scratch folder is removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with Bench() as bench:
         screen.say("running the program, with its output hidden and its writes kept from your files")
         search = Search(options, project, bench, on_trial=lambda title: screen.say(title, "  trying: "))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
@@ -204,13 +205,15 @@ class Search:
         ]
         calls = list(dict.fromkeys(calls))
         for group in [calls, *([call] for call in calls if len(calls) > 1)]:
-            edits = without_retain(version.project, group)
-            if edits:
+            with suppress(CannotEdit):
+                if not (edits := without_retain(version.project, group)):
+                    continue
                 self._on_trial("take out `retain_graph=True`")
                 project = apply(version.project, edits)
                 tidy = replace(version, project=project, outcome=self._diagnose(project, version.outcome, False))
                 no_worse = not tidy.outcome.failure and len(tidy.outcome.faults) <= len(version.outcome.faults)
-                if no_worse and (version.caveat or _train_alike(tidy, version)):
+                changed = verdict.changed_losses(version.outcome, tidy.outcome, Values.ALWAYS)
+                if no_worse and (version.caveat or not changed):
                     version = tidy
         return version
 
@@ -280,13 +283,11 @@ def _check_progress(before: Version, finding: Finding, after: Version) -> None:
 def _distinct(repairs: Iterable[Version]) -> list[Version]:
     found: list[Version] = []
     for repair in repairs:
-        twin = next((index for index, other in enumerate(found) if _train_alike(repair, other)), None)
+        twin = next(
+            (index for index, other in enumerate(found) if verdict.train_alike(repair.outcome, other.outcome)), None
+        )
         if twin is None:
             found.append(repair)
         elif any(each.candidate and each.candidate.is_costly for each in found[twin].history()):
             found[twin] = repair
     return found
-
-
-def _train_alike(one: Version, other: Version) -> bool:
-    return not verdict.changed_losses(one.outcome, other.outcome, Values.ALWAYS)

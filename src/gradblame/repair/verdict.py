@@ -11,11 +11,12 @@ from gradblame.repair.outcome import Leaf, Measures, Outcome, Pass
 
 # An edit may change the order of a sum, and training magnifies the difference.
 _TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6
+_SAME_TOLERANCE = 1e-5
 _COMPARED_PASSES = 24
 
 
-def differ(old: Pass, new: Pass) -> bool:
-    tolerance = _TRAINED_TOLERANCE if old.after_update else _TOLERANCE
+def differ(old: Pass, new: Pass, tolerance: float | None = None) -> bool:
+    tolerance = tolerance or (_TRAINED_TOLERANCE if old.after_update else _TOLERANCE)
     return len(old.losses) != len(new.losses) or not all(
         _close(a, b, tolerance) for a, b in zip(old.losses, new.losses, strict=True)
     )
@@ -38,9 +39,14 @@ def comparable(before: Outcome, after: Outcome, values: Values) -> list[int]:
     return numbers if values else []
 
 
-def changed_losses(before: Outcome, after: Outcome, values: Values) -> list[int]:
+def train_alike(one: Outcome, other: Outcome) -> bool:
+    """Whether two repairs are one, spelt differently. Stricter than a check, as a doubt should show both."""
+    return not changed_losses(one, other, Values.ALWAYS, _SAME_TOLERANCE)
+
+
+def changed_losses(before: Outcome, after: Outcome, values: Values, tolerance: float | None = None) -> list[int]:
     old, new = before.measures.passes, after.measures.passes
-    return [number for number in comparable(before, after, values) if differ(old[number], new[number])]
+    return [number for number in comparable(before, after, values) if differ(old[number], new[number], tolerance)]
 
 
 def describe_change(old: Pass, new: Pass) -> str:
@@ -50,7 +56,10 @@ def describe_change(old: Pass, new: Pass) -> str:
 
 def changed_gradients(before: Outcome, after: Outcome) -> list[Leaf]:
     old, new = before.measures.first_gradients, after.measures.first_gradients
-    return sorted(leaf for leaf in old if leaf in new and not _close(old[leaf], new[leaf], _TRAINED_TOLERANCE))
+    # Where the fault raised nothing, the updates after the first were made with wrong gradients.
+    first = before.measures.updates_after(0)[:1]
+    sound = old.keys() if before.failure or not first else first[0].fed
+    return sorted(leaf for leaf in sound if leaf in new and not _close(old[leaf], new[leaf], _TRAINED_TOLERANCE))
 
 
 def harm_to_gradients(before: Outcome, after: Outcome, promise: Promise) -> str | None:
@@ -87,9 +96,10 @@ def _lost(old: Measures, new: Measures, forgets: bool) -> set[Leaf]:
     """Trained parameters that a pass no longer reaches, though they are its business."""
     lost: set[Leaf] = set()
     reached_earlier: set[Leaf] = set()
+    trained = old.trained | new.trained
     for number, now in new.passes.items():
         if number in old.passes:
-            gone = (old.passes[number].leaves & new.trained) - now.leaves - (reached_earlier if forgets else set())
+            gone = (old.passes[number].leaves & trained) - now.leaves - (reached_earlier if forgets else set())
             lost.update(leaf for leaf in gone if not _belongs_to_another_loss(leaf, new, number))
         reached_earlier |= now.leaves
     return lost
@@ -99,9 +109,9 @@ def _belongs_to_another_loss(leaf: Leaf, run: Measures, number: int) -> bool:
     now, updates = run.passes[number], run.updates_after(number)
     own = [update for update in updates if leaf in update.holds]
     if not own:
-        return any(leaf in other.leaves and other.site != now.site for other in run.passes.values()) or (
-            leaf in run.fed and bool(updates)
-        )
+        # One that is updated only once has been replaced, as when a model is built anew inside the loop.
+        is_still_trained = sum(leaf in update.fed for each in run.passes.values() for update in each.updates) > 1
+        return is_still_trained or any(leaf in each.leaves and each.site != now.site for each in run.passes.values())
     # Its optimizer steps next, but so may that of the network which this loss is for.
     trains = [update for update in updates if update.holds & now.leaves]
     return bool(trains) and not any(leaf in update.holds for update in trains) and any(leaf in u.fed for u in own)

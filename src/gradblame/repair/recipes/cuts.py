@@ -22,7 +22,14 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
     cut = project.piece(remedy.at)
     for how, edits in (*_switch_undone(cut), *_cut_undone(cut)):
         meaning = "the loss trains the weights that lie behind the cut"
-        yield Candidate(f"{how} at {code.line_of(cut)}", edits, Promise(), meaning)
+        yield Candidate(f"{how} at {code.line_of(cut)}", [*edits, *_no_longer_a_leaf(cut)], Promise(), meaning)
+
+
+def _no_longer_a_leaf(cut: Piece) -> list[Edit]:
+    """`x.requires_grad = True` after a cut raises once the cut is gone."""
+    flags = {f"{name}.requires_grad" for name in code.assigns(cut.statement.node)}
+    later = code.following(cut.statement) if isinstance(cut.statement.node, ast.Assign) else []
+    return [Remove(each) for each in later if isinstance(each.node, ast.Assign) and code.assigns(each.node) & flags]
 
 
 def _cut_undone(cut: Piece) -> Iterator[tuple[str, list[Edit]]]:
@@ -72,7 +79,8 @@ def _stacked(items: Piece) -> str:
         if isinstance(item.node, ast.List | ast.Tuple):
             parts.append(_stacked(item))
         else:
-            parts.append(item.text if code.reads(item.node) else f"torch.tensor(float({item.text}))")
+            number = item.text + ".0" * item.text.lstrip("-").isdigit()
+            parts.append(item.text if code.reads(item.node) else f"torch.tensor({number})")
     return f"torch.stack([{', '.join(parts)}])"
 
 

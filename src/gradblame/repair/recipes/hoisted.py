@@ -28,16 +28,25 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
         if edits := _uncached(statement):
             yield candidate(f"at {code.line_of(statement)}, with no cache", edits)
     assignments = [each for each in made if isinstance(each.node, ast.Assign | ast.AnnAssign)]
+    for statement in reversed(assignments):
+        yield from (candidate(how, edits) for how, edits in _out_of_constructor(statement, used))
+    if any(_builds_a_module(statement) for statement in made):
+        # Repeating the calls that led here would make new weights.
+        return
     for statement in assignments:
         for anchor in _places_in_loops(statement, used, passes):
             yield candidate(f"in the loop, before {code.line_of(anchor)}", _brought_in(statement, anchor))
-    for statement in reversed(assignments):
-        yield from (candidate(how, edits) for how, edits in _out_of_constructor(statement, used))
     for statement in assignments:
         # A global, or an attribute, that some other function uses.
         for use in used:
             if use.scope is not statement.scope and code.assigns(statement.node) & code.reads(use.node):
                 yield candidate(f"before {code.line_of(use)}", [Insert(use, statement.text, after=False)])
+
+
+def _builds_a_module(statement: Piece) -> bool:
+    home = code.class_of(statement)
+    is_module = home is not None and any(getattr(each, "name", "") == "forward" for each in home.body)
+    return is_module and getattr(statement.scope, "name", "") == "__init__"
 
 
 def _uncached(statement: Piece) -> list[Edit]:

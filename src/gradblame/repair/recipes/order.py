@@ -25,7 +25,10 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
         writes, passes = writes[1:], passes[1:]
     if not writes or not passes:
         return
-    if finding.kind != "early-step":
+    # A fused optimizer's step is a hidden write, but it is moved as any update is.
+    if finding.kind == "inplace-write" or (
+        finding.kind == "hidden-write" and not code.method_call(writes[-1].node, "step")
+    ):
         for write, backward in _pairs(writes, passes):
             meaning = "the write is made as before, once backward no longer needs the old values"
             yield Candidate(_title(write, backward), _moved(write, backward), Promise(Values.ALWAYS), meaning)
@@ -90,13 +93,21 @@ def _can_stand_at(statement: Piece, place: Piece) -> bool:
     return isinstance(statement.scope, ast.Module) or code.reads(statement.node) & own <= there
 
 
+def _optimizer_of(statement: Piece) -> str | None:
+    """`opt` for `opt.step()` and for `scaler.step(opt)`."""
+    node, receiver = statement.node, code.method_call(statement.node, "step")
+    if receiver and "scaler" in receiver.lower() and isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        return next(map(ast.unparse, node.value.args), receiver)
+    return receiver
+
+
 def _with_its_sequel(update: Piece) -> list[Piece]:
     """An update, and what must not come before it: its `zero_grad`, its scheduler."""
     found = [update]
-    optimizer = code.method_call(update.node, "step")
-    for each in code.following(update) if optimizer else ():
+    owners = {_optimizer_of(update), code.method_call(update.node, "step")} - {None}
+    for each in code.following(update) if owners else ():
         is_schedule = "sched" in (code.method_call(each.node, "step") or "").lower()
-        if not is_schedule and code.method_call(each.node, "zero_grad", "update") != optimizer:
+        if not is_schedule and code.method_call(each.node, "zero_grad", "update") not in owners:
             break
         found.append(each)
     return found
@@ -137,7 +148,7 @@ def _only_for_its_optimizer(backward: Piece) -> Iterator[list[Edit]]:
     """Ways to give `inputs=` to a backward call, so that it adds nothing to an update that is still to be made."""
     calls = [node for node in ast.walk(backward.node) if isinstance(node, ast.Call) and callee_name(node) == "backward"]
     later = (each for outer in code.enclosing(backward) for each in code.following(outer))
-    optimizer = next(filter(None, (code.method_call(each.node, "step") for each in later)), None)
+    optimizer = next(filter(None, map(_optimizer_of, later)), None)
     if len(calls) != 1 or not optimizer or code.keyword_of(calls[0], "inputs"):
         return
     for piece in pieces_in(backward.file):
@@ -191,20 +202,14 @@ def _forward_again(update: Piece, backward: Piece, names: list[str]) -> Iterator
 
 
 def _summed(update: Piece, backward: Piece) -> Iterator[Candidate]:
-    """Make both passes and then the updates, with nothing cleared in between."""
-    optimizer = code.method_call(update.node, "step")
-    if not optimizer:
-        return
-    clearing = [each for each in code.between(update, backward) if code.method_call(each.node, "zero_grad")]
-    title = f"add up both passes' gradients before {code.short(update)}"
-    if any(code.method_call(each.node, "step") == optimizer for each in code.following(backward)):
-        yield Candidate(title, [*map(Remove, [update, *clearing])], Promise(merges=True), _SUMMED)
-        return
-    earlier = [each for each in code.preceding(update) if code.method_call(each.node, "backward")]
-    moved = _with_its_sequel(update)
-    cleared_first = [Move(each, earlier[-1], after=False) for each in clearing if earlier and each not in moved]
-    meaning = "weights that both losses reach are updated with the sum of their gradients"
-    yield Candidate(title, [*cleared_first, *_moved(update, backward)], Promise(), meaning, last_resort=True)
+    """For an optimizer that steps after each of two passes: let it step once, after both."""
+    again = {_optimizer_of(each) for each in code.following(backward)} - {None}
+    if _optimizer_of(update) in again:
+        before = code.between(update, backward)
+        surplus = [update, *(each for each in before if _optimizer_of(each) in again)]
+        surplus += [each for each in before if code.method_call(each.node, "zero_grad") in again]
+        title = f"take out {code.short(update)} at {code.line_of(update)}, and update once after both passes"
+        yield Candidate(title, [*map(Remove, surplus)], Promise(merges=True), _SUMMED)
 
 
 def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) -> Iterator[Candidate]:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from gradblame.repair.candidate import Candidate, Promise, Values
-from gradblame.repair.drafts import Project
+from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import Edit
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
@@ -48,7 +48,10 @@ def drop_retain(remedy: DropRetain, project: Project, finding: Finding) -> Itera
 def calls_at(project: Project, spans: list[Span]) -> list[Call]:
     calls = []
     for span in spans:
-        piece = project.piece(span)
+        try:
+            piece = project.piece(span)
+        except CannotEdit:
+            continue
         nodes = (node for node in [*piece.around(), *ast.walk(piece.node)] if isinstance(node, ast.Call))
         if call := next((node for node in nodes if _retains(node)), None):
             calls.append((span.file, ast.unparse(call.func)))

@@ -40,7 +40,7 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
 
 
 def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Iterator[Candidate]:
-    names = listed(remedy.names or [state.expression for state in remedy.state])
+    names = listed([each] if (each := _emptied(remedy)) else remedy.names or list(map(_holder, remedy.state)))
 
     def candidate(anchor: Piece, lines: str, after: bool) -> Candidate:
         return Candidate(
@@ -51,7 +51,7 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
         )
 
     ways = [
-        (anchors, _starting_over(states, anchors[0], project))
+        (anchors, _starting_over(states, anchors[0], project, bool(_emptied(remedy))))
         for anchors, states in _by_scope(remedy.state, remedy, project)
     ]
     if remedy.code and (anchors := _after_the_pass(remedy.scope, remedy, project)):
@@ -189,13 +189,13 @@ def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[P
         yield anchor, "\n".join(guarded)
 
 
-def _starting_over(states: list[State], anchor: Piece, project: Project) -> str:
+def _starting_over(states: list[State], anchor: Piece, project: Project, piles_up: bool) -> str:
     """Statements that put the states back as they began; empty if any beginning is unknown."""
     lines = []
     for state in states:
         holder = _holder(state)
         first = _first_value(holder, state, anchor, project)
-        is_empty = first is None or re.search(r"= (\[\]|\{\}|[\w.]+\((maxlen=.*|list)?\))$", first)
+        is_empty = piles_up or first is None or re.search(r"= (\[\]|\{\}|[\w.]+\((maxlen=.*|list)?\))$", first)
         if state.container in (*_SEQUENCES, "dict", "defaultdict") and is_empty:
             lines += [f"{each}.clear()" for each in [holder, *_kept_in_step(holder, anchor)]]
         elif first:

@@ -32,6 +32,10 @@ _OPERATORS = {
 
 
 def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iterator[Candidate]:
+    write = project.piece(remedy.write[-1])
+    if edits := _without_data(write):
+        title = f"make {code.short(write)} out of place, and without `.data`, at {code.line_of(write)}"
+        yield Candidate(title, edits, Promise(), "autograd sees the operation, and the gradient allows for it")
     for depth, span in enumerate(reversed(remedy.write[-3:])):
         write = project.piece(span)
         ways = [*_rewritten(write), *_on_a_copy(write)] if depth == 0 else []
@@ -54,17 +58,17 @@ def _rewritten(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
     if not isinstance(node, ast.Call):
         return
     edits: list[Edit] = []
-    name, target = callee_name(node) or "", written_by(write)
+    target = written_by(write)
     if flag := _inplace_flag(node, is_function=True):
         edits, target = _switched_off(write, flag), target or (write.at(node.args[0]) if node.args else None)
     elif out := code.keyword_of(node, "out"):
         edits = code.without_argument(write, out)
-    elif target and name.endswith("_") and name[:-1] not in _NO_TWIN:
+    elif target and _has_twin(node):
         edits = [_without_underscore(write.at(node.func))]
         # The rest of a chain such as `x.mul_(a).add_(b)`: in place on the new tensor, they could trip each other.
         for link in _chain(write):
             assert isinstance(link.node, ast.Call)
-            if (callee_name(link.node) or "").endswith("_") and (callee_name(link.node) or "")[:-1] not in _NO_TWIN:
+            if _has_twin(link.node):
                 edits.append(_without_underscore(link.at(link.node.func)))
         target = target and _chain_start(target)
     if not edits:
@@ -76,13 +80,41 @@ def _rewritten(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
         yield title, [Replace(code.at_start(whole.statement.span), f"{target.text} = "), *edits]
 
 
-def _spelt_out(write: Piece, node: ast.AugAssign) -> list[Edit]:
+def _without_data(write: Piece) -> list[Edit]:
+    """`x = x * y` for `x.data *= y`, and `x = x.mul(y)` for `x.data.mul_(y)`."""
+    node, target = write.node, written_by(write)
+    if not (target and isinstance(target.node, ast.Attribute) and target.node.attr == "data"):
+        return []
+    tensor = target.at(target.node.value)
+    if not (is_reference(tensor.node) and _can_be_rebound(tensor)):
+        return []
+    no_data = Replace(code.gap(tensor.span, code.at_end(target.span)), "")
+    if isinstance(node, ast.AugAssign):
+        return [no_data, *_spelt_out(write, node, tensor.text)]
+    if isinstance(node, ast.Call) and isinstance(code.parent_of(write), ast.Expr) and _has_twin(node):
+        return [
+            Replace(code.at_start(write.span), f"{tensor.text} = "),
+            no_data,
+            _without_underscore(write.at(node.func)),
+        ]
+    return []
+
+
+def _has_twin(call: ast.AST) -> bool:
+    name = callee_name(call) or ""
+    return name.endswith("_") and name[:-1] not in _NO_TWIN
+
+
+def _spelt_out(write: Piece, node: ast.AugAssign, name: str = "") -> list[Edit]:
     """`x = x / (a + b)` for `x /= a + b`."""
     target, value, sign = write.at(node.target), write.at(node.value), _OPERATORS[type(node.op)]
     between = code.text_at(write, code.gap(target.span, value.span)).split("\n")[0]
     at = target.span.end_column + between.index(sign + "=")
     edits: list[Edit] = [
-        Replace(replace(code.at_end(target.span), column=at, end_column=at + len(sign) + 1), f"= {target.text} {sign}")
+        Replace(
+            replace(code.at_end(target.span), column=at, end_column=at + len(sign) + 1),
+            f"= {name or target.text} {sign}",
+        )
     ]
     joined = code.parsed(f"x {sign} {ast.unparse(node.value)}")
     binds_tighter = isinstance(joined, ast.BinOp) and ast.dump(joined.right) == ast.dump(node.value)
@@ -162,6 +194,9 @@ def _on_a_copy(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
     for anchor in dict.fromkeys([first, statement]):
         copying = Insert(anchor, f"{target.text} = {target.text}.clone()", after=False)
         yield f"write to a copy of `{target.text}` at {code.line_of(anchor)}", [copying]
+    if "numpy" in "\n".join(each.text for each in code.preceding(first) if name in code.assigns(each.node)):
+        copying = Insert(first, f"{target.text} = {target.text}.copy()", after=False)
+        yield f"write to a copy of the array `{target.text}` at {code.line_of(first)}", [copying]
     # `buffer[t] = f(buffer[t - 1])` saves a view of the tensor that it writes, and so of any copy made before it.
     if isinstance(statement.node, ast.Assign | ast.AugAssign):
         parts = [use.at(code.parent_of(use)) for use in code.mentions(write.at(statement.node.value), name)]  # type: ignore[arg-type]

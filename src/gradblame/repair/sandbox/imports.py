@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
@@ -44,13 +44,15 @@ _NATIVES = {
 }
 
 
-def install(shadow: Shadow, overlay: Mapping[str, bytes]) -> None:
+def install(shadow: Shadow, edited: Collection[str]) -> None:
     load = SourceFileLoader.get_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-        # The cached bytecode would be that of the file on disk.
-        source = overlay.get(os.path.realpath(loader.path))
-        return load(loader, name) if source is None else compile(source, loader.path, "exec", dont_inherit=True)
+        if not edited or os.path.realpath(loader.path) not in edited:
+            return load(loader, name)
+        # The import system would read the file on disk, or its cached bytecode.
+        with open(loader.path, "rb") as file:
+            return compile(file.read(), loader.path, "exec", dont_inherit=True)
 
     SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]
     _redirect(shadow, [sys.modules[name] for name in _NATIVES if name in sys.modules])

@@ -9,7 +9,6 @@ from __future__ import annotations
 import errno
 import os
 import stat
-import tempfile
 from collections.abc import Sequence
 from types import SimpleNamespace
 
@@ -37,15 +36,15 @@ def _mode(path: str | None) -> int:
 
 
 class Shadow:
-    def __init__(self, root: str, shared: Sequence[str] = ()) -> None:
+    def __init__(self, root: str, temporary: str, shared: Sequence[str] = ()) -> None:
         self._root = os.path.realpath(root)
         self._shared = [*map(os.path.realpath, shared), "/proc", "/dev/fd", "/dev/stdout", "/dev/stderr"]
         # The real temporary folder gets a short stand-in, as the paths of sockets are limited to 108 bytes.
-        self._real_temporary = os.path.realpath(tempfile.gettempdir())
+        self._real_temporary = os.path.realpath(temporary)
         self.temporary_folder = os.path.join(self._root, "tmp")
         self._rest = os.path.join(self._root, "all")
-        os.makedirs(self.temporary_folder)
-        os.makedirs(self._rest)
+        os.makedirs(self.temporary_folder, exist_ok=True)
+        os.makedirs(self._rest, exist_ok=True)
         # Logical path -> the real file or tree that now shows there; None where it was removed.
         self._moved: dict[str, str | None] = {}
 
