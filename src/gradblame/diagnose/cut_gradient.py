@@ -68,7 +68,9 @@ def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str
     cutter, cure = _explained(site, switch)
     story.help.append(cure)
     if direct and piece is not None:
-        is_removable = site.how in (How.DETACH, How.DATA, How.ESCAPE, How.WRAP) or switch is not None
+        is_removable = site.how in (How.DETACH, How.DATA, How.ESCAPE, How.WRAP, How.GRADIENT) or (
+            switch is not None and not (callee_name(switch.node) or "").startswith("checkpoint")
+        )
         story.remedies += _rewrites(site, piece) or (reconnections(switch or piece, cure) if is_removable else [])
         if story.remedies:
             story.help.remove(cure)
@@ -77,6 +79,9 @@ def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str
 
 def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
     name = site.operation.strip("_")
+    if switch is not None and callee_name(switch.node) in ("checkpoint", "checkpoint_sequential"):
+        cure = "pass `use_reentrant=False`: the reentrant kind builds no graph unless one of its inputs requires grad."
+        return "a reentrant checkpoint", cure
     if site.how is How.NO_GRAD:
         is_bare = (
             switch is not None

@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import ast
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
 from gradblame.compat.errors import Failure, Outdated, outdated_tensor, viewed_operation
-from gradblame.compat.nodes import Node, Saved, made_at, operation, saved_by, saves_tensors, sequence, written_tensor
-from gradblame.compat.tensors import base_of, memory_of, version
+from gradblame.compat.nodes import (
+    Node,
+    Saved,
+    made_at,
+    operation,
+    producer,
+    saved_by,
+    saves_tensors,
+    sequence,
+    written_tensor,
+)
+from gradblame.compat.tensors import base_of, memory_of, shape_of, version
 from gradblame.diagnose.seams import EarlierPasses, assigned_names
 from gradblame.diagnose.stale_graph import explain_outdated
 from gradblame.diagnose.story import Scene, Story, called
@@ -37,6 +47,10 @@ class _Victim:
     tensor: Tensor | None
 
     @property
+    def memory(self) -> int | None:
+        return None if self.tensor is None else memory_of(self.tensor)
+
+    @property
     def since(self) -> int:
         return sequence(self.node) if self.node is not None else -1
 
@@ -46,9 +60,9 @@ def explain_outdated_tensor(scene: Scene, running: Running, message: str) -> Sto
     if said is None:
         return None
     victim = _find_victim(running, said)
-    write = _find_write(scene, victim)
+    write = _find_write(scene, victim) or _recomputed_write(scene, running, victim)
     update = None if write else _find_update(scene, victim)
-    by_hand = write is not None and write.to_weight and not write.recorded and _follows_pass(scene, victim, write)
+    by_hand = update is None and _is_update_by_hand(scene, running, victim, write)
     if victim.node is not None:
         earlier = EarlierPasses(scene.journal, running.record, must_keep_graph=True)
         if _reaches_back(running.record, earlier.of(victim.node), update or write, by_hand or update is not None):
@@ -74,7 +88,7 @@ def _reaches_back(current: Pass, earlier: Pass | None, change: Update | Write | 
     """Whether a later loss reached into a graph that had had its pass, so that waiting would not have helped."""
     if earlier is None or earlier.parent is not None:
         return False
-    if change is not None and current.root_sequence < change.sequence:
+    if current.root_sequence < (change or earlier).sequence:
         # In a loop, the very same loss coming round again is no matter of order either.
         return earlier.same_call(current) and earlier.root_sequence == current.root_sequence
     return is_update or earlier.same_call(current) or earlier.tick < current.tick
@@ -109,7 +123,7 @@ def _find_update(scene: Scene, victim: _Victim) -> Update | None:
     def is_victim(weight: Tensor) -> bool:
         if victim.tensor is not None:
             return memory_of(weight) == memory_of(victim.tensor)
-        return version(weight) == victim.said.version and sorted(weight.shape) == sorted(victim.said.shape)
+        return version(weight) == victim.said.version and sorted(shape_of(weight)) == sorted(victim.said.shape)
 
     updates = [each for each in scene.journal.updates if each.sequence > victim.since]
     guilty = {each for each in {update.trainer for update in updates} if any(map(is_victim, each.parameters))}
@@ -117,9 +131,14 @@ def _find_update(scene: Scene, victim: _Victim) -> Update | None:
     return next(iter(found if victim.node is not None else found[-1:]), None)
 
 
-def _follows_pass(scene: Scene, victim: _Victim, write: Write) -> bool:
+def _is_update_by_hand(scene: Scene, running: Running, victim: _Victim, write: Write | None) -> bool:
     """A write to a weight is an update if gradients were computed between the forward and it."""
-    return any(victim.since < each.sequence and each.index < write.passes for each in scene.journal.passes)
+    if write is None:
+        to_weight = any(memory_of(leaf) == victim.memory for leaf in running.graph.leaves.values())
+    else:
+        to_weight = write.to_weight and not write.recorded
+    passes = write.passes if write else running.record.index
+    return to_weight and any(victim.since < each.sequence and each.index < passes for each in scene.journal.passes)
 
 
 def _holders_of(holders: Holders, victim: _Victim) -> list[Holder]:
@@ -137,23 +156,24 @@ def _tell_saved(scene: Scene, story: Story, victim: _Victim) -> None:
 def _tell_early_step(
     scene: Scene, story: Story, running: Running, victim: _Victim, held: list[Holder], change: Update | Write | None
 ) -> None:
-    assert change is not None
     story.name(*(holder.name for holder in held))
     subject = story.subject if story.names else f"a weight, {victim.said.description},"
     story.message = f"{subject} was updated between a forward pass and its backward pass"
     _tell_saved(scene, story, victim)
+    story.notes.append("retain_graph=True won't help: the graph is still there, but it needs the weights as they were.")
+    if change is None:
+        return
     story.tell("updated", change.trace, "updated here, too early", scene.journal.step_at(change.tick), blamed=True)
     if change.trace.library is not None:
         story.tell_library("updated", change.trace, "by this call")
     story.remedies.append(Delay(change.trace.spans, running.record.trace.spans, called(change.trace, "the update")))
     story.help.append("or compute this loss after the update, from a new forward pass.")
-    story.notes.append("retain_graph=True won't help: the graph is still there, but it needs the weights as they were.")
 
 
 def _tell_write(
     scene: Scene, story: Story, running: Running, victim: _Victim, held: list[Holder], write: Write | None
 ) -> None:
-    trace = write.trace if write else _recorded_write(running, victim)
+    trace = write.trace if write else _recorded_write(running, victim) or _write_behind(held, victim)
     piece = piece_at(trace.site) if trace else None
     is_output = victim.saved is not None and victim.saved.slot.startswith("result")
     story.name(written_name(piece), *(holder.name for holder in held))
@@ -223,15 +243,40 @@ def _recorded_write(running: Running, victim: _Victim) -> Trace | None:
     producers = [node] if victim.saved.slot.startswith("result") else graph.inputs[node]
     writers = {
         trace
-        for producer in producers
-        for each in graph.consumers[producer]
+        for source in producers
+        for each in graph.consumers[source]
         if sequence(each) > sequence(node)
-        and each.next_functions[0][0] is producer
+        and each.next_functions[0][0] is source
         and (trace := made_at(each)) is not None
         and (piece := piece_at(trace.site)) is not None
         and written_by(piece) is not None
     }
     return writers.pop() if len(writers) == 1 else None
+
+
+def _write_behind(held: list[Holder], victim: _Victim) -> Trace | None:
+    """A tracked write that the loss does not use is still the history of the tensor that it wrote."""
+    for holder in held if victim.node is not None else ():
+        node, first = producer(holder.thing), None
+        while node is not None and node.next_functions and sequence(node) > victim.since:
+            node, first = node.next_functions[0][0], made_at(node)
+        if first is not None and (piece := piece_at(first.site)) is not None and written_by(piece) is not None:
+            return first
+    return None
+
+
+def _recomputed_write(scene: Scene, running: Running, victim: _Victim) -> Write | None:
+    """A checkpoint's recomputation is not watched, but its first run made the same writes."""
+    host = running.record.host
+    writes = [
+        each
+        for each in scene.probe.writes.log
+        if host is not None
+        and host.site in each.trace.calls
+        and each.versions[0] <= victim.said.expected < each.versions[1]
+        and math.prod(shape_of(each)) == math.prod(victim.said.shape)
+    ]
+    return replace(writes[-1], recorded=True) if len({each.trace.site for each in writes}) == 1 else None
 
 
 def explain_refused_write(scene: Scene, failure: Failure, message: str, trace: Trace) -> Story:

@@ -10,7 +10,7 @@ from typing import Literal
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, operation, sequence
-from gradblame.compat.tensors import is_readable, memory_of, version
+from gradblame.compat.tensors import is_readable, memory_of, shape_of, version
 from gradblame.diagnose.cut_gradient import likeliest, tell_cut
 from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.graph.walk import Graph, reach
@@ -253,7 +253,7 @@ class StarvedWeights(Detector):
         )
         if self.journal.steps < 3 or self.journal.replacements:
             trained = self.journal.trained_parameters()
-            self._untrained.update({key: tuple(leaf.shape) for key, leaf in running.fed.items() if key not in trained})
+            self._untrained.update({key: shape_of(leaf) for key, leaf in running.fed.items() if key not in trained})
         return ()
 
     def updating(self, update: Update) -> Iterable[Story]:
@@ -328,7 +328,7 @@ class StarvedWeights(Detector):
                 story.severity = "note"
         elif not names and not holders.cut_short:
             # Only the optimizer still knows them, and others of their shapes get the gradients.
-            shapes = {tuple(each.shape) for each in weights.values()}
+            shapes = {shape_of(each) for each in weights.values()}
             heirs = holders.where(lambda tensor: self._untrained.get(id(tensor)) in shapes and tensor.grad is not None)
             if heirs:
                 story.severity = "warning"

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.compat.hooks import skips_overflows
+from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import made_at, operation, saved_by, saves_tensors, sequence
 from gradblame.compat.tensors import has_nan, is_finite
 from gradblame.diagnose.causes import cause_of
@@ -38,6 +39,14 @@ def tell_birth(scene: Scene, birth: Birth, reached: str, where: Trace | None, fa
     value = "a NaN" if birth.was_nan else "an Inf"
     if birth.during in ("input", "constant"):
         _tell_arrival(scene, story, birth, value, step)
+    elif birth.during == "unwatched":
+        story.name(*assigned_names(birth.trace)[:1])
+        story.message = f"{value} comes out of a call whose inside is not watched, and {reached}"
+        story.tell("born", birth.trace, "it comes out of this call", step, blamed=True)
+        story.help.append(
+            "to find the operation, or an input that already holds it, run this call once with no `torch.compile` "
+            "(set TORCHDYNAMO_DISABLE=1) and no `torch.func` transform."
+        )
     else:
         what, cure = cause_of(birth)
         discarded = "discarded" in birth.facts and birth.source is None
@@ -196,6 +205,8 @@ class NonFinite(Detector):
 
     def updated(self, update: Update) -> Iterable[Story]:
         if not self.values.enabled or not self.scene.recorder.schedule.is_thorough(self.journal.steps):
+            return ()
+        if not is_plain_eager():
             return ()
         spoilt: Tensor | None = next((each for each in update.trainer.parameters if has_nan(each)), None)
         if spoilt is None or spoilt.grad is None or not is_finite(spoilt.grad):

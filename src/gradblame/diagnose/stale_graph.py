@@ -196,12 +196,10 @@ class StaleGraph:
         return story
 
     def _choose(self) -> Callable[[], None]:
-        if (
-            not self._pass_is_certain
-            or self.made is None
-            and not self.earlier.marked
-            and self.seam.consumer is not None
-        ):
+        # With neither marks nor stamps, the seam is only where the graph is old, not where it is broken.
+        is_guess = self.made is None and not self.earlier.marked
+        is_same_loss = self.seam.consumer is None and self.earlier.parent is None
+        if not self._pass_is_certain or (is_guess and not is_same_loss):
             return self._uncertain
         if self.earlier.parent is not None:
             return self._nested
@@ -269,6 +267,8 @@ class StaleGraph:
             self.story.tell("updated", self.change, "its weights were changed here", step)
 
     def _tell_use(self, blamed: bool = True, text: str = "used again here") -> None:
+        if self.seam.consumer is None:
+            return
         step = self.journal.step_of(self.seam.consumer)
         if self.use is not None:
             self.story.tell("used", self.use.target, text, step, blamed and self.use.certain)
@@ -304,8 +304,7 @@ class StaleGraph:
         self._tell_made()
         if self._pass_is_certain:
             self._tell_pass()
-        if self.seam.consumer is not None:
-            self._tell_use(blamed=False, text="an older tensor is used here")
+        self._tell_use(blamed=False, text="an older tensor is used here")
         self._note_retain("helps only if two passes share one forward, with no update between them.")
 
     def _same_loss(self) -> None:

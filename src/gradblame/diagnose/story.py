@@ -17,7 +17,7 @@ from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
 from gradblame.source.events import event_at
 from gradblame.source.sites import Locator, Site, Trace, frames_from
-from gradblame.source.syntax import Piece, piece_at
+from gradblame.source.syntax import Piece, callee_name, piece_at
 
 Where = Trace | Site | Piece | None
 
@@ -113,7 +113,7 @@ def called(trace: Trace | None, otherwise: str) -> str:
     piece = piece_at(trace.site) if trace else None
     if piece is None or trace is None:
         return otherwise
-    if piece.quote is None or trace.library is not None:
+    if piece.quote is None or (trace.library is not None and callee_name(piece.node) != "step"):
         return f"{otherwise} (line {piece.line})"
     return f"`{piece.quote}` (line {piece.line})"
 

@@ -43,7 +43,7 @@ class WrongBackwards(Detector):
         if found is None:
             return
         self._told.add(function)
-        story = self.scene.story("wrong-backward", "error" if found.verdict == "wrong" else "note")
+        story = self.scene.story("wrong-backward", "warning" if found.verdict == "wrong" else "note")
         names = [name for name in parameters_of(forward.node) if name != "ctx"]
         argument = f"`{names[found.argument]}`" if found.argument < len(names) else f"argument {found.argument}"
         story.name(function.__name__)

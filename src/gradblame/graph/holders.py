@@ -29,6 +29,8 @@ _LARGE_IF_NUMBERS = 100
 # By id, as hashing or comparing a class runs its metaclass.
 _ATOMS = frozenset(map(id, (int, float, str, bytes, bool, complex, type(None))))
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
+# DistributedDataParallel's own lists of the tensors that its module holds under better names.
+_SECOND_LISTS = frozenset({"_module_parameters", "modules_buffers", "named_module_buffers"})
 _NOT_THE_USERS = re.compile(r"__\w*|_+|_i*\d*|_[iod]h|In|Out|exit|quit|get_ipython|@.*|\..*")
 
 Step = tuple[Literal["variable", "attribute", "item", "closure"], Any]
@@ -302,7 +304,7 @@ def _attributes(thing: Any) -> Iterator[tuple[Step, Any]]:
         # Modules serve the contents of these tables as attributes; `_memories` is SpikingJelly's.
         if is_module and name in ("_modules", "_parameters", "_buffers", "_memories") and issubclass(type(value), dict):
             yield from ((("attribute", key), part) for key, part in _entries(value) if type(key) is str)
-        else:
+        elif not (is_module and name in _SECOND_LISTS):
             yield ("attribute", name), value
     if not issubclass(type(thing), type):
         for cls in _bases(type(thing)):
