@@ -29,15 +29,22 @@ _CAUSES = (
     (_POWERS, "backward", "zero", "the derivative of a power at 0", "add a small epsilon to the base."),
     (_DIVISIONS, "forward", "last zero", "a division by zero", _DIVISOR),
     (_DIVISIONS, "backward", "zero", "the derivative of a division by zero", _DIVISOR),
-    ("ctcloss", "", "", "`{}`", "a target that is longer than its input has no alignment. Drop it, or pass `zero_infinity=True`."),
-    ("std var stdmean varmean", "forward", "single", "`{}` of a single value", "skip this for a batch of one, or pass `correction=0`."),
+    ("ctcloss", "", "", "`{}`",
+     "a target that is longer than its input has no alignment. Drop it, or pass `zero_infinity=True`."),
+    ("std var stdmean varmean", "forward", "single", "`{}` of a single value",
+     "skip this for a batch of one, or pass `correction=0`."),
     ("mean std var", "forward", "empty", "`{}` of no values", "skip this term when the selection is empty."),
-    ("crossentropy nllloss", "forward", "", "`{}`", "check for a batch whose targets are all ignored, or for a masked target class."),
+    ("crossentropy nllloss", "forward", "", "`{}`",
+     "check for a batch whose targets are all ignored, or for a masked target class."),
     ("atan2 angle", "backward", "zero", "the derivative of `{}` at the origin", "add a small epsilon to one argument."),
-    ("mul matmul mm bmm", "", "infinite", "zero times infinity", "select with `masked_fill` or `where` instead of multiplying."),
-    ("add sub rsub", "", "infinite", "infinity minus infinity", "mask with a large finite number, such as `torch.finfo(x.dtype).min`."),
-    ("linalgeigh linalgsvd linalgeig", "backward", "", "the derivative of `{}`", "it is infinite where values repeat; add a little jitter."),
-    ("step", "update", "half", "the optimizer's arithmetic in half precision", "keep the weights in float32 and use autocast, or raise `eps`."),
+    ("mul matmul mm bmm", "", "infinite", "zero times infinity",
+     "select with `masked_fill` or `where` instead of multiplying."),
+    ("add sub rsub", "", "infinite", "infinity minus infinity",
+     "mask with a large finite number, such as `torch.finfo(x.dtype).min`."),
+    ("linalgeigh linalgsvd linalgeig", "backward", "", "the derivative of `{}`",
+     "it is infinite where values repeat; add a little jitter."),
+    ("step", "update", "half", "the optimizer's arithmetic in half precision",
+     "keep the weights in float32 and use autocast, or raise `eps`."),
     ("step", "update", "", "the optimizer's arithmetic", "check the learning rate and `eps`."),
 )  # fmt: skip
 
@@ -68,6 +75,7 @@ def _general(birth: Birth, shown: str) -> tuple[str, str]:
     if "large" in birth.facts and not birth.was_nan:
         return (
             f"{what} overflowing",
-            "work in log space, as `logsumexp` does, or clamp the input; if the values grew from step to step, lower the learning rate.",
+            "work in log space, as `logsumexp` does, or clamp the input; "
+            "if the values grew from step to step, lower the learning rate.",
         )
     return what, "look at this operation's operands at this step."

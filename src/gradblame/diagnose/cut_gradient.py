@@ -24,11 +24,14 @@ _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
 _SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 # People mostly mean their `detach` and `no_grad`. To freeze all that a loss trains is likelier an oversight.
 _INNOCENCE = {How.FROZEN: 1, How.GRADIENT: 2, How.DATA: 2, How.DETACH: 2, How.NO_GRAD: 2}
-_RETAIN_IS_USELESS = "retain_graph=True won't help, and nor will `requires_grad=True` on the result: it hides the error and trains nothing."
+_RETAIN_IS_USELESS = (
+    "retain_graph=True won't help, and nor will `requires_grad=True` on the result: "
+    "it hides the error and trains nothing."
+)
 
 
 def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | None:
-    """The cut that lost any of the weights; of equals, the one in the earliest operand, as predictions precede targets."""
+    """The cut that lost any of the weights; of equals the earliest operand's, as predictions precede targets."""
 
     def innocence(site: CutSite) -> tuple[bool, int]:
         return bool(weights) and site.leaves.isdisjoint(weights), _INNOCENCE.get(site.how, 0)

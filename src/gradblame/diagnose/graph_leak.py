@@ -117,7 +117,7 @@ class GraphLeaks(Detector):
             groups[re.sub(r"\[(\d+|\.\.\.)\]", "[i]", holder.name)].append(holder)
         keepers = []
         for name, held in sorted(groups.items(), key=lambda each: -len(each[1]))[:_MOST_GROUPS]:
-            tops = list(dict.fromkeys(producer(each.thing) for each in held))
+            tops: list[Node] = list(dict.fromkeys(producer(each.thing) for each in held))
             nodes = Graph(tops).nodes
             if passed:
                 # Graphs that were all made beforehand are a data set, and do not grow.

@@ -142,7 +142,8 @@ class HiddenWrites(Detector):
                 "give PyTorch a copy, as `torch.tensor(array)` does, or write to the array after backward."
             )
             story.notes.append(
-                "the line of the NumPy write was not found. That takes one more step, with no debugger or coverage tool attached."
+                "the line of the NumPy write was not found. That takes one more step, "
+                "with no debugger or coverage tool attached."
             )
         elif snapshot is not None and tensor.grad_fn is not None:
             story.remedies.insert(0, OutOfPlace(write.spans, story.names[0] if story.names else "the tensor"))

@@ -274,7 +274,7 @@ def _recomputed_write(scene: Scene, running: Running, victim: _Victim) -> Write 
         if host is not None
         and host.site in each.trace.calls
         and each.versions[0] <= victim.said.expected < each.versions[1]
-        and math.prod(shape_of(each)) == math.prod(victim.said.shape)
+        and math.prod(each.shape) == math.prod(victim.said.shape)
     ]
     return replace(writes[-1], recorded=True) if len({each.trace.site for each in writes}) == 1 else None
 

@@ -93,10 +93,10 @@ class AccidentalCuts(Detector):
         replacing = (key for each in self.journal.replacements for key in each.new)
         accounted_for = {*self.journal.trained_parameters(), *replacing} if tags else set()
         for leaf, tag in tags:
-            if tag.rewrapped is not None and tag.rewrapped.library is None and id(leaf) not in accounted_for:
-                # An adversarial example is made from a gradient, and is meant to be data.
-                if all(cut.site.how is not How.GRADIENT for cut in origins.cuts_of(leaf)):
-                    suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
+            # An adversarial example is made from a gradient, and is meant to be data.
+            is_meant = id(leaf) in accounted_for or any(cut.site.how is How.GRADIENT for cut in origins.cuts_of(leaf))
+            if tag.rewrapped is not None and tag.rewrapped.library is None and not is_meant:
+                suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
         for node, cuts in _constant_terms(graph, joins, reached):
             suspect("constant term", cuts, made_at(node))
         for node, join in joins.items():
@@ -228,7 +228,7 @@ def _state(weight: Tensor) -> tuple[int, int]:
 
 
 class StarvedWeights(Detector):
-    """An optimizer's weights that never get a gradient. Experts and heads idle for a while, so this waits for the end."""
+    """An optimizer's weights that never get a gradient. Experts idle for a while, so this waits for the end."""
 
     def __init__(self, scene: Scene, cuts: AccidentalCuts) -> None:
         super().__init__(scene)

@@ -75,7 +75,7 @@ class WrongBackwards(Detector):
             node = piece.node
             if (
                 isinstance(node, ast.FunctionDef)
-                and min(each.lineno for each in (node, *node.decorator_list)) == code.co_firstlineno
+                and min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno
             ):
                 return piece
         return None
