@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from torch import Tensor
 
+from gradblame.compat.dynamo import is_compiler_error
 from gradblame.compat.errors import Failure, message_of
 from gradblame.compat.tensors import has_nan
 from gradblame.diagnose.cut_gradient import explain_missing_graph
 from gradblame.diagnose.distributed import explain_ready_twice, explain_unfinished_reduction
-from gradblame.diagnose.inplace_write import explain_outdated_tensor, explain_refused_write
+from gradblame.diagnose.inplace_write import explain_compiled_write, explain_outdated_tensor, explain_refused_write
 from gradblame.diagnose.lost_gradients import AccidentalCuts
 from gradblame.diagnose.non_finite import NonFinite, tell_birth, tell_unwatched
 from gradblame.diagnose.stale_graph import explain_freed
@@ -38,6 +39,8 @@ class Failures:
             story = explain_refused_write(scene, failure, message, trace)
         elif failure is Failure.UNFINISHED_REDUCTION:
             story = explain_unfinished_reduction(scene, self._cuts, message, trace)
+        elif failure is Failure.OUTDATED and is_compiler_error(error):
+            story = explain_compiled_write(scene, message, trace)
         elif running is not None and failure is Failure.FREED:
             story = explain_freed(scene, running)
         elif running is not None and failure is Failure.OUTDATED:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from gradblame.compat.errors import Failure, Outdated, outdated_tensor, viewed_o
 from gradblame.compat.nodes import (
     Node,
     Saved,
+    is_freed,
     made_at,
     operation,
     producer,
@@ -84,6 +86,16 @@ def explain_outdated_tensor(scene: Scene, running: Running, message: str) -> Sto
     return story
 
 
+def explain_compiled_write(scene: Scene, message: str, trace: Trace) -> Story:
+    """`torch.compile` meets this error as it traces the backward pass, on tensors that are not the program's."""
+    story, said = scene.story("inplace-write"), outdated_tensor(message)
+    subject = said.description if said else "a tensor"
+    story.message = f"inside a compiled call, {subject} is written in place after it has been saved for backward"
+    story.tell("failed", trace, "the write is inside this call", story.step, blamed=True)
+    story.help.append("to find the line, run once with no `torch.compile` (set TORCHDYNAMO_DISABLE=1).")
+    return story
+
+
 def _reaches_back(current: Pass, earlier: Pass | None, change: Update | Write | None, is_update: bool) -> bool:
     """Whether a later loss reached into a graph that had had its pass, so that waiting would not have helped."""
     if earlier is None or earlier.parent is not None:
@@ -97,7 +109,9 @@ def _reaches_back(current: Pass, earlier: Pass | None, change: Update | Write | 
 def _find_victim(running: Running, said: Outdated) -> _Victim:
     # The engine goes from the newest node to the oldest, and frees as it goes unless told to keep the graph.
     saving = sorted((node for node in running.executed if saves_tensors(node)), key=sequence, reverse=True)
-    for node in saving:
+    # Asking a freed node costs an exception, so start where the freeing seems to have stopped.
+    start = 0 if running.record.keeps_graph else bisect_left(saving, True, key=lambda node: not is_freed(node))
+    for node in (*saving[start:], *saving[:start]):
         for saved in saved_by(node):
             found = outdated_tensor(saved.complaint) if saved.complaint else None
             if found == said:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from gradblame.compat.dynamo import compiles_backward
 from gradblame.compat.hooks import skips_overflows
 from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import made_at, operation, saved_by, saves_tensors, sequence
@@ -159,7 +160,7 @@ class NonFinite(Detector):
         return self.found(tell_birth(self.scene, birth, "reaches the loss", running.record.trace))
 
     def before_pass(self, running: Running) -> Iterable[Story]:
-        if self.values.enabled:
+        if self.values.enabled and not compiles_backward():
             thorough = self.scene.recorder.schedule.is_thorough(self.journal.step)
             running.watch = self.values.watch_backward(running.graph, thorough)
         return ()

@@ -1,0 +1,101 @@
+"""Step time under each level, and under anomaly mode, against plain PyTorch.
+
+Each variant trains in a process of its own, under one unbroken watch. They take turns on one core,
+a few steps at a time, so that all meet the same noise.
+
+    python benchmarks/speed.py [--steps N] [WORKLOAD...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import statistics
+import time
+from multiprocessing.connection import Connection
+
+import torch
+from workloads import WORKLOADS, make_step
+
+import gradblame
+
+VARIANTS = ("plain", "plain again", "light", "normal", "deep", "anomaly")
+OPENING_STEPS, FIRST_MEASURED_STEP = 50, 100
+# Steps in a turn, and steps measured. Both ranges take in the close watch at step 500.
+PLANS = {"transformer": (2, 500), "cnn": (2, 500), "mlp": (25, 5000), "rnn": (5, 2000)}
+BLOCKS = 10
+
+
+def train(workload: str, variant: str, turns: Connection) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    torch.set_num_threads(1)
+    # First calls load and warm up parts of PyTorch, whoever is watching.
+    make_step(workload)()
+    with contextlib.ExitStack() as stack:
+        if variant == "anomaly":
+            stack.enter_context(torch.autograd.set_detect_anomaly(True))
+        elif not variant.startswith("plain"):
+            stack.enter_context(gradblame.watch(level=variant))
+        step = make_step(workload)
+        while count := turns.recv():
+            start = time.process_time()
+            for _ in range(count):
+                step()
+            turns.send(time.process_time() - start)
+
+
+def measure(workload: str, steps: int | None, variants: list[str]) -> dict[str, list[float]]:
+    """The seconds of each turn, for each variant."""
+    turn, measured = PLANS[workload]
+    context = multiprocessing.get_context("spawn")
+    pipes, processes = {}, []
+    for variant in variants:
+        pipes[variant], theirs = context.Pipe()
+        processes.append(context.Process(target=train, args=(workload, variant, theirs), daemon=True))
+        processes[-1].start()
+    times: dict[str, list[float]] = {variant: [] for variant in variants}
+    for index in range((FIRST_MEASURED_STEP + (steps or measured)) // turn):
+        first = index % len(variants)
+        for variant in (*variants[first:], *variants[:first]):
+            pipes[variant].send(turn)
+            times[variant].append(pipes[variant].recv())
+    for pipe, process in zip(pipes.values(), processes, strict=True):
+        pipe.send(0)
+        process.join()
+    return times
+
+
+def ratio(times: list[float], plain: list[float]) -> str:
+    """Of the totals, so that no close watch is left out; then the range over ten blocks of the run."""
+    size = len(times) // BLOCKS
+    blocks = [sum(times[at : at + size]) / sum(plain[at : at + size]) for at in range(0, size * BLOCKS, size)]
+    return f"{sum(times) / sum(plain):.2f} ({min(blocks):.2f}-{max(blocks):.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("--steps", type=int, help="how many to measure")
+    parser.add_argument("--variant", action="append", choices=VARIANTS[1:], help="only these")
+    options = parser.parse_args()
+    variants = ["plain", *(options.variant or VARIANTS[1:])]
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    print(f"torch {torch.__version__}; time against plain PyTorch from step {FIRST_MEASURED_STEP} on")
+    print(f"{'':12}{'ms a step':>10}", *(f"{each:>17}" for each in variants[1:]), "  normal, steps 1-50")
+    for workload in options.workloads or WORKLOADS:
+        times, turn = measure(workload, options.steps, variants), PLANS[workload][0]
+        later = {variant: each[FIRST_MEASURED_STEP // turn :] for variant, each in times.items()}
+        opening = {variant: sum(each[: OPENING_STEPS // turn]) for variant, each in times.items()}
+        print(
+            f"{workload:12}{1000 * statistics.median(later['plain']) / turn:10.2f}",
+            *(f"{ratio(later[each], later['plain']):>17}" for each in variants[1:]),
+            f"  {opening['normal'] / opening['plain']:.2f}" if "normal" in times else "",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
