@@ -100,7 +100,8 @@ class Checkpointed(nn.Module):
             x *= 2  # fault: write
         if self.fault == "nan":
             x = (x - 1).log()  # fault: nan
-        return x
+        # Harmless: nothing has saved the sum when it is written.
+        return (x + 1).relu_().square()
 
     def forward(self, x):
         if self.fault != "no input graph":
@@ -138,6 +139,11 @@ def test_a_fault_in_or_around_a_checkpoint(reentrant, fault, kind, raises):
 
 def test_a_write_inside_a_reentrant_checkpoint():
     assert_blamed(findings_of(lambda: checkpointed(True, "write"), "inplace operation"), "inplace-write", "write")
+
+
+def test_a_write_inside_a_non_reentrant_checkpoint_which_pytorch_does_not_check():
+    finding = assert_blamed(findings_of(lambda: checkpointed(False, "write")), "hidden-write", "write")
+    assert finding.names[0] == "x" and "out of place" in advice(finding)
 
 
 @pytest.mark.filterwarnings("ignore:None of the inputs")

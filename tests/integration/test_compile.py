@@ -130,6 +130,15 @@ def test_backward_and_the_update_inside_a_compiled_step(level):
     assert_compiles_alike(train, level=level)
 
 
+def test_compiled_autograd():
+    def train(backend):
+        model = block()
+        with torch._dynamo.compiled_autograd._enable(torch.compile(backend=backend, fullgraph=True)):
+            return loop(model, model)
+
+    assert_compiles_alike(train)
+
+
 def test_a_compiled_update_alone():
     def train(backend):
         model = nn.Linear(8, 8)
@@ -191,7 +200,7 @@ def faulty_training(fault, model):
             state = forward(state)  # fault: carried
             loss = state.sum()
         else:
-            output = forward(x)  # fault: nan
+            output = forward(x)  # fault: the call
             if fault == "write":
                 x.mul_(2)  # fault: write
             loss = output.sum()
@@ -222,7 +231,17 @@ def test_a_nan_born_inside_is_blamed_on_the_call():
         def forward(self, x):
             return super().forward(x).log()
 
-    assert_blamed(findings_of(lambda: faulty_training("nan", Logarithm(8, 8))), "non-finite", "nan")
+    assert_blamed(findings_of(lambda: faulty_training(None, Logarithm(8, 8))), "non-finite", "the call")
+
+
+@pytest.mark.filterwarnings("ignore:Error detected in")
+def test_a_write_inside_is_blamed_on_the_call():
+    class Writing(nn.Linear):
+        def forward(self, x):
+            return super().forward(x).exp().add_(1)
+
+    findings = findings_of(lambda: faulty_training(None, Writing(8, 8)), "inplace operation")
+    assert_blamed(findings, "inplace-write", "the call")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from gradblame.report.files import read_report
 from gradblame.report.ranks import merge
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+# On a CPU, FSDP2 fails in torch 2.6 even unwatched. There DDP takes its place.
+SHARDED = "fsdp" if hasattr(torch.cpu.Stream, "record_event") else "ddp"
 WATCHED = ("-m", "gradblame", "run", "--json", "r.json")
 
 
@@ -41,7 +43,7 @@ def merged_report():
 
 def test_correct_runs_are_untouched(torchrun):
     def digests(*launcher):
-        done = torchrun(*launcher, "ranks.py", "ddp,ddp-views,fsdp")
+        done = torchrun(*launcher, "ranks.py", "ddp", "ddp-views", SHARDED)
         assert done.returncode == 0, done.stderr
         return [Path(f"digest{rank}.txt").read_text() for rank in (0, 1)]
 
@@ -50,26 +52,24 @@ def test_correct_runs_are_untouched(torchrun):
     assert (report.findings, report.run.steps, report.run.internal_errors) == ([], 3 * 54, 0)
 
 
-@pytest.mark.parametrize(
-    ("wrapper", "fault", "kind"),
-    [
-        ("ddp", "cut", "cut-gradient"),
-        ("ddp", "twice", "stale-graph"),
-        ("fsdp", "carried", "stale-graph"),
-        ("fsdp", "write", "inplace-write"),
-        ("fsdp", "nan", "non-finite"),
-    ],
-)
-def test_a_fault_on_both_ranks_is_one_finding(torchrun, wrapper, fault, kind):
-    done = torchrun(*WATCHED, "ranks.py", wrapper, fault)
-    print(done.stderr, file=sys.stderr)
-    finding = assert_blamed(merged_report().findings, kind, fault)
-    assert finding.ranks == [0, 1]
-    if fault == "cut":
-        assert finding.names[:2] == ["model.module.enter.weight", "model.module.enter.bias"]
-    if fault == "twice":
-        passes = [line_at(each).rpartition("# ")[2] for each in finding.events if each.role == "passed"]
-        assert passes == ["the first pass", "fault: twice"]
+def test_a_fault_on_both_ranks_is_one_finding(torchrun):
+    # One job for all, as starting it takes longer than the training.
+    sharded = [f"{SHARDED}:{fault}" for fault in ("carried", "write", "nan")]
+    done = torchrun(*WATCHED, "ranks.py", *sharded, "ddp:twice", "ddp:cut")
+    assert "Expected to have finished reduction" in done.stderr
+    serious = [each for each in merged_report().findings if each.severity != "note"]
+    found = {line_at(each.blame).rpartition("# fault: ")[2]: each for each in serious}
+    assert {fault: (each.kind, each.ranks) for fault, each in found.items()} == {
+        "carried": ("stale-graph", [0, 1]),
+        "write": ("inplace-write", [0, 1]),
+        "nan": ("non-finite", [0, 1]),
+        "twice": ("stale-graph", [0, 1]),
+        "cut": ("cut-gradient", [0, 1]),
+    }
+    assert len(serious) == len(found)
+    assert found["cut"].names[:2] == ["model.module.enter.weight", "model.module.enter.bias"]
+    passes = [line_at(each).rpartition("# ")[2] for each in found["twice"].events if each.role == "passed"]
+    assert passes == ["the first pass", "fault: twice"]
 
 
 @pytest.fixture

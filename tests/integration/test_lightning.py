@@ -79,9 +79,12 @@ class Manual(L.LightningModule):
             judge_loss = self.judge(fake.detach()).mean() - self.judge(real).mean()
         if self.fault == "early":
             maker_loss = -self.judge.float()(fake).mean()
+        if self.fault == "two passes":
+            self.manual_backward(fake.abs().mean())  # fault: two passes
         judge_opt.zero_grad()
         self.manual_backward(judge_loss)
-        judge_opt.step()  # fault: early
+        if self.fault != "two passes":
+            judge_opt.step()  # fault: early
         if self.fault == "intruder":
             maker_opt.zero_grad()
         if self.fault != "early":
@@ -156,6 +159,7 @@ def test_an_override_that_never_clears_the_gradients(fit):
     ("fault", "kind", "raises", "term", "precision"),
     [
         ("intruder", "stale-graph", "second time", "`fake.detach()`", "bf16-mixed"),
+        ("two passes", "stale-graph", "second time", "call `self.manual_backward` once", "bf16-mixed"),
         # Autocast saves a copy of each weight, which an update can't spoil.
         ("early", "early-step", "inplace operation", "`judge_opt.step()`", "32-true"),
         ("never cleared", "stale-grad", None, "`maker_opt.zero_grad()`", "bf16-mixed"),

@@ -83,11 +83,13 @@ def profiled(run):
 
 
 @pytest.mark.parametrize("level", ["light", "normal", "deep"])
-def test_the_profiler_counts_the_same_operations(level):
+def test_the_profiler_counts_the_same_operations(level, capsys):
     _, plain = profiled(train)
     with gradblame.watch(level) as watch:
         _, watched = profiled(train)
     assert watched == plain and plain["aten::addmm"] == 3 and watch.findings == []
+    summary = capsys.readouterr().err
+    assert "3 backward passes" in summary and "values in step" not in summary
     assert_untouched(lambda: profiled(train)[0], level=level)
 
 

@@ -12,12 +12,14 @@ from types import CodeType
 from typing import Any, TypeVar
 
 import torch
+import torch.utils.checkpoint
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradblame.compat import nodes
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, leave_uncompiled, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.tensors import quietly
 from gradblame.source.sites import frames_from
 
 _T = TypeVar("_T")
@@ -197,6 +199,53 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
 def skips_overflows(optimizer: Optimizer) -> bool:
     """Whether GradScaler has left it to a fused optimizer to skip this update."""
     return vars(optimizer).get("found_inf") is not None
+
+
+def watch_recomputations(
+    patches: Patches, is_wanted: Callable[[], bool], overwritten: Callable[[Tensor, int], None]
+) -> None:
+    """Calls back with each tensor that a non-reentrant checkpoint saves and then writes, and when it saved it.
+
+    Its saved-tensor hooks switch PyTorch's own check off, so backward goes on with the wrong values.
+    """
+    cls: Any = torch.utils.checkpoint._recomputation_hook
+    enter, leave, is_wanted = cls.__enter__, cls.__exit__, unseen(is_wanted)
+
+    @unseen
+    def compare(saved: list[tuple[Tensor, int, int]]) -> None:
+        with quietly():
+            for tensor, version, sequence in saved:
+                if tensor._version != version:
+                    overwritten(tensor, sequence)
+        # The recomputed graph holds the hook, and so this list.
+        saved.clear()
+
+    @hidden
+    def __enter__(self: Any) -> None:
+        if is_wanted():
+            pack = self.pack_hook
+            saved = self.saved_versions = []
+
+            @hidden
+            def noting(tensor: Tensor) -> Any:
+                with quietly():
+                    saved.append((tensor, tensor._version, nodes.next_sequence()))
+                try:
+                    return pack(tensor)
+                except BaseException as error:
+                    drop_own_frame(error)
+                    raise
+
+            self.pack_hook = noting
+        enter(self)
+
+    @hidden
+    def __exit__(self: Any, *error: object) -> None:
+        leave(self, *error)
+        compare(vars(self).pop("saved_versions", []))
+
+    patches.set(cls, "__enter__", __enter__)
+    patches.set(cls, "__exit__", __exit__)
 
 
 def note_saved_tensor_hooks(patches: Patches) -> None:

@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 import torch.fx.traceback
+from torch.utils import checkpoint
 
-from gradblame.compat.dynamo import hidden, unseen
+from gradblame.compat.dynamo import hidden, hidden_alone, unseen
 from gradblame.compat.nodes import ANOMALY_KEY, LEAF_SEQUENCE, STAMP_KEY, Node, Stamp
-from gradblame.compat.patches import Patches
+from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tracebacks import without_own_lines
 
 HAS_CREATION_HOOK = hasattr(torch.autograd.graph, "node_creation_hook")
@@ -117,7 +118,43 @@ class AnomalyStamping(Stamping):
         self._patches.set(torch, "set_anomaly_enabled", set_anomaly_enabled)
         self._patches.set(torch, "is_anomaly_enabled", showing(0, is_on))
         self._patches.set(torch, "is_anomaly_check_nan_enabled", showing(1, checks_nan))
+        self._stamp_recomputations()
         self._apply()
+
+    def _stamp_recomputations(self) -> None:
+        """A checkpoint runs the user's forward again inside a pass, where anomaly mode is otherwise off."""
+        recomputing: Any = checkpoint._recomputation_hook
+        enter, leave, backward = recomputing.__enter__, recomputing.__exit__, checkpoint.CheckpointFunction.backward
+
+        @hidden
+        def resume() -> None:
+            if self._running and not self._users[0]:
+                self._switch(True, False)
+
+        @hidden
+        def __enter__(hook: Any) -> None:
+            enter(hook)
+            resume()
+
+        @hidden
+        def __exit__(hook: Any, *error: object) -> None:
+            self._apply()
+            leave(hook, *error)
+
+        @hidden_alone
+        def reentrant(*args: Any) -> Any:
+            resume()
+            try:
+                return backward(*args)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+            finally:
+                self._apply()
+
+        self._patches.set(recomputing, "__enter__", __enter__)
+        self._patches.set(recomputing, "__exit__", __exit__)
+        self._patches.set(checkpoint.CheckpointFunction, "backward", staticmethod(reentrant))
 
     def stop(self) -> None:
         self._running = False

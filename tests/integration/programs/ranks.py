@@ -1,9 +1,9 @@
-"""Usage: ranks.py WRAPPER,WRAPPER... [FAULT]. Each rank writes a digest of its weights for each wrapper."""
+"""Usage: ranks.py WRAPPER[:FAULT]... Only the last fault ends the job. Each rank writes a digest of its weights."""
 
 import atexit
 import hashlib
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import torch
@@ -14,18 +14,17 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 
-fault = "".join(sys.argv[2:])
-
 
 class Net(nn.Module):
-    def __init__(self):
+    def __init__(self, fault):
         super().__init__()
+        self.fault = fault
         self.enter = nn.Linear(8, 8)
         self.body = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Dropout(0.2))
         self.head = nn.Linear(8, 8)
 
     def forward(self, x):
-        features = self.enter(x)
+        fault, features = self.fault, self.enter(x)
         if fault == "cut":
             features = features.detach()  # fault: cut
         if fault == "write":
@@ -39,9 +38,9 @@ class Net(nn.Module):
         return self.head(checkpoint(self.body, features, use_reentrant=False))
 
 
-def train(wrapper):
+def train(wrapper, fault=None):
     torch.manual_seed(0)
-    model = Net()
+    model = Net(fault)
     if wrapper == "fsdp":
         policy, mesh = MixedPrecisionPolicy(torch.bfloat16, torch.float32), init_device_mesh("cpu", (2,))
         for part in (model.enter, model.body, model):
@@ -58,11 +57,10 @@ def train(wrapper):
         with nullcontext() if updates or wrapper == "fsdp" else model.no_sync():
             with torch.autocast("cpu", enabled=wrapper != "fsdp"):
                 state = model(torch.randn(4, 8) + state)  # fault: carried
-            state.float().square().mean().backward()  # fault: never cleared
+            state.float().square().mean().backward()
         if updates:
             optimizer.step()
-            if fault != "never cleared":
-                optimizer.zero_grad()
+            optimizer.zero_grad()
         if fault != "carried":
             state = state.detach()
     local = [each.to_local() if wrapper == "fsdp" else each for each in model.state_dict().values()]
@@ -73,4 +71,8 @@ def train(wrapper):
 dist.init_process_group("gloo")
 # Or the launcher would end the slower rank before it meets the fault.
 atexit.register(dist.barrier, dist.new_group())
-Path(f"digest{dist.get_rank()}.txt").write_text(" ".join(map(train, sys.argv[1].split(","))))
+digests = []
+for run in sys.argv[1:]:
+    with suppress(RuntimeError) if ":" in run and run != sys.argv[-1] else nullcontext():
+        digests.append(train(*run.split(":")))
+Path(f"digest{dist.get_rank()}.txt").write_text(" ".join(digests))
