@@ -59,6 +59,7 @@ def script(tmp_path: Path) -> Make:
         ("x /= a + b  # scale", "x /= a + b", "x = x / (a + b)  # scale"),
         ("x += a * b", "x += a * b", "x = x + a * b"),
         ("x -= (a - b)", "x -= (a - b)", "x = x - (a - b)"),
+        ("(x) += 2", "(x) += 2", "x = x + (2)"),
         ("x **= 2", "x **= 2", "x = x ** 2"),
         ("self.h *= 2", "self.h *= 2", "self.h = self.h * 2"),
         ("x.add_(y, alpha=2)", "x.add_(y, alpha=2)", "x = x.add(y, alpha=2)"),

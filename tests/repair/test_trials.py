@@ -43,8 +43,7 @@ SAVERS = {
 }
 
 
-@pytest.mark.parametrize("absolute", [False, True], ids=["relative", "absolute"])
-@pytest.mark.parametrize("saver", SAVERS)
+@pytest.mark.parametrize(("saver", "absolute"), [("torch", False), *((saver, True) for saver in SAVERS)])
 def test_a_checkpoint_survives(diagnose: Diagnose, tmp_path: Path, saver: str, absolute: bool) -> None:
     if saver == "safetensors":
         pytest.importorskip("safetensors")

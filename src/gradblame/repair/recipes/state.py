@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from textwrap import dedent, indent
 
 from gradblame.repair.candidate import Candidate, Cut, Promise, Values
-from gradblame.repair.drafts import Project
+from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import Insert
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
@@ -69,7 +69,8 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
                 yield candidate(last, lines, after=True)
     if remedy.code and remedy.scope and not _after_the_pass(remedy.scope, remedy, project):
         # The function makes no pass itself, so it starts afresh each time that it is called.
-        yield candidate(code.enclosing(project.piece(remedy.scope))[-1], dedent(remedy.code).strip(), after=False)
+        for start in code.enclosing(project.piece(remedy.scope))[-1:]:
+            yield candidate(start, dedent(remedy.code).strip(), after=False)
 
 
 def _emptied(remedy: ResetState) -> str | None:
@@ -77,7 +78,10 @@ def _emptied(remedy: ResetState) -> str | None:
 
 
 def _set_by(lines: str) -> set[str]:
-    statements = ast.parse(lines).body
+    try:
+        statements = ast.parse(lines).body
+    except SyntaxError:
+        raise CannotEdit("the state has no name that Python would take") from None
     plain = (code.assigns(each) for each in statements if isinstance(each, ast.Assign))
     return {name for each in statements if (name := code.method_call(each, "clear"))}.union(*plain)
 

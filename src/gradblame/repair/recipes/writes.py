@@ -32,6 +32,8 @@ _OPERATORS = {
 
 
 def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iterator[Candidate]:
+    if not remedy.write:
+        return
     write = project.piece(remedy.write[-1])
     if edits := _without_data(write):
         title = f"make {code.short(write)} out of place, and without `.data`, at {code.line_of(write)}"
@@ -109,6 +111,9 @@ def _spelt_out(write: Piece, node: ast.AugAssign, name: str = "") -> list[Edit]:
     """`x = x / (a + b)` for `x /= a + b`."""
     target, value, sign = write.at(node.target), write.at(node.value), _OPERATORS[type(node.op)]
     between = code.text_at(write, code.gap(target.span, value.span)).split("\n")[0]
+    if not between.lstrip().startswith(sign + "="):
+        # The target is in brackets, or the operator is on another line.
+        return [Replace(write.span, f"{name or target.text} = {name or target.text} {sign} ({value.text})")]
     at = target.span.end_column + between.index(sign + "=")
     edits: list[Edit] = [
         Replace(
@@ -264,6 +269,8 @@ def _given_a_copy(call: Piece) -> Iterator[tuple[str, list[Edit]]]:
 
 
 def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterator[Candidate]:
+    if not remedy.write:
+        return
     write = code.statement_at(project, remedy.write[-1])
     meaning = "the write sets the tensor's values, and is no part of any graph"
 
