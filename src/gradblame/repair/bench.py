@@ -68,7 +68,7 @@ class Bench:
 
     def _start(self, *arguments: str) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [*_WORKER, *arguments],
+            [*_WORKER, self._caches, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

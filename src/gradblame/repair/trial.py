@@ -27,7 +27,7 @@ class _Enough(SystemExit):
     """Unwinds the script when the trial has seen enough."""
 
 
-def run_trial(folder: str) -> NoReturn:
+def run_trial(folder: str, caches: str) -> NoReturn:
     """Carry out the request in `folder`, and leave the outcome there."""
     try:
         with open(os.path.join(folder, "request"), "rb") as file:
@@ -35,7 +35,7 @@ def run_trial(folder: str) -> NoReturn:
         os.chdir(start_folder)
         for number, name in enumerate((os.devnull, os.devnull, os.path.join(folder, "stderr"))):
             os.dup2(os.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), number)
-        sandbox.enter(folder, os.path.join(os.path.dirname(folder), "caches"), request.overlay)
+        sandbox.enter(folder, caches, request.overlay)
         _Trial(request, folder).run()
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)

@@ -1,4 +1,4 @@
-"""The process that trials run in: `python -m gradblame.repair.worker [FOLDER]`.
+"""The process that trials run in: `python -m gradblame.repair.worker CACHES [FOLDER]`.
 
 With a folder, it makes that one trial. With none, it imports torch once and forks a trial for each
 line of `SECONDS FOLDER` that it reads, answering with the exit status, or `late`.
@@ -10,6 +10,7 @@ import os
 import select
 import signal
 import sys
+import tempfile
 import time
 from contextlib import suppress
 
@@ -23,21 +24,24 @@ def main() -> None:
     # Libraries print when they are imported.
     answers = os.dup(1)
     os.dup2(2, 1)
-    from gradblame.repair.trial import run_trial
-
-    if len(sys.argv) > 1:
-        run_trial(sys.argv[1])
+    # torch 2.6 makes a temporary folder on import, and leaves it to an exit handler that we never run.
+    caches = tempfile.tempdir = sys.argv[1]
     import torch
+
+    from gradblame.repair.trial import run_trial
 
     # Every optimizer imports the compiler, which takes seconds. This does so by a public road.
     torch.compiler.disable(main)
+    tempfile.tempdir = None
+    if len(sys.argv) > 2:
+        run_trial(sys.argv[2], caches)
     for line in iter(sys.stdin.buffer.readline, b""):
         seconds, _, folder = os.fsdecode(line).rstrip("\n").partition(" ")
         child = os.fork()
         if not child:
             os.setsid()
             os.close(answers)
-            run_trial(folder)
+            run_trial(folder, caches)
         try:
             answer = _wait(child, time.monotonic() + float(seconds))
         finally:
