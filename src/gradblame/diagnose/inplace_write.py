@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
-from gradblame.compat.errors import Failure, Outdated, outdated_tensor, viewed_operation
+from gradblame.compat.errors import Outdated, outdated_tensor
 from gradblame.compat.nodes import (
     Node,
     Saved,
@@ -22,7 +21,7 @@ from gradblame.compat.nodes import (
     sequence,
     written_tensor,
 )
-from gradblame.compat.tensors import base_of, memory_of, shape_of, version
+from gradblame.compat.tensors import memory_of, shape_of, version
 from gradblame.diagnose.seams import EarlierPasses, assigned_names
 from gradblame.diagnose.stale_graph import explain_outdated
 from gradblame.diagnose.story import Scene, Story, called
@@ -31,10 +30,10 @@ from gradblame.graph.holders import Holder, Holders
 from gradblame.record.journal import Pass, Update
 from gradblame.record.passes import Running
 from gradblame.record.writes import Write
-from gradblame.report.remedies import CloneSaved, Delay, OutOfPlace, UseNoGrad, listed
+from gradblame.report.remedies import CloneSaved, Delay, OutOfPlace, listed
 from gradblame.source.flow import key_of, levels
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, operands_of, piece_at, written_by, written_name
+from gradblame.source.syntax import operands_of, piece_at, written_by, written_name
 
 _RETAIN_IS_USELESS = "retain_graph=True won't help: the graph is still there, but a value in it was written over."
 
@@ -291,85 +290,3 @@ def _recomputed_write(scene: Scene, running: Running, victim: _Victim) -> Write 
         and math.prod(each.shape) == math.prod(victim.said.shape)
     ]
     return replace(writes[-1], recorded=True) if len({each.trace.site for each in writes}) == 1 else None
-
-
-def explain_refused_write(scene: Scene, failure: Failure, message: str, trace: Trace) -> Story:
-    """The errors that PyTorch raises at once, at the write or at the next use of a view."""
-    story = scene.story("inplace-write")
-    story.notes.append("retain_graph=True has nothing to do with this: no backward pass has failed.")
-    piece, holders = piece_at(trace.site), scene.holders(story)
-    if failure is Failure.BASE_WRITTEN:
-        _tell_stale_view(scene, story, message, trace, piece, holders)
-        return story
-    name = written_name(piece) or next((each.text for each in (operands_of(piece) if piece else ())), None)
-    held = [holder for holder in holders.tensors if holder.name == name or holder.expression == name][:1]
-    bases = holders.names_by_id(id(base_of(holder.thing)) for holder in held)
-    story.name(name, *bases.values())
-    also = f" (`{story.names[1]}`)" if len(story.names) > 1 else ""
-    out_of_place = OutOfPlace(trace.spans, name or "the tensor", "")
-    if failure is Failure.LEAF_WRITTEN:
-        what = "a view of a leaf" if "view of a leaf" in message else "a leaf"
-        story.message = f"{story.subject} is {what} that requires grad{also}, and is written while autograd records"
-        is_weight = (
-            not held
-            or id(base_of(held[0].thing)) in scene.journal.trained_parameters()
-            or base_of(held[0].thing).grad is not None
-        )
-        in_forward = piece is not None and getattr(piece.scope, "name", "") == "forward"
-        no_grad = UseNoGrad(trace.spans)
-        story.remedies += (
-            [out_of_place, no_grad]
-            if in_forward
-            else [no_grad]
-            if is_weight or "Parameter" in type(base_of(held[0].thing)).__name__
-            else [out_of_place, no_grad]
-        )
-    else:
-        maker = viewed_operation(message)
-        source = f"a view that `{maker}` returned" if maker else "a view made under no_grad"
-        source = "an inference tensor" if "inference" in message.lower() and not maker else source
-        story.message = f"{story.subject} is {source}, which autograd can't let be written in place"
-        story.remedies.append(out_of_place)
-        if maker == "BackwardHookFunction":
-            story.notes.insert(0, "a module's full backward hook turns its inputs and outputs into such views.")
-    story.tell("failed", trace, "PyTorch refuses this write", story.step, blamed=True)
-    story.tell_library("written", trace, "which is made here", story.step)
-    return story
-
-
-def _tell_stale_view(
-    scene: Scene, story: Story, message: str, trace: Trace, piece: Piece | None, holders: Holders
-) -> None:
-    words = {node.id for node in ast.walk(piece.node) if isinstance(node, ast.Name)} if piece else set()
-    views = [h for h in holders.tensors if h.thing._base is not None and _refuses(h.thing)]
-    views.sort(key=lambda holder: holder.variable.step[1] not in words)
-    memories = {memory_of(holder.thing) for holder in views[:1]}
-    writes = [
-        each
-        for each in scene.probe.writes.log
-        if each.memory in memories and each.versions[1] == version(views[0].thing)
-    ]
-    story.name(written_name(piece_at(writes[-1].trace.site)) if writes else None, *(holder.name for holder in views))
-    maker = viewed_operation(message)
-    view = f"`{views[0].name}`" if views else "a view"
-    story.message = (
-        f"the tensor behind {view} was written in place after {f'`{maker}`' if maker else 'no_grad'} made that view"
-    )
-    if writes:
-        story.tell(
-            "written", writes[-1].trace, "written in place here", scene.journal.step_at(writes[-1].tick), blamed=True
-        )
-        story.remedies.append(OutOfPlace(writes[-1].trace.spans, story.names[0], writes[-1].operation))
-    updates = [u for u in scene.journal.updates if any(memory_of(each) in memories for each in u.trainer.parameters)]
-    if updates and not writes:
-        story.tell("updated", updates[-1].trace, "updated here", scene.journal.step_at(updates[-1].tick))
-        story.help.append(f"make {view} anew after each update, inside the loop or in `forward`.")
-    story.tell("failed", trace, "the view is used here", story.step, blamed=bool(updates and not writes))
-    scene.ask_for_focus(story)
-
-
-def _refuses(view: Tensor) -> bool:
-    try:
-        return view.grad_fn is NotImplemented
-    except RuntimeError:
-        return True

@@ -5,10 +5,11 @@ from __future__ import annotations
 from gradblame.diagnose.failures import Failures
 from gradblame.diagnose.graph_leak import GraphLeaks
 from gradblame.diagnose.hidden_write import HiddenWrites
-from gradblame.diagnose.lost_gradients import AccidentalCuts, StarvedWeights
+from gradblame.diagnose.lost_gradients import AccidentalCuts
 from gradblame.diagnose.non_finite import NonFinite
 from gradblame.diagnose.stale_grad import StaleGrads
-from gradblame.diagnose.stale_graph import StaleValues
+from gradblame.diagnose.stale_values import StaleValues
+from gradblame.diagnose.starved_weights import StarvedWeights
 from gradblame.diagnose.story import Detector, Scene
 from gradblame.diagnose.unset_memory import UnsetReads
 from gradblame.diagnose.wrong_backward import WrongBackwards

@@ -6,30 +6,22 @@ import ast
 import re
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Literal
 
-from torch import Tensor
-
-from gradblame.compat.nodes import Node, is_freed, made_at, operation, saves_tensors, sequence
-from gradblame.compat.tensors import memory_of
+from gradblame.compat.nodes import Node, is_freed, made_at, operation, saves_tensors
 from gradblame.diagnose import remedies
+from gradblame.diagnose.reuse import Reuse
 from gradblame.diagnose.seams import (
-    Culprit,
     EarlierPasses,
     Seam,
     Use,
     assigned_names,
     find_seams,
-    find_use,
     made_place,
-    seams_in_time,
 )
-from gradblame.diagnose.story import Detector, Scene, Story, called, counted
+from gradblame.diagnose.story import Scene, Story, called, counted
 from gradblame.graph.fold import fold
 from gradblame.graph.holders import Holder
-from gradblame.graph.walk import reach
-from gradblame.record.journal import Pass, Update, mark_of
 from gradblame.record.passes import Running
 from gradblame.report.model import Role
 from gradblame.report.remedies import (
@@ -51,7 +43,7 @@ from gradblame.source.syntax import Piece
 Symptom = Literal["freed", "outdated", "silent"]
 
 # Their results follow the tensor that they are views of.
-_VIEWS = frozenset(
+VIEWS = frozenset(
     [
         "T",
         "View",
@@ -74,7 +66,6 @@ _VIEWS = frozenset(
         "ViewAsComplex",
     ]
 )
-_OVERWRITES = frozenset({"Copy", "CopySlices", "IndexPut", "IndexPutImpl", "Fill", "Zero"})
 _MOST_USES_SHOWN = 4
 _RETAIN_IS_RIGHT = "retain_graph=True is right here: both passes share one forward, with no update between them."
 
@@ -107,80 +98,20 @@ def explain_outdated(scene: Scene, running: Running, earlier: EarlierPasses, fai
         return None
     # Only the first failure shows, but any other way into the same old graph would fail next.
     others = find_seams(
-        running, earlier, lambda node, by: by is seams[0].earlier and operation(node) not in _VIEWS, until
+        running, earlier, lambda node, by: by is seams[0].earlier and operation(node) not in VIEWS, until
     )
     return StaleGraph(scene, running, list(dict.fromkeys([*seams, *others])), earlier, "outdated").tell()
 
 
-class StaleGraph:
+class StaleGraph(Reuse):
     """Works out which of the ways of reaching an old graph this is, and tells it."""
 
     def __init__(
         self, scene: Scene, running: Running, seams: list[Seam], earlier: EarlierPasses, symptom: Symptom
     ) -> None:
-        self.scene, self.journal = scene, scene.journal
-        self.running, self.graph, self.current = running, running.graph, running.record
+        story = scene.story("stale-graph", "warning" if symptom == "silent" else "error")
+        super().__init__(scene, running, seams, earlier, story)
         self.symptom = symptom
-        self.story = scene.story("stale-graph", "warning" if symptom == "silent" else "error")
-        self.earlier = seams[0].earlier
-        self._pass_is_certain = earlier.is_certain(seams[0].source)
-        self.culprit = Culprit(seams, scene.holders(self.story))
-        if self.earlier.parent is None and (moved := seams_in_time(self.graph, seams)) and moved != seams:
-            later = Culprit(moved, self.culprit.holders)
-            came_round = self.earlier.same_call(self.current) and self.earlier.tick < self.current.tick
-            if later.recurs(self.graph) or (came_round and bool(self.journal.trainers)):
-                self.culprit = later
-        self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
-        self.recurs = self.culprit.recurs(self.graph)
-        self.made = made_at(self.seam.source)
-        self.use = self._use_of(self.seam)
-
-    def _use_of(self, seam: Seam) -> Use | None:
-        used = made_at(seam.consumer) if seam.consumer is not None else None
-        return find_use(self.culprit, seam.source, used, self.current.trace, self.recurs)
-
-    @cached_property
-    def old_nodes(self) -> list[Node]:
-        return self.graph.upstream(seam.source for seam in self.seams)
-
-    @cached_property
-    def weights(self) -> dict[int, Tensor]:
-        """The leaves that the old tensors were computed from."""
-        leaves = self.graph.leaves
-        return {id(leaves[node]): leaves[node] for node in self.old_nodes if node in leaves}
-
-    @cached_property
-    def updates(self) -> list[Update]:
-        return [each for each in self.journal.updates_since(self.earlier.tick) if each.passes > self.earlier.index]
-
-    @cached_property
-    def update(self) -> Update | None:
-        """The first update of those weights since the earlier pass."""
-        trainers = {each.trainer for each in self.updates}
-        guilty = {each for each in trainers if any(id(weight) in self.weights for weight in each.parameters)}
-        return next((each for each in self.updates if each.trainer in guilty), None)
-
-    @cached_property
-    def change(self) -> Trace | None:
-        """What changed the weights since, be it an optimizer or the user's own arithmetic."""
-        if self.update is not None:
-            return self.update.trace
-        return weight_change(self.scene, self.weights.values(), self.earlier)
-
-    @property
-    def same_loop(self) -> bool:
-        """Whether this very call has made a pass since the old tensor was made."""
-        since = (each for each in self.journal.passes if each.index >= self.earlier.index and each is not self.current)
-        return self.earlier.same_call(self.current) or any(each.same_call(self.current) for each in since)
-
-    @property
-    def existed(self) -> bool:
-        """Whether the tensor had been used for the failing loss before the earlier pass."""
-        return self.seam.consumer is not None and sequence(self.seam.consumer) < self.earlier.sequence
-
-    @property
-    def _made_once(self) -> bool:
-        return self.made is not None and self.made.whole and not any(piece.loops for piece in levels(self.made))
 
     def tell(self) -> Story:
         story = self.story
@@ -216,23 +147,6 @@ class StaleGraph:
             if self.existed or (self.change is None and not self.updates):
                 return self._shared_forward
         return self._reused
-
-    def _is_hoisted(self, is_trained: bool) -> bool:
-        """Whether a training loop comes back to a value from before it, even if no update has been seen yet."""
-        if not self.same_loop or self.existed:
-            return False
-        if self.scene.recorder.is_in_closure:
-            return True
-        if not self.journal.trainers:
-            # Rows of a Jacobian, or saliency by class, come with no update at all.
-            is_by_hand = any(
-                each.passes > self.earlier.index for each in self.scene.probe.writes.log if each.hits_weight
-            )
-            return is_by_hand or not self.earlier.marked
-        is_training = self.current.fills_grad and bool(self._new_leaves() & self.journal.trained_parameters().keys())
-        return (not is_trained and is_training) or (
-            self._made_once and self.current.fills_grad and not self.journal.tick
-        )
 
     def _name(self) -> None:
         story, culprit = self.story, self.culprit
@@ -333,14 +247,6 @@ class StaleGraph:
             story.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
         self._note_retain("would stop the error, and add the same gradients to `.grad` twice.")
 
-    @property
-    def _cell_ran_twice(self) -> bool:
-        """A notebook compiles a cell anew each time that it is run."""
-        first, again = self.earlier.trace.site, self.current.trace.site
-        if first is None or again is None or first.code is again.code or not again.file.name.startswith("In["):
-            return False
-        return first.position == again.position and first.file.text == again.file.text
-
     def _recompute(self, used: Trace | None) -> Recompute:
         return Recompute(remedies.spans(self.made), remedies.spans(used), self._word, self.current.trace.spans)
 
@@ -408,11 +314,6 @@ class StaleGraph:
                 "A detached entry is a constant, and trains nothing."
             )
 
-    def _distinct_uses(self) -> list[Use]:
-        by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}
-        uses = (self._use_of(seam) for seam in list(by_place.values())[:50])
-        return sorted({use.target: use for use in uses if use}.values(), key=lambda use: use.target.line)
-
     def _carried_holders(self, uses: list[Use]) -> list[Holder]:
         """The holders through which the state comes round, and not the temporaries that share its line."""
         words = _words(each.text for use in uses for each in use.sightings)
@@ -433,17 +334,6 @@ class StaleGraph:
                 "evaluation needs the same reset between its batches. Detaching instead stops the error, but lets "
                 "one batch leak into the next."
             )
-
-    @property
-    def _accumulates(self) -> bool:
-        """Whether the old tensor is a running sum that the failing loss adds to."""
-        statement = self.use.piece.statement.node if self.use else None
-        is_sum = operation(self.seam.consumer) == "Add" and all(each.thing.numel() == 1 for each in self.culprit.held)
-        return (
-            is_sum
-            and self.use is not None
-            and (isinstance(statement, ast.AugAssign) or self.use.name in assigned_names(made_at(self.seam.consumer)))
-        )
 
     def _reused(self) -> None:
         story, use = self.story, self.use
@@ -467,23 +357,6 @@ class StaleGraph:
             if self._trains_others():
                 story.notes.append(f"the layers that take {story.subject} are not at fault: what fails lies before it.")
         self._note_retain("would stop the error, but every pass would then run back through the same old graph.")
-
-    def _new_leaves(self) -> set[int]:
-        sources = {seam.source for seam in self.seams}
-        new = reach(self.graph.roots, lambda node: [each for each in self.graph.inputs[node] if each not in sources])
-        return {id(self.graph.leaves[node]) for node in new if node in self.graph.leaves}
-
-    def _fed_otherwise(self) -> bool:
-        return self.weights.keys() <= self._new_leaves()
-
-    def _trains_others(self) -> bool:
-        """Whether the failing loss has weights of its own to train."""
-        return bool((self._new_leaves() - self.weights.keys()) & self.journal.trained_parameters().keys())
-
-    def _entry(self) -> Use | None:
-        """Where the tensor went into the earlier pass's loss."""
-        mark = mark_of(self.seam.source)
-        return find_use(self.culprit, self.seam.source, mark[1], self.earlier.trace, False) if mark else None
 
     def _intruder(self) -> None:
         story, entry = self.story, self._entry()
@@ -578,47 +451,3 @@ class StaleGraph:
 
 def _words(names: Iterable[str]) -> set[str]:
     return {word for name in names for word in re.findall(r"[^\W\d]\w*", name)} - {"self"}
-
-
-def weight_change(scene: Scene, weights: Iterable[Tensor], since: Pass) -> Trace | None:
-    """The first write by hand to any of the weights after a pass, if a close watch saw one."""
-    memories = {memory_of(weight) for weight in weights}
-    writes = (each for each in scene.probe.writes.log if each.passes > since.index and each.memory in memories)
-    return next((write.trace for write in writes), None)
-
-
-class StaleValues(Detector):
-    """An old graph that raises nothing is a fault only if a value in it has gone out of date."""
-
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._told: set[Trace | None] = set()
-
-    def before_pass(self, running: Running) -> Iterable[Story]:
-        graph = running.graph
-        if running.record.parent is not None or not any(mark_of(node) for node in running.executed):
-            return
-        changed: dict[Pass, set[int]] = {}
-
-        def is_outdated(node: Node, by: Pass) -> bool:
-            if operation(node) in _VIEWS or mark_of(node) is None:
-                return False
-            if by not in changed:
-                changed[by] = self._changed_since(by, running)
-            through_views = reach(
-                graph.inputs[node], lambda each: graph.inputs[each] if operation(each) in _VIEWS else ()
-            )
-            return any(id(graph.leaves[each]) in changed[by] for each in through_views if each in graph.leaves)
-
-        earlier = EarlierPasses(self.journal, running.record, must_keep_graph=True)
-        seams = find_seams(running, earlier, is_outdated)
-        seams = [each for each in seams if each.consumer is None or operation(each.consumer) not in _OVERWRITES]
-        if seams and made_at(seams[0].source) not in self._told:
-            self._told.add(made_at(seams[0].source))
-            yield StaleGraph(self.scene, running, seams, earlier, "silent").tell()
-
-    def _changed_since(self, by: Pass, running: Running) -> set[int]:
-        trainers = {each.trainer for each in self.journal.updates_since(by.tick) if each.passes > by.index}
-        updated = {id(weight) for trainer in trainers for weight in trainer.parameters}
-        written = {each.memory for each in self.probe.writes.log if each.passes > by.index}
-        return updated | {id(leaf) for leaf in running.graph.leaves.values() if written and memory_of(leaf) in written}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -69,7 +71,7 @@ class WatchedRun:
 
     def _start(self) -> None:
         try:
-            with own_imports():
+            with own_imports(), _no_collection():
                 from gradblame.compat.support import obstacle_to_watching
 
                 if obstacle := obstacle_to_watching():
@@ -88,3 +90,15 @@ class WatchedRun:
         # Counted, so that the report can't pass for a clean one.
         self._internal_errors += 1
         Printer().line(f"gradblame: {reason}; the program runs unwatched.")
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Our imports would tip the collector into a full pass over all of torch, which doubles start-up."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
