@@ -9,9 +9,10 @@ from gradblame.compat.errors import Failure, message_of
 from gradblame.compat.tensors import has_nan
 from gradblame.diagnose.cut_gradient import explain_missing_graph
 from gradblame.diagnose.distributed import explain_ready_twice, explain_unfinished_reduction
-from gradblame.diagnose.inplace_write import explain_compiled_write, explain_outdated_tensor, explain_refused_write
+from gradblame.diagnose.inplace_write import explain_compiled_write, explain_outdated_tensor
 from gradblame.diagnose.lost_gradients import AccidentalCuts
 from gradblame.diagnose.non_finite import NonFinite, tell_birth, tell_unwatched
+from gradblame.diagnose.refused_write import explain_refused_write
 from gradblame.diagnose.stale_graph import explain_freed
 from gradblame.diagnose.story import Scene, Story
 from gradblame.graph.holders import variables_of
