@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ BRAKE_SPACING = 251
 LEAF_SEQUENCE = 2**64 - 1
 CAN_PEEK_AT_SAVED = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
 
+_REMEMBERED_HOOK_BLOCKS = 256
 _AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 # The sequence number that this thread's next node will get.
@@ -139,25 +141,64 @@ class Saved:
 
 
 class Unpacking:
-    """Before 2.13 a node can't tell whether reading it would run a hook, such as a checkpoint's recomputation."""
+    """Before 2.13 a node can't tell whether reading it would run a hook, such as a checkpoint's recomputation.
+
+    So this keeps the sequence numbers between which such hooks were on. Taking one thread's for another's errs
+    on the safe side.
+    """
 
     hooks_were_used = False
+    # Up to here the record is forgotten, so that any node may have hooks.
+    _floor = 0
+    _closed: deque[range] = deque()
+    _open: dict[int, int] = {}
+
+    @classmethod
+    def entered(cls, hooks: object) -> None:
+        cls._open.setdefault(id(hooks), next_sequence())
+
+    @classmethod
+    def left(cls, hooks: object) -> None:
+        cls._closed.append(range(cls._open.pop(id(hooks), 0), next_sequence()))
+        if len(cls._closed) > _REMEMBERED_HOOK_BLOCKS:
+            cls._floor = max(cls._floor, cls._closed.popleft().stop)
+
+    @classmethod
+    def forget(cls) -> None:
+        cls._floor = 0
+        cls._closed.clear()
+        cls._open.clear()
+
+    @classmethod
+    def may_run_hooks(cls, node: Node) -> bool:
+        number = sequence(node)
+        return (
+            cls.hooks_were_used
+            or number < cls._floor
+            or any(number >= start for start in list(cls._open.values()))
+            or any(number in block for block in list(cls._closed))
+        )
+
+
+def _slots(node: Node) -> tuple[str, ...]:
+    node_type: type = type(node)
+    return _slots_of_type(node_type)
 
 
 @cache
-def _slots(node_type: type) -> tuple[str, ...]:
+def _slots_of_type(node_type: type) -> tuple[str, ...]:
     return tuple(name.removeprefix("_raw_saved_") for name in dir(node_type) if name.startswith("_raw_saved_"))
 
 
 def saves_tensors(node: Node) -> bool:
-    return bool(_slots(type(node)))
+    return bool(_slots(node))
 
 
 def saved_by(node: Node) -> Iterator[Saved]:
     """What the node saved, leaving out whatever could only be read by running the user's hooks."""
-    if not CAN_PEEK_AT_SAVED and Unpacking.hooks_were_used:
+    if not CAN_PEEK_AT_SAVED and saves_tensors(node) and Unpacking.may_run_hooks(node):
         return
-    for slot in _slots(type(node)):
+    for slot in _slots(node):
         try:
             raw = getattr(node, f"_raw_saved_{slot}")
             raws = [each for each in (raw if isinstance(raw, tuple) else (raw,)) if each is not None]

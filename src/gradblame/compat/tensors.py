@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cmath
 import weakref
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -88,10 +88,10 @@ def memory_of(tensor: Tensor) -> int:
 
 def all_of_memory(tensor: Tensor) -> Tensor:
     """The tensor's whole storage, as a flat tensor of the same dtype."""
-    values = tensor.detach()
-    if _HAS_NAMES:
+    values: Any = tensor.detach()
+    if _HAS_NAMES and values.has_names():
         values = values.rename(None)
-    return values.as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+    return torch.as_strided(values, (tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
 def laid_out_like(flat: Tensor, tensor: Tensor) -> Tensor:

@@ -90,9 +90,12 @@ class AccidentalCuts(Detector):
         accounted_for = {*self.journal.trained_parameters(), *replacing} if tags else set()
         for leaf, tag in tags:
             # An adversarial example is made from a gradient, and is meant to be data.
-            is_meant = id(leaf) in accounted_for or any(cut.site.how is How.GRADIENT for cut in origins.cuts_of(leaf))
+            cuts = origins.cuts_of(leaf)
+            is_meant = id(leaf) in accounted_for or any(cut.site.how is How.GRADIENT for cut in cuts)
             if tag.rewrapped is not None and tag.rewrapped.library is None and not is_meant:
-                suspect("fresh leaf", origins.cuts_of(leaf), tag.rewrapped)
+                users = [user for node, each in graph.leaves.items() if each is leaf for user in graph.consumers[node]]
+                cuts = [cut for cut in cuts if not any(_feeds_back(cut, user, graph) for user in users)]
+                suspect("fresh leaf", cuts, tag.rewrapped)
         for node, cuts in _constant_terms(graph, joins, reached):
             suspect("constant term", cuts, made_at(node))
         for node, join in joins.items():
@@ -172,13 +175,18 @@ def _is_unscored_sample(cut: Cut, node: Node, join: Join, graph: Graph) -> bool:
         return all(operation(each) != "Sub" for each in graph.consumers[node])
     if site.how is not How.SAMPLE or site.distribution is None or site.scored:
         return False
-    # As a target, or fed back into the network that it came from, a sample is data.
+    # As a target, a sample is data.
     if join.operation.endswith("loss") and any(
         join.operation.startswith(name) for name in ("mse", "l1", "smooth", "huber")
     ):
         return False
-    nearby = [child for each in graph.inputs[node] for child in (each, *graph.inputs[each]) if child in graph.leaves]
-    return not nearby or any(id(graph.leaves[each]) not in site.leaves for each in nearby)
+    return not _feeds_back(cut, node, graph)
+
+
+def _feeds_back(cut: Cut, user: Node, graph: Graph) -> bool:
+    """Whether the value goes straight back into a layer that it came from, as in a truncated recurrence."""
+    nearby = (child for each in graph.inputs[user] for child in (each, *graph.inputs[each]))
+    return any(id(graph.leaves[each]) in cut.site.leaves for each in nearby if each in graph.leaves)
 
 
 def _constant_terms(graph: Graph, joins: dict[Node, Join], reached: set[int]) -> Iterable[tuple[Node, list[Cut]]]:

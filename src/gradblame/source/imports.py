@@ -15,7 +15,7 @@ class AfterImport:
     If it is imported by a submodule of the package `not_during`, the call waits until that module is whole too.
     """
 
-    def __init__(self, name: str, callback: Callable[[ModuleType], None], not_during: str = "") -> None:
+    def __init__(self, name: str, callback: Callable[[ModuleType], object], not_during: str = "") -> None:
         self._name = name
         self._not_during = f"{not_during}."
         self._running = 0
