@@ -82,8 +82,13 @@ def is_compiler_error(error: BaseException) -> bool:
     return type(error).__module__ == "torch._dynamo.exc"
 
 
-def around_compiled_calls(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
-    """Call `enter` before each call of a compiled function, and what it returns afterwards."""
+def around_compiled_calls(
+    patches: Patches, enter: Callable[[], Callable[[], None]], guarded: Callable[..., object]
+) -> None:
+    """Call `enter` before each call of a compiled function, and what it returns afterwards.
+
+    Hooking may happen inside the program's own import of Dynamo, so it runs through `guarded`.
+    """
     watching = True
 
     def hook() -> Callable[[], None]:
@@ -111,4 +116,4 @@ def around_compiled_calls(patches: Patches, enter: Callable[[], Callable[[], Non
                     patches.on_undo(lambda hooks=existing.enter_exit_hooks: hooks.remove(hook))  # type: ignore[misc]
 
     patches.on_undo(stop)
-    patches.on_undo(AfterImport("torch._dynamo.eval_frame", attach).cancel)
+    patches.on_undo(AfterImport("torch._dynamo.eval_frame", lambda module: guarded(attach, module)).cancel)

@@ -125,7 +125,8 @@ def is_inner_step() -> bool:
 
     One that is made from another's closure, as in Lightning's `training_step`, is an update of its own.
     """
-    frames = list(frames_from(sys._getframe()))
+    # Not this frame: a list that held it would be a cycle, and keep every caller's variables alive.
+    frames = list(frames_from(sys._getframe(1)))
     steps = [index for index, frame in enumerate(frames) if frame.f_code is _STEP_WRAPPER_CODE]
     if len(steps) < 2:
         return False
@@ -251,13 +252,22 @@ def watch_recomputations(
 def note_saved_tensor_hooks(patches: Patches) -> None:
     if nodes.CAN_PEEK_AT_SAVED:
         return
-    original = torch.autograd.graph.saved_tensors_hooks.__enter__
+    block = torch.autograd.graph.saved_tensors_hooks
+    enter, leave = block.__enter__, block.__exit__
+    entered, left = unseen(nodes.Unpacking.entered), unseen(nodes.Unpacking.left)
 
     @hidden
     def __enter__(self: Any) -> None:
         if not is_being_inlined():
-            nodes.Unpacking.hooks_were_used = True
-        original(self)
+            entered(self)
+        enter(self)
 
-    patches.set(torch.autograd.graph.saved_tensors_hooks, "__enter__", __enter__)
-    patches.on_undo(lambda: setattr(nodes.Unpacking, "hooks_were_used", False))
+    @hidden
+    def __exit__(self: Any, *args: object) -> None:
+        leave(self, *args)
+        if not is_being_inlined():
+            left(self)
+
+    patches.set(block, "__enter__", __enter__)
+    patches.set(block, "__exit__", __exit__)
+    patches.on_undo(nodes.Unpacking.forget)

@@ -147,7 +147,6 @@ class Unpacking:
     on the safe side.
     """
 
-    hooks_were_used = False
     # Up to here the record is forgotten, so that any node may have hooks.
     _floor = 0
     _closed: deque[range] = deque()
@@ -173,8 +172,7 @@ class Unpacking:
     def may_run_hooks(cls, node: Node) -> bool:
         number = sequence(node)
         return (
-            cls.hooks_were_used
-            or number < cls._floor
+            number < cls._floor
             or any(number >= start for start in list(cls._open.values()))
             or any(number in block for block in list(cls._closed))
         )

@@ -13,7 +13,7 @@ import torch.fx.traceback
 from torch.utils import checkpoint
 
 from gradblame.compat.dynamo import hidden, hidden_alone, unseen
-from gradblame.compat.nodes import ANOMALY_KEY, LEAF_SEQUENCE, STAMP_KEY, Node, Stamp
+from gradblame.compat.nodes import ANOMALY_KEY, BRAKE_SPACING, LEAF_SEQUENCE, STAMP_KEY, Node, Stamp, add_brake
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tracebacks import without_own_lines
 
@@ -46,8 +46,11 @@ class HookStamping(Stamping):
         running = True
 
         def stamp(node: Node) -> None:
+            number = node._sequence_nr()
+            if not number % BRAKE_SPACING:
+                add_brake(node)
             # Threads keep their hook after the watch.
-            if running and node._sequence_nr() != LEAF_SEQUENCE:
+            if running and number != LEAF_SEQUENCE:
                 try:
                     frame = sys._getframe(1)
                 except ValueError:  # one of the engine's own threads

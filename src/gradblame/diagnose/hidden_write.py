@@ -68,6 +68,19 @@ class HiddenWrites(Detector):
                     for tensor in filter(is_readable, saved.tensors):
                         yield from self._check(running, node, tensor, by_memory, stepped.get(memory_of(tensor)))
 
+    def after_pass(self, running: Running, result: object) -> Iterable[Story]:
+        for write in [each for each in self.probe.writes.in_checkpoints if each not in self._told]:
+            self._told.add(write)
+            story = self.scene.story("hidden-write", "warning")
+            story.name(written_name(piece_at(write.site)))
+            story.message = f"{story.subject} is written in place inside a checkpoint, after it was saved for backward"
+            story.tell("written", write, "changed here, with no error", story.step, blamed=True)
+            story.tell_library("written", write, "by this line", story.step)
+            story.tell("passed", running.record.trace, "this pass goes on with the changed values", story.step)
+            story.remedies.append(OutOfPlace(write.spans, story.names[0] if story.names else "the tensor"))
+            story.notes.append("`use_reentrant=False` switches off PyTorch's check, which would otherwise raise.")
+            yield story
+
     def _check(
         self,
         running: Running,

@@ -61,7 +61,7 @@ def explain_outdated_tensor(scene: Scene, running: Running, message: str) -> Sto
     if said is None:
         return None
     victim = _find_victim(running, said)
-    write = _find_write(scene, victim) or _recomputed_write(scene, running, victim)
+    write = _find_write(scene, victim)
     update = None if write else _find_update(scene, victim)
     by_hand = update is None and _is_update_by_hand(scene, running, victim, write)
     if victim.node is not None:
@@ -78,6 +78,10 @@ def explain_outdated_tensor(scene: Scene, running: Running, message: str) -> Sto
     else:
         _tell_write(scene, story, running, victim, held, write)
         _name_inplace_layers(story, holders, write)
+    if victim.tensor is None and (write or update):
+        story.notes.append(
+            "the saved tensor could not be read; it was matched by the size and version in PyTorch's error."
+        )
     story.tell("failed", running.record.trace, "fails here", story.step)
     scene.ask_for_focus(story)
     if victim.node is not None:
