@@ -1,5 +1,8 @@
 """torch.compile: the same graphs, compiled as often, and the same numbers."""
 
+import os
+import sys
+
 import pytest
 import torch
 import torch._dynamo
@@ -103,7 +106,10 @@ def test_a_model_with_graph_breaks():
     assert_compiles_alike(train)
 
 
-def test_inductor():
+def test_inductor(monkeypatch):
+    # conda-forge's torch 2.6 looks for its headers there, and fails in an environment that was not activated.
+    monkeypatch.setenv("CONDA_PREFIX", os.environ.get("CONDA_PREFIX", sys.prefix))
+
     def train(backend):
         model = nn.Sequential(nn.Linear(8, 8), nn.Tanh())
         return loop(model, torch.compile(model, backend=backend, fullgraph=True))

@@ -49,7 +49,7 @@ def test_correct_runs_are_untouched(torchrun):
 
     assert digests() == digests(*WATCHED)
     report = merged_report()
-    assert (report.findings, report.run.steps, report.run.internal_errors) == ([], 3 * 54, 0)
+    assert (report.findings, report.run.passes, report.run.internal_errors) == ([], 3 * 108, 0)
 
 
 def test_a_fault_on_both_ranks_is_one_finding(torchrun):
