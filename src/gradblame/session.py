@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.compat.errors import Failure, failure_of, message_of
-from gradblame.compat.support import obstacle_to_close_watching
+from gradblame.compat.support import obstacle_to_close_watching, obstacle_to_watching
 from gradblame.compat.tensors import quietly
 from gradblame.compat.tracebacks import chained, clean_traceback
 from gradblame.diagnose.frameworks import translate
@@ -67,7 +67,7 @@ class Session:
 
     @property
     def findings(self) -> list[Finding]:
-        return self._findings.in_order()
+        return self._guard.call(self._findings.in_order) or []
 
     @property
     def step(self) -> int:
@@ -75,6 +75,9 @@ class Session:
         return self._recorder.journal.step
 
     def start(self) -> None:
+        if obstacle := obstacle_to_watching():
+            _say(f"{obstacle}; going on unwatched.")
+            return
         try:
             self._recorder.start()
         except Exception as error:
@@ -83,27 +86,28 @@ class Session:
 
     def stop(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.stop)
-        self.flush()
+        self._guard.call(self.flush)
         with quietly():
-            self._consult(lambda detector: detector.finish(ended == "finished"))
+            self._guard.call(self._consult, lambda detector: detector.finish(ended == "finished"))
         return self.report(ended)
 
     def report(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.catch_up)
-        journal, held = self._recorder.journal, self._held
+        journal, held, findings = self._recorder.journal, self._held, self.findings
         watched = [[first, min(last, max(journal.steps, 1))] for first, last in self._recorder.close_steps]
         steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
         run = Run(self.options.level, steps, ended, self._guard.errors, list(self.options.program), journal.pass_count)
-        run.watched_closely.extend(each for each in watched if each[0] <= each[1])
-        waiting = [held] if held is not None and not self._findings.is_silenced(held) else []
-        return Report(run, [*waiting, *self.findings])
+        if self._recorder.saw_a_pass_closely or not journal.pass_count:
+            run.watched_closely.extend(each for each in watched if each[0] <= each[1])
+        waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
+        return Report(run, [*waiting, *findings])
 
     def flush(self) -> list[Finding]:
         """Hand out the finding for an error that the program caught."""
         held, self._held = self._held, None
         if held is not None and self._held_is_probe:
             held = replace(held, severity="note", notes=[*held.notes, "the program caught this error and went on."])
-        return [] if held is None else self._publish([held])
+        return [] if held is None else self._guard.call(self._publish, [held]) or []
 
     def explain(self, error: BaseException) -> list[Finding]:
         """The finding for an exception that has reached the top, even if it was handed out before."""
@@ -111,10 +115,10 @@ class Session:
             found = self._guard.call(self._finding_for, error)
         if found is self._held:
             self._held = None
-        self.flush()
-        if found is None or self._findings.is_silenced(found):
+        self._guard.call(self.flush)
+        if found is None or self._guard.call(self._findings.is_silenced, found):
             return []
-        return self._publish([found]) or [found]
+        return self._guard.call(self._publish, [found]) or [found]
 
     def _finding_for(self, error: BaseException) -> Finding | None:
         self._recorder.catch_up()

@@ -47,7 +47,7 @@ class Watch:
 def _ending(error: BaseException | None) -> Ending:
     if isinstance(error, Stop):
         return error.ended
-    if error is None or (isinstance(error, SystemExit) and not error.code):
+    if error is None or isinstance(error, SystemExit):
         return "finished"
     return "interrupted" if isinstance(error, KeyboardInterrupt) else "exception"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -132,6 +132,12 @@ class Journal:
             trainer = self.trainers[key] = Trainer(weakref.ref(optimizer, forget), made)
             self._passes_at_update = self.pass_count
         return trainer
+
+    def drop_bystanders(self, fed: Collection[int]) -> None:
+        """Optimizers from before the watch, as a notebook has them, say nothing of a loop that feeds none."""
+        are_left_over = not self.updates and all(each.made is None for each in self.trainers.values())
+        if are_left_over and self.trained_parameters().keys().isdisjoint(fed):
+            self.trainers.clear()
 
     def trained_parameters(self) -> dict[int, Tensor]:
         return {id(each): each for trainer in list(self.trainers.values()) for each in trainer.parameters}

@@ -11,6 +11,7 @@ from types import FrameType
 import torch
 from torch import Tensor
 
+from gradblame.compat.hooks import CONVERSION_CODE
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
 from gradblame.compat.tensors import ByTensor, base_of, memory_of
 from gradblame.graph.walk import Graph, inputs_of, reach
@@ -70,7 +71,7 @@ class Cut:
     source: int
     source_made: Trace | None
     source_is_scalar: bool
-    # Its graph had had its pass, or is older than the last update, so that nothing was lost.
+    # Its graph had had its pass, or is older than the last one, so that nothing was lost.
     spent: bool
 
 
@@ -125,13 +126,15 @@ class Origins:
         # The last parameters that `.data` was taken of, by their memory.
         self._behind_data: deque[tuple[int, int]] = deque(maxlen=4)
         self._enabled: deque[tuple[int, Trace, int]] = deque(maxlen=64)
+        self._last_pass_sequence = 0
         self.switch: Trace | None = None
 
     def forget(self) -> None:
         self.tags.entries.clear()
         self._escapes.clear()
 
-    def after_pass(self) -> None:
+    def after_pass(self, sequence: int) -> None:
+        self._last_pass_sequence = sequence
         self._escapes.clear()
         self.tags.forget_parameters()
 
@@ -194,7 +197,8 @@ class Origins:
             self.tags.set(gradient, tag)
 
     def data_set(self, call: Call) -> None:
-        if len(call.inputs) == 2:
+        # `Module.to` assigns each weight's `.data`, which cuts nothing.
+        if len(call.inputs) == 2 and call.frame.f_code is not CONVERSION_CODE:
             target, value = call.inputs
             origins = (
                 (self._cut(How.DATA, "data", call.frame, [value]),) if _is_tracked(value) else self.origins_of(value)
@@ -305,7 +309,7 @@ class Origins:
         if not nodes:
             return Cut(site, journal.tick, LEAF_SEQUENCE, None, False, False)
         node = nodes[0]
-        spent = mark_of(node) is not None or bool(journal.updates and sequence(node) < journal.updates[-1].sequence)
+        spent = mark_of(node) is not None or sequence(node) < self._last_pass_sequence
         return Cut(site, journal.tick, sequence(node), made_at(node), sources[0].numel() == 1, spent)
 
 

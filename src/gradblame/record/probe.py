@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 import threading
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat import modes
 from gradblame.compat.constructors import watch_constructors
 from gradblame.compat.dynamo import around_compiled_calls
+from gradblame.compat.hooks import handles_grads_routinely
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, quietly
 from gradblame.compat.tracebacks import DISPATCH_CODE
@@ -27,6 +29,7 @@ from gradblame.record.unset import UnsetMemory, asks_for_size
 from gradblame.record.values import Birth, Values
 from gradblame.record.writes import Writes
 from gradblame.source.sites import STAND_IN, Locator, Trace
+from gradblame.source.syntax import piece_at
 
 _NO_KEYWORDS: dict[str, Any] = {}
 _VALUE_CHECKED = (Does.COMPUTE, Does.MOVE, Does.WRAP)
@@ -68,6 +71,7 @@ class Probe(TorchFunctionMode):
         self.calls_left = _MOST_CALLS_WITHOUT_PASS
         self._broken = False
         self._aside = 0
+        self._compiled_calls = 0
         self._inside = False
         self._thread = threading.get_ident()
         self._operations: dict[Any, Operation] = {}
@@ -79,21 +83,28 @@ class Probe(TorchFunctionMode):
         return self.is_open and not self._aside and threading.get_ident() == self._thread
 
     def install(self, patches: Patches) -> None:
-        around_compiled_calls(patches, self._go_blind)
+        around_compiled_calls(patches, self._go_blind, self._guard.call)
         patches.on_undo(self.close)
 
     def open(self) -> None:
         self.calls_left = _MOST_CALLS_WITHOUT_PASS
         if not self.is_open and not self._broken and threading.get_ident() == self._thread:
             self.is_open = True
+            self.origins.after_pass(self._journal.passes[-1].sequence if self._journal.passes else 0)
             self.blind_at = self._journal.tick if self._journal.pass_count else -1
+            self._patch()
+        self._settle()
+
+    def _patch(self) -> None:
+        if self.is_open and not self._compiled_calls:
             modes.around_fast_paths(self._while_open, self.step_aside)
             watch_constructors(self._while_open, self._constructed, self._is_direct_call, self._stand_ins.posing_as)
-        self._settle()
 
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
+            self.blind_at = self._journal.tick
+            self._settle()
             self._while_open.undo()
             self._stand_ins.clear()
             self.origins.forget()
@@ -116,7 +127,19 @@ class Probe(TorchFunctionMode):
 
     def _go_blind(self) -> Callable[[], None]:
         self.blind_at = self._journal.tick
-        return self.step_aside()
+        if threading.get_ident() != self._thread:
+            return lambda: None
+        # Dynamo would trace the patches, and compile again when they go.
+        self._compiled_calls += 1
+        self._while_open.undo()
+        self.step_aside()
+        return self._see_again
+
+    def _see_again(self) -> None:
+        self.blind_at = self._journal.tick
+        self._compiled_calls -= 1
+        self._guard.call(self._patch)
+        self._come_back()
 
     def _settle(self) -> None:
         # Inside the handler, PyTorch has taken the mode off, and puts it back itself.
@@ -134,6 +157,8 @@ class Probe(TorchFunctionMode):
         from_python = frame.f_code is DISPATCH_CODE
         if from_python:
             frame = frame.f_back.f_back or frame
+            if "_stacklevel" in kwargs:
+                kwargs = modes.aimed_past_mode(kwargs)
         if threading.get_ident() != self._thread:
             return func(*args, **kwargs)
         was_inside, self._inside = self._inside, True
@@ -186,7 +211,7 @@ class Probe(TorchFunctionMode):
         traceback = error.__traceback__ and error.__traceback__.tb_next
         if traceback is not None and traceback.tb_frame.f_code.co_name in (STAND_IN, "<lambda>"):
             traceback = traceback.tb_next
-        error.__traceback__ = traceback
+        BaseException.with_traceback(error, traceback)
         if call is not None:
             self.rejected = self._guard.call(self.values.birth_among, call)
 
@@ -247,6 +272,8 @@ class Probe(TorchFunctionMode):
             self.origins.switched(call, state)
         elif does is Does.EXPOSE:
             self.unset.give_up_on(call.inputs)
+            if "storage" in call.operation.name and call.inputs and self._locator.is_user(call.frame.f_code):
+                self.writes.resizable.set(call.inputs[0], True)
         elif not call.inputs:
             return
         elif does is Does.GET_GRAD or does is Does.SET_GRAD:
@@ -268,9 +295,15 @@ class Probe(TorchFunctionMode):
         tensor, code = call.inputs[0], call.frame.f_code
         if code.co_name == "zero_grad" or call.operation.does is Does.SET_GRAD:
             self.grads.cleared[id(tensor)] = self._locator.trace(call.frame)
-        elif not code.co_filename.endswith("clip_grad.py"):
+        elif not handles_grads_routinely(code) or self._is_measured(call.frame):
             self.grads.read[id(tensor)] = self._journal.pass_count
             self.origins.collected(tensor)
+
+    def _is_measured(self, frame: FrameType) -> bool:
+        """Whether the user keeps the norm that clipping returns."""
+        trace = self._locator.trace(frame, whole=False) if "clip_grad" in frame.f_code.co_filename else None
+        piece = piece_at(trace.site) if trace is not None and trace.library is None else None
+        return piece is not None and not isinstance(piece.statement.node, ast.Expr)
 
     def _is_direct_call(self, frame: FrameType) -> bool:
         try:

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from threading import get_ident
+from threading import get_ident, local
 from typing import Any, Protocol
 
 import torch
@@ -18,10 +18,10 @@ from gradblame.compat import hooks, modes
 from gradblame.compat.hooks import EngineCall
 from gradblame.compat.nodes import made_at, next_sequence, running_node, sequence
 from gradblame.compat.patches import Patches
-from gradblame.compat.stamping import HAS_CREATION_HOOK, stamping
+from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
-from gradblame.graph import depth
 from gradblame.record import pause
+from gradblame.record.glances import STEPS_APART, Glances
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement, Update
 from gradblame.record.operations import tensors_in
@@ -68,6 +68,14 @@ class Listener(Protocol):
     def checkpoint(self, coming_step: int | None) -> None: ...
 
 
+class _Stepping(local):
+    """The step that a thread is in."""
+
+    update: Update | None = None
+    inner_steps = 0
+    after_step: Callable[[], None] | None = None
+
+
 class Recorder:
     def __init__(self, level: Level, focus: int | None, locator: Locator, guard: Guard, listener: Listener) -> None:
         self.journal = Journal()
@@ -76,6 +84,8 @@ class Recorder:
         self.probe = Probe(self.journal, locator, guard, self.stamps, listener.piling_up)
         self.close = False
         self.close_steps: list[list[int]] = []
+        # It stays False under the profiler, and where another thread does the training.
+        self.saw_a_pass_closely = False
         self._light = level == "light" and focus is None
         self._level = level
         self._locator = locator
@@ -87,16 +97,15 @@ class Recorder:
         self._pauses = 0
         self._running: list[Pass] = []
         self._shorthand = Shorthand(self.journal, self._running)
-        self._update: Update | None = None
-        self._inner_steps = 0
-        self._after_step: Callable[[], None] | None = None
+        self._stepping = _Stepping()
+        self._glances = Glances(self.journal, self.stamps)
         self._close_passes = 0
         self._stopped = False
 
     @property
     def is_in_closure(self) -> bool:
         """Whether an optimizer is calling its closure, and may change the weights between the calls."""
-        return self._update is not None and self._update.had_closure
+        return self._stepping.update is not None and self._stepping.update.had_closure
 
     def start(self) -> None:
         if pause.recorders:
@@ -111,20 +120,19 @@ class Recorder:
             was_recording = pause.recorders[-1] is self
             pause.recorders.remove(self)
             self._stopped = True
-            self._unhook()
-            depth.finish_freeing()
+            self._guard.call(self._unhook)
             if was_recording and pause.recorders:
                 pause.recorders[-1].resume()
 
     def pause(self) -> None:
         self._pauses += 1
         if self._pauses == 1:
-            self._unhook()
+            self._guard.call(self._unhook)
 
     def resume(self) -> None:
         self._pauses -= 1
         if not self._pauses and not self._stopped:
-            self._hook()
+            self._guard.call(self._hook)
 
     @contextmanager
     def muted(self) -> Iterator[None]:
@@ -148,18 +156,16 @@ class Recorder:
         hooks.watch_replacements(patches, self._replaced)
         self._stamping.start()
         patches.on_undo(self._stamping.stop)
-        if HAS_CREATION_HOOK:
-            # The hook touches every node, so any graph may need the room.
-            depth.grow_stack()
         self.probe.install(patches)
+        hooks.watch_recomputations(patches, self._is_in_close_pass, self._overwritten)
         if self._level == "deep":
             hooks.watch_custom_functions(patches, self._function_applied)
         self._follow_schedule()
 
     def _unhook(self) -> None:
-        self.catch_up()
         self._patches.undo()
         self._set_close(False)
+        self.catch_up()
 
     def _follow_schedule(self) -> None:
         if get_ident() != self._thread or self._running:
@@ -203,6 +209,12 @@ class Recorder:
         if not (self._pauses or self._running) and self.probe.is_present and modes.is_plain_eager():
             self._guard.call(self._listener.function_applied, function, args, result)
 
+    def _is_in_close_pass(self) -> bool:
+        return self.close and bool(self._running) and not self._pauses
+
+    def _overwritten(self, tensor: Tensor, saved_at: int) -> None:
+        self._guard.call(self.probe.writes.found_in_recomputation, tensor, saved_at)
+
     def _replaced(self, old: Any, new: Any) -> None:
         def ids(part: Any) -> set[int]:
             return {id(each) for each in nn.Module.parameters(part)} if isinstance(part, nn.Module) else {id(part)}
@@ -243,18 +255,25 @@ class Recorder:
                 return None
             running = self._record_pass(call)
         except Exception as error:
+            # A journal that lacks a pass would mislead, and the pass must not run in the stamps' anomaly mode.
+            self.pause()
             self._guard.caught(error)
             return None
         record, listener = running.record, self._listener
         if listener.needs_checkpoints and record.parent is None:
-            listener.checkpoint(self.journal.step_for(record.trace.site) if self._makes_step(record) else None)
+            listener.checkpoint(self._guard.call(self._step_made_by, record))
         self._running.append(record)
         if self._light and listener.on_pass is None:
             return running
         try:
+            if not self._light:
+                self._stamping.enter_pass(lambda: running.graph.nodes)
             self._watch_pass(running)
         except Exception as error:
             self._guard.caught(error)
+        except BaseException:  # Ctrl-C: the pass will not run
+            self._guard.call(self._leave_pass, running)
+            raise
         return running
 
     def _record_pass(self, call: EngineCall) -> Running:
@@ -281,17 +300,21 @@ class Recorder:
     def _makes_step(self, record: Pass) -> bool:
         return self.journal.passes_make_steps and record.parent is None and not record.transformed
 
+    def _step_made_by(self, record: Pass) -> int | None:
+        return self.journal.step_for(record.trace.site) if self._makes_step(record) else None
+
     def _watch_pass(self, running: Running) -> None:
         record, listener = running.record, self._listener
         with quietly():
-            if not self._light:
-                self._stamping.enter_pass(lambda: running.graph.nodes)
             if listener.on_pass is not None and record.parent is None:
                 listener.on_pass(tuple(running.roots))
             if self._light or record.transformed:
                 return
             if self.close and not record.foreign and modes.is_plain_eager():
                 self._close_passes += record.parent is None
+                if record.fills_grad and record.parent is None and not self.journal.tick:
+                    self.journal.drop_bystanders(running.fed)
+                self.saw_a_pass_closely = True
                 listener.before_pass(running)
             elif record.parent is None and _shows_nan(running.call[0][0]):
                 listener.loss_is_not_finite(running)
@@ -337,7 +360,7 @@ class Recorder:
         if record.parent is None and not record.foreign:
             self._listener.marked(running)
             if record.fills_grad:
-                self.probe.origins.after_pass()
+                self.probe.origins.after_pass(record.sequence)
 
     def _count_step(self, updater: Hashable, sequence: int) -> None:
         self.journal.count_tick(updater, sequence)
@@ -369,9 +392,9 @@ class Recorder:
         journal, listener = self.journal, self._listener
         try:
             self._shorthand.write_up()
-            if self._update is not None:
+            if self._stepping.update is not None:
                 if hooks.is_inner_step():
-                    self._inner_steps += 1
+                    self._stepping.inner_steps += 1
                     return
                 # The last step raised, so its closing hook never ran.
                 self._leave_step()
@@ -386,29 +409,33 @@ class Recorder:
             return
         if listener.needs_checkpoints:
             listener.checkpoint(journal.step_for(update.trainer))
-        self._update = update
+        self._stepping.update = update
         if self.close and not has_closure:
-            self._after_step = self._guard.call(self.probe.step_aside)
+            self._stepping.after_step = self._guard.call(self.probe.step_aside)
 
     def _new_update(self, optimizer: Optimizer, has_closure: bool) -> Update:
         journal, trace = self.journal, self._locator.trace(sys._getframe(3), self.close)
         return Update(journal.tick, journal.trainer_for(optimizer), trace, 0, journal.pass_count, has_closure)
 
     def _updating(self, update: Update) -> None:
-        if (self.close or self._listener.needs_every_update) and get_ident() == self._thread:
+        if (self.close or self._listener.needs_every_update) and self._may_look():
             with quietly():
                 self._listener.updating(update)
 
+    def _may_look(self) -> bool:
+        """Whether a check of values would go unnoticed by the user's profiler or dispatch mode."""
+        return get_ident() == self._thread and modes.is_plain_eager()
+
     def _leave_step(self) -> None:
-        self._update, self._inner_steps = None, 0
-        if self._after_step is not None:
-            after_step, self._after_step = self._after_step, None
+        self._stepping.update, self._stepping.inner_steps = None, 0
+        if self._stepping.after_step is not None:
+            after_step, self._stepping.after_step = self._stepping.after_step, None
             after_step()
 
     def _finish_step(self, optimizer: Optimizer) -> None:
-        short, update, journal = self._shorthand, self._update, self.journal
-        if self._inner_steps:
-            self._inner_steps -= 1
+        short, update, journal = self._shorthand, self._stepping.update, self.journal
+        if self._stepping.inner_steps:
+            self._stepping.inner_steps -= 1
             return
         try:
             if short.room:
@@ -432,9 +459,11 @@ class Recorder:
             if update.had_closure:
                 self._updating(update)
             journal.add_update(update)
-            if self.close and get_ident() == self._thread:
+            if self.close and self._may_look():
                 with quietly():
                     self._listener.updated(update)
+            if not self._light and self._glances.shows_change():
+                self._saw_something_new()
             if not self._light and (self.close or journal.steps + 1 >= self.schedule.quiet_until):
                 self._follow_schedule()
             if not self.close and not update.trace.whole:
@@ -450,7 +479,9 @@ class Recorder:
         listener = self._listener
         if listener.needs_checkpoints or listener.needs_every_update or listener.on_pass or self._running:
             return 0
-        return BATCH if self._light else max(min(BATCH, self.schedule.quiet_until - self.journal.steps - 2), 0)
+        return (
+            BATCH if self._light else max(min(2 * STEPS_APART, self.schedule.quiet_until - self.journal.steps - 2), 0)
+        )
 
     def catch_up(self) -> None:
         """Call before reading the journal from outside the listener's methods."""

@@ -8,7 +8,6 @@ from threading import get_ident
 from types import FrameType
 
 from gradblame.compat.nodes import Stamp
-from gradblame.graph import depth
 from gradblame.record.guard import Guard
 from gradblame.source.sites import Locator, Site, Trace
 
@@ -39,8 +38,6 @@ class Stamps:
     def whole(self, frame: FrameType) -> Stamp | None:
         """With all of the user's calls."""
         try:
-            if depth.paused:
-                depth.finish_freeing()
             trace = self._locator.trace(frame)
             if get_ident() != self._thread:
                 return _new_stamp(trace, foreign=True)
@@ -90,6 +87,10 @@ class Stamps:
             self._brief.clear()
         # Its thread is not checked, so its sequence number is not to be trusted where that matters.
         return self._brief.setdefault(site, _new_stamp(self._locator.trace_of_site(site), foreign=False))
+
+    def live_brief_nodes(self) -> int:
+        brief = self._brief
+        return sum(sys.getrefcount(brief[site]) - _OWN_REFERENCES for site in list(brief))
 
     def live_nodes(self) -> dict[Trace, int]:
         """How many nodes are alive for each whole stamp."""

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, made_at, operation, producer, saved_by
 from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, quietly
 from gradblame.graph.walk import Graph
@@ -89,6 +90,7 @@ class Birth:
     is_nan: bool
     # "forward", "backward", "update"; "input" for values that were non-finite when first seen;
     # "constant" for an infinity or NaN that the program asked for, as masks do; "scaling" for GradScaler's own.
+    # "unwatched" for a NaN that came out of a compiled or transformed call.
     during: str
     # What was so of the operands: "zero", "negative", "one", "beyond one", "half", "single", "masked row", ...
     facts: frozenset[str] = frozenset()
@@ -218,6 +220,13 @@ class Values:
     def _arrival(self, call: Call, tensor: Tensor) -> Birth:
         """A tensor that was non-finite when first seen. An infinity in a buffer is most likely a mask."""
         is_nan, is_weight = has_nan(tensor), tensor.requires_grad and tensor.is_leaf
+        made = made_at(node) if is_nan and (node := producer(tensor)) is not None else None
+        if made is not None:
+            # Of the calls that made it, the outermost that has returned: all that is sure is that it came out of that.
+            running = self._locator.trace(call.frame).calls
+            returned = (made.calls[: at + 1] for at, site in enumerate(made.calls) if running[at : at + 1] != (site,))
+            trace = self._locator.trace_of_site(calls[-1]) if (calls := next(returned, made.calls)) else made
+            return Birth(operation(node), trace, self._journal.tick, True, "unwatched")
         during = "input" if is_nan or is_weight else "constant"
         facts = frozenset({"weight"} if is_weight else {"unseen"})
         return Birth(call.operation.name, self._locator.trace(call.frame), self._journal.tick, is_nan, during, facts)
@@ -255,9 +264,10 @@ class BackwardWatch:
     _handles: dict[Node, Any] = field(default_factory=dict)
 
     def hook(self, nodes: Iterable[Node]) -> None:
+        after_node = unseen(self._after_node)
         for node in nodes:
             if node not in self._handles and self.graph.inputs[node]:
-                self._handles[node] = node.register_hook(partial(self._after_node, node))
+                self._handles[node] = node.register_hook(partial(after_node, node))
 
     def close(self) -> None:
         for handle in self._handles.values():

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat import nodes
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.tensors import (
     ByMemory,
@@ -24,6 +25,7 @@ from gradblame.compat.tensors import (
     memory_of,
     quietly,
     same_values,
+    shape_of,
     version,
 )
 from gradblame.record.guard import Guard
@@ -97,7 +99,11 @@ class Writes:
         # Memory that `.data` was taken of, with whether it is a weight's; and where memory came to be shared with NumPy.
         self.aliased: ByMemory[bool] = ByMemory()
         self.shared: ByMemory[Trace] = ByMemory()
+        # Memory whose storage the program handles itself. It may be emptied and refilled, as offloading does.
+        self.resizable: ByMemory[bool] = ByMemory()
         self._last_line: Site | None = None
+        # Writes to a saved tensor inside a non-reentrant checkpoint, in order.
+        self.in_checkpoints: dict[Trace, None] = {}
 
     def forget(self) -> None:
         self.stop_tracing()
@@ -124,7 +130,7 @@ class Writes:
             call.operation.name,
             self._locator.trace(call.frame),
             memory_of(target),
-            tuple(base.shape),
+            shape_of(base),
             (version_before, version(target)),
             sequence,
             self._journal.pass_count,
@@ -135,9 +141,17 @@ class Writes:
         )
         self.log.append(write)
 
+    def found_in_recomputation(self, tensor: Tensor, saved_at: int) -> None:
+        """The probe is absent there, but a write that autograd tracks has left a node."""
+        node, first = nodes.producer(tensor), None
+        while node is not None and node.next_functions and nodes.sequence(node) >= saved_at:
+            node, first = node.next_functions[0][0], nodes.made_at(node)
+        if first is not None:
+            self.in_checkpoints[first] = None
+
     def before_data_set(self, call: Call) -> None:
         target = call.inputs[0]
-        if is_readable(target) and self._locator.is_user(call.frame.f_code):
+        if is_readable(target) and not self.resizable.get(target) and self._locator.is_user(call.frame.f_code):
             self._keep(target, target.detach(), self._locator.trace(call.frame), swapped=identity(target))
 
     def after_data_set(self, call: Call) -> None:
@@ -159,7 +173,7 @@ class Writes:
         last = self._latest.get(memory_of(tensor))
         if last is not None and last.sequence == next_sequence() and last.storage() is not None:
             last.write = last.write or write
-        elif is_readable(tensor):
+        elif is_readable(tensor) and not self.resizable.get(tensor):
             self._latest[memory_of(tensor)] = self._keep(tensor, all_of_memory(tensor), write)
 
     def _keep(self, tensor: Tensor, values: Tensor, write: Trace | None, swapped: int | None = None) -> Snapshot:

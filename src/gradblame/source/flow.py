@@ -207,7 +207,7 @@ def feeds(source: Trace, sink: Trace) -> bool:
     flow.start(made)
     flow.enter(used)
     node = used[-1].node
-    operands = [node.value] if isinstance(node, ast.AugAssign) else ast.iter_child_nodes(node)
+    operands: Iterable[ast.AST] = [node.value] if isinstance(node, ast.AugAssign) else ast.iter_child_nodes(node)
     if _stores(node):
-        operands = [getattr(used[-1].statement.node, "value", node)]
+        operands = [getattr(used[-1].statement.node, "value", None) or node]
     return any(flow.carries(operand, used[-1].scope) for operand in operands)

@@ -14,6 +14,8 @@ from gradblame.source.ownership import Owner, Ownership
 
 # The name of the frames that pass a watched call on while posing as its caller.
 STAND_IN = "<gradblame stand-in>"
+# Only code that `torch.compile` has rewritten uses such names. Its line numbers mislead, so its caller stands for it.
+_COMPILED = ("__compiled_fn", "__resume_at", "torch_dynamo_resume_in")
 # Programs that generate code or recurse without end must not grow the tables for ever.
 _MOST_ENTRIES = 50_000
 
@@ -100,7 +102,8 @@ class Locator:
     def learn(self, code: CodeType) -> _Code:
         if len(self.codes) > _MOST_ENTRIES:
             self.codes.clear()
-        owner = Owner.PLUMBING if code.co_name == STAND_IN else self.ownership.of(code.co_filename)
+        is_generated = any(name.startswith((STAND_IN, *_COMPILED)) for name in (code.co_name, *code.co_names))
+        owner = Owner.PLUMBING if is_generated else self.ownership.of(code.co_filename)
         known = self.codes[id(code)] = _Code(code, owner)
         return known
 

@@ -154,9 +154,22 @@ class _Rerun:
         outputs = [each.detach() for each in graphed]
         weights = [self._random_like(each) * each.requires_grad for each in graphed]
         found = [each for place in self._wanted if (each := self._check(place, outputs, weights)) is not None]
+        if found and self._has_argument_for_backward_alone():
+            return replace(found[0], verdict="meant", why="it is given a tensor that only its backward uses")
         # A quantiser's scale has a made-up gradient just as its input does.
         meant = next((each for each in found if each.verdict == "meant"), None)
         return meant or (replace(found[0], others_too=len(found) > 1) if found else None)
+
+    def _has_argument_for_backward_alone(self) -> bool:
+        """As in feedback alignment, where the backward is to differ."""
+        floats = [
+            (i, each) for i, each in enumerate(self._args) if isinstance(each, Tensor) and each.is_floating_point()
+        ]
+        return any(
+            not any(change.any() for change in self._change(place, self._random_like(value), 1.0))
+            for place, value in floats
+            if place not in self._wanted
+        )
 
     def _check(self, place: int, outputs: list[Tensor], weights: list[Tensor]) -> Disagreement | None:
         value, gradient = self._args[place], self._backward(place, weights)
@@ -186,9 +199,7 @@ class _Rerun:
             return Disagreement(
                 "wrong", place, error, "it is not even linear in the incoming gradient, as every derivative is"
             )
-        return Disagreement(
-            "wrong", place, error, f"it is off by {error:.0%} of the slope that finite differences measure"
-        )
+        return Disagreement("wrong", place, error, f"it is off by {error:.0%} of the measured slope")
 
     def _purpose(self, value: Tensor, output: Tensor, gradient: Tensor, weight: Tensor, has_slope: bool) -> str | None:
         if not has_slope:
@@ -204,6 +215,13 @@ class _Rerun:
         passes_through = torch.equal(gradient, weight.to(gradient.dtype))
         masks = ((gradient == weight) | (gradient == 0)).all() and gradient.any()
         is_coarse = output.abs().unique().numel() <= output.numel() // 2 and (output != value).all()
-        if is_quantised or (passes_through and is_near) or (masks and is_coarse):
+        is_flat_elsewhere = output[output != value].unique().numel() <= 2
+        is_exact_inside = (output == value).any() and (gradient == weight)[output == value].all()
+        if (
+            is_quantised
+            or (is_flat_elsewhere and is_exact_inside)
+            or (passes_through and is_near)
+            or (masks and is_coarse)
+        ):
             return "its forward rounds or clamps, so this is a straight-through estimator"
         return None
