@@ -20,15 +20,3 @@ def make_safe_to_free(nodes: Sequence[Node]) -> None:
             if child is not None and (number := sequence(child)) // _BAND != band and number != LEAF_SEQUENCE:
                 add_brake(node)
                 break
-
-
-# Brakes now free what they hold back themselves; these three remain only until their callers are gone.
-paused: list[object] = []
-
-
-def finish_freeing() -> None:
-    pass
-
-
-def grow_stack() -> None:
-    pass
