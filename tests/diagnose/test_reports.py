@@ -45,3 +45,12 @@ def test_case(case):
 def test_the_readme_opens_with_a_real_report():
     shown = re.search(r"^error\[.*?(?=\n```)", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
     assert shown[0].replace("examples/", "") == report_of(ROOT / "examples/cyclegan_typo.py")
+
+
+def test_the_tutorial_shows_what_its_script_gives(tmp_path):
+    tutorial = (ROOT / "docs/tutorial.md").read_text()
+    script = tmp_path / "train.py"
+    script.write_text(re.search(r"```python\n(.*?)```", tutorial, re.DOTALL)[1])
+    assert report_of(script) in tutorial
+    script.write_text(script.read_text().replace("cell(frame, hidden)", "cell(frame, hidden).detach()"))
+    assert report_of(script).partition("\n  -->")[0] in tutorial

@@ -16,12 +16,11 @@ from gradblame.graph.walk import inputs_of, reach
 from gradblame.record.origins import Cut, CutSite, How, join_of
 from gradblame.record.passes import Running
 from gradblame.report.remedies import Rewrite, listed
-from gradblame.source.flow import levels
-from gradblame.source.syntax import Piece, callee_name, last_name, operands_of, piece_at
+from gradblame.source.landmarks import grad_switch_around
+from gradblame.source.syntax import Piece, callee_name, operands_of, piece_at
 
 _STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
-_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 # People mostly mean their `detach` and `no_grad`. To freeze all that a loss trains is likelier an oversight.
 _INNOCENCE = {How.FROZEN: 1, How.GRADIENT: 2, How.DATA: 2, How.DETACH: 2, How.NO_GRAD: 2}
 _RETAIN_IS_USELESS = (
@@ -40,28 +39,15 @@ def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | N
     return ranked[0] if ranked else None
 
 
-def switch_of(site: CutSite) -> Piece | None:
-    """The `with`, decorator or call that had gradient recording off."""
-    for piece in reversed(levels(site.trace)):
-        for node in piece.around():
-            headers = (
-                [item.context_expr for item in node.items]
-                if isinstance(node, ast.With)
-                else getattr(node, "decorator_list", [])
-            )
-            for header in headers:
-                if (callee_name(header) or last_name(header)) in _SWITCHES:
-                    return piece.at(header)
-    return piece_at(site.switch.site) if site.switch else None
-
-
 def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str:
     """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
     piece = piece_at(site.trace.site)
     direct = piece is not None and site.trace.library is None
     if site.how is not How.FROZEN and piece is not None:
         story.name(*assigned_names(site.trace)[:1], *(each.text for each in operands_of(piece)[:2]))
-    switch = switch_of(site) if site.how is How.NO_GRAD else None
+    switch = None
+    if site.how is How.NO_GRAD:
+        switch = grad_switch_around(site.trace) or piece_at(site.switch.site if site.switch else None)
     if switch is not None:
         story.tell("cut", switch, "gradient recording is switched off here", step, blamed=True)
         story.tell("made", site.trace, "so this builds no graph", step)

@@ -14,12 +14,13 @@ from gradblame.compat.nodes import Node, made_at, producer, saved_by, saves_tens
 from gradblame.compat.tensors import is_readable, memory_of
 from gradblame.diagnose import remedies
 from gradblame.diagnose.lost_gradients import AccidentalCuts
-from gradblame.diagnose.story import Detector, Scene, Story, counted
+from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.graph.holders import Holder, Holders
 from gradblame.graph.walk import Graph
 from gradblame.record.journal import Pass, Update, Visit, mark_of
 from gradblame.record.passes import Running
 from gradblame.record.stamps import PILE
+from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached
 from gradblame.source.flow import STORING_METHODS, Flow, levels
 from gradblame.source.sites import Trace

@@ -63,7 +63,7 @@ def _tell_stale_view(
     scene: Scene, story: Story, message: str, trace: Trace, piece: Piece | None, holders: Holders
 ) -> None:
     words = {node.id for node in ast.walk(piece.node) if isinstance(node, ast.Name)} if piece else set()
-    views = [h for h in holders.tensors if h.thing._base is not None and _refuses(h.thing)]
+    views = [h for h in holders.tensors if base_of(h.thing) is not h.thing and _refuses(h.thing)]
     views.sort(key=lambda holder: holder.variable.step[1] not in words)
     memories = {memory_of(holder.thing) for holder in views[:1]}
     writes = [

@@ -19,10 +19,11 @@ from gradblame.diagnose.seams import (
     find_seams,
     made_place,
 )
-from gradblame.diagnose.story import Scene, Story, called, counted
+from gradblame.diagnose.story import Scene, Story, called
 from gradblame.graph.fold import fold
 from gradblame.graph.holders import Holder
 from gradblame.record.passes import Running
+from gradblame.render.text import counted
 from gradblame.report.model import Role
 from gradblame.report.remedies import (
     Delay,
@@ -382,7 +383,8 @@ class StaleGraph(Reuse):
             else "its gradients would be added to theirs"
         )
         story.notes.append(
-            f"retain_graph=True would stop the error, but {stepper} does not train the weights behind {story.subject}: {fate}."
+            f"retain_graph=True would stop the error, but {stepper} does not train the weights "
+            f"behind {story.subject}: {fate}."
         )
 
     def _shared_forward(self) -> None:

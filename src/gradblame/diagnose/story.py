@@ -118,10 +118,6 @@ def called(trace: Trace | None, otherwise: str) -> str:
     return f"`{piece.quote}` (line {piece.line})"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
-
-
 class Detector:
     """Looks for a fault that raises nothing. It is called during close watches, and returns what it found."""
 

@@ -12,8 +12,9 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.diagnose.story import Detector, Scene, Story
-from gradblame.source.flow import nodes_in, parameters_of
-from gradblame.source.syntax import Piece, assigned_to, last_name, pieces_in, written_name
+from gradblame.source.flow import parameters_of
+from gradblame.source.landmarks import formula_in
+from gradblame.source.syntax import Piece, pieces_in
 from gradblame.verify.functions import can_be_copied, check_function, may_be_rerun
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
@@ -56,7 +57,7 @@ class WrongBackwards(Detector):
         story.tell("made", forward, "the forward")
         story.tell(
             "born",
-            _formula(backward, None if found.others_too else found.argument),
+            formula_in(backward, None if found.others_too else found.argument),
             "this formula disagrees with it",
             blamed=True,
         )
@@ -79,23 +80,3 @@ class WrongBackwards(Detector):
             ):
                 return piece
         return None
-
-
-def _formula(backward: Piece, argument: int | None) -> Piece:
-    """The last statement that computes the argument's gradient; the `return` where several are wrong."""
-    returns = [node for node in nodes_in(backward.node) if isinstance(node, ast.Return) and node.value is not None]
-    if len(returns) != 1 or returns[0].value is None:
-        return backward
-    parts = returns[0].value.elts if isinstance(returns[0].value, ast.Tuple) else [returns[0].value]
-    if argument is None or argument >= len(parts):
-        return backward.at(returns[0])
-    returned = parts[argument]
-    if not isinstance(returned, ast.Name):
-        return backward.at(returned)
-    pieces = [backward.at(node) for node in nodes_in(backward.node) if isinstance(node, ast.stmt | ast.Call)]
-    writers = [
-        piece.statement
-        for piece in pieces
-        if returned.id in (written_name(piece), *(last_name(target.node) for target in assigned_to(piece)))
-    ]
-    return max(writers, key=lambda piece: piece.line, default=backward.at(returned))

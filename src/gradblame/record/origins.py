@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradblame.compat.hooks import CONVERSION_CODE
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
-from gradblame.compat.tensors import ByTensor, base_of, memory_of
+from gradblame.compat.tensors import ByTensor, base_of, memory_of, version
 from gradblame.graph.walk import Graph, inputs_of, reach
 from gradblame.record.journal import Journal, mark_of
 from gradblame.record.operations import Call, Does
@@ -315,7 +315,7 @@ class Origins:
 
 def _is_tracked(tensor: Tensor) -> bool:
     # A view made under no_grad claims to require grad, though nothing flows through it.
-    return tensor.requires_grad and (tensor._base is None or tensor._version > 0 or tensor.grad_fn is not None)
+    return tensor.requires_grad and (base_of(tensor) is tensor or version(tensor) > 0 or tensor.grad_fn is not None)
 
 
 def _sampler(frame: FrameType) -> FrameType | None:

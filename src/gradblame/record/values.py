@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, made_at, operation, producer, saved_by
-from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, quietly
+from gradblame.compat.tensors import ByMemory, base_of, has_nan, is_finite, is_readable, quietly
 from gradblame.graph.walk import Graph
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
@@ -166,7 +166,7 @@ class Values:
             if output.dtype is torch.float16:
                 self.at_risk = True
             if is_finite(output):
-                if call.targets and self.births.entries and output._base is None:
+                if call.targets and self.births.entries and base_of(output) is output:
                     self.births.discard(output)
                 continue
             self.at_risk = True

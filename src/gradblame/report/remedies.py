@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 
@@ -38,7 +39,7 @@ class State:
     attribute: str | None = None
 
 
-def listed(names: list[str], most: int = 3) -> str:
+def listed(names: Sequence[str], most: int = 3) -> str:
     """Names in backticks, as a phrase."""
     quoted = [f"`{name}`" for name in names[:most]]
     if len(names) > most:

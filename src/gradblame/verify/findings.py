@@ -9,13 +9,12 @@ from inspect import unwrap
 from types import CodeType
 
 from gradblame.report.model import Event, Finding, Kind, Place, Role
+from gradblame.report.remedies import listed
 from gradblame.source.events import event_at
+from gradblame.source.landmarks import formula_in, grad_switch_around
 from gradblame.source.sites import Locator, Site
-from gradblame.source.syntax import Piece, assigned_to, last_name, operands_of, piece_at, pieces_in, written_name
+from gradblame.source.syntax import Piece, assigned_to, operands_of, piece_at, pieces_in, written_name
 from gradblame.verify.suspects import Suspect
-
-_GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
-_MOST_NAMED = 3
 
 
 def kind_of(suspect: Suspect) -> Kind:
@@ -27,7 +26,7 @@ def blamed_place(suspect: Suspect, locator: Locator) -> Site | Piece | None:
         formula = _formula(suspect, locator)
         if formula is not None and locator.is_user(formula.code):
             return _statement_behind(formula)
-    return (_grad_switch(suspect) if suspect.under_no_grad else None) or suspect.trace.site
+    return (grad_switch_around(suspect.trace) if suspect.under_no_grad else None) or suspect.trace.site
 
 
 def finding_for(suspect: Suspect, affected: Sequence[str], locator: Locator) -> Finding:
@@ -101,13 +100,6 @@ def unexplained(affected: Sequence[str]) -> Finding:
     )
 
 
-def listed(names: Sequence[str]) -> str:
-    shown = [f"`{name}`" for name in names[: _MOST_NAMED if len(names) == _MOST_NAMED else _MOST_NAMED - 1]]
-    if len(names) > len(shown):
-        shown.append(f"{len(names) - len(shown)} other modules")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
-
-
 def _advice_for_cut(suspect: Suspect, switched_off: bool) -> str:
     if switched_off or suspect.under_no_grad:
         return "compute it with gradients enabled"
@@ -129,22 +121,6 @@ def _names(suspect: Suspect, piece: Piece | None) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _grad_switch(suspect: Suspect) -> Piece | None:
-    """The innermost `with torch.no_grad():` or decorator of the user's around the suspect."""
-    for site in reversed(suspect.trace.calls):
-        piece = piece_at(site)
-        for node in piece.around() if piece else ():
-            is_function = isinstance(node, ast.FunctionDef)
-            switches = node.decorator_list if isinstance(node, ast.FunctionDef) else []
-            switches = [item.context_expr for item in node.items] if isinstance(node, ast.With) else switches
-            for switch in switches:
-                if last_name(switch.func if isinstance(switch, ast.Call) else switch) in _GRAD_SWITCHES:
-                    return Piece(site.file, switch)
-            if is_function:
-                break
-    return None
-
-
 def _formula(suspect: Suspect, locator: Locator) -> Site | None:
     """The last `return` of the backward or the hook."""
     function = getattr(suspect.code, "backward", None) if suspect.way == "function" else suspect.code
@@ -156,7 +132,6 @@ def _formula(suspect: Suspect, locator: Locator) -> Site | None:
 
 
 def _statement_behind(formula: Site) -> Site | Piece:
-    """What the one `return` gives, or the one statement that computes it. Where that is unclear, the whole function."""
     if formula.code.co_name == "<lambda>":
         # Its `return` has no position of its own.
         candidates = (each for each in pieces_in(formula.file) if isinstance(each.node, ast.Lambda))
@@ -164,15 +139,4 @@ def _statement_behind(formula: Site) -> Site | Piece:
     piece = piece_at(formula)
     if piece is None or not isinstance(piece.scope, ast.FunctionDef):
         return formula
-    returns = [each for each in ast.walk(piece.scope) if isinstance(each, ast.Return)]
-    statement = returns[0] if len(returns) == 1 else None
-    if statement is None or statement.value is None:
-        return piece.at(piece.scope)
-    values = statement.value.elts if isinstance(statement.value, ast.Tuple) else [statement.value]
-    values = [each for each in values if not isinstance(each, ast.Constant)]
-    if len(values) == 1 and isinstance(values[0], ast.Name):
-        name = values[0].id
-        mentions = [each for each in ast.walk(piece.scope) if isinstance(each, ast.Name) and each.id == name]
-        if len(mentions) == 2 and (stores := [each for each in mentions if isinstance(each.ctx, ast.Store)]):
-            return piece.at(stores[0]).statement
-    return piece.at(statement.value)
+    return formula_in(piece.at(piece.scope))
