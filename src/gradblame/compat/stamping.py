@@ -127,7 +127,8 @@ class AnomalyStamping(Stamping):
     def _stamp_recomputations(self) -> None:
         """A checkpoint runs the user's forward again inside a pass, where anomaly mode is otherwise off."""
         recomputing: Any = checkpoint._recomputation_hook
-        enter, leave, backward = recomputing.__enter__, recomputing.__exit__, checkpoint.CheckpointFunction.backward
+        enter, leave = recomputing.__enter__, recomputing.__exit__
+        backward: Any = checkpoint.CheckpointFunction.backward
 
         @hidden
         def resume() -> None:
