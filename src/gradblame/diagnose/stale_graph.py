@@ -147,7 +147,7 @@ class StaleGraph(Reuse):
                 return self._intruder
             if self.existed or (self.change is None and not self.updates):
                 return self._shared_forward
-        return self._reused
+        return self._uncertain if self.made is None and self.use is None else self._reused
 
     def _name(self) -> None:
         story, culprit = self.story, self.culprit
