@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.compat.errors import Failure, failure_of, message_of
-from gradblame.compat.support import obstacle_to_close_watching, obstacle_to_watching
+from gradblame.compat.support import obstacle_to_close_watching
 from gradblame.compat.tensors import quietly
 from gradblame.compat.tracebacks import chained, clean_traceback
 from gradblame.diagnose.frameworks import translate
@@ -75,9 +75,6 @@ class Session:
         return self._recorder.journal.step
 
     def start(self) -> None:
-        if obstacle := obstacle_to_watching():
-            _say(f"{obstacle}; going on unwatched.")
-            return
         try:
             self._recorder.start()
         except Exception as error:

@@ -232,6 +232,16 @@ def the_transformer_fast_path():
         return encoder(batch, src_key_padding_mask=padding), layer(batch), layer.self_attn(batch, batch, batch)
 
 
+def the_fast_path_of_a_forward_called_directly():
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder, batch = nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[5], [3]])
+    layer.eval()
+    with torch.no_grad():
+        attended = layer.self_attn.forward(batch, batch, batch)
+        return encoder.forward(batch, src_key_padding_mask=padding), layer.forward(batch), attended
+
+
 class Gated(nn.Module):
     def __init__(self):
         super().__init__()
@@ -359,6 +369,7 @@ def an_optimizer_inside_backward():
     copied_and_saved_models,
     swapped_tensors,
     the_transformer_fast_path,
+    the_fast_path_of_a_forward_called_directly,
     scripted,
     traced,
     symbolically_traced,

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.utils._device import DeviceContext
 
-from gradblame.compat.dynamo import hidden_alone, is_being_inlined
+from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.source.sites import STAND_IN
 
@@ -79,6 +79,26 @@ def _instead_of_pushing(mode: object, action: Callable[[], None]) -> None:
     overrides._push_mode = push
 
 
+_FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
+FAST_PATH_CODES = frozenset(id(getattr(cls.forward, "__code__", None)) for cls in _FAST_PATHS)
+
+
+def hide_from_next_check(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
+    """For a fast path whose `forward` was called directly, and is about to ask whether any mode is on."""
+    original = torch.overrides.has_torch_function
+
+    @hidden
+    def has_torch_function(tensors: Any) -> bool:
+        patches.undo()
+        leave = enter()
+        try:
+            return original(tensors)
+        finally:
+            leave()
+
+    patches.set(torch.overrides, "has_torch_function", has_torch_function)
+
+
 def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
     """Call `enter` before a module that computes differently under any mode, and what it returns after."""
 
@@ -97,7 +117,7 @@ def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]])
 
         return __call__
 
-    for cls in (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder):
+    for cls in _FAST_PATHS:
         patches.set(cls, "__call__", wrapped(cls))
 
 

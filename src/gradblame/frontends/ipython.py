@@ -5,17 +5,20 @@ from __future__ import annotations
 import ast
 import linecache
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from gradblame.opening import open_session
 from gradblame.render.printer import Printer
 from gradblame.render.terminal import format_finding
 from gradblame.report.model import Finding
-from gradblame.session import Session, clean_traceback
 from gradblame.settings import SettingsError, load_options
 from gradblame.source.files import cell_names
+
+if TYPE_CHECKING:
+    from gradblame.session import Session
 
 _loaded: dict[object, _Extension] = {}
 
@@ -23,9 +26,11 @@ _loaded: dict[object, _Extension] = {}
 def load_ipython_extension(shell: Any) -> None:
     if shell not in _loaded:
         try:
-            _loaded[shell] = _Extension(shell)
+            extension = _Extension(shell)
         except SettingsError as error:
             raise UsageError(f"gradblame: {error}") from None
+        if extension.load():
+            _loaded[shell] = extension
 
 
 def unload_ipython_extension(shell: Any) -> None:
@@ -36,15 +41,22 @@ def unload_ipython_extension(shell: Any) -> None:
 class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._session = Session(load_options(), self._show)
+        self._options = load_options()
+        self._session: Session
         self._shown_in_cell: list[Finding] = []
         self._own_showtraceback = vars(shell).get("showtraceback")
         self._showtraceback = shell.showtraceback
-        self._session.start()
+
+    def load(self) -> bool:
+        shell, session = self._shell, open_session(self._options, self._show)
+        if session is None:
+            return False
+        self._session = session
         shell.showtraceback = self._show_clean_traceback
         shell.ast_transformers.append(self)
         shell.events.register("post_run_cell", self._after_cell)
         self._name_cells()
+        return True
 
     def unload(self) -> None:
         shell = self._shell
@@ -68,6 +80,8 @@ class _Extension:
                 cell_names[filename] = label[1]
 
     def _show_clean_traceback(self, *args: Any, **kwargs: Any) -> None:
+        from gradblame.session import clean_traceback
+
         if error := sys.exception():
             clean_traceback(error)
         self._showtraceback(*args, **kwargs)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from gradblame.opening import open_session
 from gradblame.render.printer import screen_width
 from gradblame.render.terminal import format_finding
 from gradblame.render.text import joined
@@ -35,10 +36,7 @@ class Watcher:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
         # Not earlier: a conftest.py may set variables that torch reads as it is imported.
-        from gradblame.session import Session
-
-        self._session = Session(self._options, self._found)
-        self._session.start()
+        self._session = open_session(self._options, self._found)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from types import TracebackType
+from typing import TYPE_CHECKING
 
+from gradblame.opening import open_session
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Level
-from gradblame.session import Session, Stop, clean_traceback
 from gradblame.settings import Options, load_options
+
+if TYPE_CHECKING:
+    from gradblame.session import Session
 
 
 class Watch:
@@ -27,13 +31,15 @@ class Watch:
         if self._is_running:
             raise RuntimeError("this watch is already running; call gradblame.watch() again to nest one")
         self._is_running = True
-        self._session = Session(self._options, self._printer.finding)
-        self._session.start()
+        self._session = open_session(self._options, self._printer.finding)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        assert self._session is not None
         self._is_running = False
+        if self._session is None:
+            return
+        from gradblame.session import clean_traceback
+
         try:
             if error is not None:
                 self._session.explain(error)
@@ -45,8 +51,6 @@ class Watch:
 
 
 def _ending(error: BaseException | None) -> Ending:
-    if isinstance(error, Stop):
-        return error.ended
     if error is None or isinstance(error, SystemExit):
         return "finished"
     return "interrupted" if isinstance(error, KeyboardInterrupt) else "exception"

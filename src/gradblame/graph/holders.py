@@ -21,8 +21,8 @@ from torch.optim import Optimizer
 from gradblame.source.ownership import Owner
 from gradblame.source.sites import Locator, Site
 
-MOST_OBJECTS = 1_000_000
-MOST_SECONDS = 5.0
+MOST_OBJECTS = 300_000
+MOST_SECONDS = 2.0
 # Larger containers are usually data, so they are searched last.
 _LARGE = 10_000
 _LARGE_IF_NUMBERS = 100

@@ -77,6 +77,8 @@ class Probe(TorchFunctionMode):
         self._operations: dict[Any, Operation] = {}
         self._stand_ins = modes.StandIns()
         self._while_open = Patches()
+        self._while_hiding = Patches()
+        self._is_hiding = False
 
     @property
     def is_present(self) -> bool:
@@ -98,6 +100,7 @@ class Probe(TorchFunctionMode):
     def _patch(self) -> None:
         if self.is_open and not self._compiled_calls:
             modes.around_fast_paths(self._while_open, self.step_aside)
+            self._while_open.on_undo(self._while_hiding.undo)
             watch_constructors(self._while_open, self._constructed, self._is_direct_call, self._stand_ins.posing_as)
 
     def close(self) -> None:
@@ -152,6 +155,8 @@ class Probe(TorchFunctionMode):
         kwargs = kwargs or _NO_KEYWORDS
         operation = self._operations.get(func) or self._learn(func)
         frame: Any = sys._getframe(1)
+        if operation.name == "dim" or self._is_hiding:
+            self._guard.call(self._hide_in_fast_path, frame)
         if operation.does is Does.NOTHING:
             return func(*args, **kwargs)
         from_python = frame.f_code is DISPATCH_CODE
@@ -190,6 +195,15 @@ class Probe(TorchFunctionMode):
             self._inside = was_inside
             if from_python and not was_inside and (not self.is_open or self._aside):
                 modes.keep_mode_off(self)
+
+    def _hide_in_fast_path(self, frame: FrameType) -> None:
+        """Each of them asks for `dim` first. The hiding lasts only while that `forward` makes the calls."""
+        is_fast_path = id(frame.f_code) in modes.FAST_PATH_CODES and self.is_present
+        if is_fast_path or self._is_hiding:
+            self._while_hiding.undo()
+            self._is_hiding = is_fast_path
+        if is_fast_path:
+            modes.hide_from_next_check(self._while_hiding, self.step_aside)
 
     def _learn(self, function: Any) -> Operation:
         operation = self._guard.call(describe, function) or Operation("", Does.NOTHING)

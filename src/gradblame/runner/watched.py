@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from gradblame.render.printer import Printer
+from gradblame.opening import open_session
 from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.runner.clashes import own_imports
 from gradblame.runner.program import ProgramError, announce, check_program, run_program, wait_for_threads
@@ -70,26 +70,10 @@ class WatchedRun:
         return Report(Run(self._options.level, 0, ended, self._internal_errors, list(self._options.program)))
 
     def _start(self) -> None:
-        try:
-            with own_imports(), _no_collection():
-                from gradblame.compat.support import obstacle_to_watching
-
-                if obstacle := obstacle_to_watching():
-                    return self._go_unwatched(obstacle)
-                from gradblame.session import Session
-
-                session = Session(self._options, self._on_finding)
-                session.start()
-            self._session = session
-        except Exception as error:
-            if os.environ.get("GRADBLAME_RAISE"):
-                raise
-            self._go_unwatched(f"internal error {error!r}")
-
-    def _go_unwatched(self, reason: str) -> None:
+        with own_imports(), _no_collection():
+            self._session = open_session(self._options, self._on_finding)
         # Counted, so that the report can't pass for a clean one.
-        self._internal_errors += 1
-        Printer().line(f"gradblame: {reason}; the program runs unwatched.")
+        self._internal_errors += self._session is None
 
 
 @contextmanager
