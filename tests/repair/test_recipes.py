@@ -361,6 +361,7 @@ def test_a_hidden_write_is_shown_to_autograd(script: Make, source: str, expected
             "torch.tensor([[a, 0]])",
             "y = torch.stack([torch.stack([a, torch.tensor(0.0)])])",
         ),
+        ("y = Variable(x.data.view(2), requires_grad=True)", "x.data", "y = x.view(2)"),
         ("(g,) = grad(y, x)", "grad(y, x)", "(g,) = grad(y, x, create_graph=True)"),
         ("with torch.no_grad():\n    a = 1  # one\n    b = 2", "torch.no_grad()", "a = 1  # one\nb = 2"),
         ("@torch.no_grad()\n@other\ndef f(): ...", "torch.no_grad()", "@other\ndef f(): ..."),

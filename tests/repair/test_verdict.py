@@ -121,6 +121,21 @@ def test_create_graph_comes_first_only_where_it_changes_the_training(diagnose: D
     assert added(logged)[0].endswith("retain_graph=True)")
 
 
+def test_an_equation_on_a_grid_that_was_made_once_is_repaired(diagnose: Diagnose) -> None:
+    # The last bias rightly gets no gradient, and the grid must stay differentiable.
+    equation = script("""
+        net = nn.Sequential(nn.Linear(1, 3), nn.Tanh(), nn.Linear(3, 1))
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        grid = torch.rand(5, 1, requires_grad=True).sin()
+        for step in range(4):
+            (slope,) = torch.autograd.grad(net(grid).sum(), grid, create_graph=True)
+            optimizer.zero_grad()
+            slope.square().sum().backward()
+            optimizer.step()
+    """)
+    assert added(diagnose(equation).repairs()[0])[0].endswith(".sin().detach().requires_grad_()")
+
+
 def test_the_same_value_is_detached_if_its_encoder_is_not_trained(diagnose: Diagnose) -> None:
     first = diagnose(HOISTED.replace("*encoder.parameters(), ", "")).repairs()[0]
     assert added(first) == ["codes = encoder(torch.randn(4, 3)).tanh().detach()"]

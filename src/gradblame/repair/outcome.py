@@ -99,5 +99,7 @@ class Outcome:
     faults: list[Finding] = field(default_factory=list)
     measures: Measures = field(default_factory=Measures)
     internal_errors: int = 0
+    # The [first, last] steps of each close watch.
+    watched_closely: list[list[int]] = field(default_factory=list)
     # The end of what the script wrote to stderr.
     said: str = ""

@@ -222,8 +222,7 @@ class Search:
         if before:
             request = replace(request, wanted=frozenset(before.measures.passes))
         outcome = self._run(request, project)
-        rerun = next((finding.rerun for finding in outcome.faults[:1] if finding.blame is None), None)
-        if rerun and refocus:
+        if refocus and (rerun := _closer_look(outcome)):
             flags = dict(zip(rerun[::2], rerun[1::2], strict=False))
             focus = int(flags["--focus"]) if "--focus" in flags else self._options.focus
             level = "deep" if flags.get("--level") == "deep" else "normal" if "--level" in flags else None
@@ -263,6 +262,18 @@ class Search:
             self.tally.trials += 1
             self._outcomes[key] = self._bench.run(request, project.folder)
         return self._outcomes[key]
+
+
+def _closer_look(outcome: Outcome) -> list[str] | None:
+    """The options for another run, if this one saw too little of its first fault."""
+    for finding in outcome.faults[:1]:
+        if finding.blame is None:
+            return finding.rerun
+        # Outside a close watch only the innermost call is recorded, and edits need the others.
+        step, ranges = finding.step, outcome.watched_closely
+        if step and ranges and finding.remedies and not any(first <= step <= last for first, last in ranges):
+            return ["--focus", str(step)]
+    return None
 
 
 def _check_progress(before: Version, finding: Finding, after: Version) -> None:

@@ -94,6 +94,7 @@ class _Trial:
                 faults=[replace(finding, graph=None) for finding in report.findings if finding.severity != "note"],
                 measures=self._meter.measures,
                 internal_errors=report.run.internal_errors,
+                watched_closely=report.run.watched_closely,
             )
             with open(os.path.join(self._folder, "outcome"), "wb") as file:
                 pickle.dump(outcome, file)

@@ -65,7 +65,7 @@ def changed_gradients(before: Outcome, after: Outcome) -> list[Leaf]:
 def harm_to_gradients(before: Outcome, after: Outcome, promise: Promise) -> str | None:
     """How the edit changed where gradients flow, if it did so beyond its promise."""
     old, new = before.measures, after.measures
-    if lost := _starved(old, new, after.finished) or _lost(old, new, promise.forgets):
+    if lost := _starved(old, new, after.finished, promise.same_gradients) or _lost(old, new, promise.forgets):
         return f"{named(lost)} would lose a gradient that {'it' if len(lost) == 1 else 'they'} should get"
     for number, earlier in old.passes.items():
         if promise.cut and number in new.passes:
@@ -84,9 +84,11 @@ def named(leaves: Iterable[Leaf]) -> str:
     return first.name + (f" and {counted(len(rest), 'other parameter')}" if rest else "")
 
 
-def _starved(old: Measures, new: Measures, finished: bool) -> set[Leaf]:
-    """Parameters that a loss reached, and that are now updated with no gradient at all."""
-    reached = {leaf for each in old.passes.values() for leaf in each.leaves}
+def _starved(old: Measures, new: Measures, finished: bool, reordered: bool) -> set[Leaf]:
+    """Parameters that are now updated with no gradient at all."""
+    # `inputs=` withholds gradients without changing the graph. Otherwise to be reached is no claim to one:
+    # a last bias rightly gets none from a loss on the derivative.
+    reached = {leaf for each in old.passes.values() for leaf in each.leaves} if reordered else set()
     already = old.held - old.fed
     judged = new.held if finished or new.pass_count > old.pass_count else set()
     return ((reached | old.fed) & judged) - new.fed - already

@@ -20,9 +20,23 @@ _COPIERS = ("tensor", "Tensor", "FloatTensor", "new_tensor", "from_numpy", "Vari
 
 def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterator[Candidate]:
     cut = project.piece(remedy.at)
-    for how, edits in (*_switch_undone(cut), *_cut_undone(cut)):
+    undone = list(_cut_undone(cut))
+    if unwrapping := _copier_around(cut):
+        undone[:0] = [(f"{how} and the copy around it", [*edits, *unwrapping]) for how, edits in undone[:1]]
+    for how, edits in (*_switch_undone(cut), *undone):
         meaning = "the loss trains the weights that lie behind the cut"
         yield Candidate(f"{how} at {code.line_of(cut)}", [*edits, *_no_longer_a_leaf(cut)], Promise(), meaning)
+
+
+def _copier_around(cut: Piece) -> list[Edit]:
+    """`Variable(x.data)` cuts twice."""
+    for node in cut.around():
+        if node is not cut.node and isinstance(node, ast.Call) and callee_name(node) in _COPIERS and node.args:
+            inner, whole = cut.at(node.args[0]), cut.at(node).span
+            if code.contains(inner.node, cut) and (is_reference(inner.node) or isinstance(inner.node, ast.Call)):
+                opening, closing = code.gap(code.at_start(whole), inner.span), code.gap(inner.span, code.at_end(whole))
+                return [Replace(opening, ""), Replace(closing, "")]
+    return []
 
 
 def _no_longer_a_leaf(cut: Piece) -> list[Edit]:

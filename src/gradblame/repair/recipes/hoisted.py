@@ -175,6 +175,10 @@ def detach_constant(remedy: DetachConstant, project: Project, finding: Finding) 
             yield Candidate(f"detach `{remedy.name}` at {where}", code.suffixed(value, ".detach()"), promise, meaning)
         edits = [Wrap(statement, "torch.no_grad()"), *code.importing(statement)]
         yield Candidate(f"compute `{remedy.name}` under `torch.no_grad()` at {where}", edits, promise, meaning)
+        if value:
+            # For an input that `autograd.grad` differentiates by.
+            edits = code.suffixed(value, ".detach().requires_grad_()")
+            yield Candidate(f"make `{remedy.name}` a leaf of its own at {where}", edits, promise, meaning)
 
 
 def _gives_a_value(statement: Piece) -> bool:

@@ -88,6 +88,9 @@ def _can_stand_at(statement: Piece, place: Piece) -> bool:
     }
     own |= {node.arg for node in ast.walk(statement.scope) if isinstance(node, ast.arg)}
     there = code.reads(place.scope) | {node.arg for node in ast.walk(place.scope) if isinstance(node, ast.arg)}
+    if isinstance(place.scope, ast.Module):
+        at_top = (piece for piece in pieces_in(place.file) if piece.scope is place.scope)
+        there = {ast.unparse(target) for piece in at_top for target in targets_of(piece.node)}
     if "self" in code.reads(statement.node) and code.class_of(statement) is not code.class_of(place):
         return False
     return isinstance(statement.scope, ast.Module) or code.reads(statement.node) & own <= there
@@ -182,7 +185,8 @@ def _forward_again(update: Piece, backward: Piece, names: list[str]) -> Iterator
         )
         if calls_it or any(code.assigns(earlier.node) & code.reads(each.node) for earlier in repeated):
             repeated.append(each)
-    early = [each for each in repeated if each in code.preceding(update)]
+    # The network may be called only inside a helper.
+    early = [each for each in repeated or slice_[-1:] if each in code.preceding(update)]
     if not early:
         return
     anchor = _with_its_sequel(update)[-1]
