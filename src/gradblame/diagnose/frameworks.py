@@ -101,7 +101,11 @@ class _Loop:
             if isinstance(remedy, ClearGradients):
                 remedy = self._without_own_clearing(story, remedy)
             words = self._in_place_of(story, remedy)
-            kept += [] if words else [remedy]
+            if not words:
+                kept.append(remedy)
+            elif isinstance(remedy, DetachState):
+                # It can also be done as the user's own method begins.
+                story.reworded.append(remedy)
             advice += words
         if any(isinstance(each, LogDetached) for each in kept):
             story.help.append(self.framework.log)

@@ -36,6 +36,8 @@ class Story:
     help: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     remedies: list[Remedy] = field(default_factory=list)
+    # Remedies that `fix` may try, but whose own advice `help` puts better.
+    reworded: list[Remedy] = field(default_factory=list)
     rerun: list[str] | None = None
     graph: Picture | None = None
 
@@ -69,7 +71,7 @@ class Story:
             None if blamed else self.rerun,
             step=self.step,
             notes=list(self.notes),
-            remedies=list(self.remedies),
+            remedies=[*self.remedies, *self.reworded],
             graph=self.graph,
         )
 
