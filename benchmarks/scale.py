@@ -1,6 +1,6 @@
 """Memory, the time that a diagnosis takes, and start-up. Each measurement has a process of its own.
 
-    python benchmarks/scale.py
+python benchmarks/scale.py
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-START_UP_ROUNDS = 15
+START_UP_ROUNDS = 40
 
 
 def apart(function: Callable[..., Any], *args: object) -> Any:
@@ -83,7 +83,8 @@ def diagnosis(nodes: int, fault: str, clutter: int = 0) -> tuple[float, str]:
     seconds = time.perf_counter() - start
     (finding,) = watch.findings
     limit = "; it reached its limit" if any("limit" in note for note in finding.notes) else ""
-    return seconds, f"{finding.kind}, `{finding.names[0]}`{limit}" + (f", among {3 * len(data):,} objects" if data else "")
+    crowd = f", among {3 * len(data):,} objects" if data else ""
+    return seconds, f"{finding.kind}, `{finding.names[0]}`{crowd}{limit}"
 
 
 def start_up() -> dict[str, list[float]]:
@@ -92,7 +93,11 @@ def start_up() -> dict[str, list[float]]:
         script = Path(folder, "script.py")
         script.write_text("import torch\n")
         environment = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
-        commands = {"python": [script], "run": ["-m", "gradblame", "run", script], "--help": ["-m", "gradblame", "--help"]}
+        commands = {
+            "python": [script],
+            "run": ["-m", "gradblame", "run", script],
+            "--help": ["-m", "gradblame", "--help"],
+        }
         times: dict[str, list[float]] = {name: [] for name in commands}
         for _ in range(START_UP_ROUNDS + 1):
             for name, args in commands.items():
@@ -106,7 +111,8 @@ def report_start_up() -> None:
     times = start_up()
     added = [ours - plain for ours, plain in zip(times["run"], times["python"], strict=True)]
     low, middle, high = statistics.quantiles(added)
-    print(f"start-up: `run` adds {middle:.2f} s (quartiles {low:.2f} to {high:.2f}) to {min(times['python']):.2f} s")
+    print(f"start-up: `run` adds {middle:.2f} s (quartiles {low:.2f} to {high:.2f})")
+    print(f"start-up: at best, `python` takes {min(times['python']):.2f} s and `run` {min(times['run']):.2f} s")
     print(f"start-up: `--help` takes {statistics.median(times['--help']):.2f} s")
 
 
@@ -115,7 +121,8 @@ def report_memory() -> None:
         print(f"{level or 'plain'}: {apart(growth, level):+.1f} MB from step 1,000 to 51,000", flush=True)
     plain = apart(peak, None)
     for level in ("light", "normal", "deep"):
-        print(f"{level}: the transformer's peak is {apart(peak, level) / plain:.3f} of plain's {plain:.0f} MB", flush=True)
+        share = apart(peak, level) / plain
+        print(f"{level}: the transformer's peak is {share:.3f} of plain's {plain:.0f} MB", flush=True)
 
 
 def report_diagnosis() -> None:

@@ -626,3 +626,11 @@ def test_under_the_projects_tests_a_bug_raises_with_its_own_traceback(monkeypatc
     with pytest.raises(InternalError) as raised, watched():
         train()
     assert "_ask" in [each.name for each in traceback.extract_tb(raised.value.__cause__.__traceback__)]
+
+
+def test_the_step_that_fails_counts_as_watched_closely():
+    model, optimizer = player()
+    with pytest.raises(RuntimeError), watched() as session:
+        update(model, optimizer)
+        pass_twice()
+    assert (session.result.run.steps, session.result.run.watched_closely) == (2, [[1, 2]])

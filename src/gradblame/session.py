@@ -91,8 +91,8 @@ class Session:
     def report(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.catch_up)
         journal, held, findings = self._recorder.journal, self._held, self.findings
-        watched = [[first, min(last, max(journal.steps, 1))] for first, last in self._recorder.close_steps]
         steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
+        watched = [[first, min(last, max(steps, 1))] for first, last in self._recorder.close_steps]
         run = Run(self.options.level, steps, ended, self._guard.errors, list(self.options.program), journal.pass_count)
         if self._recorder.saw_a_pass_closely or not journal.pass_count:
             run.watched_closely.extend(each for each in watched if each[0] <= each[1])

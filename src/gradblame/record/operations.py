@@ -41,8 +41,9 @@ _FUNCTIONS = {
         "size dim ndimension numel nelement stride storage_offset element_size is_contiguous is_floating_point "
         "is_complex is_inference is_pinned is_shared is_conj is_neg is_signed is_same_size is_set_to get_device "
         "has_names _is_view _is_zerotensor __len__ __hash__ __repr__ __format__ __dir__ __bool__ __index__ "
-        "__contains__ __deepcopy__ __reduce_ex__ __setstate__ result_type device _parse_to share_memory_ record_stream equal "
-        "allclose _assert _check _record_function_enter_new _record_function_exit _has_compatible_shallow_copy_type",
+        "__contains__ __deepcopy__ __reduce_ex__ __setstate__ result_type device _parse_to share_memory_ "
+        "record_stream equal allclose _assert _check _record_function_enter_new _record_function_exit "
+        "_has_compatible_shallow_copy_type",
     ),
     **_named(
         Does.VIEW,

@@ -96,7 +96,7 @@ class Writes:
         self.snapshots: deque[Snapshot] = deque()
         self._copied_bytes = 0
         self._latest: dict[int, Snapshot] = {}
-        # Memory that `.data` was taken of, with whether it is a weight's; and where memory came to be shared with NumPy.
+        # Memory that `.data` was taken of, with whether it is a weight's; and where NumPy came to share memory.
         self.aliased: ByMemory[bool] = ByMemory()
         self.shared: ByMemory[Trace] = ByMemory()
         # Memory whose storage the program handles itself. It may be emptied and refilled, as offloading does.
