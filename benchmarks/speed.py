@@ -26,6 +26,8 @@ OPENING_STEPS, FIRST_MEASURED_STEP = 50, 100
 # Steps in a turn, and steps measured. Both ranges take in the close watch at step 500.
 PLANS = {"transformer": (2, 500), "cnn": (2, 500), "mlp": (25, 5000), "rnn": (5, 2000)}
 BLOCKS = 10
+# glibc otherwise gives memory back, or doesn't, by each process's luck. That moves a CNN's step by 15%.
+STEADY_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 def train(workload: str, variant: str, turns: Connection) -> None:
@@ -81,6 +83,7 @@ def main() -> None:
     parser.add_argument("--variant", action="append", choices=VARIANTS[1:], help="only these")
     options = parser.parse_args()
     variants = ["plain", *(options.variant or VARIANTS[1:])]
+    os.environ.update(STEADY_ALLOCATOR)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"torch {torch.__version__}; time against plain PyTorch from step {FIRST_MEASURED_STEP} on")
