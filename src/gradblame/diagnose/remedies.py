@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import textwrap
 from collections import deque
+from dataclasses import replace
 from difflib import SequenceMatcher
 
 from torch import nn
@@ -75,6 +76,14 @@ def reset_of(
     where = scope.span if scope else use.span if use and code else None
     updated = spans(update.trace if update else None)
     return ResetState(states_of(held), names, spans(earlier.trace), updated, code, where, needs_import)
+
+
+def emptying(reset: ResetState, store: Holder) -> ResetState:
+    """For tensors inside the records of a list, where only the list can be reset."""
+    if reset.code or store.expression is None:
+        return reset
+    scope = store.variable.scope
+    return replace(reset, names=[store.name], code=f"{store.expression}.clear()", scope=scope.span if scope else None)
 
 
 def _module_reset(holder: Holder) -> tuple[str, str]:

@@ -31,6 +31,7 @@ from gradblame.report.remedies import (
     DetachState,
     DetachValue,
     Recompute,
+    ResetState,
     RetainGraph,
     Rewrite,
     listed,
@@ -302,18 +303,26 @@ class StaleGraph(Reuse):
 
     def _mention_collection(self) -> None:
         """Old tensors in a replay buffer or a list of outputs are not state that moves on."""
-        links = (link for holder in self.culprit.exact for link in holder.chain)
+        story, aliases = self.story, self.culprit.holders.aliases
+        # A sampled batch shares its entries with the buffer that it came from.
+        ways = (alias for holder in self.culprit.exact for link in holder.chain for alias in aliases(link))
+        links = {id(link.thing): link for way in ways for link in way.chain}.values()
         stores = [link for link in links if type(link.thing) in (list, deque) and len(link.thing) > 2]
-        if stores and not (self.use and "[-1]" in self.use.piece.text):
-            # The search meets the outermost function's variables last, and those are the ones that last.
-            store = stores[-1].name
-            self.story.remedies[:] = [each for each in self.story.remedies if not isinstance(each, DetachState)]
-            self.story.message = f"`{store}` still holds tensors whose graphs an earlier pass has used"
-            self.story.name(store)
-            self.story.help.append(
-                f"to learn from old entries, keep their inputs in `{store}` and run the forward pass again. "
-                "A detached entry is a constant, and trains nothing."
-            )
+        if not stores or (self.use and "[-1]" in self.use.piece.text):
+            return
+        # The search meets the outermost function's variables last, and those are the ones that last.
+        store = stores[-1]
+        story.remedies[:] = [
+            remedies.emptying(each, store) if isinstance(each, ResetState) else each
+            for each in story.remedies
+            if not isinstance(each, DetachState)
+        ]
+        story.message = f"`{store.name}` still holds tensors whose graphs an earlier pass has used"
+        story.name(store.name)
+        story.help.append(
+            f"to learn from old entries, keep their inputs in `{store.name}` and run the forward pass again. "
+            "A detached entry is a constant, and trains nothing."
+        )
 
     def _carried_holders(self, uses: list[Use]) -> list[Holder]:
         """The holders through which the state comes round, and not the temporaries that share its line."""
