@@ -46,7 +46,11 @@ def test_the_fault_is_blamed(case):
     watched = run_script(case / "broken.py", "deep" if truth["family"] == "wrong-backward" else "normal")
     # Garbage differs from run to run.
     if truth["family"] != "unset-memory":
-        assert_unchanged(watched, run_script(case / "broken.py", None))
+        plain = run_script(case / "broken.py", None)
+        assert_unchanged(watched, plain)
+        shows_nothing = not (plain.error or watched.alarms or re.search(r"\b(nan|inf)\b", plain.stdout))
+        if truth["family"] == "non-finite" and shows_nothing:
+            pytest.skip("this build of torch rounds so that no NaN is born")
     first = watched.alarms[0]
     assert first.kind == truth["family"]
     if first.blame is None:

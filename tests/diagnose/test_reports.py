@@ -22,7 +22,9 @@ ONE_OF_EACH_STORY = """
     faulty/scan-slice-segmentation faulty/annealed-noise-level-goes-negative faulty/depth-trainer-step-outputs
     faulty/instance-discrimination-memory-bank faulty/preview-scaled-in-numpy faulty/fused-step-between-two-losses
     faulty/engine-with-micro-batches faulty/sensor-classifier-epoch-loop faulty/generator-gradient-left-in-critic
-    faulty/memory-saving-activation
+    faulty/memory-saving-activation faulty/melody-attention-distance-bias faulty/glider-shared-observation
+    faulty/camera-pose-uncertainty-weights faulty/loan-scoring-parity-constraint
+    faulty/federated-proximal-clients
 """.split()
 
 

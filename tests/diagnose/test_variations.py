@@ -19,6 +19,40 @@ def mlp(inputs, outputs):
 """
 
 LOOK_ALIKES = {
+    "views of a weight that are added to the loss": """
+        m, s = mlp(4, 1), nn.Parameter(torch.zeros(2))
+        o = torch.optim.Adam([*m.parameters(), s])
+        for i in range(6):
+            error = m(torch.randn(3, 4)).square().mean()
+            loss = (-s[0]).exp() * error + s[0] + s.view(2, 1).t().squeeze()[1]
+            for each in s:
+                loss = loss + each
+            o.zero_grad()
+            loss.backward()
+            o.step()
+    """,
+    "a temperature that is taken as a number for another loss": """
+        import math
+
+        m, log_alpha = mlp(4, 1), torch.zeros((), requires_grad=True)
+        o, o_alpha = torch.optim.Adam(m.parameters()), torch.optim.Adam([log_alpha])
+        for i in range(6):
+            y = m(torch.randn(3, 4))
+            o.zero_grad()
+            (math.exp(log_alpha) * y.square().mean()).backward()
+            o.step()
+            o_alpha.zero_grad()
+            (log_alpha * y.detach().mean()).backward()
+            o_alpha.step()
+    """,
+    "a weight whose unused entries are NaN on purpose": """
+        w = nn.Parameter(torch.tensor([1.0, float("nan")]))
+        o = torch.optim.SGD([w], 0.1)
+        for i in range(4):
+            o.zero_grad()
+            w.nansum().backward()
+            o.step()
+    """,
     "a teacher that shares the optimizer, and is set by averaging": """
         class B(nn.Module):
             def __init__(s):
@@ -320,6 +354,14 @@ LOOK_ALIKES = {
 }
 
 FAULTS = {
+    ("non-finite", "Adam's epsilon in half precision"): """
+        w = nn.Parameter(torch.ones(2, dtype=torch.float16))
+        o = torch.optim.Adam([w])
+        for i in range(4):
+            o.zero_grad()
+            w[0].square().backward()
+            o.step()  # blamed
+    """,
     ("cut-gradient", "a gradient penalty without create_graph"): """
         d = mlp(4, 1)
         o = torch.optim.SGD(d.parameters(), 0.1)

@@ -180,6 +180,13 @@ def test_a_finding_says_that_the_search_was_cut_short(monkeypatch):
     assert any("search for names stopped" in note for note in watch.findings[0].notes)
 
 
+def test_the_search_spends_nothing_on_the_users_watch(monkeypatch):
+    with gradblame.watch() as watch:
+        torch.ones(2, requires_grad=True).exp().sum().backward()
+    monkeypatch.setattr(holders, "MOST_OBJECTS", 300)
+    assert not search(watch).cut_short
+
+
 def test_a_search_keeps_nothing_alive_once_it_is_dropped():
     gc.disable()
     try:

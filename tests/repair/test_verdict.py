@@ -141,6 +141,17 @@ def test_the_same_value_is_detached_if_its_encoder_is_not_trained(diagnose: Diag
     assert added(first) == ["codes = encoder(torch.randn(4, 3)).tanh().detach()"]
 
 
+def test_a_cache_of_trained_values_is_emptied_and_not_detached(diagnose: Diagnose) -> None:
+    assert list(map(added, diagnose("faulty/melody-attention-distance-bias").repairs())) == [
+        ["model[1].tables.clear()"]
+    ]
+
+
+def test_an_update_that_precedes_the_only_pass_waits_for_it(diagnose: Diagnose) -> None:
+    repairs = diagnose("faulty/spiral-denoiser-accumulation").repairs()
+    assert repairs[0].candidate.title.startswith("move ")
+
+
 def test_an_update_may_not_wait_for_its_adversarys_gradient(diagnose: Diagnose) -> None:
     search = diagnose("faulty/gan-on-sine-curves")
     assert len(search.repairs()) == 2

@@ -26,6 +26,7 @@ _CAUSES = (
     ("acos asin atanh arccos arcsin arctanh", "backward", "one", "the derivative of `{}` at 1 or -1", _INSIDE),
     ("atanh arctanh", "", "one", "`{}` of 1 or -1", _INSIDE),
     (_POWERS, "forward", "negative", "a fractional power of a negative number", _CLAMP),
+    (_POWERS, "forward", "pole", "a negative power of 0", "clamp the base, or use 0 where the base is 0."),
     (_POWERS, "backward", "zero", "the derivative of a power at 0", "add a small epsilon to the base."),
     (_DIVISIONS, "forward", "last zero", "a division by zero", _DIVISOR),
     (_DIVISIONS, "backward", "zero", "the derivative of a division by zero", _DIVISOR),
@@ -55,6 +56,8 @@ def cause_of(birth: Birth) -> tuple[str, str]:
     during = "forward" if "discarded" in birth.facts else birth.during
     # A negative operand explains only a NaN, and none explains what was non-finite already.
     facts = birth.facts - (set() if birth.was_nan else {"negative", "beyond one"})
+    if "zero" in facts and not (birth.was_nan or facts & {"large", "half"}):
+        facts = facts | {"pole"}
     known = (
         (what.format(shown), cure)
         for names, when, fact, what, cure in (_CAUSES if birth.source is None else ())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterable
 
+import torch
 from torch import Tensor
 
 from gradblame.compat.errors import Failure
@@ -39,6 +40,13 @@ def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | N
     return ranked[0] if ranked else None
 
 
+def math_function(site: CutSite) -> Piece | None:
+    """`math.exp`, where that took a tensor for a number. Unlike `.item()`, it does not say that a cut is meant."""
+    piece = piece_at(site.trace.site) if site.operation == "__float__" else None
+    function = piece.at(piece.node.func) if piece and isinstance(piece.node, ast.Call) else None
+    return function if function and function.text.startswith("math.") else None
+
+
 def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str:
     """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
     piece = piece_at(site.trace.site)
@@ -66,6 +74,11 @@ def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str
     return cutter
 
 
+def _is_state_dict(site: CutSite) -> bool:
+    piece = piece_at(site.trace.site)
+    return piece is not None and callee_name(piece.node) == "state_dict"
+
+
 def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
     name = site.operation.strip("_")
     if switch is not None and callee_name(switch.node) in ("checkpoint", "checkpoint_sequential"):
@@ -88,6 +101,10 @@ def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
             else "`no_grad`"
         )
         return cutter, "compute what the loss needs with gradient recording on."
+    if function := math_function(site):
+        return f"`{function.text}`", _STAY_IN_TORCH
+    if site.how is How.DETACH and _is_state_dict(site):
+        return "`state_dict()`", "its tensors are detached. Take them from `named_parameters()`."
     if site.escaped and site.how in (How.DETACH, How.DATA):
         return "leaving PyTorch", _STAY_IN_TORCH
     if site.how is How.DISCRETE and name in _COMPARISONS:
@@ -141,6 +158,8 @@ def _rewrites(site: CutSite, piece: Piece) -> list[Rewrite]:
                 function.span, function.text, function.text.removesuffix("sample") + "rsample", "it keeps the gradient"
             )
         ]
+    if math_function(site) and hasattr(torch, name := function.text.removeprefix("math.")):
+        return [Rewrite(function.span, function.text, f"torch.{name}", "it keeps the gradient")]
     is_flat_list = (
         len(call.args) == 1
         and isinstance(call.args[0], ast.List)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Iterable
 
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, operation, saved_by, saves_tensors, sequence, stamp_of
-from gradblame.compat.tensors import identity, is_readable, memory_of, same_values, version
+from gradblame.compat.tensors import base_of, identity, is_readable, memory_of, same_values, version
 from gradblame.diagnose.inplace_write import clone_where_saved
 from gradblame.diagnose.seams import assigned_names
 from gradblame.diagnose.story import Detector, Scene, Story, called
@@ -16,9 +17,9 @@ from gradblame.graph.fold import fold
 from gradblame.record.journal import Trainer, Update, mark_of
 from gradblame.record.passes import Running
 from gradblame.record.writes import Snapshot
-from gradblame.report.remedies import Delay, OutOfPlace
+from gradblame.report.remedies import Delay, OutOfPlace, Rewrite
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import piece_at, written_name
+from gradblame.source.syntax import Piece, operands_of, piece_at, targets_of, written_by, written_name
 
 # Batch normalisation saves them, but its backward in training does not use them.
 _HARMLESS_SLOTS = ("running_mean", "running_var")
@@ -136,32 +137,38 @@ class HiddenWrites(Detector):
             holders.where(lambda each: memory_of(each) == memory_of(tensor)), key=lambda each: not each.modules
         )
         shared_at = snapshot.shared_at if snapshot and how == "NumPy" else None
-        story.name(written_name(piece_at(write.site)) if write and snapshot else None, *(each.name for each in held))
-        story.name(*assigned_names(shared_at))
+        sharing = piece_at(shared_at.site) if shared_at else None
+        writing = _writing(write) if write and snapshot else None
+        story.name(written_name(writing), *(each.name for each in held))
+        story.name(*(each.text for each in (operands_of(sharing) if sharing else ())), *assigned_names(shared_at))
         through = "by" if snapshot is None else "through"
         story.message = f"{story.subject} was changed {through} {how} after it had been saved for backward"
         step = self.journal.step_at(tick)
         story.tell("made", shared_at, "its memory is shared with NumPy here", blamed=write is None)
         story.tell("saved", made_at(node), f"{operation(node)} saves it for backward here", self.journal.step_of(node))
-        story.tell("written" if snapshot else "updated", write, "changed here, with no error", step, blamed=True)
+        story.tell(
+            "written" if snapshot else "updated", writing or write, "changed here, with no error", step, blamed=True
+        )
         story.tell("passed", running.record.trace, "this pass computes gradients from the changed values", story.step)
+        story.remedies += _copying(sharing)
         story.remedies += (
             clone_where_saved(node, held, story.names)
             if snapshot and (shared_at or any(each.attribute for each in held))
             else []
         )
         if write is None:
-            story.help.append(
-                "give PyTorch a copy, as `torch.tensor(array)` does, or write to the array after backward."
-            )
+            story.help.append("give PyTorch a copy of the array, or write to it only after backward.")
             story.notes.append(
                 "the line of the NumPy write was not found. That takes one more step, "
                 "with no debugger or coverage tool attached."
             )
-        elif snapshot is not None and tensor.grad_fn is not None:
-            story.remedies.insert(0, OutOfPlace(write.spans, story.names[0] if story.names else "the tensor"))
+        elif snapshot is not None and not base_of(tensor).is_leaf:
+            # An array has no `clone`.
+            names = [each.name for each in held] if shared_at else story.names
+            story.remedies.insert(0, OutOfPlace(write.spans, names[0] if names else "the tensor"))
         else:
-            story.remedies.append(Delay(write.spans, running.record.trace.spans, called(write, "the write")))
+            what = f"the write (line {writing.line})" if shared_at and writing else called(write, "the write")
+            story.remedies.append(Delay(write.spans, running.record.trace.spans, what))
         if snapshot is None:
             story.notes.append(
                 "fused optimizers, and those that write to `.data`, bypass the check that would raise here."
@@ -175,3 +182,20 @@ class HiddenWrites(Detector):
             self.probe.writes.stop_tracing()
             self._told.update(each.shared_at for each in self.probe.writes.snapshots)
             yield story
+
+
+def _writing(write: Trace) -> Piece | None:
+    """Of a write by NumPy only the line is known, so look for the write in its statement."""
+    piece = piece_at(write.site)
+    if piece is None or written_by(piece) is not None:
+        return piece
+    statement = piece.statement
+    parts = (statement.node, *targets_of(statement.node), getattr(statement.node, "value", None))
+    return next((each for each in map(statement.at, filter(None, parts)) if written_by(each)), None)
+
+
+def _copying(sharing: Piece | None) -> list[Rewrite]:
+    function = sharing.at(sharing.node.func) if sharing and isinstance(sharing.node, ast.Call) else None
+    if function is None or function.text not in ("torch.from_numpy", "torch.as_tensor"):
+        return []
+    return [Rewrite(function.span, function.text, "torch.tensor", "it copies the array")]

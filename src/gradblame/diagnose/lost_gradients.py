@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.compat.nodes import Node, made_at, operation, sequence
-from gradblame.diagnose.cut_gradient import likeliest, tell_cut
+from gradblame.diagnose.cut_gradient import likeliest, math_function, tell_cut
 from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.graph.walk import Graph, reach
 from gradblame.record.journal import Update
@@ -18,7 +18,7 @@ from gradblame.source.flow import levels
 from gradblame.source.sites import Trace
 from gradblame.source.syntax import assigned_to
 
-Evidence = Literal["fresh leaf", "constant term", "sample"]
+Evidence = Literal["fresh leaf", "constant term", "sample", "math"]
 
 _SUMS = frozenset({"Add", "Sub", "Rsub", "Stack"})
 _LINEAR = _SUMS | {"Neg", "Mean", "Sum", "View", "Squeeze", "Unsqueeze", "ToCopy", "Clone"}
@@ -79,9 +79,10 @@ class AccidentalCuts(Detector):
             return ()
 
         def suspect(evidence: Evidence, cuts: list[Cut], joined: Trace | None) -> None:
-            cuts = [
-                cut for cut in cuts if not cut.spent and cut.site not in self.told and cut.site.trace.library is None
-            ]
+            # Once one cut explains a value, the others behind it may well be meant.
+            if any(cut.site in self.told for cut in cuts):
+                return
+            cuts = [cut for cut in cuts if not cut.spent and cut.site.trace.library is None]
             if cuts and len(self._suspects) < 200:
                 self._suspects.append(_Suspect(evidence, cuts, joined, running.record.trace, self.journal.step))
 
@@ -101,6 +102,8 @@ class AccidentalCuts(Detector):
         for node, join in joins.items():
             if samples := [cut for cut in _cuts_in(join) if _is_unscored_sample(cut, node, join, graph)]:
                 suspect("sample", samples, made_at(node))
+            if numbers := [cut for cut in _cuts_in(join) if len(cut.site.leaves) == 1 and math_function(cut.site)]:
+                suspect("math", numbers, made_at(node))
         return ()
 
     def marked(self, running: Running) -> Iterable[Story]:
@@ -149,6 +152,9 @@ class AccidentalCuts(Detector):
         elif suspect.evidence == "constant term":
             story.message = f"a term of the loss trains nothing, because {cutter} cut it off from the weights"
             joined = "it is added to the loss here, as a constant"
+        elif suspect.evidence == "math":
+            story.message = f"{cutter} turns a weight into a plain number, which passes no gradient back"
+            joined = "that number goes into the loss here"
         else:
             story.message = f"{cutter} passes no gradient back, and the sample's probability is not in the loss either"
             joined = "the sample is used here"

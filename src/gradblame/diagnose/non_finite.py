@@ -132,6 +132,8 @@ class NonFinite(Detector):
         self.pending: Birth | None = None
         self._pending_at: Trace | None = None
         self._bad_passes = 0
+        # Weights that were finite before the update that is running. Others may hold a NaN on purpose.
+        self._sound: set[int] = set()
 
     def found(self, story: Story) -> Iterable[Story]:
         """From here on everything is NaN, and no more is to be learned."""
@@ -192,7 +194,10 @@ class NonFinite(Detector):
 
     def updating(self, update: Update) -> Iterable[Story]:
         optimizer = update.trainer.optimizer()
-        if not self.values.enabled or not self.values.births.entries or not self.scene.recorder.close:
+        recorder = self.scene.recorder
+        is_checked = self.values.enabled and recorder.close and recorder.schedule.is_thorough(self.journal.step)
+        self._sound = {id(each) for each in update.trainer.parameters if is_finite(each)} if is_checked else set()
+        if not self.values.enabled or not self.values.births.entries or not recorder.close:
             return ()
         if optimizer is None or skips_overflows(optimizer):
             self._bad_passes = 0
@@ -205,11 +210,10 @@ class NonFinite(Detector):
         return ()
 
     def updated(self, update: Update) -> Iterable[Story]:
-        if not self.values.enabled or not self.scene.recorder.schedule.is_thorough(self.journal.steps):
+        if not self.values.enabled or not self._sound or not is_plain_eager():
             return ()
-        if not is_plain_eager():
-            return ()
-        spoilt: Tensor | None = next((each for each in update.trainer.parameters if has_nan(each)), None)
+        weights = (each for each in update.trainer.parameters if id(each) in self._sound)
+        spoilt: Tensor | None = next(filter(has_nan, weights), None)
         if spoilt is None or spoilt.grad is None or not is_finite(spoilt.grad):
             return ()
         facts = frozenset({"half"} if spoilt.element_size() == 2 else ())

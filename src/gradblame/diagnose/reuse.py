@@ -20,11 +20,13 @@ from gradblame.diagnose.seams import (
     seams_in_time,
 )
 from gradblame.diagnose.story import Scene, Story
+from gradblame.graph.holders import Holder
 from gradblame.graph.walk import reach
 from gradblame.record.journal import Pass, Update, mark_of
 from gradblame.record.passes import Running
 from gradblame.source.flow import levels
 from gradblame.source.sites import Trace
+from gradblame.source.syntax import assigned_to
 
 
 def _weight_change(scene: Scene, weights: Iterable[Tensor], since: Pass) -> Trace | None:
@@ -123,6 +125,26 @@ class Reuse:
         if first is None or again is None or first.code is again.code or not again.file.name.startswith("In["):
             return False
         return first.position == again.position and first.file.text == again.file.text
+
+    @property
+    def _cache(self) -> Holder | None:
+        """A dict that still holds the old tensor, which this forward pass took instead of computing it."""
+        entries = (each.parent for each in self.culprit.exact if each.parent and isinstance(each.parent.thing, dict))
+        cache = next(entries, None)
+        return cache if cache is not None and not self.culprit.is_made_again_in(self.graph) else None
+
+    @property
+    def _is_used_after_its_pass(self) -> bool:
+        """Whether one function makes the tensor, runs its pass, and only then computes something else from it."""
+        if self.use is None or not self.use.sightings:
+            return False
+        use = self.use.piece
+        made, passed = (
+            [each for each in levels(trace) if each.scope is use.scope] for trace in (self.made, self.earlier.trace)
+        )
+        if not made or not passed or self.use.name not in [each.text for each in assigned_to(made[-1])]:
+            return False
+        return made[-1].line < passed[-1].line < use.line and made[-1].loops == use.loops
 
     def _distinct_uses(self) -> list[Use]:
         by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}

@@ -169,8 +169,9 @@ class Culprit:
 
     def recurs(self, graph: Graph) -> bool:
         """Whether the code that made the old tensors has run again since their pass."""
-        if self.successors:
-            return True
+        return bool(self.successors) or self.is_made_again_in(graph)
+
+    def is_made_again_in(self, graph: Graph) -> bool:
         newer = (
             node for node in graph.nodes if graph.inputs[node] and sequence(node) >= self.seams[0].earlier.sequence
         )

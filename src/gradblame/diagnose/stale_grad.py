@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from gradblame.compat.nodes import custom_function
+from gradblame.compat.nodes import custom_function, made_at, operation
 from gradblame.compat.tensors import identity, is_readable, memory_of, version
 from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.record.journal import Pass, Trainer, Update
@@ -33,6 +33,7 @@ class _Share:
     inputs: set[int]
     # Something else may have taken the gradients: a hook, or the program itself.
     consumed: bool
+    is_weighted: bool
     # The updates that applied it; None stands for one by hand.
     applied: dict[Trainer | None, Trace] = field(default_factory=dict)
     cleared: set[int] = field(default_factory=set)
@@ -41,6 +42,20 @@ class _Share:
 def _state(weight: Tensor) -> tuple[int, int] | None:
     grad = weight.grad
     return None if grad is None else (identity(grad), version(grad))
+
+
+def _is_cleared(weight: Tensor) -> bool:
+    grad = weight.grad
+    return grad is None or (is_readable(grad) and not grad.any())
+
+
+def _is_weighted(running: Running) -> bool:
+    """Whether the user scales the loss by a constant, as for one part of a sum. An attack has no use for that."""
+    graph = running.graph
+    return any(
+        operation(root) in ("Div", "Mul") and len(graph.inputs[root]) == 1 and not (made and made.library)
+        for root, made in ((root, made_at(root)) for root in graph.roots)
+    )
 
 
 class StaleGrads(Detector):
@@ -84,7 +99,7 @@ class StaleGrads(Detector):
         hooked = self.probe.grads.hooked >= record.index - 1 or any(
             getattr(custom_function(node), "__name__", "") == "BackwardHookFunction" for node in running.executed
         )
-        share = _Share(record, set(weights), running.fed.keys() - weights.keys(), hooked)
+        share = _Share(record, set(weights), running.fed.keys() - weights.keys(), hooked, _is_weighted(running))
         self._last = share
         self._passes[record.trace] += 1
         for key, weight in weights.items():
@@ -179,8 +194,10 @@ class StaleGrads(Detector):
         ]
         yield from self._look(weights, trust_versions=True)
         holding = [each for each in weights if self._shares.get(id(each))]
-        if had and not holding and self._is_first(("empty", update.trainer), needed=3):
-            yield from self._tell_empty(update, had)
+        # A gradient that the program has put in its place is not cleared.
+        is_empty = bool(had) and not holding and all(map(_is_cleared, had))
+        if last is not None and is_empty and self._is_first(("empty", update.trainer), needed=3):
+            yield from self._tell_empty(update, last.by, had)
         if last is not None and not had and not holding:
             # The pass was meant for this update and does not reach its weights: a cut, not a misplaced clear.
             last.consumed = True
@@ -192,12 +209,11 @@ class StaleGrads(Detector):
         self._states.update({id(each): _state(each) for each in update.trainer.parameters if id(each) in self._shares})
         return ()
 
-    def _tell_empty(self, update: Update, had: list[Tensor]) -> Iterable[Story]:
+    def _tell_empty(self, update: Update, last: Pass, had: list[Tensor]) -> Iterable[Story]:
         clear = self.probe.grads.cleared.get(id(had[0]))
         if clear is None or id(had[0]) in self.probe.grads.read:
             return
         story = self.scene.story("stale-grad", "warning")
-        last = self.journal.passes[-1]
         story.message = "gradients are cleared between the backward pass and the update"
         story.tell("passed", last.trace, "computed here", story.step)
         story.tell("cleared", clear, "cleared here, unused", story.step, blamed=True)
@@ -263,7 +279,8 @@ class StaleGrads(Detector):
                 each.trainer in other.applied and other.by.index < each.passes <= own.by.index
                 for each in self.journal.updates_since(other.by.tick)
             )
-            attack = self._was_probe(other) and sum(each.by.same_call(other.by) for each in shares) > 1
+            is_repeated = sum(each.by.same_call(other.by) for each in shares) > 1
+            attack = is_repeated and self._was_probe(other) and not other.is_weighted
             if (
                 update.trainer not in other.applied
                 and not other.by.same_call(own.by)

@@ -140,9 +140,11 @@ class StaleGraph(Reuse):
             return self._same_loss
         if self.use and self.use.sightings and remedies.misspelling(self.use.target, made_place(self.made, self.use)):
             return self._misspelt
-        if self.recurs and not self.existed:
-            return self._carried
         trained = self.weights.keys() & self.journal.trained_parameters().keys()
+        if self.recurs and not self.existed:
+            if self._is_used_after_its_pass:
+                return self._kept_for_later
+            return self._carried if self._cache is None else self._cached if trained else self._reused
         if self.symptom == "freed" and not self._is_hoisted(bool(trained)):
             if self.change is None and self.updates and trained and not self.same_loop:
                 return self._intruder
@@ -345,6 +347,27 @@ class StaleGraph(Reuse):
                 "one batch leak into the next."
             )
 
+    def _kept_for_later(self) -> None:
+        assert self.use is not None
+        self._tell_in_order()
+        self.story.message = f"{self.story.subject} is used after its pass, and brings its old graph into a later loss"
+        places = [each.span for use in self._distinct_uses() for each in use.sightings]
+        self.story.remedies.append(DetachValue(places, self._word))
+        self._note_retain("would make each pass run back through all earlier batches, and add their gradients again.")
+
+    def _cached(self) -> None:
+        story, cache = self.story, self._cache
+        assert cache is not None
+        self._tell_in_order()
+        story.name(cache.name)
+        story.message = f"`{cache.name}` hands out a value whose graph an earlier pass has used"
+        held = [each for each in self.culprit.exact if each.parent is cache]
+        reset = remedies.reset_of(held, [cache.name], None, self.earlier, self.update)
+        story.reworded.append(remedies.emptying(reset, cache))
+        story.help.append(f"empty `{cache.name}` after each update, or cache only what does not depend on the weights.")
+        self._note_retain("would stop the error, but every pass would then run back through the same old graph.")
+        story.notes.append("don't detach the entries: they would stay as the old weights made them, and train nothing.")
+
     def _reused(self) -> None:
         story, use = self.story, self.use
         self._tell_in_order()
@@ -357,6 +380,8 @@ class StaleGraph(Reuse):
             story.remedies.append(remedies.reset_of([], story.names[:1], use.piece, self.earlier, None))
         elif self.journal.trainers and not trained and self.change is None:
             story.remedies += [DetachConstant(made, self._word), *detach]
+            if any(each.keeps_graph and not each.fills_grad for each in self.journal.passes):
+                story.help.append(f"if `autograd.grad` differentiates by {story.subject}, add `.requires_grad_()`.")
         elif (self.same_loop and (self.change is not None or self._made_once)) or not self.journal.trainers:
             is_only_way = not self._fed_otherwise()
             story.remedies += (

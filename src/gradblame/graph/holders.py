@@ -219,7 +219,7 @@ class Holders:
             yield ("closure", "self"), thing.__self__
         elif kind is partial:
             yield from ((("attribute", name), getattr(thing, name)) for name in ("func", "args", "keywords"))
-        elif not issubclass(kind, (type, ModuleType)) or self._is_users(thing):
+        elif self._is_users(thing) if issubclass(kind, (type, ModuleType)) else not _is_ours(kind):
             yield from _attributes(thing)
 
     def _is_users(self, thing: Any) -> bool:
@@ -229,6 +229,12 @@ class Holders:
             thing = sys.modules.get(home) if type(home) is str else None
         file = dict.get(_namespace(thing), "__file__")
         return type(file) is str and self._locator.ownership.of(file) is Owner.USER
+
+
+def _is_ours(kind: type) -> bool:
+    """The user's `watch` leads to all that was recorded, which holds no tensor and would use up the budget."""
+    home = _members(kind).get("__module__")
+    return type(home) is str and home.startswith("gradblame.")
 
 
 def _container_type(kind: type) -> Any:

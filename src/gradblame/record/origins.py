@@ -225,12 +225,11 @@ class Origins:
         if recording:
             self.switch = None
         operation = call.operation
-        graphed = next((each for each in outputs if each.requires_grad and producer(each) is not None), None)
-        if graphed is not None and recording:
+        if recording and (node := _node_made_by(call)) is not None:
             if operation.name in _FLAT and tracked:
                 origins.append(self._cut(How.FLAT, operation.name, call.frame, tracked))
             if origins:
-                self._join(producer(graphed), call, origins)
+                self._join(node, call, origins)
             return
         # A parameter that is updated in place, or passed through unchanged, loses nothing.
         sources = [each for each in tracked if not any(each is output for output in outputs)]
@@ -301,7 +300,7 @@ class Origins:
         site.count += 1
         nodes = [node for node in map(producer, sources) if node is not None]
         if len(site.leaves) < 100_000:
-            site.leaves.update(id(each) for each in sources if producer(each) is None)
+            site.leaves.update(id(base_of(each)) for each in sources if producer(each) is None)
             # A walk for every cut would make long recurrences quadratic.
             if nodes and site.count & (site.count - 1) == 0:
                 site.leaves.update(id(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None)
@@ -311,6 +310,18 @@ class Origins:
         node = nodes[0]
         spent = mark_of(node) is not None or sequence(node) < self._last_pass_sequence
         return Cut(site, journal.tick, sequence(node), made_at(node), sources[0].numel() == 1, spent)
+
+
+def _node_made_by(call: Call) -> Node | None:
+    for output in call.outputs:
+        if output.requires_grad:
+            # A new view may be asked for its own node. Its base may be a weight, which has none.
+            is_new_view = base_of(output) is not output and not any(
+                output is each for each in (*call.inputs, *call.targets)
+            )
+            if (node := output.grad_fn if is_new_view else producer(output)) is not None:
+                return node
+    return None
 
 
 def _is_tracked(tensor: Tensor) -> bool:

@@ -142,7 +142,7 @@ class DetachConstant:
     def advice(self) -> str:
         return (
             f"nothing that `{self.name}` comes from is being trained, so make it under `torch.no_grad()` or "
-            f"detach it ({_lines(self.made[-1:])})."
+            "detach it where it is made."
         )
 
 

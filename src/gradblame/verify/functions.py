@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -81,10 +82,21 @@ def _root(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+def _is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and type(value) is numpy.ndarray
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if isinstance(value, Tensor) else value.copy() if _is_array(value) else value
+
+
 def can_be_copied(args: tuple[Any, ...]) -> bool:
     def is_inert(value: Any) -> bool:
         if isinstance(value, Tensor):
             return is_readable(value) and value.numel() <= _MOST_ELEMENTS and not value.is_complex()
+        if _is_array(value):
+            return value.size <= _MOST_ELEMENTS and not value.dtype.hasobject
         if isinstance(value, tuple | list):
             return all(isinstance(each, int | float | str) for each in value)
         return value is None or isinstance(value, int | float | str | torch.dtype | torch.device)
@@ -123,7 +135,7 @@ class _Rerun:
 
     def _forward(self, args: list[Any]) -> list[Tensor]:
         self._streams.restore()
-        result = self._apply(*(each.clone() if isinstance(each, Tensor) else each for each in args))
+        result = self._apply(*map(_copy, args))
         outputs = result if isinstance(result, tuple) else (result,)
         return [each for each in outputs if isinstance(each, Tensor) and each.is_floating_point()]
 

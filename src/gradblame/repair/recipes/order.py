@@ -38,8 +38,11 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
         yield from _out_of_loop(*pair)
         return
     pairs = list(_pairs(writes, passes))
+    # Where the update comes before the program's only pass, it is meant to apply that pass's gradients too.
+    is_only_pass = len(writes) == len(passes) == 1 and sum(map(_is_pass, pieces_in(passes[0].file))) == 1
     for write, backward in pairs:
-        yield Candidate(_title(write, backward), _moved(write, backward), _SAME_UPDATE, _OLD_WEIGHTS)
+        promise = Promise() if is_only_pass else _SAME_UPDATE
+        yield Candidate(_title(write, backward), _moved(write, backward), promise, _OLD_WEIGHTS)
     if pair and pair[1] in code.following(pair[0]):
         yield from _summed(*pair)
         yield from _forward_again(*pair, finding.names)
@@ -47,6 +50,10 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
         for restricted in _only_for_its_optimizer(passes[-1]):
             title = f"{_title(write, backward)}, which then fills only its own optimizer's gradients"
             yield Candidate(title, [*_moved(write, backward), *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
+
+
+def _is_pass(piece: Piece) -> bool:
+    return isinstance(piece.node, ast.Call) and callee_name(piece.node) in ("backward", "grad")
 
 
 def _title(write: Piece, backward: Piece) -> str:
