@@ -1,0 +1,18 @@
+import torch
+
+from parties import Client, Server
+
+torch.manual_seed(13)
+client, server = Client(), Server()
+records = torch.randn(96, 6)
+outcomes = (records[:, 0] * records[:, 1] > 0).long()
+
+reply = None
+for x, y in zip(records.split(16), outcomes.split(16)):
+    message = client.send(x)
+    if reply is not None:
+        client.receive(reply)
+    reply, loss = server.process(message, y)
+client.receive(reply)
+
+print(f"final {loss:.6f}")
