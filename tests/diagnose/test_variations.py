@@ -19,6 +19,26 @@ def mlp(inputs, outputs):
 """
 
 LOOK_ALIKES = {
+    "a second model, with idle heads, in the memory of an earlier one's teacher": """
+        import gc
+
+        def first():
+            m, teacher = mlp(2, 2), nn.Sequential(*(nn.Linear(2, 2) for _ in range(40)))
+            o = torch.optim.SGD(m.parameters(), 0.1)
+            for i in range(3):
+                o.zero_grad()
+                F.mse_loss(m(torch.randn(2)), teacher(torch.randn(2)).detach()).backward()
+                o.step()
+
+        first()
+        gc.collect()
+        heads = nn.ModuleList(nn.Linear(2, 2) for _ in range(400))
+        o = torch.optim.SGD(heads.parameters(), 0.1)
+        for i in range(12):
+            o.zero_grad()
+            heads[0](torch.randn(2)).sum().backward()
+            o.step()
+    """,
     "views of a weight that are added to the loss": """
         m, s = mlp(4, 1), nn.Parameter(torch.zeros(2))
         o = torch.optim.Adam([*m.parameters(), s])

@@ -133,6 +133,13 @@ class Origins:
         self.tags.entries.clear()
         self._escapes.clear()
 
+    def disown(self, ids: set[int]) -> None:
+        """These ids may have been those of other tensors. Where they were not, the next cut finds them again."""
+        for site in self._sites.values():
+            if not site.leaves.isdisjoint(ids):
+                site.leaves -= ids
+                site.count = 0
+
     def after_pass(self, sequence: int) -> None:
         self._last_pass_sequence = sequence
         self._escapes.clear()
