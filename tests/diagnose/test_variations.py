@@ -374,6 +374,18 @@ LOOK_ALIKES = {
 }
 
 FAULTS = {
+    ("cut-gradient", "a cut in the second model of a script"): """
+        for stage in range(2):
+            a, b = mlp(4, 4), mlp(4, 1)
+            o = torch.optim.SGD([*a.parameters(), *b.parameters()], 0.1)
+            for i in range(6):
+                z = a(torch.randn(3, 4))
+                if stage:
+                    z = torch.from_numpy(z.detach().numpy())  # blamed
+                o.zero_grad()
+                b(z).sum().backward()
+                o.step()
+    """,
     ("non-finite", "Adam's epsilon in half precision"): """
         w = nn.Parameter(torch.ones(2, dtype=torch.float16))
         o = torch.optim.Adam([w])

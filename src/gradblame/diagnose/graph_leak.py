@@ -31,6 +31,7 @@ _MOST_GROUPS = 40
 # An episode may wait this long for its pass, while another network is updated at every move.
 _PATIENCE_UPDATES = 300
 _SHORT_HISTORY = 100
+_FEW_SLOTS = 10
 
 
 @dataclass
@@ -115,7 +116,10 @@ class GraphLeaks(Detector):
     def _keepers(self, holders: Holders, passed: bool) -> list[_Keeper]:
         groups: dict[str, list[Holder]] = defaultdict(list)
         for holder in holders.where(lambda tensor: tensor.requires_grad and producer(tensor) is not None):
-            groups[re.sub(r"\[(\d+|\.\.\.)\]", "[i]", holder.name)].append(holder)
+            name = re.sub(r"\[(\d+|\.\.\.)\]", "[i]", holder.name)
+            # In a list of models, each may hold one graph of its own, as under `weight_norm`.
+            if "[i]" not in name or holder.parent not in holder.modules:
+                groups[name].append(holder)
         keepers = []
         for name, held in sorted(groups.items(), key=lambda each: -len(each[1]))[:_MOST_GROUPS]:
             tops: list[Node] = list(dict.fromkeys(producer(each.thing) for each in held))
@@ -130,7 +134,9 @@ class GraphLeaks(Detector):
                 # A long chain is also what one evaluation of a recurrent network looks like.
                 is_total = len(tops) == 1 and held[0].thing.numel() == 1
                 steps = len({self.journal.step_of(node) for node in alike})
-                graphs = len(alike) if is_total else max(steps, len(set(alike) & set(tops)))
+                # Statistics of each layer of a training graph are one graph, however many they are.
+                is_aside = any(made_at(node) in self.scene.recorder.stamps.passed for node in nodes if made_at(node))
+                graphs = len(alike) if is_total else steps if is_aside else max(steps, len(set(alike) & set(tops)))
             keepers.append(_Keeper(name, held, nodes, graphs))
         # Of a total and what is computed from it, the total has the smaller graph.
         return sorted(keepers, key=lambda each: (-min(each.graphs, PILE - 1), not _is_kept(each), len(each.nodes)))
@@ -208,6 +214,9 @@ def _is_bounded(keeper: _Keeper, kept: Piece | None) -> bool:
     """Whether the container is a short history that drops its oldest entries."""
     links = keeper.held[0].chain[:-1]
     if any(type(link.thing) is deque and (link.thing.maxlen or math.inf) <= _SHORT_HISTORY for link in links):
+        return True
+    is_slot = kept is not None and isinstance(kept.node, ast.Assign) and bool(links) and type(links[-1].thing) is list
+    if is_slot and len(links[-1].thing) <= _FEW_SLOTS:
         return True
     words = "|".join(re.escape(_word(link)) for link in links if type(link.thing) in (list, deque))
     trimming = rf"\b({words})(\.pop\(0\)|\.popleft\(\)|\[-\w+:\]\s*$)|del (self\.)?({words})\["

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.compat.nodes import Node, made_at, operation, sequence
+from gradblame.compat.tensors import base_of
 from gradblame.diagnose.cut_gradient import likeliest, math_function, tell_cut
 from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.graph.walk import Graph, reach
@@ -62,6 +63,7 @@ class AccidentalCuts(Detector):
             self._suspects, self._updated_since = [], False
         for tensor in running.wanted:
             origins.collected(tensor)
+            origins.collected(base_of(tensor))
         joins = {node: join for node in running.executed if (join := join_of(node)) is not None}
         for node, join in joins.items():
             for cut in _cuts_in(join):
@@ -95,12 +97,15 @@ class AccidentalCuts(Detector):
             is_meant = id(leaf) in accounted_for or any(cut.site.how is How.GRADIENT for cut in cuts)
             if tag.rewrapped is not None and tag.rewrapped.library is None and not is_meant:
                 users = [user for node, each in graph.leaves.items() if each is leaf for user in graph.consumers[node]]
+                # A reentrant checkpoint builds no graph without such a leaf.
+                if any(operation(user).startswith("Checkpoint") for user in users):
+                    continue
                 cuts = [cut for cut in cuts if not any(_feeds_back(cut, user, graph) for user in users)]
                 suspect("fresh leaf", cuts, tag.rewrapped)
         for node, cuts in _constant_terms(graph, joins, reached):
             suspect("constant term", cuts, made_at(node))
         for node, join in joins.items():
-            if samples := [cut for cut in _cuts_in(join) if _is_unscored_sample(cut, node, join, graph)]:
+            if samples := [cut for cut in _cuts_in(join) if _is_unscored_sample(cut, node, graph)]:
                 suspect("sample", samples, made_at(node))
             if numbers := [cut for cut in _cuts_in(join) if len(cut.site.leaves) == 1 and math_function(cut.site)]:
                 suspect("math", numbers, made_at(node))
@@ -175,16 +180,11 @@ def _is_meant(evidence: Evidence, site: CutSite) -> bool:
     return site.collected if evidence == "fresh leaf" else site.scored
 
 
-def _is_unscored_sample(cut: Cut, node: Node, join: Join, graph: Graph) -> bool:
+def _is_unscored_sample(cut: Cut, node: Node, graph: Graph) -> bool:
     site = cut.site
     if site.how is How.FLAT and site.operation == "normal":
         return all(operation(each) != "Sub" for each in graph.consumers[node])
     if site.how is not How.SAMPLE or site.distribution is None or site.scored:
-        return False
-    # As a target, a sample is data.
-    if join.operation.endswith("loss") and any(
-        join.operation.startswith(name) for name in ("mse", "l1", "smooth", "huber")
-    ):
         return False
     return not _feeds_back(cut, node, graph)
 
@@ -212,11 +212,10 @@ def _constant_terms(graph: Graph, joins: dict[Node, Join], reached: set[int]) ->
     terms = [node for node in sums[:200] if all(map(is_linear, reach([node], graph.consumers.__getitem__)))]
     cuts = [cut for node in terms for cut in _cuts_in(joins[node])]
     # `loss - loss.detach() + other` changes the number that is shown, on purpose.
-    if any(cut.source_is_scalar and cut.source in reached for cut in cuts):
+    if any(not reached.isdisjoint(cut.scalars) for cut in cuts):
         return
-    used_properly = {cut.site for node, join in joins.items() if node not in terms for cut in _cuts_in(join)}
+    used_properly = [cut for node, join in joins.items() if node not in terms for cut in _cuts_in(join)]
+    sites, scalars = {cut.site for cut in used_properly}, {cut.source for cut in used_properly if cut.scalars}
     for node in terms:
-        yield (
-            node,
-            [cut for cut in _cuts_in(joins[node]) if cut.site not in used_properly and cut.site.how is not How.FROZEN],
-        )
+        others = (cut for cut in _cuts_in(joins[node]) if cut.site not in sites and cut.source not in scalars)
+        yield node, [cut for cut in others if cut.site.how is not How.FROZEN]

@@ -197,9 +197,9 @@ class NonFinite(Detector):
         recorder = self.scene.recorder
         is_checked = self.values.enabled and recorder.close and recorder.schedule.is_thorough(self.journal.step)
         self._sound = {id(each) for each in update.trainer.parameters if is_finite(each)} if is_checked else set()
-        if not self.values.enabled or not self.values.births.entries or not recorder.close:
+        if not self.values.enabled or not recorder.close:
             return ()
-        if optimizer is None or skips_overflows(optimizer):
+        if optimizer is None or not self.values.births.entries or skips_overflows(optimizer):
             self._bad_passes = 0
             return ()
         for gradient in tensors_in([each.grad for each in update.trainer.parameters]):
@@ -224,7 +224,7 @@ class NonFinite(Detector):
         if not self.values.enabled or self.pending is None or not self._bad_passes:
             return ()
         story = tell_birth(self.scene, self.pending, "reaches the gradients", self._pending_at)
-        if self.journal.trainers:
+        if self.journal.trainers or self.journal.updates:
             story.severity = "note"
             story.notes.append("no update was made with those gradients.")
         return [story]

@@ -6,6 +6,7 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from torch import Tensor, nn
@@ -17,7 +18,7 @@ from gradblame.record.journal import Pass, Trainer, Update
 from gradblame.record.passes import Running
 from gradblame.report.remedies import ClearGradients, listed
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import piece_at
+from gradblame.source.syntax import operands_of, piece_at
 
 # Skipping a bad batch, or dropping the rest of an epoch, also discards gradients, but seldom.
 _FEWEST_DISCARDS, _SHARE_DISCARDED = 3, 0.45
@@ -130,9 +131,8 @@ class StaleGrads(Detector):
             if grad is not None and is_readable(grad) and grad.any():
                 replaced = before is None or now is None or before[0] != now[0]
                 # Set anew, or scaled down after its update as a kind of momentum: the program's own doing.
-                if replaced or (
-                    key in grads.read and grads.read[key] > shares[-1].by.index and shares[-1].applied and now != before
-                ):
+                is_reworked = grads.read.get(key, -1) > shares[-1].by.index and shares[-1].applied
+                if replaced or (is_reworked and (now != before or self._was_just_written(grad))):
                     for share in self._shares.pop(key):
                         share.consumed = True
                 continue
@@ -141,6 +141,11 @@ class StaleGrads(Detector):
                 share.cleared.add(key)
                 if share.cleared == share.weights and not share.applied:
                     yield from self._discarded(share, key)
+
+    def _was_just_written(self, grad: Tensor) -> bool:
+        """Since the last update. A write through `.data` does not show in the version."""
+        recent = takewhile(lambda each: each.tick == self.journal.tick, reversed(self.probe.writes.log))
+        return any(each.memory == memory_of(grad) for each in recent)
 
     def _discarded(self, share: _Share, key: int) -> Iterable[Story]:
         trace, grads = share.by.trace, self.probe.grads
@@ -159,7 +164,9 @@ class StaleGrads(Detector):
             None,
         )
         # People call a closure once more just to see the loss.
-        if not often or update is None or update.had_closure or not self._is_first(("discarded", trace)):
+        if not often or update is None or update.had_closure or _is_gated_by_a_measure(update.trace, trace):
+            return
+        if not self._is_first(("discarded", trace)):
             return
         story = self.scene.story("stale-grad", "warning")
         clear = grads.cleared[key]
@@ -323,6 +330,16 @@ class StaleGrads(Detector):
         story.name(*self.scene.holders(story).names_by_id(weights).values())
         if story.names:
             story.notes.append(f"this concerns {listed(story.names)}.")
+
+
+def _is_gated_by_a_measure(update: Trace, backward: Trace) -> bool:
+    """Whether the update is made only if the loss or a score allows, as for a discriminator."""
+    step, call = piece_at(update.site), piece_at(backward.site)
+    if step is None or call is None:
+        return False
+    losses = {each.text for each in operands_of(call)}
+    tests = (node for outer in step.around() if isinstance(outer, ast.If) for node in ast.walk(outer.test))
+    return any(type(getattr(node, "value", None)) is float or ast.unparse(node) in losses for node in tests)
 
 
 def _optimizer_of(update: Trace) -> str:

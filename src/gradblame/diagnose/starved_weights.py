@@ -30,6 +30,8 @@ class _Starved:
     weights: dict[int, tuple[str, tuple[int, int]]] = field(default_factory=dict)
     cutter: str = ""
     site: CutSite | None = None
+    # The number of passes when they were first missed. Earlier writes only initialised them.
+    since: int = 0
 
 
 def _state(weight: Tensor) -> tuple[int, int]:
@@ -69,11 +71,11 @@ class StarvedWeights(Detector):
         weights = update.trainer.parameters
         watched = {key for each in self._starved for key in each.weights}
         if not self.scene.recorder.close:
-            self._cross_off([each for each in weights if id(each) in watched], set())
+            self._cross_off([each for each in weights if id(each) in watched], {})
             return
         flat = {key for site in self._cuts.in_losses if site.how is How.FLAT for key in site.leaves}
         self._fed.update(id(each) for each in weights if id(each) not in self._fed and self._has_gradient(each, flat))
-        written = {each.memory for each in self.probe.writes.log if each.passes} if watched else set()
+        written = {each.memory: each.passes for each in self.probe.writes.log} if watched else {}
         self._cross_off([each for each in weights if id(each) in watched], written)
         yield from self._replaced(update, weights)
         new = [
@@ -88,7 +90,7 @@ class StarvedWeights(Detector):
         grad = weight.grad
         return grad is not None and (id(weight) not in flat or not is_readable(grad) or bool(grad.any()))
 
-    def _cross_off(self, weights: list[Tensor], written: set[int]) -> None:
+    def _cross_off(self, weights: list[Tensor], written: dict[int, int]) -> None:
         """A weight that has had a gradient by now, is frozen, or is set by other means as a teacher's are."""
         for starved in self._starved:
             is_flat = starved.site is not None and starved.site.how is How.FLAT
@@ -97,7 +99,8 @@ class StarvedWeights(Detector):
                     weight.grad is not None and (not is_flat or not weight.is_cpu or bool(weight.grad.any()))
                 )
                 set_otherwise = not is_flat and (
-                    _state(weight) != starved.weights[id(weight)][1] or memory_of(weight) in written
+                    _state(weight) != starved.weights[id(weight)][1]
+                    or written.get(memory_of(weight), 0) >= starved.since
                 )
                 if fed or set_otherwise or not weight.requires_grad:
                     del starved.weights[id(weight)]
@@ -117,7 +120,7 @@ class StarvedWeights(Detector):
             self._hold(_Starved(self.scene.story("cut-gradient", "note")), update, by_id)
 
     def _hold(self, starved: _Starved, update: Update, weights: dict[int, Tensor]) -> None:
-        story, site = starved.story, starved.site
+        story, site, starved.since = starved.story, starved.site, update.passes
         holders = self.scene.holders(story)
         names = holders.names_by_id(weights)
         starved.weights = {key: (names.get(key, ""), _state(weights[key])) for key in (*names, *weights)}
@@ -177,7 +180,10 @@ class StarvedWeights(Detector):
             yield story
 
     def finish(self, whole_run: bool) -> Iterable[Story]:
+        # A weight that is replaced by ones that get no gradient either is set by hand, as an EMA codebook is.
+        set_by_hand = {key for each in self.journal.replacements if each not in self._told for key in each.old}
         for starved in self._starved:
+            starved.weights = {key: each for key, each in starved.weights.items() if key not in set_by_hand}
             # One that joined the optimizer near the end has hardly had its chance.
             if (
                 not starved.weights

@@ -49,14 +49,15 @@ _FUNCTIONS = {
         Does.VIEW,
         "view view_as t transpose permute squeeze unsqueeze expand expand_as narrow select split chunk unbind "
         "split_with_sizes tensor_split unflatten unfold movedim moveaxis swapaxes swapdims diagonal as_strided "
-        "broadcast_to broadcast_tensors detach detach_ squeeze_ unsqueeze_ t_ transpose_ view_as_real __iter__",
+        "broadcast_to broadcast_tensors detach detach_ squeeze_ unsqueeze_ t_ transpose_ view_as_real __iter__ "
+        "view_as_complex hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d adjoint",
     ),
     **_named(
         Does.MOVE,
         "__getitem__ to cpu cuda type type_as float double half bfloat16 long int clone contiguous pin_memory "
         "reshape reshape_as flatten ravel repeat tile repeat_interleave cat concat concatenate stack vstack hstack "
         "index_select gather flip roll where masked_fill masked_select masked_scatter scatter index_copy index_put "
-        "index_fill tril triu pad",
+        "index_fill tril triu pad take take_along_dim embedding slice_scatter select_scatter dstack column_stack",
     ),
     **_named(
         Does.CREATE,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gradblame.compat.hooks import CONVERSION_CODE
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
-from gradblame.compat.tensors import ByTensor, base_of, memory_of, version
+from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
 from gradblame.graph.walk import Graph, inputs_of, reach
 from gradblame.record.journal import Journal, mark_of
 from gradblame.record.operations import Call, Does
@@ -26,6 +26,7 @@ _DISTRIBUTIONS = os.path.join(os.path.dirname(torch.__file__), "distributions")
 _SUBTRACTIONS = frozenset({"sub", "sub_", "__sub__", "__rsub__", "rsub", "subtract"})
 # They give a tensor a graph along which only zeros flow back.
 _FLAT = frozenset({"round", "floor", "ceil", "sign", "trunc", "normal", "bernoulli", "poisson"})
+_OVERWRITES = frozenset("copy_ fill_ zero_ normal_ uniform_ constant_ kaiming_uniform_".split())
 
 
 class How(Enum):
@@ -70,7 +71,8 @@ class Cut:
     # The node behind the value that was cut; LEAF_SEQUENCE for a leaf.
     source: int
     source_made: Trace | None
-    source_is_scalar: bool
+    # For a scalar, its node; for a difference of scalars, those of its two sides as well.
+    scalars: tuple[int, ...]
     # Its graph had had its pass, or is older than the last one, so that nothing was lost.
     spent: bool
 
@@ -133,12 +135,10 @@ class Origins:
         self.tags.entries.clear()
         self._escapes.clear()
 
-    def disown(self, ids: set[int]) -> None:
-        """These ids may have been those of other tensors. Where they were not, the next cut finds them again."""
+    def forget_leaves(self) -> None:
+        """Each site learns them again at its next cut."""
         for site in self._sites.values():
-            if not site.leaves.isdisjoint(ids):
-                site.leaves -= ids
-                site.count = 0
+            site.leaves, site.count = set(), 0
 
     def after_pass(self, sequence: int) -> None:
         self._last_pass_sequence = sequence
@@ -199,7 +199,7 @@ class Origins:
         site = self._sites.setdefault((trace, How.GRADIENT), CutSite(How.GRADIENT, "grad", trace))
         if len(site.leaves) < 100_000:
             site.leaves.update(map(id, graph.leaves.values()))
-        tag = Tag((Cut(site, self._journal.tick, LEAF_SEQUENCE, None, False, False),))
+        tag = Tag((Cut(site, self._journal.tick, LEAF_SEQUENCE, None, (), False),))
         for gradient in gradients:
             self.tags.set(gradient, tag)
 
@@ -221,6 +221,8 @@ class Origins:
         origins: list[Origin] = list(extra)
         tracked = []
         entries = self.tags.entries
+        if entries and call.operation.name in _OVERWRITES:
+            self._overwritten(call.targets)
         for tensor in call.inputs:
             if tensor.requires_grad and _is_tracked(tensor):
                 tracked.append(tensor)
@@ -247,6 +249,13 @@ class Origins:
         if origins:
             self._tag(call, _merged(origins))
 
+    def _overwritten(self, targets: list[Tensor]) -> None:
+        for target in targets:
+            self.tags.discard(target)
+            if is_readable(target) and target.nbytes == target.untyped_storage().nbytes():
+                for owner in (owner for memory, owner in self._behind_data if memory == memory_of(target)):
+                    self.tags.entries.pop(owner, None)
+
     def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
         is_new_leaf = call.operation.does is Does.WRAP and call.outputs[0].requires_grad
         tag = Tag(origins, self._locator.trace(call.frame) if is_new_leaf else None)
@@ -270,7 +279,8 @@ class Origins:
         for origin in origins:
             if isinstance(origin, Cut) and origin.site.how in (How.SAMPLE, How.FLAT) and not origin.site.scored:
                 in_distribution = call.frame.f_code.co_filename.startswith(_DISTRIBUTIONS)
-                origin.site.scored = in_distribution or call.operation.name in _SUBTRACTIONS
+                name = call.operation.name
+                origin.site.scored = in_distribution or name in _SUBTRACTIONS or name.endswith("loss")
 
     def _returning(self, call: Call) -> list[Origin]:
         """The origins of numbers and arrays that come back from Python, as far as the source shows."""
@@ -313,10 +323,12 @@ class Origins:
                 site.leaves.update(id(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None)
         journal = self._journal
         if not nodes:
-            return Cut(site, journal.tick, LEAF_SEQUENCE, None, False, False)
+            return Cut(site, journal.tick, LEAF_SEQUENCE, None, (), False)
         node = nodes[0]
         spent = mark_of(node) is not None or sequence(node) < self._last_pass_sequence
-        return Cut(site, journal.tick, sequence(node), made_at(node), sources[0].numel() == 1, spent)
+        sides = inputs_of(node) if node.name().startswith(("Sub", "Rsub")) else ()
+        scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
+        return Cut(site, journal.tick, sequence(node), made_at(node), scalars, spent)
 
 
 def _node_made_by(call: Call) -> Node | None:

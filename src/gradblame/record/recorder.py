@@ -200,10 +200,10 @@ class Recorder:
     def _optimizer_made(self, optimizer: Optimizer) -> None:
         try:
             self.catch_up()
-            trainer = self.journal.trainer_for(optimizer, self._locator.trace(sys._getframe()))
+            self.journal.trainer_for(optimizer, self._locator.trace(sys._getframe()))
             if self.journal.pass_count:
-                # A second model may lie where the first one did.
-                self.probe.origins.disown({id(each) for each in trainer.parameters})
+                # A second model's weights may have the ids that the first one's had.
+                self.probe.origins.forget_leaves()
             self._saw_something_new()
         except Exception as error:
             self._guard.caught(error)

@@ -24,7 +24,7 @@ _PARTIAL_WRITES = frozenset(
 )
 # Which argument, besides the first, gives elements to the result. The others are indices, masks and sizes.
 _SOURCE_PLACES = {
-    **dict.fromkeys(["copy", "fill_diagonal"], 1),
+    **dict.fromkeys(["copy", "fill_diagonal", "slice_scatter", "select_scatter"], 1),
     **dict.fromkeys(["setitem", "index_put", "masked_fill", "masked_scatter", "put", "where"], 2),
     **dict.fromkeys(["index_copy", "index_fill", "scatter", "pad"], 3),
 }
@@ -123,8 +123,7 @@ class UnsetMemory:
         if operation.name in ("numpy", "__array__"):
             self.give_up_on(read)
             return ()
-        ignores_first = operation.name in _IGNORE_INPUT_AT_BETA_ZERO and call.kwargs.get("beta") == 0
-        if ignores_first or (operation.in_place and operation.name not in _READ_AND_WRITE):
+        if _ignores_first(call) or (operation.in_place and operation.name not in _READ_AND_WRITE):
             read = [each for each in read[1:] if not any(each is target for target in call.targets)]
         found = []
         for tensor in read:
@@ -181,8 +180,8 @@ class UnsetMemory:
     def _replay(self, call: Call) -> Tensor | None:
         """Do to the masks what was done to the values. None if masks don't allow it."""
         name = call.operation.name.strip("_")
-        # `torch.where` takes its condition first, and `Tensor.where` second.
-        places = (int(call.function is torch.where), _SOURCE_PLACES.get(name))
+        # `torch.where` takes its condition first, and `embedding` its indices.
+        places = (int(call.function is torch.where or name == "embedding"), _SOURCE_PLACES.get(name))
         try:
             args = [self._shadows(each) if place in places else each for place, each in enumerate(call.args)]
             kwargs = {
@@ -205,6 +204,15 @@ class UnsetMemory:
         if block is None:
             return torch.zeros((), dtype=torch.bool, device="cpu").expand(tensor.shape)
         return laid_out_like(block.unset, tensor).clone()
+
+
+def _ignores_first(call: Call) -> bool:
+    """Whether the first argument lends only its shape to the result."""
+    name, keywords = call.operation.name, call.kwargs
+    if name == "bernoulli":
+        return len(call.args) > 1 or "p" in keywords
+    at_beta_zero = name in _IGNORE_INPUT_AT_BETA_ZERO and keywords.get("beta") == 0
+    return at_beta_zero or name == "fill" or keywords.get("include_self") is False
 
 
 def _samples(flat: Tensor) -> Tensor:

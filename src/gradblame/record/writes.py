@@ -35,6 +35,7 @@ from gradblame.source.sites import Locator, Site, Trace, frames_from
 
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__)
 _LOGGED_WRITES = 8192
+_ROUNDING = 4 * torch.finfo(torch.float32).eps
 _COPY_BUDGET_BYTES = 32 << 20
 _LARGEST_COPY_BYTES = 8 << 20
 
@@ -84,7 +85,11 @@ class Snapshot:
             return tensor.numel() >= len(flat) and not same_values(self.values, flat.sum())
         if flat.shape != self.values.shape or flat.dtype != self.values.dtype:
             return False
-        return not same_values(laid_out_like(self.values, tensor), tensor.detach())
+        old, new = laid_out_like(self.values, tensor), tensor.detach()
+        if same_values(old, new):
+            return False
+        # Normalising weights a second time moves their last bits.
+        return new.dtype is not torch.float32 or not torch.allclose(old, new, _ROUNDING, 0, equal_nan=True)
 
 
 class Writes:

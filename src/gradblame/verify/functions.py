@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.tensors import is_finite, is_readable
 from gradblame.source.syntax import callee_name, targets_of
@@ -19,6 +20,8 @@ from gradblame.verify.randomness import RandomStreams
 _TOLERANCE = 0.05
 _DIRECTIONS = 3
 _MOST_ELEMENTS = 1 << 24
+_ROUNDINGS = frozenset("round sign floor ceil trunc".split())
+_PRODUCTS = frozenset("matmul mm bmm addmm einsum linear conv1d conv2d conv3d".split())
 _SIDE_EFFECT_CALLS = frozenset(
     [
         "print",
@@ -119,6 +122,16 @@ def check_function(apply: Callable[..., Any], args: tuple[Any, ...]) -> Disagree
         streams.restore()
 
 
+class _CallNames(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: set[str] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None) -> Any:
+        self.names.add(getattr(func, "__name__", "").strip("_"))
+        return func(*args, **(kwargs or {}))
+
+
 class _Rerun:
     def __init__(
         self, apply: Callable[..., Any], args: tuple[Any, ...], dtype: torch.dtype, streams: RandomStreams
@@ -168,9 +181,16 @@ class _Rerun:
         found = [each for place in self._wanted if (each := self._check(place, outputs, weights)) is not None]
         if found and self._has_argument_for_backward_alone():
             return replace(found[0], verdict="meant", why="it is given a tensor that only its backward uses")
+        if found and self._multiplies_rounded_values():
+            return replace(found[0], verdict="meant", why="it is a quantised layer, with a straight-through estimator")
         # A quantiser's scale has a made-up gradient just as its input does.
         meant = next((each for each in found if each.verdict == "meant"), None)
         return meant or (replace(found[0], others_too=len(found) > 1) if found else None)
+
+    def _multiplies_rounded_values(self) -> bool:
+        with _CallNames() as calls:
+            self._forward(self._args)
+        return bool(calls.names & _ROUNDINGS and calls.names & _PRODUCTS)
 
     def _has_argument_for_backward_alone(self) -> bool:
         """As in feedback alignment, where the backward is to differ."""
