@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import os
 from collections.abc import Iterable
 from functools import cached_property
@@ -18,6 +19,7 @@ STAND_IN = "<gradblame stand-in>"
 _COMPILED = ("__compiled_fn", "__resume_at", "torch_dynamo_resume_in")
 # Programs that generate code or recurse without end must not grow the tables for ever.
 _MOST_ENTRIES = 50_000
+_PRECALL = dis.opmap.get("PRECALL")
 
 
 class Site:
@@ -122,7 +124,8 @@ class Locator:
         sites = (self.codes.get(id(code)) or self.learn(code)).sites
         site = sites.get(offset)
         if site is None:
-            site = sites[offset] = Site(code, offset, self.file(code.co_filename))
+            usual = _usual_offset(code, offset)
+            site = sites[usual] = sites[offset] = sites.get(usual) or Site(code, usual, self.file(code.co_filename))
         return site
 
     def trace(self, frame: FrameType | None, whole: bool = True) -> Trace:
@@ -163,6 +166,13 @@ class Locator:
             self._traces.clear()
         trace = self._traces[library, whole, *inside_out] = Trace(tuple(reversed(inside_out)), library, whole)
         return trace
+
+
+def _usual_offset(code: CodeType, offset: int) -> int:
+    """Once code is warm, Python 3.11 calls builtins from the PRECALL before their CALL. It is still the same call."""
+    if offset < 0 or code.co_code[offset] != _PRECALL:
+        return offset
+    return offset + 2 * code.co_code[offset::2].index(dis.opmap["CALL"])
 
 
 def entries(traceback: TracebackType | None) -> Iterable[TracebackType]:
