@@ -293,8 +293,6 @@ IDIOMS = {
             opt.step()
     """,
     "a new leaf for a reentrant checkpoint": """
-        from torch.utils.checkpoint import checkpoint
-
         enc, head = mlp(), mlp()
         opt = torch.optim.Adam([*enc.parameters(), *head.parameters()])
         for step in range(10):

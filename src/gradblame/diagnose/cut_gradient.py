@@ -18,7 +18,7 @@ from gradblame.record.origins import Cut, CutSite, How, join_of
 from gradblame.record.passes import Running
 from gradblame.report.remedies import Rewrite, listed
 from gradblame.source.landmarks import grad_switch_around
-from gradblame.source.syntax import Piece, callee_name, operands_of, piece_at
+from gradblame.source.syntax import Piece, callee_name, callee_of, operands_of, piece_at
 
 _STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
@@ -42,8 +42,7 @@ def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | N
 
 def math_function(site: CutSite) -> Piece | None:
     """`math.exp`, where that took a tensor for a number. Unlike `.item()`, it does not say that a cut is meant."""
-    piece = piece_at(site.trace.site) if site.operation == "__float__" else None
-    function = piece.at(piece.node.func) if piece and isinstance(piece.node, ast.Call) else None
+    function = callee_of(piece_at(site.trace.site)) if site.operation == "__float__" else None
     return function if function and function.text.startswith("math.") else None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -19,7 +18,7 @@ from gradblame.record.passes import Running
 from gradblame.record.writes import Snapshot
 from gradblame.report.remedies import Delay, OutOfPlace, Rewrite
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, operands_of, piece_at, targets_of, written_by, written_name
+from gradblame.source.syntax import Piece, callee_of, operands_of, piece_at, targets_of, written_by, written_name
 
 # Batch normalisation saves them, but its backward in training does not use them.
 _HARMLESS_SLOTS = ("running_mean", "running_var")
@@ -195,7 +194,7 @@ def _writing(write: Trace) -> Piece | None:
 
 
 def _copying(sharing: Piece | None) -> list[Rewrite]:
-    function = sharing.at(sharing.node.func) if sharing and isinstance(sharing.node, ast.Call) else None
+    function = callee_of(sharing)
     if function is None or function.text not in ("torch.from_numpy", "torch.as_tensor"):
         return []
     return [Rewrite(function.span, function.text, "torch.tensor", "it copies the array")]

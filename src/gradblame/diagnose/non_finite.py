@@ -193,12 +193,12 @@ class NonFinite(Detector):
         return ()
 
     def updating(self, update: Update) -> Iterable[Story]:
-        optimizer = update.trainer.optimizer()
-        recorder = self.scene.recorder
-        is_checked = self.values.enabled and recorder.close and recorder.schedule.is_thorough(self.journal.step)
-        self._sound = {id(each) for each in update.trainer.parameters if is_finite(each)} if is_checked else set()
-        if not self.values.enabled or not recorder.close:
+        self._sound = set()
+        if not self.values.enabled or not self.scene.recorder.close:
             return ()
+        if self.scene.recorder.schedule.is_thorough(self.journal.step):
+            self._sound = {id(each) for each in update.trainer.parameters if is_finite(each)}
+        optimizer = update.trainer.optimizer()
         if optimizer is None or not self.values.births.entries or skips_overflows(optimizer):
             self._bad_passes = 0
             return ()

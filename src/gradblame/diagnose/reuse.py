@@ -126,7 +126,7 @@ class Reuse:
             return False
         return first.position == again.position and first.file.text == again.file.text
 
-    @property
+    @cached_property
     def _cache(self) -> Holder | None:
         """A dict that still holds the old tensor, which this forward pass took instead of computing it."""
         entries = (each.parent for each in self.culprit.exact if each.parent and isinstance(each.parent.thing, dict))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable
 
 from gradblame.diagnose.remedies import initialisers
@@ -11,13 +10,14 @@ from gradblame.diagnose.story import Detector, Scene, Story
 from gradblame.record.origins import Allocation, join_of
 from gradblame.record.passes import Running
 from gradblame.source.sites import Trace
-from gradblame.source.syntax import piece_at
+from gradblame.source.syntax import callee_of, piece_at
 
 
 def tell_unset(scene: Scene, allocation: Allocation) -> Story:
     story = scene.story("unset-memory")
     piece = piece_at(allocation.trace.site)
-    call = piece.at(piece.node.func).text if piece and isinstance(piece.node, ast.Call) else allocation.operation
+    callee = callee_of(piece)
+    call = callee.text if callee else allocation.operation
     story.name(*assigned_names(allocation.trace))
     amount = "before all of it is written" if allocation.partly_written else "before anything is written to it"
     story.message = f"{story.subject} is read {amount}: `{call}` gives uninitialised memory"

@@ -75,6 +75,7 @@ _FUNCTIONS = {
 }
 _GETTERS = {**_named(Does.VIEW, "data T mT H mH real imag"), **_named(Does.GET_GRAD, "grad _grad")}
 _SETTERS = {"data": Does.SET_DATA, "requires_grad": Does.SET_REQUIRES_GRAD, **_named(Does.SET_GRAD, "grad _grad")}
+ROUNDINGS = frozenset({"round", "floor", "ceil", "sign", "trunc"})
 # Their second tensor lends only its shape or type.
 _FIRST_OPERAND_ONLY = frozenset({"to", "type_as", "view_as", "expand_as", "reshape_as", "resize_as_"})
 _AUGMENTED = frozenset(

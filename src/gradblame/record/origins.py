@@ -16,7 +16,7 @@ from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_s
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
 from gradblame.graph.walk import Graph, inputs_of, reach
 from gradblame.record.journal import Journal, mark_of
-from gradblame.record.operations import Call, Does
+from gradblame.record.operations import ROUNDINGS, Call, Does
 from gradblame.source.flow import feeds
 from gradblame.source.sites import Locator, Trace, frames_from
 
@@ -25,7 +25,7 @@ _MOST_ORIGINS = 6
 _DISTRIBUTIONS = os.path.join(os.path.dirname(torch.__file__), "distributions")
 _SUBTRACTIONS = frozenset({"sub", "sub_", "__sub__", "__rsub__", "rsub", "subtract"})
 # They give a tensor a graph along which only zeros flow back.
-_FLAT = frozenset({"round", "floor", "ceil", "sign", "trunc", "normal", "bernoulli", "poisson"})
+_FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson"}
 _OVERWRITES = frozenset("copy_ fill_ zero_ normal_ uniform_ constant_ kaiming_uniform_".split())
 
 
@@ -108,7 +108,6 @@ class Join:
     """Left on a node, some of whose operands had no graph."""
 
     origins: tuple[Origin, ...]
-    operation: str
     is_scalar: bool
 
 
@@ -275,7 +274,7 @@ class Origins:
                     self.tags.entries[owner] = memory, Tag(others)
 
     def _join(self, node: Node, call: Call, origins: list[Origin]) -> None:
-        node.metadata[JOIN_KEY] = Join(_merged(origins), call.operation.name, call.outputs[0].numel() == 1)
+        node.metadata[JOIN_KEY] = Join(_merged(origins), call.outputs[0].numel() == 1)
         for origin in origins:
             if isinstance(origin, Cut) and origin.site.how in (How.SAMPLE, How.FLAT) and not origin.site.scored:
                 in_distribution = call.frame.f_code.co_filename.startswith(_DISTRIBUTIONS)

@@ -14,13 +14,13 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.tensors import is_finite, is_readable
+from gradblame.record.operations import ROUNDINGS
 from gradblame.source.syntax import callee_name, targets_of
 from gradblame.verify.randomness import RandomStreams
 
 _TOLERANCE = 0.05
 _DIRECTIONS = 3
 _MOST_ELEMENTS = 1 << 24
-_ROUNDINGS = frozenset("round sign floor ceil trunc".split())
 _PRODUCTS = frozenset("matmul mm bmm addmm einsum linear conv1d conv2d conv3d".split())
 _SIDE_EFFECT_CALLS = frozenset(
     [
@@ -190,7 +190,7 @@ class _Rerun:
     def _multiplies_rounded_values(self) -> bool:
         with _CallNames() as calls:
             self._forward(self._args)
-        return bool(calls.names & _ROUNDINGS and calls.names & _PRODUCTS)
+        return bool(calls.names & ROUNDINGS and calls.names & _PRODUCTS)
 
     def _has_argument_for_backward_alone(self) -> bool:
         """As in feedback alignment, where the backward is to differ."""

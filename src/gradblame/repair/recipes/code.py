@@ -141,6 +141,10 @@ def method_call(node: ast.AST, *names: str) -> str | None:
     return None
 
 
+def is_pass(node: ast.AST) -> bool:
+    return callee_name(node) in ("backward", "grad")
+
+
 def draws(node: ast.AST) -> bool:
     """Whether running it again would give other data, and not only a new graph."""
     return any(callee_name(each) in _DRAWS for each in ast.walk(node))

@@ -39,7 +39,7 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
         return
     pairs = list(_pairs(writes, passes))
     # Where the update comes before the program's only pass, it is meant to apply that pass's gradients too.
-    is_only_pass = len(writes) == len(passes) == 1 and sum(map(_is_pass, pieces_in(passes[0].file))) == 1
+    is_only_pass = len(writes) == len(passes) == 1 and sum(map(code.is_pass, passes[0].file.parents)) == 1
     for write, backward in pairs:
         promise = Promise() if is_only_pass else _SAME_UPDATE
         yield Candidate(_title(write, backward), _moved(write, backward), promise, _OLD_WEIGHTS)
@@ -52,10 +52,6 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
             yield Candidate(title, [*_moved(write, backward), *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
 
 
-def _is_pass(piece: Piece) -> bool:
-    return isinstance(piece.node, ast.Call) and callee_name(piece.node) in ("backward", "grad")
-
-
 def _title(write: Piece, backward: Piece) -> str:
     return f"move {code.short(write)} after {code.line_of(backward)}"
 
@@ -65,7 +61,7 @@ def _pairs(writes: list[Piece], passes: list[Piece]) -> Iterator[tuple[Piece, Pi
     pairs = []
     if pair := code.side_by_side(writes[0], passes[0]):
         # An `if` or a loop around the write goes with it, unless it does other things too.
-        is_plain = not any(callee_name(node) in ("backward", "grad") for node in ast.walk(pair[0].node))
+        is_plain = not any(map(code.is_pass, ast.walk(pair[0].node)))
         pairs += [pair] if is_plain and pair[0] != pair[1] else []
     pairs += [(write, backward) for write in writes[::-1] for backward in passes if write.node is not backward.node]
     for write, backward in dict.fromkeys(pairs):

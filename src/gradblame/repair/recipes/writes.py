@@ -295,7 +295,7 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
 def _only_writes(statement: ast.stmt) -> bool:
     """Whether nothing that the statement computes can be meant for a loss: it keeps and returns nothing."""
     for node in ast.walk(statement):
-        if isinstance(node, ast.Return | ast.Yield) or callee_name(node) in ("backward", "grad", *code.GROWING):
+        if isinstance(node, ast.Return | ast.Yield) or code.is_pass(node) or callee_name(node) in code.GROWING:
             return False
         if isinstance(node, ast.Assign) and any(
             getattr(t, "attr", "data") not in ("grad", "data") for t in node.targets
