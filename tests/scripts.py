@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from gradblame.report.model import Finding, Report
-from gradblame.session import Session
+from gradblame.session.session import Session
 from gradblame.settings import Options
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import gradblame, python, typo_finding, write
 
-from gradblame.render.explain import lesson
+from gradblame.explain.lessons import lesson
 from gradblame.render.terminal import format_finding
 from gradblame.report.codec import to_json
 from gradblame.report.model import KINDS, Report, Run

@@ -16,7 +16,7 @@ import torch
 from torch import nn
 from torch.autograd.variable import VariableMeta
 
-from gradblame.session import Session, clean_traceback
+from gradblame.session.session import Session, clean_traceback
 from gradblame.settings import Options
 
 at_each_level = pytest.mark.parametrize("level", ["light", "normal", "deep"])

@@ -33,7 +33,7 @@ def test_exactly_these_elements_stay_unset(case):
     with watched() as session:
         result = change(torch.empty(3))
         with session._recorder.muted():
-            assert session._recorder.probe.unset._shadow(result).tolist() == expected
+            assert session._recorder.tracer.unset._shadow(result).tolist() == expected
 
 
 def test_a_call_that_masks_cannot_replay_is_let_go():

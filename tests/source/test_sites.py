@@ -12,7 +12,7 @@ class Witness:
         self.sites = set()
 
     def __float__(self):
-        self.sites.add(self.locator.trace(sys._getframe(1)).site)
+        self.sites.add(self.locator.stack(sys._getframe(1)).site)
         return 1.0
 
 

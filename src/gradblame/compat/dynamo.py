@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from gradblame.compat.imports import AfterImport
 from gradblame.compat.patches import Patches, drop_own_frame
-from gradblame.source.imports import AfterImport
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from gradblame.compat.errors import outdated_tensor
 from gradblame.compat.tensors import shape_of
-from gradblame.source.sites import Trace
+from gradblame.source.sites import CallStack
 
 # PyTorch's own `Node` is an abstract stand-in that declares few of the real attributes.
 Node = Any
@@ -39,8 +39,8 @@ next_sequence = torch._C._autograd._get_sequence_nr
 class Stamp(list[str]):
     """Where a node was made. A list of lines, because anomaly mode stores and may print it as one."""
 
-    __slots__ = ("foreign", "trace")
-    trace: Trace
+    __slots__ = ("foreign", "stack")
+    stack: CallStack
     # Made on another thread than the watch's, whose sequence numbers can't be compared.
     foreign: bool
 
@@ -51,10 +51,10 @@ def stamp_of(node: Node) -> Stamp | None:
     return stamp if isinstance(stamp, Stamp) else None
 
 
-def made_at(node: Node) -> Trace | None:
+def made_at(node: Node) -> CallStack | None:
     """Where the node was made, if a watch saw it."""
     stamp = stamp_of(node)
-    return stamp.trace if stamp is not None else None
+    return stamp.stack if stamp is not None else None
 
 
 def sequence(node: Node) -> int:

@@ -43,14 +43,14 @@ class Stamping:
 
 class HookStamping(Stamping):
     def start(self) -> None:
-        running = True
+        active = True
 
         def stamp(node: Node) -> None:
             number = node._sequence_nr()
             if not number % BRAKE_SPACING:
                 add_brake(node)
             # Threads keep their hook after the watch.
-            if running and number != LEAF_SEQUENCE:
+            if active and number != LEAF_SEQUENCE:
                 try:
                     frame = sys._getframe(1)
                 except ValueError:  # one of the engine's own threads
@@ -64,8 +64,8 @@ class HookStamping(Stamping):
             hook.__enter__()
 
         def stop(owner: int = threading.get_ident()) -> None:
-            nonlocal running
-            running = False
+            nonlocal active
+            active = False
             if threading.getprofile() is enter_thread:
                 threading.setprofile(None)
             if threading.get_ident() == owner:
@@ -88,11 +88,11 @@ class AnomalyStamping(Stamping):
         is_on, checks_nan = torch.is_anomaly_enabled, torch.is_anomaly_check_nan_enabled
         self._users = is_on(), checks_nan()
         self._passes = 0
-        self._running = True
+        self._active = True
         original = torch.fx.traceback.format_stack
 
         def format_stack() -> list[str] | None:
-            if not self._running:
+            if not self._active:
                 return original()
             try:
                 frame = sys._getframe(1)
@@ -104,18 +104,18 @@ class AnomalyStamping(Stamping):
             full = Stamp(without_own_lines(original()))
             if stamp is None:
                 return list(full)
-            full.trace, full.foreign = stamp.trace, stamp.foreign
+            full.stack, full.foreign = stamp.stack, stamp.foreign
             return full
 
         @hidden
         def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
             switch(enabled, check_nan)
-            if self._running:
+            if self._active:
                 self._users = enabled, check_nan
                 self._apply()
 
         def showing(index: int, real: Callable[[], bool]) -> Any:
-            return hidden(lambda: self._users[index] if self._running else real())
+            return hidden(lambda: self._users[index] if self._active else real())
 
         self._patches.set(torch.fx.traceback, "format_stack", unseen(format_stack))
         self._patches.set(torch, "set_anomaly_enabled", set_anomaly_enabled)
@@ -132,7 +132,7 @@ class AnomalyStamping(Stamping):
 
         @hidden
         def resume() -> None:
-            if self._running and not self._users[0]:
+            if self._active and not self._users[0]:
                 self._switch(True, False)
 
         @hidden
@@ -161,14 +161,14 @@ class AnomalyStamping(Stamping):
         self._patches.set(checkpoint.CheckpointFunction, "backward", staticmethod(reentrant))
 
     def stop(self) -> None:
-        self._running = False
+        self._active = False
         self._switch(*self._users)
         super().stop()
 
     @hidden
     def _apply(self) -> None:
         # In a pass, anomaly mode would change the text of errors and add a warning.
-        if self._users[0] or self._passes or not self._running:
+        if self._users[0] or self._passes or not self._active:
             self._switch(*self._users)
         else:
             self._switch(True, False)
@@ -184,7 +184,7 @@ class AnomalyStamping(Stamping):
 
     def leave_pass(self) -> None:
         self._passes = max(self._passes - 1, 0)
-        if self._running:
+        if self._active:
             self._apply()
 
 

@@ -51,7 +51,7 @@ def obstacle_to_watching() -> str | None:
     return _missing(_FOR_ANY_WATCH)
 
 
-def obstacle_to_close_watching() -> str | None:
+def obstacle_to_tracing() -> str | None:
     import torch.fx.traceback  # noqa: F401
 
     return _missing(_FOR_CLOSE_WATCH)

@@ -12,13 +12,13 @@ from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import made_at, sequence
 from gradblame.diagnose.remedies import reconnections
 from gradblame.diagnose.seams import assigned_names, node_of
-from gradblame.diagnose.story import Scene, Story
+from gradblame.diagnose.story import FindingBuilder, Scene
 from gradblame.graph.walk import inputs_of, reach
 from gradblame.record.origins import Cut, CutSite, How, join_of
-from gradblame.record.passes import Running
+from gradblame.record.passes import ActivePass
 from gradblame.report.remedies import Rewrite, listed
 from gradblame.source.landmarks import grad_switch_around
-from gradblame.source.syntax import Piece, callee_name, callee_of, operands_of, piece_at
+from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at
 
 _STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
@@ -40,45 +40,45 @@ def likeliest(sites: Iterable[CutSite], weights: Collection[int]) -> CutSite | N
     return ranked[0] if ranked else None
 
 
-def math_function(site: CutSite) -> Piece | None:
+def math_function(site: CutSite) -> SourceNode | None:
     """`math.exp`, where that took a tensor for a number. Unlike `.item()`, it does not say that a cut is meant."""
-    function = callee_of(piece_at(site.trace.site)) if site.operation == "__float__" else None
+    function = callee_of(source_at(site.stack.site)) if site.operation == "__float__" else None
     return function if function and function.text.startswith("math.") else None
 
 
-def tell_cut(scene: Scene, story: Story, site: CutSite, step: int | None) -> str:
+def tell_cut(scene: Scene, builder: FindingBuilder, site: CutSite, step: int | None) -> str:
     """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
-    piece = piece_at(site.trace.site)
-    direct = piece is not None and site.trace.library is None
+    piece = source_at(site.stack.site)
+    direct = piece is not None and site.stack.library is None
     if site.how is not How.FROZEN and piece is not None:
-        story.name(*assigned_names(site.trace)[:1], *(each.text for each in operands_of(piece)[:2]))
+        builder.name(*assigned_names(site.stack)[:1], *(each.text for each in operands_of(piece)[:2]))
     switch = None
     if site.how is How.NO_GRAD:
-        switch = grad_switch_around(site.trace) or piece_at(site.switch.site if site.switch else None)
+        switch = grad_switch_around(site.stack) or source_at(site.switch.site if site.switch else None)
     if switch is not None:
-        story.tell("cut", switch, "gradient recording is switched off here", step, blamed=True)
-        story.tell("made", site.trace, "so this builds no graph", step)
+        builder.add_event("cut", switch, "gradient recording is switched off here", step, blamed=True)
+        builder.add_event("made", site.stack, "so this builds no graph", step)
     else:
-        story.tell("cut", site.trace, "the gradient is cut here", step, blamed=True)
-    story.tell_library("cut", site.trace, "by this line", step)
+        builder.add_event("cut", site.stack, "the gradient is cut here", step, blamed=True)
+    builder.add_library_event("cut", site.stack, "by this line", step)
     cutter, cure = _explained(site, switch)
-    story.help.append(cure)
+    builder.help.append(cure)
     if direct and piece is not None:
         is_removable = site.how in (How.DETACH, How.DATA, How.ESCAPE, How.WRAP, How.GRADIENT) or (
             switch is not None and not (callee_name(switch.node) or "").startswith("checkpoint")
         )
-        story.remedies += _rewrites(site, piece) or (reconnections(switch or piece, cure) if is_removable else [])
-        if story.remedies:
-            story.help.remove(cure)
+        builder.remedies += _rewrites(site, piece) or (reconnections(switch or piece, cure) if is_removable else [])
+        if builder.remedies:
+            builder.help.remove(cure)
     return cutter
 
 
 def _is_state_dict(site: CutSite) -> bool:
-    piece = piece_at(site.trace.site)
+    piece = source_at(site.stack.site)
     return piece is not None and callee_name(piece.node) == "state_dict"
 
 
-def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
+def _explained(site: CutSite, switch: SourceNode | None) -> tuple[str, str]:
     name = site.operation.strip("_")
     if switch is not None and callee_name(switch.node) in ("checkpoint", "checkpoint_sequential"):
         cure = "pass `use_reentrant=False`: the reentrant kind builds no graph unless one of its inputs requires grad."
@@ -146,7 +146,7 @@ def _explained(site: CutSite, switch: Piece | None) -> tuple[str, str]:
     }[site.how]
 
 
-def _rewrites(site: CutSite, piece: Piece) -> list[Rewrite]:
+def _rewrites(site: CutSite, piece: SourceNode) -> list[Rewrite]:
     call = piece.node
     if not isinstance(call, ast.Call):
         return []
@@ -178,73 +178,76 @@ def _rewrites(site: CutSite, piece: Piece) -> list[Rewrite]:
     return []
 
 
-def lost_weights(scene: Scene, story: Story, ids: Collection[int]) -> list[str]:
-    return list(scene.holders(story).names_by_id(ids).values())
+def lost_weights(scene: Scene, builder: FindingBuilder, ids: Collection[int]) -> list[str]:
+    return list(scene.holders(builder).names_by_id(ids).values())
 
 
-def _argument_names(running: Running) -> list[str]:
+def _argument_names(active: ActivePass) -> list[str]:
     """What the failing call's source says that it differentiates."""
-    piece = piece_at(running.record.trace.site)
-    return [each.text for each in operands_of(piece)] if piece and running.record.trace.library is None else []
+    piece = source_at(active.record.stack.site)
+    return [each.text for each in operands_of(piece)] if piece and active.record.stack.library is None else []
 
 
-def _names_of(scene: Scene, story: Story, tensor: Tensor) -> list[str]:
-    return [holder.name for holder in scene.holders(story).where(lambda each: each is tensor)]
+def _names_of(scene: Scene, builder: FindingBuilder, tensor: Tensor) -> list[str]:
+    return [holder.name for holder in scene.holders(builder).where(lambda each: each is tensor)]
 
 
-def explain_missing_graph(scene: Scene, running: Running, failure: Failure) -> Story:
-    story = scene.story("cut-gradient")
+def explain_missing_graph(scene: Scene, active: ActivePass, failure: Failure) -> FindingBuilder:
+    builder = scene.builder("cut-gradient")
     if failure is Failure.NO_GRAPH:
-        _tell_no_graph(scene, story, running)
+        _tell_no_graph(scene, builder, active)
     else:
-        _tell_unreached_input(scene, story, running, failure)
-    story.tell("failed", running.record.trace, "fails here", story.step)
-    scene.ask_for_focus(story)
-    return story
+        _tell_unreached_input(scene, builder, active, failure)
+    builder.add_event("failed", active.record.stack, "fails here", builder.step)
+    scene.ask_for_focus(builder)
+    return builder
 
 
-def _tell_no_graph(scene: Scene, story: Story, running: Running) -> None:
-    root = next((each for each in running.roots if not each.requires_grad), running.roots[0])
-    loss = f"`{names[0]}`" if (names := _names_of(scene, story, root) or _argument_names(running)) else "the loss"
-    cuts = scene.probe.origins.cuts_of(root)
-    due = scene.journal.trainer_after(running.record)
+def _tell_no_graph(scene: Scene, builder: FindingBuilder, active: ActivePass) -> None:
+    root = next((each for each in active.roots if not each.requires_grad), active.roots[0])
+    loss = f"`{names[0]}`" if (names := _names_of(scene, builder, root) or _argument_names(active)) else "the loss"
+    cuts = scene.tracer.origins.cuts_of(root)
+    due = scene.journal.optimizer_after(active.record)
     wanted = {
-        id(each) for each in running.wanted or (due.parameters if due else ())
+        id(each) for each in active.wanted or (due.parameters if due else ())
     } or scene.journal.trained_parameters().keys()
     recent = [cut for cut in cuts if not cut.spent] or cuts
     site = likeliest((cut.site for cut in recent), wanted)
-    story.notes.append(_RETAIN_IS_USELESS)
+    builder.notes.append(_RETAIN_IS_USELESS)
     if site is None:
-        story.message = f"{loss} has no graph: nothing that it was computed from requires grad"
+        builder.message = f"{loss} has no graph: nothing that it was computed from requires grad"
         trained = scene.journal.trained_parameters()
         frozen = [key for key, weight in trained.items() if not weight.requires_grad]
         if frozen and len(frozen) == len(trained):
-            story.name(*lost_weights(scene, story, frozen))
-            story.help.append(f"none of the optimizer's tensors ({listed(story.names)}) has `requires_grad=True`.")
-        story.name(*names[:1])
+            builder.name(*lost_weights(scene, builder, frozen))
+            builder.help.append(f"none of the optimizer's tensors ({listed(builder.names)}) has `requires_grad=True`.")
+        builder.name(*names[:1])
         return
-    step = scene.journal.step_at(next(cut.tick for cut in recent if cut.site is site))
-    cutter = tell_cut(scene, story, site, step)
-    story.message = f"{loss} has no graph, because {cutter} cut it off from the weights"
-    weights = lost_weights(scene, story, site.leaves)
-    story.name(*names[:1], *weights[:3])
+    step = scene.journal.step_at(next(cut.update_count for cut in recent if cut.site is site))
+    cutter = tell_cut(scene, builder, site, step)
+    builder.message = f"{loss} has no graph, because {cutter} cut it off from the weights"
+    weights = lost_weights(scene, builder, site.leaves)
+    builder.name(*names[:1], *weights[:3])
     if weights:
-        story.notes.insert(0, f"no gradient can reach {listed(weights)}.")
+        builder.notes.insert(0, f"no gradient can reach {listed(weights)}.")
 
 
-def _tell_unreached_input(scene: Scene, story: Story, running: Running, failure: Failure) -> None:
-    graph, origins = running.graph, scene.probe.origins
+def _tell_unreached_input(scene: Scene, builder: FindingBuilder, active: ActivePass, failure: Failure) -> None:
+    graph, origins = active.graph, scene.tracer.origins
     reached = {id(leaf) for leaf in graph.leaves.values()}
-    missing = [each for each in running.wanted if id(each) not in reached and node_of(each) not in graph]
+    missing = [each for each in active.wanted if id(each) not in reached and node_of(each) not in graph]
     if failure is Failure.NO_INPUT_GRAPH:
         missing = [each for each in missing if not each.requires_grad]
     if not missing:
-        story.kind, story.message = "unexplained", "an input of this call has no gradient, and it is not known which"
+        builder.kind, builder.message = (
+            "unexplained",
+            "an input of this call has no gradient, and it is not known which",
+        )
         return
     tensor, node = missing[0], node_of(missing[0])
-    names = _names_of(scene, story, tensor) or _argument_names(running)[1:2]
+    names = _names_of(scene, builder, tensor) or _argument_names(active)[1:2]
     subject = f"`{names[0]}`" if names else "an input"
-    story.notes.append(
+    builder.notes.append(
         "retain_graph=True won't help, and `allow_unused=True` only turns the missing gradient into None."
     )
     joined = [origin for each in graph.nodes if (join := join_of(each)) for origin in join.origins]
@@ -265,40 +268,42 @@ def _tell_unreached_input(scene: Scene, story: Story, running: Running, failure:
     if not tensor.requires_grad:
         cuts = [*origins.cuts_of(tensor), *filter(None, [origins.freezing_of(tensor)])]
     site = likeliest((cut.site for cut in cuts), behind)
-    story.name(*names[:1])
+    builder.name(*names[:1])
     if site is not None:
-        story.message = f"{tell_cut(scene, story, site, story.step)} cut the path between {subject} and the output"
-    elif not tensor.requires_grad:
-        story.message = f"{subject} does not require grad, so the forward pass recorded nothing about it"
-        story.tell(
-            "used", running.record.trace, "its gradient is asked for here", story.step, blamed=scene.probe.is_open
+        builder.message = (
+            f"{tell_cut(scene, builder, site, builder.step)} cut the path between {subject} and the output"
         )
-        story.help.append(f"call `requires_grad_()` on {subject} before the forward pass.")
+    elif not tensor.requires_grad:
+        builder.message = f"{subject} does not require grad, so the forward pass recorded nothing about it"
+        builder.add_event(
+            "used", active.record.stack, "its gradient is asked for here", builder.step, blamed=scene.tracer.is_open
+        )
+        builder.help.append(f"call `requires_grad_()` on {subject} before the forward pass.")
     elif node is not None:
-        story.message = f"the output was not computed from {subject}, which is a separate result"
-        story.tell(
+        builder.message = f"the output was not computed from {subject}, which is a separate result"
+        builder.add_event(
             "made", made_at(node), "made here, beside the way to the output", scene.journal.step_of(node), blamed=True
         )
-        story.help.append(
+        builder.help.append(
             "differentiate with respect to the tensor that the forward pass used, then slice or reshape that gradient."
         )
     else:
         enabled = origins.enabling_of(tensor)
-        story.message = f"the output was not computed from {subject} while that required grad"
+        builder.message = f"the output was not computed from {subject} while that required grad"
         if enabled is not None and enabled[1] > max(map(sequence, graph.roots), default=0):
-            story.tell(
+            builder.add_event(
                 "cut",
                 enabled[0],
                 "it starts to require grad only here, after the forward pass",
-                story.step,
+                builder.step,
                 blamed=True,
             )
-            story.help.append("move this before the forward pass.")
+            builder.help.append("move this before the forward pass.")
         elif own is not None and own.rewrapped is not None:
-            story.tell("cut", own.rewrapped, "it is made a new leaf here", story.step, blamed=True)
-            story.help.append(f"compute the output from {subject} itself.")
+            builder.add_event("cut", own.rewrapped, "it is made a new leaf here", builder.step, blamed=True)
+            builder.help.append(f"compute the output from {subject} itself.")
         else:
-            story.tell(
-                "used", running.record.trace, "its gradient is asked for here", story.step, blamed=scene.probe.is_open
+            builder.add_event(
+                "used", active.record.stack, "its gradient is asked for here", builder.step, blamed=scene.tracer.is_open
             )
-            story.help.append(f"if {subject} takes no part on purpose, leave it out of the inputs.")
+            builder.help.append(f"if {subject} takes no part on purpose, leave it out of the inputs.")

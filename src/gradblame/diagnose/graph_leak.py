@@ -13,18 +13,18 @@ from dataclasses import dataclass
 from gradblame.compat.nodes import Node, made_at, producer, saved_by, saves_tensors
 from gradblame.compat.tensors import is_readable, memory_of
 from gradblame.diagnose import remedies
-from gradblame.diagnose.lost_gradients import AccidentalCuts
-from gradblame.diagnose.story import Detector, Scene, Story
-from gradblame.graph.holders import Holder, Holders
+from gradblame.diagnose.story import Detector, FindingBuilder
 from gradblame.graph.walk import Graph
+from gradblame.names.holders import Holder, Holders
+from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Pass, Update, Visit, mark_of
-from gradblame.record.passes import Running
+from gradblame.record.passes import ActivePass
 from gradblame.record.stamps import PILE
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached
-from gradblame.source.flow import STORING_METHODS, Flow, levels
-from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, is_reference, last_name, operands_of, pieces_in
+from gradblame.source.flow import STORING_METHODS, Flow, user_calls
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, is_reference, last_name, operands_of, source_nodes
 
 _MOST_SEARCHES = 8
 _MOST_GROUPS = 40
@@ -45,26 +45,26 @@ class _Keeper:
 
 
 class GraphLeaks(Detector):
-    def __init__(self, scene: Scene, cuts: AccidentalCuts) -> None:
-        super().__init__(scene)
-        self._cuts = cuts
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._cuts = vars(evidence)["detectors"]["AccidentalCuts"]
         self._visits: list[tuple[int, weakref.ref[Visit]]] = []
         self._alive_before = 0
         self._threshold = PILE
         self._searches = 0
         # Piles of graphs that have had no pass. They are leaks only if they go without one.
-        self._unused: dict[Trace, tuple[Story, int, set[int]]] = {}
+        self._unused: dict[CallStack, tuple[FindingBuilder, int, set[int]]] = {}
 
-    def opened(self) -> Iterable[Story]:
+    def opened(self) -> Iterable[FindingBuilder]:
         self._unused.clear()
         return ()
 
-    def marked(self, running: Running) -> Iterable[Story]:
+    def marked(self, active: ActivePass) -> Iterable[FindingBuilder]:
         step = self.journal.step
         self._visits = [each for each in self._visits[-500:] if each[1]() is not None]
         alive = len({then for then, _ in self._visits if then < step})
-        if running.visit is not None:
-            self._visits.append((step, weakref.ref(running.visit)))
+        if active.visit is not None:
+            self._visits.append((step, weakref.ref(active.visit)))
         if self._alive_before < alive < self._threshold <= PILE and alive > 1:
             # Long enough to see whether it goes on.
             self.scene.recorder.schedule.extend(step + 2)
@@ -76,41 +76,41 @@ class GraphLeaks(Detector):
         keepers = [each for each in self._keepers(holders, passed=True) if each.graphs >= PILE - 1]
         if keepers:
             self._threshold = 2**62
-            yield self._tell(holders, keepers, running.record)
+            yield self._tell(holders, keepers, active.record)
 
-    def piling_up(self) -> Iterable[Story]:
+    def piling_up(self) -> Iterable[FindingBuilder]:
         """Some line that no pass has ever run back through has made many nodes that are still alive."""
         yield from self._judge_unused()
         if self._searches < _MOST_SEARCHES:
             self._searches += 1
             holders = self.scene.holders()
             for keeper in [each for each in self._keepers(holders, passed=False) if each.graphs >= PILE - 1][:1]:
-                trace = made_at(producer(keeper.held[0].thing))
+                stack = made_at(producer(keeper.held[0].thing))
                 leaves = {id(leaf) for leaf in Graph(keeper.nodes[:1]).leaves.values()}
-                story = self._tell(holders, [keeper], None)
-                if trace is not None:
-                    self._unused.setdefault(trace, (story, self.journal.tick, leaves))
+                builder = self._tell(holders, [keeper], None)
+                if stack is not None:
+                    self._unused.setdefault(stack, (builder, self.journal.update_count, leaves))
 
-    def updated(self, update: Update) -> Iterable[Story]:
+    def updated(self, update: Update) -> Iterable[FindingBuilder]:
         if self._unused:
             self.scene.recorder.schedule.extend(self.journal.step + 1)
         return self._judge_unused()
 
-    def _judge_unused(self, patience: int = _PATIENCE_UPDATES) -> Iterable[Story]:
+    def _judge_unused(self, patience: int = _PATIENCE_UPDATES) -> Iterable[FindingBuilder]:
         if not self._unused:
             return
         stamps = self.scene.recorder.stamps
         live = stamps.live_nodes()
-        for trace, (story, tick, leaves) in list(self._unused.items()):
+        for stack, (builder, update_count, leaves) in list(self._unused.items()):
             # Rollouts keep graphs until their pass, or until they are detached and used as data.
-            if trace in stamps.passed or any(not site.leaves.isdisjoint(leaves) for site in self._cuts.in_losses):
-                del self._unused[trace]
-            elif live.get(trace, 0) < PILE - 1 or self.journal.tick - tick >= patience:
-                del self._unused[trace]
-                yield story
+            if stack in stamps.passed or any(not site.leaves.isdisjoint(leaves) for site in self._cuts.in_losses):
+                del self._unused[stack]
+            elif live.get(stack, 0) < PILE - 1 or self.journal.update_count - update_count >= patience:
+                del self._unused[stack]
+                yield builder
 
-    def finish(self, whole_run: bool) -> Iterable[Story]:
-        watched = self.scene.recorder.close_steps
+    def finish(self, whole_run: bool) -> Iterable[FindingBuilder]:
+        watched = self.scene.recorder.traced_steps
         return self._judge_unused(patience=1) if whole_run and watched and watched[-1][1] >= self.journal.steps else ()
 
     def _keepers(self, holders: Holders, passed: bool) -> list[_Keeper]:
@@ -141,44 +141,44 @@ class GraphLeaks(Detector):
         # Of a total and what is computed from it, the total has the smaller graph.
         return sorted(keepers, key=lambda each: (-min(each.graphs, PILE - 1), not _is_kept(each), len(each.nodes)))
 
-    def _tell(self, holders: Holders, keepers: list[_Keeper], last: Pass | None) -> Story:
-        story = self.scene.story("graph-leak", "warning")
+    def _tell(self, holders: Holders, keepers: list[_Keeper], last: Pass | None) -> FindingBuilder:
+        builder = self.scene.builder("graph-leak", "warning")
         keeper = keepers[0]
         kept, values = self._keeping(holders, keeper)
         if _is_bounded(keeper, kept):
-            story.severity = "note"
+            builder.severity = "note"
         container = keeper.name.partition("[i]")[0]
         target = operands_of(kept)[:1] if kept is not None and isinstance(kept.node, ast.AugAssign | ast.Call) else []
-        story.name(
+        builder.name(
             *(each.text for each in target), container, *(each.name.partition("[i]")[0] for each in keepers[1:4])
         )
         each = "step" if last is not None else "batch"
-        story.message = f"{story.subject} keeps the graph of every {each} alive, {keeper.graphs} so far"
+        builder.message = f"{builder.subject} keeps the graph of every {each} alive, {keeper.graphs} so far"
         top = made_at(producer(keeper.held[0].thing))
         if kept is None or top is None or top.site is None or kept.line != top.site.line:
-            story.tell("made", top, "made here, with its graph")
-        story.tell("kept", kept, "kept here", story.step, blamed=True)
+            builder.add_event("made", top, "made here, with its graph")
+        builder.add_event("kept", kept, "kept here", builder.step, blamed=True)
         size = _bytes_kept(keeper) // keeper.graphs
         nodes = counted(round(sum(bool(node.next_functions) for node in keeper.nodes) / keeper.graphs), "graph node")
-        story.notes.append(f"each {each} adds {counted(size, 'byte')} of tensors and {nodes}.")
+        builder.notes.append(f"each {each} adds {counted(size, 'byte')} of tensors and {nodes}.")
         inside = re.findall(r"\[[^]]*\]|\.\w+", keeper.name.rpartition("[i]")[2]) if "[i]" in keeper.name else []
-        story.remedies += [
+        builder.remedies += [
             LogDetached(value.span, _atomic(value), ["".join(inside)] if inside and not _is_literal(value) else [])
             for value in values[:1]
         ]
         if last is None:
-            story.help.append("no backward pass uses these graphs, so run this under `torch.no_grad()`.")
-        elif not story.remedies:
-            story.help.append("keep `.detach()` of it, or `.item()` for a number.")
+            builder.help.append("no backward pass uses these graphs, so run this under `torch.no_grad()`.")
+        elif not builder.remedies:
+            builder.help.append("keep `.detach()` of it, or `.item()` for a number.")
         if last is not None and (drop := remedies.needless_retains(last)) and size:
-            story.remedies.append(drop)
-            story.notes.append("retain_graph=True makes it worse: the kept graphs hold on to their activations too.")
-        return story
+            builder.remedies.append(drop)
+            builder.notes.append("retain_graph=True makes it worse: the kept graphs hold on to their activations too.")
+        return builder
 
-    def _keeping(self, holders: Holders, keeper: _Keeper) -> tuple[Piece | None, list[Piece]]:
+    def _keeping(self, holders: Holders, keeper: _Keeper) -> tuple[SourceNode | None, list[SourceNode]]:
         """The statement that keeps the tensors, and what in it brings the graph."""
         holder = keeper.held[0]
-        made = levels(made_at(producer(holder.thing)))
+        made = user_calls(made_at(producer(holder.thing)))
         if "[i]" not in keeper.name:
             if not made:
                 return None, []
@@ -195,7 +195,7 @@ class GraphLeaks(Detector):
         stores = [
             found
             for file in self.scene.locator.user_files()
-            for piece in pieces_in(file)
+            for piece in source_nodes(file)
             if (found := _store(piece, words))
         ]
         flow = Flow(computed=False)
@@ -210,7 +210,7 @@ class GraphLeaks(Detector):
         return store, (flow.sightings(value) if _is_literal(value) else []) or [value]
 
 
-def _is_bounded(keeper: _Keeper, kept: Piece | None) -> bool:
+def _is_bounded(keeper: _Keeper, kept: SourceNode | None) -> bool:
     """Whether the container is a short history that drops its oldest entries."""
     links = keeper.held[0].chain[:-1]
     if any(type(link.thing) is deque and (link.thing.maxlen or math.inf) <= _SHORT_HISTORY for link in links):
@@ -231,11 +231,11 @@ def _is_kept(keeper: _Keeper) -> bool:
     )
 
 
-def _atomic(piece: Piece) -> str:
+def _atomic(piece: SourceNode) -> str:
     return piece.text if is_reference(piece.node) or isinstance(piece.node, ast.Call) else f"({piece.text})"
 
 
-def _is_literal(piece: Piece) -> bool:
+def _is_literal(piece: SourceNode) -> bool:
     return isinstance(piece.node, ast.Tuple | ast.List | ast.Dict)
 
 
@@ -243,7 +243,7 @@ def _word(holder: Holder) -> str:
     return next(str(link.step[1]) for link in reversed(holder.chain) if link.step[0] != "item")
 
 
-def _store(piece: Piece, words: set[str]) -> tuple[Piece, Piece] | None:
+def _store(piece: SourceNode, words: set[str]) -> tuple[SourceNode, SourceNode] | None:
     """If the piece puts something into a container of one of these names: itself, and that value."""
     node = piece.node
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in STORING_METHODS:
@@ -266,7 +266,7 @@ def _store(piece: Piece, words: set[str]) -> tuple[Piece, Piece] | None:
     return None
 
 
-def _graph_bringers(value: Piece, total: str) -> list[Piece]:
+def _graph_bringers(value: SourceNode, total: str) -> list[SourceNode]:
     """The whole of what is added, unless the total itself is in it."""
     operands = operands_of(value)
     if all(last_name(each.node) != total for each in operands):

@@ -11,46 +11,47 @@ from gradblame.compat.nodes import Node, made_at, operation, saved_by, saves_ten
 from gradblame.compat.tensors import base_of, identity, is_readable, memory_of, same_values, version
 from gradblame.diagnose.inplace_write import clone_where_saved
 from gradblame.diagnose.seams import assigned_names
-from gradblame.diagnose.story import Detector, Scene, Story, called
+from gradblame.diagnose.story import Detector, FindingBuilder, called
 from gradblame.graph.fold import fold
-from gradblame.record.journal import Trainer, Update, mark_of
-from gradblame.record.passes import Running
+from gradblame.record.evidence import Evidence
+from gradblame.record.journal import OptimizerRef, Update, mark_of
+from gradblame.record.passes import ActivePass
 from gradblame.record.writes import Snapshot
 from gradblame.report.remedies import Delay, OutOfPlace, Rewrite
-from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, callee_of, operands_of, piece_at, targets_of, written_by, written_name
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, callee_of, operands_of, source_at, targets_of, written_by, written_name
 
 # Batch normalisation saves them, but its backward in training does not use them.
 _HARMLESS_SLOTS = ("running_mean", "running_var")
 
 
 class HiddenWrites(Detector):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
         self._versions: dict[int, int] = {}
         # The last update of each optimizer that changes weights without counting it.
-        self._uncounted: dict[Trainer, Update] = {}
-        self._told: set[Trace | None] = set()
+        self._uncounted: dict[OptimizerRef, Update] = {}
+        self._told: set[CallStack | None] = set()
         # A change through NumPy whose line is being looked for, and the step when the search began.
-        self._unplaced: tuple[Story, int] | None = None
+        self._unplaced: tuple[FindingBuilder, int] | None = None
 
-    def updating(self, update: Update) -> Iterable[Story]:
-        if self.scene.recorder.close:
-            moved = next((each for each in update.trainer.parameters if each.grad is not None), None)
+    def updating(self, update: Update) -> Iterable[FindingBuilder]:
+        if self.scene.recorder.tracing:
+            moved = next((each for each in update.optimizer.parameters if each.grad is not None), None)
             self._versions = {} if moved is None or not is_readable(moved) else {id(moved): version(moved)}
         return ()
 
-    def updated(self, update: Update) -> Iterable[Story]:
-        weights = (each for each in update.trainer.parameters if id(each) in self._versions)
+    def updated(self, update: Update) -> Iterable[FindingBuilder]:
+        weights = (each for each in update.optimizer.parameters if id(each) in self._versions)
         if any(version(each) == self._versions[id(each)] for each in weights) and not update.had_closure:
-            self._uncounted[update.trainer] = update
+            self._uncounted[update.optimizer] = update
         if self._unplaced is not None and self.journal.steps > self._unplaced[1] + 2:
             yield from self.finish(False)
 
-    def before_pass(self, running: Running) -> Iterable[Story]:
-        snapshots, updates = self.probe.writes.snapshots, list(self._uncounted.values())
+    def before_pass(self, active: ActivePass) -> Iterable[FindingBuilder]:
+        snapshots, updates = self.tracer.writes.snapshots, list(self._uncounted.values())
         newest = max((each.sequence for each in (*updates, *([snapshots[-1]] if snapshots else ()))), default=0)
-        older = [node for node in running.executed if sequence(node) < newest and saves_tensors(node)]
+        older = [node for node in active.executed if sequence(node) < newest and saves_tensors(node)]
         if not older:
             return
         oldest = min(map(sequence, older))
@@ -58,7 +59,7 @@ class HiddenWrites(Detector):
         for snapshot in snapshots:
             if snapshot.sequence > oldest and (snapshot.swapped or snapshot.storage() is not None):
                 by_memory[("tensor", snapshot.swapped) if snapshot.swapped else snapshot.memory].append(snapshot)
-        stepped = {memory_of(each): update for update in updates for each in update.trainer.parameters}
+        stepped = {memory_of(each): update for update in updates for each in update.optimizer.parameters}
         for node in older:
             stamp = stamp_of(node)
             if stamp is None or stamp.foreign:
@@ -66,35 +67,37 @@ class HiddenWrites(Detector):
             for saved in saved_by(node):
                 if saved.complaint is None and saved.slot not in _HARMLESS_SLOTS:
                     for tensor in filter(is_readable, saved.tensors):
-                        yield from self._check(running, node, tensor, by_memory, stepped.get(memory_of(tensor)))
+                        yield from self._check(active, node, tensor, by_memory, stepped.get(memory_of(tensor)))
 
-    def after_pass(self, running: Running, result: object) -> Iterable[Story]:
-        for write in [each for each in self.probe.writes.in_checkpoints if each not in self._told]:
+    def after_pass(self, active: ActivePass, result: object) -> Iterable[FindingBuilder]:
+        for write in [each for each in self.tracer.writes.in_checkpoints if each not in self._told]:
             self._told.add(write)
-            story = self.scene.story("hidden-write", "warning")
-            story.name(written_name(piece_at(write.site)))
-            story.message = f"{story.subject} is written in place inside a checkpoint, after it was saved for backward"
-            story.tell("written", write, "changed here, with no error", story.step, blamed=True)
-            story.tell_library("written", write, "by this line", story.step)
-            story.tell("passed", running.record.trace, "this pass goes on with the changed values", story.step)
-            story.remedies.append(OutOfPlace(write.spans, story.names[0] if story.names else "the tensor"))
-            story.notes.append("`use_reentrant=False` switches off PyTorch's check, which would otherwise raise.")
-            yield story
+            builder = self.scene.builder("hidden-write", "warning")
+            builder.name(written_name(source_at(write.site)))
+            builder.message = (
+                f"{builder.subject} is written in place inside a checkpoint, after it was saved for backward"
+            )
+            builder.add_event("written", write, "changed here, with no error", builder.step, blamed=True)
+            builder.add_library_event("written", write, "by this line", builder.step)
+            builder.add_event("passed", active.record.stack, "this pass goes on with the changed values", builder.step)
+            builder.remedies.append(OutOfPlace(write.spans, builder.names[0] if builder.names else "the tensor"))
+            builder.notes.append("`use_reentrant=False` switches off PyTorch's check, which would otherwise raise.")
+            yield builder
 
     def _check(
         self,
-        running: Running,
+        active: ActivePass,
         node: Node,
         tensor: Tensor,
         by_memory: dict[object, list[Snapshot]],
         update: Update | None,
-    ) -> Iterable[Story]:
-        if update is not None and sequence(node) < update.sequence and update.trace not in self._told:
+    ) -> Iterable[FindingBuilder]:
+        if update is not None and sequence(node) < update.sequence and update.stack not in self._told:
             # If a later loss reached back into a used graph, that is the root cause.
-            if mark_of(node) is None or running.record.root_sequence < update.sequence:
-                self._told.add(update.trace)
+            if mark_of(node) is None or active.record.root_sequence < update.sequence:
+                self._told.add(update.stack)
                 yield self._tell(
-                    running, node, tensor, update.trace, update.tick, "an optimizer that PyTorch does not check"
+                    active, node, tensor, update.stack, update.update_count, "an optimizer that PyTorch does not check"
                 )
             return
         found = [*by_memory.get(memory_of(tensor), ()), *by_memory.get(("tensor", identity(tensor)), ())]
@@ -106,86 +109,92 @@ class HiddenWrites(Detector):
         if guilty.write is None:
             if self._unplaced is None and guilty.shared_at not in self._told:
                 self._unplaced = (
-                    self._tell(running, node, tensor, None, guilty.tick, "NumPy", guilty),
+                    self._tell(active, node, tensor, None, guilty.update_count, "NumPy", guilty),
                     self.journal.step,
                 )
-                self.probe.writes.trace_lines()
+                self.tracer.writes.trace_lines()
         elif guilty.write not in self._told:
             self._told |= {guilty.write, guilty.shared_at}
             if guilty.shared_at is not None:
                 self._unplaced = None
-                self.probe.writes.stop_tracing()
+                self.tracer.writes.stop_tracing()
             how = (
-                "NumPy" if guilty.shared_at is not None and self.probe.writes.aliased.get(tensor) is None else "`.data`"
+                "NumPy"
+                if guilty.shared_at is not None and self.tracer.writes.aliased.get(tensor) is None
+                else "`.data`"
             )
-            yield self._tell(running, node, tensor, guilty.write, guilty.tick, how, guilty)
+            yield self._tell(active, node, tensor, guilty.write, guilty.update_count, how, guilty)
 
     def _tell(
         self,
-        running: Running,
+        active: ActivePass,
         node: Node,
         tensor: Tensor,
-        write: Trace | None,
-        tick: int,
+        write: CallStack | None,
+        update_count: int,
         how: str,
         snapshot: Snapshot | None = None,
-    ) -> Story:
-        story = self.scene.story("hidden-write", "note" if snapshot and write and write.library else "error")
-        holders = self.scene.holders(story)
+    ) -> FindingBuilder:
+        builder = self.scene.builder("hidden-write", "note" if snapshot and write and write.library else "error")
+        holders = self.scene.holders(builder)
         held = sorted(
             holders.where(lambda each: memory_of(each) == memory_of(tensor)), key=lambda each: not each.modules
         )
         shared_at = snapshot.shared_at if snapshot and how == "NumPy" else None
-        sharing = piece_at(shared_at.site) if shared_at else None
+        sharing = source_at(shared_at.site) if shared_at else None
         writing = _writing(write) if write and snapshot else None
-        story.name(written_name(writing), *(each.name for each in held))
-        story.name(*(each.text for each in (operands_of(sharing) if sharing else ())), *assigned_names(shared_at))
+        builder.name(written_name(writing), *(each.name for each in held))
+        builder.name(*(each.text for each in (operands_of(sharing) if sharing else ())), *assigned_names(shared_at))
         through = "by" if snapshot is None else "through"
-        story.message = f"{story.subject} was changed {through} {how} after it had been saved for backward"
-        step = self.journal.step_at(tick)
-        story.tell("made", shared_at, "its memory is shared with NumPy here", blamed=write is None)
-        story.tell("saved", made_at(node), f"{operation(node)} saves it for backward here", self.journal.step_of(node))
-        story.tell(
+        builder.message = f"{builder.subject} was changed {through} {how} after it had been saved for backward"
+        step = self.journal.step_at(update_count)
+        builder.add_event("made", shared_at, "its memory is shared with NumPy here", blamed=write is None)
+        builder.add_event(
+            "saved", made_at(node), f"{operation(node)} saves it for backward here", self.journal.step_of(node)
+        )
+        builder.add_event(
             "written" if snapshot else "updated", writing or write, "changed here, with no error", step, blamed=True
         )
-        story.tell("passed", running.record.trace, "this pass computes gradients from the changed values", story.step)
-        story.remedies += _copying(sharing)
-        story.remedies += (
-            clone_where_saved(node, held, story.names)
+        builder.add_event(
+            "passed", active.record.stack, "this pass computes gradients from the changed values", builder.step
+        )
+        builder.remedies += _copying(sharing)
+        builder.remedies += (
+            clone_where_saved(node, held, builder.names)
             if snapshot and (shared_at or any(each.attribute for each in held))
             else []
         )
         if write is None:
-            story.help.append("give PyTorch a copy of the array, or write to it only after backward.")
-            story.notes.append(
+            builder.help.append("give PyTorch a copy of the array, or write to it only after backward.")
+            builder.notes.append(
                 "the line of the NumPy write was not found. That takes one more step, "
                 "with no debugger or coverage tool attached."
             )
         elif snapshot is not None and not base_of(tensor).is_leaf:
             # An array has no `clone`.
-            names = [each.name for each in held] if shared_at else story.names
-            story.remedies.insert(0, OutOfPlace(write.spans, names[0] if names else "the tensor"))
+            names = [each.name for each in held] if shared_at else builder.names
+            builder.remedies.insert(0, OutOfPlace(write.spans, names[0] if names else "the tensor"))
         else:
             what = f"the write (line {writing.line})" if shared_at and writing else called(write, "the write")
-            story.remedies.append(Delay(write.spans, running.record.trace.spans, what))
+            builder.remedies.append(Delay(write.spans, active.record.stack.spans, what))
         if snapshot is None:
-            story.notes.append(
+            builder.notes.append(
                 "fused optimizers, and those that write to `.data`, bypass the check that would raise here."
             )
-        story.graph = fold(running.graph, holders.models, stale=[node], culprits=[node])
-        return story
+        builder.graph = fold(active.graph, holders.models, stale=[node], culprits=[node])
+        return builder
 
-    def finish(self, whole_run: bool) -> Iterable[Story]:
+    def finish(self, whole_run: bool) -> Iterable[FindingBuilder]:
         if self._unplaced is not None:
-            story, self._unplaced = self._unplaced[0], None
-            self.probe.writes.stop_tracing()
-            self._told.update(each.shared_at for each in self.probe.writes.snapshots)
-            yield story
+            builder, self._unplaced = self._unplaced[0], None
+            self.tracer.writes.stop_tracing()
+            self._told.update(each.shared_at for each in self.tracer.writes.snapshots)
+            yield builder
 
 
-def _writing(write: Trace) -> Piece | None:
+def _writing(write: CallStack) -> SourceNode | None:
     """Of a write by NumPy only the line is known, so look for the write in its statement."""
-    piece = piece_at(write.site)
+    piece = source_at(write.site)
     if piece is None or written_by(piece) is not None:
         return piece
     statement = piece.statement
@@ -193,7 +202,7 @@ def _writing(write: Trace) -> Piece | None:
     return next((each for each in map(statement.at, filter(None, parts)) if written_by(each)), None)
 
 
-def _copying(sharing: Piece | None) -> list[Rewrite]:
+def _copying(sharing: SourceNode | None) -> list[Rewrite]:
     function = callee_of(sharing)
     if function is None or function.text not in ("torch.from_numpy", "torch.as_tensor"):
         return []

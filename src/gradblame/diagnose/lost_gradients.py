@@ -9,17 +9,18 @@ from typing import Literal
 from gradblame.compat.nodes import Node, made_at, operation, sequence
 from gradblame.compat.tensors import base_of
 from gradblame.diagnose.cut_gradient import likeliest, math_function, tell_cut
-from gradblame.diagnose.story import Detector, Scene, Story
+from gradblame.diagnose.story import Detector, FindingBuilder
 from gradblame.graph.walk import Graph, reach
+from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Update
 from gradblame.record.origins import Cut, CutSite, How, Join, join_of
-from gradblame.record.passes import Running
+from gradblame.record.passes import ActivePass
 from gradblame.report.remedies import listed
-from gradblame.source.flow import levels
-from gradblame.source.sites import Trace
+from gradblame.source.flow import user_calls
+from gradblame.source.sites import CallStack
 from gradblame.source.syntax import assigned_to
 
-Evidence = Literal["fresh leaf", "constant term", "sample", "math"]
+Sign = Literal["fresh leaf", "constant term", "sample", "math"]
 
 _SUMS = frozenset({"Add", "Sub", "Rsub", "Stack"})
 _LINEAR = _SUMS | {"Neg", "Mean", "Sum", "View", "Squeeze", "Unsqueeze", "ToCopy", "Clone"}
@@ -28,11 +29,11 @@ _SCALINGS = frozenset({"Mul", "Div"})
 
 @dataclass(eq=False)
 class _Suspect:
-    evidence: Evidence
+    evidence: Sign
     cuts: list[Cut]
     # Where the value came back.
-    joined: Trace | None
-    backward: Trace
+    joined: CallStack | None
+    backward: CallStack
     step: int
 
 
@@ -43,50 +44,50 @@ def _cuts_in(join: Join | None) -> list[Cut]:
 class AccidentalCuts(Detector):
     """Cuts whose result is used in a way that makes sense only if a gradient was expected."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
         # The cuts whose results have gone into a loss, with where they came back.
-        self.in_losses: dict[CutSite, Trace | None] = {}
+        self.in_losses: dict[CutSite, CallStack | None] = {}
         self.told: set[CutSite] = set()
         self._suspects: list[_Suspect] = []
         self._updated_since = False
         # A set-up line may well cut once. It takes a second step to be reported, or the end of a one-step run.
-        self._first_time: dict[CutSite, tuple[int, Story]] = {}
+        self._first_time: dict[CutSite, tuple[int, FindingBuilder]] = {}
 
-    def opened(self) -> Iterable[Story]:
+    def opened(self) -> Iterable[FindingBuilder]:
         self._suspects.clear()
         return ()
 
-    def before_pass(self, running: Running) -> Iterable[Story]:
-        graph, origins = running.graph, self.probe.origins
+    def before_pass(self, active: ActivePass) -> Iterable[FindingBuilder]:
+        graph, origins = active.graph, self.tracer.origins
         if self._updated_since:
             self._suspects, self._updated_since = [], False
-        for tensor in running.wanted:
+        for tensor in active.wanted:
             origins.collected(tensor)
             origins.collected(base_of(tensor))
-        joins = {node: join for node in running.executed if (join := join_of(node)) is not None}
+        joins = {node: join for node in active.executed if (join := join_of(node)) is not None}
         for node, join in joins.items():
             for cut in _cuts_in(join):
                 self.in_losses.setdefault(cut.site, made_at(node))
-        leaves = [*graph.leaves.values(), *(root for root in running.roots if root.grad_fn is None)]
+        leaves = [*graph.leaves.values(), *(root for root in active.roots if root.grad_fn is None)]
         tags = [(leaf, tag) for leaf in leaves if (tag := origins.tags.get(leaf)) is not None]
         for _, tag in tags:
             self.in_losses.update({each.site: tag.rewrapped for each in tag.origins if isinstance(each, Cut)})
-        if running.record.parent is not None or not (joins or tags or self._suspects):
+        if active.record.parent is not None or not (joins or tags or self._suspects):
             return ()
-        reached = {sequence(node) for node in running.executed if graph.inputs[node]}
+        reached = {sequence(node) for node in active.executed if graph.inputs[node]}
         # A cut between two losses is meant: each has its own pass.
         self._suspects = [each for each in self._suspects if not any(cut.source in reached for cut in each.cuts)]
-        if not running.record.fills_grad or running.wanted:
+        if not active.record.fills_grad or active.wanted:
             return ()
 
-        def suspect(evidence: Evidence, cuts: list[Cut], joined: Trace | None) -> None:
+        def suspect(evidence: Sign, cuts: list[Cut], joined: CallStack | None) -> None:
             # Once one cut explains a value, the others behind it may well be meant.
             if any(cut.site in self.told for cut in cuts):
                 return
-            cuts = [cut for cut in cuts if not cut.spent and cut.site.trace.library is None]
+            cuts = [cut for cut in cuts if not cut.spent and cut.site.stack.library is None]
             if cuts and len(self._suspects) < 200:
-                self._suspects.append(_Suspect(evidence, cuts, joined, running.record.trace, self.journal.step))
+                self._suspects.append(_Suspect(evidence, cuts, joined, active.record.stack, self.journal.step))
 
         # A leaf that replaces a parameter is another rule's business.
         replacing = (key for each in self.journal.replacements for key in each.new)
@@ -111,20 +112,20 @@ class AccidentalCuts(Detector):
                 suspect("math", numbers, made_at(node))
         return ()
 
-    def marked(self, running: Running) -> Iterable[Story]:
-        return self._judge(None) if self.journal.passes_make_steps and running.record.fills_grad else ()
+    def marked(self, active: ActivePass) -> Iterable[FindingBuilder]:
+        return self._judge(None) if self.journal.passes_make_steps and active.record.fills_grad else ()
 
-    def updating(self, update: Update) -> Iterable[Story]:
+    def updating(self, update: Update) -> Iterable[FindingBuilder]:
         return (
-            self._judge({id(each) for each in update.trainer.parameters if each.requires_grad})
+            self._judge({id(each) for each in update.optimizer.parameters if each.requires_grad})
             if self._suspects
             else ()
         )
 
-    def _judge(self, weights: set[int] | None) -> Iterable[Story]:
+    def _judge(self, weights: set[int] | None) -> Iterable[FindingBuilder]:
         """Only a cut that keeps gradient from the very weights being updated is a loss to them."""
         self._updated_since = True
-        if self.probe.blind_at >= self.journal.tick:
+        if self.tracer.blind_at >= self.journal.update_count:
             return
         for suspect in self._suspects:
             sites = [cut.site for cut in suspect.cuts if weights is None or not cut.site.leaves.isdisjoint(weights)]
@@ -137,46 +138,48 @@ class AccidentalCuts(Detector):
                 self.told.add(site)
                 yield self._first_time[site][1]
 
-    def finish(self, whole_run: bool) -> Iterable[Story]:
+    def finish(self, whole_run: bool) -> Iterable[FindingBuilder]:
         if self.journal.steps == 1:
-            for site, (_, story) in self._first_time.items():
+            for site, (_, builder) in self._first_time.items():
                 if not (site.collected or site.scored):
                     self.told.add(site)
-                    yield story
+                    yield builder
 
-    def _tell(self, suspect: _Suspect, site: CutSite, lost: set[int]) -> Story:
-        story = self.scene.story("cut-gradient", "warning")
-        cutter = tell_cut(self.scene, story, site, suspect.step)
-        holders = self.scene.holders(story)
+    def _tell(self, suspect: _Suspect, site: CutSite, lost: set[int]) -> FindingBuilder:
+        builder = self.scene.builder("cut-gradient", "warning")
+        cutter = tell_cut(self.scene, builder, site, suspect.step)
+        holders = self.scene.holders(builder)
         names = holders.names_by_id(lost)
         if suspect.evidence == "fresh leaf":
-            story.message = (
+            builder.message = (
                 f"{cutter} cuts the path to the weights, and the gradient stops in a new leaf that nobody reads"
             )
             joined = "it is made a new leaf here"
         elif suspect.evidence == "constant term":
-            story.message = f"a term of the loss trains nothing, because {cutter} cut it off from the weights"
+            builder.message = f"a term of the loss trains nothing, because {cutter} cut it off from the weights"
             joined = "it is added to the loss here, as a constant"
         elif suspect.evidence == "math":
-            story.message = f"{cutter} turns a weight into a plain number, which passes no gradient back"
+            builder.message = f"{cutter} turns a weight into a plain number, which passes no gradient back"
             joined = "that number goes into the loss here"
         else:
-            story.message = f"{cutter} passes no gradient back, and the sample's probability is not in the loss either"
+            builder.message = (
+                f"{cutter} passes no gradient back, and the sample's probability is not in the loss either"
+            )
             joined = "the sample is used here"
-        if suspect.joined is not None and suspect.joined.site is not site.trace.site:
-            story.tell("used", suspect.joined, joined, suspect.step)
-            story.name(*(target.text for piece in levels(suspect.joined)[-1:] for target in assigned_to(piece)))
-        story.tell("passed", suspect.backward, "this pass misses that path", suspect.step)
+        if suspect.joined is not None and suspect.joined.site is not site.stack.site:
+            builder.add_event("used", suspect.joined, joined, suspect.step)
+            builder.name(*(target.text for piece in user_calls(suspect.joined)[-1:] for target in assigned_to(piece)))
+        builder.add_event("passed", suspect.backward, "this pass misses that path", suspect.step)
         weights = {id(each.thing): each.thing for each in holders.where(lambda tensor: id(tensor) in lost)}
         wholly = [name for key, name in names.items() if weights[key].grad is None]
         partly = [name for name in names.values() if name not in wholly]
-        story.notes += [f"no gradient at all reaches {listed(wholly)}."] if wholly else []
-        story.notes += [f"that path's share is missing from the gradient of {listed(partly)}."] if partly else []
-        story.name(*wholly[:3], *partly[:3])
-        return story
+        builder.notes += [f"no gradient at all reaches {listed(wholly)}."] if wholly else []
+        builder.notes += [f"that path's share is missing from the gradient of {listed(partly)}."] if partly else []
+        builder.name(*wholly[:3], *partly[:3])
+        return builder
 
 
-def _is_meant(evidence: Evidence, site: CutSite) -> bool:
+def _is_meant(evidence: Sign, site: CutSite) -> bool:
     return site.collected if evidence == "fresh leaf" else site.scored
 
 

@@ -17,7 +17,7 @@ from gradblame.record.origins import Cut, join_of
 from gradblame.report.outline import outline
 from gradblame.report.picture import Box
 from gradblame.report.reach import Part, Reach, Status
-from gradblame.source.sites import Trace
+from gradblame.source.sites import CallStack
 
 _MOST_UNREACHED_BOXES = 4
 _MOST_REMARKS_EACH = 3
@@ -100,7 +100,7 @@ def _cuts(graph: Graph) -> dict[str, tuple[set[int], Node]]:
             if (
                 isinstance(origin, Cut)
                 and not origin.spent
-                and (place := _place(origin.site.switch or origin.site.trace))
+                and (place := _place(origin.site.switch or origin.site.stack))
             ):
                 found.setdefault(place, (set(), node))[0].update(origin.site.leaves)
     return found
@@ -115,8 +115,8 @@ def _checkpointed_parameters(graph: Graph) -> Iterator[int]:
                 yield from map(id, owner.parameters())
 
 
-def _place(trace: Trace | None) -> str | None:
-    site = trace.site if trace else None
+def _place(stack: CallStack | None) -> str | None:
+    site = stack.site if stack else None
     return f"{site.file.name}:{site.line}" if site else None
 
 

@@ -10,12 +10,12 @@ from difflib import SequenceMatcher
 
 from torch import nn
 
-from gradblame.graph.holders import Holder
+from gradblame.names.holders import Holder
 from gradblame.record.journal import Pass, Update
 from gradblame.report.remedies import Calls, DropRetain, KeepGraph, ResetState, Rewrite, SetArgument, State, UseName
 from gradblame.source.flow import nodes_in
-from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, assigned_to, callee_name, piece_at, targets_of, written_name
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, assigned_to, callee_name, source_at, targets_of, written_name
 
 _SIMILAR_ENOUGH = 0.75
 _RESET_METHODS = ("reset", "reset_state", "reset_states", "reset_hidden", "reset_mem", "clear_state", "clear_cache")
@@ -30,8 +30,8 @@ WITHOUT_MEMCNN_PASS = SetArgument(
 _ALLOCATIONS = ("torch.empty", "torch.FloatTensor", "torch.Tensor", "torch.empty_like")
 
 
-def spans(trace: Trace | None) -> Calls:
-    return trace.spans if trace else []
+def spans(stack: CallStack | None) -> Calls:
+    return stack.spans if stack else []
 
 
 def state_of(holder: Holder) -> State | None:
@@ -57,7 +57,7 @@ def states_of(holders: list[Holder]) -> list[State]:
 
 
 def reset_of(
-    held: list[Holder], names: list[str], use: Piece | None, earlier: Pass, update: Update | None
+    held: list[Holder], names: list[str], use: SourceNode | None, earlier: Pass, update: Update | None
 ) -> ResetState:
     """With the code that resets the state, where the program or its library shows how."""
     code, needs_import, scope = "", "", None
@@ -74,8 +74,8 @@ def reset_of(
         starts = [start for name in names if (start := first_assignment(name, use)) is not None]
         code, scope = "\n".join(dict.fromkeys(ast.unparse(start.node) for start in starts)), None
     where = scope.span if scope else use.span if use and code else None
-    updated = spans(update.trace if update else None)
-    return ResetState(states_of(held), names, spans(earlier.trace), updated, code, where, needs_import)
+    updated = spans(update.stack if update else None)
+    return ResetState(states_of(held), names, spans(earlier.stack), updated, code, where, needs_import)
 
 
 def emptying(reset: ResetState, store: Holder) -> ResetState:
@@ -113,7 +113,7 @@ def _takes_nothing(method: object) -> bool:
     return code is not None and code.co_argcount - len(getattr(method, "__defaults__", None) or ()) == 1
 
 
-def first_assignment(name: str, use: Piece) -> Piece | None:
+def first_assignment(name: str, use: SourceNode) -> SourceNode | None:
     """The last statement before the use, in its function, that gives the name a value not made from itself."""
     found = [
         use.at(node)
@@ -128,7 +128,7 @@ def first_assignment(name: str, use: Piece) -> Piece | None:
     return max(found, key=lambda piece: piece.line, default=None)
 
 
-def misspelling(used: Piece, made: Piece | None) -> UseName | None:
+def misspelling(used: SourceNode, made: SourceNode | None) -> UseName | None:
     """An assignment shortly before the use, to a name that is nearly the used one and is never read."""
     if not isinstance(used.node, ast.Name | ast.Attribute):
         return None
@@ -153,7 +153,7 @@ def misspelling(used: Piece, made: Piece | None) -> UseName | None:
 
 def needless_retains(*passes: Pass) -> DropRetain | None:
     """The calls that say `retain_graph=True` in so many words."""
-    calls = (piece_at(each.trace.site) for each in passes if each.keeps_graph)
+    calls = (source_at(each.stack.site) for each in passes if each.keeps_graph)
     found = [
         call.span
         for call in calls
@@ -164,12 +164,12 @@ def needless_retains(*passes: Pass) -> DropRetain | None:
     return DropRetain(list(dict.fromkeys(found))) if found else None
 
 
-def reconnections(cut: Piece | None, cure: str) -> list[KeepGraph]:
+def reconnections(cut: SourceNode | None, cure: str) -> list[KeepGraph]:
     """For a cut, or the switch that had recording off, which can simply be taken out."""
     return [KeepGraph(cut.span, cure)] if cut is not None else []
 
 
-def initialisers(allocation: Piece | None) -> list[Rewrite]:
+def initialisers(allocation: SourceNode | None) -> list[Rewrite]:
     """Zeros or noise. Neither is offered for weights, whose scale only the user can choose."""
     if allocation is None or not isinstance(allocation.node, ast.Call):
         return []

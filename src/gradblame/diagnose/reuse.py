@@ -19,35 +19,37 @@ from gradblame.diagnose.seams import (
     find_use,
     seams_in_time,
 )
-from gradblame.diagnose.story import Scene, Story
-from gradblame.graph.holders import Holder
+from gradblame.diagnose.story import FindingBuilder, Scene
 from gradblame.graph.walk import reach
+from gradblame.names.holders import Holder
 from gradblame.record.journal import Pass, Update, mark_of
-from gradblame.record.passes import Running
-from gradblame.source.flow import levels
-from gradblame.source.sites import Trace
+from gradblame.record.passes import ActivePass
+from gradblame.source.flow import user_calls
+from gradblame.source.sites import CallStack
 from gradblame.source.syntax import assigned_to
 
 
-def _weight_change(scene: Scene, weights: Iterable[Tensor], since: Pass) -> Trace | None:
+def _weight_change(scene: Scene, weights: Iterable[Tensor], since: Pass) -> CallStack | None:
     """The first write by hand to any of the weights after a pass, if a close watch saw one."""
     memories = {memory_of(weight) for weight in weights}
-    writes = (each for each in scene.probe.writes.log if each.passes > since.index and each.memory in memories)
-    return next((write.trace for write in writes), None)
+    writes = (each for each in scene.tracer.writes.log if each.passes > since.index and each.memory in memories)
+    return next((write.stack for write in writes), None)
 
 
 class Reuse:
-    def __init__(self, scene: Scene, running: Running, seams: list[Seam], earlier: EarlierPasses, story: Story) -> None:
+    def __init__(
+        self, scene: Scene, active: ActivePass, seams: list[Seam], earlier: EarlierPasses, builder: FindingBuilder
+    ) -> None:
         self.scene, self.journal = scene, scene.journal
-        self.running, self.graph, self.current = running, running.graph, running.record
-        self.story = story
+        self.active, self.graph, self.current = active, active.graph, active.record
+        self.builder = builder
         self.earlier = seams[0].earlier
         self._pass_is_certain = earlier.is_certain(seams[0].source)
-        self.culprit = Culprit(seams, scene.holders(self.story))
+        self.culprit = Culprit(seams, scene.holders(self.builder))
         if self.earlier.parent is None and (moved := seams_in_time(self.graph, seams)) and moved != seams:
             later = Culprit(moved, self.culprit.holders)
-            came_round = self.earlier.same_call(self.current) and self.earlier.tick < self.current.tick
-            if later.recurs(self.graph) or (came_round and bool(self.journal.trainers)):
+            came_round = self.earlier.same_call(self.current) and self.earlier.update_count < self.current.update_count
+            if later.recurs(self.graph) or (came_round and bool(self.journal.optimizers)):
                 self.culprit = later
         self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
         self.recurs = self.culprit.recurs(self.graph)
@@ -56,7 +58,7 @@ class Reuse:
 
     def _use_of(self, seam: Seam) -> Use | None:
         used = made_at(seam.consumer) if seam.consumer is not None else None
-        return find_use(self.culprit, seam.source, used, self.current.trace, self.recurs)
+        return find_use(self.culprit, seam.source, used, self.current.stack, self.recurs)
 
     @cached_property
     def old_nodes(self) -> list[Node]:
@@ -70,20 +72,22 @@ class Reuse:
 
     @cached_property
     def updates(self) -> list[Update]:
-        return [each for each in self.journal.updates_since(self.earlier.tick) if each.passes > self.earlier.index]
+        return [
+            each for each in self.journal.updates_since(self.earlier.update_count) if each.passes > self.earlier.index
+        ]
 
     @cached_property
     def update(self) -> Update | None:
         """The first update of those weights since the earlier pass."""
-        trainers = {each.trainer for each in self.updates}
-        guilty = {each for each in trainers if any(id(weight) in self.weights for weight in each.parameters)}
-        return next((each for each in self.updates if each.trainer in guilty), None)
+        optimizers = {each.optimizer for each in self.updates}
+        guilty = {each for each in optimizers if any(id(weight) in self.weights for weight in each.parameters)}
+        return next((each for each in self.updates if each.optimizer in guilty), None)
 
     @cached_property
-    def change(self) -> Trace | None:
+    def change(self) -> CallStack | None:
         """What changed the weights since, be it an optimizer or the user's own arithmetic."""
         if self.update is not None:
-            return self.update.trace
+            return self.update.stack
         return _weight_change(self.scene, self.weights.values(), self.earlier)
 
     @property
@@ -99,7 +103,7 @@ class Reuse:
 
     @property
     def _made_once(self) -> bool:
-        return self.made is not None and self.made.whole and not any(piece.loops for piece in levels(self.made))
+        return self.made is not None and self.made.whole and not any(piece.loops for piece in user_calls(self.made))
 
     def _is_hoisted(self, is_trained: bool) -> bool:
         """Whether a training loop comes back to a value from before it, even if no update has been seen yet."""
@@ -107,21 +111,21 @@ class Reuse:
             return False
         if self.scene.recorder.is_in_closure:
             return True
-        if not self.journal.trainers:
+        if not self.journal.optimizers:
             # Rows of a Jacobian, or saliency by class, come with no update at all.
             is_by_hand = any(
-                each.passes > self.earlier.index for each in self.scene.probe.writes.log if each.hits_weight
+                each.passes > self.earlier.index for each in self.scene.tracer.writes.log if each.hits_weight
             )
             return is_by_hand or not self.earlier.marked
         is_training = self.current.fills_grad and bool(self._new_leaves() & self.journal.trained_parameters().keys())
         return (not is_trained and is_training) or (
-            self._made_once and self.current.fills_grad and not self.journal.tick
+            self._made_once and self.current.fills_grad and not self.journal.update_count
         )
 
     @property
     def _cell_ran_twice(self) -> bool:
         """A notebook compiles a cell anew each time that it is run."""
-        first, again = self.earlier.trace.site, self.current.trace.site
+        first, again = self.earlier.stack.site, self.current.stack.site
         if first is None or again is None or first.code is again.code or not again.file.name.startswith("In["):
             return False
         return first.position == again.position and first.file.text == again.file.text
@@ -140,7 +144,7 @@ class Reuse:
             return False
         use = self.use.piece
         made, passed = (
-            [each for each in levels(trace) if each.scope is use.scope] for trace in (self.made, self.earlier.trace)
+            [each for each in user_calls(stack) if each.scope is use.scope] for stack in (self.made, self.earlier.stack)
         )
         if not made or not passed or self.use.name not in [each.text for each in assigned_to(made[-1])]:
             return False
@@ -177,4 +181,4 @@ class Reuse:
     def _entry(self) -> Use | None:
         """Where the tensor went into the earlier pass's loss."""
         mark = mark_of(self.seam.source)
-        return find_use(self.culprit, self.seam.source, mark[1], self.earlier.trace, False) if mark else None
+        return find_use(self.culprit, self.seam.source, mark[1], self.earlier.stack, False) if mark else None

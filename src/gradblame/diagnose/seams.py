@@ -12,13 +12,13 @@ from functools import cache, cached_property
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, sequence
-from gradblame.graph.holders import Holder, Holders
 from gradblame.graph.walk import Graph
+from gradblame.names.holders import Holder, Holders
 from gradblame.record.journal import Journal, Pass, mark_of
-from gradblame.record.passes import Running
-from gradblame.source.flow import Flow, levels, parameters_of
-from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, assigned_to, is_reference, piece_at, without_subscripts
+from gradblame.record.passes import ActivePass
+from gradblame.source.flow import Flow, parameters_of, user_calls
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, assigned_to, is_reference, source_at, without_subscripts
 
 
 @dataclass(frozen=True)
@@ -62,19 +62,19 @@ class EarlierPasses:
         return [each for each in self._unmarked if each.sequence > number and each.root_sequence >= number]
 
     def is_certain(self, node: Node) -> bool:
-        return mark_of(node) is not None or len({each.trace.site for each in self.candidates(node)}) == 1
+        return mark_of(node) is not None or len({each.stack.site for each in self.candidates(node)}) == 1
 
 
 def find_seams(
-    running: Running, earlier: EarlierPasses, is_broken: Callable[[Node, Pass], bool], until: int | None = None
+    active: ActivePass, earlier: EarlierPasses, is_broken: Callable[[Node, Pass], bool], until: int | None = None
 ) -> list[Seam]:
     """The seams that lead to a broken node, the newest source first. Passes after `until` leave a node new."""
-    graph = running.graph
-    old = {node: by for node in running.executed if graph.inputs[node] and (by := earlier.of(node)) is not None}
+    graph = active.graph
+    old = {node: by for node in active.executed if graph.inputs[node] and (by := earlier.of(node)) is not None}
     if until is not None:
         old = {node: by for node, by in old.items() if by.index <= until}
     seams = [Seam(None, root, 0, old[root]) for root in graph.roots if root in old]
-    for node in running.executed:
+    for node in active.executed:
         if node not in old and any(child in old for child in graph.inputs[node]):
             seams += [Seam(node, child, output, old[child]) for child, output in node.next_functions if child in old]
     verdicts: dict[Node, bool] = {}
@@ -125,7 +125,7 @@ def _leads_to_broken(
     return False
 
 
-def _same_way(first: Trace | None, second: Trace | None) -> bool:
+def _same_way(first: CallStack | None, second: CallStack | None) -> bool:
     if first is None or second is None:
         return False
     return first is second if first.whole and second.whole else first.site is second.site
@@ -178,7 +178,7 @@ class Culprit:
         return any(map(self._is_like_source, newer))
 
     @cached_property
-    def _kinds(self) -> dict[str, set[tuple[Trace | None, int]]]:
+    def _kinds(self) -> dict[str, set[tuple[CallStack | None, int]]]:
         kinds = defaultdict(set)
         for seam in self.seams:
             kinds[seam.source.name()].add((made_at(seam.source), seam.output))
@@ -192,7 +192,7 @@ class Culprit:
         flow = Flow(computed=False)
         made = made_at(source)
         if made is not None and (made.library is None or not self.library_state):
-            flow.start(levels(made))
+            flow.start(user_calls(made))
         for holder in self.held:
             if not _same_way(made_at(node_of(holder.thing)), made) and node_of(holder.thing) is not source:
                 continue
@@ -200,7 +200,7 @@ class Culprit:
                 flow.add(ast.Module([], []), f".{holder.attribute.step[1]}")
             if holder.step[0] == "item" and isinstance(holder.step[1], str):
                 flow.entries.add(holder.step[1])
-            scope = piece_at(holder.variable.scope)
+            scope = source_at(holder.variable.scope)
             if scope is not None and not holder.modules:
                 flow.add(scope.scope, holder.variable.step[1])
         return flow
@@ -222,14 +222,14 @@ class Culprit:
 class Use:
     """Where the user hands an old tensor to a new computation."""
 
-    piece: Piece
+    piece: SourceNode
     # The tensor's names within the piece.
-    sightings: list[Piece]
+    sightings: list[SourceNode]
     # False where the piece may only have been handed the tensor by a caller that is not on record.
     certain: bool
 
     @property
-    def target(self) -> Piece:
+    def target(self) -> SourceNode:
         return self.sightings[0] if self.sightings else self.piece
 
     @property
@@ -237,9 +237,11 @@ class Use:
         return self.sightings[0].text if self.sightings else None
 
 
-def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace, has_recurred: bool) -> Use | None:
+def find_use(
+    culprit: Culprit, source: Node, used: CallStack | None, backward: CallStack, has_recurred: bool
+) -> Use | None:
     """Go outward from the operation for as long as the tensor merely came in as an argument."""
-    pieces = levels(used)
+    pieces = user_calls(used)
     if used is None or not pieces:
         return None
     if culprit.library_state:
@@ -248,7 +250,7 @@ def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace
     flow = culprit.flow(source)
     flow.enter(pieces)
     seen = [_best(flow.sightings(piece), piece, made_at(source), has_recurred) for piece in pieces]
-    running_backward = {piece.scope for piece in levels(backward)}
+    running_backward = {piece.scope for piece in user_calls(backward)}
     level = len(pieces) - 1
     while level and pieces[level].scope not in running_backward and any(seen[:level]):
         if seen[level] and not all(_is_argument(each) for each in seen[level]):
@@ -259,9 +261,9 @@ def find_use(culprit: Culprit, source: Node, used: Trace | None, backward: Trace
     return Use(piece, sightings, used.whole or own)
 
 
-def _best(sightings: list[Piece], use: Piece, made: Trace | None, has_recurred: bool) -> list[Piece]:
+def _best(sightings: list[SourceNode], use: SourceNode, made: CallStack | None, has_recurred: bool) -> list[SourceNode]:
     """The flow ignores order, so it can't tell `out` from `previous = out`. What has run since can."""
-    makers = [piece for piece in levels(made) if piece.scope is use.scope]
+    makers = [piece for piece in user_calls(made) if piece.scope is use.scope]
     first_names = {target.text for piece in makers for target in assigned_to(piece)}
     first = [each for each in sightings if each.text in first_names]
     aliases = [each for each in sightings if each not in first]
@@ -271,22 +273,22 @@ def _best(sightings: list[Piece], use: Piece, made: Trace | None, has_recurred: 
     return sorted(chosen, key=lambda each: each.file.parents.get(each.node) is not use.node)
 
 
-def _is_argument(piece: Piece) -> bool:
+def _is_argument(piece: SourceNode) -> bool:
     return isinstance(piece.node, ast.Name) and piece.node.id in parameters_of(piece.scope)
 
 
-def made_place(made: Trace | None, use: Use | None) -> Piece | None:
+def made_place(made: CallStack | None, use: Use | None) -> SourceNode | None:
     """The making, in the function of the use if that took part, so that the story stays in one place."""
-    pieces = levels(made)
+    pieces = user_calls(made)
     nearby = [piece for piece in pieces if use is not None and piece.scope is use.piece.scope]
     # Where a function returns it at once, the caller's line says more.
     settled = [piece for piece in pieces if not isinstance(piece.statement.node, ast.Return)]
     return next(iter(nearby[-1:] or settled[-1:] or pieces[-1:]), None)
 
 
-def assigned_names(trace: Trace | None) -> list[str]:
+def assigned_names(stack: CallStack | None) -> list[str]:
     """What the value is called where it is first assigned, on its way out of the calls that made it."""
-    for piece in reversed(levels(trace)):
+    for piece in reversed(user_calls(stack)):
         targets = [each.at(without_subscripts(each.node)) for each in assigned_to(piece)]  # type: ignore[arg-type]
         if targets:
             return [each.text for each in targets if is_reference(each.node) and each.text != "_"]

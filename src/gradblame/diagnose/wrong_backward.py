@@ -11,10 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
-from gradblame.diagnose.story import Detector, Scene, Story
+from gradblame.diagnose.story import Detector, FindingBuilder
+from gradblame.record.evidence import Evidence
 from gradblame.source.flow import parameters_of
 from gradblame.source.landmarks import formula_in
-from gradblame.source.syntax import Piece, pieces_in
+from gradblame.source.syntax import SourceNode, source_nodes
 from gradblame.verify.functions import can_be_copied, check_function, may_be_rerun
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
@@ -22,12 +23,12 @@ _CHECKED_CALLS = (1, 2, 16)
 
 
 class WrongBackwards(Detector):
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
         self._calls: Counter[type] = Counter()
         self._told: set[type] = set()
 
-    def function_applied(self, function: Any, args: tuple[Any, ...], result: Any) -> Iterable[Story]:
+    def function_applied(self, function: Any, args: tuple[Any, ...], result: Any) -> Iterable[FindingBuilder]:
         outputs = result if isinstance(result, tuple) else (result,)
         if function in self._told or not any(isinstance(each, Tensor) and each.requires_grad for each in outputs):
             return
@@ -44,35 +45,38 @@ class WrongBackwards(Detector):
         if found is None:
             return
         self._told.add(function)
-        story = self.scene.story("wrong-backward", "warning" if found.verdict == "wrong" else "note")
+        builder = self.scene.builder("wrong-backward", "warning" if found.verdict == "wrong" else "note")
         names = [name for name in parameters_of(forward.node) if name != "ctx"]
         argument = f"`{names[found.argument]}`" if found.argument < len(names) else f"argument {found.argument}"
-        story.name(function.__name__)
-        story.message = (
+        builder.name(function.__name__)
+        builder.message = (
             f"`{function.__name__}.backward` is not the derivative of its forward with respect to {argument}"
         )
-        story.tell(
-            "used", self.scene.locator.trace(sys._getframe()), "checked on copies of this call's arguments", story.step
+        builder.add_event(
+            "used",
+            self.scene.locator.stack(sys._getframe()),
+            "checked on copies of this call's arguments",
+            builder.step,
         )
-        story.tell("made", forward, "the forward")
-        story.tell(
+        builder.add_event("made", forward, "the forward")
+        builder.add_event(
             "born",
             formula_in(backward, None if found.others_too else found.argument),
             "this formula disagrees with it",
             blamed=True,
         )
-        story.notes.append(f"{found.why}.")
+        builder.notes.append(f"{found.why}.")
         if found.verdict == "wrong":
-            story.help.append("correct the formula, then confirm it with `torch.autograd.gradcheck` in float64.")
-        yield story
+            builder.help.append("correct the formula, then confirm it with `torch.autograd.gradcheck` in float64.")
+        yield builder
 
-    def _source(self, method: Any) -> Piece | None:
+    def _source(self, method: Any) -> SourceNode | None:
         """The user's own `def`."""
         code = getattr(inspect.unwrap(method), "__code__", None)
         if code is None or not self.scene.locator.is_user(code):
             return None
         file = self.scene.locator.file(code.co_filename)
-        for piece in pieces_in(file) if file.is_source_of(code) else ():
+        for piece in source_nodes(file) if file.is_source_of(code) else ():
             node = piece.node
             if (
                 isinstance(node, ast.FunctionDef)

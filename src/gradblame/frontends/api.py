@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from gradblame.diagnose.reach import reach_of
-from gradblame.graph.holders import Holders, variables_of
+from gradblame.names.holders import Holders, variables_of
 from gradblame.record.pause import paused
 from gradblame.render.html import render_reach
 from gradblame.render.progress import Progress

@@ -13,15 +13,15 @@ from typing import Any, NoReturn
 
 import click
 
+from gradblame.launch.command import RunCommand
+from gradblame.launch.program import INTERRUPTED, ProgramError, leave
+from gradblame.launch.watched import check_watchable
 from gradblame.render.printer import Printer, screen_width, wants_colour
 from gradblame.render.terminal import format_finding, format_summary
 from gradblame.report.codec import ReportError
 from gradblame.report.files import Destination, read_report
 from gradblame.report.model import KINDS, LEVELS
 from gradblame.report.ranks import merge
-from gradblame.runner.command import RunCommand
-from gradblame.runner.program import INTERRUPTED, ProgramError, leave
-from gradblame.runner.watched import check_watchable
 from gradblame.settings import Options, SettingsError, load_options, not_one_of
 
 Work = Callable[[], int]
@@ -137,7 +137,7 @@ def report(files: tuple[str, ...], notes: bool, html: str | None) -> Work:
 @click.argument("kind", required=False)
 def explain(kind: str | None) -> Work:
     """Give the lesson behind a kind of fault, or list the kinds."""
-    from gradblame.render.explain import format_kinds, format_lesson
+    from gradblame.explain.lessons import format_kinds, format_lesson
 
     if kind is None:
         return lambda: _show(format_kinds())

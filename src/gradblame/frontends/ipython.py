@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
-from gradblame.opening import open_session
 from gradblame.render.printer import Printer
 from gradblame.render.terminal import format_finding
 from gradblame.report.model import Finding
+from gradblame.session.start import open_session
 from gradblame.settings import SettingsError, load_options
 from gradblame.source.files import cell_names
 
 if TYPE_CHECKING:
-    from gradblame.session import Session
+    from gradblame.session.session import Session
 
 _loaded: dict[object, _Extension] = {}
 
@@ -80,7 +80,7 @@ class _Extension:
                 cell_names[filename] = label[1]
 
     def _show_clean_traceback(self, *args: Any, **kwargs: Any) -> None:
-        from gradblame.session import clean_traceback
+        from gradblame.session.session import clean_traceback
 
         if error := sys.exception():
             clean_traceback(error)

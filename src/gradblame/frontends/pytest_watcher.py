@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from gradblame.opening import open_session
 from gradblame.render.printer import screen_width
 from gradblame.render.terminal import format_finding
 from gradblame.render.text import joined
 from gradblame.report.model import Ending, Finding
+from gradblame.session.start import open_session
 from gradblame.settings import SettingsError, load_options
 
 if TYPE_CHECKING:
-    from gradblame.session import Session
+    from gradblame.session.session import Session
 
 
 class Watcher:
@@ -52,7 +52,7 @@ class Watcher:
         if self._session is None or (call.when == "setup" and call.excinfo is None):
             return
         if call.excinfo is not None:
-            from gradblame.session import clean_traceback
+            from gradblame.session.session import clean_traceback
 
             clean_traceback(call.excinfo.value)
             self._session.explain(call.excinfo.value)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from gradblame.opening import open_session
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Level
+from gradblame.session.start import open_session
 from gradblame.settings import Options, load_options
 
 if TYPE_CHECKING:
-    from gradblame.session import Session
+    from gradblame.session.session import Session
 
 
 class Watch:
@@ -38,7 +38,7 @@ class Watch:
         self._is_running = False
         if self._session is None:
             return
-        from gradblame.session import clean_traceback
+        from gradblame.session.session import clean_traceback
 
         try:
             if error is not None:

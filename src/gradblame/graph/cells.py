@@ -16,7 +16,7 @@ from torch import nn
 from gradblame.compat.nodes import Node, made_at, operation, sequence
 from gradblame.graph.walk import Graph
 from gradblame.report.picture import Content, State
-from gradblame.source.sites import Trace
+from gradblame.source.sites import CallStack
 
 # A module's place: the user's name for its top-level module, then attribute names.
 Path = tuple[str, ...]
@@ -58,7 +58,7 @@ class Cell:
     home: Path
     # The last module whose output went into them, and which call of it that was.
     after: tuple[Path, int]
-    trace: Trace | None
+    stack: CallStack | None
     # Marked nodes get a box of their own.
     singled_out: bool
     nodes: list[Node] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Cells:
         self._graph, self._tree, self._marked = graph, tree, marked
         self._order = sorted((node for node in graph.nodes if node not in graph.leaves), key=sequence)
         self._homes: dict[tuple[object, ...], Path] = {}
-        self._reader_traces: dict[tuple[Path, int], Trace | None] = {}
+        self._reader_traces: dict[tuple[Path, int], CallStack | None] = {}
         self._singled_out: set[object] = set()
         self.of: dict[Node, Cell] = {}
         self.all = list(self._sort(states, one_each))
@@ -96,23 +96,23 @@ class Cells:
         is_small = len(order) <= one_each
         cells: dict[tuple[object, ...], Cell] = {}
         for position, node in enumerate(loose + order):
-            after, trace = before.get(node, _NOWHERE), made_at(node)
+            after, stack = before.get(node, _NOWHERE), made_at(node)
             content: Content
             if position < len(loose):
-                content, home, trace = "leaf", weights[node][1] if node in weights else (), None
+                content, home, stack = "leaf", weights[node][1] if node in weights else (), None
             elif node in readers:
                 content, home = "module", after[0]
-                self._reader_traces[after] = trace
+                self._reader_traces[after] = stack
             else:
-                content, home = "operations", self._home(after, behind.get(node, _NOWHERE), trace)
+                content, home = "operations", self._home(after, behind.get(node, _NOWHERE), stack)
             state = states.get(node, "live")
-            key: tuple[object, ...] = (content, state, home, after, trace, node if is_small else None)
+            key: tuple[object, ...] = (content, state, home, after, stack, node if is_small else None)
             singled_out = apart(node) and self._has_room((*key, operation(node)))
             if singled_out:
                 key = (*key, operation(node))
             cell = cells.get(key)
             if cell is None:
-                cell = cells[key] = Cell(content, state, home, after, trace, singled_out)
+                cell = cells[key] = Cell(content, state, home, after, stack, singled_out)
                 yield cell
             cell.nodes.append(node)
             cell.size += 1
@@ -179,20 +179,20 @@ class Cells:
                         behind[source] = behind[node]
         return before, behind
 
-    def _home(self, before: tuple[Path, int], behind: tuple[Path, int], trace: Trace | None) -> Path:
-        key = before, behind, trace
+    def _home(self, before: tuple[Path, int], behind: tuple[Path, int], stack: CallStack | None) -> Path:
+        key = before, behind, stack
         if key not in self._homes:
             home = common_path(before[0], behind[0]) if before[1] == behind[1] else ()
             # Between two calls of one layer is not inside it.
             if home and next(self._tree.modules[home].children(), None) is None:
                 home = home[:-1]
-            if trace is not None:
-                running = {id(site.code) for site in trace.calls}
+            if stack is not None:
+                active = {id(site.code) for site in stack.calls}
                 for path in (before[0], behind[0]):
                     depths = range(len(path), len(home), -1)
-                    home = next((path[:n] for n in depths if running & self._tree.forward_code(path[:n])), home)
+                    home = next((path[:n] for n in depths if active & self._tree.forward_code(path[:n])), home)
                 # Made by the very call that ran a layer, as a Sequential's last activation is.
-                if not home and trace is self._reader_traces.get(before) and len(before[0]) > 1:
+                if not home and stack is self._reader_traces.get(before) and len(before[0]) > 1:
                     home = before[0][:1] if isinstance(self._tree.modules[before[0][:1]], nn.Sequential) else ()
             self._homes[key] = home
         return self._homes[key]

@@ -117,7 +117,7 @@ def _group(cells: list[Cell], opened: set[Path], grain: _Grain) -> list[_Group]:
     groups: dict[Hashable, _Group] = {}
     for cell in cells:
         path = visible(cell.home)
-        site = cell.trace.site if cell.trace else None
+        site = cell.stack.site if cell.stack else None
         key: Hashable
         if cell.singled_out:
             path, key = (), cell
@@ -167,7 +167,7 @@ def _box(path: Path, cells: list[Cell], graph: Graph, tree: ModuleTree, culprit:
     if site is None:
         return Box(label, content, detail, size, first.state, culprit, root)
     code = (site.file.line(site.line) or "").strip()[:_LONGEST_CODE] if site.has_source else None
-    calls = first.trace.calls[:-1] if first.singled_out and first.trace else ()
+    calls = first.stack.calls[:-1] if first.singled_out and first.stack else ()
     callers = [each.line for each in reversed(calls) if each.file is site.file][:_MOST_CALLERS]
     return Box(label, content, detail, size, first.state, culprit, root, site.file.name, site.line, code, callers)
 
@@ -190,9 +190,9 @@ def _operations(cells: list[Cell]) -> str:
 
 def _site(path: Path, cells: list[Cell], tree: ModuleTree) -> Site | None:
     """The line that calls the module, where the stamp goes that far; otherwise the last to add to the box."""
-    trace = next((cell.trace for cell in reversed(cells) if cell.trace and cell.trace.calls), None)
-    if trace is None:
+    stack = next((cell.stack for cell in reversed(cells) if cell.stack and cell.stack.calls), None)
+    if stack is None:
         return None
     inside = tree.forward_code(path) if path else set()
-    entry = next((n for n, site in enumerate(trace.calls) if id(site.code) in inside), len(trace.calls))
-    return trace.calls[entry - 1] if entry else trace.site
+    entry = next((n for n, site in enumerate(stack.calls) if id(site.code) in inside), len(stack.calls))
+    return stack.calls[entry - 1] if entry else stack.site

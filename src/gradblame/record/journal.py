@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from gradblame.compat.hooks import parameters_of
 from gradblame.compat.nodes import Node, sequence, stamp_of
-from gradblame.source.sites import Trace
+from gradblame.source.sites import CallStack
 
 MARK_KEY = "gradblame.mark"
 _REMEMBERED = 1024
@@ -26,9 +26,9 @@ class Pass:
     """One call of `backward` or `autograd.grad`."""
 
     index: int
-    trace: Trace
+    stack: CallStack
     # How many updates had been made.
-    tick: int
+    update_count: int
     # Nodes with a lower sequence number existed before the pass.
     sequence: int
     root_sequence: int
@@ -36,7 +36,7 @@ class Pass:
     fills_grad: bool
     # For a pass that was started from inside another: that one, and where its running node was made.
     parent: Pass | None = None
-    host: Trace | None = None
+    host: CallStack | None = None
     # Made by `torch.func`, on tensors that wrap the real ones.
     transformed: bool = False
     finished: bool = False
@@ -45,9 +45,9 @@ class Pass:
     marked: bool = False
 
     def same_call(self, other: Pass) -> bool:
-        if self.trace.whole and other.trace.whole:
-            return self.trace is other.trace
-        return self.trace.site is other.trace.site
+        if self.stack.whole and other.stack.whole:
+            return self.stack is other.stack
+        return self.stack.site is other.stack.site
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -58,7 +58,7 @@ class Visit:
 
 
 # The last pass that ran a node, and where the node through which it arrived was made.
-Mark = tuple[Visit, Trace | None]
+Mark = tuple[Visit, CallStack | None]
 
 
 def mark_of(node: Node) -> Mark | None:
@@ -66,23 +66,23 @@ def mark_of(node: Node) -> Mark | None:
 
 
 @dataclass(slots=True, eq=False)
-class Trainer:
+class OptimizerRef:
     """An optimizer, held weakly."""
 
-    optimizer: weakref.ref[Optimizer]
-    made: Trace | None
+    ref: weakref.ref[Optimizer]
+    made: CallStack | None
 
     @property
     def parameters(self) -> list[Tensor]:
-        optimizer = self.optimizer()
+        optimizer = self.ref()
         return [] if optimizer is None else parameters_of(optimizer)
 
 
 @dataclass(slots=True, eq=False)
 class Update:
-    tick: int
-    trainer: Trainer
-    trace: Trace
+    update_count: int
+    optimizer: OptimizerRef
+    stack: CallStack
     sequence: int
     # How many passes had been started.
     passes: int
@@ -93,8 +93,8 @@ class Update:
 class Replacement:
     """Parameters that took the place of some that an optimizer holds, by their ids."""
 
-    trace: Trace
-    tick: int
+    stack: CallStack
+    update_count: int
     old: set[int]
     new: set[int]
 
@@ -104,10 +104,10 @@ class Journal:
         self.passes: deque[Pass] = deque(maxlen=_REMEMBERED)
         self.updates: deque[Update] = deque(maxlen=_REMEMBERED)
         self.replacements: deque[Replacement] = deque(maxlen=64)
-        self.trainers: dict[int, Trainer] = {}
+        self.optimizers: dict[int, OptimizerRef] = {}
         self.pass_count = 0
         # Updates so far. With no optimizer, backward passes count as updates.
-        self.tick = 0
+        self.update_count = 0
         # The step of the last update.
         self.steps = 0
         self._members: set[Hashable] = set()
@@ -115,36 +115,36 @@ class Journal:
         self._round_is_over = True
         self._passes_at_update = 0
         # For each recent tick, the step that it was part of, and the sequence number at its time.
-        self._tick_steps: deque[int] = deque(maxlen=_REMEMBERED)
-        self._tick_sequences: deque[int] = deque(maxlen=_REMEMBERED)
+        self._update_steps: deque[int] = deque(maxlen=_REMEMBERED)
+        self._update_sequences: deque[int] = deque(maxlen=_REMEMBERED)
         # Who updated next, the last time that each line called backward.
         self._followers: dict[object, Hashable] = {}
 
-    def trainer_for(self, optimizer: Optimizer, made: Trace | None = None) -> Trainer:
+    def optimizer_ref(self, optimizer: Optimizer, made: CallStack | None = None) -> OptimizerRef:
         key = id(optimizer)
-        trainer = self.trainers.get(key)
-        if trainer is None:
+        known = self.optimizers.get(key)
+        if known is None:
 
             def forget(_: object) -> None:
                 # A loop that makes a new optimizer each time round still makes steps.
-                self._round_is_over |= self.trainers.pop(key, None) in self._members
+                self._round_is_over |= self.optimizers.pop(key, None) in self._members
 
-            trainer = self.trainers[key] = Trainer(weakref.ref(optimizer, forget), made)
+            known = self.optimizers[key] = OptimizerRef(weakref.ref(optimizer, forget), made)
             self._passes_at_update = self.pass_count
-        return trainer
+        return known
 
     def drop_bystanders(self, fed: Collection[int]) -> None:
         """Optimizers from before the watch, as a notebook has them, say nothing of a loop that feeds none."""
-        are_left_over = not self.updates and all(each.made is None for each in self.trainers.values())
+        are_left_over = not self.updates and all(each.made is None for each in self.optimizers.values())
         if are_left_over and self.trained_parameters().keys().isdisjoint(fed):
-            self.trainers.clear()
+            self.optimizers.clear()
 
     def trained_parameters(self) -> dict[int, Tensor]:
-        return {id(each): each for trainer in list(self.trainers.values()) for each in trainer.parameters}
+        return {id(each): each for known in list(self.optimizers.values()) for each in known.parameters}
 
     @property
     def passes_make_steps(self) -> bool:
-        return not self.trainers or self.pass_count - self._passes_at_update > _IDLE_PASSES
+        return not self.optimizers or self.pass_count - self._passes_at_update > _IDLE_PASSES
 
     def step_for(self, updater: Hashable) -> int:
         """The step that an update by this optimizer, or this backward line, would be part of."""
@@ -157,9 +157,9 @@ class Journal:
     def add_update(self, update: Update) -> None:
         self.updates.append(update)
         self._passes_at_update = self.pass_count
-        self.count_tick(update.trainer, update.sequence)
+        self.count_update(update.optimizer, update.sequence)
 
-    def count_tick(self, updater: Hashable, sequence: int) -> None:
+    def count_update(self, updater: Hashable, sequence: int) -> None:
         if self._round_is_over or updater in self._members:
             self.steps += 1
             self._previous_members, self._members = self._members, {updater}
@@ -167,16 +167,16 @@ class Journal:
         else:
             self._members.add(updater)
         if self.passes:
-            self._followers[self.passes[-1].trace.site] = updater
-        self.tick += 1
-        self._tick_steps.append(self.steps)
-        self._tick_sequences.append(sequence)
+            self._followers[self.passes[-1].stack.site] = updater
+        self.update_count += 1
+        self._update_steps.append(self.steps)
+        self._update_sequences.append(sequence)
 
     @property
     def step(self) -> int:
         """The step under way. Only the next update settles that, so this goes by the rounds before."""
-        last = self.passes[-1] if self.passes and self.passes[-1].tick == self.tick else None
-        everyone_updated = bool(self.trainers) and self._members.issuperset(self.trainers.values())
+        last = self.passes[-1] if self.passes and self.passes[-1].update_count == self.update_count else None
+        everyone_updated = bool(self.optimizers) and self._members.issuperset(self.optimizers.values())
         if (
             last is not None
             and self.updates
@@ -184,37 +184,41 @@ class Journal:
             and not everyone_updated
         ):
             return self.steps
-        if last is not None and last.trace.site in self._followers:
-            return self.step_for(self._followers[last.trace.site])
+        if last is not None and last.stack.site in self._followers:
+            return self.step_for(self._followers[last.stack.site])
         if last is not None and self.passes_make_steps:
-            return self.step_for(last.trace.site)
+            return self.step_for(last.stack.site)
         return self.steps + (self._round_is_over or everyone_updated or self._members == self._previous_members)
 
-    def trainer_after(self, record: Pass) -> Trainer | None:
+    def optimizer_after(self, record: Pass) -> OptimizerRef | None:
         """The optimizer that updated next, the last time that this line called backward."""
-        follower = self._followers.get(record.trace.site)
-        return follower if isinstance(follower, Trainer) else None
+        follower = self._followers.get(record.stack.site)
+        return follower if isinstance(follower, OptimizerRef) else None
 
-    def step_at(self, tick: int) -> int | None:
+    def step_at(self, update_count: int) -> int | None:
         """The step of what happened after `tick` updates; None if that is too long ago."""
-        if tick >= self.tick:
+        if update_count >= self.update_count:
             return self.step
-        if tick == 0:
+        if update_count == 0:
             return 1
-        return self._tick_steps[tick - self.tick] if self.tick - tick <= len(self._tick_steps) else None
+        return (
+            self._update_steps[update_count - self.update_count]
+            if self.update_count - update_count <= len(self._update_steps)
+            else None
+        )
 
     def step_of(self, node: Node) -> int | None:
         stamp = stamp_of(node)
         if stamp is not None and stamp.foreign:
             return None
-        older = bisect_right(self._tick_sequences, sequence(node))
-        forgotten = self.tick - len(self._tick_sequences)
+        older = bisect_right(self._update_sequences, sequence(node))
+        forgotten = self.update_count - len(self._update_sequences)
         return None if forgotten and not older else self.step_at(forgotten + older)
 
-    def updates_since(self, tick: int) -> list[Update]:
+    def updates_since(self, update_count: int) -> list[Update]:
         found = []
         for update in reversed(self.updates):
-            if update.tick < tick:
+            if update.update_count < update_count:
                 break
             found.append(update)
         return found[::-1]

@@ -7,18 +7,24 @@ from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum
 from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from gradblame.compat.hooks import CONVERSION_CODE
+from gradblame.compat.hooks import CONVERSION_CODE, extends_graph, handles_grads_routinely
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
+from gradblame.compat.operations import ROUNDINGS, OpKind
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
 from gradblame.graph.walk import Graph, inputs_of, reach
+from gradblame.record.calls import Call, tensors_in
 from gradblame.record.journal import Journal, mark_of
-from gradblame.record.operations import ROUNDINGS, Call, Does
+from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.source.flow import feeds
-from gradblame.source.sites import Locator, Trace, frames_from
+from gradblame.source.sites import CallStack, Locator, frames_from
+
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
 
 JOIN_KEY = "gradblame.join"
 _MOST_ORIGINS = 6
@@ -48,9 +54,9 @@ class CutSite:
 
     how: How
     operation: str
-    trace: Trace
+    stack: CallStack
     # Where gradient recording was switched off.
-    switch: Trace | None = None
+    switch: CallStack | None = None
     # Ids of the leaves that the cut values came from.
     leaves: set[int] = field(default_factory=set)
     count: int = 0
@@ -67,10 +73,10 @@ class CutSite:
 @dataclass(slots=True, eq=False)
 class Cut:
     site: CutSite
-    tick: int
+    update_count: int
     # The node behind the value that was cut; LEAF_SEQUENCE for a leaf.
     source: int
-    source_made: Trace | None
+    source_made: CallStack | None
     # For a scalar, its node; for a difference of scalars, those of its two sides as well.
     scalars: tuple[int, ...]
     # Its graph had had its pass, or is older than the last one, so that nothing was lost.
@@ -82,15 +88,15 @@ class Allocation:
     """Memory that was handed out with no values in it."""
 
     operation: str
-    trace: Trace
-    tick: int
-    first_read: Trace | None = None
+    stack: CallStack
+    update_count: int
+    first_read: CallStack | None = None
     partly_written: bool = False
     reported: bool = False
 
     @property
-    def site(self) -> Trace:
-        return self.trace
+    def site(self) -> CallStack:
+        return self.stack
 
 
 Origin = Cut | Allocation
@@ -100,7 +106,7 @@ Origin = Cut | Allocation
 class Tag:
     origins: tuple[Origin, ...]
     # Where the tensor was made a leaf that requires grad.
-    rewrapped: Trace | None = None
+    rewrapped: CallStack | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -115,22 +121,59 @@ def join_of(node: Node) -> Join | None:
     return node.metadata.get(JOIN_KEY)  # type: ignore[no-any-return]
 
 
-class Origins:
+class Origins(Tracker):
+    kinds = frozenset(OpKind) - {OpKind.CREATE, OpKind.ALLOCATE, OpKind.EXPOSE, OpKind.SET_GRAD}
+
     def __init__(self, journal: Journal, locator: Locator) -> None:
         self._journal = journal
         self._locator = locator
         self.tags: ByTensor[Tag] = ByTensor()
-        self._sites: dict[tuple[Trace, How], CutSite] = {}
+        self._sites: dict[tuple[CallStack, How], CutSite] = {}
         # Values that went to Python or NumPy since the last pass, by where they did.
-        self._escapes: dict[Trace, tuple[Origin, ...]] = {}
+        self._escapes: dict[CallStack, tuple[Origin, ...]] = {}
         self._frozen: dict[int, tuple[int, Cut]] = {}
         # The last parameters that `.data` was taken of, by their memory.
         self._behind_data: deque[tuple[int, int]] = deque(maxlen=4)
-        self._enabled: deque[tuple[int, Trace, int]] = deque(maxlen=64)
+        self._enabled: deque[tuple[int, CallStack, int]] = deque(maxlen=64)
         self._last_pass_sequence = 0
-        self.switch: Trace | None = None
+        self.switch: CallStack | None = None
 
-    def forget(self) -> None:
+    def before(self, call: Call) -> None:
+        if call.operation.kind is OpKind.SWITCH_GRAD:
+            call.was = torch.is_grad_enabled()
+        elif call.operation.kind is OpKind.SET_REQUIRES_GRAD:
+            call.was = bool(call.inputs) and call.inputs[0].requires_grad
+
+    def after(self, call: Call) -> None:
+        kind = call.operation.kind
+        if kind in PRODUCING:
+            self.follow(call, call.unset)
+        elif kind is OpKind.SWITCH_GRAD:
+            self.switched(call, call.was)
+        elif not call.inputs:
+            return
+        elif kind is OpKind.ESCAPE:
+            self.escaped(call, call.unset)
+        elif kind is OpKind.SET_DATA:
+            self.data_set(call)
+        elif kind is OpKind.SET_REQUIRES_GRAD:
+            self.requires_grad_set(call, call.was)
+        elif kind is OpKind.HOOK or not handles_grads_routinely(call.frame.f_code):
+            self.collected(call.inputs[0])
+
+    def after_pass(self, active: ActivePass, result: Any) -> None:
+        record = active.record
+        if not (record.fills_grad or record.foreign or extends_graph(active.call)):
+            self.differentiated(tensors_in(result), record.stack, active.graph)
+
+    def after_marks(self, active: ActivePass) -> None:
+        if active.record.fills_grad:
+            self._passed(active.record.sequence)
+
+    def start(self) -> None:
+        self._passed(self._journal.passes[-1].sequence if self._journal.passes else 0)
+
+    def stop(self) -> None:
         self.tags.entries.clear()
         self._escapes.clear()
 
@@ -139,7 +182,7 @@ class Origins:
         for site in self._sites.values():
             site.leaves, site.count = set(), 0
 
-    def after_pass(self, sequence: int) -> None:
+    def _passed(self, sequence: int) -> None:
         self._last_pass_sequence = sequence
         self._escapes.clear()
         self.tags.forget_parameters()
@@ -158,7 +201,7 @@ class Origins:
     def switched(self, call: Call, was_enabled: bool) -> None:
         restoring = call.frame.f_code.co_name == "__exit__"
         if not torch.is_grad_enabled() and not restoring and (was_enabled or self.switch is None):
-            self.switch = self._locator.trace(call.frame)
+            self.switch = self._locator.stack(call.frame)
 
     def collected(self, tensor: Tensor) -> None:
         for cut in self.cuts_of(tensor):
@@ -171,14 +214,14 @@ class Origins:
             if len(self._frozen) < 100_000:
                 self._frozen[id(tensor)] = memory_of(tensor), cut
         elif tensor.requires_grad and not was_required:
-            trace = self._locator.trace(call.frame)
-            self._enabled.append((id(tensor), trace, next_sequence()))
+            stack = self._locator.stack(call.frame)
+            self._enabled.append((id(tensor), stack, next_sequence()))
             if origins := self.origins_of(tensor):
-                self.tags.set(tensor, Tag(origins, trace))
+                self.tags.set(tensor, Tag(origins, stack))
 
-    def enabling_of(self, tensor: Tensor) -> tuple[Trace, int] | None:
+    def enabling_of(self, tensor: Tensor) -> tuple[CallStack, int] | None:
         """Where `requires_grad` was lately switched on, and the sequence number then."""
-        return next(((trace, when) for key, trace, when in reversed(self._enabled) if key == id(tensor)), None)
+        return next(((stack, when) for key, stack, when in reversed(self._enabled) if key == id(tensor)), None)
 
     def escaped(self, call: Call, extra: tuple[Origin, ...]) -> None:
         tensor = call.inputs[0]
@@ -186,19 +229,19 @@ class Origins:
         if _is_tracked(tensor):
             origins = (self._cut(How.ESCAPE, call.operation.name, call.frame, [tensor]),)
         if origins and len(self._escapes) < 64:
-            trace = self._locator.trace(call.frame)
+            stack = self._locator.stack(call.frame)
             for cut in self.cuts_of(tensor):
                 cut.site.escaped |= bool(
-                    trace.site and cut.site.trace.site and trace.site.line == cut.site.trace.site.line
+                    stack.site and cut.site.stack.site and stack.site.line == cut.site.stack.site.line
                 )
-            self._escapes[trace] = _merged([*self._escapes.get(trace, ()), *origins])
+            self._escapes[stack] = _merged([*self._escapes.get(stack, ()), *origins])
 
-    def differentiated(self, gradients: list[Tensor], trace: Trace, graph: Graph) -> None:
+    def differentiated(self, gradients: list[Tensor], stack: CallStack, graph: Graph) -> None:
         """Without `create_graph`, what `autograd.grad` returns has no graph of its own."""
-        site = self._sites.setdefault((trace, How.GRADIENT), CutSite(How.GRADIENT, "grad", trace))
+        site = self._sites.setdefault((stack, How.GRADIENT), CutSite(How.GRADIENT, "grad", stack))
         if len(site.leaves) < 100_000:
             site.leaves.update(map(id, graph.leaves.values()))
-        tag = Tag((Cut(site, self._journal.tick, LEAF_SEQUENCE, None, (), False),))
+        tag = Tag((Cut(site, self._journal.update_count, LEAF_SEQUENCE, None, (), False),))
         for gradient in gradients:
             self.tags.set(gradient, tag)
 
@@ -256,8 +299,8 @@ class Origins:
                     self.tags.entries.pop(owner, None)
 
     def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
-        is_new_leaf = call.operation.does is Does.WRAP and call.outputs[0].requires_grad
-        tag = Tag(origins, self._locator.trace(call.frame) if is_new_leaf else None)
+        is_new_leaf = call.operation.kind is OpKind.WRAP and call.outputs[0].requires_grad
+        tag = Tag(origins, self._locator.stack(call.frame) if is_new_leaf else None)
         for output in call.outputs:
             self.tags.set(output, tag)
         if call.operation.name == "data" and call.inputs[0].requires_grad:
@@ -283,19 +326,19 @@ class Origins:
 
     def _returning(self, call: Call) -> list[Origin]:
         """The origins of numbers and arrays that come back from Python, as far as the source shows."""
-        carries_values = call.operation.does is Does.WRAP and not call.inputs
+        carries_values = call.operation.kind is OpKind.WRAP and not call.inputs
         if not (carries_values or any(isinstance(value, float) for value in call.args)):
             return []
         if not self._locator.is_user(call.frame.f_code):
             return []
-        sink = self._locator.trace(call.frame)
+        sink = self._locator.stack(call.frame)
         return [origin for source, origins in self._escapes.items() if feeds(source, sink) for origin in origins]
 
     def _cut_by(self, call: Call, sources: list[Tensor], recording: bool) -> Cut:
         name = call.operation.name
         if name in ("detach", "detach_", "data"):
             return self._cut(How.DATA if name == "data" else How.DETACH, name, call.frame, sources)
-        if call.operation.does is Does.WRAP:
+        if call.operation.kind is OpKind.WRAP:
             return self._cut(How.WRAP, name, call.frame, sources)
         sampler = _sampler(call.frame) if self.switch is not None or recording else None
         if sampler is not None:
@@ -309,10 +352,10 @@ class Origins:
     def _cut(self, how: How, operation: str, frame: FrameType, sources: list[Tensor]) -> Cut:
         switch = self.switch if how is How.NO_GRAD else None
         # All that runs under one `no_grad` is one cut.
-        key = switch or self._locator.trace(frame), how
+        key = switch or self._locator.stack(frame), how
         site = self._sites.get(key)
         if site is None:
-            site = self._sites[key] = CutSite(how, operation, self._locator.trace(frame), switch)
+            site = self._sites[key] = CutSite(how, operation, self._locator.stack(frame), switch)
         site.count += 1
         nodes = [node for node in map(producer, sources) if node is not None]
         if len(site.leaves) < 100_000:
@@ -322,12 +365,12 @@ class Origins:
                 site.leaves.update(id(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None)
         journal = self._journal
         if not nodes:
-            return Cut(site, journal.tick, LEAF_SEQUENCE, None, (), False)
+            return Cut(site, journal.update_count, LEAF_SEQUENCE, None, (), False)
         node = nodes[0]
         spent = mark_of(node) is not None or sequence(node) < self._last_pass_sequence
         sides = inputs_of(node) if node.name().startswith(("Sub", "Rsub")) else ()
         scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
-        return Cut(site, journal.tick, sequence(node), made_at(node), scalars, spent)
+        return Cut(site, journal.update_count, sequence(node), made_at(node), scalars, spent)
 
 
 def _node_made_by(call: Call) -> Node | None:
@@ -364,6 +407,6 @@ def _merged(origins: list[Origin]) -> tuple[Origin, ...]:
         return (origins[0],)
     newest: dict[object, Origin] = {}
     for origin in origins:
-        if origin.site not in newest or origin.tick > newest[origin.site].tick:
+        if origin.site not in newest or origin.update_count > newest[origin.site].update_count:
             newest[origin.site] = origin
     return tuple(newest.values())[:_MOST_ORIGINS]

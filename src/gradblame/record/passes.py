@@ -12,7 +12,7 @@ from gradblame.compat.nodes import Node, made_at
 from gradblame.graph.walk import Graph
 from gradblame.record.journal import MARK_KEY, Pass, Visit
 from gradblame.record.values import BackwardWatch
-from gradblame.source.sites import Trace
+from gradblame.source.sites import CallStack
 
 LAST_PASS_KEY = "gradblame.last_pass"
 
@@ -21,7 +21,7 @@ def graph_of(call: EngineCall) -> Graph:
     return Graph(node for root in call[0] if (node := node_behind(root)) is not None)
 
 
-class Running:
+class ActivePass:
     """Unlike the journal's record of the pass, this holds its graph. Nothing may keep it afterwards."""
 
     def __init__(self, record: Pass, call: EngineCall) -> None:
@@ -64,7 +64,7 @@ class Running:
             return leaves
         return {id(each): each for each in self.wanted if id(each) in leaves}
 
-    def leave_marks(self, passed: set[Trace | None]) -> None:
+    def leave_marks(self, passed: set[CallStack | None]) -> None:
         """Only after success: until then the nodes must show the pass before. Adds to `passed` where they were made."""
         visit = self.visit = Visit(self.record)
         inputs, executed = self.graph.inputs, self.executed

@@ -20,52 +20,35 @@ from gradblame.compat.nodes import made_at, next_sequence, running_node, sequenc
 from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
-from gradblame.record import pause
-from gradblame.record.glances import STEPS_APART, Glances
+from gradblame.record import events, pause
+from gradblame.record.fast_log import BATCH, FastLog, PassNote
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement, Update
-from gradblame.record.operations import tensors_in
-from gradblame.record.passes import Running, graph_of
-from gradblame.record.probe import Probe
+from gradblame.record.passes import ActivePass, graph_of
 from gradblame.record.schedule import Schedule
-from gradblame.record.shorthand import BATCH, PassNote, Shorthand
+from gradblame.record.spot_checks import STEPS_APART, SpotChecks
 from gradblame.record.stamps import Stamps
+from gradblame.record.tracer import OpTracer
 from gradblame.report.model import Level
 from gradblame.source.sites import Locator
 
 # However many micro-batches make a step, a close watch that nobody asked for ends after so many passes.
-_MOST_CLOSE_PASSES = 400
+_MOST_TRACED_PASSES = 400
 
 
 class Listener(Protocol):
-    """What the recorder tells the session. Only `checkpoint` may raise."""
+    """What the recorder tells the session. Only `maybe_stop` may raise."""
 
-    # Whether `checkpoint` has anything to do, and whether `updating` is wanted outside a close watch.
-    needs_checkpoints: bool
+    # Whether `maybe_stop` has anything to do, and whether `updating` is wanted outside a close watch.
+    may_stop: bool
     needs_every_update: bool
     on_pass: Callable[[tuple[Tensor, ...]], None] | None
 
-    def opened(self) -> None: ...
+    def announce(self, event: object) -> None: ...
 
-    def piling_up(self) -> None: ...
+    def pass_failed(self, active: ActivePass, error: BaseException) -> None: ...
 
-    def before_pass(self, running: Running) -> None: ...
-
-    def after_pass(self, running: Running, result: Any) -> None: ...
-
-    def marked(self, running: Running) -> None: ...
-
-    def pass_failed(self, running: Running, error: BaseException) -> None: ...
-
-    def loss_is_not_finite(self, running: Running) -> None: ...
-
-    def function_applied(self, function: type, args: tuple[Any, ...], result: Any) -> None: ...
-
-    def updating(self, update: Update) -> None: ...
-
-    def updated(self, update: Update) -> None: ...
-
-    def checkpoint(self, coming_step: int | None) -> None: ...
+    def maybe_stop(self, coming_step: int | None) -> None: ...
 
 
 class _Stepping(local):
@@ -81,11 +64,13 @@ class Recorder:
         self.journal = Journal()
         self.schedule = Schedule(level, focus)
         self.stamps = Stamps(locator, guard, self._saw_something_new)
-        self.probe = Probe(self.journal, locator, guard, self.stamps, listener.piling_up)
-        self.close = False
-        self.close_steps: list[list[int]] = []
+        self.tracer = OpTracer(
+            self.journal, locator, guard, self.stamps, lambda: listener.announce(events.GraphsPilingUp())
+        )
+        self.tracing = False
+        self.traced_steps: list[list[int]] = []
         # It stays False under the profiler, and where another thread does the training.
-        self.saw_a_pass_closely = False
+        self.traced_a_pass = False
         self._light = level == "light" and focus is None
         self._level = level
         self._locator = locator
@@ -95,11 +80,11 @@ class Recorder:
         self._patches = Patches()
         self._thread = get_ident()
         self._pauses = 0
-        self._running: list[Pass] = []
-        self._shorthand = Shorthand(self.journal, self._running)
+        self._active: list[Pass] = []
+        self._fast_log = FastLog(self.journal, self._active)
         self._stepping = _Stepping()
-        self._glances = Glances(self.journal, self.stamps)
-        self._close_passes = 0
+        self._spot_checks = SpotChecks(self.journal, self.stamps)
+        self._traced_passes = 0
         self._stopped = False
 
     @property
@@ -112,7 +97,7 @@ class Recorder:
             pause.recorders[-1].pause()
         pause.recorders.append(self)
         for optimizer in hooks.existing_optimizers():
-            self.journal.trainer_for(optimizer)
+            self.journal.optimizer_ref(optimizer)
         self._hook()
 
     def stop(self) -> None:
@@ -137,7 +122,7 @@ class Recorder:
     @contextmanager
     def muted(self) -> Iterator[None]:
         """For a moment of gradblame's own use of autograd. Unlike a pause, the close watch keeps its record."""
-        come_back = self.probe.step_aside()
+        come_back = self.tracer.step_aside()
         self._pauses += 1
         try:
             yield
@@ -156,42 +141,44 @@ class Recorder:
         hooks.watch_replacements(patches, self._replaced)
         self._stamping.start()
         patches.on_undo(self._stamping.stop)
-        self.probe.install(patches)
-        hooks.watch_recomputations(patches, self._is_in_close_pass, self._overwritten)
+        self.tracer.install(patches)
+        for tracker in self.tracer.trackers:
+            tracker.install(patches)
+        hooks.watch_recomputations(patches, self._is_in_traced_pass, self._overwritten)
         if self._level == "deep":
             hooks.watch_custom_functions(patches, self._function_applied)
         self._follow_schedule()
 
     def _unhook(self) -> None:
         self._patches.undo()
-        self._set_close(False)
+        self._set_tracing(False)
         self.catch_up()
 
     def _follow_schedule(self) -> None:
-        if get_ident() != self._thread or self._running:
+        if get_ident() != self._thread or self._active:
             return
         step = self.journal.step
-        close = self.schedule.is_close(step)
-        if close and not self.schedule.is_asked_for(step) and self._close_passes > _MOST_CLOSE_PASSES:
+        close = self.schedule.is_traced(step)
+        if close and not self.schedule.is_asked_for(step) and self._traced_passes > _MOST_TRACED_PASSES:
             close = False
         elif not close:
-            self._close_passes = 0
-        self._set_close(close)
+            self._traced_passes = 0
+        self._set_tracing(close)
         if close:
-            if not self.close_steps or self.close_steps[-1][1] < step - 1:
-                self.close_steps.append([step, step])
-            self.close_steps[-1][1] = step
+            if not self.traced_steps or self.traced_steps[-1][1] < step - 1:
+                self.traced_steps.append([step, step])
+            self.traced_steps[-1][1] = step
 
-    def _set_close(self, close: bool) -> None:
+    def _set_tracing(self, close: bool) -> None:
         self._stamping.make_stamp = self.stamps.whole if close else self.stamps.brief
-        opening = close and not self.probe.is_open
-        self.close = close
+        opening = close and not self.tracer.is_open
+        self.tracing = close
         if close:
-            self.probe.open()
+            self.tracer.open()
         else:
-            self.probe.close()
+            self.tracer.close()
         if opening:
-            self._listener.opened()
+            self._listener.announce(events.TracingStarted())
 
     def _saw_something_new(self) -> None:
         self.catch_up()
@@ -200,23 +187,24 @@ class Recorder:
     def _optimizer_made(self, optimizer: Optimizer) -> None:
         try:
             self.catch_up()
-            self.journal.trainer_for(optimizer, self._locator.trace(sys._getframe()))
+            self.journal.optimizer_ref(optimizer, self._locator.stack(sys._getframe()))
             if self.journal.pass_count:
                 # A second model's weights may have the ids that the first one's had.
-                self.probe.origins.forget_leaves()
+                self.tracer.origins.forget_leaves()
             self._saw_something_new()
         except Exception as error:
             self._guard.caught(error)
 
     def _function_applied(self, function: type, args: tuple[Any, ...], result: Any) -> None:
-        if not (self._pauses or self._running) and self.probe.is_present and modes.is_plain_eager():
-            self._guard.call(self._listener.function_applied, function, args, result)
+        if not (self._pauses or self._active) and self.tracer.is_present and modes.is_plain_eager():
+            with self.muted():
+                self._guard.call(self._listener.announce, events.FunctionApplied(function, args, result))
 
-    def _is_in_close_pass(self) -> bool:
-        return self.close and bool(self._running) and not self._pauses
+    def _is_in_traced_pass(self) -> bool:
+        return self.tracing and bool(self._active) and not self._pauses
 
     def _overwritten(self, tensor: Tensor, saved_at: int) -> None:
-        self._guard.call(self.probe.writes.found_in_recomputation, tensor, saved_at)
+        self._guard.call(self.tracer.writes.found_in_recomputation, tensor, saved_at)
 
     def _replaced(self, old: Any, new: Any) -> None:
         def ids(part: Any) -> set[int]:
@@ -228,15 +216,17 @@ class Recorder:
                 # A line that replaces the parameter at every step.
                 if earlier.new & ids(old):
                     earlier.new = earlier.new - ids(old) | ids(new)
-            if self.journal.trainers and (lost := (ids(old) - ids(new)) & self.journal.trained_parameters().keys()):
-                trace = self._locator.trace(sys._getframe())
-                self.journal.replacements.append(Replacement(trace, self.journal.tick, lost, ids(new) - ids(old)))
+            if self.journal.optimizers and (lost := (ids(old) - ids(new)) & self.journal.trained_parameters().keys()):
+                stack = self._locator.stack(sys._getframe())
+                self.journal.replacements.append(
+                    Replacement(stack, self.journal.update_count, lost, ids(new) - ids(old))
+                )
                 self._saw_something_new()
         except Exception as error:
             self._guard.caught(error)
 
-    def _begin_pass(self, call: EngineCall) -> Running | PassNote | None:
-        short = self._shorthand
+    def _begin_pass(self, call: EngineCall) -> ActivePass | PassNote | None:
+        short = self._fast_log
         if self._pauses or self._stopped:
             return None
         try:
@@ -245,10 +235,10 @@ class Recorder:
                     caller = sys._getframe(short.passes.depth)
                 except ValueError:  # a shallower stack
                     caller = sys._getframe()
-                trace = short.passes.traces.get((id(caller.f_code), caller.f_lasti))
-                if trace is not None and get_ident() == self._thread:
+                stack = short.passes.stacks.get((id(caller.f_code), caller.f_lasti))
+                if stack is not None and get_ident() == self._thread:
                     short.room -= 1
-                    short.open_pass = note = [trace, next_sequence(), call[1][1], call[2]["accumulate_grad"], None]
+                    short.open_pass = note = [stack, next_sequence(), call[1][1], call[2]["accumulate_grad"], None]
                     short.notes.append(note)
                     if not self._light:
                         self._stamping.enter_pass(lambda: graph_of(call).nodes)
@@ -256,36 +246,36 @@ class Recorder:
             short.write_up()
             if modes.is_being_traced():
                 return None
-            running = self._record_pass(call)
+            active = self._record_pass(call)
         except Exception as error:
             # A journal that lacks a pass would mislead, and the pass must not run in the stamps' anomaly mode.
             self.pause()
             self._guard.caught(error)
             return None
-        record, listener = running.record, self._listener
-        if listener.needs_checkpoints and record.parent is None:
-            listener.checkpoint(self._guard.call(self._step_made_by, record))
-        self._running.append(record)
+        record, listener = active.record, self._listener
+        if listener.may_stop and record.parent is None:
+            listener.maybe_stop(self._guard.call(self._step_made_by, record))
+        self._active.append(record)
         if self._light and listener.on_pass is None:
-            return running
+            return active
         try:
             if not self._light:
-                self._stamping.enter_pass(lambda: running.graph.nodes)
-            self._watch_pass(running)
+                self._stamping.enter_pass(lambda: active.graph.nodes)
+            self._watch_pass(active)
         except Exception as error:
             self._guard.caught(error)
         except BaseException:  # Ctrl-C: the pass will not run
-            self._guard.call(self._leave_pass, running)
+            self._guard.call(self._leave_pass, active)
             raise
-        return running
+        return active
 
-    def _record_pass(self, call: EngineCall) -> Running:
+    def _record_pass(self, call: EngineCall) -> ActivePass:
         journal = self.journal
-        trace = self._locator.trace(sys._getframe(3), self.close)
+        stack = self._locator.stack(sys._getframe(3), self.tracing)
         record = Pass(
             journal.pass_count,
-            trace,
-            journal.tick,
+            stack,
+            journal.update_count,
             next_sequence(),
             _newest_root(call),
             hooks.keeps_graph(call),
@@ -293,108 +283,111 @@ class Recorder:
         )
         record.transformed = modes.transforms_active()
         record.foreign = get_ident() != self._thread
-        if self._running and (host := running_node()) is not None:
-            record.parent, record.host = self._running[-1], made_at(host)
-        elif not (self.close or record.transformed or record.foreign):
-            self._shorthand.passes.learn(trace, 1)
+        if self._active and (host := running_node()) is not None:
+            record.parent, record.host = self._active[-1], made_at(host)
+        elif not (self.tracing or record.transformed or record.foreign):
+            self._fast_log.passes.learn(stack, 1)
         journal.add_pass(record)
-        return Running(record, call)
+        return ActivePass(record, call)
 
     def _makes_step(self, record: Pass) -> bool:
         return self.journal.passes_make_steps and record.parent is None and not record.transformed
 
     def _step_made_by(self, record: Pass) -> int | None:
-        return self.journal.step_for(record.trace.site) if self._makes_step(record) else None
+        return self.journal.step_for(record.stack.site) if self._makes_step(record) else None
 
-    def _watch_pass(self, running: Running) -> None:
-        record, listener = running.record, self._listener
+    def _watch_pass(self, active: ActivePass) -> None:
+        record, listener = active.record, self._listener
         with quietly():
             if listener.on_pass is not None and record.parent is None:
-                listener.on_pass(tuple(running.roots))
+                listener.on_pass(tuple(active.roots))
             if self._light or record.transformed:
                 return
-            if self.close and not record.foreign and modes.is_plain_eager():
-                self._close_passes += record.parent is None
-                if record.fills_grad and record.parent is None and not self.journal.tick:
-                    self.journal.drop_bystanders(running.fed)
-                self.saw_a_pass_closely = True
-                listener.before_pass(running)
-            elif record.parent is None and _shows_nan(running.call[0][0]):
-                listener.loss_is_not_finite(running)
+            if self.tracing and not record.foreign and modes.is_plain_eager():
+                self._traced_passes += record.parent is None
+                if record.fills_grad and record.parent is None and not self.journal.update_count:
+                    self.journal.drop_bystanders(active.fed)
+                self.traced_a_pass = True
+                listener.announce(events.LossReady(active, True))
+                for tracker in self.tracer.trackers:
+                    tracker.before_pass(active)
+                listener.announce(events.PassStarting(active))
+            elif record.parent is None and _shows_nan(active.call[0][0]):
+                listener.announce(events.LossReady(active, False))
 
-    def _leave_pass(self, running: Running) -> None:
-        self._running.remove(running.record)
+    def _leave_pass(self, active: ActivePass) -> None:
+        self._active.remove(active.record)
         if not self._light:
             self._stamping.leave_pass()
-            if running.watch is not None:
-                running.watch.close()
+            if active.watch is not None:
+                active.watch.close()
 
-    def _end_pass(self, running: Running | PassNote, call: EngineCall, result: Any) -> None:
-        if isinstance(running, list):
-            self._shorthand.open_pass = None
-            if running[4] is None:
+    def _end_pass(self, active: ActivePass | PassNote, call: EngineCall, result: Any) -> None:
+        if isinstance(active, list):
+            self._fast_log.open_pass = None
+            if active[4] is None:
                 if not self._light:
                     self._stamping.leave_pass()
                 return
-            running = Running(running[4], call)
-        record = running.record
+            active = ActivePass(active[4], call)
+        record = active.record
         try:
-            self._leave_pass(running)
+            self._leave_pass(active)
             record.finished = True
-            if self.close and not record.transformed:
+            if self.tracing and not record.transformed:
                 with quietly():
-                    self._close_pass(running, result)
+                    self._finish_traced_pass(active, result)
             if self._makes_step(record):
-                self._count_step(record.trace.site, record.sequence)
-            elif self.close and record.parent is None:
+                self._count_step(record.stack.site, record.sequence)
+            elif self.tracing and record.parent is None:
                 self._follow_schedule()
         except Exception as error:
             self._guard.caught(error)
-        if self._listener.needs_checkpoints and record.parent is None:
-            self._listener.checkpoint(None)
+        if self._listener.may_stop and record.parent is None:
+            self._listener.maybe_stop(None)
 
-    def _close_pass(self, running: Running, result: Any) -> None:
-        record = running.record
+    def _finish_traced_pass(self, active: ActivePass, result: Any) -> None:
+        record = active.record
         if not record.foreign and modes.is_plain_eager():
-            self._listener.after_pass(running, result)
-        if not (record.fills_grad or record.foreign or hooks.extends_graph(running.call)):
-            self.probe.origins.differentiated(tensors_in(result), record.trace, running.graph)
-        running.leave_marks(self.stamps.passed)
+            self._listener.announce(events.PassFinished(active, result))
+        for tracker in self.tracer.trackers:
+            tracker.after_pass(active, result)
+        active.leave_marks(self.stamps.passed)
         if record.parent is None and not record.foreign:
-            self._listener.marked(running)
-            if record.fills_grad:
-                self.probe.origins.after_pass(record.sequence)
+            self._listener.announce(events.PassMarked(active))
+            for tracker in self.tracer.trackers:
+                tracker.after_marks(active)
 
     def _count_step(self, updater: Hashable, sequence: int) -> None:
-        self.journal.count_tick(updater, sequence)
-        if not self._light and (self.close or self.journal.steps + 1 >= self.schedule.quiet_until):
+        self.journal.count_update(updater, sequence)
+        if not self._light and (self.tracing or self.journal.steps + 1 >= self.schedule.quiet_until):
             self._follow_schedule()
 
-    def _fail_pass(self, running: Running | PassNote, call: EngineCall, error: BaseException) -> None:
+    def _fail_pass(self, active: ActivePass | PassNote, call: EngineCall, error: BaseException) -> None:
         try:
-            if isinstance(running, list):
-                self._shorthand.write_up()
-                self._shorthand.open_pass = None
-                running = Running(running[4], call)
-                running.record.root_sequence = _newest_root(call)
+            if isinstance(active, list):
+                self._fast_log.write_up()
+                self._fast_log.open_pass = None
+                active = ActivePass(active[4], call)
+                active.record.root_sequence = _newest_root(call)
             try:
                 if isinstance(error, Exception):
-                    running.record.trace = self._locator.trace(sys._getframe())
+                    active.record.stack = self._locator.stack(sys._getframe())
                     with quietly():
-                        self._listener.pass_failed(running, error)
+                        self._listener.pass_failed(active, error)
             finally:
-                self._leave_pass(running)
+                self._leave_pass(active)
                 # The traceback keeps the hook's frame, which must not keep the graph.
-                vars(running).clear()
+                vars(active).clear()
         except Exception as failure:
             self._guard.caught(failure)
 
     def _before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
-        if self._shorthand.room:
+        if self._fast_log.room:
             return
         journal, listener = self.journal, self._listener
         try:
-            self._shorthand.write_up()
+            self._fast_log.write_up()
             if self._stepping.update is not None:
                 if hooks.is_inner_step():
                     self._stepping.inner_steps += 1
@@ -410,20 +403,20 @@ class Recorder:
         except Exception as error:
             self._guard.caught(error)
             return
-        if listener.needs_checkpoints:
-            listener.checkpoint(journal.step_for(update.trainer))
+        if listener.may_stop:
+            listener.maybe_stop(journal.step_for(update.optimizer))
         self._stepping.update = update
-        if self.close and not has_closure:
-            self._stepping.after_step = self._guard.call(self.probe.step_aside)
+        if self.tracing and not has_closure:
+            self._stepping.after_step = self._guard.call(self.tracer.step_aside)
 
     def _new_update(self, optimizer: Optimizer, has_closure: bool) -> Update:
-        journal, trace = self.journal, self._locator.trace(sys._getframe(3), self.close)
-        return Update(journal.tick, journal.trainer_for(optimizer), trace, 0, journal.pass_count, has_closure)
+        journal, stack = self.journal, self._locator.stack(sys._getframe(3), self.tracing)
+        return Update(journal.update_count, journal.optimizer_ref(optimizer), stack, 0, journal.pass_count, has_closure)
 
     def _updating(self, update: Update) -> None:
-        if (self.close or self._listener.needs_every_update) and self._may_look():
+        if (self.tracing or self._listener.needs_every_update) and self._may_look():
             with quietly():
-                self._listener.updating(update)
+                self._listener.announce(events.UpdateStarting(update))
 
     def _may_look(self) -> bool:
         """Whether a check of values would go unnoticed by the user's profiler or dispatch mode."""
@@ -436,7 +429,7 @@ class Recorder:
             after_step()
 
     def _finish_step(self, optimizer: Optimizer) -> None:
-        short, update, journal = self._shorthand, self._stepping.update, self.journal
+        short, update, journal = self._fast_log, self._stepping.update, self.journal
         if self._stepping.inner_steps:
             self._stepping.inner_steps -= 1
             return
@@ -446,11 +439,11 @@ class Recorder:
                     caller = sys._getframe(short.updates.depth)
                 except ValueError:  # a shallower stack
                     caller = sys._getframe()
-                trace = short.updates.traces.get((id(caller.f_code), caller.f_lasti))
-                trainer = journal.trainers.get(id(optimizer))
-                if trace is not None and trainer is not None:
+                stack = short.updates.stacks.get((id(caller.f_code), caller.f_lasti))
+                known = journal.optimizers.get(id(optimizer))
+                if stack is not None and known is not None:
                     short.room -= 1
-                    short.notes.append((trace, next_sequence(), trainer))
+                    short.notes.append((stack, next_sequence(), known))
                     return
             short.write_up()
             if update is None and hooks.is_inner_step():
@@ -462,25 +455,25 @@ class Recorder:
             if update.had_closure:
                 self._updating(update)
             journal.add_update(update)
-            if self.close and self._may_look():
+            if self.tracing and self._may_look():
                 with quietly():
-                    self._listener.updated(update)
-            if not self._light and self._glances.shows_change():
+                    self._listener.announce(events.UpdateFinished(update))
+            if not self._light and self._spot_checks.shows_change():
                 self._saw_something_new()
-            if not self._light and (self.close or journal.steps + 1 >= self.schedule.quiet_until):
+            if not self._light and (self.tracing or journal.steps + 1 >= self.schedule.quiet_until):
                 self._follow_schedule()
-            if not self.close and not update.trace.whole:
-                short.updates.learn(update.trace, 0)
+            if not self.tracing and not update.stack.whole:
+                short.updates.learn(update.stack, 0)
                 short.room = self._room()
         except Exception as error:
             self._guard.caught(error)
-        if self._listener.needs_checkpoints:
-            self._listener.checkpoint(None)
+        if self._listener.may_stop:
+            self._listener.maybe_stop(None)
 
     def _room(self) -> int:
         """For how many passes and updates there is nothing to do but note them."""
         listener = self._listener
-        if listener.needs_checkpoints or listener.needs_every_update or listener.on_pass or self._running:
+        if listener.may_stop or listener.needs_every_update or listener.on_pass or self._active:
             return 0
         return (
             BATCH if self._light else max(min(2 * STEPS_APART, self.schedule.quiet_until - self.journal.steps - 2), 0)
@@ -488,7 +481,7 @@ class Recorder:
 
     def catch_up(self) -> None:
         """Call before reading the journal from outside the listener's methods."""
-        self._shorthand.write_up()
+        self._fast_log.write_up()
 
 
 def _newest_root(call: EngineCall) -> int:

@@ -22,7 +22,7 @@ class Schedule:
         # No close watch is due before this step, so the hooks need not ask.
         self.quiet_until = 0
 
-    def is_close(self, step: int) -> bool:
+    def is_traced(self, step: int) -> bool:
         if self._level == "normal" and step >= self._next_watch:
             self.extend(step + _LATER_WATCH_STEPS - 1)
             self._next_watch = step * _SPACING

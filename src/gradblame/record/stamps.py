@@ -9,7 +9,7 @@ from types import FrameType
 
 from gradblame.compat.nodes import Stamp
 from gradblame.record.guard import Guard
-from gradblame.source.sites import Locator, Site, Trace
+from gradblame.source.sites import CallStack, Locator, Site
 
 _MOST_STAMPS = 50_000
 # References to a stamp from its table and from the code that counts them.
@@ -26,39 +26,39 @@ class Stamps:
         self._guard = guard
         self._on_new_site = on_new_site
         self._thread = get_ident()
-        self._whole: dict[Trace, Stamp] = {}
+        self._whole: dict[CallStack, Stamp] = {}
         self._brief: dict[Site, Stamp] = {}
         self._sites: set[Site | None] = set()
         # The ways of making a node that some pass has run back through.
-        self.passed: set[Trace | None] = set()
+        self.passed: set[CallStack | None] = set()
         # Whether a way that none has is now behind a pile of live nodes.
         self.piling_up = False
-        self._next_pile: dict[Trace, int] = {}
+        self._next_pile: dict[CallStack, int] = {}
 
     def whole(self, frame: FrameType) -> Stamp | None:
         """With all of the user's calls."""
         try:
-            trace = self._locator.trace(frame)
+            stack = self._locator.stack(frame)
             if get_ident() != self._thread:
-                return _new_stamp(trace, foreign=True)
-            stamp = self._whole.get(trace)
+                return _new_stamp(stack, foreign=True)
+            stamp = self._whole.get(stack)
             if stamp is None:
                 if len(self._whole) > _MOST_STAMPS:
                     self._whole.clear()
                     self._sites.clear()
                     self.passed.clear()
-                stamp = self._whole[trace] = _new_stamp(trace, foreign=False)
-                self._sites.add(trace.site)
-            elif self.passed and trace not in self.passed:
-                self._check_pile(trace)
+                stamp = self._whole[stack] = _new_stamp(stack, foreign=False)
+                self._sites.add(stack.site)
+            elif self.passed and stack not in self.passed:
+                self._check_pile(stack)
             return stamp
         except Exception as error:
             self._guard.caught(error)
             return None
 
-    def _check_pile(self, trace: Trace) -> None:
+    def _check_pile(self, stack: CallStack) -> None:
         # One more reference than usual: `whole` holds the stamp too.
-        if sys.getrefcount(self._whole[trace]) - _OWN_REFERENCES - 1 >= self._next_pile.get(trace, PILE):
+        if sys.getrefcount(self._whole[stack]) - _OWN_REFERENCES - 1 >= self._next_pile.get(stack, PILE):
             self._next_pile.update({each: 4 * count for each, count in self.live_nodes().items() if count >= PILE})
             self.piling_up = True
 
@@ -77,7 +77,7 @@ class Stamps:
         return None
 
     def _first_brief(self, frame: FrameType) -> Stamp | None:
-        site = self._locator.trace(frame, whole=False).site
+        site = self._locator.stack(frame, whole=False).site
         if site is None:
             return None
         if site not in self._sites:
@@ -86,20 +86,20 @@ class Stamps:
         if len(self._brief) > _MOST_STAMPS:
             self._brief.clear()
         # Its thread is not checked, so its sequence number is not to be trusted where that matters.
-        return self._brief.setdefault(site, _new_stamp(self._locator.trace_of_site(site), foreign=False))
+        return self._brief.setdefault(site, _new_stamp(self._locator.stack_of_site(site), foreign=False))
 
     def live_brief_nodes(self) -> int:
         brief = self._brief
         return sum(sys.getrefcount(brief[site]) - _OWN_REFERENCES for site in list(brief))
 
-    def live_nodes(self) -> dict[Trace, int]:
+    def live_nodes(self) -> dict[CallStack, int]:
         """How many nodes are alive for each whole stamp."""
         whole = self._whole
-        counts = {trace: sys.getrefcount(whole[trace]) - _OWN_REFERENCES for trace in list(whole)}
-        return {trace: count for trace, count in counts.items() if count > 0}
+        counts = {stack: sys.getrefcount(whole[stack]) - _OWN_REFERENCES for stack in list(whole)}
+        return {stack: count for stack, count in counts.items() if count > 0}
 
 
-def _new_stamp(trace: Trace, foreign: bool) -> Stamp:
+def _new_stamp(stack: CallStack, foreign: bool) -> Stamp:
     stamp = Stamp()
-    stamp.trace, stamp.foreign = trace, foreign
+    stamp.stack, stamp.foreign = stack, foreign
     return stamp

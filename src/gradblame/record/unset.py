@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat.operations import OpKind
 from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_out_like, memory_of
+from gradblame.record.calls import Call
 from gradblame.record.journal import Journal
-from gradblame.record.operations import Call, Does
 from gradblame.record.origins import Allocation
+from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.source.files import own_warnings_ignored
 from gradblame.source.sites import Locator
 
@@ -68,7 +70,9 @@ class _Block:
     witnesses: Tensor
 
 
-class UnsetMemory:
+class UnsetMemory(Tracker):
+    kinds = PRODUCING | {OpKind.ESCAPE, OpKind.EXPOSE}
+
     def __init__(self, journal: Journal, locator: Locator) -> None:
         self._journal = journal
         self._locator = locator
@@ -78,7 +82,7 @@ class UnsetMemory:
     def allocated(self, call: Call) -> None:
         # What PyTorch and libraries allocate, they fill, often in ways that can't be seen from here.
         if call.outputs and self._locator.is_user(call.frame.f_code) and "out" not in call.kwargs:
-            allocation = Allocation(call.operation.name, self._locator.trace(call.frame), self._journal.tick)
+            allocation = Allocation(call.operation.name, self._locator.stack(call.frame), self._journal.update_count)
             self._track(call.outputs[0], allocation, None)
 
     def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None) -> None:
@@ -109,15 +113,32 @@ class UnsetMemory:
         for tensor in tensors:
             self.blocks.discard(tensor)
 
-    def before(self, call: Call) -> tuple[Allocation, ...]:
+    def stop(self) -> None:
+        self.blocks.entries.clear()
+
+    missed = stop
+
+    def before(self, call: Call) -> None:
+        if self.blocks.entries:
+            call.unset = self._read_by(call)
+
+    def after(self, call: Call) -> None:
+        if call.operation.kind is OpKind.ALLOCATE:
+            self.allocated(call)
+        elif call.operation.kind is OpKind.EXPOSE:
+            self.give_up_on(call.inputs)
+        elif self.blocks.entries and call.operation.kind is not OpKind.ESCAPE:
+            self._follow(call)
+
+    def _read_by(self, call: Call) -> tuple[Allocation, ...]:
         """The unset memory that the call computes with."""
         operation = call.operation
-        if operation.does is Does.MOVE or operation.name in _PARTIAL_WRITES:
+        if operation.kind is OpKind.MOVE or operation.name in _PARTIAL_WRITES:
             # Drops any block that was written unseen, before its mask is copied.
             for tensor in call.inputs:
                 self._block_of(tensor)
             return ()
-        if operation.does is not Does.COMPUTE and operation.does is not Does.ESCAPE:
+        if operation.kind is not OpKind.COMPUTE and operation.kind is not OpKind.ESCAPE:
             return ()
         read = call.inputs
         if operation.name in ("numpy", "__array__"):
@@ -129,13 +150,13 @@ class UnsetMemory:
         for tensor in read:
             block = self._block_of(tensor)
             if block is not None and laid_out_like(block.unset, tensor).any():
-                block.allocation.first_read = block.allocation.first_read or self._locator.trace(call.frame)
+                block.allocation.first_read = block.allocation.first_read or self._locator.stack(call.frame)
                 block.allocation.partly_written = not block.unset.all()
                 found.append(block.allocation)
                 self.was_read = True
         return tuple(found)
 
-    def after(self, call: Call) -> None:
+    def _follow(self, call: Call) -> None:
         name = call.operation.name
         known = [block for each in (*call.targets, *call.inputs) if (block := self.blocks.get(each)) is not None]
         if not known:
@@ -145,7 +166,7 @@ class UnsetMemory:
         elif call.targets:
             for target in call.targets:
                 self._filled(target)
-        elif call.operation.does is Does.MOVE and len(call.outputs) == 1:
+        elif call.operation.kind is OpKind.MOVE and len(call.outputs) == 1:
             output = call.outputs[0]
             if all(memory_of(output) != memory_of(each) for each in call.inputs):
                 self._replay_move(call, output, known[0].allocation)

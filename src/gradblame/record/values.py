@@ -13,13 +13,15 @@ from torch import Tensor
 
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, made_at, operation, producer, saved_by
+from gradblame.compat.operations import OpKind
 from gradblame.compat.tensors import ByMemory, base_of, has_nan, is_finite, is_readable, quietly
 from gradblame.graph.walk import Graph
+from gradblame.record.calls import Call
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
-from gradblame.record.operations import Call, Does
 from gradblame.record.origins import Allocation
-from gradblame.source.sites import Locator, Trace
+from gradblame.record.tracker import Tracker
+from gradblame.source.sites import CallStack, Locator
 
 BIRTH_KEY = "gradblame.birth"
 # With finite float32 operands, these nodes' backward gives a NaN or Inf only by overflow.
@@ -85,8 +87,8 @@ _TAME = frozenset(
 @dataclass(slots=True, eq=False)
 class Birth:
     operation: str
-    trace: Trace | None
-    tick: int
+    stack: CallStack | None
+    update_count: int
     is_nan: bool
     # "forward", "backward", "update"; "input" for values that were non-finite when first seen;
     # "constant" for an infinity or NaN that the program asked for, as masks do; "scaling" for GradScaler's own.
@@ -95,8 +97,8 @@ class Birth:
     # What was so of the operands: "zero", "negative", "one", "beyond one", "half", "single", "masked row", ...
     facts: frozenset[str] = frozenset()
     # Where an earlier Inf became a NaN, or a discarded value came back in backward.
-    turned: Trace | None = None
-    source: Trace | None = None
+    turned: CallStack | None = None
+    source: CallStack | None = None
     allocation: Allocation | None = None
 
     @property
@@ -134,7 +136,9 @@ def _asks_for_it(call: Call) -> bool:
     return any(isinstance(each, float) and not math.isfinite(each) for each in numbers)
 
 
-class Values:
+class Values(Tracker):
+    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE, OpKind.WRAP})
+
     def __init__(self, journal: Journal, locator: Locator, guard: Guard) -> None:
         self._journal = journal
         self._locator = locator
@@ -143,8 +147,22 @@ class Values:
         # The last birth that was no constant, for errors that don't say which tensor they mean.
         self.latest: Birth | None = None
         self.enabled = True
+        # The birth of a NaN among the arguments of the last call that raised.
+        self.rejected: Birth | None = None
         # Since the last pass, was anything non-finite, or in half precision?
         self.at_risk = False
+
+    def before(self, call: Call) -> None:
+        if call.targets and self.enabled:
+            call.spoilt = self.before_write(call)
+
+    def after(self, call: Call) -> None:
+        # Layers wrap their weights before they fill them.
+        if self.enabled and call.operation.name != "Parameter":
+            self.check(call, list(call.spoilt), call.unset)
+
+    def raised(self, call: Call) -> None:
+        self.rejected = self.birth_among(call)
 
     def birth_of(self, tensor: Tensor) -> Birth | None:
         return self.births.get(tensor)
@@ -178,9 +196,9 @@ class Values:
                 node.metadata[BIRTH_KEY] = birth
 
     def _birth(self, call: Call, output: Tensor, spoilt: list[Tensor], unset: tuple[Allocation, ...]) -> Birth:
-        name, is_nan, tick = call.operation.name, has_nan(output), self._journal.tick
+        name, is_nan, update_count = call.operation.name, has_nan(output), self._journal.update_count
         if unset:
-            return Birth(name, unset[0].trace, tick, is_nan, "input", allocation=unset[0])
+            return Birth(name, unset[0].stack, update_count, is_nan, "input", allocation=unset[0])
         intact = [each for each in call.inputs if not any(each is target for target in call.targets)]
         bad = [*spoilt, *(each for each in intact if not is_finite(each))]
         # A write's target no longer shows whether it held a NaN or only an Inf; its birth does.
@@ -195,11 +213,11 @@ class Values:
             first = accidents[0]
             if not is_nan or first.is_nan:
                 return first
-            turned = self._locator.trace(call.frame)
+            turned = self._locator.stack(call.frame)
             return Birth(
                 first.operation,
-                first.trace,
-                first.tick,
+                first.stack,
+                first.update_count,
                 True,
                 first.during,
                 first.facts | {"was inf"},
@@ -208,14 +226,14 @@ class Values:
             )
         if known and not is_nan:
             return known[0][1]
-        trace = self._locator.trace(call.frame)
+        stack = self._locator.stack(call.frame)
         if call.frame.f_code.co_filename.endswith("grad_scaler.py"):
-            return Birth(name, trace, tick, is_nan, "scaling")
+            return Birth(name, stack, update_count, is_nan, "scaling")
         if _asks_for_it(call) and not (known and is_nan):
-            return Birth(name, trace, tick, is_nan, "constant")
-        if call.operation.does is Does.WRAP:
-            return Birth(name, trace, tick, is_nan, "input" if is_nan else "constant")
-        return Birth(name, trace, tick, is_nan, "forward", _facts(intact, output))
+            return Birth(name, stack, update_count, is_nan, "constant")
+        if call.operation.kind is OpKind.WRAP:
+            return Birth(name, stack, update_count, is_nan, "input" if is_nan else "constant")
+        return Birth(name, stack, update_count, is_nan, "forward", _facts(intact, output))
 
     def _arrival(self, call: Call, tensor: Tensor) -> Birth:
         """A tensor that was non-finite when first seen. An infinity in a buffer is most likely a mask."""
@@ -223,16 +241,18 @@ class Values:
         made = made_at(node) if is_nan and (node := producer(tensor)) is not None else None
         if made is not None:
             # Of the calls that made it, the outermost that has returned: all that is sure is that it came out of that.
-            running = self._locator.trace(call.frame).calls
-            returned = (made.calls[: at + 1] for at, site in enumerate(made.calls) if running[at : at + 1] != (site,))
-            trace = self._locator.trace_of_site(calls[-1]) if (calls := next(returned, made.calls)) else made
-            return Birth(operation(node), trace, self._journal.tick, True, "unwatched")
+            active = self._locator.stack(call.frame).calls
+            returned = (made.calls[: at + 1] for at, site in enumerate(made.calls) if active[at : at + 1] != (site,))
+            stack = self._locator.stack_of_site(calls[-1]) if (calls := next(returned, made.calls)) else made
+            return Birth(operation(node), stack, self._journal.update_count, True, "unwatched")
         during = "input" if is_nan or is_weight else "constant"
         facts = frozenset({"weight"} if is_weight else {"unseen"})
-        return Birth(call.operation.name, self._locator.trace(call.frame), self._journal.tick, is_nan, during, facts)
+        return Birth(
+            call.operation.name, self._locator.stack(call.frame), self._journal.update_count, is_nan, during, facts
+        )
 
     def watch_backward(self, graph: Graph, thorough: bool) -> BackwardWatch:
-        watch = BackwardWatch(graph, self._journal.tick, self._guard)
+        watch = BackwardWatch(graph, self._journal.update_count, self._guard)
         watch.hook(graph.nodes if thorough or self.at_risk else [each for each in graph.nodes if _is_wild(each)])
         self.at_risk = False
         return watch
@@ -256,7 +276,7 @@ class BackwardWatch:
     """Checks the gradients that the nodes of one pass give out."""
 
     graph: Graph
-    tick: int
+    update_count: int
     guard: Guard
     # For each node that was handed a non-finite gradient, where that came from.
     received: dict[Node, Birth] = field(default_factory=dict)
@@ -291,7 +311,9 @@ class BackwardWatch:
         if all(is_finite(each) for each in incoming):
             birth = self._birth(node, gradient, incoming)
         else:
-            birth = self.received.get(node) or Birth(operation(node), None, self.tick, has_nan(gradient), "backward")
+            birth = self.received.get(node) or Birth(
+                operation(node), None, self.update_count, has_nan(gradient), "backward"
+            )
         if not self.received:
             # From here on it must be followed through the tame nodes too.
             self.hook(self.graph.nodes)
@@ -311,8 +333,10 @@ class BackwardWatch:
         if forward is not None and any(is_readable(each) and (each == 0).any() for each in incoming):
             facts |= {"discarded"}
             if forward.during == "forward":
-                turned = here if here and forward.trace and here.site is not forward.trace.site else None
+                turned = here if here and forward.stack and here.site is not forward.stack.site else None
                 facts = forward.facts | {"discarded"} | (set() if forward.is_nan else {"was inf"})
-                return Birth(forward.operation, forward.trace, self.tick, has_nan(gradient), "backward", facts, turned)
-        source = forward.trace if forward is not None else None
-        return Birth(operation(node), here, self.tick, has_nan(gradient), "backward", facts, source=source)
+                return Birth(
+                    forward.operation, forward.stack, self.update_count, has_nan(gradient), "backward", facts, turned
+                )
+        source = forward.stack if forward is not None else None
+        return Birth(operation(node), here, self.update_count, has_nan(gradient), "backward", facts, source=source)

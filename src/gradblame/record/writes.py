@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gradblame.compat import nodes
 from gradblame.compat.nodes import next_sequence
+from gradblame.compat.operations import OpKind
 from gradblame.compat.tensors import (
     ByMemory,
     all_of_memory,
@@ -28,10 +29,11 @@ from gradblame.compat.tensors import (
     shape_of,
     version,
 )
+from gradblame.record.calls import Call
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
-from gradblame.record.operations import Call
-from gradblame.source.sites import Locator, Site, Trace, frames_from
+from gradblame.record.tracker import PRODUCING, Tracker
+from gradblame.source.sites import CallStack, Locator, Site, frames_from
 
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__)
 _LOGGED_WRITES = 8192
@@ -43,14 +45,14 @@ _LARGEST_COPY_BYTES = 8 << 20
 @dataclass(slots=True, eq=False)
 class Write:
     operation: str
-    trace: Trace
+    stack: CallStack
     memory: int
     shape: tuple[int, ...]
     # Before and after: one call may count as several writes.
     versions: tuple[int, int]
     sequence: int
     passes: int
-    tick: int
+    update_count: int
     recorded: bool
     to_weight: bool
     through_data: bool
@@ -70,10 +72,10 @@ class Snapshot:
     values: Tensor
     summed: bool
     sequence: int
-    tick: int
+    update_count: int
     # The write. None where NumPy shares the memory, and the write, if any, is not known yet.
-    write: Trace | None
-    shared_at: Trace | None = None
+    write: CallStack | None
+    shared_at: CallStack | None = None
     # For `x.data = y`, which swaps the memory: x itself.
     swapped: int | None = None
 
@@ -92,7 +94,9 @@ class Snapshot:
         return new.dtype is not torch.float32 or not torch.allclose(old, new, _ROUNDING, 0, equal_nan=True)
 
 
-class Writes:
+class Writes(Tracker):
+    kinds = PRODUCING | {OpKind.ESCAPE, OpKind.EXPOSE, OpKind.SET_DATA}
+
     def __init__(self, journal: Journal, locator: Locator, guard: Guard) -> None:
         self._journal = journal
         self._locator = locator
@@ -103,27 +107,53 @@ class Writes:
         self._latest: dict[int, Snapshot] = {}
         # Memory that `.data` was taken of, with whether it is a weight's; and where NumPy came to share memory.
         self.aliased: ByMemory[bool] = ByMemory()
-        self.shared: ByMemory[Trace] = ByMemory()
+        self.shared: ByMemory[CallStack] = ByMemory()
         # Memory whose storage the program handles itself. It may be emptied and refilled, as offloading does.
         self.resizable: ByMemory[bool] = ByMemory()
         self._last_line: Site | None = None
         # Writes to a saved tensor inside a non-reentrant checkpoint, in order.
-        self.in_checkpoints: dict[Trace, None] = {}
+        self.in_checkpoints: dict[CallStack, None] = {}
 
-    def forget(self) -> None:
+    def stop(self) -> None:
         self.stop_tracing()
         self.snapshots.clear()
         self._latest.clear()
         self._copied_bytes = 0
 
-    def before(self, call: Call) -> tuple[int, list[int]]:
+    def before(self, call: Call) -> None:
+        if call.operation.kind is OpKind.SET_DATA and call.inputs:
+            self.before_data_set(call)
+        elif call.targets:
+            call.versions = self._before_write(call)
+
+    def after(self, call: Call) -> None:
+        name, kind = call.operation.name, call.operation.kind
+        if call.versions:
+            self._after_write(call, *call.versions)
+        if not call.inputs:
+            is_array = call.args and hasattr(type(call.args[0]), "__array_interface__")
+            if name in ("as_tensor", "asarray", "from_numpy") and call.outputs and is_array:
+                self.share(call.outputs[0], call.frame)
+        elif kind is OpKind.SET_DATA:
+            self.after_data_set(call)
+        elif kind is OpKind.EXPOSE:
+            if "storage" in name and self._locator.is_user(call.frame.f_code):
+                self.resizable.set(call.inputs[0], True)
+        elif name in ("numpy", "__array__"):
+            self.share(call.inputs[0], call.frame)
+        elif name == "data":
+            self.aliased.set(call.result, call.inputs[0].requires_grad and call.inputs[0].is_leaf)
+        elif self.shared.entries and call.outputs and call.outputs[0].requires_grad:
+            self.consumed(call)
+
+    def _before_write(self, call: Call) -> tuple[int, list[int]]:
         if self.aliased.entries or self.shared.entries:
             for target in call.targets:
                 if self.aliased.get(target) is not None or self.shared.get(target):
-                    self._snapshot(target, self._locator.trace(call.frame))
+                    self._snapshot(target, self._locator.stack(call.frame))
         return next_sequence(), [version(each) for each in call.targets]
 
-    def after(self, call: Call, sequence: int, versions: list[int]) -> None:
+    def _after_write(self, call: Call, sequence: int, versions: list[int]) -> None:
         if not call.frame.f_code.co_filename.startswith(_OPTIMIZERS):
             for target, before in zip(call.targets, versions, strict=True):
                 if version(target) != before:
@@ -133,13 +163,13 @@ class Writes:
         base = base_of(target)
         write = Write(
             call.operation.name,
-            self._locator.trace(call.frame),
+            self._locator.stack(call.frame),
             memory_of(target),
             shape_of(base),
             (version_before, version(target)),
             sequence,
             self._journal.pass_count,
-            self._journal.tick,
+            self._journal.update_count,
             torch.is_grad_enabled(),
             base.requires_grad and base.is_leaf,
             call.operation.name == "data" or bool(self.aliased.get(target)),
@@ -157,7 +187,7 @@ class Writes:
     def before_data_set(self, call: Call) -> None:
         target = call.inputs[0]
         if is_readable(target) and not self.resizable.get(target) and self._locator.is_user(call.frame.f_code):
-            self._keep(target, target.detach(), self._locator.trace(call.frame), swapped=identity(target))
+            self._keep(target, target.detach(), self._locator.stack(call.frame), swapped=identity(target))
 
     def after_data_set(self, call: Call) -> None:
         if self._locator.is_user(call.frame.f_code):
@@ -165,7 +195,7 @@ class Writes:
 
     def share(self, tensor: Tensor, frame: FrameType) -> None:
         if tensor.is_cpu and self._locator.is_user(frame.f_code):
-            self.shared.set(tensor, self._locator.trace(frame))
+            self.shared.set(tensor, self._locator.stack(frame))
             self._snapshot(tensor, None)
 
     def consumed(self, call: Call) -> None:
@@ -174,14 +204,14 @@ class Writes:
             if self.shared.get(tensor):
                 self._snapshot(tensor, None)
 
-    def _snapshot(self, tensor: Tensor, write: Trace | None) -> None:
+    def _snapshot(self, tensor: Tensor, write: CallStack | None) -> None:
         last = self._latest.get(memory_of(tensor))
         if last is not None and last.sequence == next_sequence() and last.storage() is not None:
             last.write = last.write or write
         elif is_readable(tensor) and not self.resizable.get(tensor):
             self._latest[memory_of(tensor)] = self._keep(tensor, all_of_memory(tensor), write)
 
-    def _keep(self, tensor: Tensor, values: Tensor, write: Trace | None, swapped: int | None = None) -> Snapshot:
+    def _keep(self, tensor: Tensor, values: Tensor, write: CallStack | None, swapped: int | None = None) -> Snapshot:
         summed = values.nbytes > _LARGEST_COPY_BYTES
         snapshot = Snapshot(
             weakref.ref(tensor.untyped_storage()),
@@ -189,7 +219,7 @@ class Writes:
             values.sum() if summed else values.clone(),
             summed,
             next_sequence(),
-            self._journal.tick,
+            self._journal.update_count,
             write,
             self.shared.get(tensor),
             swapped,
@@ -233,5 +263,5 @@ class Writes:
                 if snapshot.write is None and storage is not None and self._last_line is not None:
                     now = torch.empty(0, dtype=snapshot.values.dtype, device="cpu").set_(storage)
                     if snapshot.differs_from(now):
-                        snapshot.write = self._locator.trace_of_site(self._last_line)
-        self._last_line = self._locator.trace(frame, whole=False).site
+                        snapshot.write = self._locator.stack_of_site(self._last_line)
+        self._last_line = self._locator.stack(frame, whole=False).site

@@ -14,7 +14,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Self
 
-from gradblame.repair import sandbox
+from gradblame.launch import sandbox
 from gradblame.repair.outcome import Outcome, Request
 
 _WORKER = [sys.executable, "-m", "gradblame.repair.worker"]

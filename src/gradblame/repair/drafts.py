@@ -14,7 +14,7 @@ from importlib.util import decode_source
 from gradblame.report.remedies import Span
 from gradblame.source.files import SourceFile
 from gradblame.source.ownership import Owner, Ownership
-from gradblame.source.syntax import Piece, pieces_in
+from gradblame.source.syntax import SourceNode, source_nodes
 
 
 class CannotEdit(Exception):
@@ -107,11 +107,11 @@ class Project:
         """Those that have been asked for."""
         return (self.file(path) for path in list(self._originals))
 
-    def piece(self, span: Span) -> Piece:
+    def piece(self, span: Span) -> SourceNode:
         """The smallest expression or statement that covers the span."""
         file = self.file(span.file)
         best = None
-        for piece in pieces_in(file):
+        for piece in source_nodes(file):
             if piece.line <= span.line and span.end_line <= (piece.node.end_lineno or 0):
                 own = piece.span
                 starts_first = (own.line, own.column) <= (span.line, span.column)

@@ -17,7 +17,7 @@ import libcst as cst
 
 from gradblame.repair.drafts import CannotEdit, Draft, Project
 from gradblame.report.remedies import Span
-from gradblame.source.syntax import Piece
+from gradblame.source.syntax import SourceNode
 
 
 @dataclass(frozen=True)
@@ -32,37 +32,37 @@ class Replace:
 class Insert:
     """New statements beside an old one. `code` is indented by spaces, from column 0."""
 
-    anchor: Piece
+    anchor: SourceNode
     code: str
     after: bool = True
 
 
 @dataclass(frozen=True)
 class Move:
-    statement: Piece
-    anchor: Piece
+    statement: SourceNode
+    anchor: SourceNode
     after: bool = True
 
 
 @dataclass(frozen=True)
 class Remove:
-    statement: Piece
+    statement: SourceNode
 
 
 @dataclass(frozen=True)
 class Wrap:
     """Put a statement under a `with`, along with any that follow it directly."""
 
-    statement: Piece
+    statement: SourceNode
     context: str
-    along: tuple[Piece, ...] = ()
+    along: tuple[SourceNode, ...] = ()
 
 
 @dataclass(frozen=True)
 class Decorate:
     """Exchange a function's decorators."""
 
-    statement: Piece
+    statement: SourceNode
     decorators: tuple[str, ...]
 
 

@@ -15,12 +15,12 @@ from typing import NoReturn
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 
-from gradblame.repair import sandbox
+from gradblame.launch import sandbox
+from gradblame.launch.program import announce, run_program, wait_for_threads
 from gradblame.repair.meter import Meter
 from gradblame.repair.outcome import Outcome, Request
 from gradblame.report.model import Ending
-from gradblame.runner.program import announce, run_program, wait_for_threads
-from gradblame.session import Session, clean_traceback
+from gradblame.session.session import Session, clean_traceback
 
 
 class _Enough(SystemExit):

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 from gradblame.report.model import Event, Role
 from gradblame.source.sites import Site
-from gradblame.source.syntax import Piece, piece_at
+from gradblame.source.syntax import SourceNode, source_at
 
 
 def event_at(
-    role: Role, where: Site | Piece, text: str, step: int | None = None, blamed: bool = False, in_library: bool = False
+    role: Role,
+    where: Site | SourceNode,
+    text: str,
+    step: int | None = None,
+    blamed: bool = False,
+    in_library: bool = False,
 ) -> Event:
     if isinstance(where, Site):
-        where = piece_at(where) or where
+        where = source_at(where) or where
     span, file = where.span, where.file
-    code = file.line(span.line) if isinstance(where, Piece) or where.has_source else None
+    code = file.line(span.line) if isinstance(where, SourceNode) or where.has_source else None
     column = end = None
     if code is not None:
         column, end = span.column, span.end_column if span.end_line == span.line else len(code.rstrip())

@@ -6,8 +6,16 @@ import ast
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from gradblame.source.sites import Trace
-from gradblame.source.syntax import Function, Piece, assigned_to, callee_name, piece_at, targets_of, without_subscripts
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import (
+    Function,
+    SourceNode,
+    assigned_to,
+    callee_name,
+    source_at,
+    targets_of,
+    without_subscripts,
+)
 
 # A variable's name, or a dot and an attribute's name. Attributes are matched whatever holds them.
 Key = str
@@ -21,11 +29,11 @@ _PASSING_FUNCTIONS = frozenset(
 _METADATA = frozenset({"shape", "dtype", "device", "ndim"})
 
 
-def levels(trace: Trace | None) -> list[Piece]:
+def user_calls(stack: CallStack | None) -> list[SourceNode]:
     """The expression that each of the user's functions was running, outermost first."""
-    calls = trace.calls if trace else ()
+    calls = stack.calls if stack else ()
     outer_parts = {index - 1 for index, site in enumerate(calls) if site.code.co_name in _COMPREHENSIONS}
-    pieces = (piece_at(site) for index, site in enumerate(calls) if index not in outer_parts)
+    pieces = (source_at(site) for index, site in enumerate(calls) if index not in outer_parts)
     return [piece for piece in pieces if piece is not None]
 
 
@@ -95,7 +103,7 @@ class Flow:
                 return False
         return any(self.carries(child, scope) for child in ast.iter_child_nodes(node))
 
-    def start(self, made: list[Piece]) -> None:
+    def start(self, made: list[SourceNode]) -> None:
         """Follow the value of the innermost piece out through the calls that return it."""
         position = None
         for piece in reversed(made):
@@ -119,7 +127,7 @@ class Flow:
             carrying = [index for index, part in enumerate(parts) if self.carries(part, scope)]
             position = carrying[0] if len(carrying) == 1 else None
 
-    def enter(self, used: list[Piece]) -> None:
+    def enter(self, used: list[SourceNode]) -> None:
         """Follow the value in through the arguments of each call."""
         for caller, callee in zip(used, [*used[1:], None], strict=True):
             self._spread(caller.scope)
@@ -140,9 +148,9 @@ class Flow:
         while any([self.add(scope, key) for key, value in moves if self.carries(value, scope)]):
             pass
 
-    def sightings(self, piece: Piece) -> list[Piece]:
+    def sightings(self, piece: SourceNode) -> list[SourceNode]:
         """The names for the value inside a piece, each with its subscripts and attributes."""
-        found: list[Piece] = []
+        found: list[SourceNode] = []
         scope, parents = piece.scope, piece.file.parents
         for node in ast.walk(piece.node):
             if isinstance(node, ast.expr) and self.names(node, scope):
@@ -198,9 +206,9 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterable[tuple[Key | None, ast
 
 
 @lru_cache(maxsize=4096)
-def feeds(source: Trace, sink: Trace) -> bool:
+def feeds(source: CallStack, sink: CallStack) -> bool:
     """Whether the source shows a way from the value made at one place to the operands at another."""
-    made, used = levels(source), levels(sink)
+    made, used = user_calls(source), user_calls(sink)
     if not made or not used:
         return False
     flow = Flow(computed=True)

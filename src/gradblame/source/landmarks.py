@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.source.flow import levels, nodes_in
-from gradblame.source.sites import Trace
-from gradblame.source.syntax import Piece, assigned_to, callee_name, last_name, written_name
+from gradblame.source.flow import nodes_in, user_calls
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, assigned_to, callee_name, last_name, written_name
 
 _GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 
 
-def grad_switch_around(trace: Trace) -> Piece | None:
+def grad_switch_around(stack: CallStack) -> SourceNode | None:
     """The user's innermost `with` or decorator that sets gradient recording."""
-    for piece in reversed(levels(trace)):
+    for piece in reversed(user_calls(stack)):
         for node in piece.around():
             headers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
             for header in (*headers, *getattr(node, "decorator_list", ())):
@@ -24,7 +24,7 @@ def grad_switch_around(trace: Trace) -> Piece | None:
     return None
 
 
-def formula_in(backward: Piece, argument: int | None = None) -> Piece:
+def formula_in(backward: SourceNode, argument: int | None = None) -> SourceNode:
     """The last statement that computes an argument's gradient; with no argument, the only gradient.
 
     Where there are several it is the `return`, and where there are several of those, the `def`.

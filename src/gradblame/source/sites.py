@@ -54,7 +54,7 @@ class Site:
         return f"<{self.file.name}:{self.line}>"
 
 
-class Trace:
+class CallStack:
     """How the program got somewhere. Like sites, traces compare by identity."""
 
     __slots__ = ("calls", "library", "whole")
@@ -76,7 +76,7 @@ class Trace:
         return [site.span for site in self.calls]
 
     def __repr__(self) -> str:
-        return f"Trace{self.calls}"
+        return f"CallStack{self.calls}"
 
 
 class _Code:
@@ -98,7 +98,7 @@ class Locator:
         self.ownership = ownership or Ownership()
         self.files: dict[str, SourceFile] = {}
         self.codes: dict[int, _Code] = {}
-        self._traces: dict[tuple[object, ...], Trace] = {}
+        self._stacks: dict[tuple[object, ...], CallStack] = {}
         self._start_folder = os.getcwd()
 
     def learn(self, code: CodeType) -> _Code:
@@ -128,7 +128,7 @@ class Locator:
             site = sites[usual] = sites[offset] = sites.get(usual) or Site(code, usual, self.file(code.co_filename))
         return site
 
-    def trace(self, frame: FrameType | None, whole: bool = True) -> Trace:
+    def stack(self, frame: FrameType | None, whole: bool = True) -> CallStack:
         """The way to `frame`. This is a hot path."""
         codes = self.codes
         calls: list[Site] = []
@@ -143,9 +143,9 @@ class Locator:
             elif known.is_library and library is None and not calls:
                 library = self.site(code, frame.f_lasti)
             frame = frame.f_back
-        return self._traces.get((library, whole, *calls)) or self._new_trace(calls, library, whole)
+        return self._stacks.get((library, whole, *calls)) or self._new_stack(calls, library, whole)
 
-    def trace_of_error(self, traceback: TracebackType | None) -> Trace:
+    def stack_of_error(self, traceback: TracebackType | None) -> CallStack:
         """The way to where an exception was raised, as far as its traceback goes."""
         calls: list[Site] = []
         library = None
@@ -156,16 +156,16 @@ class Locator:
                 library = None
             elif self.codes[id(code)].is_library:
                 library = self.site(code, entry.tb_lasti)
-        return self._traces.get((library, True, *calls)) or self._new_trace(calls, library, True)
+        return self._stacks.get((library, True, *calls)) or self._new_stack(calls, library, True)
 
-    def trace_of_site(self, site: Site) -> Trace:
-        return self._traces.get((None, False, site)) or self._new_trace([site], None, False)
+    def stack_of_site(self, site: Site) -> CallStack:
+        return self._stacks.get((None, False, site)) or self._new_stack([site], None, False)
 
-    def _new_trace(self, inside_out: list[Site], library: Site | None, whole: bool) -> Trace:
-        if len(self._traces) > _MOST_ENTRIES:
-            self._traces.clear()
-        trace = self._traces[library, whole, *inside_out] = Trace(tuple(reversed(inside_out)), library, whole)
-        return trace
+    def _new_stack(self, inside_out: list[Site], library: Site | None, whole: bool) -> CallStack:
+        if len(self._stacks) > _MOST_ENTRIES:
+            self._stacks.clear()
+        stack = self._stacks[library, whole, *inside_out] = CallStack(tuple(reversed(inside_out)), library, whole)
+        return stack
 
 
 def _usual_offset(code: CodeType, offset: int) -> int:

@@ -13,7 +13,7 @@ from gradblame.report.remedies import listed
 from gradblame.source.events import event_at
 from gradblame.source.landmarks import formula_in, grad_switch_around
 from gradblame.source.sites import Locator, Site
-from gradblame.source.syntax import Piece, assigned_to, operands_of, piece_at, pieces_in, written_name
+from gradblame.source.syntax import SourceNode, assigned_to, operands_of, source_at, source_nodes, written_name
 from gradblame.verify.suspects import Suspect
 
 
@@ -21,22 +21,22 @@ def kind_of(suspect: Suspect) -> Kind:
     return "wrong-backward" if suspect.way in ("function", "hook") else "cut-gradient"
 
 
-def blamed_place(suspect: Suspect, locator: Locator) -> Site | Piece | None:
+def blamed_place(suspect: Suspect, locator: Locator) -> Site | SourceNode | None:
     if kind_of(suspect) == "wrong-backward":
         formula = _formula(suspect, locator)
         if formula is not None and locator.is_user(formula.code):
             return _statement_behind(formula)
-    return (grad_switch_around(suspect.trace) if suspect.under_no_grad else None) or suspect.trace.site
+    return (grad_switch_around(suspect.stack) if suspect.under_no_grad else None) or suspect.stack.site
 
 
 def finding_for(suspect: Suspect, affected: Sequence[str], locator: Locator) -> Finding:
     """`affected` names the modules whose gradient the suspect changes."""
-    place, site, library = blamed_place(suspect, locator), suspect.trace.site, suspect.trace.library
-    piece = piece_at(site)
+    place, site, library = blamed_place(suspect, locator), suspect.stack.site, suspect.stack.library
+    piece = source_at(site)
     kind = kind_of(suspect)
     events: list[Event] = []
 
-    def tell(role: Role, where: Site | Piece | None, text: str, in_library: bool = False) -> None:
+    def add_event(role: Role, where: Site | SourceNode | None, text: str, in_library: bool = False) -> None:
         if where is not None:
             events.append(event_at(role, where, text, blamed=where is place, in_library=in_library))
 
@@ -46,24 +46,26 @@ def finding_for(suspect: Suspect, affected: Sequence[str], locator: Locator) -> 
         subject = f"`{suspect.name}` inside a library" if library else subject
         if place is not site:
             subject = "a computation with gradients switched off"
-            tell("cut", place, "gradients are switched off here")
-            tell("made", site, "so this has no graph, though the loss depends on it")
+            add_event("cut", place, "gradients are switched off here")
+            add_event("made", site, "so this has no graph, though the loss depends on it")
         elif library:
-            tell("used", site, "calls the library here")
+            add_event("used", site, "calls the library here")
         else:
-            tell("cut", site, "autograd doesn't see this write" if suspect.way == "write" else "the path is cut here")
-        tell("cut", library if place is site else None, "the path is cut here", in_library=True)
+            add_event(
+                "cut", site, "autograd doesn't see this write" if suspect.way == "write" else "the path is cut here"
+            )
+        add_event("cut", library if place is site else None, "the path is cut here", in_library=True)
         fault = f"{subject} cuts a path that the loss depends on"
         advice = _advice_for_cut(suspect, place is not site)
     else:
         names = [suspect.name] if suspect.way == "function" else _names(suspect, piece)
         subject = f"`{suspect.name}`" if suspect.way == "function" else "a hook"
         formula = _formula(suspect, locator)
-        tell("made", site, "applied here" if suspect.way == "function" else "the hook is registered here")
+        add_event("made", site, "applied here" if suspect.way == "function" else "the hook is registered here")
         if place is not site:
-            tell("passed", place, "the gradient comes from here")
+            add_event("passed", place, "the gradient comes from here")
         elif formula is not None and formula.line != (site and site.line):
-            tell("passed", formula, "the gradient comes from here", in_library=True)
+            add_event("passed", formula, "the gradient comes from here", in_library=True)
         if suspect.way == "function":
             fault = f"the backward of {subject} disagrees with its forward"
             advice = "correct the formula, or write the forward in plain operations and let autograd derive it"
@@ -112,7 +114,7 @@ def _advice_for_cut(suspect: Suspect, switched_off: bool) -> str:
     }.get(suspect.name, "use the tensor itself")
 
 
-def _names(suspect: Suspect, piece: Piece | None) -> list[str]:
+def _names(suspect: Suspect, piece: SourceNode | None) -> list[str]:
     if piece is None:
         return []
     if suspect.way == "write":
@@ -131,12 +133,12 @@ def _formula(suspect: Suspect, locator: Locator) -> Site | None:
     return locator.site(code, returns[-1]) if returns else None
 
 
-def _statement_behind(formula: Site) -> Site | Piece:
+def _statement_behind(formula: Site) -> Site | SourceNode:
     if formula.code.co_name == "<lambda>":
         # Its `return` has no position of its own.
-        candidates = (each for each in pieces_in(formula.file) if isinstance(each.node, ast.Lambda))
+        candidates = (each for each in source_nodes(formula.file) if isinstance(each.node, ast.Lambda))
         return next((each for each in candidates if each.line == formula.code.co_firstlineno), formula)
-    piece = piece_at(formula)
+    piece = source_at(formula)
     if piece is None or not isinstance(piece.scope, ast.FunctionDef):
         return formula
     return formula_in(piece.at(piece.scope))

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gradblame.compat.operations import ROUNDINGS
 from gradblame.compat.tensors import is_finite, is_readable
-from gradblame.record.operations import ROUNDINGS
 from gradblame.source.syntax import callee_name, targets_of
 from gradblame.verify.randomness import RandomStreams
 

@@ -32,7 +32,7 @@ class Inquiry:
         self.suspects = sorted(usable, key=lambda each: each.way != "write") if self._leaves_loss_alone(usable) else []
         self._find_purposes()
         for cut, function in recording.cut_from.items():
-            if function.purpose and cut.trace.library:
+            if function.purpose and cut.stack.library:
                 cut.purpose = "a library's own stop-gradient on a surrogate"
 
     def holding(self, held: Collection[Suspect]) -> Evaluate:

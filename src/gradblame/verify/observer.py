@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
 from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
 from gradblame.compat.tensors import memory_of
-from gradblame.source.sites import Locator, Trace, frames_from
+from gradblame.source.sites import CallStack, Locator, frames_from
 from gradblame.verify.suspects import Way
 from gradblame.verify.tensors import is_inexact
 
@@ -35,14 +35,14 @@ _FRAMES_TO_CALLER = 7
 class Sighting:
     way: Way
     name: str
-    trace: Trace
+    stack: CallStack
     code: Any = None
     trusted: bool = False
 
     @property
     def key(self) -> Hashable:
         # By position: once Python has specialised a call, it runs from another instruction.
-        places = [site and (site.file, site.position) for site in (self.trace.site, self.trace.library)]
+        places = [site and (site.file, site.position) for site in (self.stack.site, self.stack.library)]
         return self.way, self.name, self.trusted, *places
 
 
@@ -200,7 +200,7 @@ class Observer(TorchFunctionMode, ABC):
             if not module.startswith("torch.") or module.startswith(_TRUSTED_MODULES):
                 trusted |= way != "function" and module.startswith(_TRUSTED_MODULES)
                 break
-        return Sighting(way, name, self._locator.trace(frame), code, trusted)
+        return Sighting(way, name, self._locator.stack(frame), code, trusted)
 
 
 class _Hardened(torch.autograd.Function):

@@ -34,7 +34,7 @@ class Recording(Observer):
 
     def _note(self, sighting: Sighting, call: Call) -> Suspect:
         suspect = self.suspects.setdefault(
-            sighting.key, Suspect(sighting.way, sighting.name, sighting.trace, sighting.code, trusted=sighting.trusted)
+            sighting.key, Suspect(sighting.way, sighting.name, sighting.stack, sighting.code, trusted=sighting.trusted)
         )
         suspect.calls.append(call)
         return suspect

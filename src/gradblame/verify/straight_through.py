@@ -36,6 +36,6 @@ class Sums:
             by for (source, by), count in terms.items() if by and count and terms.get((source, None)) == -count
         }
         # The value that takes the tensor's place may be detached too: `q.detach() + x - x.detach()`.
-        lines = {(each.trace.site.file, each.trace.site.line) for each in cancelling if each.trace.site}
-        beside = {by for _, by in terms if by and by.trace.site and (by.trace.site.file, by.trace.site.line) in lines}
+        lines = {(each.stack.site.file, each.stack.site.line) for each in cancelling if each.stack.site}
+        beside = {by for _, by in terms if by and by.stack.site and (by.stack.site.file, by.stack.site.line) in lines}
         return cancelling | beside

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from gradblame.source.sites import Trace
+from gradblame.source.sites import CallStack
 
 # `cut`: a value leaves the graph. `write`: a tensor in the graph changes behind autograd's back.
 # `function`: a custom Function, or one of PyTorch's with a made-up gradient. `hook`: a hook on a tensor.
@@ -32,7 +32,7 @@ class Suspect:
 
     way: Way
     name: str
-    trace: Trace
+    stack: CallStack
     # The Function's class, or the hook.
     code: Any = None
     under_no_grad: bool = False

@@ -10,7 +10,7 @@ from itertools import chain, count
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
 from gradblame.report.remedies import Span
-from gradblame.source.syntax import Piece, callee_name, is_reference, targets_of, without_subscripts
+from gradblame.source.syntax import SourceNode, callee_name, is_reference, targets_of, without_subscripts
 
 SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr)
 GROWING = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
@@ -18,7 +18,7 @@ _DRAWS = ("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "sa
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
-def statement_at(project: Project, span: Span) -> Piece:
+def statement_at(project: Project, span: Span) -> SourceNode:
     """The statement around a span; for an `elif`, the `if` that it continues."""
     statement = project.piece(span).statement
     while (statement.file.line(statement.line) or "").lstrip().startswith("elif"):
@@ -29,15 +29,15 @@ def statement_at(project: Project, span: Span) -> Piece:
     return statement
 
 
-def statements_at(project: Project, spans: Iterable[Span]) -> list[Piece]:
+def statements_at(project: Project, spans: Iterable[Span]) -> list[SourceNode]:
     return list(dict.fromkeys(statement_at(project, span) for span in spans))
 
 
-def parent_of(piece: Piece) -> ast.AST:
+def parent_of(piece: SourceNode) -> ast.AST:
     return piece.file.parents[piece.node]
 
 
-def block_of(statement: Piece) -> list[Piece]:
+def block_of(statement: SourceNode) -> list[SourceNode]:
     """The statement and its siblings."""
     for _, body in ast.iter_fields(parent_of(statement)):
         if isinstance(body, list) and statement.node in body:
@@ -45,7 +45,7 @@ def block_of(statement: Piece) -> list[Piece]:
     return [statement]
 
 
-def enclosing(piece: Piece) -> list[Piece]:
+def enclosing(piece: SourceNode) -> list[SourceNode]:
     """The statements around the piece within its function, innermost first."""
     scope, found = piece.scope, []
     for node in piece.around():
@@ -56,7 +56,7 @@ def enclosing(piece: Piece) -> list[Piece]:
     return found
 
 
-def side_by_side(one: Piece, other: Piece) -> tuple[Piece, Piece] | None:
+def side_by_side(one: SourceNode, other: SourceNode) -> tuple[SourceNode, SourceNode] | None:
     """The statements around the two that lie in one block, the innermost such."""
     for outer in enclosing(one):
         block = block_of(outer)
@@ -66,30 +66,30 @@ def side_by_side(one: Piece, other: Piece) -> tuple[Piece, Piece] | None:
     return None
 
 
-def between(first: Piece, last: Piece) -> list[Piece]:
+def between(first: SourceNode, last: SourceNode) -> list[SourceNode]:
     block = block_of(first)
     return block[block.index(first) + 1 : block.index(last)]
 
 
-def following(statement: Piece) -> list[Piece]:
+def following(statement: SourceNode) -> list[SourceNode]:
     block = block_of(statement)
     return block[block.index(statement) + 1 :]
 
 
-def preceding(statement: Piece) -> list[Piece]:
+def preceding(statement: SourceNode) -> list[SourceNode]:
     block = block_of(statement)
     return block[: block.index(statement)]
 
 
-def contains(outer: ast.AST, piece: Piece) -> bool:
+def contains(outer: ast.AST, piece: SourceNode) -> bool:
     return outer in piece.around()
 
 
-def can_be_followed(statement: Piece) -> bool:
+def can_be_followed(statement: SourceNode) -> bool:
     return not isinstance(statement.node, ast.Return | ast.Raise | ast.Break | ast.Continue)
 
 
-def class_of(piece: Piece) -> ast.ClassDef | None:
+def class_of(piece: SourceNode) -> ast.ClassDef | None:
     return next((node for node in piece.around() if isinstance(node, ast.ClassDef)), None)
 
 
@@ -122,7 +122,7 @@ def assigns(node: ast.AST) -> set[str]:
     return found | {receiver for each in ast.walk(node) if (receiver := method_call(each, *GROWING))}
 
 
-def mentions(piece: Piece, name: str) -> list[Piece]:
+def mentions(piece: SourceNode, name: str) -> list[SourceNode]:
     """Where the piece reads the name, in the order of the text."""
     wanted = spelt(name)
     found = [
@@ -150,7 +150,7 @@ def draws(node: ast.AST) -> bool:
     return any(callee_name(each) in _DRAWS for each in ast.walk(node))
 
 
-def bound_names(piece: Piece) -> set[str]:
+def bound_names(piece: SourceNode) -> set[str]:
     """Every name that the piece's file binds anywhere."""
     found: set[str] = set()
     for node in piece.file.parents:
@@ -165,13 +165,13 @@ def bound_names(piece: Piece) -> set[str]:
     return found
 
 
-def free_name(piece: Piece, *wishes: str) -> str:
+def free_name(piece: SourceNode, *wishes: str) -> str:
     """A name that a new loop can bind without harm."""
     taken = bound_names(piece)
     return next(name for name in chain(wishes, (f"{wishes[0]}{n}" for n in count(2))) if name not in taken)
 
 
-def importing(piece: Piece, line: str = "import torch") -> list[Edit]:
+def importing(piece: SourceNode, line: str = "import torch") -> list[Edit]:
     """The edit that adds an import to the piece's file, unless the file has it."""
     tree = piece.file.tree
     wanted = ast.parse(line).body[0] if line else None
@@ -197,17 +197,17 @@ def gap(before: Span, after: Span) -> Span:
     return Span(before.file, before.end_line, before.end_column, after.line, after.column)
 
 
-def text_at(piece: Piece, span: Span) -> str:
+def text_at(piece: SourceNode, span: Span) -> str:
     lines = piece.file.lines[span.line - 1 : span.end_line]
     lines[-1] = lines[-1][: span.end_column]
     return "\n".join(lines)[span.column :]
 
 
-def span_of(piece: Piece, node: ast.expr | ast.keyword) -> Span:
+def span_of(piece: SourceNode, node: ast.expr | ast.keyword) -> Span:
     return piece.at(node).span  # type: ignore[arg-type]
 
 
-def suffixed(piece: Piece, suffix: str) -> list[Edit]:
+def suffixed(piece: SourceNode, suffix: str) -> list[Edit]:
     """Append a method call, with brackets where the expression needs them."""
     if isinstance(piece.node, _ATOMS):
         return [Replace(at_end(piece.span), suffix)]
@@ -223,7 +223,7 @@ def keyword_of(call: ast.AST, name: str) -> ast.keyword | None:
     return next((each for each in getattr(call, "keywords", ()) if each.arg == name), None)
 
 
-def with_keyword(call: Piece, name: str, value: str) -> list[Edit]:
+def with_keyword(call: SourceNode, name: str, value: str) -> list[Edit]:
     assert isinstance(call.node, ast.Call)
     if present := keyword_of(call.node, name):
         return [Replace(span_of(call, present.value), value)]
@@ -239,7 +239,7 @@ def with_keyword(call: Piece, name: str, value: str) -> list[Edit]:
     return [Replace(closing, f"{' ' if ',' in ''.join(rest) else ', '}{name}={value}")]
 
 
-def without_argument(call: Piece, argument: ast.expr | ast.keyword) -> list[Edit]:
+def without_argument(call: SourceNode, argument: ast.expr | ast.keyword) -> list[Edit]:
     """Take out an argument and its comma, and leave the comments and brackets around it."""
     assert isinstance(call.node, ast.Call)
     span = span_of(call, argument)
@@ -256,9 +256,9 @@ def without_argument(call: Piece, argument: ast.expr | ast.keyword) -> list[Edit
     return [Replace(span, "")]
 
 
-def line_of(piece: Piece) -> str:
+def line_of(piece: SourceNode) -> str:
     return f"{piece.file.name}:{piece.line}"
 
 
-def short(piece: Piece) -> str:
+def short(piece: SourceNode) -> str:
     return f"`{piece.quote}`" if piece.quote and "\n" not in piece.quote else f"the statement at {line_of(piece)}"

@@ -11,7 +11,7 @@ from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import KeepGraph
-from gradblame.source.syntax import Piece, callee_name, is_reference
+from gradblame.source.syntax import SourceNode, callee_name, is_reference
 
 _CUTTING_METHODS = ("detach", "item", "numpy", "tolist")
 _WAY_OUT = (*_CUTTING_METHODS, "cpu")
@@ -28,7 +28,7 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
         yield Candidate(f"{how} at {code.line_of(cut)}", [*edits, *_no_longer_a_leaf(cut)], Promise(), meaning)
 
 
-def _copier_around(cut: Piece) -> list[Edit]:
+def _copier_around(cut: SourceNode) -> list[Edit]:
     """`Variable(x.data)` cuts twice."""
     for node in cut.around():
         if node is not cut.node and isinstance(node, ast.Call) and callee_name(node) in _COPIERS and node.args:
@@ -39,14 +39,14 @@ def _copier_around(cut: Piece) -> list[Edit]:
     return []
 
 
-def _no_longer_a_leaf(cut: Piece) -> list[Edit]:
+def _no_longer_a_leaf(cut: SourceNode) -> list[Edit]:
     """`x.requires_grad = True` after a cut raises once the cut is gone."""
     flags = {f"{name}.requires_grad" for name in code.assigns(cut.statement.node)}
     later = code.following(cut.statement) if isinstance(cut.statement.node, ast.Assign) else []
     return [Remove(each) for each in later if isinstance(each.node, ast.Assign) and code.assigns(each.node) & flags]
 
 
-def _cut_undone(cut: Piece) -> Iterator[tuple[str, list[Edit]]]:
+def _cut_undone(cut: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     node = cut.node
     if isinstance(node, ast.Attribute) and node.attr == "data":
         yield "take out `.data`", [_without_suffix(cut, node)]
@@ -79,12 +79,12 @@ def _cut_undone(cut: Piece) -> Iterator[tuple[str, list[Edit]]]:
         yield stacked
 
 
-def _without_suffix(whole: Piece, attribute: ast.Attribute) -> Replace:
+def _without_suffix(whole: SourceNode, attribute: ast.Attribute) -> Replace:
     rest = code.gap(whole.at(attribute.value).span, code.at_end(whole.span))
     return Replace(rest, ")" * code.text_at(whole, rest).partition(".")[0].count(")"))
 
 
-def _stacked(items: Piece) -> str:
+def _stacked(items: SourceNode) -> str:
     """`torch.stack` at each level of a nested list, with plain numbers made tensors."""
     if not isinstance(items.node, ast.List | ast.Tuple):
         return f"torch.stack({items.text})"
@@ -98,7 +98,7 @@ def _stacked(items: Piece) -> str:
     return f"torch.stack([{', '.join(parts)}])"
 
 
-def _switch_undone(switch: Piece) -> Iterator[tuple[str, list[Edit]]]:
+def _switch_undone(switch: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     statement = switch.statement
     node, title = statement.node, f"take out {code.short(switch)}"
     if isinstance(node, ast.FunctionDef) and switch.node in node.decorator_list:
@@ -110,7 +110,7 @@ def _switch_undone(switch: Piece) -> Iterator[tuple[str, list[Edit]]]:
         yield from _mode_restored(statement)
 
 
-def _mode_restored(switching_off: Piece) -> Iterator[tuple[str, list[Edit]]]:
+def _mode_restored(switching_off: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     """For a bare `set_grad_enabled(False)` that outlasts the code that it was for."""
     earlier = [each for each in code.preceding(switching_off) if "set_grad_enabled(True)" in each.text.split("\n")[0]]
     imports = code.importing(switching_off)

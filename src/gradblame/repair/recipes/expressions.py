@@ -22,7 +22,7 @@ from gradblame.report.remedies import (
     Span,
     UseName,
 )
-from gradblame.source.syntax import Piece, callee_name, is_reference, operands_of, pieces_in
+from gradblame.source.syntax import SourceNode, callee_name, is_reference, operands_of, source_nodes
 
 # Reading these, or calling them, takes nothing from a tensor's graph.
 _GRAPHLESS = ("detach", "data", "item", "shape", "size", "dim", "ndim", "device", "dtype", "numel")
@@ -64,11 +64,11 @@ def clone_saved(remedy: CloneSaved, project: Project, finding: Finding) -> Itera
         )
 
 
-def _readings(project: Project, spans: list[Span], name: str, harmless: tuple[str, ...]) -> Iterator[list[Piece]]:
+def _readings(project: Project, spans: list[Span], name: str, harmless: tuple[str, ...]) -> Iterator[list[SourceNode]]:
     """Sets of expressions that may be the tensor: those with its name, then the other operands one by one."""
     pieces = list(dict.fromkeys(project.piece(span) for span in spans))
 
-    def counts(use: Piece) -> bool:
+    def counts(use: SourceNode) -> bool:
         parent = code.parent_of(use)
         return not (isinstance(parent, ast.Attribute) and parent.attr in harmless)
 
@@ -85,7 +85,7 @@ def _readings(project: Project, spans: list[Span], name: str, harmless: tuple[st
             yield from ([use] for use in loaded if counts(use))
 
 
-def _listed(uses: list[Piece]) -> str:
+def _listed(uses: list[SourceNode]) -> str:
     return f"{code.short(uses[0])} at {', '.join(dict.fromkeys(map(code.line_of, uses)))}"
 
 
@@ -102,7 +102,7 @@ def log_detached(remedy: LogDetached, project: Project, finding: Finding) -> Ite
             )
 
 
-def _detached_copies(kept: Piece, inside: list[str]) -> Iterator[list[Edit]]:
+def _detached_copies(kept: SourceNode, inside: list[str]) -> Iterator[list[Edit]]:
     node = kept.node
     if isinstance(node, ast.Tuple | ast.List | ast.Dict):
         parts = node.values if isinstance(node, ast.Dict) else node.elts
@@ -139,7 +139,7 @@ def rewrite(remedy: Rewrite, project: Project, finding: Finding) -> Iterator[Can
 
 
 def set_argument(remedy: SetArgument, project: Project, finding: Finding) -> Iterator[Candidate]:
-    calls = [each for file in project.files() for each in pieces_in(file) if callee_name(each.node) == remedy.callee]
+    calls = [each for file in project.files() for each in source_nodes(file) if callee_name(each.node) == remedy.callee]
     if calls:
         yield Candidate(
             f"pass `{remedy.keyword}={remedy.value}` at {', '.join(map(code.line_of, calls))}",
@@ -149,7 +149,7 @@ def set_argument(remedy: SetArgument, project: Project, finding: Finding) -> Ite
         )
 
 
-def _place_of(old: str, piece: Piece, within: Span) -> Span | None:
+def _place_of(old: str, piece: SourceNode, within: Span) -> Span | None:
     """The expression, keyword argument or attribute name that reads `old`."""
     found = []
     for node in ast.walk(piece.statement.node):

@@ -11,7 +11,7 @@ from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachConstant, Recompute
-from gradblame.source.syntax import Piece, callee_name, last_name, pieces_in, targets_of
+from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of
 
 _CACHES = ("cache", "lru_cache", "cached_property")
 
@@ -43,13 +43,13 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
                 yield candidate(f"before {code.line_of(use)}", [Insert(use, statement.text, after=False)])
 
 
-def _builds_a_module(statement: Piece) -> bool:
+def _builds_a_module(statement: SourceNode) -> bool:
     home = code.class_of(statement)
     is_module = home is not None and any(getattr(each, "name", "") == "forward" for each in home.body)
     return is_module and getattr(statement.scope, "name", "") == "__init__"
 
 
-def _uncached(statement: Piece) -> list[Edit]:
+def _uncached(statement: SourceNode) -> list[Edit]:
     """Undo a caching decorator, or an `if` that computes a value only when it is missing."""
     function = statement.scope
     if isinstance(function, ast.FunctionDef):
@@ -69,9 +69,9 @@ def _uncached(statement: Piece) -> list[Edit]:
     return []
 
 
-def _places_in_loops(statement: Piece, used: list[Piece], passes: list[Piece]) -> list[Piece]:
+def _places_in_loops(statement: SourceNode, used: list[SourceNode], passes: list[SourceNode]) -> list[SourceNode]:
     """Where in a later loop of the same function the statement could stand, the loop that makes the passes first."""
-    places: dict[Piece, bool] = {}
+    places: dict[SourceNode, bool] = {}
     for use in used:
         for outer in code.enclosing(use) if use.scope is statement.scope else ():
             loop = code.parent_of(outer)
@@ -83,7 +83,7 @@ def _places_in_loops(statement: Piece, used: list[Piece], passes: list[Piece]) -
     return sorted(places, key=lambda place: not places[place])
 
 
-def _brought_in(statement: Piece, anchor: Piece) -> list[Edit]:
+def _brought_in(statement: SourceNode, anchor: SourceNode) -> list[Edit]:
     """Move the statement into the loop, with those between that build on it. What others still need is copied."""
     pair = code.side_by_side(statement, anchor)
     if not pair or pair[0] != statement or pair[1] not in code.following(statement):
@@ -105,7 +105,7 @@ def _brought_in(statement: Piece, anchor: Piece) -> list[Edit]:
     return [Move(each, anchor, after=False) for each in chain]
 
 
-def _out_of_constructor(statement: Piece, used: list[Piece]) -> Iterator[tuple[str, list[Edit]]]:
+def _out_of_constructor(statement: SourceNode, used: list[SourceNode]) -> Iterator[tuple[str, list[Edit]]]:
     """For `self.table = f(self.weight)` in a constructor."""
     home, node, constructor = code.class_of(statement), statement.node, statement.scope
     if not (home and isinstance(constructor, ast.FunctionDef) and isinstance(node, ast.Assign)):
@@ -117,7 +117,7 @@ def _out_of_constructor(statement: Piece, used: list[Piece]) -> Iterator[tuple[s
     name = ast.unparse(target)
     if value is None:
         return
-    everywhere = [piece for piece in pieces_in(statement.file) if getattr(piece.node, "attr", None) == target.attr]
+    everywhere = [piece for piece in source_nodes(statement.file) if getattr(piece.node, "attr", None) == target.attr]
     others = [piece for piece in everywhere if piece.node is not target]
     readers = code.mentions(statement.at(home), name)
     if readers and len(readers) == len(others) and all(each.scope is readers[0].scope for each in readers):
@@ -135,7 +135,7 @@ def _out_of_constructor(statement: Piece, used: list[Piece]) -> Iterator[tuple[s
             yield f"before {code.line_of(anchor)}", [Insert(anchor, f"{name} = {value}", after=False)]
 
 
-def _with_attributes(value: Piece, constructor: ast.FunctionDef) -> str | None:
+def _with_attributes(value: SourceNode, constructor: ast.FunctionDef) -> str | None:
     """The expression with the constructor's locals spelt so that a method can use them; None if they can't be."""
     local = {each.arg for each in ast.walk(constructor.args) if isinstance(each, ast.arg)} - {"self"}
     spelling: dict[str, ast.expr] = {}
@@ -181,14 +181,14 @@ def detach_constant(remedy: DetachConstant, project: Project, finding: Finding) 
             yield Candidate(f"make `{remedy.name}` a leaf of its own at {where}", edits, promise, meaning)
 
 
-def _gives_a_value(statement: Piece) -> bool:
+def _gives_a_value(statement: SourceNode) -> bool:
     node = statement.node
     return isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return) or bool(
         code.method_call(node, *code.GROWING, "register_buffer")
     )
 
 
-def _single_value(statement: Piece) -> Piece | None:
+def _single_value(statement: SourceNode) -> SourceNode | None:
     """The expression to detach, where the syntax doesn't show it to be several tensors."""
     node = statement.node
     value = node.value if isinstance(node, ast.Assign | ast.AnnAssign | ast.Return) else None

@@ -11,7 +11,7 @@ from gradblame.repair.edits import Edit, Insert, Move, Remove
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import ClearGradients, Delay
-from gradblame.source.syntax import Piece, callee_name, last_name, pieces_in, targets_of
+from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of
 
 _SAME_UPDATE = Promise(same_gradients=True)
 _OLD_WEIGHTS = "every gradient is taken at the weights that the forward pass used, and each update applies its own"
@@ -52,11 +52,11 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
             yield Candidate(title, [*_moved(write, backward), *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
 
 
-def _title(write: Piece, backward: Piece) -> str:
+def _title(write: SourceNode, backward: SourceNode) -> str:
     return f"move {code.short(write)} after {code.line_of(backward)}"
 
 
-def _pairs(writes: list[Piece], passes: list[Piece]) -> Iterator[tuple[Piece, Piece]]:
+def _pairs(writes: list[SourceNode], passes: list[SourceNode]) -> Iterator[tuple[SourceNode, SourceNode]]:
     """What to move and where to, at each depth of the two call stacks; statements in one function first."""
     pairs = []
     if pair := code.side_by_side(writes[0], passes[0]):
@@ -69,7 +69,7 @@ def _pairs(writes: list[Piece], passes: list[Piece]) -> Iterator[tuple[Piece, Pi
             yield write, backward
 
 
-def _can_wait(statement: Piece, place: Piece) -> bool:
+def _can_wait(statement: SourceNode, place: SourceNode) -> bool:
     """Not if it comes later already, or gives a value to the statements that come next."""
     if statement in code.following(place):
         return False
@@ -82,7 +82,7 @@ def _can_wait(statement: Piece, place: Piece) -> bool:
     return not any(names & code.reads(each.node) for each in passed_over)
 
 
-def _can_stand_at(statement: Piece, place: Piece) -> bool:
+def _can_stand_at(statement: SourceNode, place: SourceNode) -> bool:
     """Whether the names in a statement mean anything in another function."""
     if statement.scope is place.scope:
         return True
@@ -92,14 +92,14 @@ def _can_stand_at(statement: Piece, place: Piece) -> bool:
     own |= {node.arg for node in ast.walk(statement.scope) if isinstance(node, ast.arg)}
     there = code.reads(place.scope) | {node.arg for node in ast.walk(place.scope) if isinstance(node, ast.arg)}
     if isinstance(place.scope, ast.Module):
-        at_top = (piece for piece in pieces_in(place.file) if piece.scope is place.scope)
+        at_top = (piece for piece in source_nodes(place.file) if piece.scope is place.scope)
         there = {ast.unparse(target) for piece in at_top for target in targets_of(piece.node)}
     if "self" in code.reads(statement.node) and code.class_of(statement) is not code.class_of(place):
         return False
     return isinstance(statement.scope, ast.Module) or code.reads(statement.node) & own <= there
 
 
-def _optimizer_of(statement: Piece) -> str | None:
+def _optimizer_of(statement: SourceNode) -> str | None:
     """`opt` for `opt.step()` and for `scaler.step(opt)`."""
     node, receiver = statement.node, code.method_call(statement.node, "step")
     if receiver and "scaler" in receiver.lower() and isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
@@ -107,7 +107,7 @@ def _optimizer_of(statement: Piece) -> str | None:
     return receiver
 
 
-def _with_its_sequel(update: Piece) -> list[Piece]:
+def _with_its_sequel(update: SourceNode) -> list[SourceNode]:
     """An update, and what must not come before it: its `zero_grad`, its scheduler."""
     found = [update]
     owners = {_optimizer_of(update), code.method_call(update.node, "step")} - {None}
@@ -119,13 +119,13 @@ def _with_its_sequel(update: Piece) -> list[Piece]:
     return found
 
 
-def _moved(write: Piece, backward: Piece) -> list[Edit]:
+def _moved(write: SourceNode, backward: SourceNode) -> list[Edit]:
     moved = _with_its_sequel(write)
     edits: list[Edit] = [Move(each, backward) for each in moved]
     return edits if len(code.block_of(write)) > len(moved) else [*edits, Insert(write, "pass")]
 
 
-def _out_of_loop(update: Piece, backward: Piece) -> Iterator[Candidate]:
+def _out_of_loop(update: SourceNode, backward: SourceNode) -> Iterator[Candidate]:
     """For a loop that updates after each of several losses, all from one forward pass."""
     loop = update.at(update.loops[0])  # type: ignore[arg-type]
     if not isinstance(loop.node, ast.For) or update.node not in loop.node.body:
@@ -150,14 +150,14 @@ def _out_of_loop(update: Piece, backward: Piece) -> Iterator[Candidate]:
     yield Candidate(title, edits, Promise(merges=True), _SUMMED)
 
 
-def _only_for_its_optimizer(backward: Piece) -> Iterator[list[Edit]]:
+def _only_for_its_optimizer(backward: SourceNode) -> Iterator[list[Edit]]:
     """Ways to give `inputs=` to a backward call, so that it adds nothing to an update that is still to be made."""
     calls = [node for node in ast.walk(backward.node) if isinstance(node, ast.Call) and callee_name(node) == "backward"]
     later = (each for outer in code.enclosing(backward) for each in code.following(outer))
     optimizer = next(filter(None, map(_optimizer_of, later)), None)
     if len(calls) != 1 or not optimizer or code.keyword_of(calls[0], "inputs"):
         return
-    for piece in pieces_in(backward.file):
+    for piece in source_nodes(backward.file):
         node = piece.node
         if isinstance(node, ast.Assign) and code.assigns(node) == {optimizer} and isinstance(node.value, ast.Call):
             for given in (each for each in node.value.args[:1] if code.method_call(each, "parameters")):
@@ -166,18 +166,18 @@ def _only_for_its_optimizer(backward: Piece) -> Iterator[list[Edit]]:
     yield code.with_keyword(backward.at(calls[0]), "inputs", everything)
 
 
-def _forward_again(update: Piece, backward: Piece, names: list[str]) -> Iterator[Candidate]:
+def _forward_again(update: SourceNode, backward: SourceNode, names: list[str]) -> Iterator[Candidate]:
     """Compute the later loss after the update, from the updated network onwards."""
     block = code.preceding(backward)
     wanted = code.reads(backward.node)
-    slice_: list[Piece] = []
+    slice_: list[SourceNode] = []
     for each in reversed(block):
         if isinstance(each.node, ast.Assign | ast.AnnAssign | ast.AugAssign) and code.assigns(each.node) & wanted:
             slice_.insert(0, each)
             wanted = (wanted - code.assigns(each.node)) | code.reads(each.node)
     paths = [node for name in names if (node := code.parsed(name.split(".weight")[0].split(".bias")[0]))]
     networks = {last_name(each) for path in paths for each in code.references(path)} | {n.split(".")[0] for n in names}
-    repeated: list[Piece] = []
+    repeated: list[SourceNode] = []
     for each in slice_:
         calls_it = any(
             last_name(part) in networks - {"self"}
@@ -208,7 +208,7 @@ def _forward_again(update: Piece, backward: Piece, names: list[str]) -> Iterator
     )
 
 
-def _summed(update: Piece, backward: Piece) -> Iterator[Candidate]:
+def _summed(update: SourceNode, backward: SourceNode) -> Iterator[Candidate]:
     """For an optimizer that steps after each of two passes: let it step once, after both."""
     again = {_optimizer_of(each) for each in code.following(backward)} - {None}
     if _optimizer_of(update) in again:

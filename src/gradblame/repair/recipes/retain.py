@@ -11,7 +11,7 @@ from gradblame.repair.edits import Edit
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DropRetain, RetainGraph, Span
-from gradblame.source.syntax import Piece, callee_name, pieces_in
+from gradblame.source.syntax import SourceNode, callee_name, source_nodes
 
 # A call as it is known from one version of a file to the next: the file, and the text of what is called.
 Call = tuple[str, str]
@@ -62,13 +62,13 @@ def without_retain(project: Project, calls: list[Call]) -> list[Edit]:
     return [
         edit
         for file, callee in calls
-        for piece in pieces_in(project.file(file))
+        for piece in source_nodes(project.file(file))
         if isinstance(piece.node, ast.Call) and ast.unparse(piece.node.func) == callee
         for edit in _dropped(piece)
     ]
 
 
-def _dropped(call: Piece) -> list[Edit]:
+def _dropped(call: SourceNode) -> list[Edit]:
     argument = _retains(call.node)
     return code.without_argument(call, argument) if argument else []
 

@@ -13,7 +13,7 @@ from gradblame.repair.edits import Insert
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachState, ResetState, Span, State, listed
-from gradblame.source.syntax import Piece, callee_name, last_name, pieces_in, targets_of, without_subscripts
+from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of, without_subscripts
 
 _MOST_SPELT_OUT = 2
 _SEQUENCES = ("list", "deque")
@@ -42,7 +42,7 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
 def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Iterator[Candidate]:
     names = listed([each] if (each := _emptied(remedy)) else remedy.names or list(map(_holder, remedy.state)))
 
-    def candidate(anchor: Piece, lines: str, after: bool) -> Candidate:
+    def candidate(anchor: SourceNode, lines: str, after: bool) -> Candidate:
         return Candidate(
             f"reset {names} {'after' if after else 'before'} {code.line_of(anchor)}",
             [Insert(anchor, lines, after), *code.importing(anchor, remedy.needs_import)],
@@ -88,19 +88,19 @@ def _set_by(lines: str) -> set[str]:
 
 def _by_scope(
     states: list[State], remedy: DetachState | ResetState, project: Project
-) -> list[tuple[list[Piece], list[State]]]:
-    groups: dict[tuple[Piece, ...], list[State]] = {}
+) -> list[tuple[list[SourceNode], list[State]]]:
+    groups: dict[tuple[SourceNode, ...], list[State]] = {}
     for state in states:
         if anchors := _after_the_pass(state.scope, remedy, project):
             groups.setdefault(tuple(anchors), []).append(state)
     return [(list(anchors), members) for anchors, members in groups.items()]
 
 
-def _after_the_pass(scope: Span | None, remedy: DetachState | ResetState, project: Project) -> list[Piece]:
+def _after_the_pass(scope: Span | None, remedy: DetachState | ResetState, project: Project) -> list[SourceNode]:
     """Statements in the scope's function after which a pass is over."""
     home = project.piece(scope).scope if scope else None
     backward, update = (code.statements_at(project, calls)[::-1] for calls in (remedy.backward, remedy.update))
-    found: list[Piece] = []
+    found: list[SourceNode] = []
     # A global can be reached from a function too, though the trial may show that it can't be rebound there.
     functions = [each.scope for each in [*backward, *update]]
     for function in dict.fromkeys([home, *(functions if home is None or isinstance(home, ast.Module) else [])]):
@@ -116,7 +116,7 @@ def _holder(state: State) -> str:
     return state.container_expression or state.expression
 
 
-def _detaching(states: list[State], anchor: Piece, careful: bool) -> str:
+def _detaching(states: list[State], anchor: SourceNode, careful: bool) -> str:
     """Statements that detach the states. If `careful`, they allow for values that are not tensors."""
     families: dict[tuple[str | None, ...], list[State]] = {}
     for state in states:
@@ -164,16 +164,16 @@ def _detached(holder: str, container: str | None, careful: bool) -> str:
     return f"{holder} = tuple({each} for t in {holder})"
 
 
-def _is_instance(variable: str, class_name: str, anchor: Piece) -> str:
+def _is_instance(variable: str, class_name: str, anchor: SourceNode) -> str:
     if class_name in code.bound_names(anchor):
         return f"isinstance({variable}, {class_name})"
-    for piece in pieces_in(anchor.file):
+    for piece in source_nodes(anchor.file):
         if isinstance(piece.node, ast.Attribute) and piece.node.attr == class_name:
             return f"isinstance({variable}, {piece.text})"
     return f'type({variable}).__name__ == "{class_name}"'
 
 
-def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[Piece, str]]:
+def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[SourceNode, str]]:
     """For state that only its own function can name, as under a trainer that hides the loop."""
     uses = code.statements_at(project, remedy.used)
     if not uses:
@@ -193,7 +193,7 @@ def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[P
         yield anchor, "\n".join(guarded)
 
 
-def _starting_over(states: list[State], anchor: Piece, project: Project, piles_up: bool) -> str:
+def _starting_over(states: list[State], anchor: SourceNode, project: Project, piles_up: bool) -> str:
     """Statements that put the states back as they began; empty if any beginning is unknown."""
     lines = []
     for state in states:
@@ -209,14 +209,14 @@ def _starting_over(states: list[State], anchor: Piece, project: Project, piles_u
     return "\n".join(dict.fromkeys(lines))
 
 
-def _first_value(holder: str, state: State, anchor: Piece, project: Project) -> str | None:
+def _first_value(holder: str, state: State, anchor: SourceNode, project: Project) -> str | None:
     """The assignment that gave the holder its first value, worded for the anchor's function."""
-    for piece in pieces_in(anchor.file):
+    for piece in source_nodes(anchor.file):
         value = _value_for(piece, code.spelt(holder))
         if value and piece.scope is anchor.scope and piece.line < anchor.line and holder not in code.reads(value.node):
             return f"{holder} = {value.text}"
     owner, _, attribute = holder.rpartition(".")
-    for piece in (piece for file in project.files() for piece in pieces_in(file)) if owner else ():
+    for piece in (piece for file in project.files() for piece in source_nodes(file)) if owner else ():
         value = _value_for(piece, f"self.{attribute}")
         home = value and getattr(piece.scope, "name", "") == "__init__" and code.class_of(piece)
         if value and home and state.owner_class in (None, home.name):
@@ -227,7 +227,7 @@ def _first_value(holder: str, state: State, anchor: Piece, project: Project) -> 
     return None
 
 
-def _value_for(statement: Piece, target: str) -> Piece | None:
+def _value_for(statement: SourceNode, target: str) -> SourceNode | None:
     node = statement.node
     if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
         return None
@@ -240,14 +240,14 @@ def _value_for(statement: Piece, target: str) -> Piece | None:
     return statement.at(node.value)
 
 
-def _kept_in_step(holder: str, anchor: Piece) -> list[str]:
+def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
     """Lists that start out beside this one and go into the same loss, such as rewards beside log-probabilities.
 
     Unless they are emptied too, their entries no longer pair up. A history of losses goes into no loss.
     """
     name = holder.rpartition(".")[2]
-    starts: dict[str, list[Piece]] = {}
-    for piece in pieces_in(anchor.file):
+    starts: dict[str, list[SourceNode]] = {}
+    for piece in source_nodes(anchor.file):
         for target in targets_of(piece.node):
             starts.setdefault(last_name(target) or "", []).append(piece)
     neighbours = {
@@ -257,7 +257,7 @@ def _kept_in_step(holder: str, anchor: Piece) -> list[str]:
         if len(pieces) == 1 and _start_together(pieces[0], start)
     }
     partners = []
-    for piece in pieces_in(anchor.file):
+    for piece in source_nodes(anchor.file):
         for group in _computed_together(piece):
             spelling = {last_name(each): ast.unparse(each) for each in group if not isinstance(each, ast.Subscript)}
             partners += [text for key, text in spelling.items() if name in spelling and key in neighbours - {name}]
@@ -266,14 +266,14 @@ def _kept_in_step(holder: str, anchor: Piece) -> list[str]:
     return list(dict.fromkeys(owner + each.rpartition(".")[2] for each in partners))
 
 
-def _start_together(one: Piece, other: Piece) -> bool:
+def _start_together(one: SourceNode, other: SourceNode) -> bool:
     """In one statement, or as empty lists in one block."""
     if not isinstance(one.node, ast.Assign | ast.AnnAssign) or one not in code.block_of(other):
         return False
     return one == other or bool(re.fullmatch(r"[\[\](), ]+|list\(\)", ast.unparse(one.node.value or one.node)))
 
 
-def _computed_together(piece: Piece) -> Iterator[list[ast.expr]]:
+def _computed_together(piece: SourceNode) -> Iterator[list[ast.expr]]:
     """What a `zip` pairs up; and for a backward call, all that its loss is computed from within the function."""
     node = piece.node
     if isinstance(node, ast.Call) and callee_name(node) == "zip":
@@ -287,7 +287,7 @@ def _computed_together(piece: Piece) -> Iterator[list[ast.expr]]:
         yield sources
 
 
-def _next_write(anchor: Piece, holders: set[str]) -> Piece | None:
+def _next_write(anchor: SourceNode, holders: set[str]) -> SourceNode | None:
     """The first statement after the anchor, going round its loop, that adds to the state."""
     for statement in code.enclosing(anchor):
         goes_round = isinstance(code.parent_of(statement), ast.For | ast.While)

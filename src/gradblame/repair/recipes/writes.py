@@ -12,7 +12,15 @@ from gradblame.repair.edits import Decorate, Edit, Insert, Replace, Wrap
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import OutOfPlace, UseNoGrad
-from gradblame.source.syntax import Piece, callee_name, is_reference, last_name, pieces_in, targets_of, written_by
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    is_reference,
+    last_name,
+    source_nodes,
+    targets_of,
+    written_by,
+)
 
 # In-place methods whose name without the underscore is not the same operation, or is nothing.
 _NO_TWIN = frozenset({
@@ -50,7 +58,7 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
             yield Candidate(title, edits, Promise(Values.ALWAYS), meaning)
 
 
-def _rewritten(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
+def _rewritten(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     node, title = write.node, f"make {code.short(write)} out of place at {code.line_of(write)}"
     if isinstance(node, ast.AugAssign) and not isinstance(node.target, ast.Subscript):
         if _can_be_rebound(write.at(node.target)):
@@ -82,7 +90,7 @@ def _rewritten(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
         yield title, [Replace(code.at_start(whole.statement.span), f"{target.text} = "), *edits]
 
 
-def _without_data(write: Piece) -> list[Edit]:
+def _without_data(write: SourceNode) -> list[Edit]:
     """`x = x * y` for `x.data *= y`, and `x = x.mul(y)` for `x.data.mul_(y)`."""
     node, target = write.node, written_by(write)
     if not (target and isinstance(target.node, ast.Attribute) and target.node.attr == "data"):
@@ -107,7 +115,7 @@ def _has_twin(call: ast.AST) -> bool:
     return name.endswith("_") and name[:-1] not in _NO_TWIN
 
 
-def _spelt_out(write: Piece, node: ast.AugAssign, name: str = "") -> list[Edit]:
+def _spelt_out(write: SourceNode, node: ast.AugAssign, name: str = "") -> list[Edit]:
     """`x = x / (a + b)` for `x /= a + b`."""
     target, value, sign = write.at(node.target), write.at(node.value), _OPERATORS[type(node.op)]
     between = code.text_at(write, code.gap(target.span, value.span)).split("\n")[0]
@@ -128,12 +136,12 @@ def _spelt_out(write: Piece, node: ast.AugAssign, name: str = "") -> list[Edit]:
     return edits
 
 
-def _without_underscore(callee: Piece) -> Replace:
+def _without_underscore(callee: SourceNode) -> Replace:
     end = code.at_end(callee.span)
     return Replace(replace(end, column=end.column - 1), "")
 
 
-def _chain(call: Piece) -> list[Piece]:
+def _chain(call: SourceNode) -> list[SourceNode]:
     """The method calls that the call is one of, in order."""
     links = [call]
     while isinstance(parent := code.parent_of(links[-1]), ast.Attribute):
@@ -146,18 +154,18 @@ def _chain(call: Piece) -> list[Piece]:
     return links
 
 
-def _receiver(call: Piece) -> Piece | None:
+def _receiver(call: SourceNode) -> SourceNode | None:
     node = call.node
     return call.at(node.func.value) if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else None
 
 
-def _chain_start(target: Piece) -> Piece:
+def _chain_start(target: SourceNode) -> SourceNode:
     while (callee_name(target.node) or "").endswith("_") and (inner := _receiver(target)):
         target = inner
     return target
 
 
-def _can_be_rebound(target: Piece) -> bool:
+def _can_be_rebound(target: SourceNode) -> bool:
     """Whether anything would see a new tensor under this name. If not, the write was the whole point."""
     node = target.node
     if not isinstance(node, ast.Name):
@@ -173,12 +181,12 @@ def _can_be_rebound(target: Piece) -> bool:
     return any(isinstance(each, ast.Global | ast.Nonlocal) and node.id in each.names for each in ast.walk(target.scope))
 
 
-def _is_item_of_a_collection(target: Piece) -> bool:
+def _is_item_of_a_collection(target: SourceNode) -> bool:
     """`losses["kl"]` and `states[i]` may be tensors of their own; `x[:, 0]` is part of one."""
     return isinstance(target.node, ast.Subscript) and isinstance(target.node.slice, ast.Constant | ast.Name)
 
 
-def _on_a_copy(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
+def _on_a_copy(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     target = written_by(write) or written_by(write.statement)
     if target is None:
         return
@@ -211,7 +219,7 @@ def _on_a_copy(write: Piece) -> Iterator[tuple[str, list[Edit]]]:
             yield f"read copies of the parts of `{target.text}` at {code.line_of(statement)}", edits
 
 
-def _written_in(statement: Piece) -> set[str]:
+def _written_in(statement: SourceNode) -> set[str]:
     targets = (written_by(statement.at(node)) for node in ast.walk(statement.node) if isinstance(node, ast.expr))
     return {ast.unparse(target.node) for target in targets if target}
 
@@ -230,7 +238,7 @@ def _inplace_flag(call: ast.Call, is_function: bool) -> ast.expr | ast.keyword |
     return flag if isinstance(flag, ast.Constant) and flag.value is True else None
 
 
-def _switched_off(call: Piece, flag: ast.expr | ast.keyword) -> list[Edit]:
+def _switched_off(call: SourceNode, flag: ast.expr | ast.keyword) -> list[Edit]:
     if (
         isinstance(flag, ast.keyword)
         and (callee_name(call.node) or "").replace("_", "").lower() not in _INPLACE_POSITION
@@ -240,16 +248,16 @@ def _switched_off(call: Piece, flag: ast.expr | ast.keyword) -> list[Edit]:
     return code.without_argument(call, flag)
 
 
-def _constructors(call: Piece, operation: str, project: Project) -> Iterator[tuple[str, list[Edit]]]:
+def _constructors(call: SourceNode, operation: str, project: Project) -> Iterator[tuple[str, list[Edit]]]:
     """For a module that writes its input: each place that may have built it, likeliest first, and then all."""
     called, wanted = callee_name(call.node), operation.replace("_", "").lower()
-    found: dict[Piece, list[Edit]] = {}
-    for piece in (piece for file in project.files() for piece in pieces_in(file)):
+    found: dict[SourceNode, list[Edit]] = {}
+    for piece in (piece for file in project.files() for piece in source_nodes(file)):
         is_class = isinstance(piece.node, ast.Call) and not (callee_name(piece.node) or "").islower()
         if is_class and (flag := _inplace_flag(piece.node, is_function=False)):  # type: ignore[arg-type]
             found[piece] = _switched_off(piece, flag)
 
-    def unlikeliness(piece: Piece) -> tuple[bool, bool, bool]:
+    def unlikeliness(piece: SourceNode) -> tuple[bool, bool, bool]:
         assigned = {name.rpartition(".")[2] for name in code.assigns(piece.statement.node)}
         kind = (callee_name(piece.node) or "").lower()
         return called not in assigned, kind != wanted, code.class_of(piece) is not code.class_of(call)
@@ -260,7 +268,7 @@ def _constructors(call: Piece, operation: str, project: Project) -> Iterator[tup
         yield "build every module without `inplace`", [edit for edits in found.values() for edit in edits]
 
 
-def _given_a_copy(call: Piece) -> Iterator[tuple[str, list[Edit]]]:
+def _given_a_copy(call: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     assert isinstance(call.node, ast.Call)
     for argument in call.node.args[:2]:
         if is_reference(argument) and last_name(argument) != "self":

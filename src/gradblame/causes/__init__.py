@@ -1,0 +1,1 @@
+"""What the rules find, as frozen data. Imports no torch."""

@@ -1,0 +1,25 @@
+"""What every cause has."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from gradblame.report.model import Kind, Severity
+from gradblame.report.picture import Picture
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    """The facts of one fault. It holds no tensor, node or frame, and no sentence."""
+
+    kind: Kind
+    step: int | None
+    severity: Severity = "error"
+    # What the program calls the culprit, best first.
+    names: Sequence[str] = ()
+    # What the fault is known by, such as its call stack. `Evidence.found` collects these.
+    key: Hashable = None
+    # The step to trace in a second run, should the line be unknown.
+    focus: int | None = None
+    graph: Picture | None = None

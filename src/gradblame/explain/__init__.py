@@ -1,0 +1,1 @@
+"""From a cause to the words of its finding. Imports no torch."""

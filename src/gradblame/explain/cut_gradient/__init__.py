@@ -1,0 +1,1 @@
+"""cut-gradient: a gradient path is severed by accident."""

@@ -1,0 +1,1 @@
+"""What becomes of `.grad` between a backward pass and an update."""

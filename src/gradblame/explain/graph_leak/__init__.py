@@ -1,0 +1,1 @@
+"""graph-leak: graphs pile up."""

@@ -1,0 +1,1 @@
+"""Faults in the values themselves: non-finite, unset-memory and hidden-write."""

@@ -1,0 +1,1 @@
+"""wrong-backward: a backward disagrees with its forward."""

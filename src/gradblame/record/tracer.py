@@ -1,0 +1,299 @@
+"""The close watch: a function mode that shows each call to the trackers, and steps aside where it must."""
+
+from __future__ import annotations
+
+import ast
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gradblame.compat import modes
+from gradblame.compat.constructors import watch_constructors
+from gradblame.compat.dynamo import around_compiled_calls
+from gradblame.compat.hooks import handles_grads_routinely
+from gradblame.compat.operations import Operation, OpKind, describe
+from gradblame.compat.patches import Patches
+from gradblame.compat.tensors import PLAIN_TYPES, quietly
+from gradblame.compat.tracebacks import DISPATCH_CODE
+from gradblame.record.calls import Call, tensors_in
+from gradblame.record.guard import Guard
+from gradblame.record.journal import Journal
+from gradblame.record.origins import Origins
+from gradblame.record.stamps import Stamps
+from gradblame.record.tracker import PRODUCING, Tracker
+from gradblame.record.unset import UnsetMemory, asks_for_size
+from gradblame.record.values import Values
+from gradblame.record.writes import Writes
+from gradblame.source.sites import STAND_IN, CallStack, Locator
+from gradblame.source.syntax import source_at
+
+_NO_KEYWORDS: dict[str, Any] = {}
+# A stretch this long with no backward pass is inference or data preparation, not worth the cost.
+_MOST_CALLS_WITHOUT_PASS = 200_000
+
+
+class GradUse:
+    """What the program does with `.grad`, by the id of the tensor."""
+
+    def __init__(self) -> None:
+        # The number of passes at the time of the last read.
+        self.read: dict[int, int] = {}
+        self.cleared: dict[int, CallStack] = {}
+        # The number of passes when a gradient hook was last registered.
+        self.hooked = -1
+
+
+class OpTracer(TorchFunctionMode):
+    def __init__(
+        self, journal: Journal, locator: Locator, guard: Guard, stamps: Stamps, piling_up: Callable[[], None]
+    ) -> None:
+        super().__init__()
+        self._stamps = stamps
+        self._piling_up = piling_up
+        self._journal = journal
+        self._locator = locator
+        self._guard = guard
+        self.origins = Origins(journal, locator)
+        self.unset = UnsetMemory(journal, locator)
+        self.values = Values(journal, locator, guard)
+        self.writes = Writes(journal, locator, guard)
+        self.grads = GradUse()
+        self.trackers: list[Tracker] = [self.unset, self.writes, self.values, self.origins]
+        self._shown = {kind: [each for each in self.trackers if kind in each.kinds] for kind in OpKind}
+        # The last tick at which calls went unseen. Nothing may be concluded there from what did not happen.
+        self.blind_at = -1
+        self.is_open = False
+        self.calls_left = _MOST_CALLS_WITHOUT_PASS
+        self._broken = False
+        self._aside = 0
+        self._compiled_calls = 0
+        self._inside = False
+        self._thread = threading.get_ident()
+        self._operations: dict[Any, Operation] = {}
+        self._stand_ins = modes.StandIns()
+        self._while_open = Patches()
+        self._while_hiding = Patches()
+        self._is_hiding = False
+
+    @property
+    def is_present(self) -> bool:
+        return self.is_open and not self._aside and threading.get_ident() == self._thread
+
+    def install(self, patches: Patches) -> None:
+        around_compiled_calls(patches, self._go_blind, self._guard.call)
+        patches.on_undo(self.close)
+
+    def open(self) -> None:
+        self.calls_left = _MOST_CALLS_WITHOUT_PASS
+        if not self.is_open and not self._broken and threading.get_ident() == self._thread:
+            self.is_open = True
+            for tracker in self.trackers:
+                tracker.start()
+            self.blind_at = self._journal.update_count if self._journal.pass_count else -1
+            self._patch()
+        self._settle()
+
+    def _patch(self) -> None:
+        if self.is_open and not self._compiled_calls:
+            modes.around_fast_paths(self._while_open, self.step_aside)
+            self._while_open.on_undo(self._while_hiding.undo)
+            watch_constructors(self._while_open, self._constructed, self._is_direct_call, self._stand_ins.posing_as)
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.blind_at = self._journal.update_count
+            self._settle()
+            self._while_open.undo()
+            self._stand_ins.clear()
+            for tracker in self.trackers:
+                tracker.stop()
+            self.grads = GradUse()
+        self._settle()
+
+    def step_aside(self) -> Callable[[], None]:
+        """Leave the stack until the returned function is called."""
+        if threading.get_ident() != self._thread:
+            return lambda: None
+        self._aside += 1
+        self._settle()
+        return self._come_back
+
+    def _come_back(self) -> None:
+        self._aside -= 1
+        self._settle()
+
+    def _go_blind(self) -> Callable[[], None]:
+        self.blind_at = self._journal.update_count
+        if threading.get_ident() != self._thread:
+            return lambda: None
+        # Dynamo would trace the patches, and compile again when they go.
+        self._compiled_calls += 1
+        self._while_open.undo()
+        self.step_aside()
+        return self._see_again
+
+    def _see_again(self) -> None:
+        self.blind_at = self._journal.update_count
+        self._compiled_calls -= 1
+        self._guard.call(self._patch)
+        self._come_back()
+
+    def _settle(self) -> None:
+        # Inside the handler, PyTorch has taken the mode off, and puts it back itself.
+        if not self._inside and threading.get_ident() == self._thread:
+            modes.place_mode(self, self.is_open and not self._aside)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or _NO_KEYWORDS
+        operation = self._operations.get(func) or self._learn(func)
+        frame: Any = sys._getframe(1)
+        if operation.name == "dim" or self._is_hiding:
+            self._guard.call(self._hide_in_fast_path, frame)
+        if operation.kind is OpKind.NOTHING:
+            return func(*args, **kwargs)
+        from_python = frame.f_code is DISPATCH_CODE
+        if from_python:
+            frame = frame.f_back.f_back or frame
+            if "_stacklevel" in kwargs:
+                kwargs = modes.aimed_past_mode(kwargs)
+        if threading.get_ident() != self._thread:
+            return func(*args, **kwargs)
+        was_inside, self._inside = self._inside, True
+        try:
+            call = None
+            try:
+                relay = self._stand_ins.posing_as(frame)
+                if self.is_open and operation.kind is not OpKind.BACKWARD:
+                    if modes.is_plain_eager() and (not types or PLAIN_TYPES.issuperset(types)):
+                        call = Call(func, operation, args, kwargs, frame)
+                        self._before(call)
+                    else:
+                        self._missed()
+            except Exception as error:
+                relay, call = modes.relay, None
+                self._fail(error)
+            try:
+                result = relay(func, args, kwargs)
+            except BaseException as error:
+                self._raised(error, call)
+                raise
+            if call is not None:
+                try:
+                    self._after(call, result)
+                except Exception as error:
+                    self._fail(error)
+            return result
+        finally:
+            self._inside = was_inside
+            if from_python and not was_inside and (not self.is_open or self._aside):
+                modes.keep_mode_off(self)
+
+    def _hide_in_fast_path(self, frame: FrameType) -> None:
+        """Each of them asks for `dim` first. The hiding lasts only while that `forward` makes the calls."""
+        is_fast_path = id(frame.f_code) in modes.FAST_PATH_CODES and self.is_present
+        if is_fast_path or self._is_hiding:
+            self._while_hiding.undo()
+            self._is_hiding = is_fast_path
+        if is_fast_path:
+            modes.hide_from_next_check(self._while_hiding, self.step_aside)
+
+    def _learn(self, function: Any) -> Operation:
+        operation = self._guard.call(describe, function) or Operation("", OpKind.NOTHING)
+        if len(self._operations) < 20_000:
+            self._operations[function] = operation
+        return operation
+
+    def _fail(self, error: Exception) -> None:
+        """A record with holes in it would mislead, so the close watch ends for good."""
+        self._broken = True
+        self.close()
+        self._guard.caught(error)
+
+    def _missed(self) -> None:
+        self.blind_at = self._journal.update_count
+        for tracker in self.trackers:
+            tracker.missed()
+
+    def _raised(self, error: BaseException, call: Call | None) -> None:
+        traceback = error.__traceback__ and error.__traceback__.tb_next
+        if traceback is not None and traceback.tb_frame.f_code.co_name in (STAND_IN, "<lambda>"):
+            traceback = traceback.tb_next
+        BaseException.with_traceback(error, traceback)
+        if call is not None:
+            for tracker in self.trackers:
+                self._guard.call(tracker.raised, call)
+
+    def _before(self, call: Call) -> None:
+        if call.operation.name in ("new", "new_tensor"):
+            del call.inputs[:1]
+            if call.operation.name == "new" and asks_for_size(call.args[1:]):
+                call.operation = Operation("new", OpKind.ALLOCATE)
+        kind = call.operation.kind
+        if call.targets or kind not in PRODUCING or self.unset.blocks.entries:
+            for tracker in self._shown[kind]:
+                tracker.before(call)
+
+    def _after(self, call: Call, result: Any) -> None:
+        operation, call.result = call.operation, result
+        if operation.kind in PRODUCING:
+            self.calls_left -= 1
+            if self.calls_left < 0:
+                return self.close()
+            if self._stamps.piling_up:
+                self._stamps.piling_up = False
+                self._piling_up()
+            call.outputs = (
+                call.targets if operation.in_place else [result] if type(result) is Tensor else tensors_in([result])
+            )
+        elif call.inputs and operation.kind in (OpKind.GET_GRAD, OpKind.SET_GRAD):
+            self._grad_used(call)
+        elif operation.kind is OpKind.HOOK:
+            self.grads.hooked = self._journal.pass_count
+        for tracker in self._shown[operation.kind]:
+            tracker.after(call)
+
+    def _grad_used(self, call: Call) -> None:
+        tensor, code = call.inputs[0], call.frame.f_code
+        if code.co_name == "zero_grad" or call.operation.kind is OpKind.SET_GRAD:
+            self.grads.cleared[id(tensor)] = self._locator.stack(call.frame)
+        elif not handles_grads_routinely(code) or self._is_measured(call.frame):
+            self.grads.read[id(tensor)] = self._journal.pass_count
+
+    def _is_measured(self, frame: FrameType) -> bool:
+        """Whether the user keeps the norm that clipping returns."""
+        stack = self._locator.stack(frame, whole=False) if "clip_grad" in frame.f_code.co_filename else None
+        piece = source_at(stack.site) if stack is not None and stack.library is None else None
+        return piece is not None and not isinstance(piece.statement.node, ast.Expr)
+
+    def _is_direct_call(self, frame: FrameType) -> bool:
+        try:
+            if not self.is_present or not self._locator.is_user(frame.f_code):
+                return False
+            site = self._locator.site(frame.f_code, frame.f_lasti)
+            span = site.span
+            return site.has_source and (site.file.line(span.end_line) or "")[span.end_column :].startswith("(")
+        except Exception as error:
+            self._guard.caught(error)
+            return False
+
+    def _constructed(self, name: str, args: tuple[Any, ...], tensor: Tensor, frame: FrameType) -> None:
+        if not self.is_present or self._inside:
+            return
+        try:
+            if type(tensor) in PLAIN_TYPES and modes.is_plain_eager():
+                allocates = name not in ("Parameter", "Variable") and asks_for_size(args)
+                call = Call(None, Operation(name, OpKind.ALLOCATE if allocates else OpKind.WRAP), args, {}, frame)
+                with quietly():
+                    # A wrapper around unset memory reads none of it.
+                    if not (call.inputs and self.unset.blocks.get(tensor)):
+                        self._after(call, tensor)
+        except Exception as error:
+            self._fail(error)

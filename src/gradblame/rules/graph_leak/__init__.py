@@ -1,0 +1,18 @@
+"""graph-leak: graphs pile up."""
+
+from typing import Any
+
+from torch import Tensor
+
+from gradblame.compat.dynamo import is_compiler_error
+from gradblame.compat.errors import Failure, message_of
+from gradblame.compat.tensors import has_nan
+from gradblame.diagnose.graph_leak import GraphLeaks
+from gradblame.diagnose.story import Detector, FindingBuilder
+from gradblame.names.holders import variables_of
+from gradblame.record.events import Failed
+from gradblame.record.passes import ActivePass
+from gradblame.rules.base import Rule, on
+from gradblame.source.sites import CallStack
+
+RULES: list[type[Rule]] = [GraphLeaks]

@@ -1,0 +1,1 @@
+"""One watch, from its start to its report."""

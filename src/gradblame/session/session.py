@@ -1,0 +1,193 @@
+"""One watch: it starts and stops the recorder, consults the rules, and hands out what they find."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from torch import Tensor
+
+from gradblame.compat.errors import Failure, failure_of, message_of
+from gradblame.compat.support import obstacle_to_tracing
+from gradblame.compat.tensors import quietly
+from gradblame.compat.tracebacks import chained, clean_traceback
+from gradblame.explain.wording import finding_for
+from gradblame.record.events import Failed, PassFinished, PassStarting, RunEnded, UpdateStarting
+from gradblame.record.evidence import Evidence
+from gradblame.record.guard import Guard
+from gradblame.record.passes import ActivePass
+from gradblame.record.recorder import Recorder
+from gradblame.render.printer import Printer
+from gradblame.report.model import Ending, Finding, Report, Run
+from gradblame.session.dispatcher import Dispatcher, Verdict
+from gradblame.session.findings import Findings
+from gradblame.session.rules import RULES
+from gradblame.settings import Options
+from gradblame.source.ownership import Ownership
+from gradblame.source.sites import CallStack, Locator, entries
+
+__all__ = ["Session", "Stop", "clean_traceback"]
+
+_PROBING = (Failure.NO_GRAPH, Failure.NO_INPUT_GRAPH, Failure.UNUSED_INPUT, Failure.OTHER)
+# A loop that swallows the same error at every step is diagnosed only so often.
+_DIAGNOSES_PER_PLACE = 3
+
+
+class Stop(SystemExit):
+    """Unwinds the program for `--halt` and `--steps`. No `except Exception` catches it."""
+
+    def __init__(self, ended: Ending) -> None:
+        super().__init__(1 if ended == "halted" else 0)
+        self.ended = ended
+
+
+class Session:
+    def __init__(self, options: Options, on_finding: Callable[[Finding], None] | None = None) -> None:
+        self.options = options
+        self.on_pass: Callable[[tuple[Tensor, ...]], None] | None = None
+        self.stopped_by: Ending | None = None
+        self.may_stop = options.steps is not None
+        self.needs_every_update = False
+        self._on_finding = on_finding
+        self._guard = Guard(_say)
+        if options.level != "light" and (obstacle := obstacle_to_tracing()):
+            _say(f"{obstacle}; stepping down to level light.")
+            self.options = options = replace(options, level="light", focus=None)
+        self._locator = Locator(Ownership(options.libraries, options.script))
+        self._findings = Findings(options.ignore, self._locator)
+        self._recorder = Recorder(options.level, options.focus, self._locator, self._guard, self)
+        self._evidence = Evidence(self._recorder, self._locator)
+        self._dispatcher = Dispatcher(
+            RULES, self._evidence, lambda request: request.apply(self._recorder), self._guard.caught
+        )
+        # The finding for the last error of a pass waits, so that it prints after PyTorch's traceback.
+        self._held: Finding | None = None
+        self._held_is_probe = False
+        self._last_error: tuple[int, str] | None = None
+        self._failures: dict[tuple[Failure, CallStack], list[Finding]] = {}
+        self._must_halt = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self._guard.call(self._findings.in_order) or []
+
+    @property
+    def step(self) -> int:
+        self._guard.call(self._recorder.catch_up)
+        return self._recorder.journal.step
+
+    def start(self) -> None:
+        try:
+            self._recorder.start()
+        except Exception as error:
+            self._guard.call(self._recorder.stop)
+            self._guard.caught(error)
+
+    def stop(self, ended: Ending) -> Report:
+        self._guard.call(self._recorder.stop)
+        self._guard.call(self.flush)
+        with quietly():
+            self._guard.call(self.announce, RunEnded(ended == "finished"))
+        return self.report(ended)
+
+    def report(self, ended: Ending) -> Report:
+        self._guard.call(self._recorder.catch_up)
+        journal, held, findings = self._recorder.journal, self._held, self.findings
+        steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
+        watched = [[first, min(last, max(steps, 1))] for first, last in self._recorder.traced_steps]
+        run = Run(self.options.level, steps, ended, self._guard.errors, list(self.options.program), journal.pass_count)
+        if self._recorder.traced_a_pass or not journal.pass_count:
+            run.watched_closely.extend(each for each in watched if each[0] <= each[1])
+        waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
+        return Report(run, [*waiting, *findings])
+
+    def flush(self) -> list[Finding]:
+        """Hand out the finding for an error that the program caught."""
+        held, self._held = self._held, None
+        if held is not None and self._held_is_probe:
+            held = replace(held, severity="note", notes=[*held.notes, "the program caught this error and went on."])
+        return [] if held is None else self._guard.call(self._publish, [held]) or []
+
+    def explain(self, error: BaseException) -> list[Finding]:
+        """The finding for an exception that has reached the top, even if it was handed out before."""
+        with quietly():
+            found = self._guard.call(self._finding_for, error)
+        if found is self._held:
+            self._held = None
+        self._guard.call(self.flush)
+        if found is None or self._guard.call(self._findings.is_silenced, found):
+            return []
+        return self._guard.call(self._publish, [found]) or [found]
+
+    def _finding_for(self, error: BaseException) -> Finding | None:
+        self._recorder.catch_up()
+        for each in chained(error):
+            if self._held is not None and self._last_error == (id(each), message_of(each)):
+                return self._held
+            if (failure := failure_of(each)) is not None and self._last_error != (id(each), message_of(each)):
+                self._evidence.unwound = [entry.tb_frame for entry in entries(each.__traceback__)][::-1]
+                try:
+                    with self._recorder.muted():
+                        return self._diagnose(failure, each, self._locator.stack_of_error(each.__traceback__), None)
+                finally:
+                    self._evidence.unwound = None
+        return None
+
+    def _diagnose(
+        self, failure: Failure, error: BaseException, stack: CallStack, active: ActivePass | None
+    ) -> Finding | None:
+        verdict = next(self._dispatcher.verdicts(Failed(failure, error, stack, active)), None)
+        return self._worded(verdict, stack) if verdict else None
+
+    def _worded(self, verdict: Verdict, failed_at: CallStack | None = None) -> Finding | None:
+        return self._guard.call(finding_for, verdict.cause, self._locator, verdict.cut_short, failed_at)
+
+    def _publish(self, findings: Iterable[Finding | None]) -> list[Finding]:
+        news = [new for each in findings if each and (new := self._findings.add(each)) is not None]
+        for finding in news:
+            if self.options.halt and finding.severity != "note":
+                self._must_halt = self.may_stop = True
+            if self._on_finding is not None:
+                self._guard.call(self._on_finding, finding)
+        return news
+
+    # What follows is the recorder's Listener.
+
+    def announce(self, event: object) -> None:
+        if type(event) is PassFinished:
+            self._publish(event.active.held)
+        findings = [self._worded(verdict) for verdict in self._dispatcher.verdicts(event)]
+        if type(event) is PassStarting:
+            event.active.held = findings
+        elif findings:
+            self._publish(findings)
+        if type(event) is UpdateStarting:
+            self.needs_every_update = any(getattr(rule, "needs_every_update", False) for rule in self._dispatcher.rules)
+
+    def pass_failed(self, active: ActivePass, error: BaseException) -> None:
+        failure, record = failure_of(error), active.record
+        # An error in a nested pass comes by again for each pass around it.
+        if failure is None or (self._held is not None and self._last_error == (id(error), message_of(error))):
+            return
+        self._last_error = id(error), message_of(error)
+        earlier = self._failures.setdefault((failure, record.stack), [])
+        if len(earlier) < _DIAGNOSES_PER_PLACE and (found := self._diagnose(failure, error, record.stack, active)):
+            earlier.append(found)
+        self._held = earlier[-1] if earlier else None
+        # Libraries and careful programs try `autograd.grad` to see whether a gradient exists.
+        self._held_is_probe = failure in _PROBING and not record.fills_grad
+        self.may_stop = True
+
+    def maybe_stop(self, coming_step: int | None) -> None:
+        """A moment between passes and updates, at which the program may be unwound."""
+        if self._held is not None:
+            self._guard.call(self.flush)
+        limit = self.options.steps
+        self.may_stop = self._must_halt or limit is not None
+        if self._must_halt or (limit is not None and coming_step is not None and coming_step > limit):
+            self.stopped_by = self.stopped_by or ("halted" if self._must_halt else "steps")
+            raise Stop(self.stopped_by)
+
+
+def _say(text: str) -> None:
+    Printer(False, ()).line(f"gradblame: {text}")

@@ -1,0 +1,32 @@
+import re
+import runpy
+from contextlib import suppress
+
+import pytest
+import torch
+
+import gradblame
+from gradblame.explain.lessons import lesson
+from gradblame.report.model import KINDS
+
+
+def faults(kind, heading, folder):
+    """What a watch finds in the example under this heading of the kind's page."""
+    torch.manual_seed(0)
+    script = folder / "example.py"
+    script.write_text(re.search(f"## {heading}\n\n```python\n(.*?)```", lesson(kind), re.DOTALL)[1])
+    level = "deep" if kind == "wrong-backward" else "normal"
+    with suppress(RuntimeError if heading == "Failing" else ()), gradblame.watch(level=level) as watch:
+        # Held, as a script's variables are, until the watch ends.
+        _variables = runpy.run_path(str(script))
+    return [finding.kind for finding in watch.findings if finding.severity != "note"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_failing_example_has_that_fault_alone(kind, tmp_path):
+    assert faults(kind, "Failing", tmp_path) == [kind]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_mended_example_is_quiet(kind, tmp_path):
+    assert faults(kind, "Mended", tmp_path) == []

@@ -1,0 +1,52 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import TIME_LIMIT_S, python, write
+
+ARMED = """
+import os, signal, threading
+from gradblame.launch.sigterm import before_sigterm
+once = threading.Lock()
+with before_sigterm(lambda: once.acquire() and print("last act", flush=True)):
+"""
+
+
+def armed(folder, *lines):
+    return str(write(folder / "script.py", ARMED + "".join(f"    {line}\n" for line in lines)))
+
+
+def test_the_program_sees_the_default_and_dies_on_the_spot(tmp_path):
+    look = "print(signal.getsignal(15) is signal.SIG_DFL, threading.active_count())"
+    done = python(tmp_path, armed(tmp_path, look, "signal.raise_signal(15)", "print('went on', flush=True)"))
+    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, "True 1\nlast act\n", "")
+
+
+def test_a_main_thread_that_is_stuck_outside_python_still_dies(tmp_path):
+    # Locking a mutex twice blocks for ever, through signals, as a collective with a silent peer does.
+    lines = ["import ctypes", "c, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(99)"]
+    lines += ["threading.Timer(0.5, print, ['stuck'], {'flush': True}).start()"]
+    lines += ["c.pthread_mutex_lock(mutex)"] * 2
+    with subprocess.Popen([sys.executable, armed(tmp_path, *lines)], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "stuck\n"
+            process.terminate()
+            assert process.wait(TIME_LIMIT_S) == -signal.SIGTERM
+            assert process.stdout.read() == "last act\n"
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("handler", ["lambda *_: None", "signal.SIG_IGN"])
+def test_the_programs_own_handler_replaces_ours_and_outlives_it(tmp_path, handler):
+    script = armed(tmp_path, f"signal.signal(15, {handler})", "signal.raise_signal(15)\nsignal.raise_signal(15)")
+    done = python(tmp_path, script)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_a_terminated_child_dies_alone(tmp_path):
+    lines = ["for _ in range(20):", "    child = os.fork() or signal.pause()", "    os.kill(child, 15)"]
+    lines += ["    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)", "threading.Event().wait(1)"]
+    done = python(tmp_path, armed(tmp_path, *lines))
+    assert (done.returncode, done.stdout) == (0, "-15\n" * 20)
