@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from gradblame.report.model import KINDS, Finding, Kind
 from gradblame.settings import not_one_of
+from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator
-from gradblame.source.syntax import source_nodes
 
-_IGNORE = re.compile(r"#\s*gradblame:\s*ignore\[([^]]*)\]")
 _SEVERITIES = ("error", "warning", "note")
 # What a fault of the first kind brings with it.
 _SYMPTOMS: dict[Kind, tuple[Kind, ...]] = {"stale-graph": ("graph-leak",), "unset-memory": ("non-finite",)}
@@ -34,27 +31,15 @@ class Findings:
         causes = (each for each in self._by_cause.values() if each.severity != "note")
         if any(finding.kind in _SYMPTOMS.get(each.kind, ()) for each in causes) or self.is_silenced(finding):
             return None
-        misspelt = [not_one_of("kind", word, KINDS) for word in self._ignored_at(finding) if word not in KINDS]
+        misspelt = [
+            not_one_of("kind", word, KINDS) for word in ignored_at(finding.blame, self._locator) if word not in KINDS
+        ]
         notes = [f"the `gradblame: ignore` comment there has an {complaint}" for complaint in misspelt]
         self._by_cause[cause] = replace(finding, notes=[*finding.notes, *notes])
         return self._by_cause[cause]
 
     def is_silenced(self, finding: Finding) -> bool:
-        return finding.kind in self._ignore or finding.kind in self._ignored_at(finding)
-
-    def _ignored_at(self, finding: Finding) -> list[str]:
-        """The kinds in a comment on the blamed line, or on another line of its statement."""
-        blame = finding.blame
-        file = next((each for each in self._locator.user_files() if blame and each.name == blame.file), None)
-        if blame is None or file is None or "gradblame" not in (file.text or ""):
-            return []
-        lines = {blame.line}
-        for piece in source_nodes(file):
-            span = range(piece.line, (piece.node.end_lineno or piece.line) + 1)
-            if isinstance(piece.node, ast.stmt) and not hasattr(piece.node, "body") and blame.line in span:
-                lines.update(span)
-        comments = (found for line in lines for found in _IGNORE.findall(file.line(line) or ""))
-        return [word.strip() for comment in comments for word in comment.split(",")]
+        return finding.kind in self._ignore or finding.kind in ignored_at(finding.blame, self._locator)
 
     def in_order(self) -> list[Finding]:
         """The gravest first; of equals the earliest, since causes come before their effects."""
