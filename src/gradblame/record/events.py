@@ -95,6 +95,17 @@ class Request:
 
 
 @dataclass
+class NotChecked(Request):
+    """Have the summary name something that could not be checked. `what` is a plural noun phrase."""
+
+    what: str
+    name: str
+
+    def apply(self, recorder: Recorder) -> None:
+        recorder.unchecked.setdefault(self.what, {})[self.name] = None
+
+
+@dataclass
 class KeepTracing(Request):
     last_step: int
 

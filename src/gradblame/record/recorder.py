@@ -73,6 +73,7 @@ class Recorder:
         self.traced_a_pass = False
         self._light = level == "light" and focus is None
         self._level = level
+        self.unchecked: dict[str, dict[str, None]] = {}
         self._locator = locator
         self._guard = guard
         self._listener = listener

@@ -9,7 +9,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from gradblame.report.model import SCHEMA, Report
+from gradblame.report.model import SCHEMA, Kind, Report, Role
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
 
@@ -63,6 +63,9 @@ def _decoded(hint: Any, value: Any, where: str) -> Any:
         action = _decoded(str, value.get("action") if isinstance(value, dict) else None, f"{where}.action")
         return _instance(_ACTIONS[action], value, where) if action in _ACTIONS else MISSING
     origin, arguments = get_origin(hint), get_args(hint)
+    if hint in (Kind, Role):
+        # A later release may have added some.
+        return _decoded(str, value, where)
     if origin is Literal:
         if value not in arguments:
             raise _wrong(where, f"one of {', '.join(arguments)}")

@@ -21,11 +21,18 @@ Kind = Literal[
     "hidden-write",
     "stale-grad",
     "wrong-backward",
+    "lost-update",
+    "bad-clip",
+    "loss-misuse",
+    "split-replicas",
+    "sample-leak",
+    "divergence",
     "unexplained",
 ]
 Severity = Literal["error", "warning", "note"]
 Role = Literal["made", "saved", "passed", "kept", "used", "written", "updated", "cleared", "cut", "born", "failed"]
 Level = Literal["light", "normal", "deep"]
+Stage = Literal["weights", "inputs", "forward", "gradients", "update"]
 Ending = Literal["finished", "exception", "interrupted", "halted", "steps"]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -75,6 +82,17 @@ class Finding:
     # Best first.
     remedies: list[Remedy] = field(default_factory=list)
     graph: Picture | None = None
+    # For `divergence`: where the two runs first part.
+    stage: Stage | None = None
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Something that the watch could not check, and that its all-clear therefore leaves out."""
+
+    # A plural noun phrase, such as "custom Functions" or "processes".
+    what: str
+    names: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -89,6 +107,51 @@ class Run:
     # The [first, last] steps of each close watch.
     watched_closely: list[list[int]] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+    # How many trainable weights were seen, and how many of them moved. None where that was not measured.
+    weights: int | None = None
+    moved: int | None = None
+    # Updates that GradScaler left out.
+    skipped_updates: int = 0
+    # Findings that the baseline has too, and that are therefore not listed.
+    baselined: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A module's figures at one step."""
+
+    step: int
+    lr: float | None = None
+    grad_norm: float | None = None
+    update_ratio: float | None = None
+    clipped: float | None = None
+
+
+@dataclass(frozen=True)
+class ModuleRow:
+    """How one module trained. None is unknown."""
+
+    name: str
+    parameters: int
+    optimizer: str | None = None
+    lr: float | None = None
+    grad_norm: float | None = None
+    # The update's norm over the weights'.
+    update_ratio: float | None = None
+    # The share of steps in which clipping changed its gradients.
+    clipped: float | None = None
+    frozen: bool = False
+    samples: list[Sample] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class LossCurve:
+    """The losses of one line that calls backward."""
+
+    place: Place
+    steps: list[int] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -96,3 +159,5 @@ class Report:
     run: Run
     findings: list[Finding] = field(default_factory=list)
     schema: int = SCHEMA
+    modules: list[ModuleRow] = field(default_factory=list)
+    losses: list[LossCurve] = field(default_factory=list)

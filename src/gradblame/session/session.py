@@ -18,7 +18,7 @@ from gradblame.record.guard import Guard
 from gradblame.record.passes import ActivePass
 from gradblame.record.recorder import Recorder
 from gradblame.render.printer import Printer
-from gradblame.report.model import Ending, Finding, Report, Run
+from gradblame.report.model import Ending, Finding, Report, Run, Unchecked
 from gradblame.session.dispatcher import Dispatcher, Verdict
 from gradblame.session.findings import Findings
 from gradblame.session.rules import RULES
@@ -98,6 +98,7 @@ class Session:
         run = Run(self.options.level, steps, ended, self._guard.errors, list(self.options.program), journal.pass_count)
         if self._recorder.traced_a_pass or not journal.pass_count:
             run.watched_closely.extend(each for each in watched if each[0] <= each[1])
+        run.unchecked.extend(Unchecked(what, list(names)) for what, names in self._recorder.unchecked.items())
         waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
         return Report(run, [*waiting, *findings])
 

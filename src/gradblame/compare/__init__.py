@@ -1,0 +1,1 @@
+"""Recordings of a run, and where two of them part."""
