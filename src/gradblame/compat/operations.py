@@ -1,21 +1,114 @@
-"""The one table of operations: what each PyTorch function means to gradblame."""
+"""The one table of operations: what each means to gradblame, however it is spelt. It does not import torch."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import Any
+
+_OPERATOR = re.compile(r"__([ir]?)(add|sub|mul|div|truediv|floordiv|mod|pow|matmul|and|or|xor|neg|abs|[gs]etitem)__")
+_SYNONYMS = {"truediv": "div", "truedivide": "div", "divide": "div", "multiply": "mul", "subtract": "sub"}
+
+
+@lru_cache(4096)
+def canonical(name: str) -> str:
+    """`logsoftmax` for `log_softmax` and `LogSoftmaxBackward0`; `add` for `add_`, `__iadd__` and `__radd__`.
+
+    `rsub`, `rdiv` and `rpow` keep their `r`, since their operands are swapped.
+    """
+    if operator := _OPERATOR.fullmatch(name):
+        name = _SYNONYMS.get(operator[2], operator[2])
+        return f"r{name}" if operator[1] == "r" and name in ("sub", "div", "pow") else name
+    if name.endswith("__"):
+        return name
+    name = re.sub(r".*::|(?<=.)Backward\w*$|_", "", name).lower()
+    return _SYNONYMS.get(name, name)
+
+
+def is_in_place(name: str) -> bool:
+    """Whether the function or method of this name writes its first argument."""
+    if operator := _OPERATOR.fullmatch(name):
+        return operator[1] == "i" or operator[2] == "setitem"
+    return name.endswith("_") and not name.endswith("__")
+
+
+class Ops(frozenset[str]):
+    """A set of operations. `in` takes the name of a function, a method or a node."""
+
+    def __new__(cls, names: str, *others: Ops) -> Ops:
+        return super().__new__(cls, frozenset(map(canonical, names.split())).union(*others))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and super().__contains__(canonical(name))
+
+
+# Their results follow the tensor that they are views of.
+VIEWS = Ops(
+    "view view_as t transpose permute squeeze unsqueeze expand expand_as narrow select slice split chunk unbind alias "
+    "split_with_sizes tensor_split unflatten unfold movedim moveaxis swapaxes swapdims diagonal as_strided adjoint "
+    "broadcast_to broadcast_tensors detach view_as_real view_as_complex hsplit vsplit dsplit atleast_1d atleast_2d "
+    "atleast_3d reshape_alias __iter__"
+)
+CONVERSIONS = Ops("to to_copy cpu cuda type type_as float double half bfloat16 long int pin_memory")
+# They copy elements, without arithmetic.
+MOVES = Ops(
+    "getitem index clone contiguous reshape reshape_as unsafe_view flatten ravel repeat tile repeat_interleave cat "
+    "concat concatenate stack vstack hstack dstack column_stack index_select gather flip roll where masked_fill "
+    "masked_select masked_scatter scatter index_copy index_put index_fill tril triu pad take take_along_dim embedding "
+    "slice_scatter select_scatter",
+    CONVERSIONS,
+)
+# They keep every element, in another arrangement or type.
+RESHAPES = Ops("t transpose permute view unsafe_view reshape_alias to_copy clone expand unsqueeze squeeze")
+# In place, they write every element of their first argument and read none.
+FILLS = Ops(
+    "copy fill zero normal uniform bernoulli exponential random geometric cauchy log_normal constant kaiming_uniform"
+)
+# In place, they write some elements of their first argument and read none.
+PARTIAL_WRITES = Ops(
+    "setitem copy copy_slices index_put index_put_impl index_copy index_fill scatter masked_fill masked_scatter put "
+    "fill_diagonal"
+)
+# In place, they change a tensor's shape, memory or flags, and neither read nor write its elements.
+RELABELS = Ops("resize resize_as set requires_grad retain_grad detach share_memory rename")
+# Their in-place method has no out-of-place twin that does the same.
+NO_TWIN = Ops("fill_diagonal apply map", FILLS, RELABELS)
+SUBTRACTIONS = Ops("sub rsub")
+SUMS = Ops("add stack", SUBTRACTIONS)
+SCALINGS = Ops("mul div")
+LINEAR = Ops("neg mean sum", SUMS, RESHAPES)
+PRODUCTS = Ops("matmul mm bmm mv addmm einsum linear conv1d conv2d conv3d convolution")
+COMPARISONS = Ops("gt ge lt le eq ne __gt__ __ge__ __lt__ __le__ __eq__ __ne__")
+ROUNDINGS = Ops("round floor ceil sign trunc")
+DRAWS = Ops("rand randn randint randperm rand_like randn_like randint_like normal bernoulli poisson multinomial")
+# With finite float32 operands, their backward gives a NaN or Inf only by overflow.
+TAME = Ops(
+    "mul cat index gather embedding repeat reshape relu leaky_relu tanh sigmoid gelu silu elu softmax log_softmax abs "
+    "nll_loss mse_loss clamp max_pool2d_with_indices native_layer_norm native_batch_norm accumulate_grad",
+    *(LINEAR, VIEWS, PRODUCTS),
+)
+# They hand values to Python or NumPy.
+ESCAPES = Ops("item tolist numpy __array__ __float__ __int__")
+# They copy values into a new tensor with no history.
+WRAPS = Ops("tensor as_tensor asarray new_tensor new scalar_tensor full from_numpy")
+ALLOCATIONS = Ops("empty empty_like empty_strided new_empty new_empty_strided")
+# They ask about a tensor, not for its values.
+METADATA = Ops("shape size dim ndim ndimension numel nelement dtype device")
+# Their second tensor lends only its shape or type.
+_FIRST_OPERAND_ONLY = Ops("to type_as view_as expand_as reshape_as resize_as")
 
 
 class OpKind(IntEnum):
     NOTHING = auto()  # asks about a tensor, not for its values
     COMPUTE = auto()
     VIEW = auto()
-    MOVE = auto()  # copies elements, without arithmetic
+    MOVE = auto()
     CREATE = auto()  # takes at most the shape and type of its arguments
     ALLOCATE = auto()
-    WRAP = auto()  # copies values into a new tensor with no history
-    ESCAPE = auto()  # hands values to Python or NumPy
+    WRAP = auto()
+    ESCAPE = auto()
     EXPOSE = auto()  # hands out a pointer, so that anything may write
     GET_GRAD = auto()
     SET_GRAD = auto()
@@ -26,56 +119,33 @@ class OpKind(IntEnum):
     BACKWARD = auto()
 
 
-def _named(kind: OpKind, names: str) -> dict[str, OpKind]:
-    return dict.fromkeys(names.split(), kind)
-
-
-_FUNCTIONS = {
-    **_named(
-        OpKind.NOTHING,
-        "size dim ndimension numel nelement stride storage_offset element_size is_contiguous is_floating_point "
-        "is_complex is_inference is_pinned is_shared is_conj is_neg is_signed is_same_size is_set_to get_device "
-        "has_names _is_view _is_zerotensor __len__ __hash__ __repr__ __format__ __dir__ __bool__ __index__ "
-        "__contains__ __deepcopy__ __reduce_ex__ __setstate__ result_type device _parse_to share_memory_ "
-        "record_stream equal allclose _assert _check _record_function_enter_new _record_function_exit "
-        "_has_compatible_shallow_copy_type",
+_KINDS = {
+    OpKind.NOTHING: Ops(
+        "stride storage_offset element_size is_contiguous is_floating_point is_complex is_inference is_pinned "
+        "is_shared is_conj is_neg is_signed is_same_size is_set_to get_device has_names _is_view _is_zerotensor "
+        "__len__ __hash__ __repr__ __format__ __dir__ __bool__ __index__ __contains__ __deepcopy__ __reduce_ex__ "
+        "__setstate__ result_type _parse_to share_memory_ record_stream equal allclose _assert _check "
+        "_record_function_enter_new _record_function_exit _has_compatible_shallow_copy_type",
+        METADATA,
     ),
-    **_named(
-        OpKind.VIEW,
-        "view view_as t transpose permute squeeze unsqueeze expand expand_as narrow select split chunk unbind "
-        "split_with_sizes tensor_split unflatten unfold movedim moveaxis swapaxes swapdims diagonal as_strided "
-        "broadcast_to broadcast_tensors detach detach_ squeeze_ unsqueeze_ t_ transpose_ view_as_real __iter__ "
-        "view_as_complex hsplit vsplit dsplit atleast_1d atleast_2d atleast_3d adjoint",
-    ),
-    **_named(
-        OpKind.MOVE,
-        "__getitem__ to cpu cuda type type_as float double half bfloat16 long int clone contiguous pin_memory "
-        "reshape reshape_as flatten ravel repeat tile repeat_interleave cat concat concatenate stack vstack hstack "
-        "index_select gather flip roll where masked_fill masked_select masked_scatter scatter index_copy index_put "
-        "index_fill tril triu pad take take_along_dim embedding slice_scatter select_scatter dstack column_stack",
-    ),
-    **_named(
-        OpKind.CREATE,
+    OpKind.VIEW: VIEWS,
+    OpKind.MOVE: MOVES,
+    OpKind.CREATE: Ops(
         "zeros_like ones_like rand_like randn_like randint_like full_like new_zeros new_ones new_full zeros ones "
-        "rand randn randint randperm arange eye linspace",
+        "rand randn randint randperm arange eye linspace"
     ),
-    **_named(OpKind.ALLOCATE, "empty empty_like empty_strided new_empty new_empty_strided"),
-    **_named(OpKind.WRAP, "tensor as_tensor asarray new_tensor new scalar_tensor full"),
-    **_named(OpKind.ESCAPE, "item tolist numpy __array__ __float__ __int__"),
-    **_named(OpKind.EXPOSE, "data_ptr storage untyped_storage _typed_storage __dlpack__ set_"),
-    **_named(OpKind.HOOK, "register_hook retain_grad register_post_accumulate_grad_hook"),
-    **_named(OpKind.BACKWARD, "backward grad"),
-    "requires_grad_": OpKind.SET_REQUIRES_GRAD,
-    "_set_grad_enabled": OpKind.SWITCH_GRAD,
+    OpKind.ALLOCATE: ALLOCATIONS,
+    OpKind.WRAP: WRAPS,
+    OpKind.ESCAPE: ESCAPES,
+    OpKind.EXPOSE: Ops("data_ptr storage untyped_storage _typed_storage __dlpack__ set_"),
+    OpKind.HOOK: Ops("register_hook retain_grad register_post_accumulate_grad_hook"),
+    OpKind.BACKWARD: Ops("backward grad"),
+    OpKind.SET_REQUIRES_GRAD: Ops("requires_grad_"),
+    OpKind.SWITCH_GRAD: Ops("_set_grad_enabled"),
 }
-_GETTERS = {**_named(OpKind.VIEW, "data T mT H mH real imag"), **_named(OpKind.GET_GRAD, "grad _grad")}
-_SETTERS = {"data": OpKind.SET_DATA, "requires_grad": OpKind.SET_REQUIRES_GRAD, **_named(OpKind.SET_GRAD, "grad _grad")}
-ROUNDINGS = frozenset({"round", "floor", "ceil", "sign", "trunc"})
-# Their second tensor lends only its shape or type.
-_FIRST_OPERAND_ONLY = frozenset({"to", "type_as", "view_as", "expand_as", "reshape_as", "resize_as_"})
-_AUGMENTED = frozenset(
-    f"__i{name}__" for name in ["add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"]
-)
+_GRADS = ("grad", "_grad")
+_GETTERS = dict.fromkeys("data T mT H mH real imag".split(), OpKind.VIEW) | dict.fromkeys(_GRADS, OpKind.GET_GRAD)
+_SETTERS = {"data": OpKind.SET_DATA, "requires_grad": OpKind.SET_REQUIRES_GRAD} | dict.fromkeys(_GRADS, OpKind.SET_GRAD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +162,11 @@ def describe(function: Any) -> Operation:
     if name in ("__get__", "__set__", "__delete__"):
         attribute = getattr(function.__self__, "__name__", "")
         return Operation(attribute, (_GETTERS if name == "__get__" else _SETTERS).get(attribute, OpKind.NOTHING))
-    kind = _FUNCTIONS.get(name, OpKind.COMPUTE)
+    kind = next((kind for kind, names in _KINDS.items() if name in names), OpKind.COMPUTE)
     module = getattr(function, "__module__", None) or ""
     if module.startswith("torch.distributed") or "c10d" in module:
         # A collective fills its buffers later and from another thread, so they must not be read.
         kind = OpKind.EXPOSE
-    writes = name == "__setitem__" or name in _AUGMENTED or (name.endswith("_") and not name.endswith("__"))
-    return Operation(name, kind, writes and kind is OpKind.COMPUTE, name in _FIRST_OPERAND_ONLY)
+    elif is_in_place(name) and kind in (OpKind.MOVE, OpKind.CREATE):
+        kind = OpKind.COMPUTE
+    return Operation(name, kind, kind is OpKind.COMPUTE and is_in_place(name), name in _FIRST_OPERAND_ONLY)
