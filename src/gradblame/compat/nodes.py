@@ -91,6 +91,14 @@ def producer(tensor: Tensor) -> Node | None:
     return node
 
 
+def node_of(tensor: Tensor) -> Node | None:
+    """Unlike `producer`, exact for views. A stale view may refuse."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
+
+
 class _Freeing(threading.local):
     # While this thread frees a graph, the parts that brakes have held back.
     parked: list[object] | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from torch import Tensor, nn
 
@@ -31,7 +31,7 @@ from gradblame.record.journal import Pass, Update
 from gradblame.record.passes import ActivePass
 from gradblame.record.writes import Write
 from gradblame.report.remedies import CloneSaved, Delay, OutOfPlace, listed
-from gradblame.source.flow import key_of, user_calls
+from gradblame.source import repairs
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import operands_of, source_at, written_by, written_name
 
@@ -252,13 +252,7 @@ def _name_inplace_layers(builder: FindingBuilder, holders: Holders, write: Write
 
 
 def clone_where_saved(node: Node | None, held: list[Holder], names: list[str]) -> list[CloneSaved]:
-    """The operands, where the node was made, that name the tensor."""
-    piece = next(iter(user_calls(made_at(node))[-1:]), None) if node is not None else None
-    if piece is None:
-        return []
-    keys = {f".{each.step[1]}" if each.step[0] == "attribute" else each.step[1] for each in held}
-    found = [each for each in operands_of(piece) if each.text in names or key_of(each.node) in keys]
-    return [CloneSaved([each.span for each in found], found[0].text)] if found else []
+    return repairs.clone_where_saved(made_at(node) if node else None, {each.key for each in held}, names)
 
 
 def _recorded_write(active: ActivePass, victim: _Victim) -> CallStack | None:
@@ -289,17 +283,3 @@ def _write_behind(held: list[Holder], victim: _Victim) -> CallStack | None:
         if first is not None and (piece := source_at(first.site)) is not None and written_by(piece) is not None:
             return first
     return None
-
-
-def _recomputed_write(scene: Scene, active: ActivePass, victim: _Victim) -> Write | None:
-    """A checkpoint's recomputation is not watched, but its first run made the same writes."""
-    host = active.record.host
-    writes = [
-        each
-        for each in scene.tracer.writes.log
-        if host is not None
-        and host.site in each.stack.calls
-        and each.versions[0] <= victim.said.expected < each.versions[1]
-        and math.prod(each.shape) == math.prod(victim.said.shape)
-    ]
-    return replace(writes[-1], recorded=True) if len({each.stack.site for each in writes}) == 1 else None

@@ -12,10 +12,11 @@ from torch import nn
 
 from gradblame.names.holders import Holder
 from gradblame.record.journal import Pass, Update
-from gradblame.report.remedies import Calls, DropRetain, KeepGraph, ResetState, Rewrite, SetArgument, State, UseName
+from gradblame.report.remedies import Calls, DropRetain, ResetState, SetArgument, State, UseName
+from gradblame.source import repairs
 from gradblame.source.flow import nodes_in
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, assigned_to, callee_name, source_at, targets_of, written_name
+from gradblame.source.syntax import SourceNode, targets_of
 
 _SIMILAR_ENOUGH = 0.75
 _RESET_METHODS = ("reset", "reset_state", "reset_states", "reset_hidden", "reset_mem", "clear_state", "clear_cache")
@@ -27,7 +28,6 @@ _LIBRARY_RESETS = {
 WITHOUT_MEMCNN_PASS = SetArgument(
     "InvertibleModuleWrapper", "disable", "True", "the gradients are exact, but the activations are kept in memory"
 )
-_ALLOCATIONS = ("torch.empty", "torch.FloatTensor", "torch.Tensor", "torch.empty_like")
 
 
 def spans(stack: CallStack | None) -> Calls:
@@ -152,41 +152,7 @@ def misspelling(used: SourceNode, made: SourceNode | None) -> UseName | None:
 
 
 def needless_retains(*passes: Pass) -> DropRetain | None:
-    """The calls that say `retain_graph=True` in so many words."""
-    calls = (source_at(each.stack.site) for each in passes if each.keeps_graph)
-    found = [
-        call.span
-        for call in calls
-        if call is not None
-        and isinstance(call.node, ast.Call)
-        and any(keyword.arg == "retain_graph" for keyword in call.node.keywords)
-    ]
-    return DropRetain(list(dict.fromkeys(found))) if found else None
+    return repairs.needless_retains(*(each.stack for each in passes if each.keeps_graph))
 
 
-def reconnections(cut: SourceNode | None, cure: str) -> list[KeepGraph]:
-    """For a cut, or the switch that had recording off, which can simply be taken out."""
-    return [KeepGraph(cut.span, cure)] if cut is not None else []
-
-
-def initialisers(allocation: SourceNode | None) -> list[Rewrite]:
-    """Zeros or noise. Neither is offered for weights, whose scale only the user can choose."""
-    if allocation is None or not isinstance(allocation.node, ast.Call):
-        return []
-    function = allocation.at(allocation.node.func)
-    if any(callee_name(node) == "Parameter" for node in allocation.around()):
-        return []
-    if function.text.endswith(".new_empty"):
-        return [Rewrite(function.span, "new_empty", "new_zeros", "it starts from zero")]
-    if function.text not in _ALLOCATIONS:
-        return []
-    like = "_like" if function.text.endswith("_like") else ""
-    zeros = Rewrite(function.span, function.text, f"torch.zeros{like}", "it starts from zero")
-    noise = Rewrite(function.span, function.text, f"torch.randn{like}", "it is standard normal noise")
-    names = {target.text for target in assigned_to(allocation)}
-    later = (node for node in nodes_in(allocation.scope) if getattr(node, "lineno", 0) > allocation.line)
-    pieces = [allocation.at(node) for node in later if isinstance(node, ast.expr | ast.stmt)]
-    is_filled = any(names & {written_name(each), *map(ast.unparse, targets_of(each.node))} for each in pieces)
-    # A sum or a state starts from zero; a tensor that is only ever read would be pointless if it were zero.
-    is_state = is_filled or any(not name.isidentifier() for name in names)
-    return [zeros] if is_state else [noise, zeros]
+reconnections, initialisers = repairs.reconnections, repairs.initialisers

@@ -9,16 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 
-from torch import Tensor
-
-from gradblame.compat.nodes import Node, made_at, sequence
+from gradblame.compat.nodes import Node, made_at, node_of, sequence
 from gradblame.graph.walk import Graph
 from gradblame.names.holders import Holder, Holders
 from gradblame.record.journal import Journal, Pass, mark_of
 from gradblame.record.passes import ActivePass
-from gradblame.source.flow import Flow, parameters_of, user_calls
+from gradblame.source.flow import Flow, assigned_names, parameters_of, user_calls
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, assigned_to, is_reference, source_at, without_subscripts
+from gradblame.source.syntax import SourceNode, assigned_to, source_at
+
+__all__ = ["assigned_names", "node_of"]
 
 
 @dataclass(frozen=True)
@@ -129,14 +129,6 @@ def _same_way(first: CallStack | None, second: CallStack | None) -> bool:
     if first is None or second is None:
         return False
     return first is second if first.whole and second.whole else first.site is second.site
-
-
-def node_of(tensor: Tensor) -> Node | None:
-    """Unlike `producer`, exact for views. A stale view may refuse."""
-    try:
-        return tensor.grad_fn
-    except RuntimeError:
-        return None
 
 
 @dataclass
@@ -284,14 +276,3 @@ def made_place(made: CallStack | None, use: Use | None) -> SourceNode | None:
     # Where a function returns it at once, the caller's line says more.
     settled = [piece for piece in pieces if not isinstance(piece.statement.node, ast.Return)]
     return next(iter(nearby[-1:] or settled[-1:] or pieces[-1:]), None)
-
-
-def assigned_names(stack: CallStack | None) -> list[str]:
-    """What the value is called where it is first assigned, on its way out of the calls that made it."""
-    for piece in reversed(user_calls(stack)):
-        targets = [each.at(without_subscripts(each.node)) for each in assigned_to(piece)]  # type: ignore[arg-type]
-        if targets:
-            return [each.text for each in targets if is_reference(each.node) and each.text != "_"]
-        if not isinstance(piece.statement.node, ast.Return):
-            break
-    return []

@@ -369,9 +369,9 @@ class StaleGraph(Reuse):
         builder.message = f"`{cache.name}` hands out a value whose graph an earlier pass has used"
         held = [each for each in self.culprit.exact if each.parent is cache]
         reset = remedies.reset_of(held, [cache.name], None, self.earlier, self.update)
-        builder.reworded.append(remedies.emptying(reset, cache))
-        builder.help.append(
-            f"empty `{cache.name}` after each update, or cache only what does not depend on the weights."
+        builder.offer(
+            remedies.emptying(reset, cache),
+            f"empty `{cache.name}` after each update, or cache only what does not depend on the weights.",
         )
         self._note_retain("would stop the error, but every pass would then run back through the same old graph.")
         builder.notes.append(

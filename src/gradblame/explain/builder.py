@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 
 from gradblame.causes.base import Cause
+from gradblame.explain.advice import advice, can_be_edited_in
+from gradblame.explain.frameworks import Terms
 from gradblame.report.model import Event, Finding, Kind, Place, Role, Severity
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
@@ -23,6 +26,7 @@ class FindingBuilder:
     kind: Kind
     severity: Severity
     step: int | None
+    terms: Terms = field(default_factory=Terms)
     message: str = ""
     names: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -30,20 +34,34 @@ class FindingBuilder:
     help: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     remedies: list[Remedy] = field(default_factory=list)
-    # Remedies that `fix` may try, but whose own advice `help` puts better.
-    reworded: list[Remedy] = field(default_factory=list)
     rerun: list[str] | None = None
     graph: Picture | None = None
+    _own_words: dict[int, Sequence[str]] = field(default_factory=dict)
+
+    def offer(self, remedy: Remedy, *words: str) -> None:
+        """Add a remedy, with these lines of advice in place of its usual ones."""
+        self.remedies.append(remedy)
+        self._own_words[id(remedy)] = words
+
+    def _advice(self, remedy: Remedy) -> Sequence[str]:
+        return self._own_words.get(id(remedy)) or advice(remedy, self.terms)
 
     def add_event(self, role: Role, where: Where, text: str, step: int | None = None, blamed: bool = False) -> None:
         """Add the next event, if its place is known."""
         place = where.site if isinstance(where, CallStack) else where
         if place is not None:
+            if loop := self.terms.loop_at(place):
+                text += f", inside {loop.name}"
             self.events.append(event_at(role, place, text, step, blamed))
 
     def add_library_event(self, role: Role, stack: CallStack | None, text: str, step: int | None = None) -> None:
         if stack is not None and stack.library is not None:
             self.events.append(event_at(role, stack.library, text, step, in_library=True))
+
+    def called(self, stack: CallStack | None, otherwise: str) -> str:
+        """A call for a sentence: its own text and line, or `otherwise` ("the update") where that says more."""
+        loop = self.terms.loop_at(stack)
+        return f"{otherwise} inside {loop.name}" if loop else called(stack, otherwise)
 
     def name(self, *names: str | None) -> None:
         self.names += [name for name in dict.fromkeys(names) if name and name not in self.names]
@@ -61,11 +79,11 @@ class FindingBuilder:
             Place(blamed.file, blamed.line) if blamed else None,
             self.names[:20],
             list(self.events),
-            [*dict.fromkeys([*(remedy.advice() for remedy in self.remedies), *self.help])],
+            [*dict.fromkeys([*(line for remedy in self.remedies for line in self._advice(remedy)), *self.help])],
             None if blamed else self.rerun,
             step=self.step,
             notes=list(self.notes),
-            remedies=[*self.remedies, *self.reworded],
+            remedies=[remedy for remedy in self.remedies if can_be_edited_in(remedy, self.terms)],
             graph=self.graph,
         )
 

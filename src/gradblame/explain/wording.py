@@ -13,7 +13,7 @@ from gradblame.explain import (  # noqa: F401 (each registers its causes)
     wrong_backward,
 )
 from gradblame.explain.builder import FindingBuilder, describe
-from gradblame.explain.frameworks import translate
+from gradblame.explain.frameworks import Terms
 from gradblame.report.model import Finding
 from gradblame.source.sites import CallStack, Locator
 
@@ -31,8 +31,9 @@ def finding_for(cause: Cause, locator: Locator, cut_short: bool = False, failed_
     out: FindingBuilder
     if isinstance(cause, FindingBuilder):
         out = cause
+        out.terms = Terms(locator)
     else:
-        out = FindingBuilder(cause.kind, cause.severity, cause.step, graph=cause.graph)
+        out = FindingBuilder(cause.kind, cause.severity, cause.step, Terms(locator), graph=cause.graph)
         out.rerun = ["--focus", str(cause.focus)] if cause.focus else None
         describe(cause, out)
         out.name(*cause.names)
@@ -42,5 +43,4 @@ def finding_for(cause: Cause, locator: Locator, cut_short: bool = False, failed_
             )
     if failed_at is not None and not any(event.role == "failed" for event in out.events):
         out.add_event("failed", failed_at, "PyTorch refuses it", out.step)
-    translate(out, locator)
     return out.finding()

@@ -85,6 +85,11 @@ class Holder:
         return text
 
     @property
+    def key(self) -> str:
+        """Its last step, as `source.flow.key_of` gives it."""
+        return f".{self.step[1]}" if self.step[0] == "attribute" else str(self.step[1])
+
+    @property
     def variable(self) -> Holder:
         return self.chain[0]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -47,19 +46,11 @@ def listed(names: Sequence[str], most: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
 
 
-def _lines(spans: list[Span]) -> str:
-    numbers = [str(line) for line in dict.fromkeys(span.line for span in spans)]
-    return f"line {numbers[0]}" if len(numbers) == 1 else f"lines {', '.join(numbers[:-1])} and {numbers[-1]}"
-
-
 @dataclass(frozen=True)
 class UseName:
     at: Span
     wrote: str
     meant: str
-
-    def advice(self) -> str:
-        return f"line {self.at.line} assigns `{self.wrote}`, which is never read. Did you mean `{self.meant}`?"
 
 
 @dataclass(frozen=True)
@@ -68,12 +59,6 @@ class DetachValue:
 
     at: list[Span]
     name: str
-
-    def advice(self) -> str:
-        return (
-            f"use `{self.name}.detach()` on {_lines(self.at)}, unless that loss should also train what made "
-            f"`{self.name}`."
-        )
 
 
 @dataclass(frozen=True)
@@ -86,13 +71,6 @@ class DetachState:
     update: Calls
     # Where the old state is used again, for state that no expression in the training loop reaches.
     used: list[Span] = field(default_factory=list)
-
-    def advice(self) -> str:
-        when = f"update ({_lines(self.update[-1:])})" if self.update else f"backward ({_lines(self.backward[-1:])})"
-        return (
-            f"to carry the values on, detach {listed(self.names, most=6)} after each {when}. Do it there, not at "
-            "every use, which would also cut the gradient within one pass."
-        )
 
 
 @dataclass(frozen=True)
@@ -109,14 +87,6 @@ class ResetState:
     # The import that `code` needs, if the file may lack it.
     needs_import: str = ""
 
-    def advice(self) -> str:
-        lines = self.code.splitlines()
-        if loop := re.fullmatch(r"for \w+ in (.+)\.modules\(\):\s+if isinstance\(\w+, (.+)\):\s+\w+(.+)", self.code):
-            how = f": call `{loop[3].lstrip('.')}` on every `{loop[2]}` in `{loop[1]}`"
-        else:
-            how = f": {listed(lines)}" if lines else ""
-        return f"if batches are independent, reset {listed(self.names)} after each one{how}."
-
 
 @dataclass(frozen=True)
 class Recompute:
@@ -128,9 +98,6 @@ class Recompute:
     # The pass that failed; the computation belongs in the same loop.
     backward: Calls = field(default_factory=list)
 
-    def advice(self) -> str:
-        return f"compute `{self.name}` anew for each pass, inside the loop or in `forward`."
-
 
 @dataclass(frozen=True)
 class DetachConstant:
@@ -138,12 +105,6 @@ class DetachConstant:
 
     made: Calls
     name: str
-
-    def advice(self) -> str:
-        return (
-            f"nothing that `{self.name}` comes from is being trained, so make it under `torch.no_grad()` or "
-            "detach it where it is made."
-        )
 
 
 @dataclass(frozen=True)
@@ -154,11 +115,6 @@ class Delay:
     backward: Calls
     what: str
 
-    def advice(self) -> str:
-        return (
-            f"move {self.what} after the last backward pass that needs the old values ({_lines(self.backward[-1:])})."
-        )
-
 
 @dataclass(frozen=True)
 class OutOfPlace:
@@ -166,12 +122,6 @@ class OutOfPlace:
     name: str
     # The operation as PyTorch names it: `div_`, `__setitem__`, `relu`.
     operation: str = ""
-
-    def advice(self) -> str:
-        return (
-            f"make the write on {_lines(self.write[-1:])} out of place (`x = x + y` for `x += y`, no "
-            f"`inplace=True`), or write to a `.clone()` of `{self.name}`."
-        )
 
 
 @dataclass(frozen=True)
@@ -181,16 +131,10 @@ class CloneSaved:
     at: list[Span]
     name: str
 
-    def advice(self) -> str:
-        return f"use `{self.name}.clone()` on {_lines(self.at)}, so that backward keeps the values that it needs."
-
 
 @dataclass(frozen=True)
 class UseNoGrad:
     write: Calls
-
-    def advice(self) -> str:
-        return f"if {_lines(self.write[-1:])} updates or initialises it, put that under `with torch.no_grad():`."
 
 
 @dataclass(frozen=True)
@@ -201,10 +145,6 @@ class LogDetached:
     at: Span
     name: str
     inside: list[str] = field(default_factory=list)
-
-    def advice(self) -> str:
-        kept = self.name + "".join(self.inside[:1])
-        return f"keep `{kept}.detach()`, or `.item()` for a number, on line {self.at.line}."
 
 
 @dataclass(frozen=True)
@@ -219,13 +159,6 @@ class ClearGradients:
     before_backward: bool
     misplaced: Calls = field(default_factory=list)
 
-    def advice(self) -> str:
-        call = f"`{self.optimizer}.zero_grad()`"
-        verb = f"move {call} from {_lines(self.misplaced[-1:])} to" if self.misplaced else f"call {call}"
-        if self.before_backward:
-            return f"{verb} just before the backward pass on {_lines(self.backward[-1:])}."
-        return f"{verb} just after the update on {_lines(self.update[-1:])}."
-
 
 @dataclass(frozen=True)
 class DropRetain:
@@ -233,16 +166,10 @@ class DropRetain:
 
     at: list[Span]
 
-    def advice(self) -> str:
-        return f"take `retain_graph=True` out of {_lines(self.at)}."
-
 
 @dataclass(frozen=True)
 class RetainGraph:
     at: Span
-
-    def advice(self) -> str:
-        return f"pass `retain_graph=True` on line {self.at.line}."
 
 
 @dataclass(frozen=True)
@@ -254,9 +181,6 @@ class Rewrite:
     new: str
     why: str
 
-    def advice(self) -> str:
-        return f"on line {self.at.line}, write `{self.new}` for `{self.old}`: {self.why}."
-
 
 @dataclass(frozen=True)
 class KeepGraph:
@@ -265,9 +189,6 @@ class KeepGraph:
     at: Span
     # What to do, in words.
     cure: str
-
-    def advice(self) -> str:
-        return self.cure
 
 
 @dataclass(frozen=True)
@@ -278,9 +199,6 @@ class SetArgument:
     keyword: str
     value: str
     why: str
-
-    def advice(self) -> str:
-        return f"pass `{self.keyword}={self.value}` to `{self.callee}`: {self.why}."
 
 
 Remedy = (

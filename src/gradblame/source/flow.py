@@ -12,6 +12,7 @@ from gradblame.source.syntax import (
     SourceNode,
     assigned_to,
     callee_name,
+    is_reference,
     source_at,
     targets_of,
     without_subscripts,
@@ -219,3 +220,14 @@ def feeds(source: CallStack, sink: CallStack) -> bool:
     if _stores(node):
         operands = [getattr(used[-1].statement.node, "value", None) or node]
     return any(flow.carries(operand, used[-1].scope) for operand in operands)
+
+
+def assigned_names(stack: CallStack | None) -> list[str]:
+    """What the value is called where it is first assigned, on its way out of the calls that made it."""
+    for piece in reversed(user_calls(stack)):
+        targets = [each.at(without_subscripts(each.node)) for each in assigned_to(piece)]  # type: ignore[arg-type]
+        if targets:
+            return [each.text for each in targets if is_reference(each.node) and each.text != "_"]
+        if not isinstance(piece.statement.node, ast.Return):
+            break
+    return []

@@ -1,0 +1,99 @@
+"""The words for each remedy."""
+
+from __future__ import annotations
+
+from gradblame.explain.frameworks import Terms
+from gradblame.report import remedies as r
+from gradblame.report.remedies import Remedy, Span, listed
+
+
+def lines(spans: list[Span]) -> str:
+    numbers = [str(line) for line in dict.fromkeys(span.line for span in spans)]
+    return f"line {numbers[0]}" if len(numbers) == 1 else f"lines {', '.join(numbers[:-1])} and {numbers[-1]}"
+
+
+def can_be_edited_in(remedy: Remedy, terms: Terms) -> bool:
+    """False for a remedy that needs a line inside the framework's loop."""
+    match remedy:
+        case r.ResetState():
+            return not terms.loop_at(remedy.update or remedy.backward)
+        case r.Delay():
+            return not terms.loop_at(remedy.backward)
+        case r.ClearGradients():
+            return not terms.loop_at(remedy.update)
+    return True
+
+
+def advice(remedy: Remedy, terms: Terms) -> list[str]:
+    """Its lines of help."""
+    match remedy:
+        case r.Delay() if loop := terms.loop_at(remedy.backward):
+            late = f"{loop.name} runs backward only after {loop.loss_method} returns"
+            return [f"{late}, so make {remedy.what} {loop.after_pass}.", f"or {loop.by_hand}"]
+        case r.LogDetached() if terms.loop:
+            return [_sentence(remedy, terms), terms.loop.log]
+    return [_sentence(remedy, terms)]
+
+
+def _sentence(it: Remedy, terms: Terms) -> str:
+    match it:
+        case r.UseName():
+            return f"line {it.at.line} assigns `{it.wrote}`, which is never read. Did you mean `{it.meant}`?"
+        case r.DetachValue():
+            return (
+                f"use `{it.name}.detach()` on {lines(it.at)}, unless that loss should also train what made `{it.name}`."
+            )
+        case r.DetachState():
+            last = it.update or it.backward
+            loop = terms.loop_at(last)
+            when = (
+                loop.after_pass if loop else f"after each {'update' if it.update else 'backward'} ({lines(last[-1:])})"
+            )
+            return (
+                f"to carry the values on, detach {listed(it.names, most=6)} {when}. Do it there, not at every use, "
+                "which would also cut the gradient within one pass."
+            )
+        case r.ResetState():
+            loop = terms.loop_at(it.update or it.backward)
+            when = f"at the start of {loop.loss_method}" if loop else "after each one"
+            # A loop over modules is too long for a sentence.
+            how = f": {listed(it.code.splitlines())}" if it.code and not loop and "\n " not in it.code else ""
+            return f"if batches are independent, reset {listed(it.names)} {when}{how}."
+        case r.Recompute():
+            return f"compute `{it.name}` anew for each pass, inside the loop or in `forward`."
+        case r.DetachConstant():
+            return (
+                f"nothing that `{it.name}` comes from is being trained, so make it under `torch.no_grad()` or "
+                "detach it where it is made."
+            )
+        case r.Delay():
+            return f"move {it.what} after the last backward pass that needs the old values ({lines(it.backward[-1:])})."
+        case r.OutOfPlace():
+            return (
+                f"make the write on {lines(it.write[-1:])} out of place (`x = x + y` for `x += y`, no "
+                f"`inplace=True`), or write to a `.clone()` of `{it.name}`."
+            )
+        case r.CloneSaved():
+            return f"use `{it.name}.clone()` on {lines(it.at)}, so that backward keeps the values that it needs."
+        case r.UseNoGrad():
+            return f"if {lines(it.write[-1:])} updates or initialises it, put that under `with torch.no_grad():`."
+        case r.LogDetached():
+            return (
+                f"keep `{it.name}{''.join(it.inside[:1])}.detach()`, or `.item()` for a number, on line {it.at.line}."
+            )
+        case r.ClearGradients():
+            call = f"`{it.optimizer}.zero_grad()`"
+            verb = f"move {call} from {lines(it.misplaced[-1:])} to" if it.misplaced else f"call {call}"
+            if it.before_backward:
+                return f"{verb} just before the backward pass on {lines(it.backward[-1:])}."
+            return f"{verb} just after the update on {lines(it.update[-1:])}."
+        case r.DropRetain():
+            return f"take `retain_graph=True` out of {lines(it.at)}."
+        case r.RetainGraph():
+            return f"pass `retain_graph=True` on line {it.at.line}."
+        case r.Rewrite():
+            return f"on line {it.at.line}, write `{it.new}` for `{it.old}`: {it.why}."
+        case r.KeepGraph():
+            return it.cure
+        case r.SetArgument():
+            return f"pass `{it.keyword}={it.value}` to `{it.callee}`: {it.why}."
