@@ -40,15 +40,11 @@ def _sentence(it: Remedy, terms: Terms) -> str:
         case r.UseName():
             return f"line {it.at.line} assigns `{it.wrote}`, which is never read. Did you mean `{it.meant}`?"
         case r.DetachValue():
-            return (
-                f"use `{it.name}.detach()` on {lines(it.at)}, unless that loss should also train what made `{it.name}`."
-            )
+            unless = f"unless that loss should also train what made `{it.name}`"
+            return f"use `{it.name}.detach()` on {lines(it.at)}, {unless}."
         case r.DetachState():
-            last = it.update or it.backward
-            loop = terms.loop_at(last)
-            when = (
-                loop.after_pass if loop else f"after each {'update' if it.update else 'backward'} ({lines(last[-1:])})"
-            )
+            last, event = (it.update, "update") if it.update else (it.backward, "backward")
+            when = loop.after_pass if (loop := terms.loop_at(last)) else f"after each {event} ({lines(last[-1:])})"
             return (
                 f"to carry the values on, detach {listed(it.names, most=6)} {when}. Do it there, not at every use, "
                 "which would also cut the gradient within one pass."
@@ -56,9 +52,10 @@ def _sentence(it: Remedy, terms: Terms) -> str:
         case r.ResetState():
             loop = terms.loop_at(it.update or it.backward)
             when = f"at the start of {loop.loss_method}" if loop else "after each one"
-            # A loop over modules is too long for a sentence.
-            how = f": {listed(it.code.splitlines())}" if it.code and not loop and "\n " not in it.code else ""
-            return f"if batches are independent, reset {listed(it.names)} {when}{how}."
+            how = f": {listed(it.code.splitlines())}" if it.code else ""
+            if it.every:
+                how = ": call `{2}()` on every `{1}` in `{0}`".format(*it.every)
+            return f"if batches are independent, reset {listed(it.names)} {when}{'' if loop else how}."
         case r.Recompute():
             return f"compute `{it.name}` anew for each pass, inside the loop or in `forward`."
         case r.DetachConstant():
@@ -78,9 +75,8 @@ def _sentence(it: Remedy, terms: Terms) -> str:
         case r.UseNoGrad():
             return f"if {lines(it.write[-1:])} updates or initialises it, put that under `with torch.no_grad():`."
         case r.LogDetached():
-            return (
-                f"keep `{it.name}{''.join(it.inside[:1])}.detach()`, or `.item()` for a number, on line {it.at.line}."
-            )
+            kept = it.name + "".join(it.inside[:1])
+            return f"keep `{kept}.detach()`, or `.item()` for a number, on line {it.at.line}."
         case r.ClearGradients():
             call = f"`{it.optimizer}.zero_grad()`"
             verb = f"move {call} from {lines(it.misplaced[-1:])} to" if it.misplaced else f"call {call}"

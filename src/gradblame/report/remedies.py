@@ -86,6 +86,8 @@ class ResetState:
     scope: Span | None = None
     # The import that `code` needs, if the file may lack it.
     needs_import: str = ""
+    # Where `code` is a loop over modules: the model, the class of the modules and their method.
+    every: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
