@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from support import gradblame, python
 
+from gradblame.report.files import read_report
 from gradblame.report.model import Finding, Report
 from gradblame.session.session import Session
-from gradblame.settings import Options
+from gradblame.settings import load_options
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Outcome:
 
 @contextlib.contextmanager
 def _as_fresh_process(folder: Path):
+    imported = set(sys.modules)
     sys.path.insert(0, str(folder))
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     torch.manual_seed(0)
@@ -41,8 +44,9 @@ def _as_fresh_process(folder: Path):
     finally:
         sys.dont_write_bytecode = writes_bytecode
         sys.path.remove(str(folder))
-        for module in folder.glob("*.py"):
-            sys.modules.pop(module.stem, None)
+        own = {path.stem for path in folder.iterdir() if path.suffix == ".py" or any(path.glob("*.py"))}
+        for name in [name for name in sys.modules.keys() - imported if name.partition(".")[0] in own]:
+            del sys.modules[name]
         torch.autograd.set_detect_anomaly(False)
         torch.use_deterministic_algorithms(False)
         torch.set_default_dtype(torch.float32)
@@ -52,7 +56,7 @@ def run_script(path: Path, level: str | None = "normal", **options) -> Outcome:
     """With no level, the script is not watched."""
     stdout, error, report = io.StringIO(), None, None
     with _as_fresh_process(path.parent), contextlib.redirect_stdout(stdout):
-        session = Session(Options(level=level, script=str(path), program=(path.name,), **options)) if level else None
+        session = level and Session(load_options(level=level, script=str(path), program=(path.name,), **options))
         if session:
             session.start()
         try:
@@ -65,3 +69,14 @@ def run_script(path: Path, level: str | None = "normal", **options) -> Outcome:
             report = session.stop("exception" if error else "finished") if session else None
     state = torch.get_rng_state().numpy().tobytes()
     return Outcome(stdout.getvalue(), error, state, report, report.findings if report else [])
+
+
+def run_process(path: Path, level: str | None = "normal", focus: int | None = None) -> Outcome:
+    """As `run_script`, for a script that starts processes. The random state is not compared."""
+    saved = path.with_suffix(".json")
+    options = ["--level", level, "--json", saved.name, *(["--focus", str(focus)] if focus else [])]
+    how = {"env": {"GLOO_SOCKET_IFNAME": "lo"}}
+    done = gradblame(path.parent, "run", *options, path.name, **how) if level else python(path.parent, path.name, **how)
+    report = read_report(saved) if level else None
+    error = f"exit status {done.returncode}" if done.returncode else None
+    return Outcome(done.stdout, error, b"", report, report.findings if report else [])

@@ -1,5 +1,0 @@
-import torch
-
-
-def spectrum(wave):
-    return torch.fft.rfft(wave).abs()

@@ -1,0 +1,48 @@
+"""torch.empty gives uninitialised memory, not random numbers (NaN in deterministic mode), and it is read before
+anything is written to it.
+
+Repair: Use torch.randn.
+
+names = ["jitter"]
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+torch.use_deterministic_algorithms(True)
+
+
+class Scorer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 4, 3, padding=1)
+        self.pool = nn.MaxPool2d(2)
+        self.head = nn.Linear(4 * 4 * 4, 1)
+
+    def forward(self, image):
+        maps = self.pool(self.conv(image))
+        if self.training:
+            jitter = torch.empty(maps.shape)  #: broken blame
+            #+ jitter = torch.randn(maps.shape)
+            maps = maps + 0.1 * jitter
+        return self.head(F.relu(maps.flatten(1)))
+
+
+def make_batch(size):
+    images = torch.empty(size, 3, 8, 8).uniform_(0, 1)
+    return images, images.mean(dim=(1, 2, 3))
+
+
+scorer = Scorer()
+optimizer = torch.optim.Adam(scorer.parameters(), lr=1e-2)
+
+for step in range(6):
+    images, brightness = make_batch(4)
+    loss = F.mse_loss(scorer(images).squeeze(1), brightness)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+print(f"final {loss.item():.6f}")
