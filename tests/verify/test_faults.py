@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
+from casebook import case_named
 from torch import nn
 from torch.autograd import Variable
 from torch.utils.checkpoint import checkpoint
 
 import gradblame
-
-CASES = Path(__file__).parents[1] / "cases"
 
 
 class Net(nn.Module):
@@ -400,9 +399,10 @@ def test_a_cut_in_a_library_is_blamed_on_the_line_that_calls_it(tmp_path):
     assert [event.line for event in result.findings[0].events if event.in_library] == [2]
 
 
-def test_the_detached_skip_fails_at_its_line_and_the_mended_model_passes():
+def test_the_detached_skip_fails_at_its_line_and_the_mended_model_passes(tmp_path):
+    folder = case_named("detached-skip").write(tmp_path)
     scan = torch.rand(2, 2, 8, 8, 8)
-    net = runpy.run_path(str(CASES / "classic/detached-skip/broken.py"))["net"]
+    net = runpy.run_path(str(folder / "broken.py"))["net"]
     result = gradblame.check_gradients(net, (scan,))
     (finding,) = result.findings
     assert not result
@@ -415,7 +415,7 @@ def test_the_detached_skip_fails_at_its_line_and_the_mended_model_passes():
     assert [row[0] for row in rows if "DIFFERS:" in row] == ["net.shrink"]
     assert "broken.py:38" in str(result)
 
-    net = runpy.run_path(str(CASES / "classic/detached-skip/fixed.py"))["net"]
+    net = runpy.run_path(str(folder / "fixed.py"))["net"]
     assert gradblame.check_gradients(net, (scan,)).ok
 
 
