@@ -27,7 +27,6 @@ _T = TypeVar("_T")
 # One call of the engine: roots, the other positional arguments, the keywords.
 EngineCall = tuple[Sequence[Any], tuple[Any, ...], dict[str, Any]]
 
-in_backward_id = torch._C._current_graph_task_id
 _STEP_WRAPPER_CODE = Optimizer.profile_hook_step(print).__code__
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__) + os.sep
 _CLIPPERS = ("clip_grad.py", os.path.join("accelerate", "accelerator.py"), os.path.join("transformers", "trainer.py"))
@@ -150,15 +149,24 @@ def handles_grads_routinely(code: CodeType) -> bool:
     return code is CONVERSION_CODE or code.co_filename.startswith(_OPTIMIZERS) or code.co_filename.endswith(_CLIPPERS)
 
 
-def watch_replacements(patches: Patches, replaced: Callable[[Any, Any], None]) -> None:
-    """Calls back with the old and the new parameter or submodule, when a module's is assigned again."""
+def is_clipping(code: CodeType) -> bool:
+    return code.co_filename == torch.nn.utils.clip_grad.__file__
+
+
+def hooks_registered() -> int:
+    """Goes up with each hook that anyone puts on a tensor, a node or a module."""
+    return torch.utils.hooks.RemovableHandle.next_id
+
+
+def watch_registrations(patches: Patches, replaced: Callable[[Any, Any], None]) -> None:
+    """Calls back with the old parameter or submodule, if any, and the new one, when a module's is assigned."""
     replaced = unseen(replaced)
 
     @hidden
     def registered(module: torch.nn.Module, name: str, new: Any) -> None:
         if not is_being_inlined():
             old = module._parameters.get(name, module._modules.get(name))
-            if old is not None and new is not None and old is not new:
+            if new is not None and old is not new:
                 replaced(old, new)
 
     patches.on_undo(torch.nn.modules.module.register_module_parameter_registration_hook(registered).remove)

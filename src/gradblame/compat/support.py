@@ -16,7 +16,6 @@ _FOR_ANY_WATCH = (
     "_C._autograd.SavedTensor",
     "_C._functions.AccumulateGrad",
     "_C._current_autograd_node",
-    "_C._current_graph_task_id",
     "_C._dynamo.eval_frame.set_eval_frame",
     "_C._len_torch_dispatch_stack",
     "_C._are_functorch_transforms_active",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterable
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,10 @@ from gradblame.names.holders import Holders
 from gradblame.source.sites import Locator, frames_from
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from gradblame.record.journal import OptimizerRef, Pass, Update
+    from gradblame.record.ledger import Moment, Weight
     from gradblame.record.recorder import Recorder
 
 
@@ -19,6 +23,8 @@ class Evidence:
         self._recorder = recorder
         self.locator = locator
         self.journal = recorder.journal
+        self.ledger = recorder.journal.ledger
+        self.accounts = recorder.journal.accounts
         self.stamps = recorder.stamps
         self.origins = recorder.tracer.origins
         self.unset = recorder.tracer.unset
@@ -52,6 +58,38 @@ class Evidence:
         holders = Holders(self.unwound or frames_from(sys._getframe(1)), self.locator)
         self.search_was_cut_short |= holders.cut_short
         return holders
+
+    def names_of(self, weights: Collection[Weight], holders: Holders | None = None) -> dict[Weight, str]:
+        """The best name of each of these weights that has one."""
+        holders = holders or self.holders()
+        found = {id(holder.thing): self.accounts.get(holder.thing) for holder in holders.tensors}
+        wanted = {key: weight for key, weight in found.items() if weight is not None and weight in weights}
+        return {wanted[key]: name for key, name in holders.names_by_id(wanted).items()}
+
+    def name_of_optimizer(self, optimizer: OptimizerRef, holders: Holders) -> str:
+        """As the user's innermost function can spell it."""
+        real = optimizer.ref()
+        # Frameworks hand the user a wrapper.
+        found = (
+            each
+            for each in holders.optimizers.values()
+            if any(part is real for part in (each.thing, *vars(each.thing).values()))
+        )
+        return next(filter(None, (holder.expression for holder in found)), "optimizer")
+
+    def changed_since(self, record: Pass, leaves: Iterable[Tensor]) -> dict[int, Update | Moment]:
+        """By id, the leaves that have changed since the pass: by this update first, or by this write last."""
+        by_id = {id(leaf): leaf for leaf in leaves}
+        written = {key: weight.written for key, leaf in by_id.items() if (weight := self.accounts.get(leaf))}
+        changed: dict[int, Update | Moment] = {
+            key: at for key, at in written.items() if at and at.passes > record.index
+        }
+        updates = self.journal.updates_since(record.update_count)
+        for update in {
+            update.optimizer: update for update in reversed(updates) if update.passes > record.index
+        }.values():
+            changed |= {id(param): update for param in update.optimizer.parameters if id(param) in by_id}
+        return changed
 
     def focus_for(self, step: int | None) -> int | None:
         """The step for `--focus` to trace, unless this run did that."""

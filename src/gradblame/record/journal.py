@@ -13,6 +13,8 @@ from torch.optim import Optimizer
 
 from gradblame.compat.hooks import parameters_of
 from gradblame.compat.nodes import Node, sequence, stamp_of
+from gradblame.record.accounts import Accounts
+from gradblame.record.ledger import Ledger
 from gradblame.source.sites import CallStack
 
 MARK_KEY = "gradblame.mark"
@@ -71,6 +73,12 @@ class OptimizerRef:
 
     ref: weakref.ref[Optimizer]
     made: CallStack | None
+    # Its last update that changed the weights and not their versions, as fused optimizers do.
+    uncounted: Update | None = None
+
+    @property
+    def is_alive(self) -> bool:
+        return self.ref() is not None
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -105,6 +113,8 @@ class Journal:
         self.updates: deque[Update] = deque(maxlen=_REMEMBERED)
         self.replacements: deque[Replacement] = deque(maxlen=64)
         self.optimizers: dict[int, OptimizerRef] = {}
+        self.ledger = Ledger()
+        self.accounts = Accounts(self.ledger)
         self.pass_count = 0
         # Updates so far. With no optimizer, backward passes count as updates.
         self.update_count = 0
@@ -114,7 +124,7 @@ class Journal:
         self._previous_members: set[Hashable] = set()
         self._round_is_over = True
         self._passes_at_update = 0
-        # For each recent tick, the step that it was part of, and the sequence number at its time.
+        # For each recent update, the step that it was part of, and the sequence number at its time.
         self._update_steps: deque[int] = deque(maxlen=_REMEMBERED)
         self._update_sequences: deque[int] = deque(maxlen=_REMEMBERED)
         # Who updated next, the last time that each line called backward.
@@ -196,7 +206,7 @@ class Journal:
         return follower if isinstance(follower, OptimizerRef) else None
 
     def step_at(self, update_count: int) -> int | None:
-        """The step of what happened after `tick` updates; None if that is too long ago."""
+        """The step of what happened after so many updates; None if that is too long ago."""
         if update_count >= self.update_count:
             return self.step
         if update_count == 0:

@@ -138,7 +138,7 @@ class Recorder:
         hooks.note_saved_tensor_hooks(patches)
         if self._light:
             return
-        hooks.watch_replacements(patches, self._replaced)
+        hooks.watch_registrations(patches, self._registered)
         self._stamping.start()
         patches.on_undo(self._stamping.stop)
         self.tracer.install(patches)
@@ -165,6 +165,8 @@ class Recorder:
             self._traced_passes = 0
         self._set_tracing(close)
         if close:
+            for tracker in self.tracer.trackers:
+                tracker.thorough = self.schedule.is_thorough(step)
             if not self.traced_steps or self.traced_steps[-1][1] < step - 1:
                 self.traced_steps.append([step, step])
             self.traced_steps[-1][1] = step
@@ -206,11 +208,17 @@ class Recorder:
     def _overwritten(self, tensor: Tensor, saved_at: int) -> None:
         self._guard.call(self.tracer.writes.found_in_recomputation, tensor, saved_at)
 
-    def _replaced(self, old: Any, new: Any) -> None:
+    def _registered(self, old: Any, new: Any) -> None:
         def ids(part: Any) -> set[int]:
             return {id(each) for each in nn.Module.parameters(part)} if isinstance(part, nn.Module) else {id(part)}
 
         try:
+            if isinstance(new, Tensor) and get_ident() == self._thread and self._may_look():
+                with quietly():
+                    weight = self.journal.accounts.of(new)
+                weight.made = weight.made or self._locator.stack(sys._getframe())
+            if old is None:
+                return
             self.catch_up()
             for earlier in self.journal.replacements:
                 # A line that replaces the parameter at every step.
@@ -321,6 +329,8 @@ class Recorder:
             self._stamping.leave_pass()
             if active.watch is not None:
                 active.watch.close()
+            for tracker in self.tracer.trackers if self.tracing else ():
+                tracker.leave_pass(active)
 
     def _end_pass(self, active: ActivePass | PassNote, call: EngineCall, result: Any) -> None:
         if isinstance(active, list):
@@ -349,9 +359,9 @@ class Recorder:
     def _finish_traced_pass(self, active: ActivePass, result: Any) -> None:
         record = active.record
         if not record.foreign and modes.is_plain_eager():
+            for tracker in self.tracer.trackers:
+                tracker.after_pass(active, result)
             self._listener.announce(events.PassFinished(active, result))
-        for tracker in self.tracer.trackers:
-            tracker.after_pass(active, result)
         active.leave_marks(self.stamps.passed)
         if record.parent is None and not record.foreign:
             self._listener.announce(events.PassMarked(active))
@@ -416,6 +426,8 @@ class Recorder:
     def _updating(self, update: Update) -> None:
         if (self.tracing or self._listener.needs_every_update) and self._may_look():
             with quietly():
+                for tracker in self.tracer.trackers if self.tracing else ():
+                    tracker.before_update(update)
                 self._listener.announce(events.UpdateStarting(update))
 
     def _may_look(self) -> bool:
@@ -457,6 +469,8 @@ class Recorder:
             journal.add_update(update)
             if self.tracing and self._may_look():
                 with quietly():
+                    for tracker in self.tracer.trackers:
+                        tracker.after_update(update)
                     self._listener.announce(events.UpdateFinished(update))
             if not self._light and self._spot_checks.shows_change():
                 self._saw_something_new()

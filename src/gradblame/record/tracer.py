@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import sys
 import threading
 from collections.abc import Callable
@@ -15,11 +14,11 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat import modes
 from gradblame.compat.constructors import watch_constructors
 from gradblame.compat.dynamo import around_compiled_calls
-from gradblame.compat.hooks import handles_grads_routinely
 from gradblame.compat.operations import Operation, OpKind, describe
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, quietly
 from gradblame.compat.tracebacks import DISPATCH_CODE
+from gradblame.record.bookkeeper import Bookkeeper
 from gradblame.record.calls import Call, tensors_in
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
@@ -29,23 +28,11 @@ from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.record.unset import UnsetMemory, asks_for_size
 from gradblame.record.values import Values
 from gradblame.record.writes import Writes
-from gradblame.source.sites import STAND_IN, CallStack, Locator
-from gradblame.source.syntax import source_at
+from gradblame.source.sites import STAND_IN, Locator
 
 _NO_KEYWORDS: dict[str, Any] = {}
 # A stretch this long with no backward pass is inference or data preparation, not worth the cost.
 _MOST_CALLS_WITHOUT_PASS = 200_000
-
-
-class GradUse:
-    """What the program does with `.grad`, by the id of the tensor."""
-
-    def __init__(self) -> None:
-        # The number of passes at the time of the last read.
-        self.read: dict[int, int] = {}
-        self.cleared: dict[int, CallStack] = {}
-        # The number of passes when a gradient hook was last registered.
-        self.hooked = -1
 
 
 class OpTracer(TorchFunctionMode):
@@ -62,8 +49,13 @@ class OpTracer(TorchFunctionMode):
         self.unset = UnsetMemory(journal, locator)
         self.values = Values(journal, locator, guard)
         self.writes = Writes(journal, locator, guard)
-        self.grads = GradUse()
-        self.trackers: list[Tracker] = [self.unset, self.writes, self.values, self.origins]
+        self.trackers: list[Tracker] = [
+            Bookkeeper(journal, locator),
+            self.unset,
+            self.writes,
+            self.values,
+            self.origins,
+        ]
         self._shown = {kind: [each for each in self.trackers if kind in each.kinds] for kind in OpKind}
         # The last tick at which calls went unseen. Nothing may be concluded there from what did not happen.
         self.blind_at = -1
@@ -113,7 +105,6 @@ class OpTracer(TorchFunctionMode):
             self._stand_ins.clear()
             for tracker in self.trackers:
                 tracker.stop()
-            self.grads = GradUse()
         self._settle()
 
     def step_aside(self) -> Callable[[], None]:
@@ -253,25 +244,8 @@ class OpTracer(TorchFunctionMode):
             call.outputs = (
                 call.targets if operation.in_place else [result] if type(result) is Tensor else tensors_in([result])
             )
-        elif call.inputs and operation.kind in (OpKind.GET_GRAD, OpKind.SET_GRAD):
-            self._grad_used(call)
-        elif operation.kind is OpKind.HOOK:
-            self.grads.hooked = self._journal.pass_count
         for tracker in self._shown[operation.kind]:
             tracker.after(call)
-
-    def _grad_used(self, call: Call) -> None:
-        tensor, code = call.inputs[0], call.frame.f_code
-        if code.co_name == "zero_grad" or call.operation.kind is OpKind.SET_GRAD:
-            self.grads.cleared[id(tensor)] = self._locator.stack(call.frame)
-        elif not handles_grads_routinely(code) or self._is_measured(call.frame):
-            self.grads.read[id(tensor)] = self._journal.pass_count
-
-    def _is_measured(self, frame: FrameType) -> bool:
-        """Whether the user keeps the norm that clipping returns."""
-        stack = self._locator.stack(frame, whole=False) if "clip_grad" in frame.f_code.co_filename else None
-        piece = source_at(stack.site) if stack is not None and stack.library is None else None
-        return piece is not None and not isinstance(piece.statement.node, ast.Expr)
 
     def _is_direct_call(self, frame: FrameType) -> bool:
         try:

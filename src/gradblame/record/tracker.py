@@ -9,6 +9,7 @@ from gradblame.compat.operations import OpKind
 if TYPE_CHECKING:
     from gradblame.compat.patches import Patches
     from gradblame.record.calls import Call
+    from gradblame.record.journal import Update
     from gradblame.record.passes import ActivePass
 
 # The kinds of call whose result is a tensor.
@@ -20,6 +21,8 @@ class Tracker:
 
     # The kinds of call that it is shown.
     kinds: frozenset[OpKind] = PRODUCING
+    # Whether this step is worth checks that hardly ever find anything.
+    thorough = False
 
     def install(self, patches: Patches) -> None:
         """Add hooks that last for the whole watch."""
@@ -42,6 +45,13 @@ class Tracker:
 
     def before_pass(self, active: ActivePass) -> None: ...
 
+    def leave_pass(self, active: ActivePass) -> None:
+        """Whether it succeeded or not."""
+
     def after_pass(self, active: ActivePass, result: Any) -> None: ...
 
     def after_marks(self, active: ActivePass) -> None: ...
+
+    def before_update(self, update: Update) -> None: ...
+
+    def after_update(self, update: Update) -> None: ...

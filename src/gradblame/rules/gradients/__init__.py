@@ -1,18 +1,6 @@
-"""What becomes of `.grad` between a backward pass and an update."""
+"""What becomes of `.grad` between a backward pass and an update. These rules are queries on the ledger."""
 
-from typing import Any
-
-from torch import Tensor
-
-from gradblame.compat.dynamo import is_compiler_error
-from gradblame.compat.errors import Failure, message_of
-from gradblame.compat.tensors import has_nan
-from gradblame.diagnose.stale_grad import StaleGrads
-from gradblame.diagnose.story import Detector, FindingBuilder
-from gradblame.names.holders import variables_of
-from gradblame.record.events import Failed
-from gradblame.record.passes import ActivePass
-from gradblame.rules.base import Rule, on
-from gradblame.source.sites import CallStack
+from gradblame.rules.base import Rule
+from gradblame.rules.gradients.stale_grad import StaleGrads
 
 RULES: list[type[Rule]] = [StaleGrads]

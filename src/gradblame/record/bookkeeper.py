@@ -1,0 +1,206 @@
+"""Writes the ledger, from the passes, the updates and the calls that touch a `.grad`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor, nn
+
+from gradblame.compat.hooks import hooks_registered, is_clipping
+from gradblame.compat.nodes import made_at, operation
+from gradblame.compat.operations import OpKind
+from gradblame.compat.tensors import ByTensor, identity, is_readable, memory_of, version
+from gradblame.record.calls import Call
+from gradblame.record.journal import Journal, OptimizerRef, Update
+from gradblame.record.ledger import Application, Contribution, Moment, Weight
+from gradblame.record.tracker import PRODUCING, Tracker
+from gradblame.source.sites import Locator
+
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
+
+
+class Bookkeeper(Tracker):
+    """It looks only at the weights of the pass or update at hand: others may be another thread's."""
+
+    kinds = PRODUCING - {OpKind.CREATE, OpKind.ALLOCATE} | {
+        OpKind.ESCAPE,
+        OpKind.GET_GRAD,
+        OpKind.SET_GRAD,
+        OpKind.SET_DATA,
+    }
+
+    def __init__(self, journal: Journal, locator: Locator) -> None:
+        self._journal = journal
+        self._locator = locator
+        self._ledger = journal.ledger
+        self._accounts = journal.accounts
+        # The gradients that the program has fetched, and its views of them.
+        self._fetched: ByTensor[Weight] = ByTensor()
+        # Which tensor each `.grad` was after its last pass.
+        self._grads: dict[Weight, int] = {}
+        self._inputs: dict[int, Contribution] = {}
+        self._setting_data: Weight | None = None
+        self._first_version: tuple[int, int] | None = None
+        self._hooks_seen = 0
+        self._hooked = False
+
+    def start(self) -> None:
+        self._hooks_seen = hooks_registered()
+
+    def stop(self) -> None:
+        self._ledger.forget_gradients()
+        self._fetched.entries.clear()
+        self._grads = {}
+
+    def _now(self, call: Call) -> Moment:
+        return Moment(self._locator.stack(call.frame), self._journal.pass_count, self._journal.update_count)
+
+    def before(self, call: Call) -> None:
+        if call.operation.kind is OpKind.SET_DATA and call.inputs:
+            self._setting_data = self._accounts.get(call.inputs[0])
+
+    def after(self, call: Call) -> None:
+        kind, fetched = call.operation.kind, self._fetched.entries
+        if not call.inputs:
+            return
+        if kind is OpKind.GET_GRAD or kind is OpKind.SET_GRAD:
+            self._accessed(call, call.inputs[0])
+        elif kind is OpKind.SET_DATA and self._setting_data is not None:
+            self._weight_written(self._accounts.anchor(call.inputs[0], self._setting_data), call)
+        else:
+            for tensor in call.inputs if fetched else ():
+                if id(tensor) in fetched and (weight := self._fetched.get(tensor)) is not None:
+                    self._gradient_used(weight, tensor, call)
+            for target in call.targets:
+                if (weight := self._accounts.behind(target)) is not None:
+                    self._weight_written(weight, call)
+
+    def _accessed(self, call: Call, tensor: Tensor) -> None:
+        if id(tensor) in self._inputs and call.result is not None:
+            self._inputs[id(tensor)].probed = True
+        if (weight := self._accounts.get(tensor)) is None:
+            return
+        if call.operation.kind is OpKind.GET_GRAD:
+            if call.result is not None:
+                self._fetched.set(call.result, weight)
+            elif call.frame.f_code.co_name == "zero_grad":
+                # With nothing to clear yet, it only looks. This places a finding, and decides none.
+                weight.cleared = self._now(call)
+        elif len(call.inputs) == 1:
+            self._ledger.clear(weight, self._now(call))
+        elif self._fetched.get(call.inputs[1]) is not weight:
+            self._ledger.release(weight)
+
+    def _gradient_used(self, weight: Weight, gradient: Tensor, call: Call) -> None:
+        if any(gradient is target for target in call.targets) or call.operation.kind is OpKind.SET_DATA:
+            if _zeroes(call):
+                self._ledger.clear(weight, self._now(call))
+            elif weight.holds and weight.holds[-1].applied and not is_clipping(call.frame.f_code):
+                # Scaled down after its update, as a kind of momentum.
+                self._ledger.release(weight)
+        elif call.outputs and all(memory_of(output) == memory_of(gradient) for output in call.outputs):
+            for output in call.outputs:
+                self._fetched.set(output, weight)
+        else:
+            is_figure = call.operation.kind is OpKind.COMPUTE and all(each.numel() == 1 for each in call.outputs)
+            self._ledger.read(weight, self._now(call), elementwise=bool(call.targets) or not is_figure)
+
+    def _weight_written(self, weight: Weight, call: Call) -> None:
+        weight.written = self._now(call)
+        if weight.read is not None and weight.read.passes == weight.written.passes and not weight.has_optimizer:
+            self._ledger.apply_by_hand(weight, weight.written)
+
+    def before_pass(self, active: ActivePass) -> None:
+        if active.record.parent is not None:
+            return
+        self._hooked |= hooks_registered() != self._hooks_seen
+        if active.record.fills_grad:
+            self._look([(leaf, weight) for leaf in active.fed.values() if (weight := self._accounts.get(leaf))], True)
+
+    def after_pass(self, active: ActivePass, result: Any) -> None:
+        record = active.record
+        self._hooks_seen = hooks_registered()
+        if not record.fills_grad or record.foreign:
+            return
+        known = [self._accounts.get(leaf) for leaf in active.fed.values()]
+        if not all(weight and weight.fills for weight in known):
+            for optimizer in list(self._journal.optimizers.values()):
+                self.weights_of(optimizer)
+            known = [self._accounts.get(leaf) for leaf in active.fed.values()]
+        weights, inputs = {}, []
+        for leaf, weight in zip(active.fed.values(), known, strict=True):
+            if isinstance(leaf, nn.Parameter) or (weight and weight.has_optimizer) or not self._journal.optimizers:
+                weights[weight or self._accounts.of(leaf)] = leaf
+            else:
+                inputs.append(id(leaf))
+        for weight, leaf in weights.items():
+            self._ledger.enter(weight)
+            self._grads[weight] = 0 if leaf.grad is None else identity(leaf.grad)
+        hooked = self._hooked or any(map(_has_hooks, weights.values()))
+        while record.parent is not None:
+            record = record.parent
+        contribution = Contribution(record, frozenset(weights), hooked, _is_weighted(active))
+        self._ledger.fill(contribution)
+        self._inputs = dict.fromkeys(inputs, contribution)
+
+    def weights_of(self, optimizer: OptimizerRef) -> list[tuple[Tensor, Weight]]:
+        pairs = [(param, self._accounts.of(param)) for param in optimizer.parameters]
+        for _, weight in pairs:
+            self._ledger.enter(weight, optimizer)
+        return pairs
+
+    def before_update(self, update: Update) -> None:
+        pairs = self.weights_of(update.optimizer)
+        self._look(pairs, False)
+        at = Moment(update.stack, update.passes, update.update_count)
+        self._ledger.apply(Application(update.optimizer, at, update.had_closure), [weight for _, weight in pairs])
+        first = next((param for param, _ in pairs if param.grad is not None and is_readable(param)), None)
+        self._first_version = None if first is None or update.had_closure else (id(first), version(first))
+
+    def after_update(self, update: Update) -> None:
+        self._hooked = False
+        for param in update.optimizer.parameters:
+            if self._first_version == (id(param), version(param)):
+                update.optimizer.uncounted = update
+        if len(self._grads) > 100_000:
+            self.stop()
+
+    def _look(self, pairs: list[tuple[Tensor, Weight]], before_pass: bool) -> None:
+        """Catch up with what was done to the gradients where no call is seen: in hooks, updates or compiled code."""
+        is_zero: dict[tuple[Contribution, object], bool] = {}
+        for param, weight in pairs:
+            if not weight.holds:
+                continue
+            grad, newest = param.grad, weight.holds[-1]
+            is_gone = grad is None or identity(grad) != self._grads.get(weight)
+            is_suspect = before_pass and newest.applied
+            if grad is not None and not is_gone and is_suspect and is_readable(grad):
+                # A write through `.data` shows in no version. One weight answers for its optimizer's.
+                group = newest, tuple(weight.optimizers)
+                if group not in is_zero:
+                    is_zero[group] = not grad.any()
+                is_gone = is_zero[group]
+            if is_gone:
+                self._ledger.release(weight)
+
+
+def _has_hooks(leaf: Tensor) -> bool:
+    return bool(leaf._backward_hooks or leaf._post_accumulate_grad_hooks)
+
+
+def _zeroes(call: Call) -> bool:
+    name = call.operation.name.removeprefix("_foreach").strip("_")
+    by_zero = type(call.args[-1]) in (int, float) and call.args[-1] == 0
+    is_whole = name == "setitem" and (
+        call.args[1] is ... or (type(call.args[1]) is slice and call.args[1] == slice(None))
+    )
+    return name == "zero" or (by_zero and (name in ("fill", "mul", "imul") or is_whole))
+
+
+def _is_weighted(active: ActivePass) -> bool:
+    graph = active.graph
+    return any(
+        operation(root) in ("Div", "Mul") and len(graph.inputs[root]) == 1 and not (made and made.library)
+        for root, made in ((root, made_at(root)) for root in graph.roots)
+    )
