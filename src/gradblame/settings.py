@@ -32,7 +32,9 @@ class Options:
     libraries: tuple[str, ...] = ()
     # The file that was started, which is the user's code wherever it lies.
     script: str | None = None
-    # The script and its arguments, or "-m", the module and its arguments; empty for `watch()`.
+    # The folder where the run started, to which file names are relative. None is the working directory.
+    folder: str | None = None
+    # The script and its arguments, or "-m" and the module's, or "--" and the command's; empty for `watch()`.
     program: tuple[str, ...] = ()
 
 
