@@ -19,3 +19,7 @@ def _cheap_collections():
     """A watch ends with a full collection, which would otherwise walk all of torch and of the earlier tests."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: many variants of what other tests cover; CI runs it on one torch only")

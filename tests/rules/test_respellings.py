@@ -1,0 +1,115 @@
+"""A verdict follows what a program does: the cases, spelt in other ways, get the same kinds and severities.
+
+RESPELL_SEED=N tries other respellings. RESPELL_WITH=a,b applies just those rewrites.
+"""
+
+import os
+import random
+import re
+
+import pytest
+from casebook import Case, all_cases, case_named
+from respelling import ALL, respell
+from scripts import run_script
+
+SEED = os.environ.get("RESPELL_SEED", "0")
+REWRITES_AT_ONCE = 7
+# Processes take too long, a rewrite loses the comments that silence a finding, and TorchScript is not all of Python.
+CASES = [
+    case
+    for case in all_cases()
+    if not case.truth.get("own_process") and not re.search(r"# gradblame:|jit\.script", "".join(case.files.values()))
+]
+
+
+class Trial:
+    """One script of a case, respelt and written to a folder."""
+
+    def __init__(self, case, script, rewrites, seed, parent):
+        self.rewrites, self.level = rewrites, case.level
+        sources = {name: text for name, text in case.files.items() if name.endswith(".py")}
+        # The case's other script is no part of this program.
+        sources.pop({"broken.py": "fixed.py", "fixed.py": "broken.py"}[script], None)
+        self.respelt = respell(sources, rewrites, seed)
+        texts = {name: file.text for name, file in self.respelt.items()}
+        self.case = Case(case.name, case.kind, case.files | texts, case.truth)
+        self.path = self.case.write(parent / str(len(list(parent.iterdir())))) / script
+
+    def origins(self, place):
+        file, line = self.case.statement(place.file, place.line)
+        return {(file, origin) for origin in self.respelt[file].origins[line]} if file in self.respelt else set()
+
+
+def behaviour(outcome):
+    return outcome.stdout, outcome.error and outcome.error.partition(":")[0]
+
+
+def verdict(outcome):
+    return sorted({(finding.kind, finding.severity) for finding in outcome.findings})
+
+
+def complaint(case, original, trial, outcome):
+    if verdict(outcome) != verdict(original):
+        return f"{verdict(original)} became {verdict(outcome)}"
+    if original.alarms and original.alarms[0].blame:
+        blame, accepted = outcome.alarms[0].blame, case.labelled("blame")
+        if blame is None:
+            return "the blame was lost"
+        # A helper that a rewrite added has no origin, and may be blamed for any of its callers.
+        if trial.origins(blame) and not trial.origins(blame) & accepted:
+            return f"the blame moved to {blame.file}:{blame.line}"
+    return None
+
+
+def scripts():
+    for number, case in enumerate(CASES):
+        marks = [pytest.mark.sweep] + [pytest.mark.slow] * (number % 10 > 0)
+        for script in ("broken.py", "fixed.py")[case.kind is None :]:
+            yield pytest.param(case, script, marks=marks, id=f"{case}-{script[:-3]}")
+
+
+@pytest.mark.parametrize(("case", "script"), list(scripts()))
+def test_a_respelt_script_gets_the_same_verdict(case, script, tmp_path):
+    for module in case.truth["requires"]:
+        pytest.importorskip(module)
+    original = run_script(case.write(tmp_path / "original") / script, case.level)
+    prints_garbage = case.kind == "unset-memory" and script == "broken.py"
+
+    def attempt(rewrites, seed):
+        """The trial and what is wrong with its verdict, or None if the rewrites changed the program."""
+        trial = Trial(case, script, rewrites, seed, tmp_path)
+        outcome = run_script(trial.path, case.level)
+        if behaviour(outcome) == behaviour(original) or (prints_garbage and outcome.error == original.error):
+            return trial, complaint(case, original, trial, outcome)
+        if behaviour(run_script(trial.path, None)) == behaviour(original) and not prints_garbage:
+            return trial, f"watching changed the program: {outcome.error}"
+        return None
+
+    # A rewrite can't know every way in which a program may depend on its own names.
+    for seed in (f"{SEED} {case.name} {script} {draw}" for draw in range(3)):
+        drawn = random.Random(seed).sample(ALL, REWRITES_AT_ONCE)
+        if result := attempt(os.environ["RESPELL_WITH"].split(",") if "RESPELL_WITH" in os.environ else drawn, seed):
+            break
+    assert result, f"no respelling prints the same: {tmp_path}"
+
+    for spared in result[0].rewrites if result[1] else ():
+        fewer = attempt([rewrite for rewrite in result[0].rewrites if rewrite != spared], seed)
+        result = fewer if fewer and fewer[1] else result
+    trial, wrong = result
+    if wrong:
+        pytest.fail(f"{case} with {','.join(trial.rewrites)}: {wrong}; {trial.path}", pytrace=False)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("rewrite", ALL)
+def test_a_rewrite_changes_the_text_and_not_the_output(rewrite, tmp_path):
+    changed = 0
+    for case in map(
+        case_named,
+        ["engine-with-micro-batches", "deblurring-gan", "word-model-plain-sgd", "half-precision-master-weights"],
+    ):
+        plain, trial = (Trial(case, "fixed.py", rewrites, SEED, tmp_path) for rewrites in ([], [rewrite]))
+        if trial.case.files != plain.case.files:
+            changed += 1
+            assert behaviour(run_script(trial.path, None)) == behaviour(run_script(plain.path, None))
+    assert changed
