@@ -14,7 +14,7 @@ from gradblame.repair import patch
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import Insert, Move, Remove, Replace, Wrap, apply
 from gradblame.source.ownership import Ownership
-from gradblame.source.syntax import Piece, pieces_in
+from gradblame.source.syntax import SourceNode, source_nodes
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 
@@ -25,8 +25,8 @@ def project_with(folder: Path, data: bytes, name: str = "train.py") -> Project:
     return Project(Ownership(), str(folder))
 
 
-def find(project: Project, text: str, name: str = "train.py") -> Piece:
-    return next(piece for piece in pieces_in(project.file(name)) if piece.text == text)
+def find(project: Project, text: str, name: str = "train.py") -> SourceNode:
+    return next(piece for piece in source_nodes(project.file(name)) if piece.text == text)
 
 
 def result(project: Project, *edits: Insert | Move | Remove | Replace | Wrap) -> str:

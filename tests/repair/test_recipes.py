@@ -15,7 +15,7 @@ from gradblame.repair.edits import apply
 from gradblame.report import remedies as r
 from gradblame.report.model import Finding, Kind
 from gradblame.source.ownership import Ownership
-from gradblame.source.syntax import pieces_in
+from gradblame.source.syntax import source_nodes
 
 
 class Script:
@@ -24,7 +24,7 @@ class Script:
         self.project = Project(Ownership(), str(folder))
 
     def at(self, text: str, nth: int = 0) -> r.Span:
-        spans = {piece.span for piece in pieces_in(self.project.file("train.py")) if piece.text == text}
+        spans = {piece.span for piece in source_nodes(self.project.file("train.py")) if piece.text == text}
         return sorted(spans, key=lambda span: (span.line, span.column))[nth]
 
     def calls(self, *texts: str) -> list[r.Span]:

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from support import python, write
 
-from gradblame.repair.bench import Bench
-from gradblame.repair.outcome import Limits, Request
+from gradblame.launch.trials.outcome import Limits, TrialRequest
+from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair.search import Budget, Search
 from gradblame.settings import Options
 
@@ -121,16 +121,16 @@ def test_a_script_that_hangs_or_dies_has_failed(diagnose: Diagnose, script: str,
     assert failure in (diagnose(script, budget).original.outcome.failure or "")
 
 
-def test_an_unseeded_script_gives_the_same_numbers_forked_or_afresh(bench: Bench, tmp_path: Path) -> None:
+def test_an_unseeded_script_gives_the_same_numbers_forked_or_afresh(runner: TrialRunner, tmp_path: Path) -> None:
     drawing = "import random, numpy\nscale = random.random() + numpy.random.default_rng().random()\n"
     script = write(tmp_path / "train.py", SETUP + drawing + "learn(model(torch.randn(2)).sum() * scale)\n")
-    request = Request(Options(script=str(script), program=("train.py",)), Limits(1, 100, None, 200))
-    with Bench(fork=False) as afresh:
-        outcomes = [each.run(request, str(tmp_path)) for each in (bench, afresh)]
+    request = TrialRequest(Options(script=str(script), program=("train.py",)), Limits(1, 100, None, 200))
+    with TrialRunner(fork=False) as afresh:
+        outcomes = [each.run(request, str(tmp_path)) for each in (runner, afresh)]
     assert outcomes[0].measures.passes[0].losses == outcomes[1].measures.passes[0].losses
 
 
-def test_the_bench_leaves_nothing_behind(tmp_path: Path) -> None:
+def test_the_runner_leaves_nothing_behind(tmp_path: Path) -> None:
     (tmp_path / "tmp").mkdir()
     write(tmp_path / "train.py", "import tempfile\ntempfile.mkdtemp()\n")
     done = python(tmp_path, "-m", "gradblame", "fix", "train.py", env={"TMPDIR": str(tmp_path / "tmp")})

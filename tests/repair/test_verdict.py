@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from gradblame.repair import patch
-from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
 from gradblame.repair.edits import Replace
 from gradblame.repair.search import Budget, Rejected, Search, Version
 from gradblame.report.remedies import Span
 
 Diagnose = Callable[..., Search]
-DETACHES = Promise(cut=Cut.CROSSING)
-DETACHES_STATE = Promise(cut=Cut.CROSSING, forgets=True)
+DETACHES = Promise(cut=MayCut.CROSSING)
+DETACHES_STATE = Promise(cut=MayCut.CROSSING, forgets=True)
 
 
 def attempt(search: Search, promise: Promise, *swaps: tuple[str, str]) -> Version | None:
@@ -45,14 +45,14 @@ def test_the_skip_of_a_reversible_block_is_never_detached(diagnose: Diagnose, ca
         pytest.importorskip("memcnn")
         if version("memcnn") != "1.2.1":
             pytest.skip("only memcnn 1.2.1 has the fault")
-    search = diagnose(f"classic/{case}")
+    search = diagnose(case)
     assert not any("detach" in line for repair in search.repairs() for line in added(repair))
     with pytest.raises(Rejected, match="would lose a gradient|inside one forward"):
         attempt(search, DETACHES, ("features + coarse", "features + coarse.detach()"))
 
 
 def test_a_misspelt_name_is_corrected_and_the_old_prediction_is_not_detached(diagnose: Diagnose) -> None:
-    (repair,) = diagnose("classic/cyclegan-typo").repairs()
+    (repair,) = diagnose("cyclegan-typo").repairs()
     assert added(repair) == ["verdict_made = day_judge(day_pool.exchange(made_day).detach())"]
 
 
@@ -62,13 +62,13 @@ def test_a_misspelt_name_is_corrected_and_the_old_prediction_is_not_detached(dia
 def test_resetting_neurons_ranks_above_detaching_them(diagnose: Diagnose, case: str, reset: str) -> None:
     if case == "spiking-unet":
         pytest.importorskip("spikingjelly")
-    first, second = diagnose(f"classic/{case}").repairs()
+    first, second = diagnose(case).repairs()
     assert added(first)[-1] == reset
     assert added(second)[-1].endswith(".detach()")
 
 
 def test_a_canvas_is_detached_at_each_update_and_not_at_each_stroke(diagnose: Diagnose) -> None:
-    search = diagnose("classic/canvas-painter")
+    search = diagnose("canvas-painter")
     with pytest.raises(Rejected, match="inside one forward"):
         attempt(search, DETACHES_STATE, ("= canvas * (", "= canvas.detach() * ("), ("= ink +", "= ink.detach() +"))
     assert added(search.repairs()[0]) == ["loss.backward()", "canvas, ink = canvas.detach(), ink.detach()"]
@@ -89,7 +89,7 @@ HOISTED = script("""
 def test_a_value_that_trains_its_encoder_is_recomputed_and_not_detached(diagnose: Diagnose) -> None:
     search = diagnose(HOISTED)
     with pytest.raises(Rejected, match="`Linear.weight` and 1 other parameter would lose a gradient"):
-        attempt(search, Promise(cut=Cut.CONSTANT), (".tanh()", ".tanh().detach()"))
+        attempt(search, Promise(cut=MayCut.CONSTANT), (".tanh()", ".tanh().detach()"))
     with pytest.raises(Rejected, match="fault remains|leads on to"):
         attempt(search, Promise(), ("loss.backward()", "loss.backward(retain_graph=True)"))
     assert [added(repair) for repair in search.repairs()] == [["codes = encoder(torch.randn(4, 3)).tanh()"]]
@@ -101,7 +101,7 @@ def test_a_model_may_not_be_built_anew_for_each_step(diagnose: Diagnose) -> None
         "optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1); loss = head"
     )
     with pytest.raises(Rejected, match="would lose a gradient"):
-        attempt(diagnose(HOISTED), Promise(Values.NONE), ("loss = head", rebuilt))
+        attempt(diagnose(HOISTED), Promise(SameLosses.NONE), ("loss = head", rebuilt))
 
 
 def test_create_graph_comes_first_only_where_it_changes_the_training(diagnose: Diagnose) -> None:
@@ -142,20 +142,18 @@ def test_the_same_value_is_detached_if_its_encoder_is_not_trained(diagnose: Diag
 
 
 def test_a_cache_of_trained_values_is_emptied_and_not_detached(diagnose: Diagnose) -> None:
-    assert list(map(added, diagnose("faulty/melody-attention-distance-bias").repairs())) == [
-        ["model[1].tables.clear()"]
-    ]
+    assert list(map(added, diagnose("melody-attention-distance-bias").repairs())) == [["model[1].tables.clear()"]]
 
 
 def test_an_update_that_precedes_the_only_pass_waits_for_it(diagnose: Diagnose) -> None:
-    repairs = diagnose("faulty/spiral-denoiser-accumulation").repairs()
+    repairs = diagnose("spiral-denoiser-accumulation").repairs()
     assert repairs[0].candidate.title.startswith("move ")
 
 
 def test_an_update_may_not_wait_for_its_adversarys_gradient(diagnose: Diagnose) -> None:
-    search = diagnose("faulty/gan-on-sine-curves")
+    search = diagnose("gan-on-sine-curves")
     assert len(search.repairs()) == 2
-    assert search.tally.rejections[0].title.startswith("move `judge_opt.step()`")
+    assert next(iter(search.rejections)).startswith("move `judge_opt.step()`")
 
 
 def test_an_out_of_place_write_must_not_hide_what_its_caller_relied_on(diagnose: Diagnose) -> None:
@@ -176,7 +174,7 @@ def test_an_out_of_place_write_must_not_hide_what_its_caller_relied_on(diagnose:
     """)
     )
     with pytest.raises(Rejected, match="a loss in step 2 goes from"):
-        attempt(search, Promise(Values.ALWAYS), ("total += x", "total = total + x"))
+        attempt(search, Promise(SameLosses.ALWAYS), ("total += x", "total = total + x"))
     assert search.repairs()
 
 
@@ -196,7 +194,7 @@ CARRIED = script("""
 def test_a_repair_is_withheld_if_the_script_fails_long_after_the_fault(diagnose: Diagnose) -> None:
     search = diagnose(CARRIED + "open('missing.txt')\n")
     assert search.repairs() == []
-    assert "FileNotFoundError" in search.tally.rejections[0].reason
+    assert "FileNotFoundError" in next(iter(search.rejections.values()))
 
 
 def test_an_edit_that_ends_the_training_early_is_no_repair(diagnose: Diagnose) -> None:
@@ -237,7 +235,7 @@ def test_an_edit_that_cannot_be_checked_is_not_offered(diagnose: Diagnose) -> No
     unsteady = CARRIED.replace("hidden = cell(hidden).tanh()", "hidden = cell(torch.randn(3)).tanh(); hidden *= 2")
     search = diagnose(unsteady.replace("cell = ", "torch.seed()\ncell = "))
     assert search.repairs() == []
-    assert "differ from run to run" in search.tally.rejections[0].reason
+    assert "differ from run to run" in next(iter(search.rejections.values()))
 
 
 def test_retain_graph_stays_where_a_second_pass_needs_it(diagnose: Diagnose) -> None:

@@ -9,7 +9,7 @@ from enum import IntEnum
 from gradblame.repair.edits import Edit
 
 
-class Values(IntEnum):
+class SameLosses(IntEnum):
     """Which losses must stay as they were, from the fewest to the most."""
 
     # A wrong value was the fault.
@@ -21,7 +21,7 @@ class Values(IntEnum):
     ALWAYS = 3
 
 
-class Cut(IntEnum):
+class MayCut(IntEnum):
     """Which edges an edit may sever, from the fewest to the most."""
 
     # Those into the graph of an earlier pass, or into one that another loss also passes through.
@@ -32,9 +32,9 @@ class Cut(IntEnum):
 
 @dataclass(frozen=True)
 class Promise:
-    values: Values = Values.BEFORE_UPDATE
+    values: SameLosses = SameLosses.BEFORE_UPDATE
     # Set where the edit detaches something, so that the graph must otherwise keep its shape.
-    cut: Cut | None = None
+    cut: MayCut | None = None
     # Whether later passes may stop reaching parameters that only made an earlier pass's state.
     forgets: bool = False
     # Whether each parameter's first update must apply the gradient that it did before.
@@ -48,7 +48,7 @@ class Promise:
             values=min(self.values, later.values),
             cut=max(self.cut, later.cut) if self.cut and later.cut else None,
             forgets=self.forgets or later.forgets,
-            same_gradients=self.same_gradients and (later.same_gradients or later.values is Values.ALWAYS),
+            same_gradients=self.same_gradients and (later.same_gradients or later.values is SameLosses.ALWAYS),
             merges=self.merges or later.merges,
         )
 

@@ -6,14 +6,14 @@ import os
 import signal
 import sys
 
+from gradblame.launch.trials.outcome import Outcome
+from gradblame.launch.trials.runner import TrialRunner
 from gradblame.render.printer import Printer, screen_width
 from gradblame.render.text import counted, wrap
 from gradblame.repair import patch, verdict
-from gradblame.repair.bench import Bench
-from gradblame.repair.candidate import Values
+from gradblame.repair.candidate import SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
-from gradblame.repair.outcome import Outcome
-from gradblame.repair.search import Search, Version
+from gradblame.repair.search import Search, Version, located
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
 
@@ -26,9 +26,9 @@ def fix(options: Options, write: bool, option: int | None) -> int:
     project = Project(Ownership(options.libraries, options.script))
     # So that the scratch folder is removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    with Bench() as bench:
+    with TrialRunner() as runner:
         screen.say("running the program, with its output hidden and its writes kept from your files")
-        search = Search(options, project, bench, on_trial=lambda title: screen.say(title, "  trying: "))
+        search = Search(options, project, runner, on_trial=lambda title: screen.say(title, "  trying: "))
         original = search.original.outcome
         if not original.faults:
             return screen.no_fault(original)
@@ -91,14 +91,14 @@ class _Screen(Printer):
         return 0
 
     def no_repair(self, search: Search) -> None:
-        rejections = list(dict.fromkeys(search.tally.rejections))
+        rejections = list(search.rejections.items())
         if rejections:
             self.line("")
-        for rejection in rejections[:_MOST_REJECTIONS]:
-            self.say(rejection.title, "rejected: ")
-            self.say(rejection.reason, " because: ")
-        if search.tally.gave_up:
-            why = f"none had passed after {counted(search.tally.trials, 'run')}"
+        for title, reason in rejections[:_MOST_REJECTIONS]:
+            self.say(title, "rejected: ")
+            self.say(reason, " because: ")
+        if search.gave_up:
+            why = f"none had passed after {counted(search.trials, 'run')}"
         else:
             why = "no edit passed its trial" if rejections else "this fault has no mechanical edit"
         has_advice = any(finding.help for finding in search.original.outcome.faults)
@@ -115,14 +115,13 @@ class _Screen(Printer):
         values = min(candidate.promise.values for candidate in steps)
         self.say(_evidence(original.outcome, repair, values), "trial: ".rjust(len(label)))
         for finding in repair.outcome.faults:
-            where = f" at {finding.blame.file}:{finding.blame.line}" if finding.blame else ""
-            self.say(f"{finding.kind}{where}, for which no edit passed", "remains: ".rjust(len(label)))
+            self.say(f"{located(finding)}, for which no edit passed", "remains: ".rjust(len(label)))
         if with_diff:
             lines = patch.diff(repair.project, context=1).decode(errors="replace").expandtabs(4).splitlines()
             self.line("\n".join(" " * len(label) + line for line in lines))
 
 
-def _evidence(before: Outcome, repair: Version, values: Values) -> str:
+def _evidence(before: Outcome, repair: Version, values: SameLosses) -> str:
     after = repair.outcome
     steps = counted(after.steps, "step")
     facts = [f"ran to the end ({steps})" if after.finished else f"ran for {steps} and was stopped"]
@@ -131,7 +130,7 @@ def _evidence(before: Outcome, repair: Version, values: Values) -> str:
         facts.append("no parameter lost a gradient that it should get")
     if repair.caveat:
         facts.append(repair.caveat)
-    elif compared := verdict.comparable(before, after, min(values, Values.BEFORE_UPDATE)):
-        until = "the fault" if values is Values.BEFORE_FAULT else "the first update"
+    elif compared := verdict.comparable(before, after, min(values, SameLosses.BEFORE_UPDATE)):
+        until = "the fault" if values is SameLosses.BEFORE_FAULT else "the first update"
         facts.append(f"the {'loss' if len(compared) == 1 else 'losses'} before {until} stayed the same")
     return "; ".join(facts)

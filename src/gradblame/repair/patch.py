@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-import stat
-import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from difflib import diff_bytes, unified_diff
 
-from gradblame.repair.drafts import CannotEdit, Draft, Project
+from gradblame.repair.drafts import CannotEdit, Project
+from gradblame.report.atomic import staged
 
 
 def base_folder(project: Project) -> str:
@@ -44,31 +43,16 @@ def check_unchanged(project: Project) -> None:
 
 def write(project: Project) -> None:
     """Replace each edited file in one stroke, and none until all are ready."""
-    staged: dict[str, str] = {}
     try:
-        for path, draft in project.edited.items():
+        with ExitStack() as drafts:
+            ready = {}
+            for path, draft in project.edited.items():
+                check_unchanged(project)
+                if not os.stat(path).st_mode & 0o222:
+                    raise CannotEdit(f"{draft.name} is read-only")
+                ready[path] = drafts.enter_context(staged(path, draft.data))
             check_unchanged(project)
-            handle, staged[path] = tempfile.mkstemp(prefix=".gradblame-", dir=os.path.dirname(path))
-            _fill(handle, staged[path], draft)
-        check_unchanged(project)
-        for path, ready in staged.items():
-            os.replace(ready, path)
+            for path, new in ready.items():
+                os.replace(new, path)
     except OSError as error:
         raise CannotEdit(f"{os.path.relpath(path, project.folder)} cannot be written: {error.strerror}") from None
-    finally:
-        for ready in staged.values():
-            with suppress(OSError):
-                os.remove(ready)
-
-
-def _fill(handle: int, path: str, draft: Draft) -> None:
-    with open(handle, "wb") as file:
-        old = os.stat(draft.filename)
-        if not old.st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH):
-            raise CannotEdit(f"{draft.name} is read-only")
-        file.write(draft.data)
-        file.flush()
-        os.fsync(handle)
-    with suppress(AttributeError, OSError):
-        os.chown(path, old.st_uid, old.st_gid)
-    os.chmod(path, stat.S_IMODE(old.st_mode))

@@ -5,15 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
+from gradblame.launch.trials.outcome import Limits, Outcome, TrialRequest
+from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import recipes, verdict
-from gradblame.repair.bench import Bench
-from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import apply
-from gradblame.repair.outcome import Limits, Outcome, Request
 from gradblame.repair.recipes.retain import calls_at, without_retain
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DropRetain, UseName
@@ -62,19 +62,6 @@ class Version:
         return finding.kind, finding.blame.file, wording
 
 
-@dataclass(frozen=True)
-class Rejection:
-    title: str
-    reason: str
-
-
-@dataclass
-class _Tally:
-    trials: int = 0
-    rejections: list[Rejection] = field(default_factory=list)
-    gave_up: bool = False
-
-
 class Rejected(Exception):
     """Why a candidate failed its trial, fit to show."""
 
@@ -84,17 +71,20 @@ class Search:
         self,
         options: Options,
         project: Project,
-        bench: Bench,
+        runner: TrialRunner,
         budget: Budget | None = None,
         on_trial: Callable[[str], None] = lambda title: None,
     ) -> None:
         self._options = options
-        self._bench = bench
+        self._runner = runner
         self._budget = budget or Budget()
         self._on_trial = on_trial
         self._outcomes: dict[object, Outcome] = {}
         self._tried: set[object] = set()
-        self.tally = _Tally()
+        self.trials = 0
+        # Titles of candidates, and why each failed.
+        self.rejections: dict[str, str] = {}
+        self.gave_up = False
         started = time.monotonic()
         self.original = Version(project, self._diagnose(project, None))
         self._ends = time.monotonic() + max(self._budget.search_seconds, 20 * (time.monotonic() - started))
@@ -112,14 +102,14 @@ class Search:
         for remedy, candidate in offered:
             if candidate.meaning in passed or (candidate.last_resort and passed):
                 continue
-            if self.tally.trials >= self._budget.most_trials or time.monotonic() > self._ends:
-                self.tally.gave_up = True
+            if self.trials >= self._budget.most_trials or time.monotonic() > self._ends:
+                self.gave_up = True
                 return
             try:
                 repaired = self.attempt(version, finding, candidate)
             except (Rejected, CannotEdit) as refusal:
                 if version is self.original:
-                    self.tally.rejections.append(Rejection(candidate.title, str(refusal)))
+                    self.rejections.setdefault(candidate.title, str(refusal))
                 continue
             if repaired:
                 passed.add(candidate.meaning)
@@ -143,8 +133,7 @@ class Search:
         known = {self.original.identity(finding) for finding in self.original.outcome.faults}
         new = [finding for finding in outcome.faults if version.identity(finding) not in known]
         if new:
-            where = f" at {new[0].blame.file}:{new[0].blame.line}" if new[0].blame else ""
-            raise Rejected(f"it leads on to {new[0].kind}{where}, for which nothing passed: {new[0].message}")
+            raise Rejected(f"it leads on to {located(new[0])}, for which nothing passed: {new[0].message}")
         if outcome.failure:
             raise Rejected(f"the script then fails ({outcome.failure})")
         return version
@@ -173,11 +162,11 @@ class Search:
         return caveat
 
     def _check_values(self, before: Version, after: Outcome, promise: Promise) -> str | None:
-        with_copies = promise.values is Values.ALWAYS
+        with_copies = promise.values is SameLosses.ALWAYS
         expected = self._rerun(before, with_copies, 0) if with_copies else before.outcome
         if with_copies and expected.measures.pass_count < before.outcome.measures.pass_count:
             # Some code, such as `torch.func`, does not run under saved-tensor hooks.
-            return self._check_values(before, after, replace(promise, values=Values.BEFORE_UPDATE))
+            return self._check_values(before, after, replace(promise, values=SameLosses.BEFORE_UPDATE))
         losses = verdict.changed_losses(expected, after, promise.values)
         gradients = verdict.changed_gradients(before.outcome, after) if promise.same_gradients else []
         if not losses and not gradients:
@@ -212,15 +201,14 @@ class Search:
                 project = apply(version.project, edits)
                 tidy = replace(version, project=project, outcome=self._diagnose(project, version.outcome, False))
                 no_worse = not tidy.outcome.failure and len(tidy.outcome.faults) <= len(version.outcome.faults)
-                changed = verdict.changed_losses(version.outcome, tidy.outcome, Values.ALWAYS)
+                changed = verdict.changed_losses(version.outcome, tidy.outcome, SameLosses.ALWAYS)
                 if no_worse and (version.caveat or not changed):
                     version = tidy
         return version
 
     def _diagnose(self, project: Project, before: Outcome | None, refocus: bool = True) -> Outcome:
-        request = Request(self._options, self._limits(before), project.overlay)
-        if before:
-            request = replace(request, wanted=frozenset(before.measures.passes))
+        wanted = frozenset(before.measures.passes if before else ())
+        request = TrialRequest(self._options, self._limits(before), project.overlay, wanted)
         outcome = self._run(request, project)
         if refocus and (rerun := _closer_look(outcome)):
             flags = dict(zip(rerun[::2], rerun[1::2], strict=False))
@@ -252,16 +240,19 @@ class Search:
         """A short run of a version that has run before, for its numbers alone."""
         limits = replace(self._limits(version.outcome), least_steps=self._budget.steps_past_fault, seconds=0)
         options = replace(self._options, level="light")
-        return self._run(
-            Request(options, limits, version.project.overlay, frozenset(), save_copies), version.project, repeat
-        )
+        request = TrialRequest(options, limits, version.project.overlay, save_copies=save_copies)
+        return self._run(request, version.project, repeat)
 
-    def _run(self, request: Request, project: Project, repeat: int = 0) -> Outcome:
+    def _run(self, request: TrialRequest, project: Project, repeat: int = 0) -> Outcome:
         key = tuple(request.overlay.items()), request.options, request.save_copies, repeat
         if key not in self._outcomes:
-            self.tally.trials += 1
-            self._outcomes[key] = self._bench.run(request, project.folder)
+            self.trials += 1
+            self._outcomes[key] = self._runner.run(request, project.folder)
         return self._outcomes[key]
+
+
+def located(finding: Finding) -> str:
+    return finding.kind + (f" at {finding.blame.file}:{finding.blame.line}" if finding.blame else "")
 
 
 def _closer_look(outcome: Outcome) -> list[str] | None:
@@ -283,7 +274,7 @@ def _check_progress(before: Version, finding: Finding, after: Version) -> None:
     if new.failure and (not new.faults or new.measures.pass_count < old.measures.pass_count):
         raise Rejected(f"the script then fails ({new.failure})")
     got_further = old.failure and new.measures.pass_count > old.measures.pass_count
-    if not new.failure and not got_further and old.failure and new.measures.pass_count < old.measures.pass_count:
+    if old.failure and new.measures.pass_count < old.measures.pass_count:
         raise Rejected("the script then ends before the step that failed")
     for other in new.faults:
         same = after.identity(other) == before.identity(finding) and other.names[:1] == finding.names[:1]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
+from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures, Outcome
 from gradblame.render.text import counted
-from gradblame.repair.candidate import Cut, Promise, Values
-from gradblame.repair.outcome import Leaf, Measures, Outcome, Pass
+from gradblame.repair.candidate import MayCut, Promise, SameLosses
 
 # An edit may change the order of a sum, and training magnifies the difference.
 _TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6
@@ -15,7 +15,7 @@ _SAME_TOLERANCE = 1e-5
 _COMPARED_PASSES = 24
 
 
-def differ(old: Pass, new: Pass, tolerance: float | None = None) -> bool:
+def differ(old: MeasuredPass, new: MeasuredPass, tolerance: float | None = None) -> bool:
     tolerance = tolerance or (_TRAINED_TOLERANCE if old.after_update else _TOLERANCE)
     return len(old.losses) != len(new.losses) or not all(
         _close(a, b, tolerance) for a, b in zip(old.losses, new.losses, strict=True)
@@ -26,14 +26,14 @@ def _close(old: float, new: float, tolerance: float) -> bool:
     return not math.isfinite(old) or math.isclose(old, new, rel_tol=tolerance, abs_tol=_FLOOR)
 
 
-def comparable(before: Outcome, after: Outcome, values: Values) -> list[int]:
+def comparable(before: Outcome, after: Outcome, values: SameLosses) -> list[int]:
     """The passes whose losses must agree."""
     old = before.measures
     numbers = [number for number in old.passes if number in after.measures.passes]
-    if values is Values.ALWAYS:
+    if values is SameLosses.ALWAYS:
         return [number for number in numbers if number < _COMPARED_PASSES]
     numbers = [number for number in numbers if not old.passes[number].after_update]
-    if values is Values.BEFORE_FAULT:
+    if values is SameLosses.BEFORE_FAULT:
         first_faulty = old.pass_count - 1 if before.failure else 1
         return [number for number in numbers if number < first_faulty]
     return numbers if values else []
@@ -41,15 +41,15 @@ def comparable(before: Outcome, after: Outcome, values: Values) -> list[int]:
 
 def train_alike(one: Outcome, other: Outcome) -> bool:
     """Whether two repairs are one, spelt differently. Stricter than a check, as a doubt should show both."""
-    return not changed_losses(one, other, Values.ALWAYS, _SAME_TOLERANCE)
+    return not changed_losses(one, other, SameLosses.ALWAYS, _SAME_TOLERANCE)
 
 
-def changed_losses(before: Outcome, after: Outcome, values: Values, tolerance: float | None = None) -> list[int]:
+def changed_losses(before: Outcome, after: Outcome, values: SameLosses, tolerance: float | None = None) -> list[int]:
     old, new = before.measures.passes, after.measures.passes
     return [number for number in comparable(before, after, values) if differ(old[number], new[number], tolerance)]
 
 
-def describe_change(old: Pass, new: Pass) -> str:
+def describe_change(old: MeasuredPass, new: MeasuredPass) -> str:
     was, now = (", ".join(f"{loss:.6g}" for loss in each.losses) for each in (old, new))
     return f"it changes what the script computes: a loss in step {old.step} goes from {was} to {now}"
 
@@ -119,18 +119,18 @@ def _belongs_to_another_loss(leaf: Leaf, run: Measures, number: int) -> bool:
     return bool(trains) and not any(leaf in update.holds for update in trains) and any(leaf in u.fed for u in own)
 
 
-def _others(run: Measures, number: int, cut: Cut) -> set[int]:
+def _others(run: Measures, number: int, cut: MayCut) -> set[int]:
     """The nodes that the pass may be cut off from."""
     site = run.passes[number].site
     return {
         node
         for other_number, other in run.passes.items()
-        if other_number < number or other.site != site or (other_number > number and cut is Cut.CONSTANT)
+        if other_number < number or other.site != site or (other_number > number and cut is MayCut.CONSTANT)
         for node in other.inputs.keys() & run.passes[number].inputs.keys()
     }
 
 
-def _forks(graph: Pass, trained: Iterable[Leaf], blocked: set[int]) -> int:
+def _forks(graph: MeasuredPass, trained: Iterable[Leaf], blocked: set[int]) -> int:
     """How often the ways from the loss to trained parameters divide.
 
     Cutting any edge lowers this. Unlike a count of nodes, it is blind to the views and copies that PyTorch

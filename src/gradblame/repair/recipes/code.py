@@ -5,16 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, count
+from itertools import chain, count, takewhile
 
+from gradblame.compat.operations import DRAWS, Ops
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
 from gradblame.report.remedies import Span
+from gradblame.source.flow import nodes_in
 from gradblame.source.syntax import SourceNode, callee_name, is_reference, targets_of, without_subscripts
 
 SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr)
 GROWING = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")
-_DRAWS = ("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "sample", "rsample", "next", "Parameter")
+_DRAWS = Ops("sample rsample next Parameter", DRAWS)
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
 
@@ -47,23 +49,13 @@ def block_of(statement: SourceNode) -> list[SourceNode]:
 
 def enclosing(piece: SourceNode) -> list[SourceNode]:
     """The statements around the piece within its function, innermost first."""
-    scope, found = piece.scope, []
-    for node in piece.around():
-        if node is scope:
-            break
-        if isinstance(node, ast.stmt):
-            found.append(piece.at(node))
-    return found
+    inside = takewhile(lambda node: node is not piece.scope, piece.around())
+    return [piece.at(node) for node in inside if isinstance(node, ast.stmt)]
 
 
 def side_by_side(one: SourceNode, other: SourceNode) -> tuple[SourceNode, SourceNode] | None:
     """The statements around the two that lie in one block, the innermost such."""
-    for outer in enclosing(one):
-        block = block_of(outer)
-        for candidate in enclosing(other):
-            if candidate in block:
-                return outer, candidate
-    return None
+    return next(((a, b) for a in enclosing(one) for b in enclosing(other) if b in block_of(a)), None)
 
 
 def between(first: SourceNode, last: SourceNode) -> list[SourceNode]:
@@ -150,19 +142,23 @@ def draws(node: ast.AST) -> bool:
     return any(callee_name(each) in _DRAWS for each in ast.walk(node))
 
 
+def bound_in(scope: ast.AST) -> set[str]:
+    """The names that a function or module binds itself."""
+    return set(filter(None, map(_binding, nodes_in(scope))))
+
+
 def bound_names(piece: SourceNode) -> set[str]:
     """Every name that the piece's file binds anywhere."""
-    found: set[str] = set()
-    for node in piece.file.parents:
-        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            found.add(node.id)
-        elif isinstance(node, ast.alias):
-            found.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(node, ast.arg):
-            found.add(node.arg)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            found.add(node.name)
-    return found
+    return set(filter(None, map(_binding, piece.file.parents)))
+
+
+def _binding(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(name, ast.Store()) | ast.arg(name) | ast.FunctionDef(name) | ast.ClassDef(name):
+            return name
+        case ast.alias(name, alias):
+            return alias or name.partition(".")[0]
+    return None
 
 
 def free_name(piece: SourceNode, *wishes: str) -> str:
@@ -214,11 +210,6 @@ def suffixed(piece: SourceNode, suffix: str) -> list[Edit]:
     return [Replace(at_start(piece.span), "("), Replace(at_end(piece.span), ")" + suffix)]
 
 
-def arguments(call: ast.Call) -> list[ast.expr | ast.keyword]:
-    found: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
-    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
-
-
 def keyword_of(call: ast.AST, name: str) -> ast.keyword | None:
     return next((each for each in getattr(call, "keywords", ()) if each.arg == name), None)
 
@@ -228,10 +219,10 @@ def with_keyword(call: SourceNode, name: str, value: str) -> list[Edit]:
     if present := keyword_of(call.node, name):
         return [Replace(span_of(call, present.value), value)]
     closing = replace(at_end(call.span), column=call.span.end_column - 1, end_column=call.span.end_column - 1)
-    given = arguments(call.node)
+    given: list[ast.expr | ast.keyword] = [*call.node.args, *call.node.keywords]
     if not given:
         return [Replace(closing, f"{name}={value}")]
-    last = span_of(call, given[-1])
+    last = span_of(call, max(given, key=lambda node: (node.lineno, node.col_offset)))
     rest = [line.partition("#")[0] for line in text_at(call, gap(last, closing)).split("\n")]
     if ")" not in "".join(rest):
         return [Replace(at_end(last), f", {name}={value}")]
@@ -254,6 +245,11 @@ def without_argument(call: SourceNode, argument: ast.expr | ast.keyword) -> list
     if before.rstrip().endswith(","):
         return [Replace(replace(span, column=len(before.rstrip()) - 1), "")]
     return [Replace(span, "")]
+
+
+def attributes(names: Iterable[str]) -> set[str]:
+    """`h` for `h` and for `self.cell.h`."""
+    return {name.rpartition(".")[2] for name in names}
 
 
 def line_of(piece: SourceNode) -> str:

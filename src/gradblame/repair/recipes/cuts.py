@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from gradblame.compat.operations import ESCAPES, WRAPS, Ops
 from gradblame.repair.candidate import Candidate, Promise
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace, Wrap
@@ -13,9 +14,9 @@ from gradblame.report.model import Finding
 from gradblame.report.remedies import KeepGraph
 from gradblame.source.syntax import SourceNode, callee_name, is_reference
 
-_CUTTING_METHODS = ("detach", "item", "numpy", "tolist")
+_CUTTING_METHODS = Ops("detach", ESCAPES)
 _WAY_OUT = (*_CUTTING_METHODS, "cpu")
-_COPIERS = ("tensor", "Tensor", "FloatTensor", "new_tensor", "from_numpy", "Variable", "Parameter", "float")
+_COPIERS = Ops("FloatTensor Variable Parameter float", WRAPS)
 
 
 def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterator[Candidate]:
@@ -57,17 +58,12 @@ def _cut_undone(cut: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
         yield "pass `create_graph=True`", code.with_keyword(cut, "create_graph", "True")
     elif name in _CUTTING_METHODS and isinstance(node.func, ast.Attribute) and not node.args:
         # `x.detach().cpu().numpy()` is one cut.
-        whole = cut
-        while isinstance(outer := cut.file.parents[code.parent_of(whole)], ast.Call) and code.method_call(
-            outer, *_WAY_OUT
-        ):
-            whole = cut.at(outer)
-        start = node.func
-        while isinstance(start.value, ast.Call) and isinstance(start.value.func, ast.Attribute):
-            if start.value.func.attr not in _WAY_OUT:
-                break
-            start = start.value.func
-        yield f"take out `.{name}()`", [_without_suffix(whole, start)]
+        whole, start = node, node.func
+        while code.method_call(outer := cut.file.parents[cut.file.parents[whole]], *_WAY_OUT):
+            whole = outer  # type: ignore[assignment]
+        while code.method_call(start.value, *_WAY_OUT):
+            start = start.value.func  # type: ignore[attr-defined]
+        yield f"take out `.{name}()`", [_without_suffix(cut.at(whole), start)]
     elif name in _COPIERS and node.args:
         inner = cut.at(node.args[0])
         stacked = ("stack the tensors", [Replace(cut.span, _stacked(inner)), *code.importing(cut)])
@@ -113,18 +109,15 @@ def _switch_undone(switch: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
 def _mode_restored(switching_off: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     """For a bare `set_grad_enabled(False)` that outlasts the code that it was for."""
     earlier = [each for each in code.preceding(switching_off) if "set_grad_enabled(True)" in each.text.split("\n")[0]]
-    imports = code.importing(switching_off)
+    imports, rest, parent = code.importing(switching_off), code.following(switching_off), code.parent_of(switching_off)
+
+    def under(mode: str, block: list[SourceNode], *more: Edit) -> tuple[str, list[Edit]]:
+        edits = [Remove(switching_off), Wrap(block[0], mode, tuple(block[1:])), *more, *imports]
+        return f"use `with {mode}:`, which restores the mode,", edits
+
     if earlier and (inside := code.between(earlier[-1], switching_off)):
-        edits: list[Edit] = [
-            Remove(earlier[-1]),
-            Wrap(inside[0], "torch.enable_grad()", tuple(inside[1:])),
-            Remove(switching_off),
-        ]
-        yield "use `with torch.enable_grad():`, which restores the mode,", [*edits, *imports]
-    elif (rest := code.following(switching_off)) and isinstance(
-        code.parent_of(switching_off), ast.FunctionDef | ast.If
-    ):
-        edits = [Remove(switching_off), Wrap(rest[0], "torch.no_grad()", tuple(rest[1:]))]
-        yield "use `with torch.no_grad():`, which restores the mode,", [*edits, *imports]
-    elif rest and isinstance(code.parent_of(switching_off), ast.For | ast.While):
+        yield under("torch.enable_grad()", inside, Remove(earlier[-1]))
+    elif rest and isinstance(parent, ast.FunctionDef | ast.If):
+        yield under("torch.no_grad()", rest)
+    elif rest and isinstance(parent, ast.For | ast.While):
         yield "switch recording back on after the code", [Insert(rest[-1], "torch.set_grad_enabled(True)"), *imports]

@@ -6,30 +6,21 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.compat.operations import METADATA, Ops
+from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
 from gradblame.repair.recipes import code
+from gradblame.report import remedies
 from gradblame.report.model import Finding
-from gradblame.report.remedies import (
-    CloneSaved,
-    DetachConstant,
-    DetachValue,
-    LogDetached,
-    Recompute,
-    Rewrite,
-    SetArgument,
-    Span,
-    UseName,
-)
+from gradblame.report.remedies import Span
 from gradblame.source.syntax import SourceNode, callee_name, is_reference, operands_of, source_nodes
 
 # Reading these, or calling them, takes nothing from a tensor's graph.
-_GRAPHLESS = ("detach", "data", "item", "shape", "size", "dim", "ndim", "device", "dtype", "numel")
-_SIZES = _GRAPHLESS[3:]
+_GRAPHLESS = Ops("detach data item", METADATA)
 
 
-def use_name(remedy: UseName, project: Project, finding: Finding) -> Iterator[Candidate]:
+def use_name(remedy: remedies.UseName, project: Project, finding: Finding) -> Iterator[Candidate]:
     piece = project.piece(remedy.at)
     for scope in (piece, piece.statement):
         for node in code.references(scope.node):
@@ -37,34 +28,34 @@ def use_name(remedy: UseName, project: Project, finding: Finding) -> Iterator[Ca
                 yield Candidate(
                     f"write `{remedy.meant}` for `{remedy.wrote}` at {code.line_of(piece)}",
                     [Replace(piece.at(node).span, remedy.meant)],
-                    Promise(Values.BEFORE_FAULT, forgets=True),
+                    Promise(SameLosses.BEFORE_FAULT, forgets=True),
                     f"the loss uses the value that was just computed, and not the old `{remedy.meant}`",
                 )
                 return
 
 
-def detach_value(remedy: DetachValue, project: Project, finding: Finding) -> Iterator[Candidate]:
-    is_hoisted = any(isinstance(each, Recompute | DetachConstant) for each in finding.remedies)
+def detach_value(remedy: remedies.DetachValue, project: Project, finding: Finding) -> Iterator[Candidate]:
+    is_hoisted = any(isinstance(each, remedies.Recompute | remedies.DetachConstant) for each in finding.remedies)
     for uses in _readings(project, remedy.at, remedy.name, _GRAPHLESS):
         yield Candidate(
             f"detach {_listed(uses)}",
             [edit for use in uses for edit in code.suffixed(use, ".detach()")],
-            Promise(cut=Cut.CONSTANT if is_hoisted else Cut.CROSSING),
+            Promise(cut=MayCut.CONSTANT if is_hoisted else MayCut.CROSSING),
             f"that loss takes `{remedy.name}` as given, and does not train what made it",
         )
 
 
-def clone_saved(remedy: CloneSaved, project: Project, finding: Finding) -> Iterator[Candidate]:
-    for uses in _readings(project, remedy.at, remedy.name, _SIZES):
+def clone_saved(remedy: remedies.CloneSaved, project: Project, finding: Finding) -> Iterator[Candidate]:
+    for uses in _readings(project, remedy.at, remedy.name, METADATA):
         yield Candidate(
             f"use a copy of {_listed(uses)}",
             [edit for use in uses for edit in code.suffixed(use, ".clone()")],
-            Promise(Values.ALWAYS),
+            Promise(SameLosses.ALWAYS),
             "backward keeps the values that the forward pass used, and the write goes on as before",
         )
 
 
-def _readings(project: Project, spans: list[Span], name: str, harmless: tuple[str, ...]) -> Iterator[list[SourceNode]]:
+def _readings(project: Project, spans: list[Span], name: str, harmless: Ops) -> Iterator[list[SourceNode]]:
     """Sets of expressions that may be the tensor: those with its name, then the other operands one by one."""
     pieces = list(dict.fromkeys(project.piece(span) for span in spans))
 
@@ -89,7 +80,7 @@ def _listed(uses: list[SourceNode]) -> str:
     return f"{code.short(uses[0])} at {', '.join(dict.fromkeys(map(code.line_of, uses)))}"
 
 
-def log_detached(remedy: LogDetached, project: Project, finding: Finding) -> Iterator[Candidate]:
+def log_detached(remedy: remedies.LogDetached, project: Project, finding: Finding) -> Iterator[Candidate]:
     kept = project.piece(remedy.at)
     uses = [kept] if isinstance(kept.node, ast.expr) else code.mentions(kept, remedy.name)[-1:]
     for use in uses:
@@ -97,7 +88,7 @@ def log_detached(remedy: LogDetached, project: Project, finding: Finding) -> Ite
             yield Candidate(
                 f"keep {code.short(use)} without its graph at {code.line_of(use)}",
                 edits,
-                Promise(Values.ALWAYS, cut=Cut.CROSSING),
+                Promise(SameLosses.ALWAYS, cut=MayCut.CROSSING),
                 "the same numbers are kept, and each step's graph can be freed",
             )
 
@@ -123,13 +114,13 @@ def _detached_copies(kept: SourceNode, inside: list[str]) -> Iterator[list[Edit]
         yield [Replace(code.at_start(kept.span), before), Replace(code.at_end(kept.span), after), *code.importing(kept)]
 
 
-def rewrite(remedy: Rewrite, project: Project, finding: Finding) -> Iterator[Candidate]:
+def rewrite(remedy: remedies.Rewrite, project: Project, finding: Finding) -> Iterator[Candidate]:
     piece = project.piece(remedy.at)
     span = _place_of(remedy.old, piece, remedy.at) or _place_of(remedy.old, piece, piece.statement.span)
     if span:
         # `rsample` may draw other numbers than `sample`.
         is_new_value = finding.kind in ("unset-memory", "non-finite") or remedy.new.endswith("rsample")
-        values = Values.NONE if is_new_value else Values.BEFORE_UPDATE
+        values = SameLosses.NONE if is_new_value else SameLosses.BEFORE_UPDATE
         yield Candidate(
             f"write `{remedy.new}` for `{remedy.old}` at {code.line_of(piece)}",
             [Replace(span, remedy.new), *(code.importing(piece) if "torch." in remedy.new else [])],
@@ -138,7 +129,7 @@ def rewrite(remedy: Rewrite, project: Project, finding: Finding) -> Iterator[Can
         )
 
 
-def set_argument(remedy: SetArgument, project: Project, finding: Finding) -> Iterator[Candidate]:
+def set_argument(remedy: remedies.SetArgument, project: Project, finding: Finding) -> Iterator[Candidate]:
     calls = [each for file in project.files() for each in source_nodes(file) if callee_name(each.node) == remedy.callee]
     if calls:
         yield Candidate(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace, Wrap
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachConstant, Recompute
-from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of
+from gradblame.source.syntax import SourceNode, callee_name, last_name, targets_of
 
 _CACHES = ("cache", "lru_cache", "cached_property")
 
@@ -22,7 +22,7 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
 
     def candidate(how: str, edits: list[Edit]) -> Candidate:
         meaning = f"`{remedy.name}` follows the weights as they are trained, and goes on training them"
-        return Candidate(f"compute `{remedy.name}` anew {how}", edits, Promise(Values.BEFORE_FAULT), meaning)
+        return Candidate(f"compute `{remedy.name}` anew {how}", edits, Promise(SameLosses.BEFORE_FAULT), meaning)
 
     for statement in reversed(made):
         if edits := _uncached(statement):
@@ -60,9 +60,9 @@ def _uncached(statement: SourceNode) -> list[Edit]:
             return [Decorate(statement.at(function), tuple(texts))]
     for outer in code.enclosing(statement):
         node = outer.node
-        if isinstance(node, ast.If) and not node.orelse and outer in code.block_of(outer):
-            filled = {name.rpartition(".")[2] for each in node.body for name in code.assigns(each)}
-            asked = {name.rpartition(".")[2] for name in code.reads(node.test)}
+        if isinstance(node, ast.If) and not node.orelse:
+            filled = code.attributes(code.assigns(node))
+            asked = code.attributes(code.reads(node.test))
             asked |= {each.value for each in ast.walk(node.test) if isinstance(each, ast.Constant)}  # type: ignore[misc]
             if filled & asked and outer is not statement:
                 return [*(Move(outer.at(each), outer, after=False) for each in node.body), Remove(outer)]
@@ -89,15 +89,13 @@ def _brought_in(statement: SourceNode, anchor: SourceNode) -> list[Edit]:
     if not pair or pair[0] != statement or pair[1] not in code.following(statement):
         return [Insert(anchor, statement.text, after=False)]
     chain, names, needed_outside = [statement], code.assigns(statement.node), False
-    needed_inside = code.reads(pair[1].node)
-    for each in code.between(*pair):
-        if code.reads(each.node) & names:
-            draws = code.draws(each.node)
-            if isinstance(each.node, ast.Assign) and not draws and code.assigns(each.node) & needed_inside:
-                chain.append(each)
-                names |= code.assigns(each.node)
-            else:
-                needed_outside = True
+    for each in (each for each in code.between(*pair) if code.reads(each.node) & names):
+        is_link = isinstance(each.node, ast.Assign) and code.assigns(each.node) & code.reads(pair[1].node)
+        if is_link and not code.draws(each.node):
+            chain.append(each)
+            names |= code.assigns(each.node)
+        else:
+            needed_outside = True
     # A loop's own header reads names before its body runs.
     headers = [loop.iter if isinstance(loop, ast.For) else loop.test for loop in anchor.loops]  # type: ignore[attr-defined]
     if needed_outside or any(code.reads(header) & names for header in headers):
@@ -117,8 +115,7 @@ def _out_of_constructor(statement: SourceNode, used: list[SourceNode]) -> Iterat
     name = ast.unparse(target)
     if value is None:
         return
-    everywhere = [piece for piece in source_nodes(statement.file) if getattr(piece.node, "attr", None) == target.attr]
-    others = [piece for piece in everywhere if piece.node is not target]
+    others = [each for each in statement.file.parents if getattr(each, "attr", 0) == target.attr and each is not target]
     readers = code.mentions(statement.at(home), name)
     if readers and len(readers) == len(others) and all(each.scope is readers[0].scope for each in readers):
         anchor = code.enclosing(readers[0])[-1]
@@ -126,7 +123,7 @@ def _out_of_constructor(statement: SourceNode, used: list[SourceNode]) -> Iterat
             renames = [Replace(each.span, target.attr) for each in readers]
             local = Insert(anchor, f"{target.attr} = {value}", after=False)
             yield f"before {code.line_of(anchor)}", [Remove(statement), local, *renames]
-    if all(isinstance(getattr(piece.node, "ctx", None), ast.Load) for piece in others):
+    if all(isinstance(getattr(each, "ctx", None), ast.Load) for each in others):
         method = f"@property\ndef {target.attr}(self):\n    return {value}"
         yield "at each use, as a property", [Remove(statement), Insert(statement.at(constructor), "\n" + method)]
     for use in used:
@@ -164,11 +161,11 @@ def _with_attributes(value: SourceNode, constructor: ast.FunctionDef) -> str | N
 
 def detach_constant(remedy: DetachConstant, project: Project, finding: Finding) -> Iterator[Candidate]:
     meaning = f"`{remedy.name}` is a fixed value, and trains nothing that it was computed from"
-    promise = Promise(cut=Cut.CONSTANT)
+    promise = Promise(cut=MayCut.CONSTANT)
     handle = last_name(code.parsed(remedy.name) or ast.Pass())
     statements = [each for each in code.statements_at(project, remedy.made)[::-1] if _gives_a_value(each)]
     # A statement that assigns the name is likelier than one in a function that others call too.
-    statements.sort(key=lambda each: handle not in {name.rpartition(".")[2] for name in code.assigns(each.node)})
+    statements.sort(key=lambda each: handle not in code.attributes(code.assigns(each.node)))
     for statement in statements:
         where = code.line_of(statement)
         if value := _single_value(statement):

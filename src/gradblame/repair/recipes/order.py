@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Move, Remove
 from gradblame.repair.recipes import code
@@ -31,7 +31,7 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
     ):
         for write, backward in _pairs(writes, passes):
             meaning = "the write is made as before, once backward no longer needs the old values"
-            yield Candidate(_title(write, backward), _moved(write, backward), Promise(Values.ALWAYS), meaning)
+            yield Candidate(_title(write, backward), _moved(write, backward), Promise(SameLosses.ALWAYS), meaning)
         return
     pair = code.side_by_side(writes[0], passes[0])
     if pair and pair[0] in code.following(pair[1]) and pair[0].loops:
@@ -86,25 +86,20 @@ def _can_stand_at(statement: SourceNode, place: SourceNode) -> bool:
     """Whether the names in a statement mean anything in another function."""
     if statement.scope is place.scope:
         return True
-    own = {
-        node.id for node in ast.walk(statement.scope) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    }
-    own |= {node.arg for node in ast.walk(statement.scope) if isinstance(node, ast.arg)}
-    there = code.reads(place.scope) | {node.arg for node in ast.walk(place.scope) if isinstance(node, ast.arg)}
-    if isinstance(place.scope, ast.Module):
-        at_top = (piece for piece in source_nodes(place.file) if piece.scope is place.scope)
-        there = {ast.unparse(target) for piece in at_top for target in targets_of(piece.node)}
+    own, there = code.bound_in(statement.scope), code.bound_in(place.scope)
+    if not isinstance(place.scope, ast.Module):
+        there |= code.reads(place.scope)
     if "self" in code.reads(statement.node) and code.class_of(statement) is not code.class_of(place):
         return False
     return isinstance(statement.scope, ast.Module) or code.reads(statement.node) & own <= there
 
 
 def _optimizer_of(statement: SourceNode) -> str | None:
-    """`opt` for `opt.step()` and for `scaler.step(opt)`."""
-    node, receiver = statement.node, code.method_call(statement.node, "step")
-    if receiver and "scaler" in receiver.lower() and isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        return next(map(ast.unparse, node.value.args), receiver)
-    return receiver
+    """`opt` for `opt.step()` and for `scaler.step(opt)`: what is stepped is also what has its gradients cleared."""
+    receiver = code.method_call(statement.node, "step")
+    given = map(ast.unparse, statement.node.value.args[:1]) if receiver else ()  # type: ignore[union-attr]
+    cleared = {code.method_call(node, "zero_grad") for node in statement.file.parents}
+    return next((each for each in given if each in cleared or receiver not in cleared), receiver)
 
 
 def _with_its_sequel(update: SourceNode) -> list[SourceNode]:
@@ -224,11 +219,10 @@ def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) 
     call = misplaced[0].text if misplaced and code.method_call(misplaced[0].node, "zero_grad") else None
     removal: list[Edit] = [Remove(each) for each in misplaced if call]
     anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
-    updates = code.statements_at(project, remedy.update)
+    updates, after = code.statements_at(project, remedy.update), not remedy.before_backward
     for anchor in anchors:
-        if not remedy.before_backward and not code.can_be_followed(anchor):
+        if after and not code.can_be_followed(anchor):
             continue
-        after = not remedy.before_backward
         lines = [call] if call and misplaced[0].scope is anchor.scope else []
         if not updates or updates[-1].scope is anchor.scope or not lines:
             lines.append(f"{remedy.optimizer}.zero_grad()")

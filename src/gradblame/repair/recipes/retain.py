@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 
-from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import Edit
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DropRetain, RetainGraph, Span
-from gradblame.source.syntax import SourceNode, callee_name, source_nodes
+from gradblame.source.syntax import callee_name, source_nodes
 
 # A call as it is known from one version of a file to the next: the file, and the text of what is called.
-Call = tuple[str, str]
+CallKey = tuple[str, str]
 
 
 def retain_graph(remedy: RetainGraph, project: Project, finding: Finding) -> Iterator[Candidate]:
@@ -41,36 +42,29 @@ def drop_retain(remedy: DropRetain, project: Project, finding: Finding) -> Itera
     """Alone only where it is all that the finding asks; otherwise the search tries it on top of a repair."""
     if len(finding.remedies) == 1 and (edits := without_retain(project, calls_at(project, remedy.at))):
         yield Candidate(
-            "take out `retain_graph=True`", edits, Promise(Values.ALWAYS), "each pass frees its graph as it goes"
+            "take out `retain_graph=True`", edits, Promise(SameLosses.ALWAYS), "each pass frees its graph as it goes"
         )
 
 
-def calls_at(project: Project, spans: list[Span]) -> list[Call]:
+def calls_at(project: Project, spans: list[Span]) -> list[CallKey]:
     calls = []
     for span in spans:
-        try:
+        with suppress(CannotEdit):
             piece = project.piece(span)
-        except CannotEdit:
-            continue
-        nodes = (node for node in [*piece.around(), *ast.walk(piece.node)] if isinstance(node, ast.Call))
-        if call := next((node for node in nodes if _retains(node)), None):
-            calls.append((span.file, ast.unparse(call.func)))
+            nodes = (node for node in [*piece.around(), *ast.walk(piece.node)] if isinstance(node, ast.Call))
+            calls += [(span.file, ast.unparse(node.func)) for node in nodes if _retains(node)][:1]
     return calls
 
 
-def without_retain(project: Project, calls: list[Call]) -> list[Edit]:
+def without_retain(project: Project, calls: list[CallKey]) -> list[Edit]:
     return [
         edit
         for file, callee in calls
         for piece in source_nodes(project.file(file))
         if isinstance(piece.node, ast.Call) and ast.unparse(piece.node.func) == callee
-        for edit in _dropped(piece)
+        if (argument := _retains(piece.node))
+        for edit in code.without_argument(piece, argument)
     ]
-
-
-def _dropped(call: SourceNode) -> list[Edit]:
-    argument = _retains(call.node)
-    return code.without_argument(call, argument) if argument else []
 
 
 def _retains(call: ast.AST) -> ast.keyword | None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from textwrap import dedent, indent
 
-from gradblame.repair.candidate import Candidate, Cut, Promise, Values
+from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import Insert
 from gradblame.repair.recipes import code
@@ -23,7 +23,7 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
     if isinstance(best := finding.remedies[0], ResetState) and _emptied(best):
         # Detached, the old entries of a list that piles up would go on counting in every later loss.
         return
-    promise = Promise(cut=Cut.CROSSING, forgets=True)
+    promise = Promise(cut=MayCut.CROSSING, forgets=True)
     names = listed(remedy.names or [state.expression for state in remedy.state])
     meaning = f"the values of {names} carry on into the next batch, and gradients stop at its edge"
     groups = _by_scope(remedy.state, remedy, project)
@@ -46,7 +46,7 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
         return Candidate(
             f"reset {names} {'after' if after else 'before'} {code.line_of(anchor)}",
             [Insert(anchor, lines, after), *code.importing(anchor, remedy.needs_import)],
-            Promise(Values.BEFORE_FAULT, forgets=True),
+            Promise(SameLosses.BEFORE_FAULT, forgets=True),
             f"each batch starts afresh, with nothing left in {names} from the one before",
         )
 

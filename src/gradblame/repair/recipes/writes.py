@@ -6,7 +6,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gradblame.repair.candidate import Candidate, Promise, Values
+from gradblame.compat.operations import NO_TWIN, canonical, is_in_place
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Decorate, Edit, Insert, Replace, Wrap
 from gradblame.repair.recipes import code
@@ -15,6 +16,7 @@ from gradblame.report.remedies import OutOfPlace, UseNoGrad
 from gradblame.source.syntax import (
     SourceNode,
     callee_name,
+    callee_of,
     is_reference,
     last_name,
     source_nodes,
@@ -22,28 +24,16 @@ from gradblame.source.syntax import (
     written_by,
 )
 
-# In-place methods whose name without the underscore is not the same operation, or is nothing.
-_NO_TWIN = frozenset({
-    "copy", "fill", "zero", "normal", "uniform", "bernoulli", "exponential", "random", "geometric", "cauchy",
-    "log_normal", "resize", "set", "fill_diagonal", "requires_grad", "detach", "apply", "map",
-})  # fmt: skip
 # Modules and functions that take `inplace`, and its position; for a function, after the input.
 _INPLACE_POSITION = {
     **dict.fromkeys(("relu", "relu6", "selu", "silu", "mish", "hardswish", "hardsigmoid"), 0),
     **dict.fromkeys(("leakyrelu", "elu", "celu", "dropout", "dropout1d", "dropout2d", "dropout3d"), 1),
     **dict.fromkeys(("hardtanh", "threshold", "rrelu"), 2),
 }
-_OPERATORS = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
-    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
-}  # fmt: skip
 
 
 def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iterator[Candidate]:
-    if not remedy.write:
-        return
-    write = project.piece(remedy.write[-1])
-    if edits := _without_data(write):
+    if remedy.write and (edits := _without_data(write := project.piece(remedy.write[-1]))):
         title = f"make {code.short(write)} out of place, and without `.data`, at {code.line_of(write)}"
         yield Candidate(title, edits, Promise(), "autograd sees the operation, and the gradient allows for it")
     for depth, span in enumerate(reversed(remedy.write[-3:])):
@@ -55,15 +45,12 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
             ways += _given_a_copy(write)
         for title, edits in ways:
             meaning = "the result is a new tensor, and the old one stays as backward needs it"
-            yield Candidate(title, edits, Promise(Values.ALWAYS), meaning)
+            yield Candidate(title, edits, Promise(SameLosses.ALWAYS), meaning)
 
 
 def _rewritten(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     node, title = write.node, f"make {code.short(write)} out of place at {code.line_of(write)}"
-    if isinstance(node, ast.AugAssign) and not isinstance(node.target, ast.Subscript):
-        if _can_be_rebound(write.at(node.target)):
-            yield title, _spelt_out(write, node)
-    elif isinstance(node, ast.AugAssign) and _is_item_of_a_collection(write.at(node.target)):
+    if isinstance(node, ast.AugAssign) and (_is_item(node.target) or _can_be_rebound(write.at(node.target))):
         yield title, _spelt_out(write, node)
     if not isinstance(node, ast.Call):
         return
@@ -74,13 +61,9 @@ def _rewritten(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     elif out := code.keyword_of(node, "out"):
         edits = code.without_argument(write, out)
     elif target and _has_twin(node):
-        edits = [_without_underscore(write.at(node.func))]
-        # The rest of a chain such as `x.mul_(a).add_(b)`: in place on the new tensor, they could trip each other.
-        for link in _chain(write):
-            assert isinstance(link.node, ast.Call)
-            if _has_twin(link.node):
-                edits.append(_without_underscore(link.at(link.node.func)))
-        target = target and _chain_start(target)
+        # All of a chain such as `x.mul_(a).add_(b)`: in place on the new tensor, they could trip each other.
+        edits = [_without_underscore(link) for link in _chain(write) if _has_twin(link.node)]
+        target = _chain_start(target)
     if not edits:
         return
     whole = _chain(write)[-1]
@@ -102,33 +85,30 @@ def _without_data(write: SourceNode) -> list[Edit]:
     if isinstance(node, ast.AugAssign):
         return [no_data, *_spelt_out(write, node, tensor.text)]
     if isinstance(node, ast.Call) and isinstance(code.parent_of(write), ast.Expr) and _has_twin(node):
-        return [
-            Replace(code.at_start(write.span), f"{tensor.text} = "),
-            no_data,
-            _without_underscore(write.at(node.func)),
-        ]
+        return [Replace(code.at_start(write.span), f"{tensor.text} = "), no_data, _without_underscore(write)]
     return []
 
 
 def _has_twin(call: ast.AST) -> bool:
     name = callee_name(call) or ""
-    return name.endswith("_") and name[:-1] not in _NO_TWIN
+    return is_in_place(name) and name not in NO_TWIN
+
+
+def _sign(operator: ast.operator) -> str:
+    return ast.unparse(ast.BinOp(ast.Constant(0), operator, ast.Constant(0))).strip("0 ")
 
 
 def _spelt_out(write: SourceNode, node: ast.AugAssign, name: str = "") -> list[Edit]:
     """`x = x / (a + b)` for `x /= a + b`."""
-    target, value, sign = write.at(node.target), write.at(node.value), _OPERATORS[type(node.op)]
+    target, value, sign = write.at(node.target), write.at(node.value), _sign(node.op)
+    name = name or target.text
     between = code.text_at(write, code.gap(target.span, value.span)).split("\n")[0]
     if not between.lstrip().startswith(sign + "="):
         # The target is in brackets, or the operator is on another line.
-        return [Replace(write.span, f"{name or target.text} = {name or target.text} {sign} ({value.text})")]
+        return [Replace(write.span, f"{name} = {name} {sign} ({value.text})")]
     at = target.span.end_column + between.index(sign + "=")
-    edits: list[Edit] = [
-        Replace(
-            replace(code.at_end(target.span), column=at, end_column=at + len(sign) + 1),
-            f"= {name or target.text} {sign}",
-        )
-    ]
+    operator = replace(code.at_end(target.span), column=at, end_column=at + len(sign) + 1)
+    edits: list[Edit] = [Replace(operator, f"= {name} {sign}")]
     joined = code.parsed(f"x {sign} {ast.unparse(node.value)}")
     binds_tighter = isinstance(joined, ast.BinOp) and ast.dump(joined.right) == ast.dump(node.value)
     if not binds_tighter and "(" not in between:
@@ -136,8 +116,8 @@ def _spelt_out(write: SourceNode, node: ast.AugAssign, name: str = "") -> list[E
     return edits
 
 
-def _without_underscore(callee: SourceNode) -> Replace:
-    end = code.at_end(callee.span)
+def _without_underscore(call: SourceNode) -> Replace:
+    end = code.at_end((callee_of(call) or call).span)
     return Replace(replace(end, column=end.column - 1), "")
 
 
@@ -181,9 +161,9 @@ def _can_be_rebound(target: SourceNode) -> bool:
     return any(isinstance(each, ast.Global | ast.Nonlocal) and node.id in each.names for each in ast.walk(target.scope))
 
 
-def _is_item_of_a_collection(target: SourceNode) -> bool:
+def _is_item(node: ast.expr) -> bool:
     """`losses["kl"]` and `states[i]` may be tensors of their own; `x[:, 0]` is part of one."""
-    return isinstance(target.node, ast.Subscript) and isinstance(target.node.slice, ast.Constant | ast.Name)
+    return isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant | ast.Name)
 
 
 def _on_a_copy(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
@@ -229,7 +209,7 @@ def _inplace_flag(call: ast.Call, is_function: bool) -> ast.expr | ast.keyword |
     if keyword:
         return None if isinstance(keyword.value, ast.Constant) and not keyword.value.value else keyword
     name = callee_name(call) or ""
-    position = _INPLACE_POSITION.get(name.replace("_", "").lower())
+    position = _INPLACE_POSITION.get(canonical(name))
     if position is None or name.islower() != is_function:
         return None
     # `F.dropout(x, p, training, inplace)` has one more.
@@ -239,10 +219,7 @@ def _inplace_flag(call: ast.Call, is_function: bool) -> ast.expr | ast.keyword |
 
 
 def _switched_off(call: SourceNode, flag: ast.expr | ast.keyword) -> list[Edit]:
-    if (
-        isinstance(flag, ast.keyword)
-        and (callee_name(call.node) or "").replace("_", "").lower() not in _INPLACE_POSITION
-    ):
+    if isinstance(flag, ast.keyword) and canonical(callee_name(call.node) or "") not in _INPLACE_POSITION:
         # Its default may well be True.
         return code.with_keyword(call, "inplace", "False")
     return code.without_argument(call, flag)
@@ -250,7 +227,7 @@ def _switched_off(call: SourceNode, flag: ast.expr | ast.keyword) -> list[Edit]:
 
 def _constructors(call: SourceNode, operation: str, project: Project) -> Iterator[tuple[str, list[Edit]]]:
     """For a module that writes its input: each place that may have built it, likeliest first, and then all."""
-    called, wanted = callee_name(call.node), operation.replace("_", "").lower()
+    called, wanted = callee_name(call.node), canonical(operation)
     found: dict[SourceNode, list[Edit]] = {}
     for piece in (piece for file in project.files() for piece in source_nodes(file)):
         is_class = isinstance(piece.node, ast.Call) and not (callee_name(piece.node) or "").islower()
@@ -258,7 +235,7 @@ def _constructors(call: SourceNode, operation: str, project: Project) -> Iterato
             found[piece] = _switched_off(piece, flag)
 
     def unlikeliness(piece: SourceNode) -> tuple[bool, bool, bool]:
-        assigned = {name.rpartition(".")[2] for name in code.assigns(piece.statement.node)}
+        assigned = code.attributes(code.assigns(piece.statement.node))
         kind = (callee_name(piece.node) or "").lower()
         return called not in assigned, kind != wanted, code.class_of(piece) is not code.class_of(call)
 

@@ -19,13 +19,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradblame.compat.nodes import Node, producer, sequence
 from gradblame.compat.tensors import quietly
 from gradblame.graph.walk import Graph
-from gradblame.repair.outcome import Leaf, Measures, Pass, Update
+from gradblame.launch.trials.outcome import Leaf, MeasuredPass, MeasuredUpdate, Measures
 from gradblame.source.sites import frames_from
 
 _FIRST_PASSES, _LAST_PASSES = 48, 12
 
 
-class Meter:
+class RunRecorder:
     """Its hooks are never removed, as the process ends with the trial."""
 
     def __init__(self, wanted: frozenset[int]) -> None:
@@ -80,7 +80,7 @@ class Meter:
         def named(nodes: list[Node]) -> list[int | Leaf]:
             return [leaves.get(node) or sequence(node) for node in nodes]
 
-        measures.passes[measures.pass_count] = Pass(
+        measures.passes[measures.pass_count] = MeasuredPass(
             site=hash(tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames_from(sys._getframe()))),
             step=step,
             losses=tuple(map(_size, roots)),
@@ -112,7 +112,9 @@ class Meter:
         measures.fed.update(fed)
         measures.update_count += 1
         if measures.pass_count:
-            measures.passes[measures.pass_count - 1].updates.append(Update(frozenset(gradients), frozenset(fed)))
+            measures.passes[measures.pass_count - 1].updates.append(
+                MeasuredUpdate(frozenset(gradients), frozenset(fed))
+            )
 
 
 def _size(tensor: Tensor) -> float:

@@ -15,9 +15,9 @@ from itertools import count
 from typing import Self
 
 from gradblame.launch import sandbox
-from gradblame.repair.outcome import Outcome, Request
+from gradblame.launch.trials.outcome import Outcome, TrialRequest
 
-_WORKER = [sys.executable, "-m", "gradblame.repair.worker"]
+_WORKER = [sys.executable, "-m", "gradblame.launch.trials.worker"]
 _ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri", "/dev/accel")
 _LATE = "late"
 _TAIL_BYTES = 3000
@@ -28,7 +28,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not any(map(os.path.exists, _ACCELERATORS))
 
 
-class Bench:
+class TrialRunner:
     def __init__(self, fork: bool | None = None) -> None:
         self._fork = can_fork() if fork is None else fork
         self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="gradblame-"))
@@ -46,7 +46,7 @@ class Bench:
         self._log.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def run(self, request: Request, folder: str | None = None) -> Outcome:
+    def run(self, request: TrialRequest, folder: str | None = None) -> Outcome:
         """Run the request's program from `folder`, or else from the working directory."""
         own = os.path.join(self._scratch, str(next(self._numbers)))
         os.mkdir(own)

@@ -1,4 +1,4 @@
-"""The process that trials run in: `python -m gradblame.repair.worker CACHES [FOLDER]`.
+"""The process that trials run in: `python -m gradblame.launch.trials.worker CACHES [FOLDER]`.
 
 With a folder, it makes that one trial. With none, it imports torch once and forks a trial for each
 line of `SECONDS FOLDER` that it reads, answering with the exit status, or `late`.
@@ -28,7 +28,7 @@ def main() -> None:
     caches = tempfile.tempdir = sys.argv[1]
     import torch
 
-    from gradblame.repair.trial import run_trial
+    from gradblame.launch.trials.trial import run_trial
 
     # Every optimizer imports the compiler, which takes seconds. This does so by a public road.
     torch.compiler.disable(main)

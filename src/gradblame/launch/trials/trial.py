@@ -17,8 +17,8 @@ from torch.autograd.graph import saved_tensors_hooks
 
 from gradblame.launch import sandbox
 from gradblame.launch.program import announce, run_program, wait_for_threads
-from gradblame.repair.meter import Meter
-from gradblame.repair.outcome import Outcome, Request
+from gradblame.launch.trials.outcome import Outcome, TrialRequest
+from gradblame.launch.trials.recording import RunRecorder
 from gradblame.report.model import Ending
 from gradblame.session.session import Session, clean_traceback
 
@@ -36,7 +36,7 @@ def run_trial(folder: str, caches: str) -> NoReturn:
         for number, name in enumerate((os.devnull, os.devnull, os.path.join(folder, "stderr"))):
             os.dup2(os.open(name, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600), number)
         sandbox.enter(folder, caches, request.overlay)
-        _Trial(request, folder).run()
+        _TrialProcess(request, folder).run()
     except BaseException:
         traceback.print_exc(file=sys.__stderr__)
     finally:
@@ -44,12 +44,12 @@ def run_trial(folder: str, caches: str) -> NoReturn:
         os._exit(1)
 
 
-class _Trial:
-    def __init__(self, request: Request, folder: str) -> None:
+class _TrialProcess:
+    def __init__(self, request: TrialRequest, folder: str) -> None:
         self._request = request
         self._folder = folder
         self._process = os.getpid()
-        self._meter = Meter(request.wanted)
+        self._recorder = RunRecorder(request.wanted)
         self._session = Session(replace(request.options, steps=None, halt=False))
         self._session.on_pass = self._passing
         self._started = time.monotonic()
@@ -81,7 +81,7 @@ class _Trial:
         if long_enough or (limits.most_steps is not None and done >= limits.most_steps):
             self._had_enough = True
             raise _Enough
-        self._meter.passing(roots, self._session.step)
+        self._recorder.passing(roots, self._session.step)
 
     def _deliver(self, ended: Ending, failure: str | None) -> NoReturn:
         if os.getpid() == self._process:
@@ -92,7 +92,7 @@ class _Trial:
                 steps=report.run.steps,
                 seconds=time.monotonic() - self._started,
                 faults=[replace(finding, graph=None) for finding in report.findings if finding.severity != "note"],
-                measures=self._meter.measures,
+                measures=self._recorder.measures,
                 internal_errors=report.run.internal_errors,
                 watched_closely=report.run.watched_closely,
             )

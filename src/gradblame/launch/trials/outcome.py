@@ -20,7 +20,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Request:
+class TrialRequest:
     options: Options
     limits: Limits
     # Real path -> the bytes to run in place of that file's.
@@ -40,14 +40,14 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Update:
+class MeasuredUpdate:
     holds: frozenset[Leaf]
     # Those that had a gradient.
     fed: frozenset[Leaf]
 
 
 @dataclass
-class Pass:
+class MeasuredPass:
     # Equal for passes that the same calls started; of no meaning in another run.
     site: int
     step: int
@@ -59,7 +59,7 @@ class Pass:
     inputs: dict[int, list[int | Leaf]]
     leaves: frozenset[Leaf]
     # The updates between this pass and the next.
-    updates: list[Update] = field(default_factory=list)
+    updates: list[MeasuredUpdate] = field(default_factory=list)
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Measures:
     pass_count: int = 0
     update_count: int = 0
     # By number, from 0; the middle of a long run is left out.
-    passes: dict[int, Pass] = field(default_factory=dict)
+    passes: dict[int, MeasuredPass] = field(default_factory=dict)
     # In an optimizer that stepped.
     held: set[Leaf] = field(default_factory=set)
     # Given a gradient at some update.
@@ -81,7 +81,7 @@ class Measures:
     def trained(self) -> set[Leaf]:
         return self.held | self.changed
 
-    def updates_after(self, number: int) -> list[Update]:
+    def updates_after(self, number: int) -> list[MeasuredUpdate]:
         """The next run of updates: those that the pass was made for."""
         while number in self.passes and not self.passes[number].updates:
             number += 1

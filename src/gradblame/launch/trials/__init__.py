@@ -1,0 +1,1 @@
+"""Runs a program again, apart from the user's files, and measures the run."""

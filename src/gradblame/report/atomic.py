@@ -1,0 +1,28 @@
+"""Files written whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def staged(path: str, data: bytes) -> Iterator[str]:
+    """A file beside `path`, with its owner and mode, for `os.replace` to put there. Otherwise it is removed."""
+    draft = os.path.join(os.path.dirname(path), f".gradblame-{os.urandom(6).hex()}.tmp")
+    try:
+        with open(draft, "xb") as file:
+            with suppress(AttributeError, OSError):
+                os.chown(draft, (old := os.stat(path)).st_uid, old.st_gid)
+            with suppress(OSError):
+                # This takes extended attributes and access lists too.
+                shutil.copystat(path, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        yield draft
+    finally:
+        with suppress(OSError):
+            os.unlink(draft)
