@@ -90,7 +90,7 @@ def test_a_failing_pass_frees_the_nodes_that_are_newer_than_the_one_that_failed(
     with pytest.raises(RuntimeError, match="inplace"):
         (older + written + newer).sum().backward()
     assert [nodes.is_freed(each.grad_fn) for each in (older, written, newer)] == [False, False, True]
-    assert nodes.is_outdated(written.grad_fn)
+    assert any(saved.complaint for saved in nodes.saved_by(written.grad_fn))
 
 
 def test_a_node_that_saves_nothing_can_be_passed_twice():

@@ -61,6 +61,12 @@ def sequence(node: Node) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
 
 
+def output_shape(node: Node, output: int) -> tuple[int, ...] | None:
+    """None for a nested tensor."""
+    metadata = node._input_metadata[output]
+    return None if metadata.is_nested_tensor else tuple(metadata.shape)
+
+
 def leaf_of(node: Node) -> Tensor | None:
     """The tensor whose `.grad` the node fills, if it is that kind of node."""
     return node.variable if type(node) is _AccumulateGrad else None
@@ -250,8 +256,3 @@ def written_tensor(node: Node, saved: Saved) -> Tensor | None:
 def is_freed(node: Node) -> bool:
     """Whether a pass released tensors that the node needs. A node that saves nothing is never freed."""
     return any(saved.freed for saved in saved_by(node))
-
-
-def is_outdated(node: Node) -> bool:
-    """Whether a tensor that the node saved was written since."""
-    return any(saved.complaint for saved in saved_by(node))

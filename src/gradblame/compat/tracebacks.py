@@ -11,9 +11,9 @@ from gradblame.source.ownership import PACKAGE_FOLDER
 from gradblame.source.sites import STAND_IN, entries
 
 DISPATCH_CODE = torch.overrides.handle_torch_function.__code__
-_RUNNER_PATH = os.path.join(PACKAGE_FOLDER, "runner")
+_RUNNER_PATH = os.path.join(PACKAGE_FOLDER, "launch")
 _HOOK_FOLDERS = tuple(
-    os.path.join(PACKAGE_FOLDER, name) for name in ("compat", "record", "session", "diagnose", "graph", "source")
+    os.path.join(PACKAGE_FOLDER, name) for name in ("compat", "record", "session", "rules", "graph", "source")
 )
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, leaf_of
+from gradblame.compat.operations import VIEWS
 from gradblame.graph.depth import make_safe_to_free
 
 
@@ -64,5 +65,7 @@ class Graph:
         """The nodes, and all that was computed from them."""
         return reach(nodes, self.consumers.__getitem__)
 
-    def leaves_behind(self, nodes: Iterable[Node]) -> list[Tensor]:
-        return [self.leaves[node] for node in self.upstream(nodes) if node in self.leaves]
+    def leaves_read_by(self, node: Node) -> list[Tensor]:
+        """The leaves that are the node's operands, directly or through views."""
+        operands = reach(self.inputs[node], lambda each: self.inputs[each] if each.name() in VIEWS else ())
+        return [self.leaves[each] for each in operands if each in self.leaves]

@@ -90,6 +90,10 @@ class Holder:
         return f".{self.step[1]}" if self.step[0] == "attribute" else str(self.step[1])
 
     @property
+    def is_list(self) -> bool:
+        return type(self.thing) in (list, deque)
+
+    @property
     def variable(self) -> Holder:
         return self.chain[0]
 
@@ -224,10 +228,10 @@ class Holders:
             yield ("closure", "self"), thing.__self__
         elif kind is partial:
             yield from ((("attribute", name), getattr(thing, name)) for name in ("func", "args", "keywords"))
-        elif self._is_users(thing) if issubclass(kind, (type, ModuleType)) else not _is_ours(kind):
+        elif self.is_users(thing) if issubclass(kind, (type, ModuleType)) else not _is_ours(kind):
             yield from _attributes(thing)
 
-    def _is_users(self, thing: Any) -> bool:
+    def is_users(self, thing: Any) -> bool:
         """For a class or a Python module."""
         if issubclass(type(thing), type):
             home = _static(thing, "__module__")

@@ -1,1 +1,3 @@
-"""Faults that PyTorch's own checks mostly catch: stale-graph, early-step, inplace-write, and its other errors."""
+"""The words for stale-graph, early-step and inplace-write."""
+
+from gradblame.explain.crashes import stale_graph, writes  # noqa: F401 (each registers its causes)

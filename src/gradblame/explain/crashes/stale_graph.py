@@ -1,0 +1,248 @@
+"""The words for each way of reaching an old graph."""
+
+from __future__ import annotations
+
+from gradblame.causes import crashes as causes
+from gradblame.causes.crashes import OldGraph, Spot
+from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.render.text import counted
+from gradblame.report.model import Role
+from gradblame.report.remedies import Delay, Rewrite, SetArgument, listed
+from gradblame.source.syntax import callee_of, source_at
+
+_MOST_OTHER_USES = 3
+_HEADLINES = {
+    "freed": "belongs to a graph that an earlier backward pass freed",
+    "outdated": "belongs to an earlier pass's graph, whose saved tensors have changed since",
+    "silent": "was computed from weights that have changed since",
+}
+_ALL_BATCHES = "would make each pass run back through all earlier batches, and add their gradients again."
+_SAME_GRAPH = "would stop the error, but every pass would then run back through the same old graph."
+
+
+class _Story:
+    """The events of an old graph, for each wording to put in its own order."""
+
+    def __init__(self, cause: OldGraph, out: FindingBuilder) -> None:
+        self.cause, self.out = cause, out
+        out.name(*cause.names)
+        out.message = f"{out.subject} {_HEADLINES[cause.symptom]}"
+        out.remedies += cause.remedies
+        if cause.in_library:
+            out.add_library_event("made", cause.made.where, "the state is made here", cause.made.step)  # type: ignore[arg-type]
+        else:
+            self.add("made", cause.made, "made here")
+
+    def add(self, role: Role, moment: Spot, text: str, blamed: bool = False) -> None:
+        self.out.add_event(role, moment.where, text, moment.step, blamed and moment.certain)
+
+    def passed(self, blamed: bool = False) -> None:
+        cause = self.cause
+        text = "its graph was freed here" if cause.symptom == "freed" else "its graph had its pass here"
+        self.add("passed", cause.passed, text, blamed)
+        if cause.symptom != "freed":
+            self.out.add_event("updated", cause.changed, "its weights were changed here", cause.changed_in)
+
+    def in_order(self, retaining: str) -> None:
+        self.passed()
+        text = "the next batch starts from that state" if self.cause.in_library else "used again here"
+        self.add("used", self.cause.used, text, blamed=True)
+        self.note_retain(retaining)
+
+    def note_retain(self, otherwise: str) -> None:
+        cause, notes = self.cause, self.out.notes
+        if cause.symptom == "silent":
+            notes.append("PyTorch raises nothing here, but the loss and the gradients come from the old values.")
+        elif cause.changed is not None:
+            verdict = "only changed the error" if cause.was_retained else "won't help"
+            changer = self.out.called(cause.changed, "an update")
+            notes.append(f"retain_graph=True {verdict}: {changer} changed the weights that this graph was built on.")
+        else:
+            notes.append(f"retain_graph=True {otherwise}")
+
+    def __enter__(self) -> _Story:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.cause.symptom != "silent":
+            self.out.add_event("failed", self.cause.failed, "fails here", self.cause.step)
+
+
+@describe.register
+def _uncertain(cause: OldGraph, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.passed()
+        story.add("used", cause.used, "an older tensor is used here")
+        story.note_retain("helps only if two passes share one forward, with no update between them.")
+
+
+@describe.register
+def _second_backward(cause: causes.SecondBackward, out: FindingBuilder) -> None:
+    story = _Story(cause, out)
+    out.message = f"{out.subject} is backpropagated a second time, with no new forward pass"
+    story.passed()
+    role: Role = "used" if cause.symptom == "silent" else "failed"
+    out.add_event(role, cause.failed, "backpropagated again here", cause.step, blamed=True)
+    if cause.cell_ran_twice:
+        out.message = f"this cell was run twice, but {out.subject} was computed only once"
+        out.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
+    elif not cause.remedies:
+        out.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
+    story.note_retain("would stop the error, and add the same gradients to `.grad` twice.")
+
+
+@describe.register
+def _misspelt(cause: causes.Misspelt, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.in_order(f"would hide the error, and the loss would still use the old {out.subject}.")
+    out.notes.append(f"don't detach {out.subject} instead: this loss would go on using the old value.")
+
+
+@describe.register
+def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
+    if len(cause.in_modules) > 1 and not cause.in_library:
+        out.notes.append(f"{counted(len(cause.in_modules), 'module')} hold such state: {listed(cause.in_modules)}.")
+    if cause.has_reset_method:
+        out.notes.append(
+            "evaluation needs the same reset between its batches. Detaching instead stops the error, but lets "
+            "one batch leak into the next."
+        )
+    with _Story(cause, out) as story:
+        story.in_order(_ALL_BATCHES)
+        for use in cause.other_uses[:_MOST_OTHER_USES]:
+            out.add_event("used", use, "and this one here", cause.step)
+    carry = "carry their graphs" if len(cause.carriers) > 1 else "carries its graph"
+    since = "before the last update" if cause.changed else "the last pass"
+    out.message = f"{listed(cause.carriers) or 'a tensor'} {carry} over from {since}"
+
+
+@describe.register
+def _collected(cause: causes.Collected, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.in_order(_ALL_BATCHES)
+    out.message = f"`{cause.store}` still holds tensors whose graphs an earlier pass has used"
+    out.help.append(
+        f"to learn from old entries, keep their inputs in `{cause.store}` and run the forward pass again. "
+        "A detached entry is a constant, and trains nothing."
+    )
+
+
+@describe.register
+def _kept_for_later(cause: causes.KeptForLater, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.in_order(_ALL_BATCHES)
+    out.message = f"{out.subject} is used after its pass, and brings its old graph into a later loss"
+
+
+@describe.register
+def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.in_order(_SAME_GRAPH)
+    out.message = f"`{cause.store}` hands out a value whose graph an earlier pass has used"
+    words = f"empty `{cause.store}` after each update, or cache only what does not depend on the weights."
+    out.offer(out.remedies.pop(0), words)
+    out.notes.append("don't detach the entries: they would stay as the old weights made them, and train nothing.")
+
+
+@describe.register
+def _reused(cause: causes.Reused, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        if cause.trains_later_layers:
+            out.notes.append(f"the layers that take {out.subject} are not at fault: what fails lies before it.")
+        story.in_order(_SAME_GRAPH)
+    if cause.is_differentiated:
+        out.help.append(f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
+
+
+@describe.register
+def _intruder(cause: causes.Intruder, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.add("used", cause.entry, "it goes into the other loss here", cause.discarded)
+        story.passed(blamed=not (cause.discarded and cause.entry.certain))
+        story.add("used", cause.used, "needed again here")
+    out.message = f"another loss's backward pass ran on through {out.subject}, and freed its graph"
+    fate = (
+        "the gradients that it gave them were thrown away"
+        if cause.discarded
+        else "its gradients would be added to theirs"
+    )
+    update = out.called(cause.update, "the optimizer's step")
+    out.notes.append(
+        f"retain_graph=True would stop the error, but {update} does not train the weights behind {out.subject}: {fate}."
+    )
+
+
+@describe.register
+def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
+    with _Story(cause, out) as story:
+        story.add("used", cause.used if cause.existed else Spot(), "the second loss uses it here")
+        story.passed(blamed=True)
+        story.add("used", Spot() if cause.existed else cause.used, "needed again here")
+    share = "start from" if cause.is_same_loss else "share"
+    out.message = f"two backward passes {share} {out.subject}, and the first one frees its graph"
+    if cause.both_fill_grad and (loop := out.terms.loop_at(cause.failed)):
+        out.remedies.clear()
+        out.help += [
+            f"{loop.name} calls backward itself, on what {loop.loss_method} returns. Return the whole loss, and "
+            f"take out {out.called(cause.first, 'the call')}.",
+            f"or {loop.by_hand}",
+        ]
+        out.notes.append("retain_graph=True would stop the error, but a term in both passes would count twice.")
+    elif cause.changed is not None:
+        changer = out.called(cause.changed, "the update")
+        out.remedies.append(Delay(cause.changed.spans, cause.failed.spans, changer))
+        out.notes.append(f"retain_graph=True alone won't help: {changer} changes weights that the second pass needs.")
+    else:
+        if cause.both_fill_grad and not cause.is_same_loss:
+            # A bare `loss.backward()` would miss a framework's scaling.
+            callee = callee_of(source_at(cause.first.site)) if cause.first.library else None
+            out.help.append(
+                f"or add the losses and call {f'`{callee.text}`' if callee else 'backward'} once, which is faster."
+            )
+        out.notes.append("retain_graph=True is right here: both passes share one forward, with no update between them.")
+
+
+@describe.register
+def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
+    host, frees = None if cause.is_users else cause.host, "the nested pass frees its graph here"
+    with _Story(cause, out) as story:
+        out.add_event("used", host, "this starts a pass of its own during backward", cause.step, blamed=True)
+        story.add("used", cause.used, "the outer pass has yet to come this way", not (cause.is_users or host))
+        out.add_event("passed", cause.inner if cause.is_users else None, frees, cause.step, blamed=True)
+        out.add_library_event("passed", cause.inner, frees, cause.step)
+    out.message = f"a backward pass nested inside this one ran on through {out.subject}, and freed its graph"
+    if reentrant := cause.host and cause.host.keyword("use_reentrant"):
+        out.remedies.append(
+            Rewrite(reentrant.span, reentrant.text, "False", "`use_reentrant=False` needs no nested pass")
+        )
+        out.help.append(f"or hand {out.subject} to `checkpoint` as an argument, not through a closure.")
+    elif cause.inner.library and "memcnn" in cause.inner.library.file.filename:
+        # The run can't show a library's way out; this one is known.
+        why = "the gradients are exact, but the activations are kept in memory"
+        out.remedies.append(SetArgument("InvertibleModuleWrapper", "disable", "True", why))
+        out.help.append("or, better, upgrade memcnn: 1.5.2 saves the memory with no such pass.")
+    else:
+        out.help.append(
+            "recompute inside an `autograd.Function`, or with `checkpoint(..., use_reentrant=False)`, so that the "
+            "gradient is handed back to the one outer pass."
+        )
+    out.notes += [
+        "retain_graph=True on your own backward call won't help: it does not reach the nested pass.",
+        f"don't detach {out.subject}. That hides the error, but the layers before it then lose that path's share "
+        "of their gradient, and train on wrong gradients.",
+    ]
+
+
+@describe.register
+def _ready_twice(cause: causes.ReadyTwice, out: FindingBuilder) -> None:
+    subject = listed(cause.names[:1]) or "a parameter"
+    out.message = f"two backward passes reach {subject} after one forward, and DDP allows only one"
+    for index, label in enumerate(("the first pass", "the second pass")):
+        text = f"{label} is this call's own, nested in backward" if cause.nested[index] else label
+        out.add_event("passed", cause.passes[index].where, text, cause.step, blamed=index == cause.culprit)
+    out.add_event("failed", cause.failed, "fails here", cause.step)
+    if cause.culprit is None or any(cause.nested):
+        out.help.append("pass `use_reentrant=False` to `checkpoint`, which then needs no pass of its own.")
+    else:
+        out.help.append("add the losses and call backward once.")
+    out.notes.append("retain_graph=True won't help: the limit is DDP's, not autograd's.")

@@ -1,0 +1,143 @@
+"""The facts about a pass that reaches an old graph: what changed since, and how the two passes relate."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from gradblame.causes.crashes import Symptom
+from gradblame.compat.nodes import made_at, operation, output_shape, sequence
+from gradblame.graph.walk import reach
+from gradblame.names.holders import Holder
+from gradblame.record.evidence import Evidence
+from gradblame.record.journal import Update
+from gradblame.record.passes import ActivePass
+from gradblame.rules.crashes.culprit import Culprit, Use, find_use
+from gradblame.rules.crashes.seams import EarlierPasses, Seam, seams_in_time
+from gradblame.source.flow import user_calls
+from gradblame.source.syntax import assigned_to
+
+_MOST_USES = 50
+
+
+class Reuse:
+    def __init__(
+        self, evidence: Evidence, active: ActivePass, seams: list[Seam], passes: EarlierPasses, symptom: Symptom
+    ) -> None:
+        self.evidence, self.journal, self.symptom, self.key = evidence, evidence.journal, symptom, seams[0].key
+        self.active, self.current = active, active.record
+        graph = self.graph = active.graph
+        earlier = self.earlier = seams[0].earlier
+        self.pass_is_certain = passes.is_certain(seams[0].source)
+        self.culprit = Culprit(seams, evidence.holders(), graph)
+        if earlier.parent is None and (moved := seams_in_time(graph, seams)) and moved != seams:
+            later = Culprit(moved, self.culprit.holders, graph)
+            came_round = earlier.same_call(self.current) and earlier.update_count < self.current.update_count
+            if later.recurs or (came_round and self.journal.optimizers):
+                self.culprit = later
+        self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
+        self.made = made_at(self.seam.source)
+        self.use = self._use_of(self.seam)
+        # Whether the tensor had been used for the failing loss before the earlier pass.
+        self.existed = self.seam.consumer is not None and sequence(self.seam.consumer) < earlier.sequence
+        # Whether this very call has made a pass since the old tensor was made.
+        since = (each for each in self.journal.passes if each.index > earlier.index and each is not self.current)
+        self.same_loop = any(each.same_call(self.current) for each in (earlier, *since))
+
+        sources = {seam.source for seam in self.seams}
+        self.old_nodes = graph.upstream(seam.source for seam in self.seams)
+        self.new_nodes = reach(graph.roots, lambda node: [each for each in graph.inputs[node] if each not in sources])
+        # By id: the leaves behind the old tensors, those that the loss reaches another way, and all that are trained.
+        self.weights = {id(graph.leaves[node]): graph.leaves[node] for node in self.old_nodes if node in graph.leaves}
+        self.new_leaves = {id(graph.leaves[node]) for node in self.new_nodes if node in graph.leaves}
+        self.trained = self.journal.trained_parameters().keys()
+        self.is_trained = bool(self.weights.keys() & self.trained)
+
+        self.updates = [
+            each for each in self.journal.updates_since(earlier.update_count) if each.passes > earlier.index
+        ]
+        self.changes = evidence.changed_since(earlier, self.weights.values())
+        self.change = min(self.changes.values(), key=lambda each: each.update_count, default=None)
+        self.update = self.change if isinstance(self.change, Update) else None
+
+    def _use_of(self, seam: Seam) -> Use | None:
+        used = made_at(seam.consumer) if seam.consumer is not None else None
+        return find_use(self.culprit, seam.source, used, self.current.stack, self.culprit.recurs)
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}
+        uses = map(self._use_of, list(by_place.values())[:_MOST_USES])
+        return sorted({use.target: use for use in uses if use}.values(), key=lambda use: use.target.line)
+
+    @property
+    def is_made_once(self) -> bool:
+        """Outside any loop. A run that fails at once can't show this, and it only chooses between remedies."""
+        return self.made is not None and self.made.whole and not any(call.loops for call in user_calls(self.made))
+
+    @property
+    def is_hoisted(self) -> bool:
+        """Whether a training loop comes back to a value from before it, even if no update has been seen yet."""
+        if not self.same_loop or self.existed:
+            return False
+        if self.evidence.in_closure:
+            return True
+        if not self.journal.optimizers:
+            # Rows of a Jacobian, or saliency by class, come with no update at all.
+            writes = (each for each in self.evidence.writes.log if each.passes > self.earlier.index)
+            return any(each.hits_weight for each in writes) or not self.earlier.marked
+        is_constant = not self.is_trained and bool(self.new_leaves & self.trained)
+        return self.current.fills_grad and (is_constant or (self.is_made_once and not self.journal.update_count))
+
+    @property
+    def cell_ran_twice(self) -> bool:
+        """A notebook compiles a cell anew each time that it is run."""
+        first, again = self.earlier.stack.site, self.current.stack.site
+        if first is None or again is None or first.code is again.code:
+            return False
+        return first.position == again.position and first.file.text == again.file.text
+
+    @cached_property
+    def cache(self) -> Holder | None:
+        """A dict that still holds the old tensor, which this forward pass took instead of computing it."""
+        entries = (each.parent for each in self.culprit.exact if each.parent and isinstance(each.parent.thing, dict))
+        return None if self.culprit.is_made_again else next(entries, None)
+
+    @cached_property
+    def store(self) -> Holder | None:
+        """A list that gathers such tensors from pass to pass. If each is computed from the last, it is state."""
+        aliases = self.culprit.holders.aliases
+
+        def lists_of(held: list[Holder]) -> dict[int, Holder]:
+            # A sampled batch shares its entries with the buffer that it came from.
+            ways = (alias for holder in held for link in holder.chain for alias in aliases(link))
+            return {id(link.thing): link for way in ways for link in way.chain if link.is_list}
+
+        behind = set(self.graph.downstream(seam.source for seam in self.seams))
+        newer = lists_of([each for each in self.culprit.successors if each.thing.grad_fn not in behind])
+        stores = [store for key, store in lists_of(self.culprit.exact).items() if key in newer]
+        # The search meets the outermost function's variables last, and those are the ones that last.
+        return stores[-1] if stores else None
+
+    @property
+    def is_used_after_its_pass(self) -> bool:
+        """Whether one function makes the tensor, runs its pass, and only then computes something else from it.
+
+        The graph can't tell the end of one round of a loop from the start of the next. The order of the lines can.
+        """
+        if self.use is None or not self.use.sightings:
+            return False
+        use = self.use.piece
+        made, passed = (
+            [each for each in user_calls(stack) if each.scope is use.scope] for stack in (self.made, self.earlier.stack)
+        )
+        if not made or not passed or self.use.name not in [each.text for each in assigned_to(made[-1])]:
+            return False
+        return made[-1].line < passed[-1].line < use.line and made[-1].loops == use.loops
+
+    @property
+    def is_running_sum(self) -> bool:
+        """Whether the failing loss adds to the earlier loss, or to what the same line added up before."""
+        consumer, source = self.seam.consumer, self.seam.source
+        if consumer is None or operation(consumer) != "Add" or output_shape(source, self.seam.output) not in ((), (1,)):
+            return False
+        return made_at(consumer) is self.made or sequence(source) == self.earlier.root_sequence
