@@ -64,7 +64,8 @@ MOVES = Ops(
 RESHAPES = Ops("t transpose permute view unsafe_view reshape_alias to_copy clone expand unsqueeze squeeze")
 # In place, they write every element of their first argument and read none.
 FILLS = Ops(
-    "copy fill zero normal uniform bernoulli exponential random geometric cauchy log_normal constant kaiming_uniform"
+    "copy fill zero normal uniform bernoulli exponential random geometric cauchy log_normal constant kaiming_uniform "
+    "_foreach_zero _foreach_copy"
 )
 # In place, they write some elements of their first argument and read none.
 PARTIAL_WRITES = Ops(

@@ -11,7 +11,6 @@ from gradblame.compat.hooks import EngineCall, node_behind, wanted_inputs
 from gradblame.compat.nodes import Node, made_at
 from gradblame.graph.walk import Graph
 from gradblame.record.journal import MARK_KEY, Pass, Visit
-from gradblame.record.values import BackwardWatch
 from gradblame.source.sites import CallStack
 
 LAST_PASS_KEY = "gradblame.last_pass"
@@ -27,7 +26,6 @@ class ActivePass:
     def __init__(self, record: Pass, call: EngineCall) -> None:
         self.record = record
         self.call = call
-        self.watch: BackwardWatch | None = None
         self.visit: Visit | None = None
         # The listener's, for what it wants back when the pass has succeeded.
         self.held: list[Any] = []

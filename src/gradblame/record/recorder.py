@@ -327,8 +327,6 @@ class Recorder:
         self._active.remove(active.record)
         if not self._light:
             self._stamping.leave_pass()
-            if active.watch is not None:
-                active.watch.close()
             for tracker in self.tracer.trackers if self.tracing else ():
                 tracker.leave_pass(active)
 

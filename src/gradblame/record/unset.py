@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradblame.compat.operations import OpKind
+from gradblame.compat.operations import CONVERSIONS, FILLS, PARTIAL_WRITES, RELABELS, OpKind, Ops
 from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_out_like, memory_of
 from gradblame.record.calls import Call
 from gradblame.record.journal import Journal
@@ -19,45 +19,14 @@ from gradblame.source.sites import Locator
 
 _MOST_ELEMENTS = 1 << 24
 _WITNESSES = 256
-# These write some elements of their first argument.
-_PARTIAL_WRITES = frozenset(
-    "__setitem__ copy_ index_put_ index_copy_ index_fill_ scatter_ masked_fill_ masked_scatter_ put_ "
-    "fill_diagonal_".split()
-)
 # Which argument, besides the first, gives elements to the result. The others are indices, masks and sizes.
 _SOURCE_PLACES = {
-    **dict.fromkeys(["copy", "fill_diagonal", "slice_scatter", "select_scatter"], 1),
-    **dict.fromkeys(["setitem", "index_put", "masked_fill", "masked_scatter", "put", "where"], 2),
-    **dict.fromkeys(["index_copy", "index_fill", "scatter", "pad"], 3),
+    1: Ops("copy fill_diagonal slice_scatter select_scatter"),
+    2: Ops("setitem index_put masked_fill masked_scatter put where"),
+    3: Ops("index_copy index_fill scatter pad"),
 }
 _SOURCE_KEYWORDS = frozenset({"input", "tensors", "other", "src", "source", "value", "values", "fill_value"})
-_READ_AND_WRITE = frozenset(
-    [
-        "add_",
-        "sub_",
-        "mul_",
-        "div_",
-        "pow_",
-        "addcmul_",
-        "addcdiv_",
-        "addmm_",
-        "addmv_",
-        "baddbmm_",
-        "lerp_",
-        "index_add_",
-        "scatter_add_",
-        "__iadd__",
-        "__isub__",
-        "__imul__",
-        "__idiv__",
-        "__itruediv__",
-        "__ipow__",
-    ]
-)
-_IGNORE_INPUT_AT_BETA_ZERO = frozenset({"addmm", "baddbmm", "addmv", "addbmm", "addr", "addmm_", "baddbmm_", "addmv_"})
-_CONVERSIONS = frozenset(
-    ["to", "cpu", "cuda", "type", "type_as", "float", "double", "half", "bfloat16", "long", "int", "pin_memory"]
-)
+_IGNORE_INPUT_AT_BETA_ZERO = Ops("addmm baddbmm addmv addbmm addr")
 
 
 @dataclass(slots=True)
@@ -78,12 +47,6 @@ class UnsetMemory(Tracker):
         self._locator = locator
         self.blocks: ByMemory[_Block] = ByMemory()
         self.was_read = False
-
-    def allocated(self, call: Call) -> None:
-        # What PyTorch and libraries allocate, they fill, often in ways that can't be seen from here.
-        if call.outputs and self._locator.is_user(call.frame.f_code) and "out" not in call.kwargs:
-            allocation = Allocation(call.operation.name, self._locator.stack(call.frame), self._journal.update_count)
-            self._track(call.outputs[0], allocation, None)
 
     def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None) -> None:
         if (
@@ -124,7 +87,10 @@ class UnsetMemory(Tracker):
 
     def after(self, call: Call) -> None:
         if call.operation.kind is OpKind.ALLOCATE:
-            self.allocated(call)
+            # What PyTorch and libraries allocate, they fill, often in ways that can't be seen from here.
+            if call.outputs and self._locator.is_user(call.frame.f_code) and "out" not in call.kwargs:
+                made = Allocation(call.operation.name, self._locator.stack(call.frame), self._journal.update_count)
+                self._track(call.outputs[0], made, None)
         elif call.operation.kind is OpKind.EXPOSE:
             self.give_up_on(call.inputs)
         elif self.blocks.entries and call.operation.kind is not OpKind.ESCAPE:
@@ -133,7 +99,7 @@ class UnsetMemory(Tracker):
     def _read_by(self, call: Call) -> tuple[Allocation, ...]:
         """The unset memory that the call computes with."""
         operation = call.operation
-        if operation.kind is OpKind.MOVE or operation.name in _PARTIAL_WRITES:
+        if operation.kind is OpKind.MOVE or (call.targets and operation.name in PARTIAL_WRITES):
             # Drops any block that was written unseen, before its mask is copied.
             for tensor in call.inputs:
                 self._block_of(tensor)
@@ -144,7 +110,7 @@ class UnsetMemory(Tracker):
         if operation.name in ("numpy", "__array__"):
             self.give_up_on(read)
             return ()
-        if _ignores_first(call) or (operation.in_place and operation.name not in _READ_AND_WRITE):
+        if _ignores_first(call) or (operation.in_place and (operation.name in FILLS or operation.name in RELABELS)):
             read = [each for each in read[1:] if not any(each is target for target in call.targets)]
         found = []
         for tensor in read:
@@ -157,11 +123,10 @@ class UnsetMemory(Tracker):
         return tuple(found)
 
     def _follow(self, call: Call) -> None:
-        name = call.operation.name
         known = [block for each in (*call.targets, *call.inputs) if (block := self.blocks.get(each)) is not None]
         if not known:
             return
-        if name in _PARTIAL_WRITES and call.targets:
+        if call.operation.name in PARTIAL_WRITES and call.targets:
             self._replay_write(call)
         elif call.targets:
             for target in call.targets:
@@ -182,7 +147,7 @@ class UnsetMemory(Tracker):
             self.blocks.discard(tensor)
 
     def _replay_move(self, call: Call, output: Tensor, allocation: Allocation) -> None:
-        converts = call.operation.name in _CONVERSIONS
+        converts = call.operation.name in CONVERSIONS
         unset = self._shadow(call.inputs[0]) if converts else self._replay(call)
         if unset is not None and unset.shape == output.shape and unset.dtype is torch.bool and unset.any():
             self._track(output, allocation, unset)
@@ -200,9 +165,10 @@ class UnsetMemory(Tracker):
 
     def _replay(self, call: Call) -> Tensor | None:
         """Do to the masks what was done to the values. None if masks don't allow it."""
-        name = call.operation.name.strip("_")
+        name = call.operation.name
         # `torch.where` takes its condition first, and `embedding` its indices.
-        places = (int(call.function is torch.where or name == "embedding"), _SOURCE_PLACES.get(name))
+        places = [int(call.function is torch.where or name == "embedding")]
+        places += [place for place, names in _SOURCE_PLACES.items() if name in names]
         try:
             args = [self._shadows(each) if place in places else each for place, each in enumerate(call.args)]
             kwargs = {
@@ -212,7 +178,7 @@ class UnsetMemory(Tracker):
                 result = call.function(*args, **kwargs)
         except (RuntimeError, TypeError, IndexError, ValueError):
             return None
-        result = args[0] if name == "setitem" else result
+        result = args[0] if name == "__setitem__" else result
         return result if isinstance(result, Tensor) else None
 
     def _shadows(self, value: Any) -> Any:

@@ -3,137 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from gradblame.compat.dynamo import unseen
-from gradblame.compat.nodes import Node, made_at, operation, producer, saved_by
-from gradblame.compat.operations import OpKind
-from gradblame.compat.tensors import ByMemory, base_of, has_nan, is_finite, is_readable, quietly
-from gradblame.graph.walk import Graph
+from gradblame.causes.values import Birth, Fact, Phase
+from gradblame.compat.dynamo import compiles_backward
+from gradblame.compat.nodes import made_at, operation, producer
+from gradblame.compat.operations import TAME, OpKind
+from gradblame.compat.tensors import ByMemory, base_of, has_nan, is_finite
 from gradblame.record.calls import Call
+from gradblame.record.events import Request
+from gradblame.record.facts import facts_of
+from gradblame.record.gradient_checks import BIRTH_KEY, BackwardWatch
 from gradblame.record.guard import Guard
-from gradblame.record.journal import Journal
-from gradblame.record.origins import Allocation
+from gradblame.record.journal import Journal, Pass, Update
 from gradblame.record.tracker import Tracker
-from gradblame.source.sites import CallStack, Locator
+from gradblame.source.sites import Locator
 
-BIRTH_KEY = "gradblame.birth"
-# With finite float32 operands, these nodes' backward gives a NaN or Inf only by overflow.
-_TAME = frozenset(
-    [
-        "Add",
-        "Sub",
-        "Rsub",
-        "Neg",
-        "Mul",
-        "Sum",
-        "Mean",
-        "T",
-        "View",
-        "UnsafeView",
-        "Reshape",
-        "ReshapeAlias",
-        "Transpose",
-        "Permute",
-        "Squeeze",
-        "Unsqueeze",
-        "Expand",
-        "Select",
-        "Slice",
-        "Split",
-        "SplitWithSizes",
-        "Unbind",
-        "Cat",
-        "Stack",
-        "Clone",
-        "Alias",
-        "AsStrided",
-        "Index",
-        "Gather",
-        "Embedding",
-        "Repeat",
-        "Relu",
-        "LeakyRelu",
-        "Tanh",
-        "Sigmoid",
-        "Gelu",
-        "Silu",
-        "Elu",
-        "Addmm",
-        "Mm",
-        "Bmm",
-        "Mv",
-        "Convolution",
-        "Softmax",
-        "LogSoftmax",
-        "NllLoss",
-        "MseLoss",
-        "Abs",
-        "Clamp",
-        "MaxPool2DWithIndices",
-        "NativeLayerNorm",
-        "NativeBatchNorm",
-        "AccumulateGrad",
-    ]
-)
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
+    from gradblame.record.recorder import Recorder
 
 
-@dataclass(slots=True, eq=False)
-class Birth:
-    operation: str
-    stack: CallStack | None
-    update_count: int
-    is_nan: bool
-    # "forward", "backward", "update"; "input" for values that were non-finite when first seen;
-    # "constant" for an infinity or NaN that the program asked for, as masks do; "scaling" for GradScaler's own.
-    # "unwatched" for a NaN that came out of a compiled or transformed call.
-    during: str
-    # What was so of the operands: "zero", "negative", "one", "beyond one", "half", "single", "masked row", ...
-    facts: frozenset[str] = frozenset()
-    # Where an earlier Inf became a NaN, or a discarded value came back in backward.
-    turned: CallStack | None = None
-    source: CallStack | None = None
-    allocation: Allocation | None = None
+class StopChecking(Request):
+    """Once a NaN has reached the weights, everything is NaN and no more is to be learned."""
 
-    @property
-    def was_nan(self) -> bool:
-        """At birth."""
-        return self.is_nan and "was inf" not in self.facts
-
-
-def _facts(operands: Iterable[Tensor], result: Tensor) -> frozenset[str]:
-    facts = {"half"} if result.dtype is torch.float16 else set()
-    for place, tensor in enumerate(operands):
-        if not is_readable(tensor) or not tensor.numel():
-            facts.add("empty" if not tensor.numel() else "opaque")
-            continue
-        if tensor.is_complex() or tensor.dtype is torch.bool:
-            continue
-        values = tensor.detach()
-        tests = {"zero": values == 0, "negative": values < 0, "one": values.abs() == 1, "beyond one": values.abs() > 1}
-        if values.is_floating_point():
-            tests["infinite"] = values.isinf()
-            tests["masked row"] = (values == -math.inf).all(-1) if values.dim() else values == -math.inf
-        tests["large"] = values.abs() > 80
-        facts.discard("last zero")
-        tests["last zero"] = tests["zero"]
-        facts |= {fact for fact, holds in tests.items() if holds.any()}
-        if place == 0 and values.numel() == result.numel():
-            facts.add("single")
-        if values.dtype is torch.float16:
-            facts.add("half")
-    return frozenset(facts)
-
-
-def _asks_for_it(call: Call) -> bool:
-    numbers = (*call.args, *call.kwargs.values())
-    return any(isinstance(each, float) and not math.isfinite(each) for each in numbers)
+    def apply(self, recorder: Recorder) -> None:
+        recorder.tracer.values.enabled = False
 
 
 class Values(Tracker):
@@ -144,199 +43,119 @@ class Values(Tracker):
         self._locator = locator
         self._guard = guard
         self.births: ByMemory[Birth] = ByMemory()
-        # The last birth that was no constant, for errors that don't say which tensor they mean.
-        self.latest: Birth | None = None
         self.enabled = True
-        # The birth of a NaN among the arguments of the last call that raised.
+        # The births of a NaN in the arguments of the last call that raised, in the last pass's gradients,
+        # and in the last update.
         self.rejected: Birth | None = None
+        self.bad_gradient: Birth | None = None
+        self.bad_update: Birth | None = None
         # Since the last pass, was anything non-finite, or in half precision?
-        self.at_risk = False
+        self._at_risk = False
+        self._watches: dict[Pass, BackwardWatch] = {}
+        # What the last pass handed to each leaf, by id, and gave out last.
+        self._received: dict[int, Birth | None] = {}
+        self._latest: Birth | None = None
+
+    @property
+    def in_running_pass(self) -> Birth | None:
+        return next((watch.latest for watch in reversed(self._watches.values())), None)
 
     def before(self, call: Call) -> None:
-        if call.targets and self.enabled:
-            call.spoilt = self.before_write(call)
+        if self.enabled and (call.operation.in_place or "inplace" in call.kwargs):
+            # Afterwards there is no telling which were non-finite already.
+            call.spoilt = [target for target in call.targets if not is_finite(target)]
 
     def after(self, call: Call) -> None:
         # Layers wrap their weights before they fill them.
-        if self.enabled and call.operation.name != "Parameter":
-            self.check(call, list(call.spoilt), call.unset)
+        if not self.enabled or call.operation.name == "Parameter":
+            return
+        for output in call.outputs:
+            self._at_risk |= output.dtype is torch.float16
+            if not is_finite(output):
+                self._at_risk = True
+                self.births.set(output, birth := self._birth(call, output))
+                if output.requires_grad and (node := producer(output)) is not None:
+                    node.metadata[BIRTH_KEY] = birth
+            elif call.targets and self.births.entries and base_of(output) is output:
+                self.births.discard(output)
 
     def raised(self, call: Call) -> None:
-        self.rejected = self.birth_among(call)
+        self.rejected = next((self._origin(call, each) for each in call.inputs if has_nan(each)), None)
 
-    def birth_of(self, tensor: Tensor) -> Birth | None:
-        return self.births.get(tensor)
-
-    def birth_among(self, call: Call) -> Birth | None:
-        spoilt = next((each for each in call.inputs if has_nan(each)), None)
-        return None if spoilt is None else self.births.get(spoilt) or self._arrival(call, spoilt)
-
-    def before_write(self, call: Call) -> list[Tensor]:
-        """The targets that are non-finite already; afterwards there is no telling."""
-        return (
-            [each for each in call.targets if not is_finite(each)]
-            if call.operation.in_place or "inplace" in call.kwargs
-            else []
-        )
-
-    def check(self, call: Call, spoilt_targets: list[Tensor], unset: tuple[Allocation, ...]) -> None:
-        for output in call.outputs:
-            if output.dtype is torch.float16:
-                self.at_risk = True
-            if is_finite(output):
-                if call.targets and self.births.entries and base_of(output) is output:
-                    self.births.discard(output)
-                continue
-            self.at_risk = True
-            birth = self._birth(call, output, spoilt_targets, unset)
-            self.births.set(output, birth)
-            if birth.during != "constant":
-                self.latest = birth
-            if output.requires_grad and (node := producer(output)) is not None:
-                node.metadata[BIRTH_KEY] = birth
-
-    def _birth(self, call: Call, output: Tensor, spoilt: list[Tensor], unset: tuple[Allocation, ...]) -> Birth:
-        name, is_nan, update_count = call.operation.name, has_nan(output), self._journal.update_count
-        if unset:
-            return Birth(name, unset[0].stack, update_count, is_nan, "input", allocation=unset[0])
+    def _birth(self, call: Call, output: Tensor) -> Birth:
+        is_nan = has_nan(output)
+        if call.unset:
+            return replace(self._here(call, is_nan, "input"), allocation=call.unset[0])
         intact = [each for each in call.inputs if not any(each is target for target in call.targets)]
-        bad = [*spoilt, *(each for each in intact if not is_finite(each))]
         # A write's target no longer shows whether it held a NaN or only an Inf; its birth does.
-        known = [(each, self.births.get(each) or self._arrival(call, each)) for each in bad]
-        with_nan = [
-            birth for each, birth in known if (birth.is_nan if any(each is t for t in spoilt) else has_nan(each))
-        ]
-        if is_nan and with_nan:
-            return next((each for each in with_nan if each.during != "constant"), with_nan[0])
-        accidents = [birth for _, birth in known if birth.during != "constant"]
-        if accidents:
-            first = accidents[0]
-            if not is_nan or first.is_nan:
-                return first
-            turned = self._locator.stack(call.frame)
-            return Birth(
-                first.operation,
-                first.stack,
-                first.update_count,
-                True,
-                first.during,
-                first.facts | {"was inf"},
-                turned,
-                first.source,
-            )
-        if known and not is_nan:
-            return known[0][1]
-        stack = self._locator.stack(call.frame)
-        if call.frame.f_code.co_filename.endswith("grad_scaler.py"):
-            return Birth(name, stack, update_count, is_nan, "scaling")
-        if _asks_for_it(call) and not (known and is_nan):
-            return Birth(name, stack, update_count, is_nan, "constant")
+        known = [(birth.is_nan or bool(birth.turned), birth) for birth in (self._origin(call, t) for t in call.spoilt)]
+        known += [(has_nan(each), self._origin(call, each)) for each in intact if not is_finite(each)]
+        # A NaN explains a NaN best, and an accident explains more than a mask.
+        known.sort(key=lambda pair: (is_nan and not pair[0], pair[1].phase == "constant"))
+        for was_nan, birth in known[:1]:
+            if was_nan or not is_nan:
+                return birth
+            if birth.phase != "constant":
+                return replace(birth, turned=self._locator.stack(call.frame))
+        numbers = (each for each in (*call.args, *call.kwargs.values()) if isinstance(each, float))
+        if not known and not all(map(math.isfinite, numbers)):
+            return self._here(call, is_nan, "constant")
         if call.operation.kind is OpKind.WRAP:
-            return Birth(name, stack, update_count, is_nan, "input" if is_nan else "constant")
-        return Birth(name, stack, update_count, is_nan, "forward", _facts(intact, output))
+            return self._here(call, is_nan, "input" if is_nan else "constant")
+        return replace(self._here(call, is_nan, "forward"), facts=facts_of(intact, output))
 
-    def _arrival(self, call: Call, tensor: Tensor) -> Birth:
-        """A tensor that was non-finite when first seen. An infinity in a buffer is most likely a mask."""
-        is_nan, is_weight = has_nan(tensor), tensor.requires_grad and tensor.is_leaf
-        made = made_at(node) if is_nan and (node := producer(tensor)) is not None else None
-        if made is not None:
+    def _here(self, call: Call, is_nan: bool, phase: Phase) -> Birth:
+        return Birth(call.operation.name, self._locator.stack(call.frame), self._journal.update_count, is_nan, phase)
+
+    def _origin(self, call: Call, tensor: Tensor) -> Birth:
+        """Of a non-finite operand. An infinity that was there when first seen is most likely a mask."""
+        if birth := self.births.get(tensor):
+            return birth
+        is_nan = has_nan(tensor)
+        if is_nan and (node := producer(tensor)) is not None and (made := made_at(node)):
             # Of the calls that made it, the outermost that has returned: all that is sure is that it came out of that.
             active = self._locator.stack(call.frame).calls
-            returned = (made.calls[: at + 1] for at, site in enumerate(made.calls) if active[at : at + 1] != (site,))
-            stack = self._locator.stack_of_site(calls[-1]) if (calls := next(returned, made.calls)) else made
-            return Birth(operation(node), stack, self._journal.update_count, True, "unwatched")
-        during = "input" if is_nan or is_weight else "constant"
-        facts = frozenset({"weight"} if is_weight else {"unseen"})
-        return Birth(
-            call.operation.name, self._locator.stack(call.frame), self._journal.update_count, is_nan, during, facts
-        )
+            returned = next((site for at, site in enumerate(made.calls) if active[at : at + 1] != (site,)), made.site)
+            stack = self._locator.stack_of_site(returned) if returned else made
+            return Birth(operation(node), stack, self._journal.update_count, True, "compiled")
+        is_weight = tensor.requires_grad and tensor.is_leaf
+        return self._here(call, is_nan, "weight" if is_weight else "data" if is_nan else "constant")
 
-    def watch_backward(self, graph: Graph, thorough: bool) -> BackwardWatch:
-        watch = BackwardWatch(graph, self._journal.update_count, self._guard)
-        watch.hook(graph.nodes if thorough or self.at_risk else [each for each in graph.nodes if _is_wild(each)])
-        self.at_risk = False
-        return watch
+    def before_pass(self, active: ActivePass) -> None:
+        if self.enabled and not compiles_backward():
+            watch = self._watches[active.record] = BackwardWatch(active.graph, self._journal.update_count, self._guard)
+            everywhere, self._at_risk = self.thorough or self._at_risk, False
+            watch.hook(node for node in active.graph.nodes if everywhere or node.name() not in TAME)
 
+    def leave_pass(self, active: ActivePass) -> None:
+        self._latest = self.bad_gradient = None
+        if watch := self._watches.pop(active.record, None):
+            watch.close()
+            if watch.latest:
+                self._latest = watch.latest
+                self._received = {id(leaf): watch.received.get(node) for node, leaf in active.graph.leaves.items()}
 
-_wild_types: dict[type, bool] = {}
-
-
-def _is_wild(node: Node) -> bool:
-    wild = _wild_types.get(type(node))
-    if wild is None:
-        # Nodes written in C++ outside PyTorch's own formulas share one Python type.
-        wild = type(node).__name__ == "CppFunction" or operation(node) not in _TAME
-        if len(_wild_types) < 2000:
-            _wild_types[type(node)] = wild
-    return wild
-
-
-@dataclass
-class BackwardWatch:
-    """Checks the gradients that the nodes of one pass give out."""
-
-    graph: Graph
-    update_count: int
-    guard: Guard
-    # For each node that was handed a non-finite gradient, where that came from.
-    received: dict[Node, Birth] = field(default_factory=dict)
-    latest: Birth | None = None
-    _handles: dict[Node, Any] = field(default_factory=dict)
-
-    def hook(self, nodes: Iterable[Node]) -> None:
-        after_node = unseen(self._after_node)
-        for node in nodes:
-            if node not in self._handles and self.graph.inputs[node]:
-                self._handles[node] = node.register_hook(partial(after_node, node))
-
-    def close(self) -> None:
-        for handle in self._handles.values():
-            handle.remove()
-        self._handles.clear()
-
-    def _after_node(self, node: Node, given: tuple[Tensor | None, ...], got: tuple[Tensor | None, ...]) -> None:
-        try:
-            with quietly():
-                for place, gradient in enumerate(given):
-                    if gradient is not None and not is_finite(gradient):
-                        self._spoilt(node, place, gradient, got)
-        except Exception as error:
-            self.guard.caught(error)
-
-    def _spoilt(self, node: Node, place: int, gradient: Tensor, got: tuple[Tensor | None, ...]) -> None:
-        child = node.next_functions[place][0]
-        if child is None:
+    def after_pass(self, active: ActivePass, result: Any) -> None:
+        if self._latest is None:
             return
-        incoming = [each for each in got if each is not None]
-        if all(is_finite(each) for each in incoming):
-            birth = self._birth(node, gradient, incoming)
+        if active.record.fills_grad:
+            gradients = [(self._received.get(key), leaf.grad) for key, leaf in active.fed.items()]
         else:
-            birth = self.received.get(node) or Birth(
-                operation(node), None, self.update_count, has_nan(gradient), "backward"
-            )
-        if not self.received:
-            # From here on it must be followed through the tame nodes too.
-            self.hook(self.graph.nodes)
-        self.received.setdefault(child, birth)
-        self.latest = birth
+            pairs = zip(active.wanted, result, strict=False)
+            gradients = [(self._received.get(id(each)) or self._latest, gradient) for each, gradient in pairs]
+        for birth, gradient in gradients:
+            if birth is not None and gradient is not None and not is_finite(gradient):
+                self.births.set(gradient, birth)
+                self.bad_gradient = self.bad_gradient or birth
 
-    def _birth(self, node: Node, gradient: Tensor, incoming: list[Tensor]) -> Birth:
-        saved = [tensor for each in saved_by(node) if each.slot != "result" for tensor in each.tensors]
-        saved = saved or [tensor for each in saved_by(node) for tensor in each.tensors]
-        facts = _facts(saved, gradient)
-        forward: Birth | None = node.metadata.get(BIRTH_KEY)
-        if forward is None and not all(map(is_finite, saved)):
-            # The result can be finite though an operand was not, as where a loss ignores some targets.
-            behind = (each.metadata.get(BIRTH_KEY) for each in self.graph.upstream([node]))
-            forward = next((each for each in behind if each is not None and each.during != "constant"), None)
-        here = made_at(node)
-        if forward is not None and any(is_readable(each) and (each == 0).any() for each in incoming):
-            facts |= {"discarded"}
-            if forward.during == "forward":
-                turned = here if here and forward.stack and here.site is not forward.stack.site else None
-                facts = forward.facts | {"discarded"} | (set() if forward.is_nan else {"was inf"})
-                return Birth(
-                    forward.operation, forward.stack, self.update_count, has_nan(gradient), "backward", facts, turned
-                )
-        source = forward.stack if forward is not None else None
-        return Birth(operation(node), here, self.update_count, has_nan(gradient), "backward", facts, source=source)
+    def before_update(self, update: Update) -> None:
+        for param in update.optimizer.parameters if self.thorough and self.enabled else ():
+            self._journal.accounts.of(param).was_finite = is_finite(param)
+
+    def after_update(self, update: Update) -> None:
+        for param in update.optimizer.parameters if self.thorough and self.enabled else ():
+            # Others may hold a NaN on purpose.
+            was_finite = self._journal.accounts.of(param).was_finite
+            if was_finite and has_nan(param) and param.grad is not None and is_finite(param.grad):
+                facts = frozenset[Fact](["half"] if param.element_size() == 2 else [])
+                self.bad_update = Birth("step", update.stack, update.update_count, True, "update", facts)

@@ -8,7 +8,7 @@ import weakref
 from collections import deque
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -30,10 +30,14 @@ from gradblame.compat.tensors import (
     version,
 )
 from gradblame.record.calls import Call
+from gradblame.record.events import Request
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
 from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.source.sites import CallStack, Locator, Site, frames_from
+
+if TYPE_CHECKING:
+    from gradblame.record.recorder import Recorder
 
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__)
 _LOGGED_WRITES = 8192
@@ -90,8 +94,18 @@ class Snapshot:
         old, new = laid_out_like(self.values, tensor), tensor.detach()
         if same_values(old, new):
             return False
-        # Normalising weights a second time moves their last bits.
+        # A change within rounding, as from normalising twice, leaves the gradient as good as it was.
         return new.dtype is not torch.float32 or not torch.allclose(old, new, _ROUNDING, 0, equal_nan=True)
+
+
+@dataclass
+class WatchLines(Request):
+    """NumPy writes leave no sign, so the shared memory is compared after each of the user's lines."""
+
+    is_on: bool
+
+    def apply(self, recorder: Recorder) -> None:
+        recorder.tracer.writes.watch_lines(self.is_on)
 
 
 class Writes(Tracker):
@@ -115,27 +129,35 @@ class Writes(Tracker):
         self.in_checkpoints: dict[CallStack, None] = {}
 
     def stop(self) -> None:
-        self.stop_tracing()
+        self.watch_lines(False)
         self.snapshots.clear()
         self._latest.clear()
         self._copied_bytes = 0
 
     def before(self, call: Call) -> None:
         if call.operation.kind is OpKind.SET_DATA and call.inputs:
-            self.before_data_set(call)
+            target = call.inputs[0]
+            if is_readable(target) and not self.resizable.get(target) and self._locator.is_user(call.frame.f_code):
+                self._keep(target, target.detach(), self._locator.stack(call.frame), swapped=identity(target))
         elif call.targets:
-            call.versions = self._before_write(call)
+            for target in call.targets if self.aliased.entries or self.shared.entries else ():
+                if self.aliased.get(target) is not None or self.shared.get(target):
+                    self._snapshot(target, self._locator.stack(call.frame))
+            call.versions = next_sequence(), [version(target) for target in call.targets]
 
     def after(self, call: Call) -> None:
         name, kind = call.operation.name, call.operation.kind
-        if call.versions:
-            self._after_write(call, *call.versions)
+        if call.versions and not call.frame.f_code.co_filename.startswith(_OPTIMIZERS):
+            for target, before in zip(call.targets, call.versions[1], strict=True):
+                if version(target) != before:
+                    self._log(call, target, call.versions[0], before)
         if not call.inputs:
             is_array = call.args and hasattr(type(call.args[0]), "__array_interface__")
             if name in ("as_tensor", "asarray", "from_numpy") and call.outputs and is_array:
                 self.share(call.outputs[0], call.frame)
         elif kind is OpKind.SET_DATA:
-            self.after_data_set(call)
+            if self._locator.is_user(call.frame.f_code):
+                self._log(call, call.inputs[0], next_sequence(), version(call.inputs[0]))
         elif kind is OpKind.EXPOSE:
             if "storage" in name and self._locator.is_user(call.frame.f_code):
                 self.resizable.set(call.inputs[0], True)
@@ -144,20 +166,9 @@ class Writes(Tracker):
         elif name == "data":
             self.aliased.set(call.result, call.inputs[0].requires_grad and call.inputs[0].is_leaf)
         elif self.shared.entries and call.outputs and call.outputs[0].requires_grad:
-            self.consumed(call)
-
-    def _before_write(self, call: Call) -> tuple[int, list[int]]:
-        if self.aliased.entries or self.shared.entries:
-            for target in call.targets:
-                if self.aliased.get(target) is not None or self.shared.get(target):
-                    self._snapshot(target, self._locator.stack(call.frame))
-        return next_sequence(), [version(each) for each in call.targets]
-
-    def _after_write(self, call: Call, sequence: int, versions: list[int]) -> None:
-        if not call.frame.f_code.co_filename.startswith(_OPTIMIZERS):
-            for target, before in zip(call.targets, versions, strict=True):
-                if version(target) != before:
-                    self._log(call, target, sequence, before)
+            # A node may have saved the inputs, which NumPy can write at any time.
+            for tensor in filter(self.shared.get, call.inputs):
+                self._snapshot(tensor, None)
 
     def _log(self, call: Call, target: Tensor, sequence: int, version_before: int) -> None:
         base = base_of(target)
@@ -177,32 +188,17 @@ class Writes(Tracker):
         self.log.append(write)
 
     def found_in_recomputation(self, tensor: Tensor, saved_at: int) -> None:
-        """The probe is absent there, but a write that autograd tracks has left a node."""
+        """The tracer is absent there, but a write that autograd tracks has left a node."""
         node, first = nodes.producer(tensor), None
         while node is not None and node.next_functions and nodes.sequence(node) >= saved_at:
             node, first = node.next_functions[0][0], nodes.made_at(node)
         if first is not None:
             self.in_checkpoints[first] = None
 
-    def before_data_set(self, call: Call) -> None:
-        target = call.inputs[0]
-        if is_readable(target) and not self.resizable.get(target) and self._locator.is_user(call.frame.f_code):
-            self._keep(target, target.detach(), self._locator.stack(call.frame), swapped=identity(target))
-
-    def after_data_set(self, call: Call) -> None:
-        if self._locator.is_user(call.frame.f_code):
-            self._log(call, call.inputs[0], next_sequence(), version(call.inputs[0]))
-
     def share(self, tensor: Tensor, frame: FrameType) -> None:
         if tensor.is_cpu and self._locator.is_user(frame.f_code):
             self.shared.set(tensor, self._locator.stack(frame))
             self._snapshot(tensor, None)
-
-    def consumed(self, call: Call) -> None:
-        """A node may have saved the inputs, which NumPy can write at any time."""
-        for tensor in call.inputs:
-            if self.shared.get(tensor):
-                self._snapshot(tensor, None)
 
     def _snapshot(self, tensor: Tensor, write: CallStack | None) -> None:
         last = self._latest.get(memory_of(tensor))
@@ -233,20 +229,13 @@ class Writes(Tracker):
                 del self._latest[oldest.memory]
         return snapshot
 
-    def trace_lines(self) -> None:
-        """NumPy writes leave no sign, so compare the shared memory after each of the user's lines."""
-        if sys.gettrace() is None:
-            sys.settrace(self._on_call)
+    def watch_lines(self, is_on: bool) -> None:
+        old, new = (None, self._on_call) if is_on else (self._on_call, None)
+        if sys.gettrace() == old:
+            sys.settrace(new)
             for frame in frames_from(sys._getframe()):
                 if self._locator.is_user(frame.f_code):
-                    frame.f_trace = self._on_line
-
-    def stop_tracing(self) -> None:
-        if sys.gettrace() == self._on_call:
-            sys.settrace(None)
-            for frame in frames_from(sys._getframe()):
-                if frame.f_trace == self._on_line:
-                    frame.f_trace = None
+                    frame.f_trace = self._on_line if is_on else None
         self._last_line = None
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:

@@ -1,0 +1,82 @@
+"""Faults in the values themselves: non-finite, unset-memory and hidden-write."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from gradblame.causes.base import Cause
+from gradblame.source.flow import Key
+from gradblame.source.sites import CallStack
+
+if TYPE_CHECKING:
+    from gradblame.record.origins import Allocation
+
+# "input", "data" and "weight" were non-finite when wrapped or first seen; "constant" was asked for, as masks are;
+# "compiled" came out of a compiled or transformed call.
+Phase = Literal["forward", "backward", "update", "input", "data", "weight", "constant", "compiled"]
+# What was so of the operands.
+Fact = Literal["zero", "negative", "one", "beyond one", "infinite", "masked row", "half", "single", "empty", "scalar"]
+# What became of the value: it reached one of these, or PyTorch raised.
+Fate = Literal["loss", "gradients", "every pass", "update", "weights", "anomaly", "refused"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Birth:
+    """Where a NaN or Inf came from."""
+
+    operation: str
+    stack: CallStack | None
+    update_count: int
+    is_nan: bool
+    phase: Phase
+    facts: frozenset[Fact] = frozenset()
+    # It was masked out of the loss, and came back in backward.
+    discarded: bool = False
+    # Where it came back, or where an Inf became a NaN.
+    turned: CallStack | None = None
+    # Where an operand of a backward formula stopped being finite.
+    source: CallStack | None = None
+    allocation: Allocation | None = None
+
+
+@dataclass(frozen=True)
+class NonFinite(Cause):
+    birth: Birth | None
+    born_in: int | None
+    fate: Fate
+    at: CallStack | None
+    # With no birth: where the graph first saved a NaN.
+    saved_at: CallStack | None = None
+
+
+@dataclass(frozen=True)
+class UnsetRead(Cause):
+    allocation: Allocation
+    made_in: int | None
+    at: CallStack | None
+    # If the garbage was non-finite.
+    fate: Fate | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiddenWrite(Cause):
+    how: Literal["data", "numpy", "optimizer"]
+    # None if NumPy made it, and its line was not found.
+    write: CallStack | None
+    written_in: int | None
+    shared_at: CallStack | None
+    saved_by: str
+    saved_at: CallStack | None
+    saved_in: int | None
+    backward: CallStack
+    is_leaf: bool
+    is_attribute: bool
+    holder_keys: Collection[Key]
+
+
+@dataclass(frozen=True)
+class WriteInCheckpoint(Cause):
+    write: CallStack
+    backward: CallStack
