@@ -498,11 +498,11 @@ def eventful():
 
 
 numbers = []
-_PACKAGE = os.path.dirname(session_module.__file__)
-_PARTS = tuple(os.path.join(_PACKAGE, part) for part in ("record", "diagnose", "graph", "session", "findings"))
-_HOOKS = tuple(os.path.join(_PACKAGE, part) for part in ("record/recorder", "record/probe", "record/stamps", "session"))
+_PACKAGE = os.path.dirname(os.path.dirname(session_module.__file__))
+_PARTS = tuple(os.path.join(_PACKAGE, part) for part in ("record", "rules", "explain", "graph", "names", "session"))
+_HOOKS = ("recorder.py", "_hooks.py", "tracer.py", "stamps.py", "session.py", "dispatcher.py", "guard.py")
 # These are the guards themselves, or do no more than undo, raise Stop and hand out what there is.
-_BOOKKEEPING = {"_settle", "_raised", "_learn", "checkpoint", "call", "caught", "_unhook", "stop", "report"}
+_BOOKKEEPING = {"_settle", "_raised", "_learn", "maybe_stop", "call", "caught", "_unhook", "pause", "stop", "report"}
 
 
 def called_by_hooks(level, **options):
@@ -512,7 +512,7 @@ def called_by_hooks(level, **options):
     def note(frame, event, _):
         if event == "call" and frame.f_code.co_filename.startswith(_PARTS):
             caller = frame.f_back.f_code.co_filename
-            if caller.startswith(_HOOKS) or caller.endswith("guard.py"):
+            if caller.startswith(_PARTS) and caller.endswith(_HOOKS):
                 inner.add(frame.f_code)
             elif not caller.startswith(_PARTS):
                 outermost.add(frame.f_code)

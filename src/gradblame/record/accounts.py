@@ -48,7 +48,10 @@ class Accounts:
 
     def of(self, tensor: Tensor) -> Weight:
         """The account of a leaf, which is opened if need be."""
-        return self.get(tensor) or self.anchor(tensor, Weight(shape_of(tensor), isinstance(tensor, nn.Parameter)))
+        if (weight := self.get(tensor)) is None:
+            shape = () if nn.parameter.is_lazy(tensor) else shape_of(tensor)
+            weight = self.anchor(tensor, Weight(shape, isinstance(tensor, nn.Parameter)))
+        return weight
 
     def behind(self, tensor: Tensor) -> Weight | None:
         """The weight whose memory the tensor shares."""
@@ -67,8 +70,8 @@ class Accounts:
         return weight
 
     def _sweep(self) -> None:
-        for key, entry in list(self._entries.items()):
+        for key, entry in self._entries.copy().items():
             if not (entry.is_alive or entry.weight.has_optimizer):
                 self._ledger.close(self._entries.pop(key).weight)
-        self._by_memory = {key: entry for key, entry in list(self._by_memory.items()) if entry.is_alive}
+        self._by_memory = {key: entry for key, entry in self._by_memory.items() if entry.is_alive}
         self._sweep_at = 1024 + 4 * len(self._entries)

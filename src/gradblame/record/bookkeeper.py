@@ -39,7 +39,6 @@ class Bookkeeper(Tracker):
         self._fetched: ByTensor[Weight] = ByTensor()
         # Which tensor each `.grad` was after its last pass.
         self._grads: dict[Weight, int] = {}
-        self._inputs: dict[int, Contribution] = {}
         self._setting_data: Weight | None = None
         self._first_version: tuple[int, int] | None = None
         self._hooks_seen = 0
@@ -52,6 +51,10 @@ class Bookkeeper(Tracker):
         self._ledger.forget_gradients()
         self._fetched.entries.clear()
         self._grads = {}
+
+    def missed(self) -> None:
+        if self._ledger.last is not None:
+            self._ledger.last.taken = True
 
     def _now(self, call: Call) -> Moment:
         return Moment(self._locator.stack(call.frame), self._journal.pass_count, self._journal.update_count)
@@ -77,9 +80,10 @@ class Bookkeeper(Tracker):
                     self._weight_written(weight, call)
 
     def _accessed(self, call: Call, tensor: Tensor) -> None:
-        if id(tensor) in self._inputs and call.result is not None:
-            self._inputs[id(tensor)].probed = True
-        if (weight := self._accounts.get(tensor)) is None:
+        weight, last = self._accounts.get(tensor), self._ledger.last
+        if weight is None or not (weight.fills or weight.optimizers):
+            if last is not None and call.result is not None:
+                last.probed = True
             return
         if call.operation.kind is OpKind.GET_GRAD:
             if call.result is not None:
@@ -128,21 +132,17 @@ class Bookkeeper(Tracker):
             for optimizer in list(self._journal.optimizers.values()):
                 self.weights_of(optimizer)
             known = [self._accounts.get(leaf) for leaf in active.fed.values()]
-        weights, inputs = {}, []
+        weights = {}
         for leaf, weight in zip(active.fed.values(), known, strict=True):
             if isinstance(leaf, nn.Parameter) or (weight and weight.has_optimizer) or not self._journal.optimizers:
                 weights[weight or self._accounts.of(leaf)] = leaf
-            else:
-                inputs.append(id(leaf))
         for weight, leaf in weights.items():
             self._ledger.enter(weight)
             self._grads[weight] = 0 if leaf.grad is None else identity(leaf.grad)
         hooked = self._hooked or any(map(_has_hooks, weights.values()))
         while record.parent is not None:
             record = record.parent
-        contribution = Contribution(record, frozenset(weights), hooked, _is_weighted(active))
-        self._ledger.fill(contribution)
-        self._inputs = dict.fromkeys(inputs, contribution)
+        self._ledger.fill(Contribution(record, frozenset(weights), hooked, _is_weighted(active)))
 
     def weights_of(self, optimizer: OptimizerRef) -> list[tuple[Tensor, Weight]]:
         pairs = [(param, self._accounts.of(param)) for param in optimizer.parameters]

@@ -51,7 +51,7 @@ class Evidence:
     @property
     def in_closure(self) -> bool:
         """Whether an optimizer is calling its closure, and may change the weights between the calls."""
-        return self._recorder.is_in_closure
+        return self._recorder.updates.is_in_closure
 
     def holders(self) -> Holders:
         """A search of the heap, and so slow: make it only for a cause that will be returned."""

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from typing import Any
+from threading import RLock
 
-from gradblame.record.journal import Journal, Pass, Update
+from gradblame.record.journal import Journal, OptimizerRef, Pass, Update
 from gradblame.source.sites import CallStack, frames_from
 
 BATCH = 256
 
-# A pass: trace, sequence number, keeps graph, fills grad, and its record once that has been written.
-PassNote = list[Any]
+# Call stack, sequence number, whether it keeps the graph, whether it fills `.grad`.
+PassNote = tuple[CallStack, int, bool, bool]
+UpdateNote = tuple[CallStack, int, OptimizerRef]
 
 
 class KnownLines:
@@ -26,6 +27,14 @@ class KnownLines:
         self.stacks: dict[tuple[int, int], CallStack] = {}
         # How far the user's frame lies above the hook's.
         self.depth = 0
+
+    def caller(self) -> CallStack | None:
+        """To be called by the hook itself."""
+        try:
+            frame = sys._getframe(self.depth + 1)
+        except ValueError:  # a shallower stack
+            return None
+        return self.stacks.get((id(frame.f_code), frame.f_lasti))
 
     def learn(self, stack: CallStack, hook_depth: int) -> None:
         """`hook_depth` is how far the hook's frame lies above the caller's."""
@@ -44,27 +53,39 @@ class FastLog:
         self.room = 0
         self.passes = KnownLines()
         self.updates = KnownLines()
-        # An update is a tuple: trace, sequence number, trainer.
-        self.notes: deque[Any] = deque()
+        self.notes: deque[PassNote | UpdateNote] = deque()
         self.open_pass: PassNote | None = None
+        self._open_record: Pass | None = None
+        # All but the taking of a note happens under it, so that threads don't meet in the record.
+        self.lock = RLock()
 
     def write_up(self) -> None:
-        """Bring the journal up to date. Whatever reads it calls this first."""
-        self.room = 0
-        journal, notes = self._journal, self.notes
-        while notes:
-            note = notes.popleft()
-            if type(note) is tuple:
-                stack, sequence, optimizer = note
-                journal.add_update(Update(journal.update_count, optimizer, stack, sequence, journal.pass_count, False))
-                continue
-            stack, sequence, keeps_graph, fills_grad, _ = note
-            # The root was not looked at; it may have been the newest node.
-            record = note[4] = Pass(
-                journal.pass_count, stack, journal.update_count, sequence, sequence - 1, keeps_graph, fills_grad
-            )
-            journal.add_pass(record)
-            if note is self.open_pass:
-                self._active.append(record)
-            else:
-                record.finished = True
+        with self.lock:
+            self.room = 0
+            journal, notes = self._journal, self.notes
+            journal.forget_dead_optimizers()
+            while notes:
+                note = notes.popleft()
+                if len(note) == 3:
+                    stack, sequence, optimizer = note
+                    journal.add_update(
+                        Update(journal.update_count, optimizer, stack, sequence, journal.pass_count, False)
+                    )
+                    continue
+                stack, sequence, keeps_graph, fills_grad = note
+                # The root was not looked at; it may have been the newest node.
+                record = Pass(
+                    journal.pass_count, stack, journal.update_count, sequence, sequence - 1, keeps_graph, fills_grad
+                )
+                journal.add_pass(record)
+                record.finished = note is not self.open_pass
+                if not record.finished:
+                    self._open_record = record
+                    self._active.append(record)
+
+    def close_pass(self) -> Pass:
+        """The record of the noted pass that is ending."""
+        self.write_up()
+        record, self.open_pass, self._open_record = self._open_record, None, None
+        assert record is not None
+        return record

@@ -42,6 +42,8 @@ class Pass:
     # Made by `torch.func`, on tensors that wrap the real ones.
     transformed: bool = False
     finished: bool = False
+    # The thread that started it, and whether that is another than the watch's.
+    thread: int = 0
     foreign: bool = False
     # Whether it left a mark on each node that it ran.
     marked: bool = False
@@ -67,7 +69,7 @@ def mark_of(node: Node) -> Mark | None:
     return node.metadata.get(MARK_KEY)  # type: ignore[no-any-return]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class OptimizerRef:
     """An optimizer, held weakly."""
 
@@ -112,6 +114,7 @@ class Journal:
         self.passes: deque[Pass] = deque(maxlen=_REMEMBERED)
         self.updates: deque[Update] = deque(maxlen=_REMEMBERED)
         self.replacements: deque[Replacement] = deque(maxlen=64)
+        # Replaced, never changed, so that any thread may go through it.
         self.optimizers: dict[int, OptimizerRef] = {}
         self.ledger = Ledger()
         self.accounts = Accounts(self.ledger)
@@ -131,26 +134,28 @@ class Journal:
         self._followers: dict[object, Hashable] = {}
 
     def optimizer_ref(self, optimizer: Optimizer, made: CallStack | None = None) -> OptimizerRef:
-        key = id(optimizer)
-        known = self.optimizers.get(key)
-        if known is None:
-
-            def forget(_: object) -> None:
-                # A loop that makes a new optimizer each time round still makes steps.
-                self._round_is_over |= self.optimizers.pop(key, None) in self._members
-
-            known = self.optimizers[key] = OptimizerRef(weakref.ref(optimizer, forget), made)
+        self.forget_dead_optimizers()
+        if id(optimizer) not in self.optimizers:
+            self.optimizers = {**self.optimizers, id(optimizer): OptimizerRef(weakref.ref(optimizer), made)}
             self._passes_at_update = self.pass_count
-        return known
+        return self.optimizers[id(optimizer)]
+
+    def forget_dead_optimizers(self) -> None:
+        """Not left to a callback, which the collector could run while a hook reads the table."""
+        dead = [known for known in self.optimizers.values() if not known.is_alive]
+        if dead:
+            self.optimizers = {key: known for key, known in self.optimizers.items() if known not in dead}
+            # A loop that makes a new optimizer each time round still makes steps.
+            self._round_is_over |= not self._members.isdisjoint(dead)
 
     def drop_bystanders(self, fed: Collection[int]) -> None:
         """Optimizers from before the watch, as a notebook has them, say nothing of a loop that feeds none."""
         are_left_over = not self.updates and all(each.made is None for each in self.optimizers.values())
         if are_left_over and self.trained_parameters().keys().isdisjoint(fed):
-            self.optimizers.clear()
+            self.optimizers = {}
 
     def trained_parameters(self) -> dict[int, Tensor]:
-        return {id(each): each for known in list(self.optimizers.values()) for each in known.parameters}
+        return {id(each): each for known in self.optimizers.values() for each in known.parameters}
 
     @property
     def passes_make_steps(self) -> bool:

@@ -67,7 +67,7 @@ class Contribution:
     hooked: bool = False
     # The program multiplied or divided the loss by a constant.
     weighted: bool = False
-    # The program read the gradient of a leaf that is no weight, such as an input under attack.
+    # The program read the gradient of a tensor that is no weight, such as an input under attack.
     probed: bool = False
     # It took only a figure from the gradients, such as their norm.
     measured: bool = False

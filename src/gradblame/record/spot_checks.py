@@ -1,9 +1,11 @@
-"""Between close watches: cheap signs that something has changed, though no new line has made a node."""
+"""Between traced steps: cheap signs that something has changed, though no new line has made a node."""
 
 from __future__ import annotations
 
-from gradblame.compat.tensors import quietly, version
-from gradblame.record.journal import Journal
+from weakref import WeakKeyDictionary, WeakSet
+
+from gradblame.compat.tensors import version
+from gradblame.record.journal import Journal, OptimizerRef
 from gradblame.record.stamps import Stamps
 
 STEPS_APART = 16
@@ -16,17 +18,16 @@ class SpotChecks:
     def __init__(self, journal: Journal, stamps: Stamps) -> None:
         self._journal = journal
         self._stamps = stamps
-        self._next_step = STEPS_APART
+        self._next_steps: WeakKeyDictionary[OptimizerRef, int] = WeakKeyDictionary()
         self._most_nodes = _FEW_NODES
-        # By id, so that a program with ever new optimizers does not grow it without end.
-        self._reusing_gradients: set[int] = set()
+        self._keeping_gradients: WeakSet[OptimizerRef] = WeakSet()
 
-    def shows_change(self) -> bool:
+    def shows_change(self, optimizer: OptimizerRef) -> bool:
         """Whether graphs have begun to pile up, or gradients to be kept from one update to the next."""
-        if self._journal.steps < self._next_step:
+        if self._journal.steps < self._next_steps.get(optimizer, 0):
             return False
-        self._next_step = self._journal.steps + STEPS_APART
-        return self._nodes_have_grown() | self._gradients_are_now_kept()
+        self._next_steps[optimizer] = self._journal.steps + STEPS_APART
+        return self._nodes_have_grown() | self._now_keeps_gradients(optimizer)
 
     def _nodes_have_grown(self) -> bool:
         nodes = self._stamps.live_brief_nodes()
@@ -35,11 +36,10 @@ class SpotChecks:
             self._most_nodes = nodes
         return has_grown
 
-    def _gradients_are_now_kept(self) -> bool:
-        known = len(self._reusing_gradients)
-        with quietly():
-            for key, optimizer in list(self._journal.optimizers.items()):
-                grad = next((each.grad for each in optimizer.parameters[-4:] if each.grad is not None), None)
-                if grad is not None and version(grad) > _MANY_WRITES:
-                    self._reusing_gradients.add(key)
-        return len(self._reusing_gradients) > known
+    def _now_keeps_gradients(self, optimizer: OptimizerRef) -> bool:
+        """Only of the optimizer that has just stepped: another's weights may be in another thread's hands."""
+        grad = next((param.grad for param in reversed(optimizer.parameters) if param.grad is not None), None)
+        is_news = grad is not None and version(grad) > _MANY_WRITES and optimizer not in self._keeping_gradients
+        if is_news:
+            self._keeping_gradients.add(optimizer)
+        return is_news

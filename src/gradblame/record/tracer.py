@@ -1,4 +1,4 @@
-"""The close watch: a function mode that shows each call to the trackers, and steps aside where it must."""
+"""A function mode that shows each call to the trackers, and steps aside where it must."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class OpTracer(TorchFunctionMode):
             self.origins,
         ]
         self._shown = {kind: [each for each in self.trackers if kind in each.kinds] for kind in OpKind}
-        # The last tick at which calls went unseen. Nothing may be concluded there from what did not happen.
+        # The last update count at which calls went unseen. Nothing may be concluded there from what did not happen.
         self.blind_at = -1
         self.is_open = False
         self.calls_left = _MOST_CALLS_WITHOUT_PASS
@@ -167,7 +167,7 @@ class OpTracer(TorchFunctionMode):
                         call = Call(func, operation, args, kwargs, frame)
                         self._before(call)
                     else:
-                        self._missed()
+                        self.missed()
             except Exception as error:
                 relay, call = modes.relay, None
                 self._fail(error)
@@ -203,12 +203,12 @@ class OpTracer(TorchFunctionMode):
         return operation
 
     def _fail(self, error: Exception) -> None:
-        """A record with holes in it would mislead, so the close watch ends for good."""
+        """A record with holes in it would mislead, so tracing ends for good."""
         self._broken = True
         self.close()
         self._guard.caught(error)
 
-    def _missed(self) -> None:
+    def missed(self) -> None:
         self.blind_at = self._journal.update_count
         for tracker in self.trackers:
             tracker.missed()

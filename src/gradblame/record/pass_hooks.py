@@ -1,0 +1,190 @@
+"""What the recorder does around each backward pass."""
+
+from __future__ import annotations
+
+import math
+import sys
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat import hooks, modes
+from gradblame.compat.hooks import EngineCall
+from gradblame.compat.nodes import made_at, next_sequence, running_node, sequence
+from gradblame.compat.tensors import quietly
+from gradblame.record import events
+from gradblame.record.fast_log import PassNote
+from gradblame.record.journal import Pass
+from gradblame.record.passes import ActivePass, graph_of
+
+if TYPE_CHECKING:
+    from gradblame.record.recorder import Recorder
+
+
+class PassHooks:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._journal = recorder.journal
+        self._log = recorder.fast_log
+        self._guard = recorder.guard
+        self._listener = recorder.listener
+
+    def begin(self, call: EngineCall) -> ActivePass | PassNote | None:
+        recorder, log = self._recorder, self._log
+        if recorder.pauses:
+            return None
+        try:
+            stack = log.passes.caller() if log.room > 0 and log.open_pass is None else None
+            if stack and get_ident() == recorder.thread and (recorder.light or not _shows_nan(call[0][0])):
+                log.room -= 1
+                log.open_pass = note = stack, next_sequence(), call[1][1], call[2]["accumulate_grad"]
+                log.notes.append(note)
+                if not recorder.light:
+                    recorder.stamping.enter_pass(lambda: graph_of(call).nodes)
+                return note
+            if modes.is_being_traced():
+                return None
+            with log.lock:
+                return self._begin(ActivePass(self._record(call), call))
+        except Exception as error:
+            self._guard.caught(error)
+            # A journal that lacks a pass would mislead, and the pass must not run in the stamps' anomaly mode.
+            recorder.pause()
+            return None
+
+    def _record(self, call: EngineCall) -> Pass:
+        recorder, journal = self._recorder, self._journal
+        recorder.catch_up()
+        stack = recorder.locator.stack(sys._getframe(3), recorder.tracing)
+        counts = journal.update_count, next_sequence(), _newest_root(call)
+        record = Pass(journal.pass_count, stack, *counts, hooks.keeps_graph(call), hooks.fills_grad(call))
+        record.transformed, record.thread = modes.transforms_active(), get_ident()
+        record.foreign = record.thread != recorder.thread
+        if recorder.active and (host := running_node()) is not None:
+            # On a device, the engine runs a node on a thread of its own.
+            record.parent = max(reversed(recorder.active), key=lambda outer: outer.thread == record.thread)
+            record.host = made_at(host)
+        elif not (recorder.tracing or record.transformed or record.foreign):
+            self._log.passes.learn(stack, 1)
+        journal.add_pass(record)
+        return record
+
+    def _makes_step(self, record: Pass) -> bool:
+        return record.parent is None and not record.transformed and self._journal.passes_make_steps
+
+    def _begin(self, active: ActivePass) -> ActivePass:
+        recorder, record = self._recorder, active.record
+        if self._listener.may_stop and record.parent is None:
+            self._listener.maybe_stop(self._journal.step_for(record.stack.site) if self._makes_step(record) else None)
+        recorder.active.append(record)
+        try:
+            if not recorder.light:
+                recorder.stamping.enter_pass(lambda: active.graph.nodes)
+            self._guard.call(self._watch, active)
+        except BaseException:  # Ctrl-C: the pass will not run
+            self._guard.call(self._leave, active)
+            raise
+        return active
+
+    def _watch(self, active: ActivePass) -> None:
+        recorder, record, listener = self._recorder, active.record, self._listener
+        with quietly():
+            if listener.on_pass is not None and record.parent is None:
+                listener.on_pass(tuple(active.roots))
+            if recorder.light or record.transformed:
+                return
+            if recorder.tracing and recorder.may_look():
+                recorder.traced_passes += record.parent is None
+                if record.fills_grad and record.parent is None and not self._journal.update_count:
+                    self._journal.drop_bystanders(active.fed)
+                recorder.traced_a_pass = True
+                listener.announce(events.LossReady(active, True))
+                for tracker in recorder.tracer.trackers:
+                    tracker.before_pass(active)
+                listener.announce(events.PassStarting(active))
+            elif record.parent is None and _shows_nan(active.call[0][0]):
+                listener.announce(events.LossReady(active, False))
+
+    def _leave(self, active: ActivePass) -> None:
+        recorder = self._recorder
+        recorder.active.remove(active.record)
+        if not recorder.light:
+            recorder.stamping.leave_pass()
+            for tracker in recorder.tracer.trackers if recorder.tracing and not active.record.foreign else ():
+                tracker.leave_pass(active)
+
+    def _resumed(self, token: ActivePass | PassNote, call: EngineCall) -> ActivePass:
+        return token if isinstance(token, ActivePass) else ActivePass(self._log.close_pass(), call)
+
+    def end(self, token: ActivePass | PassNote, call: EngineCall, result: Any) -> None:
+        recorder, log = self._recorder, self._log
+        if token is log.open_pass and log.room > 0:
+            log.open_pass = None
+            if not recorder.light:
+                recorder.stamping.leave_pass()
+            return
+        with log.lock:
+            is_outermost = self._guard.call(self._end, token, call, result)
+            if self._listener.may_stop and is_outermost:
+                self._listener.maybe_stop(None)
+
+    def _end(self, token: ActivePass | PassNote, call: EngineCall, result: Any) -> bool:
+        recorder, active = self._recorder, self._resumed(token, call)
+        record = active.record
+        self._leave(active)
+        record.finished = True
+        if recorder.tracing and not record.transformed:
+            with quietly():
+                self._end_traced(active, result)
+        if self._makes_step(record):
+            self._journal.count_update(record.stack.site, record.sequence)
+        if record.parent is None:
+            recorder.follow_schedule()
+        return record.parent is None
+
+    def _end_traced(self, active: ActivePass, result: Any) -> None:
+        recorder = self._recorder
+        trackers, may_look = recorder.tracer.trackers, recorder.may_look()
+        if may_look:
+            for tracker in trackers:
+                tracker.after_pass(active, result)
+            self._listener.announce(events.PassFinished(active, result))
+        active.leave_marks(recorder.stamps.passed)
+        if active.record.parent is None and not active.record.foreign:
+            self._listener.announce(events.PassMarked(active))
+            for tracker in trackers:
+                tracker.after_marks(active)
+
+    def fail(self, token: ActivePass | PassNote, call: EngineCall, error: BaseException) -> None:
+        with self._log.lock:
+            self._guard.call(self._fail, token, call, error)
+
+    def _fail(self, token: ActivePass | PassNote, call: EngineCall, error: BaseException) -> None:
+        active = self._resumed(token, call)
+        try:
+            if isinstance(error, Exception):
+                active.record.stack = self._recorder.locator.stack(sys._getframe())
+                active.record.root_sequence = _newest_root(call)
+                with quietly():
+                    self._listener.pass_failed(active, error)
+        finally:
+            self._leave(active)
+            # The traceback keeps the hook's frame, which must not keep the graph.
+            vars(active).clear()
+
+
+def _newest_root(call: EngineCall) -> int:
+    with quietly():
+        return max((sequence(node) for root in call[0] if (node := hooks.node_behind(root)) is not None), default=-1)
+
+
+def _shows_nan(root: Any) -> bool:
+    """The one value check outside traced steps. On an accelerator it would stall the host."""
+    if type(root) is not Tensor or not modes.is_plain_eager():
+        return False
+    with quietly():
+        value = root.item() if root.is_cpu and not root.dim() else 0.0
+    # GradScaler overflows a half-precision loss on purpose.
+    return type(value) is float and not math.isfinite(value) and (value != value or root.dtype is not torch.float16)
