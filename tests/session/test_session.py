@@ -8,7 +8,7 @@ import traceback
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -29,12 +29,11 @@ from torch import nn
 
 import gradblame
 from gradblame.compat.tracebacks import InternalError
-from gradblame.diagnose.graph_leak import GraphLeaks
-from gradblame.diagnose.stale_grad import StaleGrads
+from gradblame.record.bookkeeper import Bookkeeper
 from gradblame.record.pause import paused
+from gradblame.rules.gradients.stale_grad import StaleGrads
 from gradblame.session import session as session_module
-from gradblame.session.session import Session, Stop
-from gradblame.settings import Options
+from gradblame.session.session import Stop
 
 
 def kinds(session):
@@ -555,14 +554,13 @@ def test_a_bug_in_any_hook_or_detector_changes_no_number_and_is_reported_once(mo
     # The first has a close watch that ends, and the hooks that work outside one.
     for options in ({"level": "light", "focus": 1}, {"level": "deep"}):
         places = {label: (homes, options) for label, homes in called_by_hooks(**options).items()} | places
-    detectors = {type(each).__name__ for each in Session(Options())._dispatcher.rules}
-    assert detectors <= {label.partition(".")[0] for label in places}
+    assert {"StaleGrads", "Bookkeeper"} <= {label.partition(".")[0] for label in places}
     before = global_state()
     for label, (homes, options) in sorted(places.items()):
         numbers.clear(), recwarn.clear(), capsys.readouterr()
         with monkeypatch.context() as patch, pytest.raises(Exception) as raised:
             for owner, name in homes:
-                patch.setattr(owner, name, bug)
+                patch.setattr(owner, name, wraps(vars(owner)[name])(lambda *_, **__: bug()))
             with watched(**options) as session:
                 eventful()
         assert global_state() == before, f"a bug in {label} left something hooked"
@@ -598,8 +596,8 @@ def test_a_start_that_fails_half_way_leaves_nothing_hooked(monkeypatch, capsys, 
 
 @pytest.mark.usefixtures("bugs_are_survived")
 def test_two_bugs_are_counted_and_only_the_first_is_printed(monkeypatch, capsys):
-    monkeypatch.setattr(StaleGrads, "updating", bug)
-    monkeypatch.setattr(GraphLeaks, "opened", lambda self: [][0])
+    monkeypatch.setattr(StaleGrads, "_applied_twice", bug)
+    monkeypatch.setattr(Bookkeeper, "after_update", lambda *_: [][0])
     with pytest.raises(RuntimeError, match="second time"), watched() as session:
         train()
         pass_twice()
@@ -622,7 +620,7 @@ def test_a_bug_while_pytorch_imports_dynamo_does_not_fail_the_import(tmp_path):
 
 
 def test_under_the_projects_tests_a_bug_raises_with_its_own_traceback(monkeypatch):
-    monkeypatch.setattr(StaleGrads, "updating", bug)
+    monkeypatch.setattr(StaleGrads, "_applied_twice", bug)
     with pytest.raises(InternalError) as raised, watched():
         train()
     assert "verdicts" in [each.name for each in traceback.extract_tb(raised.value.__cause__.__traceback__)]
