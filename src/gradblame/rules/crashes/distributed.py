@@ -30,7 +30,9 @@ class DoubleReductions(Rule):
             names=list((twice | self.evidence.holders().names_by_id(twice)).values()),
             focus=self.evidence.focus_for(step),
             failed=second.stack,
-            passes=[Spot(each and (each.host if each.parent else each.stack), step) for each in (first, second)],
+            passes=[
+                Spot(each.host if each.parent else each.stack, step) if each else Spot() for each in (first, second)
+            ],
             nested=nested,
             culprit=1 if nested[1] else 0 if nested[0] else 1 if first else None,
         )

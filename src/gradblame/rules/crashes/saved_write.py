@@ -49,7 +49,7 @@ class SavedWrites(Rule):
         said = outdated_tensor(message_of(event.error))
         if is_compiler_error(event.error):
             # `torch.compile` meets this error as it traces the backward pass, on tensors that are not the program's.
-            description = said and said.description
+            description = said.description if said else None
             yield CompiledWrite(
                 kind="inplace-write", step=self.journal.step, failed=event.stack, description=description
             )
@@ -128,7 +128,7 @@ class _Victim:
             saver=operation(node) if node else "",
             saved=Spot(made_at(node), journal.step_of(node)) if node else Spot(),
             is_output=self.is_output,
-            write=change and change.stack,
+            write=change.stack if change else None,
             written_in=journal.step_at(change.update_count) if change else journal.step,
             is_inferred=self.memory is None and change is not None,
         )

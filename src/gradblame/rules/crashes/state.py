@@ -35,9 +35,9 @@ def _state(holder: Holder, expression: str) -> State:
     )
     return State(
         expression,
-        scope and scope.span,
-        container and type(container.thing).__name__,
-        container and container.expression,
+        scope.span if scope else None,
+        type(container.thing).__name__ if container else None,
+        container.expression if container else None,
         modules[0].expression if modules else None,
         type(modules[-1].thing).__name__ if modules else None,
         attribute.step[1] if modules and attribute else None,
@@ -46,7 +46,7 @@ def _state(holder: Holder, expression: str) -> State:
 
 def reset_of(reuse: Reuse, held: list[Holder], names: list[str], store: Holder | None = None) -> ResetState:
     """With the code that resets the state, where the program or its library shows how."""
-    code, needs_import, every, scope = "", "", [], None
+    code, needs_import, every, scope = "", "", list[str](), None
     if owner := next((each for each in held if each.modules and each.modules[0].expression), None):
         code, needs_import, every = _module_reset(owner)
     if not code and (owner := store or next((e.parent for e in held if e.parent and e.parent.is_list), None)):

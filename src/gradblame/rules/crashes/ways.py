@@ -98,8 +98,8 @@ class _Ways:
             symptom=it.symptom,
             made=Spot((not in_library and made_place(it.made, it.use)) or it.made, journal.step_of(it.seam.source)),
             passed=Spot(it.earlier.stack if it.pass_is_certain else None, journal.step_at(it.earlier.update_count)),
-            changed=it.change and it.change.stack,
-            changed_in=it.update and journal.step_at(it.update.update_count),
+            changed=it.change.stack if it.change else None,
+            changed_in=journal.step_at(it.update.update_count) if it.update else None,
             used=used,
             was_retained=it.earlier.keeps_graph,
             in_library=in_library,
@@ -197,8 +197,8 @@ class _Ways:
         if entry and entry.name:
             self.names.insert(0, entry.name)
             detach = [DetachValue([each.span for each in entry.sightings], entry.name)]
-        moment = Spot(entry and entry.target, it.journal.step_at(it.earlier.update_count), bool(detach))
-        remedies = [*detach, *([] if discarded else self._retain())]
+        moment = Spot(entry.target if entry else None, it.journal.step_at(it.earlier.update_count), bool(detach))
+        remedies: list[Remedy] = [*detach, *([] if discarded else self._retain())]
         return self._cause(causes.Intruder, *remedies, entry=moment, update=it.updates[0].stack, discarded=discarded)
 
     def _nested(self) -> OldGraph:
