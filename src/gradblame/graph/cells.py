@@ -14,6 +14,7 @@ from inspect import unwrap
 from torch import nn
 
 from gradblame.compat.nodes import Node, made_at, operation, sequence
+from gradblame.compat.operations import RESHAPES
 from gradblame.graph.walk import Graph
 from gradblame.report.picture import Content, State
 from gradblame.source.sites import CallStack
@@ -24,8 +25,6 @@ Path = tuple[str, ...]
 # A network that is called this often or less gets a box for each call.
 _MOST_CALLS = 4
 _MOST_SINGLED_OUT = 3
-# Operations that only present a weight to the one that uses it.
-_RESHAPES = frozenset({"T", "Transpose", "Permute", "View", "ToCopy", "Expand", "Unsqueeze", "Squeeze"})
 
 
 class ModuleTree:
@@ -134,7 +133,7 @@ class Cells:
         }
         for node in self._order:
             sources = inputs[node]
-            if len(sources) == 1 and sources[0] in found and operation(node) in _RESHAPES:
+            if len(sources) == 1 and sources[0] in found and node.name() in RESHAPES:
                 found[node] = found[sources[0]]
         return found
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.render.text import counted
 from gradblame.report.model import Role
 from gradblame.report.remedies import Delay, Rewrite, SetArgument, listed
-from gradblame.source.syntax import callee_of, source_at
+from gradblame.source.syntax import SourceNode, callee_of, source_at
 
 _MOST_OTHER_USES = 3
 _HEADLINES = {
@@ -43,12 +45,6 @@ class _Story:
         if cause.symptom != "freed":
             self.out.add_event("updated", cause.changed, "its weights were changed here", cause.changed_in)
 
-    def in_order(self, retaining: str) -> None:
-        self.passed()
-        text = "the next batch starts from that state" if self.cause.in_library else "used again here"
-        self.add("used", self.cause.used, text, blamed=True)
-        self.note_retain(retaining)
-
     def note_retain(self, otherwise: str) -> None:
         cause, notes = self.cause, self.out.notes
         if cause.symptom == "silent":
@@ -66,6 +62,17 @@ class _Story:
     def __exit__(self, *_: object) -> None:
         if self.cause.symptom != "silent":
             self.out.add_event("failed", self.cause.failed, "fails here", self.cause.step)
+
+
+def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str, others: Sequence[SourceNode] = ()) -> None:
+    with _Story(cause, out) as story:
+        story.passed()
+        story.add(
+            "used", cause.used, "the next batch starts from that state" if cause.in_library else "used again here", True
+        )
+        for use in others[:_MOST_OTHER_USES]:
+            out.add_event("used", use, "and this one here", cause.step)
+        story.note_retain(retaining)
 
 
 @describe.register
@@ -93,8 +100,7 @@ def _second_backward(cause: causes.SecondBackward, out: FindingBuilder) -> None:
 
 @describe.register
 def _misspelt(cause: causes.Misspelt, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
-        story.in_order(f"would hide the error, and the loss would still use the old {out.subject}.")
+    _in_order(cause, out, f"would hide the error, and the loss would still use the old {out.subject}.")
     out.notes.append(f"don't detach {out.subject} instead: this loss would go on using the old value.")
 
 
@@ -107,10 +113,7 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
             "evaluation needs the same reset between its batches. Detaching instead stops the error, but lets "
             "one batch leak into the next."
         )
-    with _Story(cause, out) as story:
-        story.in_order(_ALL_BATCHES)
-        for use in cause.other_uses[:_MOST_OTHER_USES]:
-            out.add_event("used", use, "and this one here", cause.step)
+    _in_order(cause, out, _ALL_BATCHES, cause.other_uses)
     carry = "carry their graphs" if len(cause.carriers) > 1 else "carries its graph"
     since = "before the last update" if cause.changed else "the last pass"
     out.message = f"{listed(cause.carriers) or 'a tensor'} {carry} over from {since}"
@@ -118,8 +121,7 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
 
 @describe.register
 def _collected(cause: causes.Collected, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
-        story.in_order(_ALL_BATCHES)
+    _in_order(cause, out, _ALL_BATCHES)
     out.message = f"`{cause.store}` still holds tensors whose graphs an earlier pass has used"
     out.help.append(
         f"to learn from old entries, keep their inputs in `{cause.store}` and run the forward pass again. "
@@ -129,15 +131,13 @@ def _collected(cause: causes.Collected, out: FindingBuilder) -> None:
 
 @describe.register
 def _kept_for_later(cause: causes.KeptForLater, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
-        story.in_order(_ALL_BATCHES)
+    _in_order(cause, out, _ALL_BATCHES)
     out.message = f"{out.subject} is used after its pass, and brings its old graph into a later loss"
 
 
 @describe.register
 def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
-        story.in_order(_SAME_GRAPH)
+    _in_order(cause, out, _SAME_GRAPH)
     out.message = f"`{cause.store}` hands out a value whose graph an earlier pass has used"
     words = f"empty `{cause.store}` after each update, or cache only what does not depend on the weights."
     out.offer(out.remedies.pop(0), words)
@@ -146,10 +146,10 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
 
 @describe.register
 def _reused(cause: causes.Reused, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
-        if cause.trains_later_layers:
-            out.notes.append(f"the layers that take {out.subject} are not at fault: what fails lies before it.")
-        story.in_order(_SAME_GRAPH)
+    out.name(*cause.names)
+    if cause.trains_later_layers:
+        out.notes.append(f"the layers that take {out.subject} are not at fault: what fails lies before it.")
+    _in_order(cause, out, _SAME_GRAPH)
     if cause.is_differentiated:
         out.help.append(f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
 
