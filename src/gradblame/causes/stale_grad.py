@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gradblame.causes.base import Cause
-from gradblame.report.model import Kind
+from gradblame.report.model import Kind, Severity
 from gradblame.source.sites import CallStack
 
 
 @dataclass(frozen=True, kw_only=True)
 class StaleGrad(Cause):
     kind: Kind = "stale-grad"
+    severity: Severity = "warning"
     # What the program calls the optimizer; None for an update by hand.
     optimizer: str | None
     update: CallStack

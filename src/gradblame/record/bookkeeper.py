@@ -81,7 +81,7 @@ class Bookkeeper(Tracker):
 
     def _accessed(self, call: Call, tensor: Tensor) -> None:
         weight, last = self._accounts.get(tensor), self._ledger.last
-        if weight is None or not (weight.fills or weight.optimizers):
+        if weight is None or not (weight.is_parameter or weight.fills or weight.optimizers):
             if last is not None and call.result is not None:
                 last.probed = True
             return

@@ -1,0 +1,82 @@
+"""Builds a ledger by hand, and shows it to one rule. No tensor or hook takes part."""
+
+from types import SimpleNamespace
+
+from gradblame.causes.base import Cause
+from gradblame.record import events
+from gradblame.record.journal import Journal, Pass, Update
+from gradblame.record.ledger import Application, Contribution, Moment, Weight
+from gradblame.session.dispatcher import Dispatcher
+from gradblame.source.sites import CallStack
+
+
+class FakeOptimizer:
+    param_groups = ()
+
+
+class Books:
+    """Lines are named by strings, which stand in for call sites."""
+
+    def __init__(self, rule):
+        self.journal = Journal()
+        self.ledger = self.journal.ledger
+        self.causes: list[Cause] = []
+        self._stacks, self._optimizers, self._names = {}, {}, {}
+        evidence = SimpleNamespace(
+            journal=self.journal,
+            ledger=self.ledger,
+            found=set(),
+            blind_at=-1,
+            tracing=True,
+            search_was_cut_short=False,
+            holders=lambda: None,
+            names_of=lambda weights, holders=None: {weight: self._names[weight] for weight in weights},
+            name_of_optimizer=lambda optimizer, holders: self._names[optimizer],
+        )
+        self._dispatcher = Dispatcher([rule], evidence, lambda request: None, self._raise)
+
+    def _raise(self, error):
+        raise error
+
+    def line(self, name):
+        return self._stacks.setdefault(name, CallStack((name,), None, True))
+
+    def now(self, line):
+        return Moment(self.line(line), self.journal.pass_count, self.journal.update_count)
+
+    def announce(self, event):
+        self.causes += [verdict.cause for verdict in self._dispatcher.verdicts(event)]
+
+    def weight(self, name, **facts):
+        weight = Weight((2,), **facts)
+        self._names[weight] = name
+        return weight
+
+    def optimizer(self, name, *weights):
+        real = FakeOptimizer()
+        optimizer = self.journal.optimizer_ref(real, self.line(f"{name} = ..."))
+        self._optimizers[optimizer], self._names[optimizer] = (real, weights), name
+        for weight in weights:
+            self.ledger.enter(weight, optimizer)
+        return optimizer
+
+    def backward(self, line, *weights, **facts):
+        record = Pass(self.journal.pass_count, self.line(line), self.journal.update_count, 0, 0, False, True)
+        self.journal.add_pass(record)
+        self.announce(events.PassStarting(SimpleNamespace(record=record)))
+        self.ledger.fill(Contribution(record, frozenset(weights), **facts))
+
+    def clear(self, line, *weights):
+        for weight in weights:
+            self.ledger.clear(weight, self.now(line))
+
+    def step(self, line, optimizer):
+        update = Update(self.journal.update_count, optimizer, self.line(line), 0, self.journal.pass_count, False)
+        self.ledger.apply(Application(optimizer, self.now(line)), self._optimizers[optimizer][1])
+        self.announce(events.UpdateStarting(update))
+        self.journal.add_update(update)
+        self.announce(events.UpdateFinished(update))
+
+    def verdicts(self, finished=True):
+        self.announce(events.RunEnded(finished))
+        return [(type(cause).__name__, cause.severity) for cause in self.causes]
