@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,14 +15,59 @@ from torch import nn
 from torch.autograd.function import Function, _SingleLevelFunction
 from torch.autograd.variable import VariableMeta
 
-from gradblame.compat.patches import Patches
+from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
+from gradblame.compat.patches import Patches, drop_own_frame
 
-_APPLY = vars(torch._C._FunctionBase)["apply"]
+# From 2.14 `Function.apply` is the built-in itself, and an alias such as `swish = Swish.apply` is bound to it.
+_IS_BUILT_IN = torch.__version__ >= "2.14.0a0"
+in_transform = torch._C._are_functorch_transforms_active
 
 # Called with the Function's class, a callable that applies it, and the arguments.
 OnApply = Callable[[type, Callable[..., Any], tuple[Any, ...]], Any]
 # Called with the wrapper's name, a callable that wraps, and the arguments.
 OnWrap = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+
+
+# An alias may outlive the patch that it is bound to, so each asks here who is listening now.
+_listeners: list[OnApply] = []
+
+
+def _route_apply(patches: Patches, on_apply: OnApply) -> None:
+    owner = Function if _IS_BUILT_IN else _SingleLevelFunction
+    original = inspect.getattr_static(owner, "apply")
+
+    @hidden_alone
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        real = original.__get__(None, cls)
+        try:
+            # Under `torch.func`, tensors are wrappers that can't be kept or compared.
+            if is_being_inlined() or not _listeners or in_transform():
+                return real(*args, **kwargs)
+            return _listeners[-1](cls, partial(real, **kwargs), args)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+
+    patches.set(owner, "apply", classmethod(apply))
+    _listeners.append(on_apply)
+    patches.on_undo(partial(_listeners.remove, on_apply))
+
+
+def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
+    applied = unseen(applied)
+
+    @hidden_alone
+    def on_apply(cls: type, real: Any, args: tuple[Any, ...]) -> Any:
+        try:
+            result = real(*args)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+        if not real.keywords:
+            applied(cls, args, result)
+        return result
+
+    _route_apply(patches, on_apply)
 
 
 @contextmanager
@@ -30,10 +76,8 @@ def intercepting(on_apply: OnApply, on_wrap: OnWrap) -> Iterator[None]:
     thread = threading.get_ident()
     new_parameter = nn.Parameter.__new__
 
-    def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        real = partial(_APPLY.__get__(None, cls), **kwargs)
-        # Under `torch.func`, tensors are wrappers that can't be kept or compared.
-        return on_apply(cls, real, args) if threading.get_ident() == thread and not in_transform() else real(*args)
+    def apply(cls: type, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        return on_apply(cls, real, args) if threading.get_ident() == thread else real(*args)
 
     def wrapper(make: Callable[..., Any]) -> Callable[..., Any]:
         def wrap(cls: type, *args: Any, **kwargs: Any) -> Any:
@@ -44,12 +88,9 @@ def intercepting(on_apply: OnApply, on_wrap: OnWrap) -> Iterator[None]:
         return wrap
 
     patches = Patches()
-    if torch.__version__ >= "2.14.0a0":
-        # From 2.14 `Function.apply` is the built-in itself, and an alias such as `swish = Swish.apply` is bound to it.
-        patches.set(Function, "apply", classmethod(apply))
+    _route_apply(patches, apply)
+    if _IS_BUILT_IN:
         _rebind_aliases(patches)
-    else:
-        patches.set(_SingleLevelFunction, "apply", classmethod(apply))
     patches.set(nn.Parameter, "__new__", staticmethod(wrapper(new_parameter)))
     patches.set(VariableMeta, "__call__", wrapper(type.__call__))
     try:
@@ -92,10 +133,6 @@ def _rebind_aliases(patches: Patches) -> None:
 def in_function_forward() -> bool:
     """Whether a custom Function's forward is running, the one place where forward-mode AD is off by itself."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-
-
-def in_transform() -> bool:
-    return torch._C._are_functorch_transforms_active()
 
 
 @contextmanager

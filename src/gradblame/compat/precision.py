@@ -1,8 +1,9 @@
-"""Runs a model in float64 even where its code asks for less."""
+"""Dispatch modes for a second run of the user's code: in a wider precision, and away from the real tensors."""
 
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -11,34 +12,65 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
+from gradblame.compat.tensors import memory_of
+
+_HALVES = (torch.float16, torch.bfloat16)
+# For each precision that a check may use, what it widens.
 WIDER = {
-    torch.float16: torch.float64,
-    torch.bfloat16: torch.float64,
-    torch.float32: torch.float64,
-    torch.complex64: torch.complex128,
+    torch.float64: dict.fromkeys((*_HALVES, torch.float32), torch.float64) | {torch.complex64: torch.complex128},
+    torch.float32: dict.fromkeys(_HALVES, torch.float32),
 }
 # `torch.tensor(...)` comes as a view of a tensor that nothing else holds.
 _FRESH = torch.ops.aten.lift_fresh.default
 _CAST = torch.ops.aten._to_copy.default
 
 
-class Widening(TorchDispatchMode):
-    """Widens every narrow operand and `dtype` argument: `x.float()` would drown a finite difference in rounding."""
+class _EagerMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Nothing is compiled under `plain_autograd`, and the guard against it takes seconds to import.
+        return False
+
+
+class SideEffect(BaseException):
+    """Stops a second run that would change the real one. No `except Exception` catches it."""
+
+
+class Fence(_EagerMode):
+    """Refuses collectives, and writes or gradients for tensors that were there before."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._made: set[int] = set()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if "c10d" in func.namespace:
+            raise SideEffect("it communicates with other ranks")
+        for key, value in (*enumerate(args), *(kwargs or {}).items()):
+            for tensor in (each for each in tree_leaves(value) if isinstance(each, Tensor)):
+                is_written = key in _aliased(func) and func._schema.is_mutable
+                is_trained = tensor.requires_grad and func is not torch.ops.aten.detach.default
+                if (is_written or is_trained) and memory_of(tensor) not in self._made:
+                    raise SideEffect("it changes a tensor that it was not given")
+        result = func(*args, **(kwargs or {}))
+        if not _aliased(func):
+            self._made.update(memory_of(each) for each in tree_leaves(result) if isinstance(each, Tensor))
+        return result
+
+
+class Widening(_EagerMode):
+    """Widens every narrow operand and `dtype` argument: `x.float()` would drown a finite difference in rounding."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._wider = WIDER[dtype]
         self.was_needed = False
         # Set for a backward pass that reaches a narrow leaf, whose gradient the engine must be able to cast.
         self.allows_casts = False
         # Values that came from outside PyTorch's operations, which may have rounded them.
         self.arrivals: list[Tensor] = []
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # Nothing is compiled under `plain_float64`, and the guard against it takes seconds to import.
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.allows_casts and func is _CAST and not torch.is_grad_enabled():
@@ -50,7 +82,9 @@ class Widening(TorchDispatchMode):
         args = [value if position in aliased else self._widen(value) for position, value in enumerate(args)]
         kwargs = {name: value if name in aliased else self._widen(value) for name, value in (kwargs or {}).items()}
         try:
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+            # It is narrow only if it has the default dtype.
+            return result if aliased else self._widen(result)
         except RuntimeError as error:
             if aliased or "Double" not in str(error):
                 raise
@@ -61,14 +95,14 @@ class Widening(TorchDispatchMode):
 
     def _widen(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            if value.dtype in WIDER:
+            if value.dtype in self._wider:
                 self.was_needed = True
                 self.arrivals.append(value)
-                return value.to(WIDER[value.dtype])
+                return value.to(self._wider[value.dtype])
         elif isinstance(value, torch.dtype):
-            if value in WIDER:
+            if value in self._wider:
                 self.was_needed = True
-                return WIDER[value]
+                return self._wider[value]
         elif isinstance(value, list) and value and isinstance(value[0], Tensor):
             return [self._widen(each) for each in value]
         return value
@@ -90,14 +124,13 @@ def _aliased(func: Any) -> frozenset[int | str]:
 
 
 @contextmanager
-def plain_float64() -> Iterator[None]:
-    """Eager autograd with float64 as the default, whatever the caller has switched on or off."""
+def plain_autograd() -> Iterator[None]:
+    """Eager and quiet, with gradients and without autocast, whatever the caller has switched on or off."""
     with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch._C._DisableAutocast())
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
-        torch.set_default_dtype(torch.float64)
         yield

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from torch import Tensor, nn
 
-from gradblame.diagnose.reach import reach_of
+from gradblame.compat.nodes import Node
+from gradblame.explain.wording import finding_for
+from gradblame.graph.reach import reach_of
 from gradblame.names.holders import Holders, variables_of
+from gradblame.record.origins import Cut, join_of
 from gradblame.record.pause import paused
 from gradblame.render.html import render_reach
 from gradblame.render.progress import Progress
@@ -23,7 +26,7 @@ from gradblame.report.model import Finding
 from gradblame.report.reach import Reach
 from gradblame.settings import load_options
 from gradblame.source.ownership import Ownership
-from gradblame.source.sites import Locator
+from gradblame.source.sites import CallStack, Locator
 from gradblame.verify.check import Setting, check
 
 __all__ = ["check_gradients", "show"]
@@ -98,9 +101,8 @@ def check_gradients(
         # A copy of the wrapper would wait for the other ranks.
         model, name = model.module, f"{name}.module"
     setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, Progress())
-    return GradientCheck(
-        check(model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting)
-    )
+    rows, causes = check(model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting)
+    return GradientCheck(Check(name, rows, [finding_for(cause, setting.locator) for cause in causes]))
 
 
 def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module] | None = None) -> Shown:
@@ -125,7 +127,14 @@ def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.
     if not all(isinstance(each, nn.Module) for each in modules.values()):
         raise TypeError("model must be a torch.nn.Module, or a list or dict of them")
     with paused():
-        return Shown(reach_of(loss, _name_of(loss, frame), modules))
+        return Shown(reach_of(loss, _name_of(loss, frame), modules, _cuts_joining))
+
+
+def _cuts_joining(node: Node) -> Iterator[tuple[CallStack, set[int]]]:
+    join = join_of(node)
+    for origin in join.origins if join else ():
+        if isinstance(origin, Cut) and not origin.spent:
+            yield origin.site.switch or origin.site.stack, origin.site.leaves
 
 
 def _variables(frame: FrameType) -> dict[str, object]:

@@ -31,7 +31,6 @@ class Check:
     model: str
     rows: list[Row]
     findings: list[Finding] = field(default_factory=list)
-    forward_passes: int = 0
 
     @property
     def ok(self) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.overrides import TorchFunctionMode
@@ -16,10 +17,6 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat.precision import WIDER
 
 T = TypeVar("T")
-
-
-def widened(tensor: Tensor) -> Tensor:
-    return tensor.detach().to(WIDER.get(tensor.dtype, tensor.dtype), copy=True)
 
 
 def leaf_like(original: Tensor, value: Tensor) -> Tensor:
@@ -31,20 +28,23 @@ def leaf_like(original: Tensor, value: Tensor) -> Tensor:
     return parameter
 
 
-class Copier:
+class Copier(TorchFunctionMode):
     """Deep-copies things that hold a model, along with the hooks, lambdas and loss that refer to modules."""
 
-    def __init__(self, model: nn.Module, loss: object) -> None:
+    def __init__(self, roots: Iterable[object], dtype: torch.dtype) -> None:
+        super().__init__()
+        self._wider = WIDER[dtype]
         self._functions: dict[FunctionType, None] = {}
         self._parameters: dict[int, Tensor] = {}
-        self._scripts = [each for each in model.modules() if isinstance(each, ScriptModule)]
-        pending, seen = [model, loss], set()
+        self._scripts: list[ScriptModule] = []
+        pending, seen = list(roots), set()
         for value in pending:
             if id(value) in seen:
                 continue
             seen.add(id(value))
             if isinstance(value, nn.Module):
                 pending += _held_by(value)
+                self._scripts += [value] if isinstance(value, ScriptModule) else []
             elif isinstance(value, nn.Parameter):
                 self._parameters[id(value)] = value
             elif isinstance(value, FunctionType):
@@ -53,16 +53,25 @@ class Copier:
                     self._functions[value] = None
                     pending += targets
 
+    def widened(self, tensor: Tensor) -> Tensor:
+        return tensor.detach().to(self._wider.get(tensor.dtype, tensor.dtype), copy=True)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Also lets go of the graph behind carried state, which `deepcopy` refuses to copy."""
+        if func is Tensor.__deepcopy__:
+            return self.widened(args[0]).requires_grad_(args[0].requires_grad and args[0].is_leaf)
+        return func(*args, **(kwargs or {}))
+
     def copy(self, things: T, stand_ins: Mapping[int, Tensor]) -> T:
         """`stand_ins` replace the tensors with those ids."""
         memo: dict[int, Any] = dict(stand_ins)
         for key, parameter in self._parameters.items():
             if key not in memo:
-                memo[key] = leaf_like(parameter, widened(parameter))
+                memo[key] = leaf_like(parameter, self.widened(parameter))
         # `deepcopy` shares functions, and a shared hook would go on writing to the user's own model.
         for function in self._functions:
             memo[id(function)] = _blank_twin(function)
-        with _CopyingWide():
+        with self:
             copied = copy.deepcopy(things, memo)
             for function in self._functions:
                 _fill(memo[id(function)], function, memo)
@@ -71,19 +80,9 @@ class Copier:
             for name, parameter in script.named_parameters(remove_duplicate=False):
                 path, _, attribute = name.rpartition(".")
                 owner = reduce(getattr, path.split("."), memo[id(script)]) if path else memo[id(script)]
-                setattr(
-                    owner, attribute, stand_ins[id(parameter)] if id(parameter) in stand_ins else widened(parameter)
-                )
+                is_known = id(parameter) in stand_ins
+                setattr(owner, attribute, stand_ins[id(parameter)] if is_known else self.widened(parameter))
         return copied
-
-
-class _CopyingWide(TorchFunctionMode):
-    """Also lets go of the graph behind carried state, which `deepcopy` refuses to copy."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.__deepcopy__:
-            return widened(args[0]).requires_grad_(args[0].requires_grad and args[0].is_leaf)
-        return func(*args, **(kwargs or {}))
 
 
 def _held_by(module: nn.Module) -> Iterator[object]:

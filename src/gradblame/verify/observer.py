@@ -6,7 +6,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -17,58 +17,42 @@ from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
 from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
+from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
-from gradblame.source.sites import CallStack, Locator, frames_from
-from gradblame.verify.suspects import Way
+from gradblame.source.sites import Locator, frames_from
+from gradblame.verify.suspects import Execution, Suspect, SuspectKind
 from gradblame.verify.tensors import is_inexact
 
-_TO_PYTHON = frozenset({"item", "tolist", "numpy", "__float__"})
-# They set a tensor's properties, never its values.
-_INERT = frozenset({"requires_grad_", "retain_grad"})
-_ATTRIBUTES = {("data", "__get__"): "data", ("data", "__set__"): "data="}
+_INERT = (OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD, OpKind.GET_GRAD, OpKind.SET_GRAD, OpKind.CREATE, OpKind.ALLOCATE)
 # Spectral norm and the quantization observers stop gradients by design.
 _TRUSTED_MODULES = ("torch.nn.utils.", "torch.ao.")
 _FRAMES_TO_CALLER = 7
 
 
-@dataclass(frozen=True)
-class Sighting:
-    way: Way
-    name: str
-    stack: CallStack
-    code: Any = None
-    trusted: bool = False
-
-    @property
-    def key(self) -> Hashable:
-        # By position: once Python has specialised a call, it runs from another instruction.
-        places = [site and (site.file, site.position) for site in (self.stack.site, self.stack.library)]
-        return self.way, self.name, self.trusted, *places
-
-
 class Observer(TorchFunctionMode, ABC):
-    def __init__(self, locator: Locator) -> None:
+    def __init__(self, locator: Locator, suspects: dict[Hashable, Suspect]) -> None:
         super().__init__()
+        self.suspects = suspects
         self._locator = locator
         self._patches = ExitStack()
         # Inside a custom Function's forward: the leaves that it reads. Elsewhere None.
         self._read_inside: dict[int, Tensor] | None = None
         # Memory that a cut shares with the graph. The tensor is kept so that the key stays its own.
-        self._shared: dict[int, tuple[Sighting, Tensor]] = {}
+        self._shared: dict[int, tuple[Suspect, Tensor]] = {}
 
     @abstractmethod
-    def on_cut(self, sighting: Sighting, results: list[Any], in_place: bool) -> list[Any]:
+    def on_cut(self, suspect: Suspect, results: list[Any], in_place: bool) -> list[Any]:
         """Returns the results that the model gets."""
 
     @abstractmethod
-    def on_write(self, sighting: Sighting, target: Tensor, before: Tensor, through: Sighting | None) -> None: ...
+    def on_write(self, suspect: Suspect, target: Tensor, before: Tensor, through: Suspect | None) -> None: ...
 
     @abstractmethod
-    def on_function(self, sighting: Sighting, given: list[Tensor], inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        """`given` are the tensors that went in, and `inputs` their values at the time."""
+    def on_function(self, suspect: Suspect, given: list[Tensor], now: Execution, outputs: list[Tensor]) -> None:
+        """`given` are the tensors that went in, and `now` has their values at the time."""
 
     @abstractmethod
-    def on_hook(self, sighting: Sighting, tensor: Tensor) -> Callable[..., Any]:
+    def on_hook(self, suspect: Suspect, tensor: Tensor, hook: Any) -> Any:
         """Returns the hook to register."""
 
     def on_operation(self, name: str, operands: list[Tensor], result: object) -> None:
@@ -85,12 +69,11 @@ class Observer(TorchFunctionMode, ABC):
         self._shared.clear()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in ("__get__", "__set__"):
-            name = _ATTRIBUTES.get((getattr(func.__self__, "__name__", ""), name), "")
-        if not name or name in _INERT or in_transform():
+        operation = describe(func)
+        # An operation that leaves the graph as it is, or takes no more than a shape.
+        if operation.kind in _INERT or operation.name == "retain_grad" or in_transform():
             return func(*args, **(kwargs or {}))
-        return self._run(name, func, args, kwargs or {})
+        return self._run("data=" if operation.kind is OpKind.SET_DATA else operation.name, func, args, kwargs or {})
 
     def _run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         operands = list(_tensors([args, list(kwargs.values())]))
@@ -103,28 +86,29 @@ class Observer(TorchFunctionMode, ABC):
             # Of a Function that was not intercepted. What it does inside cuts nothing.
             return func(*args, **kwargs)
         if name == "register_hook" and live and len(args) == 2:
-            return func(args[0], self.on_hook(self._sight("hook", name, args[1]), args[0]))
+            return func(args[0], self.on_hook(self._suspect("hook", name, args[1]), *args))
         if live and torch.is_grad_enabled():
             if func is F.gumbel_softmax and kwargs.get("hard"):
                 soft = func(*args, **{**kwargs, "hard": False})
                 return _Hardened.apply(soft, kwargs.get("dim", -1))  # type: ignore[no-untyped-call]
             if name.startswith("fake_quantize") or (func is F.embedding and _bends_gradient(kwargs)):
-                sighting = self._sight("function", name, trusted=func is F.embedding)
-                return self._opaque(sighting, lambda: func(*args, **kwargs), live)
-        if operands and _writes(name, kwargs) and (written := self._unseen_write(name, operands[0])):
+                suspect = self._suspect("function", name, trusted=func is F.embedding)
+                return self._opaque(suspect, partial(func, **kwargs), args, live)
+        writes = (is_in_place(name) and name != "detach_") or name == "data=" or kwargs.get("inplace")
+        if operands and writes and (written := self._unseen_write(name, operands[0])):
             target, through = written
             before = target.detach().clone()
             result = func(*args, **kwargs)
             with unobserved():
-                self.on_write(self._sight("write", name), target, before, through)
+                self.on_write(self._suspect("write", name), target, before, through)
             return result
         result = func(*args, **kwargs)
-        if live and not name.endswith("_like") and (not name.startswith("new_") or name == "new_tensor"):
+        if live:
             result = self._after(name, result, operands, live)
         self.on_operation(name, operands, result)
         return result
 
-    def _unseen_write(self, name: str, target: Tensor) -> tuple[Tensor, Sighting | None] | None:
+    def _unseen_write(self, name: str, target: Tensor) -> tuple[Tensor, Suspect | None] | None:
         if not is_inexact(target):
             return None
         if target.requires_grad:
@@ -132,13 +116,10 @@ class Observer(TorchFunctionMode, ABC):
         shared = self._shared.get(memory_of(target))
         return (target, shared[0]) if shared else None
 
-    def _source_of(self, alias: Tensor) -> Tensor:
-        return self._shared[memory_of(alias)][1]
-
     def _after(self, name: str, result: Any, operands: list[Tensor], live: list[Tensor]) -> Any:
         """Reports whichever results came from the graph and are no part of it."""
-        if name in _TO_PYTHON:
-            return self.on_cut(self._sight("cut", name), [result], False)[0]
+        if name in ESCAPES and name != "__int__":
+            return self.on_cut(self._suspect("cut", name), [result], False)[0]
         results = list(result) if isinstance(result, tuple | list) else [result]
         with unobserved():
             cut = {
@@ -148,14 +129,14 @@ class Observer(TorchFunctionMode, ABC):
             }
         if not cut:
             return result
-        sighting = self._sight("cut", name)
-        replaced = self.on_cut(sighting, list(cut.values()), any(_among(each, operands) for each in cut.values()))
+        suspect = self._suspect("cut", name)
+        replaced = self.on_cut(suspect, list(cut.values()), any(_among(each, operands) for each in cut.values()))
         with unobserved():
             for position, each in zip(cut, replaced, strict=True):
                 results[position] = each
                 key = memory_of(each)
                 if key and key == memory_of(live[0]) and each is not live[0]:
-                    self._shared[key] = sighting, live[0]
+                    self._shared[key] = suspect, live[0]
         if not isinstance(result, tuple | list):
             return results[0]
         return type(result)(*results) if hasattr(result, "_fields") else type(result)(results)
@@ -167,30 +148,32 @@ class Observer(TorchFunctionMode, ABC):
         if is_reentrant_checkpoint(function) and any(each.requires_grad for each in given):
             # The same arithmetic and the same gradient, with the faults inside it in plain view.
             return args[0](*args[2:])
-        trusted = function is _Hardened
-        name = "gumbel_softmax" if trusted else function.__name__
-        return self._opaque(self._sight("function", name, None if trusted else function), lambda: apply(*args), given)
+        named = ("gumbel_softmax", None) if function is _Hardened else (function.__name__, function)
+        return self._opaque(self._suspect("function", *named), apply, args, given)
 
-    def _opaque(self, sighting: Sighting, call: Callable[[], Any], given: list[Tensor]) -> Any:
+    def _opaque(self, suspect: Suspect, apply: Callable[..., Any], args: tuple[Any, ...], given: list[Tensor]) -> Any:
         with unobserved():
             # Copied first, as a reversible layer frees its input.
-            inputs = [each.detach().clone() for each in given]
+            copies = {id(each): each.detach().clone().requires_grad_(each.requires_grad) for each in given}
         read: dict[int, Tensor] = {}
         self._read_inside = read
         try:
-            result = call()
+            result = apply(*args)
         finally:
             self._read_inside = None
         with unobserved():
             hidden = [each for each in read.values() if not _among(each, given)]
             outputs = [each for each in _tensors([result]) if is_inexact(each)]
             if any(each.grad_fn is not None for each in outputs):
-                self.on_function(sighting, given + hidden, inputs + [each.detach().clone() for each in hidden], outputs)
+                inputs = [*(copies[id(each)] for each in given), *(each.clone() for each in hidden)]
+                call = apply, tuple(copies.get(id(arg), arg) for arg in args)
+                now = Execution([each.clone() for each in outputs], inputs, call=call)
+                self.on_function(suspect, given + hidden, now, outputs)
                 return result
         live = [each for each in given + hidden if each.requires_grad]
-        return self._after(sighting.name, result, given, live) if live else result
+        return self._after(suspect.name, result, given, live) if live else result
 
-    def _sight(self, way: Way, name: str, code: Any = None, trusted: bool = False) -> Sighting:
+    def _suspect(self, kind: SuspectKind, name: str, code: Any = None, trusted: bool = False) -> Suspect:
         frame = sys._getframe()
         callers = (
             each for each in frames_from(frame) if not each.f_globals.get("__name__", "").startswith("gradblame.")
@@ -198,9 +181,11 @@ class Observer(TorchFunctionMode, ABC):
         for caller in islice(callers, _FRAMES_TO_CALLER):
             module = caller.f_globals.get("__name__", "")
             if not module.startswith("torch.") or module.startswith(_TRUSTED_MODULES):
-                trusted |= way != "function" and module.startswith(_TRUSTED_MODULES)
+                trusted |= kind != "function" and module.startswith(_TRUSTED_MODULES)
                 break
-        return Sighting(way, name, self._locator.stack(frame), code, trusted)
+        stack = self._locator.stack(frame)
+        suspect = Suspect(kind, name, stack, code, trusted, kind == "cut" and not torch.is_grad_enabled())
+        return self.suspects.setdefault((kind, name, trusted, stack.site, stack.library), suspect)
 
 
 class _Hardened(torch.autograd.Function):
@@ -225,11 +210,6 @@ def _tensors(values: list[Any] | tuple[Any, ...]) -> Iterator[Tensor]:
 
 def _among(tensor: Tensor, tensors: list[Tensor]) -> bool:
     return any(tensor is each for each in tensors)
-
-
-def _writes(name: str, kwargs: dict[str, Any]) -> bool:
-    is_method = name.endswith("_") and not name.endswith("__") and name != "detach_"
-    return is_method or name in ("data=", "__setitem__", "__ipow__") or bool(kwargs.get("inplace"))
 
 
 def _bends_gradient(options: dict[str, Any]) -> bool:

@@ -8,8 +8,8 @@ held suspects account for the whole difference.
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -18,8 +18,8 @@ from torch import Tensor
 
 from gradblame.compat.interception import unobserved
 from gradblame.source.sites import Locator
-from gradblame.verify.observer import Observer, Sighting
-from gradblame.verify.suspects import Call, Motion, Suspect
+from gradblame.verify.observer import Observer
+from gradblame.verify.suspects import Execution, Suspect
 from gradblame.verify.tensors import dot, share_moved
 
 
@@ -28,89 +28,67 @@ class Replay(Observer):
         self, locator: Locator, suspects: Mapping[Hashable, Suspect], held: Collection[Suspect], stillness: float
     ) -> None:
         """An output counts as standing still if at most the share `stillness` of it moves."""
-        super().__init__(locator)
-        self._suspects, self._held, self._stillness = suspects, held, stillness
+        super().__init__(locator, dict(suspects))
+        self._held, self._stillness = held, stillness
         self._counts: Counter[Suspect] = Counter()
-        self.motions: defaultdict[Suspect, Motion] = defaultdict(Motion)
+        # For each write whose target had moved, whether what it wrote always stood still.
+        self.is_flat: dict[Suspect, bool] = {}
         # To be added to the loss. NaN if the run took another course than the recording.
         self.correction = 0.0
 
-    def _recall(self, sighting: Sighting, now: list[Any]) -> tuple[Call, Motion] | None:
-        """The recorded call that this one repeats, if its suspect is held."""
-        suspect = self._suspects.get(sighting.key)
-        if suspect is None or suspect not in self._held:
+    def _recall(self, suspect: Suspect, values: list[Any], inputs: list[Tensor] | None = None) -> Execution | None:
+        """The recorded execution that this one repeats, if its suspect is held."""
+        if suspect not in self._held:
             return None
         self._counts[suspect] += 1
-        calls = suspect.calls[self._counts[suspect] - 1 :]
-        if not calls or list(map(_shape, calls[0].values)) != list(map(_shape, now)):
-            self.correction = math.nan
-            return None
-        return calls[0], self.motions[suspect]
+        for then in suspect.executions[self._counts[suspect] - 1 :][:1]:
+            if _shapes(then.values) == _shapes(values) and _shapes(then.inputs) == _shapes(inputs or then.inputs):
+                return then
+        self.correction = math.nan
+        return None
 
-    def on_cut(self, sighting: Sighting, results: list[Any], in_place: bool) -> list[Any]:
+    def on_cut(self, suspect: Suspect, results: list[Any], in_place: bool) -> list[Any]:
         with unobserved():
-            recalled = self._recall(sighting, results)
-            if recalled is None:
+            if (then := self._recall(suspect, results)) is None:
                 return results
-            values = recalled[0].values
             if not isinstance(results[0], Tensor):
-                return deepcopy(values)
-            pairs = zip(results, values, strict=True)
-            if in_place:
-                return [now.copy_(then) for now, then in pairs]
-            return [then.clone().requires_grad_(now.requires_grad) for now, then in pairs]
+                return deepcopy(then.values)
+            pairs = zip(results, then.values, strict=True)
+            return [now.copy_(old) if in_place else old.clone().requires_grad_(now.requires_grad) for now, old in pairs]
 
-    def on_write(self, sighting: Sighting, target: Tensor, before: Tensor, through: Sighting | None) -> None:
-        recalled = self._recall(sighting, [target])
-        if recalled is None:
-            return
-        call, motion = recalled
-        added = call.values[0]
-        if not torch.equal(before, call.inputs[0]):
-            motion.pushed += 1
-            motion.flat += share_moved(target - call.inputs[0], added) <= self._stillness
-        # Through `.data`, as the write itself may have been, so that no version changes.
-        target.data.copy_(before + added)
+    def on_write(self, suspect: Suspect, target: Tensor, before: Tensor, through: Suspect | None) -> None:
+        if then := self._recall(suspect, [target]):
+            if not torch.equal(before, then.inputs[0]):
+                is_still = share_moved(target - then.inputs[0], then.values[0]) <= self._stillness
+                self.is_flat[suspect] = is_still and self.is_flat.get(suspect, True)
+            # Through `.data`, as the write itself may have been, so that no version changes.
+            target.data.copy_(before + then.values[0])
 
-    def on_function(self, sighting: Sighting, given: list[Tensor], inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        recalled = self._recall(sighting, outputs)
-        if recalled is None:
+    def on_function(self, suspect: Suspect, given: list[Tensor], now: Execution, outputs: list[Tensor]) -> None:
+        if (then := self._recall(suspect, outputs, now.inputs)) is None:
             return
-        call, motion = recalled
-        if list(map(_shape, call.inputs)) != list(map(_shape, inputs)):
-            self.correction = math.nan
-            return
-        pushes = {
-            n: now - then
-            for n, (now, then) in enumerate(zip(inputs, call.inputs, strict=True))
-            if given[n].requires_grad
-        }
-        moving = [push for push in pushes.values() if push.any()]
-        still = [n for n, now in enumerate(outputs) if share_moved(now, call.values[n]) <= self._stillness]
-        flat = [n for n in still if moving and outputs[n].requires_grad]
-        motion.pushed += bool(moving)
-        motion.flat += any(n in call.received or not call.received for n in flat)
-        for n in flat:
+        pushes = {n: now.inputs[n] - then.inputs[n] for n, tensor in enumerate(given) if tensor.requires_grad}
+        for output, old in zip(outputs, then.values, strict=True):
             # A step would hide every fault behind it, so it passes the shift on. The correction allows for any value.
-            push = next((each for each in moving if each.shape == outputs[n].shape), None)
-            if push is not None and outputs[n].is_contiguous():
-                outputs[n].data.copy_(call.values[n] + push)
-        self._correct(call, pushes, outputs)
+            if output.requires_grad and output.is_contiguous() and share_moved(output, old) <= self._stillness:
+                for push in [push for push in pushes.values() if push.shape == old.shape and push.any()][:1]:
+                    output.data.copy_(old + push)
+        self._correct(then, pushes, outputs)
 
-    def on_hook(self, sighting: Sighting, tensor: Tensor) -> Callable[..., Any]:
+    def on_hook(self, suspect: Suspect, tensor: Tensor, hook: Any) -> Any:
         with unobserved():
-            if recalled := self._recall(sighting, [tensor]):
-                self._correct(recalled[0], {0: tensor - recalled[0].inputs[0]}, [tensor])
-        return sighting.code  # type: ignore[no-any-return]
+            if then := self._recall(suspect, [tensor]):
+                self._correct(then, {0: tensor - then.inputs[0]}, [tensor])
+        return hook
 
-    def _correct(self, call: Call, pushes: Mapping[int, Tensor], outputs: list[Tensor]) -> None:
-        claimed = sum(dot(gradient, _finite(pushes[n])) for n, gradient in call.returned.items() if n in pushes)
-        actual = sum(dot(gradient, _finite(outputs[n] - call.values[n])) for n, gradient in call.received.items())
+    def _correct(self, then: Execution, pushes: Mapping[int, Tensor], outputs: list[Tensor]) -> None:
+        claimed = sum(dot(gradient, _finite(pushes[n])) for n, gradient in then.returned.items() if n in pushes)
+        actual = sum(dot(gradient, _finite(outputs[n] - then.values[n])) for n, gradient in then.received.items())
         self.correction += claimed - actual
 
 
-def _shape(value: object) -> object:
-    return value.shape if isinstance(value, Tensor) else None
+def _shapes(values: list[Any]) -> list[object]:
+    return [value.shape if isinstance(value, Tensor) else None for value in values]
 
 
 def _finite(change: Tensor) -> Tensor:

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from gradblame.compat.precision import Widening
 from gradblame.graph.walk import Graph
-from gradblame.verify.copies import Copier, leaf_like, widened
+from gradblame.verify.copies import Copier, leaf_like
 from gradblame.verify.randomness import RandomStreams
-from gradblame.verify.tensors import is_inexact, noise_like, tensors_in
+from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in
 
 # Wraps a forward pass, without its backward pass.
 Around = AbstractContextManager[object]
@@ -35,31 +35,41 @@ class Variable:
     # Reached through a reference that copying could not redirect, so the copy's gradient proves nothing.
     escaped: bool = False
 
+    @property
+    def size(self) -> float:
+        return norm(self.value) / math.sqrt(self.value.numel() or 1) or 1.0
+
+    def shift(self, share: float) -> Tensor:
+        """By this share of its size, always in the same direction."""
+        return noise_like(self.value, self.seed).mul_(share * self.size)
+
 
 class Subject:
     def __init__(
         self,
-        model: nn.Module,
+        model: Callable[..., Any],
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         loss: Callable[[Any], Tensor] | None,
-        on_run: Callable[[], None],
+        name: str = "",
+        dtype: torch.dtype = torch.float64,
     ) -> None:
         self._parts = model, args, dict(kwargs), loss
-        self._copier = Copier(model, loss)
+        self._copier = Copier([model, loss, *args], dtype)
+        self.dtype = dtype
         self._streams = RandomStreams()
-        self._on_run = on_run
+        self.on_run: Callable[[], None] = lambda: None
         self._must_widen = False
         self._default_loss = _RandomLoss()
-        self.runs = 0
         # The `arrivals` of the last run that was differentiated.
         self.arrived: list[Tensor] = []
-        owned = [(name.rpartition(".")[0], parameter) for name, parameter in model.named_parameters()]
+        parameters = model.named_parameters(name) if isinstance(model, nn.Module) else ()
+        owned = [(name.rpartition(".")[0], parameter) for name, parameter in parameters]
         seen = {id(parameter) for _, parameter in owned}
         given = [*tensors_in(args, "args", seen), *tensors_in(kwargs, "kwargs", seen)]
         self.owners = [*owned, *((name, tensor) for name, tensor in given if tensor.requires_grad)]
         self.variables = [
-            Variable(owner, tensor, widened(tensor), seed)
+            Variable(owner, tensor, self._copier.widened(tensor), seed)
             for seed, (owner, tensor) in enumerate(self.owners)
             if tensor.requires_grad
         ]
@@ -68,16 +78,15 @@ class Subject:
         """The loss, with some variables shifted."""
         parts, _ = self._copy(shifts, sign)
         # Gradients stay enabled: models take other paths without them, and some differentiate inside.
-        with Widening() if self._must_widen else nullcontext():
+        with Widening(self.dtype) if self._must_widen else nullcontext():
             return float(self._forward(parts, around).detach())
 
     def arrivals(self, shifts: Mapping[Variable, Tensor]) -> list[Tensor]:
         """The values that the forward pass takes in from Python, NumPy and other narrow sources."""
         parts, _ = self._copy(shifts, 1.0)
-        widening = Widening()
-        with widening:
+        with Widening(self.dtype) as widening:
             self._forward(parts, None)
-        return widening.arrivals
+        return list(widening.arrivals)
 
     def move(self) -> None:
         """Call after changing the variables' values."""
@@ -86,7 +95,7 @@ class Subject:
     def differentiate(self, around: Around | None = None) -> tuple[float, dict[Variable, Tensor]]:
         """The loss, and the gradients that autograd gives."""
         parts, leaves = self._copy({}, 1.0)
-        with Widening() as widening:
+        with Widening(self.dtype) as widening:
             loss = self._forward(parts, around)
             self._must_widen |= widening.was_needed
             self.arrived = list(widening.arrivals)
@@ -101,8 +110,7 @@ class Subject:
         return float(loss.detach()), gradients
 
     def _copy(self, shifts: Mapping[Variable, Tensor], sign: float) -> tuple[Any, dict[Variable, Tensor]]:
-        self.runs += 1
-        self._on_run()
+        self.on_run()
         leaves = {
             each: leaf_like(
                 each.original, each.value.add(shifts[each], alpha=sign) if each in shifts else each.value.clone()

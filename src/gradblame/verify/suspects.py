@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from torch import Tensor
 
-from gradblame.source.sites import CallStack
+from gradblame.causes.checked import Measured, Mismatch, ProvenCut, Purpose
+from gradblame.source.landmarks import grad_switch_around
+from gradblame.source.sites import CallStack, Locator
+from gradblame.verify.functions import derivative_cause
 
 # `cut`: a value leaves the graph. `write`: a tensor in the graph changes behind autograd's back.
 # `function`: a custom Function, or one of PyTorch's with a made-up gradient. `hook`: a hook on a tensor.
-Way = Literal["cut", "write", "function", "hook"]
+SuspectKind = Literal["cut", "write", "function", "hook"]
 
 
 @dataclass
-class Call:
-    """What one execution of a suspect did in the recorded run."""
+class Execution:
+    """What a suspect did once in the recorded run."""
 
     # For a cut, its results; for a write, what it added; otherwise the outputs.
     values: list[Any]
@@ -24,31 +28,38 @@ class Call:
     # The gradients that came to the outputs, and that were handed on for the inputs, by position.
     received: dict[int, Tensor] = field(default_factory=dict)
     returned: dict[int, Tensor] = field(default_factory=dict)
+    # For a Function, how to apply it again.
+    call: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
 
 
 @dataclass(eq=False)
 class Suspect:
     """One operation at one line, however often it ran."""
 
-    way: Way
+    kind: SuspectKind
     name: str
     stack: CallStack
     # The Function's class, or the hook.
-    code: Any = None
-    under_no_grad: bool = False
-    calls: list[Call] = field(default_factory=list)
+    code: Any
+    # Nothing to report: PyTorch's documented behaviour, such as `padding_idx`.
+    trusted: bool
+    under_no_grad: bool
+    executions: list[Execution] = field(default_factory=list)
     # A cut whose result shares memory with its source, and was then written.
     written_through: bool = False
-    # Why its gradient is taken to differ on purpose.
-    purpose: str | None = None
-    # Nothing to report: PyTorch's documented behaviour, such as `padding_idx`.
-    trusted: bool = False
+    purpose: Purpose | None = None
+    mismatch: Mismatch | None = None
 
-
-@dataclass
-class Motion:
-    """How a suspect's values answered a shift of the parameters."""
-
-    # Calls whose inputs moved, and those among them with an output that stood still.
-    pushed: int = 0
-    flat: int = 0
+    def cause(self, locator: Locator) -> Measured:
+        facts: dict[str, Any] = {"severity": "note" if self.purpose else "error", "step": None, "purpose": self.purpose}
+        if self.kind in ("function", "hook"):
+            return derivative_cause(self.code, self.name, self.stack, self.mismatch, locator, **facts)
+        return ProvenCut(
+            kind="cut-gradient",
+            stack=self.stack,
+            blamed=(grad_switch_around(self.stack) if self.under_no_grad else None) or self.stack.site,
+            operation=self.name,
+            is_write=self.kind == "write",
+            under_no_grad=self.under_no_grad,
+            **facts,
+        )

@@ -1,1 +1,3 @@
-"""wrong-backward: a backward disagrees with its forward."""
+"""The words for wrong-backward, and for all else that finite differences show."""
+
+from gradblame.explain.wrong_backward import measured  # noqa: F401 (it registers its causes)

@@ -7,10 +7,20 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from gradblame.causes.graph_leak import GraphsKept
+from gradblame.compat.nodes import Node, made_at
 from gradblame.graph.walk import Graph
-from gradblame.record.events import GraphsPilingUp, KeepTracing, PassMarked, RunEnded, TracingStarted, UpdateFinished
+from gradblame.record.events import (
+    GraphsPilingUp,
+    KeepTracing,
+    PassMarked,
+    PassStarting,
+    RunEnded,
+    TracingStarted,
+    UpdateFinished,
+)
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Pass, Visit
+from gradblame.record.origins import Cut, join_of
 from gradblame.record.stamps import PILE
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.graph_leak.keepers import cause_for, keepers_of
@@ -66,6 +76,7 @@ class GraphLeaks(Rule):
         self._threshold = PILE
         self._searches = 0
         self._piles: dict[CallStack | None, _Pile] = {}
+        self._rollouts: set[CallStack | None] = set()
 
     @on(PassMarked)
     def _count_passed_graphs(self, event: PassMarked) -> Found:
@@ -99,7 +110,7 @@ class GraphLeaks(Rule):
         leaves = set(map(id, Graph(keeper.nodes[:1]).leaves.values()))
         live = self.evidence.stamps.live_nodes().get(cause.made, 0) if cause.made else 0
         pause = max((later - earlier for earlier, later in pairwise(keeper.steps)), default=None)
-        if live:
+        if live and cause.made not in self._rollouts:
             self._piles.setdefault(cause.made, _Pile(cause, last, leaves, live, live, step, step, pause))
             yield KeepTracing(step + 2)
         elif last is not None:
@@ -124,26 +135,28 @@ class GraphLeaks(Rule):
             # A pile that is dropped all at once, as at the end of an epoch, grew for as long as it could.
             if 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES) or is_overdue or (pile.last and is_large):
                 yield from self._judge(made)
-            elif self._is_used(pile):
-                del self._piles[made]
             else:
                 yield KeepTracing(step + 2)
 
-    def _is_used(self, pile: _Pile) -> bool:
-        """Rollouts keep graphs until their pass, or until they are detached and used as data."""
-        return pile.last is None and (
-            pile.cause.made in self.evidence.stamps.passed
-            or any(not site.leaves.isdisjoint(pile.leaves) for site in self.evidence.origins.in_losses)
-        )
+    @on(PassStarting)
+    def _drop_rollouts(self, event: PassStarting) -> Found:
+        """They keep their graphs until their pass, or until they are detached and used as data."""
+        for made, pile in list(self._piles.items()):
+            if pile.last is None and any(
+                made_at(node) is made or any(not cut.site.leaves.isdisjoint(pile.leaves) for cut in _cuts_joining(node))
+                for node in event.active.executed
+            ):
+                del self._piles[made]
+                self._rollouts.add(made)
+        return ()
 
     def _judge(self, made: CallStack | None) -> Found:
         pile = self._piles.pop(made)
-        if not self._is_used(pile):
-            cause = pile.verdict()
-            if pile.last is not None:
-                # After a plateau, only a pile that is larger still is news.
-                self._threshold = cause.graphs + PILE if cause.severity == "note" else 2**62
-            yield cause
+        cause = pile.verdict()
+        if pile.last is not None:
+            # After a plateau, only a pile that is larger still is news.
+            self._threshold = cause.graphs + PILE if cause.severity == "note" else 2**62
+        yield cause
 
     @on(TracingStarted)
     @on(RunEnded)
@@ -156,6 +169,11 @@ class GraphLeaks(Rule):
             if pile.last or (saw_the_end and (pile.seen > (pile.cause.step or 0) or made not in live)):
                 yield from self._judge(made)
         self._piles.clear()
+
+
+def _cuts_joining(node: Node) -> list[Cut]:
+    join = join_of(node)
+    return [origin for origin in join.origins if isinstance(origin, Cut)] if join else []
 
 
 RULES: list[type[Rule]] = [GraphLeaks]

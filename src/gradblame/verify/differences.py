@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from gradblame.verify.subject import Subject, Variable
@@ -25,7 +26,7 @@ class Scale:
     step: float
     # A tensor with next to no gradient is shifted by at most this share of its values.
     furthest: float
-    # Slopes agree within this share of one tensor's part in them, however many tensors are shifted together.
+    # FiniteDifferences agree within this share of one tensor's part in them, however many tensors are shifted together.
     tolerance: float
     # How far a gap must exceed what kinks, curvature and rounding could account for.
     clear: float
@@ -51,7 +52,7 @@ _NO_BEND = 1e-11
 
 
 @dataclass(frozen=True)
-class Trial:
+class Comparison:
     """How much the loss changes over one shift, by each method."""
 
     autograd: float
@@ -75,24 +76,24 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Judgement:
     outcome: Literal["agrees", "differs", "undecided"]
-    trial: Trial
+    comparison: Comparison
 
 
-class Slopes:
+class FiniteDifferences:
     """The subject's gradients at its present values, and the means to test them."""
 
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.loss, self.gradients = subject.differentiate()
         self._norms = {variable: norm(gradient) for variable, gradient in self.gradients.items()}
-        self._sizes = {each: norm(each.value) / math.sqrt(each.value.numel() or 1) or 1.0 for each in subject.variables}
+        self._sizes = {variable: variable.size for variable in subject.variables}
         # How far the loss would move if every variable changed by as much as its own size.
         reach = math.hypot(*(self._sizes[each] * length for each, length in self._norms.items() if length < math.inf))
         self._magnitude = max(abs(self.loss), reach) or 1.0
         self._no_bend = _NO_BEND * max(abs(self.loss), 1.0)
-        self.scale = COARSE if self._is_rounded_outside() else FINE
+        self.scale = COARSE if subject.dtype is torch.float32 or self._is_rounded_outside() else FINE
         # Beside a huge constant in the loss, a tolerance that followed the loss would pass anything.
         self._change = min(self.scale.step * self._magnitude, self.scale.furthest * reach or math.inf)
 
@@ -107,6 +108,9 @@ class Slopes:
         coarsely = moving(COARSE.touch) if before else set()
         return bool(coarsely and coarsely - moving(FINE.touch))
 
+    def gradient(self, variable: Variable) -> Tensor:
+        return self.gradients.get(variable, torch.zeros_like(variable.value))
+
     def is_finite(self, variable: Variable) -> bool:
         return math.isfinite(self.loss) and math.isfinite(self._norms.get(variable, 0.0))
 
@@ -114,10 +118,12 @@ class Slopes:
         return abs(loss - self.loss) <= self.scale.tolerance * self._change
 
     def even_shifts(self, share: float) -> dict[Variable, Tensor]:
-        """Shifts of all variables by the same share of their size."""
-        return {each: noise_like(each.value, each.seed).mul_(share * size) for each, size in self._sizes.items()}
+        return {variable: variable.shift(share) for variable in self.subject.variables}
 
-    def trial(self, variables: Sequence[Variable], evaluate: Evaluate, seed: int, size: float = 1.0) -> Trial:
+    def compare(
+        self, variables: Sequence[Variable], evaluate: Evaluate | None, seed: int, size: float = 1.0
+    ) -> Comparison:
+        evaluate = evaluate or self.subject.value
         shifts = {}
         length = 0.0
         for each in variables:
@@ -130,38 +136,38 @@ class Slopes:
         ahead = evaluate(shifts, 1.0)
         # At so small a step one side is nearly always enough, which halves the cost for a correct model.
         if abs(ahead - self.loss - autograd) <= tolerance:
-            return Trial(autograd, ahead - self.loss, 0.0, tolerance, length)
+            return Comparison(autograd, ahead - self.loss, 0.0, tolerance, length)
         behind = evaluate(shifts, -1.0)
         numeric = (ahead - behind) / 2
         # The second difference: nil on a smooth slope, and as large as the error that a kink or a jump causes.
         bend = abs((ahead - self.loss) + (behind - self.loss)) / 2
         is_straight = bend <= max(_STRAIGHT * abs(numeric), self._no_bend)
         doubt = self.scale.clear * (bend + _ROUNDING * self._magnitude) if is_straight else math.inf
-        return Trial(autograd, numeric, doubt, tolerance, length)
+        return Comparison(autograd, numeric, doubt, tolerance, length)
 
     def agree(self, variables: Sequence[Variable], evaluate: Evaluate) -> bool:
         """A quick look. False proves nothing."""
         agreed = 0
         for seed in range(_AGREEMENTS + 2):
-            trial = self.trial(variables, evaluate, seed, self.scale.sizes[seed])
-            agreed += trial.agrees
-            if agreed == _AGREEMENTS or trial.clearly_differs:
+            comparison = self.compare(variables, evaluate, seed, self.scale.sizes[seed])
+            agreed += comparison.agrees
+            if agreed == _AGREEMENTS or comparison.clearly_differs:
                 break
         return agreed == _AGREEMENTS
 
-    def judge(self, variables: Sequence[Variable], evaluate: Evaluate) -> Verdict:
+    def judge(self, variables: Sequence[Variable], evaluate: Evaluate | None = None) -> Judgement:
         """A difference must be clear along two directions, and keep in proportion to the step, as noise would not."""
         agreed = differed = 0
         for seed, size in enumerate(self.scale.sizes):
-            trial = self.trial(variables, evaluate, seed, size)
-            agreed += trial.agrees
-            differed += trial.clearly_differs
+            comparison = self.compare(variables, evaluate, seed, size)
+            agreed += comparison.agrees
+            differed += comparison.clearly_differs
             if agreed >= _AGREEMENTS and differed < 2:
-                return Verdict("agrees", trial)
-            if differed >= 2 and trial.clearly_differs:
+                return Judgement("agrees", comparison)
+            if differed >= 2 and comparison.clearly_differs:
                 factor = self.scale.again if size <= 1 else self.scale.again**-0.5
-                other = self.trial(variables, evaluate, seed, size * factor)
-                slack = min(abs(trial.gap), max(abs(trial.numeric), 4 * self._no_bend)) / 4
-                if abs(other.numeric / factor - trial.numeric) < slack:
-                    return Verdict("differs", trial)
-        return Verdict("undecided", trial)
+                other = self.compare(variables, evaluate, seed, size * factor)
+                slack = min(abs(comparison.gap), max(abs(comparison.numeric), 4 * self._no_bend)) / 4
+                if abs(other.numeric / factor - comparison.numeric) < slack:
+                    return Judgement("differs", comparison)
+        return Judgement("undecided", comparison)

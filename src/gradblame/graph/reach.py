@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from torch import Tensor, nn
@@ -13,7 +13,6 @@ from gradblame.compat.checkpoints import is_reentrant_checkpoint, no_recomputati
 from gradblame.compat.nodes import Node, custom_function, made_at, operation, producer, saved_by, saves_tensors
 from gradblame.graph.fold import fold
 from gradblame.graph.walk import Graph
-from gradblame.record.origins import Cut, join_of
 from gradblame.report.outline import outline
 from gradblame.report.picture import Box
 from gradblame.report.reach import Part, Reach, Status
@@ -21,14 +20,21 @@ from gradblame.source.sites import CallStack
 
 _MOST_UNREACHED_BOXES = 4
 _MOST_REMARKS_EACH = 3
+# For a node, the cuts that a watch saw its operands go through: where each is, and the ids of the leaves behind it.
+CutsJoining = Callable[[Node], Iterable[tuple[CallStack, set[int]]]]
 
 
-def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module]) -> Reach:
+def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], cuts_joining: CutsJoining) -> Reach:
     root = producer(loss) or (get_gradient_edge(loss).node if loss.requires_grad else None)
     graph = Graph([root] if root else [])
     freed, outdated = _spoilt(graph)
     behind_freed, behind_outdated = graph.upstream(freed), graph.upstream(outdated)
-    cuts = _cuts(graph)
+    # By place: the leaves behind the cut, and a node that used its value.
+    cuts: dict[str, tuple[set[int], Node]] = {}
+    for node in graph.nodes:
+        for stack, leaves in cuts_joining(node):
+            if place := _place(stack):
+                cuts.setdefault(place, (set(), node))[0].update(leaves)
     has_checkpoint = any(is_reentrant_checkpoint(custom_function(node)) for node in graph.nodes)
 
     reached: dict[int, Status] = dict.fromkeys(map(id, graph.leaves.values()), "reached")
@@ -45,7 +51,10 @@ def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module]) -
             return "partly cut" if status else "cut", place
         return status or ("hidden" if has_checkpoint else "not reached"), ""
 
-    known = dict(_parameters(modules))
+    known: dict[int, tuple[str, Tensor]] = {}
+    for top, module in modules.items():
+        for path, parameter in module.named_parameters(prefix=top):
+            known.setdefault(id(parameter), (path.rpartition(".")[0], parameter))
     counts = Counter((owner, *judge(parameter)) for owner, parameter in known.values())
     parts = [Part(owner, status, count, place) for (owner, status, place), count in counts.items()]
     strays = [node for node, leaf in graph.leaves.items() if id(leaf) not in known]
@@ -68,16 +77,6 @@ def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module]) -
     return Reach(name, parts, remarks, replace(picture, boxes=[*picture.boxes, *_unreached_boxes(parts)]))
 
 
-def _parameters(modules: Mapping[str, nn.Module]) -> Iterator[tuple[int, tuple[str, Tensor]]]:
-    """Each parameter once, by its id, with the name of the module that owns it."""
-    seen = set()
-    for top, module in modules.items():
-        for name, parameter in module.named_parameters(prefix=top):
-            if id(parameter) not in seen:
-                seen.add(id(parameter))
-                yield id(parameter), (name.rpartition(".")[0], parameter)
-
-
 def _spoilt(graph: Graph) -> tuple[list[Node], list[Node]]:
     """The nodes whose saved tensors were freed, and those whose saved tensors were written; nearest the loss first."""
     freed, outdated = [], []
@@ -89,21 +88,6 @@ def _spoilt(graph: Graph) -> tuple[list[Node], list[Node]]:
             elif any(each.complaint for each in saved):
                 outdated.append(node)
     return freed, outdated
-
-
-def _cuts(graph: Graph) -> dict[str, tuple[set[int], Node]]:
-    """The cuts that a close watch saw, by place: the ids of the leaves behind each, and a node that used its value."""
-    found: dict[str, tuple[set[int], Node]] = {}
-    for node in graph.nodes:
-        join = join_of(node)
-        for origin in join.origins if join else ():
-            if (
-                isinstance(origin, Cut)
-                and not origin.spent
-                and (place := _place(origin.site.switch or origin.site.stack))
-            ):
-                found.setdefault(place, (set(), node))[0].update(origin.site.leaves)
-    return found
 
 
 def _checkpointed_parameters(graph: Graph) -> Iterator[int]:

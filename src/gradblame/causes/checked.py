@@ -1,0 +1,59 @@
+"""What finite differences show: a backward that is no derivative, or a cut that changes the gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gradblame.causes.base import Cause
+from gradblame.source.sites import CallStack, Site
+from gradblame.source.syntax import SourceNode
+
+# Why a gradient is taken to differ from the derivative on purpose.
+Purpose = Literal["identity", "flat", "steps", "feedback", "rescaling", "straight-through", "constraint", "library"]
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """How a Function's backward parts from the derivative of one of its outputs."""
+
+    output: int
+    # The first argument that it concerns, and whether it is the only one.
+    argument: int
+    is_alone: bool
+    # As a share of the true slope.
+    error: float
+    purpose: Purpose | None = None
+    # `constant`: it gives a gradient though none comes in. `missing`: it gives none.
+    flaw: Literal["constant", "missing", "nonlinear"] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured(Cause):
+    stack: CallStack
+    blamed: Site | SourceNode | None
+    operation: str
+    purpose: Purpose | None = None
+    # The modules whose gradient it changes, where a whole model was checked.
+    affected: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrongDerivative(Measured):
+    """Of a custom Function, or of a tensor's hook."""
+
+    is_hook: bool = False
+    formula: Site | SourceNode | None = None
+    # The name of the argument that the mismatch concerns.
+    argument: str | None = None
+    mismatch: Mismatch | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProvenCut(Measured):
+    is_write: bool
+    under_no_grad: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnexplainedDifference(Cause):
+    """Its names are the modules whose gradient is wrong."""
