@@ -20,6 +20,8 @@ class GraphsKept(Cause):
     is_container: bool
     # From an entry of the container to its tensor, such as `["loss"]`.
     inside: str
+    # The module and name of each function that was running when the pile was found, which may be long ago.
+    running: Sequence[tuple[str, str]]
     graphs: int
     bytes_each: int
     nodes_each: int

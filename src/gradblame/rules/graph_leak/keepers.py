@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict, deque
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from gradblame.names.holders import Holder, Holders
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Pass, mark_of
 from gradblame.record.stamps import PILE
+from gradblame.source.sites import frames_from
 
 _MOST_GROUPS = 40
 
@@ -98,6 +100,9 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, eviden
         files=evidence.locator.user_files(),
         is_container=bool(keeper.entries),
         inside=holder.name.removeprefix(holder.chain[keeper.entries[-1]].name) if keeper.entries else "",
+        running=[
+            (frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame in frames_from(sys._getframe(1))
+        ],
         graphs=keeper.graphs,
         bytes_each=_bytes_kept(keeper) // keeper.graphs,
         nodes_each=round(sum(bool(node.next_functions) for node in keeper.nodes) / keeper.graphs),
