@@ -27,7 +27,7 @@ class Trial:
 
     def __init__(self, case, script, rewrites, seed, parent):
         self.rewrites, self.level = rewrites, case.level
-        sources = {name: text for name, text in case.files.items() if name.endswith(".py")}
+        sources = {name: text for name, text in case.files.items() if name.endswith("")}
         # The case's other script is no part of this program.
         sources.pop({"broken.py": "fixed.py", "fixed.py": "broken.py"}[script], None)
         self.respelt = respell(sources, rewrites, seed)
@@ -106,7 +106,7 @@ def test_a_rewrite_changes_the_text_and_not_the_output(rewrite, tmp_path):
     changed = 0
     for case in map(
         case_named,
-        ["engine-with-micro-batches", "deblurring-gan", "word-model-plain-sgd", "half-precision-master-weights"],
+        ["engine-with-micro-batches", "deblurring-gan", "word-model-plain-sgd", ""],
     ):
         plain, trial = (Trial(case, "fixed.py", rewrites, SEED, tmp_path) for rewrites in ([], [rewrite]))
         if trial.case.files != plain.case.files:

@@ -53,8 +53,8 @@ PROGRAMS = {
         """,
         ["-1", "len(states) - 1"],
         "stale-graph",
-        r"states.*\.detach\(\)",
-        r"Did you mean|states\.detach|states = states",
+        r"detach.*states|states.*detach",
+        r"Did you mean|states\.detach|states\.clear",
     ),
     "a function of math": Program(
         """
@@ -104,7 +104,7 @@ PROGRAMS = {
         """,
         ["spare", "hidden2"],
         "stale-graph",
-        r"hidden\.detach\(\)",
+        r"detach `hidden`|hidden\.detach\(\)",
         "Did you mean|hidden2",
     ),
     "a sample that is shifted": Program(
@@ -133,7 +133,7 @@ PROGRAMS = {
         """,
         ["", " and lr > 0.0", " and torch.isfinite(loss)"],
         "stale-grad",
-        r"after.*opt\.step\(\)",
+        r"move `opt\.zero_grad\(\)`.* after",
     ),
     "the result of clipping": Program(
         """
@@ -147,7 +147,7 @@ PROGRAMS = {
         """,
         ["", "_ = "],
         "stale-grad",
-        r"after.*opt\.step\(\)",
+        r"move `opt\.zero_grad\(\)`.* after",
     ),
     "a discriminator that is updated while it loses": Program(
         """
