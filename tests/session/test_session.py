@@ -580,7 +580,7 @@ def test_a_bug_in_any_hook_or_detector_changes_no_number_and_is_reported_once(mo
         "gradblame.compat.hooks.existing_optimizers",
         "gradblame.compat.hooks.watch_updates",
         "gradblame.record.tracer.around_compiled_calls",
-        "gradblame.compat.hooks.watch_custom_functions",
+        "gradblame.record.recorder.watch_custom_functions",
         "gradblame.record.tracer.watch_constructors",
         "gradblame.session.session.Session.announce",
     ],

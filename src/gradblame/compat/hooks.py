@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -171,25 +170,6 @@ def watch_registrations(patches: Patches, replaced: Callable[[Any, Any], None]) 
 
     patches.on_undo(torch.nn.modules.module.register_module_parameter_registration_hook(registered).remove)
     patches.on_undo(torch.nn.modules.module.register_module_module_registration_hook(registered).remove)
-
-
-def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
-    # A classmethod, or from 2.14 the built-in's own descriptor.
-    original = inspect.getattr_static(torch.autograd.Function, "apply")
-    applied = unseen(applied)
-
-    @hidden_alone
-    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        try:
-            result = original.__get__(None, cls)(*args, **kwargs)
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
-        if not kwargs and not is_being_inlined():
-            applied(cls, args, result)
-        return result
-
-    patches.set(torch.autograd.Function, "apply", classmethod(apply))
 
 
 def existing_optimizers() -> list[Optimizer]:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gradblame.compat import hooks, modes
+from gradblame.compat.interception import watch_custom_functions
 from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
@@ -128,7 +129,7 @@ class Recorder:
             tracker.install(patches)
         hooks.watch_recomputations(patches, self._is_in_traced_pass, self._overwritten)
         if self._level == "deep":
-            hooks.watch_custom_functions(patches, self._function_applied)
+            watch_custom_functions(patches, self._function_applied)
         self.schedule.quiet_until = 0
         self.follow_schedule()
 
