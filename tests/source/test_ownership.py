@@ -7,7 +7,6 @@ from record.rig import load, watched
 from support import write
 
 import gradblame
-from gradblame.source import ownership
 from gradblame.source.ownership import Owner, Ownership
 
 
@@ -15,9 +14,7 @@ from gradblame.source.ownership import Owner, Ownership
 def project(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-    ownership._editable_roots.cache_clear()
-    yield tmp_path / "project"
-    ownership._editable_roots.cache_clear()
+    return tmp_path / "project"
 
 
 @pytest.mark.parametrize(
@@ -60,7 +57,7 @@ def test_pip_target_makes_only_the_files_that_it_installed_a_library(project, mo
     assert owners == [Owner.LIBRARY, Owner.LIBRARY, Owner.USER, Owner.USER]
 
 
-def test_an_editable_install_is_a_library_unless_it_is_the_project(project, tmp_path, monkeypatch):
+def test_an_editable_install_is_the_users_wherever_the_run_starts(project, tmp_path, monkeypatch):
     site = tmp_path / "site-packages"
     for name, root in {"mine": project, "theirs": tmp_path / "their lib"}.items():
         origin = {"url": root.as_uri(), "dir_info": {"editable": True}}
@@ -68,7 +65,15 @@ def test_an_editable_install_is_a_library_unless_it_is_the_project(project, tmp_
     write(site / "damaged-1.dist-info" / "direct_url.json", "[")
     monkeypatch.setattr(sys, "path", [*sys.path, str(site)])
     assert Ownership().of(str(project / "net.py")) is Owner.USER
-    assert Ownership().of(str(tmp_path / "their lib" / "net.py")) is Owner.LIBRARY
+    assert Ownership().of(str(tmp_path / "their lib" / "net.py")) is Owner.USER
+
+
+def test_a_library_is_named_with_its_version(project):
+    site = project / "site-packages"
+    write(site / "deep_layers-1.2.0.dist-info" / "RECORD", "layers/core.py,sha256=x,1\n")
+    write(project / "vendor" / "nets" / "__init__.py", "")
+    files = [site / "layers" / "core.py", site / "bare" / "core.py", "vendor/nets/unet.py", "vendor/duels.py"]
+    assert [Ownership().package_of(str(file)) for file in files] == ["deep_layers 1.2.0", "bare", "nets", "duels"]
 
 
 @pytest.mark.parametrize("glob", ["vendor", "vendor/", "vendor/*", "*/deep/*.py", "net.py"])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import os
 import re
 from dataclasses import dataclass
 from enum import Enum
+from types import TracebackType
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -34,17 +36,44 @@ class Failure(Enum):
     MAYBE_NAN = r"elements of input should be between 0 and 1|normal expects all elements of std|not positive-definite"
     UNFINISHED_REDUCTION = r"Expected to have finished reduction"
     READY_TWICE = r"marked as ready twice|mark a variable ready only once"
-    OTHER = (
-        r"Inference tensors cannot be saved for backward|functions with out=\.\.\. arguments don't support automatic"
-        r"|only change requires_grad flags of leaf|on Tensor that requires grad"
-        r"|on a tensor that doesn't require gradient"
-        r"|can't retain_grad on Tensor|\(graph leaves\) support the deepcopy|Recomputed values for the following"
-    )
+    # GradScaler's.
+    NO_INF_CHECKS = r"No inf checks were recorded"
+    UNSCALED_HALF = r"Attempting to unscale FP16 gradients"
+    UNSCALED_TWICE = r"unscale_\(\) (has already been called|is being called after step)"
+    # A tensor is not the kind that the call needs.
+    NON_LEAF_OPTIMIZED = r"can't optimize a non-leaf"
+    NON_LEAF_COPIED = r"\(graph leaves\) support the deepcopy"
+    NON_LEAF_PICKLED = r"refusing to serialize non-leaf"
+    NON_LEAF_FLAG = r"only change requires_grad flags of leaf"
+    NOT_A_PARAMETER = r"cannot assign '.*' as parameter"
+    NOT_FLOATING = r"[Oo]nly Tensors of floating point.* can require gradients"
+    NUMPY_OF_GRAPH = r"numpy\(\) on Tensor that requires grad"
+    NEEDS_GRAD = r"on a tensor that doesn't require gradient|can't retain_grad on Tensor"
+    INFERENCE_TENSOR = r"Inference tensors cannot be saved for backward|requires_grad=True on inference tensor"
+    RESIZED = r"cannot resize variables that require grad"
+    VIEW_DETACHED = r"Can't detach views in-place"
+    OUT_ARGUMENT = r"functions with out=\.\.\. arguments don't support automatic"
+    # A pass can't start, or can't go on.
+    NOT_SCALAR = r"grad can be implicitly created only for (real )?scalar outputs"
+    ROOT_GRADIENT_SHAPE = r"Mismatch in shape: grad_output"
+    MIXED_DTYPES = r"^Found dtype \w+ but expected \w+"
+    NO_SECOND_DERIVATIVE = r"derivative for '?\S+_backward'? is not implemented|not currently support double backward"
+    NO_DERIVATIVE = r"derivative for .* is not implemented"
+    DONATED_BUFFERS = r"compiled with non-empty donated buffers"
+    CHECKPOINT_MISMATCH = r"Recomputed values for the following|different number of tensors was saved"
+    CHECKPOINT_WITHOUT_GRAPH = r"none of output has requires_grad=True"
+    CHECKPOINT_WITH_INPUTS = r"(?i)checkpoint(ing)? is (in|not )compatible with \.grad\(\)"
+    GRADIENT_COUNT = r"returned an incorrect number of gradients"
+    GRADIENT_SHAPE = r"returned an invalid gradient at index"
+    # These two are known by where they were raised, not by their text.
+    GRAD_IS_NONE = 1
+    OTHER = 2
 
 
 _AUTOGRAD_FILES = tuple(
     os.path.join(os.path.dirname(torch.__file__), "autograd", name) for name in ("__init__.py", "graph.py")
 )
+_ERROR_TYPES = (RuntimeError, ValueError, TypeError, AssertionError, AttributeError)
 _OUTDATED = re.compile(r"\[([\w.]+) \[([\d, ]*)\]\].* is at version (\d+); expected version (\d+)")
 
 
@@ -56,11 +85,22 @@ def message_of(error: BaseException) -> str:
 def failure_of(error: BaseException) -> Failure | None:
     """None for an exception that is not autograd's."""
     message = message_of(error)
-    if not isinstance(error, RuntimeError | ValueError) or re.search(r"out of memory|allocate memory", message):
+    if not isinstance(error, _ERROR_TYPES) or re.search(r"out of memory|allocate memory", message):
         return None
-    known = next((failure for failure in Failure if re.search(failure.value, message)), None)
-    last = [entry.tb_frame.f_code.co_filename for entry in entries(error.__traceback__)][-1:]
-    return known or (Failure.OTHER if last and last[0] in _AUTOGRAD_FILES else None)
+    known = next((each for each in Failure if isinstance(each.value, str) and re.search(each.value, message)), None)
+    last = [*entries(error.__traceback__)][-1:]
+    if known or not last:
+        return known
+    if "NoneType" in message and _has_just_read_grad(last[0]):
+        return Failure.GRAD_IS_NONE
+    in_autograd = last[0].tb_frame.f_code.co_filename in _AUTOGRAD_FILES
+    return Failure.OTHER if in_autograd and isinstance(error, RuntimeError | ValueError) else None
+
+
+def _has_just_read_grad(entry: TracebackType) -> bool:
+    """Whether the failing instruction works on the `.grad` that the one before it loaded."""
+    before = [each for each in dis.get_instructions(entry.tb_frame.f_code) if each.offset < entry.tb_lasti][-1:]
+    return any((each.opname, each.argval) == ("LOAD_ATTR", "grad") for each in before)
 
 
 @dataclass(frozen=True)

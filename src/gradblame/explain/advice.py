@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from gradblame.explain.frameworks import Terms
 from gradblame.report import remedies as r
-from gradblame.report.remedies import Remedy, Span, listed
-
-
-def lines(spans: list[Span]) -> str:
-    numbers = [str(line) for line in dict.fromkeys(span.line for span in spans)]
-    return f"line {numbers[0]}" if len(numbers) == 1 else f"lines {', '.join(numbers[:-1])} and {numbers[-1]}"
+from gradblame.report.remedies import Remedy, listed
 
 
 def can_be_edited_in(remedy: Remedy, terms: Terms) -> bool:
@@ -36,9 +31,10 @@ def advice(remedy: Remedy, terms: Terms) -> list[str]:
 
 
 def _sentence(it: Remedy, terms: Terms) -> str:
+    lines = terms.lines
     match it:
         case r.UseName():
-            return f"line {it.at.line} assigns `{it.wrote}`, which is never read. Did you mean `{it.meant}`?"
+            return f"{lines([it.at])} assigns `{it.wrote}`, which is never read. Did you mean `{it.meant}`?"
         case r.DetachValue():
             unless = f"unless that loss should also train what made `{it.name}`"
             return f"use `{it.name}.detach()` on {lines(it.at)}, {unless}."
@@ -76,7 +72,7 @@ def _sentence(it: Remedy, terms: Terms) -> str:
             return f"if {lines(it.write[-1:])} updates or initialises it, put that under `with torch.no_grad():`."
         case r.LogDetached():
             kept = it.name + "".join(it.inside[:1])
-            return f"keep `{kept}.detach()`, or `.item()` for a number, on line {it.at.line}."
+            return f"keep `{kept}.detach()`, or `.item()` for a number, on {lines([it.at])}."
         case r.ClearGradients():
             call = f"`{it.optimizer}.zero_grad()`"
             verb = f"move {call} from {lines(it.misplaced[-1:])} to" if it.misplaced else f"call {call}"
@@ -86,9 +82,9 @@ def _sentence(it: Remedy, terms: Terms) -> str:
         case r.DropRetain():
             return f"take `retain_graph=True` out of {lines(it.at)}."
         case r.RetainGraph():
-            return f"pass `retain_graph=True` on line {it.at.line}."
+            return f"pass `retain_graph=True` on {lines([it.at])}."
         case r.Rewrite():
-            return f"on line {it.at.line}, write `{it.new}` for `{it.old}`: {it.why}."
+            return f"on {lines([it.at])}, write `{it.new}` for `{it.old}`: {it.why}."
         case r.KeepGraph():
             return it.cure
         case r.SetArgument():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 
 from gradblame.causes.base import Cause
@@ -36,6 +36,9 @@ class FindingBuilder:
     remedies: list[Remedy] = field(default_factory=list)
     rerun: list[str] | None = None
     graph: Picture | None = None
+    _for_library: list[str] = field(default_factory=list)
+    # The user's last call into a library, its place among the events, and the library's events beneath it.
+    _last_call: tuple[object, int, list[Event]] = (None, 0, [])
     _own_words: dict[int, Sequence[str]] = field(default_factory=dict)
 
     def offer(self, remedy: Remedy, *words: str) -> None:
@@ -46,21 +49,78 @@ class FindingBuilder:
     def _advice(self, remedy: Remedy) -> Sequence[str]:
         return self._own_words.get(id(remedy)) or advice(remedy, self.terms)
 
-    def add_event(self, role: Role, where: Where, text: str, step: int | None = None, blamed: bool = False) -> None:
-        """Add the next event, if its place is known."""
-        place = where.site if isinstance(where, CallStack) else where
-        if place is not None:
-            if loop := self.terms.loop_at(place):
-                text += f", inside {loop.name}"
-            self.events.append(event_at(role, place, text, step, blamed))
+    def add_event(
+        self,
+        role: Role,
+        where: Where,
+        text: str,
+        step: int | None = None,
+        blamed: bool = False,
+        via: CallStack | None = None,
+    ) -> None:
+        """Add the next event, if its place is known.
+
+        One inside a library shows the library's line after the user's call, which takes any blame. A stack has
+        both; for a library's site or source node, give the stack that led there as `via`.
+        """
+        call: Site | SourceNode | None
+        inside: Site | SourceNode | None
+        if isinstance(where, CallStack):
+            call, inside = where.site, where.origin if where.inner else None
+        elif where is not None and where.file.in_library:
+            call, inside = via.way_into(where.file) if via else None, where
+        else:
+            call, inside = where, None
+        if inside is not None:
+            self._add_inside(call, event_at(role, inside, text, step), self.terms.package(inside.file), blamed)
+        elif call is not None:
+            loop = self.terms.loop_at(call)
+            self.events.append(event_at(role, call, f"{text}, inside {loop.name}" if loop else text, step, blamed))
+
+    def _add_inside(self, call: Site | SourceNode | None, event: Event, package: str, blamed: bool) -> None:
+        """A call in which several things happen is shown once, and the library's lines tell them."""
+        if call is None:
+            self.events.append(event)
+            return
+        last, start, told = self._last_call
+        if last is call and len(self.events) == start + 1 + len(told):
+            head = self.events[start]
+            told.append(event)
+            self.events[start:] = [replace(head, text=f"this call runs {package}", blamed=head.blamed or blamed), *told]
+        else:
+            self._last_call = call, len(self.events), [event]
+            head = event_at(event.role, call, event.text, event.step, blamed)
+            self.events += [head, replace(event, text=f"by this line of {package}")]
 
     def add_library_event(self, role: Role, stack: CallStack | None, text: str, step: int | None = None) -> None:
-        if stack is not None and stack.library is not None:
-            self.events.append(event_at(role, stack.library, text, step, in_library=True))
+        """A training framework's own line, which `add_event` leaves out."""
+        if stack is not None and stack.library is not None and stack.library is not stack.origin:
+            self.events.append(event_at(role, stack.library, text, step))
 
-    def called(self, stack: CallStack | None, otherwise: str) -> str:
-        """A call for a sentence: its own text and line, or `otherwise` ("the update") where that says more."""
+    def blame_library(self, where: Where, *patches: Remedy | str) -> None:
+        """The fault lies in a library's own lines: name it, and say how those could be patched.
+
+        What can be done from outside goes in `remedies` and `help` as usual, and comes first.
+        """
+        place = (where.library or where.origin) if isinstance(where, CallStack) else where
+        if place is not None:
+            package, file = self.terms.package(place.file), self.terms.library_file(place.file.name)
+            self._for_library = [
+                f"the fault is inside {package}: try another release, or report {file}:{place.line}.",
+                *(f"to patch it: {each if isinstance(each, str) else self._advice(each)[0]}" for each in patches),
+            ]
+
+    def called(self, stack: CallStack | None, otherwise: str, inside: bool = False) -> str:
+        """A call for a sentence: its own text and line, or `otherwise` ("the update") where that says more.
+
+        With `inside`, a library's call stands for itself, and not the user's call that led to it.
+        """
         loop = self.terms.loop_at(stack)
+        if inside and stack is not None and stack.inner:
+            call = source_at(stack.origin)
+            return (
+                f"{f'`{call.quote}`' if call and call.quote else otherwise} ({self.terms.lines(stack.all_spans[-1:])})"
+            )
         return f"{otherwise} inside {loop.name}" if loop else called(stack, otherwise)
 
     def name(self, *names: str | None) -> None:
@@ -79,7 +139,15 @@ class FindingBuilder:
             Place(blamed.file, blamed.line) if blamed else None,
             self.names[:20],
             list(self.events),
-            [*dict.fromkeys([*(line for remedy in self.remedies for line in self._advice(remedy)), *self.help])],
+            [
+                *dict.fromkeys(
+                    [
+                        *(line for remedy in self.remedies for line in self._advice(remedy)),
+                        *self.help,
+                        *self._for_library,
+                    ]
+                )
+            ],
             None if blamed else self.rerun,
             step=self.step,
             notes=list(self.notes),

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import CodeType
 
 from gradblame.report.remedies import Calls, Span
+from gradblame.source.files import SourceFile
 from gradblame.source.flow import user_calls
 from gradblame.source.sites import CallStack, Locator, Site, frames_from
 from gradblame.source.syntax import SourceNode, callee_name, source_nodes
@@ -75,6 +78,22 @@ class Terms:
         place = (where[-1] if where else None) if isinstance(where, list) else where
         span = place.span if isinstance(place, Site | SourceNode) else place
         return self.loop if span and (span.file, span.line) == (self._start.file, self._start.line) else None
+
+    def package(self, file: SourceFile) -> str:
+        """A library's name and version."""
+        return self._locator.ownership.package_of(file.filename) if self._locator else file.name
+
+    def library_file(self, name: str) -> str | None:
+        """The short name of a report's file, if it is a library's."""
+        files = list(self._locator.files.values()) if self._locator else []
+        is_library = any(file.in_library and file.name == name for file in files)
+        return re.split(r"-packages[/\\]", name)[-1] if is_library else None
+
+    def lines(self, spans: Sequence[Span]) -> str:
+        """`lines 3 and 7`, with their file if that is a library's."""
+        *others, last = map(str, dict.fromkeys(span.line for span in spans))
+        file = self.library_file(spans[-1].file)
+        return (f"lines {', '.join(others)} and {last}" if others else f"line {last}") + (f" of {file}" if file else "")
 
     def override(self, method: str) -> SourceNode | None:
         """The user's definition of one of the model's hooks."""

@@ -90,6 +90,12 @@ class Holder:
         return f".{self.step[1]}" if self.step[0] == "attribute" else str(self.step[1])
 
     @property
+    def in_library(self) -> bool:
+        """Whether the way starts from a library's variable, so that the user's code can't spell it."""
+        scope = self.variable.scope
+        return scope is not None and scope.file.in_library
+
+    @property
     def is_list(self) -> bool:
         return type(self.thing) in (list, deque)
 
@@ -138,7 +144,11 @@ class Holders:
         self._modules: list[Holder] = []
         self._submodules: set[int] = set()
         self._left = MOST_OBJECTS
-        self._search(self._roots([frame for frame in frames if locator.is_user(frame.f_code)]))
+        running = [frame for frame in frames if locator.is_program(frame.f_code)]
+        self._search(self._roots([frame for frame in running if locator.is_user(frame.f_code)]))
+        # Afterwards, so that whatever the user can reach goes by the user's name.
+        if not self.cut_short:
+            self._search(self._roots([frame for frame in running if not locator.is_user(frame.f_code)]))
 
     def where(self, test: Callable[[Tensor], bool]) -> list[Holder]:
         return [holder for holder in self.tensors if test(holder.thing)]
@@ -146,7 +156,9 @@ class Holders:
     def names_by_id(self, ids: Iterable[int]) -> dict[int, str]:
         """The best name of each of these tensors that has one. A name inside a model beats a loop variable."""
         wanted = set(ids)
-        found = sorted(self.where(lambda tensor: id(tensor) in wanted), key=lambda holder: not holder.modules)
+        found = sorted(
+            self.where(lambda tensor: id(tensor) in wanted), key=lambda holder: (holder.in_library, not holder.modules)
+        )
         names: dict[int, str] = {}
         for holder in found:
             names.setdefault(id(holder.thing), holder.name)
@@ -163,7 +175,10 @@ class Holders:
 
     def _roots(self, frames: list[FrameType]) -> Iterator[Holder]:
         namespaces = [(variables_of(f), self._locator.site(f.f_code, f.f_lasti)) for f in frames]
-        for variables, scope in [*namespaces, *((dict(frame.f_globals), None) for frame in frames)]:
+        # A library's globals keep their scope, which tells them from the user's.
+        homes = {id(frame.f_globals): (frame, scope) for frame, (_, scope) in zip(frames, namespaces, strict=True)}
+        outer = [(dict(frame.f_globals), scope if scope.file.in_library else None) for frame, scope in homes.values()]
+        for variables, scope in [*namespaces, *outer]:
             for name, thing in variables.items():
                 if type(name) is str and not _NOT_THE_USERS.fullmatch(name):
                     yield Holder(thing, None, ("variable", name), scope)

@@ -24,4 +24,4 @@ def event_at(
         column, end = span.column, span.end_column if span.end_line == span.line else len(code.rstrip())
         if end <= column:
             column, end = len(code) - len(code.lstrip()), len(code.rstrip())
-    return Event(role, file.name, span.line, step, text, code, column, end, in_library, blamed)
+    return Event(role, file.name, span.line, step, text, code, column, end, in_library or file.in_library, blamed)

@@ -46,8 +46,9 @@ def own_warnings_ignored() -> Iterator[None]:
 class SourceFile:
     """A snapshot of one file, taken at first sight so that later edits don't matter."""
 
-    def __init__(self, filename: str, start_folder: str) -> None:
+    def __init__(self, filename: str, start_folder: str, in_library: bool = False) -> None:
         self.filename = filename
+        self.in_library = in_library
         self._shown = _relative(filename, start_folder)
         self._path = os.path.join(start_folder, filename)
         self._modified = _modified(self._path)

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import (
     Function,
     SourceNode,
@@ -32,7 +32,15 @@ _METADATA = frozenset({"shape", "dtype", "device", "ndim"})
 
 def user_calls(stack: CallStack | None) -> list[SourceNode]:
     """The expression that each of the user's functions was running, outermost first."""
-    calls = stack.calls if stack else ()
+    return _sources(stack.calls if stack else ())
+
+
+def all_calls(stack: CallStack | None) -> list[SourceNode]:
+    """The same, with the libraries' calls."""
+    return _sources(stack.frames if stack else ())
+
+
+def _sources(calls: tuple[Site, ...]) -> list[SourceNode]:
     outer_parts = {index - 1 for index, site in enumerate(calls) if site.code.co_name in _COMPREHENSIONS}
     pieces = (source_at(site) for index, site in enumerate(calls) if index not in outer_parts)
     return [piece for piece in pieces if piece is not None]
@@ -222,9 +230,9 @@ def feeds(source: CallStack, sink: CallStack) -> bool:
     return any(flow.carries(operand, used[-1].scope) for operand in operands)
 
 
-def assigned_names(stack: CallStack | None) -> list[str]:
+def assigned_names(stack: CallStack | None, in_library: bool = False) -> list[str]:
     """What the value is called where it is first assigned, on its way out of the calls that made it."""
-    for piece in reversed(user_calls(stack)):
+    for piece in reversed(all_calls(stack) if in_library else user_calls(stack)):
         targets = [each.at(without_subscripts(each.node)) for each in assigned_to(piece)]  # type: ignore[arg-type]
         if targets:
             return [each.text for each in targets if is_reference(each.node) and each.text != "_"]

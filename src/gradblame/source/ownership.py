@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import Enum
 from fnmatch import fnmatch
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _TYPED_BY_HAND = ("<stdin", "<ipython-input", "<python-input", "<console", "<timed ")
+_SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
+_FRAMEWORKS = re.compile(r"/((pytorch_)?lightning(_fabric|_utilities)?/|accelerate/|transformers/trainer\w*\.py)")
 
 
 class Owner(Enum):
     USER = "user"
     LIBRARY = "library"
+    # A library that runs the user's loop, and whose own terms the advice uses. A story skips its lines.
+    FRAMEWORK = "framework"
     # PyTorch, the standard library, generated code and gradblame: never worth an event.
     PLUMBING = "plumbing"
 
@@ -28,7 +35,7 @@ class Ownership:
     def __init__(self, libraries: Sequence[str] = (), script: str | None = None) -> None:
         self._libraries = list(libraries)
         self._script = Path(script).resolve() if script else None
-        self._project = [Path.cwd().resolve(), *([self._script.parent] if self._script else [])]
+        self._folder = Path.cwd().resolve()
         self._known: dict[str, Owner] = {}
 
     def of(self, filename: str) -> Owner:
@@ -40,7 +47,7 @@ class Ownership:
     def _judge(self, filename: str) -> Owner:
         if filename.startswith("<") or not filename:
             return Owner.USER if filename.startswith(_TYPED_BY_HAND) else Owner.PLUMBING
-        path = Path(os.path.realpath(self._project[0] / filename))
+        path = Path(os.path.realpath(self._folder / filename))
         if path == self._script:
             return Owner.USER
         if any(path.is_relative_to(folder) for folder in _plumbing_folders()):
@@ -48,24 +55,36 @@ class Ownership:
         if any(part.startswith("torchinductor_") for part in path.parts):
             return Owner.PLUMBING
         # Some installers fill site-packages with links into their cache.
-        if not {"site-packages", "dist-packages"}.isdisjoint((*path.parts, *Path(filename).parts)):
-            return Owner.LIBRARY
+        if not _SITE_FOLDERS.isdisjoint((*path.parts, *Path(filename).parts)):
+            return _kind_of_library(filename)
         if any(path.is_relative_to(Path(sysconfig.get_path(name)).resolve()) for name in ("stdlib", "scripts")):
             return Owner.PLUMBING
-        if any(_matches(path, glob) for glob in self._libraries) or self._installed_elsewhere(path):
-            return Owner.LIBRARY
+        if any(_matches(path, glob) for glob in self._libraries) or _installed_by_pip(path):
+            return _kind_of_library(filename)
         return Owner.USER
 
-    def _installed_elsewhere(self, path: Path) -> bool:
-        """Whether pip put the file outside site-packages: with `--target`, or as an editable install."""
-        for folder in {Path(entry).resolve() for entry in sys.path if isinstance(entry, str)}:
-            if path.is_relative_to(folder) and path.relative_to(folder).as_posix() in _installed_in(folder):
-                return True
-        # People install their own project as editable too.
-        return any(
-            path.is_relative_to(root) and not any(folder.is_relative_to(root) for folder in self._project)
-            for root in _editable_roots()
-        )
+    def package_of(self, filename: str) -> str:
+        """A library file's distribution and version, as far as they are on record: `timm 1.0.9`."""
+        path = Path(os.path.abspath(self._folder / filename))
+        for folder in path.parents:
+            if package := _installed_in(folder).get(path.relative_to(folder).as_posix()):
+                return package
+            if folder.name in _SITE_FOLDERS:
+                return path.relative_to(folder).parts[0].removesuffix(".py")
+        packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), path.parents))
+        return packages[-1].name if packages else path.stem
+
+
+def _kind_of_library(filename: str) -> Owner:
+    return Owner.FRAMEWORK if _FRAMEWORKS.search(filename.replace(os.sep, "/")) else Owner.LIBRARY
+
+
+def _installed_by_pip(path: Path) -> bool:
+    """With `--target`. An editable install lists none of its sources, which are the user's to change."""
+    folders = {Path(entry).resolve() for entry in sys.path if isinstance(entry, str)}
+    return any(
+        path.is_relative_to(each) and path.relative_to(each).as_posix() in _installed_in(each) for each in folders
+    )
 
 
 def _matches(path: Path, glob: str) -> bool:
@@ -78,31 +97,13 @@ def _plumbing_folders() -> list[Path]:
     return [Path(PACKAGE_FOLDER).resolve(), *([Path(torch_file).resolve().parent] if torch_file else [])]
 
 
-def _read_each(folder: Path, pattern: str) -> list[str]:
-    try:
-        return [file.read_text(errors="replace") for file in folder.glob(pattern)]
-    except OSError:
-        return []
-
-
 @cache
-def _installed_in(folder: Path) -> frozenset[str]:
-    records = _read_each(folder, "*.dist-info/RECORD")
-    return frozenset(row.rsplit(",", 2)[0] for record in records for row in record.splitlines())
-
-
-@cache
-def _editable_roots() -> tuple[Path, ...]:
-    import json
-    from urllib.parse import unquote, urlparse
-
-    folders = [Path(entry) for entry in sys.path if str(entry).endswith(("site-packages", "dist-packages"))]
-    roots = []
-    for text in (text for folder in folders for text in _read_each(folder, "*.dist-info/direct_url.json")):
-        try:
-            origin = json.loads(text)
-            if origin["dir_info"]["editable"]:
-                roots.append(Path(unquote(urlparse(origin["url"]).path)).resolve())
-        except (ValueError, KeyError, TypeError):
-            continue
-    return tuple(roots)
+def _installed_in(folder: Path) -> dict[str, str]:
+    """The Python files that pip put in a folder, each with its distribution and version."""
+    files: dict[str, str] = {}
+    with suppress(OSError):
+        for record in folder.glob("*.dist-info/RECORD"):
+            package = " ".join(record.parent.stem.rsplit("-", 1))
+            names = (row.rsplit(",", 2)[0] for row in record.read_text(errors="replace").splitlines())
+            files.update((name, package) for name in names if name.endswith(".py"))
+    return files

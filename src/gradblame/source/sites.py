@@ -6,7 +6,7 @@ import dis
 import os
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import islice
+from itertools import islice, takewhile
 from types import CodeType, FrameType, TracebackType
 
 from gradblame.report.remedies import Span
@@ -55,17 +55,34 @@ class Site:
 
 
 class CallStack:
-    """How the program got somewhere. Like sites, traces compare by identity."""
+    """How the program got somewhere. Like sites, stacks compare by identity."""
 
-    __slots__ = ("calls", "library", "whole")
+    __slots__ = ("calls", "frames", "inner", "library", "whole")
 
-    def __init__(self, calls: tuple[Site, ...], library: Site | None, whole: bool) -> None:
-        # The user's calls, outermost first.
-        self.calls = calls
-        # The innermost library line beneath the user's last call.
+    def __init__(self, frames: tuple[Site, ...], library: Site | None, whole: bool) -> None:
+        # The user's calls and the libraries', outermost first; a training framework's are left out.
+        self.frames = frames
+        # The user's alone, and the libraries' beneath the last of those.
+        self.calls = tuple(site for site in frames if not site.file.in_library)
+        self.inner = tuple(takewhile(lambda site: site.file.in_library, reversed(frames)))[::-1]
+        # The innermost line of a library or a framework beneath the user's last call.
         self.library = library
-        # False where only the innermost call was taken.
+        # False where nothing outside the user's innermost call was taken.
         self.whole = whole
+
+    @property
+    def origin(self) -> Site | None:
+        """The line that really did it, be it the user's or a library's."""
+        return self.frames[-1] if self.frames else None
+
+    @property
+    def all_spans(self) -> list[Span]:
+        return [site.span for site in self.frames]
+
+    def way_into(self, file: SourceFile) -> Site | None:
+        """The user's last call before the stack enters a library's file."""
+        before = takewhile(lambda site: site.file is not file, self.frames)
+        return next((site for site in reversed(list(before)) if not site.file.in_library), None)
 
     @property
     def site(self) -> Site | None:
@@ -82,12 +99,13 @@ class CallStack:
 class _Code:
     """What is known of one code object. Holding the object keeps its id from being reused."""
 
-    __slots__ = ("code", "is_library", "is_user", "sites")
+    __slots__ = ("code", "is_library", "is_shown", "is_user", "sites")
 
     def __init__(self, code: CodeType, owner: Owner) -> None:
         self.code = code
         self.is_user = owner is Owner.USER
-        self.is_library = owner is Owner.LIBRARY
+        self.is_library = owner in (Owner.LIBRARY, Owner.FRAMEWORK)
+        self.is_shown = owner in (Owner.USER, Owner.LIBRARY)
         self.sites: dict[int, Site] = {}
 
 
@@ -112,9 +130,14 @@ class Locator:
     def is_user(self, code: CodeType) -> bool:
         return (self.codes.get(id(code)) or self.learn(code)).is_user
 
+    def is_program(self, code: CodeType) -> bool:
+        """Whether the code is the user's or a library's, and not PyTorch's, a training framework's or ours."""
+        return (self.codes.get(id(code)) or self.learn(code)).is_shown
+
     def file(self, filename: str) -> SourceFile:
         if filename not in self.files:
-            self.files[filename] = SourceFile(filename, self._start_folder)
+            in_library = self.ownership.of(filename) in (Owner.LIBRARY, Owner.FRAMEWORK)
+            self.files[filename] = SourceFile(filename, self._start_folder, in_library)
         return self.files[filename]
 
     def user_files(self) -> list[SourceFile]:
@@ -131,32 +154,37 @@ class Locator:
     def stack(self, frame: FrameType | None, whole: bool = True) -> CallStack:
         """The way to `frame`. This is a hot path."""
         codes = self.codes
-        calls: list[Site] = []
-        library = None
+        sites: list[Site] = []
+        library, met_user = None, False
         while frame is not None:
             code = frame.f_code
             known = codes.get(id(code)) or self.learn(code)
             if known.is_user:
-                calls.append(known.sites.get(frame.f_lasti) or self.site(code, frame.f_lasti))
+                sites.append(known.sites.get(frame.f_lasti) or self.site(code, frame.f_lasti))
                 if not whole:
                     break
-            elif known.is_library and library is None and not calls:
-                library = self.site(code, frame.f_lasti)
+                met_user = True
+            elif known.is_library:
+                if known.is_shown:
+                    sites.append(known.sites.get(frame.f_lasti) or self.site(code, frame.f_lasti))
+                if library is None and not met_user:
+                    library = self.site(code, frame.f_lasti)
             frame = frame.f_back
-        return self._stacks.get((library, whole, *calls)) or self._new_stack(calls, library, whole)
+        return self._stacks.get((library, whole, *sites)) or self._new_stack(sites, library, whole)
 
     def stack_of_error(self, traceback: TracebackType | None) -> CallStack:
         """The way to where an exception was raised, as far as its traceback goes."""
-        calls: list[Site] = []
+        sites: list[Site] = []
         library = None
         for entry in entries(traceback):
             code = entry.tb_frame.f_code
+            if self.is_program(code):
+                sites.insert(0, self.site(code, entry.tb_lasti))
             if self.is_user(code):
-                calls.insert(0, self.site(code, entry.tb_lasti))
                 library = None
             elif self.codes[id(code)].is_library:
                 library = self.site(code, entry.tb_lasti)
-        return self._stacks.get((library, True, *calls)) or self._new_stack(calls, library, True)
+        return self._stacks.get((library, True, *sites)) or self._new_stack(sites, library, True)
 
     def stack_of_site(self, site: Site) -> CallStack:
         return self._stacks.get((None, False, site)) or self._new_stack([site], None, False)
