@@ -22,8 +22,8 @@ from workloads import WORKLOADS, make_step
 import gradblame
 
 VARIANTS = ("plain", "plain again", "light", "normal", "deep", "anomaly")
-OPENING_STEPS, FIRST_MEASURED_STEP = 50, 100
-# Steps in a turn, and steps measured. Both ranges take in the close watch at step 500.
+OPENING_STEPS, FIRST_MEASURED_STEP = 200, 200
+# Steps in a turn, and steps measured. Both ranges take in the traced steps from 500.
 PLANS = {"transformer": (2, 500), "cnn": (2, 500), "mlp": (25, 5000), "rnn": (5, 2000)}
 BLOCKS = 10
 # glibc otherwise gives memory back, or doesn't, by each process's luck. That moves a CNN's step by 15%.
@@ -70,7 +70,7 @@ def measure(workload: str, steps: int | None, variants: list[str]) -> dict[str, 
 
 
 def ratio(times: list[float], plain: list[float]) -> str:
-    """Of the totals, so that no close watch is left out; then the range over ten blocks of the run."""
+    """Of the totals, so that no traced step is left out; then the range over ten blocks of the run."""
     size = len(times) // BLOCKS
     blocks = [sum(times[at : at + size]) / sum(plain[at : at + size]) for at in range(0, size * BLOCKS, size)]
     return f"{sum(times) / sum(plain):.2f} ({min(blocks):.2f}-{max(blocks):.2f})"
@@ -87,7 +87,7 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"torch {torch.__version__}; time against plain PyTorch from step {FIRST_MEASURED_STEP} on")
-    print(f"{'':12}{'ms a step':>10}", *(f"{each:>17}" for each in variants[1:]), "  normal, steps 1-50")
+    print(f"{'':12}{'ms a step':>10}", *(f"{each:>17}" for each in variants[1:]), "  normal, steps 1-200")
     for workload in options.workloads or WORKLOADS:
         times, turn = measure(workload, options.steps, variants), PLANS[workload][0]
         later = {variant: each[FIRST_MEASURED_STEP // turn :] for variant, each in times.items()}

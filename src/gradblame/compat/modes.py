@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType
+from functools import wraps
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import nn
 from torch.utils._device import DeviceContext
 
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined
+from gradblame.compat.imports import AfterImport
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.source.sites import STAND_IN
 
@@ -133,23 +135,45 @@ def aimed_past_mode(kwargs: dict[str, Any]) -> dict[str, Any]:
 class StandIns:
     """Relays that pose as a given frame, so that a warning still names the caller's line and module."""
 
-    def __init__(self) -> None:
-        self._made: dict[tuple[int, int], tuple[CodeType, Relay]] = {}
+    def __init__(self, on_new: Callable[[FrameType], None]) -> None:
+        self._on_new = on_new
+        # No functions, which would keep the globals of an `exec` alive. The caller's code keeps its id in use.
+        self._codes: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
 
     def posing_as(self, frame: FrameType) -> Relay:
-        if sys.gettrace() is not None and _is_debugging():
-            return relay
         code = frame.f_code
-        entry = self._made.get((id(code), frame.f_lasti))
+        entry = self._codes.get((id(code), frame.f_lasti))
         if entry is None:
             posing = relay.__code__.replace(
                 co_filename=code.co_filename, co_firstlineno=frame.f_lineno or 1, co_name=STAND_IN, co_qualname=STAND_IN
             )
-            entry = self._made[id(code), frame.f_lasti] = code, FunctionType(posing, frame.f_globals)
-        return entry[1]
+            entry = self._codes[id(code), frame.f_lasti] = code, posing
+            self._on_new(frame)
+        return relay if sys.gettrace() is not None and _is_debugging() else FunctionType(entry[1], frame.f_globals)
 
     def clear(self) -> None:
-        self._made.clear()
+        self._codes.clear()
+
+
+def around_mode_counts(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
+    """PyTorch's own `TestCase` counts the modes before and after each test, and fails it if the number differs."""
+
+    def aside(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            leave = enter()
+            try:
+                return method(*args, **kwargs)
+            finally:
+                leave()
+
+        return wrapper
+
+    def attach(module: ModuleType) -> None:
+        for name in ("setUp", "tearDown"):
+            patches.set(module.TestCase, name, aside(getattr(module.TestCase, name)))
+
+    patches.on_undo(AfterImport("torch.testing._internal.common_utils", attach).cancel)
 
 
 def _is_debugging() -> bool:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import signal
 from collections.abc import Callable
+from types import FrameType
 from typing import ParamSpec, TypeVar
 
 from gradblame.compat.tracebacks import InternalError
+from gradblame.source.ownership import PACKAGE_FOLDER
 from gradblame.source.sites import entries
 
 _P = ParamSpec("_P")
@@ -23,7 +26,15 @@ class Guard:
         """How many different places have failed."""
         return len(self._places)
 
+    def pass_on(self, error: Exception) -> None:
+        """Raise again what a signal handler raised: it is the program's, wherever it happened to land."""
+        handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+        frames = (entry.tb_frame for entry in entries(error.__traceback__))
+        if any(frame.f_code in handlers or _was_handed_its_caller(frame) for frame in frames):
+            raise error
+
     def caught(self, error: Exception) -> None:
+        self.pass_on(error)
         if os.environ.get("GRADBLAME_RAISE"):
             raise InternalError(repr(error)) from error
         places = [(entry.tb_frame.f_code.co_filename, entry.tb_lineno) for entry in entries(error.__traceback__)]
@@ -43,3 +54,11 @@ class Guard:
         except Exception as error:
             self.caught(error)
             return None
+
+
+def _was_handed_its_caller(frame: FrameType) -> bool:
+    """As a handler is, after the signal's number. This knows methods too, and handlers that were swapped since."""
+    if frame.f_code.co_filename.startswith(PACKAGE_FOLDER) or frame.f_back is None:
+        return False
+    values = [part for value in frame.f_locals.values() for part in (value if type(value) is tuple else [value])]
+    return any(value is frame.f_back for value in values)

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from gradblame.compat.hooks import parameters_of
 from gradblame.compat.nodes import Node, sequence, stamp_of
+from gradblame.compat.tensors import quietly, version
 from gradblame.record.accounts import Accounts
 from gradblame.record.ledger import Ledger
 from gradblame.source.sites import CallStack
@@ -159,7 +160,18 @@ class Journal:
 
     @property
     def passes_make_steps(self) -> bool:
-        return not self.optimizers or self.pass_count - self._passes_at_update > _IDLE_PASSES
+        return not self.optimizers or self.pass_count - self._passes_at_update > _IDLE_PASSES + 1
+
+    @property
+    def optimizers_are_idle(self) -> bool:
+        return self.pass_count - self._passes_at_update == _IDLE_PASSES
+
+    def see_if_accumulating(self) -> None:
+        """An optimizer whose gradients have gone on adding up is waiting for a large batch, and is not idle."""
+        with quietly():
+            gradients = (param.grad for param in self.trained_parameters().values())
+            if any(grad is not None and version(grad) > _IDLE_PASSES / 2 for grad in gradients):
+                self._passes_at_update = self.pass_count
 
     def step_for(self, updater: Hashable) -> int:
         """The step that an update by this optimizer, or this backward line, would be part of."""

@@ -95,8 +95,8 @@ class PassHooks:
                 listener.on_pass(tuple(active.roots))
             if recorder.light or record.transformed:
                 return
+            recorder.traced_passes += recorder.tracer.is_on and record.parent is None
             if recorder.tracing and recorder.may_look():
-                recorder.traced_passes += record.parent is None
                 if record.fills_grad and record.parent is None and not self._journal.update_count:
                     self._journal.drop_bystanders(active.fed)
                 recorder.traced_a_pass = True
@@ -138,6 +138,8 @@ class PassHooks:
         if recorder.tracing and not record.transformed:
             with quietly():
                 self._end_traced(active, result)
+        if self._journal.optimizers_are_idle and recorder.may_look():
+            self._journal.see_if_accumulating()
         if self._makes_step(record):
             self._journal.count_update(record.stack.site, record.sequence)
         if record.parent is None:

@@ -55,7 +55,12 @@ class Recorder:
         self.schedule = Schedule(level, focus)
         self.stamps = Stamps(locator, guard, self.saw_something_new)
         self.tracer = OpTracer(
-            self.journal, locator, guard, self.stamps, lambda: listener.announce(events.GraphsPilingUp())
+            self.journal,
+            locator,
+            guard,
+            self.stamps,
+            lambda: listener.announce(events.GraphsPilingUp()),
+            self._saw_new_call,
         )
         self.tracing = False
         self.traced_steps: list[list[int]] = []
@@ -147,9 +152,9 @@ class Recorder:
         tracing = self.schedule.is_traced(step)
         if tracing and not self.schedule.is_asked_for(step) and self.traced_passes > _MOST_TRACED_PASSES:
             tracing = False
-        elif not tracing:
+        elif not tracing and not self.schedule.is_skimmed(step):
             self.traced_passes = 0
-        self._set_tracing(tracing)
+        self._set_tracing(tracing, self.schedule.is_skimmed(step) and self.traced_passes <= _MOST_TRACED_PASSES)
         if tracing:
             for tracker in self.tracer.trackers:
                 tracker.thorough = self.schedule.is_thorough(step)
@@ -157,20 +162,26 @@ class Recorder:
                 self.traced_steps.append([step, step])
             self.traced_steps[-1][1] = step
 
-    def _set_tracing(self, tracing: bool) -> None:
+    def _set_tracing(self, tracing: bool, stay_on: bool = False) -> None:
         self.stamping.make_stamp = self.stamps.whole if tracing else self.stamps.brief
         opening = tracing and not self.tracer.is_open
         self.tracing = tracing
         if tracing:
             self.tracer.open()
         else:
-            self.tracer.close()
+            self.tracer.close(stay_on=stay_on)
         if opening:
             self.listener.announce(events.TracingStarted())
 
     def saw_something_new(self) -> None:
         self.catch_up()
         self.schedule.saw_something_new(self.journal.step)
+
+    def _saw_new_call(self) -> None:
+        if self.schedule.is_skimmed(self.journal.step) and get_ident() == self.thread:
+            self.saw_something_new()
+            if not self.tracing:
+                self.follow_schedule()
 
     def _optimizer_made(self, optimizer: Optimizer) -> None:
         try:
@@ -184,7 +195,12 @@ class Recorder:
             self.guard.caught(error)
 
     def _function_applied(self, function: type, args: tuple[Any, ...], result: Any) -> None:
-        if not (self.pauses or self.active) and self.tracer.is_present and modes.is_plain_eager():
+        if (
+            not (self.pauses or self.active)
+            and self.tracer.is_open
+            and self.tracer.is_present
+            and modes.is_plain_eager()
+        ):
             with self.muted():
                 self.guard.call(self.listener.announce, events.FunctionApplied(function, args, result))
 

@@ -1,13 +1,14 @@
-"""When to watch closely."""
+"""Which steps to trace."""
 
 from __future__ import annotations
 
 from gradblame.report.model import Level
 
-OPENING_STEPS = 50
+# In the opening steps, any call that is new starts the tracing again, for so many steps.
+OPENING_STEPS, _STEPS_AFTER_NEWS = 50, 5
 _BEFORE_FOCUS, _AFTER_FOCUS = 3, 1
 _FIRST_LATER_WATCH, _LATER_WATCH_STEPS, _SPACING = 500, 3, 3
-# New code earns a close watch this often at first, and then once in so many steps.
+# New code earns tracing this often at first, and then once in so many steps.
 _FREE_NOVELTIES, _STEPS_PER_NOVELTY = 10, 1000
 _THOROUGH_STEPS = 2
 
@@ -16,10 +17,10 @@ class Schedule:
     def __init__(self, level: Level, focus: int | None) -> None:
         self._level = level
         self._focus = range(focus - _BEFORE_FOCUS, focus + _AFTER_FOCUS + 1) if focus else range(0)
-        self._until = OPENING_STEPS if level == "normal" else 0
+        self._until = 1 + _STEPS_AFTER_NEWS if level == "normal" else 0
         self._next_watch = _FIRST_LATER_WATCH
         self._novelties = 0
-        # No close watch is due before this step, so the hooks need not ask.
+        # No tracing is due before this step, so the hooks need not ask.
         self.quiet_until = 0
 
     def is_traced(self, step: int) -> bool:
@@ -29,8 +30,12 @@ class Schedule:
         if self._level == "deep" or step <= self._until or step in self._focus:
             return True
         due = [self._next_watch if self._level == "normal" else 2**62, *(each for each in self._focus if each > step)]
-        self.quiet_until = min(due)
+        self.quiet_until = min(*due, OPENING_STEPS + 1) if self.is_skimmed(step) else min(due)
         return False
+
+    def is_skimmed(self, step: int) -> bool:
+        """Whether to look out for new calls while the step is not traced."""
+        return self._level == "normal" and step <= OPENING_STEPS
 
     def is_thorough(self, step: int) -> bool:
         """Whether to check even the nodes and updates that hardly ever go wrong."""
@@ -45,6 +50,8 @@ class Schedule:
 
     def saw_something_new(self, step: int) -> None:
         affordable = self._novelties < _FREE_NOVELTIES + step // _STEPS_PER_NOVELTY
-        if self._level == "normal" and step > self._until and affordable:
+        if self.is_skimmed(step):
+            self.extend(step + _STEPS_AFTER_NEWS)
+        elif self._level == "normal" and step > self._until and affordable:
             self._novelties += 1
             self.extend(step + _LATER_WATCH_STEPS)

@@ -28,16 +28,23 @@ from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.record.unset import UnsetMemory, asks_for_size
 from gradblame.record.values import Values
 from gradblame.record.writes import Writes
-from gradblame.source.sites import STAND_IN, Locator
+from gradblame.source.sites import STAND_IN, Locator, Site
 
 _NO_KEYWORDS: dict[str, Any] = {}
 # A stretch this long with no backward pass is inference or data preparation, not worth the cost.
 _MOST_CALLS_WITHOUT_PASS = 200_000
+_MOST_SITES = 50_000
 
 
 class OpTracer(TorchFunctionMode):
     def __init__(
-        self, journal: Journal, locator: Locator, guard: Guard, stamps: Stamps, piling_up: Callable[[], None]
+        self,
+        journal: Journal,
+        locator: Locator,
+        guard: Guard,
+        stamps: Stamps,
+        piling_up: Callable[[], None],
+        on_new_call: Callable[[], None],
     ) -> None:
         super().__init__()
         self._stamps = stamps
@@ -59,7 +66,10 @@ class OpTracer(TorchFunctionMode):
         self._shown = {kind: [each for each in self.trackers if kind in each.kinds] for kind in OpKind}
         # The last update count at which calls went unseen. Nothing may be concluded there from what did not happen.
         self.blind_at = -1
-        self.is_open = False
+        # Open, it shows each call to the trackers. If it is only on, it looks out for calls from new lines.
+        self.is_open = self.is_on = False
+        self._on_new_call = on_new_call
+        self._sites: set[Site] = set()
         self.calls_left = _MOST_CALLS_WITHOUT_PASS
         self._broken = False
         self._aside = 0
@@ -67,17 +77,18 @@ class OpTracer(TorchFunctionMode):
         self._inside = False
         self._thread = threading.get_ident()
         self._operations: dict[Any, Operation] = {}
-        self._stand_ins = modes.StandIns()
+        self._stand_ins = modes.StandIns(self._first_seen)
         self._while_open = Patches()
         self._while_hiding = Patches()
         self._is_hiding = False
 
     @property
     def is_present(self) -> bool:
-        return self.is_open and not self._aside and threading.get_ident() == self._thread
+        return self.is_on and not self._aside and threading.get_ident() == self._thread
 
     def install(self, patches: Patches) -> None:
         around_compiled_calls(patches, self._go_blind, self._guard.call)
+        modes.around_mode_counts(patches, self.step_aside)
         patches.on_undo(self.close)
 
     def open(self) -> None:
@@ -87,25 +98,34 @@ class OpTracer(TorchFunctionMode):
             for tracker in self.trackers:
                 tracker.start()
             self.blind_at = self._journal.update_count if self._journal.pass_count else -1
-            self._patch()
+            if not self.is_on:
+                self.is_on = True
+                self._patch()
         self._settle()
 
     def _patch(self) -> None:
-        if self.is_open and not self._compiled_calls:
+        if self.is_on and not self._compiled_calls:
             modes.around_fast_paths(self._while_open, self.step_aside)
             self._while_open.on_undo(self._while_hiding.undo)
             watch_constructors(self._while_open, self._constructed, self._is_direct_call, self._stand_ins.posing_as)
 
-    def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            self.blind_at = self._journal.update_count
-            self._settle()
+    def close(self, stay_on: bool = False) -> None:
+        was_open, was_on = self.is_open, self.is_on
+        self.is_open, self.is_on = False, was_on and stay_on
+        self._settle()
+        if was_on and not stay_on:
             self._while_open.undo()
             self._stand_ins.clear()
+        if was_open:
+            self.blind_at = self._journal.update_count
             for tracker in self.trackers:
                 tracker.stop()
-        self._settle()
+
+    def _first_seen(self, frame: FrameType) -> None:
+        site = self._locator.site(frame.f_code, frame.f_lasti)
+        if site not in self._sites and len(self._sites) < _MOST_SITES:
+            self._sites.add(site)
+            self._on_new_call()
 
     def step_aside(self) -> Callable[[], None]:
         """Leave the stack until the returned function is called."""
@@ -138,7 +158,7 @@ class OpTracer(TorchFunctionMode):
     def _settle(self) -> None:
         # Inside the handler, PyTorch has taken the mode off, and puts it back itself.
         if not self._inside and threading.get_ident() == self._thread:
-            modes.place_mode(self, self.is_open and not self._aside)
+            modes.place_mode(self, self.is_on and not self._aside)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -168,6 +188,8 @@ class OpTracer(TorchFunctionMode):
                         self._before(call)
                     else:
                         self.missed()
+                elif operation.kind in PRODUCING:
+                    self._count_call()
             except Exception as error:
                 relay, call = modes.relay, None
                 self._fail(error)
@@ -184,7 +206,7 @@ class OpTracer(TorchFunctionMode):
             return result
         finally:
             self._inside = was_inside
-            if from_python and not was_inside and (not self.is_open or self._aside):
+            if from_python and not was_inside and (not self.is_on or self._aside):
                 modes.keep_mode_off(self)
 
     def _hide_in_fast_path(self, frame: FrameType) -> None:
@@ -204,6 +226,7 @@ class OpTracer(TorchFunctionMode):
 
     def _fail(self, error: Exception) -> None:
         """A record with holes in it would mislead, so tracing ends for good."""
+        self._guard.pass_on(error)
         self._broken = True
         self.close()
         self._guard.caught(error)
@@ -232,12 +255,17 @@ class OpTracer(TorchFunctionMode):
             for tracker in self._shown[kind]:
                 tracker.before(call)
 
+    def _count_call(self) -> bool:
+        self.calls_left -= 1
+        if self.calls_left < 0:
+            self.close()
+        return self.is_on
+
     def _after(self, call: Call, result: Any) -> None:
         operation, call.result = call.operation, result
         if operation.kind in PRODUCING:
-            self.calls_left -= 1
-            if self.calls_left < 0:
-                return self.close()
+            if not self._count_call():
+                return
             if self._stamps.piling_up:
                 self._stamps.piling_up = False
                 self._piling_up()
@@ -262,7 +290,8 @@ class OpTracer(TorchFunctionMode):
         if not self.is_present or self._inside:
             return
         try:
-            if type(tensor) in PLAIN_TYPES and modes.is_plain_eager():
+            self._stand_ins.posing_as(frame)
+            if self.is_open and type(tensor) in PLAIN_TYPES and modes.is_plain_eager():
                 allocates = name not in ("Parameter", "Variable") and asks_for_size(args)
                 call = Call(None, Operation(name, OpKind.ALLOCATE if allocates else OpKind.WRAP), args, {}, frame)
                 with quietly():

@@ -52,7 +52,7 @@ class UpdateHooks:
                 if self._listener.may_stop:
                     self._listener.maybe_stop(self._journal.step_for(update.optimizer))
                 self._stepping.update = update
-                if self._recorder.tracing and not has_closure:
+                if self._recorder.tracer.is_on and not has_closure:
                     self._stepping.come_back = self._guard.call(self._recorder.tracer.step_aside)
 
     def _open(self, optimizer: Optimizer, has_closure: bool) -> Update | None:
@@ -133,7 +133,13 @@ class UpdateHooks:
     def _room(self) -> int:
         """For how many passes and updates there is nothing to do but note them."""
         recorder, listener = self._recorder, self._listener
-        if listener.may_stop or listener.needs_every_update or listener.on_pass or recorder.active:
+        if (
+            listener.may_stop
+            or listener.needs_every_update
+            or listener.on_pass
+            or recorder.active
+            or recorder.tracer.is_on
+        ):
             return 0
         return (
             BATCH if recorder.light else min(2 * STEPS_APART, recorder.schedule.quiet_until - self._journal.steps - 2)

@@ -53,6 +53,6 @@ class Dispatcher:
                     cut_short, evidence.search_was_cut_short = evidence.search_was_cut_short, False
                     yield Verdict(found, cut_short)
             except Exception as error:
+                self._caught(error)
                 # Its state may be half changed, and a false alarm is worse than a miss.
                 self._broken.add(rule)
-                self._caught(error)
