@@ -22,7 +22,7 @@ ALL = [*REWRITES, *LAYOUTS]
 class Respelt:
     text: str
     origins: dict[int, set[int]]
-    """For the first line of each statement, the lines that it came from. Empty for a shared helper."""
+    """For each line, where the statements on it began before. Empty for a shared helper."""
 
 
 def respell(files: dict[str, str], chosen: list[str], seed: str) -> dict[str, Respelt]:
@@ -39,7 +39,9 @@ def respell(files: dict[str, str], chosen: list[str], seed: str) -> dict[str, Re
             text = LAYOUTS[change](text, random.Random(f"{seed} {change}"))
         origins = defaultdict(set)
         for before, after in zip(_statements(module.tree), _statements(ast.parse(text)), strict=True):
-            origins[after.lineno].update(getattr(before, "origins", ()))
+            last = max(after.lineno, after.body[0].lineno - 1) if hasattr(after, "body") else after.end_lineno
+            for line in range(after.lineno, last + 1):
+                origins[line].update(getattr(before, "origins", ()))
         respelt[name] = Respelt(text, dict(origins))
     return respelt
 

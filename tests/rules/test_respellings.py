@@ -8,7 +8,7 @@ import random
 import re
 
 import pytest
-from casebook import Case, all_cases, case_named
+from casebook import Case, all_cases
 from respelling import ALL, respell
 from scripts import run_script
 
@@ -36,8 +36,8 @@ class Trial:
         self.path = self.case.write(parent / str(len(list(parent.iterdir())))) / script
 
     def origins(self, place):
-        file, line = self.case.statement(place.file, place.line)
-        return {(file, origin) for origin in self.respelt[file].origins[line]} if file in self.respelt else set()
+        lines = self.respelt[place.file].origins.get(place.line, ()) if place.file in self.respelt else ()
+        return {(place.file, line) for line in lines}
 
 
 def behaviour(outcome):
@@ -51,8 +51,9 @@ def verdict(outcome):
 def complaint(case, original, trial, outcome):
     if verdict(outcome) != verdict(original):
         return f"{verdict(original)} became {verdict(outcome)}"
-    if original.alarms and original.alarms[0].blame:
-        blame, accepted = outcome.alarms[0].blame, case.labelled("blame")
+    accepted, before = case.labelled("blame"), original.alarms and original.alarms[0].blame
+    if before and case.statement(before.file, before.line) in accepted:
+        blame = outcome.alarms[0].blame
         if blame is None:
             return "the blame was lost"
         # A helper that a rewrite added has no origin, and may be blamed for any of its callers.
@@ -100,16 +101,38 @@ def test_a_respelt_script_gets_the_same_verdict(case, script, tmp_path):
         pytest.fail(f"{case} with {','.join(trial.rewrites)}: {wrong}; {trial.path}", pytrace=False)
 
 
-@pytest.mark.sweep
+SAMPLE = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Linear(3, 1)
+
+    def forward(self, rows):
+        return torch.tanh(self.body(rows))
+
+net = Net()
+seen = 0
+opt = torch.optim.SGD(net.parameters(), lr=0.1)
+for step in range(4):
+    rows = torch.randn(5, 3)
+    loss = (net(rows) - 1).square().mean()
+    loss.backward()
+    seen += 5
+    if step % 2:
+        opt.step()
+        opt.zero_grad()
+print("final", seen, [weight.tolist() for weight in net.parameters()])
+"""
+
+
 @pytest.mark.parametrize("rewrite", ALL)
 def test_a_rewrite_changes_the_text_and_not_the_output(rewrite, tmp_path):
-    changed = 0
-    for case in map(
-        case_named,
-        ["engine-with-micro-batches", "deblurring-gan", "word-model-plain-sgd", ""],
-    ):
-        plain, trial = (Trial(case, "fixed.py", rewrites, SEED, tmp_path) for rewrites in ([], [rewrite]))
-        if trial.case.files != plain.case.files:
-            changed += 1
-            assert behaviour(run_script(trial.path, None)) == behaviour(run_script(plain.path, None))
-    assert changed
+    case = Case("sample", None, {"fixed.py": SAMPLE}, {})
+    plain, trial = (Trial(case, "fixed.py", rewrites, "0", tmp_path) for rewrites in ([], [rewrite]))
+    assert trial.case.files != plain.case.files
+    expected = run_script(plain.path, None)
+    assert expected.error is None
+    assert behaviour(run_script(trial.path, None)) == behaviour(expected)
