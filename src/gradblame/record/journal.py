@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from gradblame.compat.hooks import parameters_of
 from gradblame.compat.nodes import Node, sequence, stamp_of
 from gradblame.record.accounts import Accounts
-from gradblame.record.ledger import Ledger
+from gradblame.record.ledger import Ledger, Weight
 from gradblame.source.sites import CallStack
 
 MARK_KEY = "gradblame.mark"
@@ -101,12 +101,12 @@ class Update:
 
 @dataclass(slots=True, eq=False)
 class Replacement:
-    """Parameters that took the place of some that an optimizer holds, by their ids."""
+    """Parameters that took the place of some that an optimizer holds."""
 
     stack: CallStack
     update_count: int
-    old: set[int]
-    new: set[int]
+    old: set[Weight]
+    new: set[Weight]
 
 
 class Journal:

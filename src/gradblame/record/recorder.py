@@ -21,6 +21,7 @@ from gradblame.record import events, pause
 from gradblame.record.fast_log import FastLog
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement
+from gradblame.record.ledger import Weight
 from gradblame.record.pass_hooks import PassHooks
 from gradblame.record.passes import ActivePass
 from gradblame.record.schedule import Schedule
@@ -194,26 +195,29 @@ class Recorder:
         self.guard.call(self.tracer.writes.found_in_recomputation, tensor, saved_at)
 
     def _registered(self, old: Any, new: Any) -> None:
-        def ids(part: Any) -> set[int]:
-            return {id(each) for each in nn.Module.parameters(part)} if isinstance(part, nn.Module) else {id(part)}
+        def weights(part: Any) -> set[Weight]:
+            with quietly():
+                params = nn.Module.parameters(part) if isinstance(part, nn.Module) else [part]
+                return set(map(self.journal.accounts.of, params))
 
         try:
             if isinstance(new, Tensor) and self.may_look():
                 with quietly():
                     weight = self.journal.accounts.of(new)
                 weight.made = weight.made or self.locator.stack(sys._getframe())
-            if old is None:
+            # nn.DataParallel assigns to its replicas, which replace nothing.
+            if old is None or vars(new).get("_is_replica") or not self.journal.optimizers:
                 return
             self.catch_up()
+            before, after = weights(old), weights(new)
             for earlier in self.journal.replacements:
                 # A line that replaces the parameter at every step.
-                if earlier.new & ids(old):
-                    earlier.new = earlier.new - ids(old) | ids(new)
-            if self.journal.optimizers and (lost := (ids(old) - ids(new)) & self.journal.trained_parameters().keys()):
+                if earlier.new & before:
+                    earlier.new = earlier.new - before | after
+            held = {weight for param in self.journal.trained_parameters().values() for weight in weights(param)}
+            if lost := (before - after) & held:
                 stack = self.locator.stack(sys._getframe())
-                self.journal.replacements.append(
-                    Replacement(stack, self.journal.update_count, lost, ids(new) - ids(old))
-                )
+                self.journal.replacements.append(Replacement(stack, self.journal.update_count, lost, after - before))
                 self.saw_something_new()
         except Exception as error:
             self.guard.caught(error)

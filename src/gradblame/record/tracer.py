@@ -94,7 +94,9 @@ class OpTracer(TorchFunctionMode):
         if self.is_open and not self._compiled_calls:
             modes.around_fast_paths(self._while_open, self.step_aside)
             self._while_open.on_undo(self._while_hiding.undo)
-            watch_constructors(self._while_open, self._constructed, self._is_direct_call, self._stand_ins.posing_as)
+            watch_constructors(
+                self._while_open, self._constructed, lambda _: self.is_present, self._stand_ins.posing_as
+            )
 
     def close(self) -> None:
         if self.is_open:
@@ -246,17 +248,6 @@ class OpTracer(TorchFunctionMode):
             )
         for tracker in self._shown[operation.kind]:
             tracker.after(call)
-
-    def _is_direct_call(self, frame: FrameType) -> bool:
-        try:
-            if not self.is_present or not self._locator.is_user(frame.f_code):
-                return False
-            site = self._locator.site(frame.f_code, frame.f_lasti)
-            span = site.span
-            return site.has_source and (site.file.line(span.end_line) or "")[span.end_column :].startswith("(")
-        except Exception as error:
-            self._guard.caught(error)
-            return False
 
     def _constructed(self, name: str, args: tuple[Any, ...], tensor: Tensor, frame: FrameType) -> None:
         if not self.is_present or self._inside:

@@ -29,6 +29,8 @@ class StaleGrads(Rule):
         # For each optimizer and line that calls backward: how many of its passes each update lost.
         self._losses: dict[object, list[int]] = defaultdict(list)
         self._used: set[CallStack] = set()
+        # Lines whose pass was meant for an update and missed its weights. That is a cut, not a misplaced clear.
+        self._misdirected: set[CallStack] = set()
         self._irregular: dict[object, ClearedUnused] = {}
         self._mixed: list[tuple[Application, Contribution, Contribution]] = []
 
@@ -99,6 +101,8 @@ class StaleGrads(Rule):
     def _cleared_unused(self, application: Application) -> Found:
         applied = {contribution.by.stack for holds in application.found.values() for contribution in holds}
         self._used |= applied
+        if not (application.found or application.lost) and (last := self.evidence.ledger.last):
+            self._misdirected.add(last.by.stack)
         lost: dict[CallStack, list[Contribution]] = {stack: [] for stack in applied}
         for contribution in application.lost:
             is_seen = contribution.by.update_count > self.evidence.blind_at
@@ -112,7 +116,7 @@ class StaleGrads(Rule):
             losses = self._losses[application.optimizer, stack]
             losses.append(len(contributions))
             del losses[:-100]
-            if contributions and ("cleared", stack) not in self.evidence.found:
+            if contributions and stack not in self._misdirected and ("cleared", stack) not in self.evidence.found:
                 yield from self._judge_losses(application, contributions[-1], losses)
 
     def _judge_losses(self, application: Application, last: Contribution, losses: list[int]) -> Found:
