@@ -23,6 +23,7 @@ Node = Any
 
 STAMP_KEY = "gradblame.stamp"
 ANOMALY_KEY = "traceback_"
+BORN_KEY = "gradblame.born"
 BRAKE_KEY = "gradblame.brake"
 # A prime, so that a loop that makes the same nodes each time round does not keep missing it.
 BRAKE_SPACING = 251
@@ -59,6 +60,11 @@ def made_at(node: Node) -> CallStack | None:
 
 def sequence(node: Node) -> int:
     return node._sequence_nr()  # type: ignore[no-any-return]
+
+
+def born(node: Node) -> float:
+    """Its place on the watch's own thread's clock, which `graph.clock` works out for a node of another thread."""
+    return node.metadata.get(BORN_KEY) or sequence(node)  # type: ignore[no-any-return]
 
 
 def output_shape(node: Node, output: int) -> tuple[int, ...] | None:

@@ -1,0 +1,86 @@
+"""Layers that write in place because of a setting: where each was built, and which one made a write."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import cache, wraps
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradblame.compat.operations import OpKind
+from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.tensors import memory_of, version
+from gradblame.names.holders import variables_of
+from gradblame.record.calls import Call
+from gradblame.record.guard import Guard
+from gradblame.record.tracker import Tracker
+from gradblame.source.sites import CallStack, Locator
+
+_REMEMBERED = 4096
+# The attributes that make a layer write in place.
+SETTINGS = ("inplace", "max_norm")
+
+
+def setting_of(layer: nn.Module) -> str | None:
+    return next((name for name in SETTINGS if vars(layer).get(name) not in (None, False)), None)
+
+
+def writing_layer(frame: FrameType) -> nn.Module | None:
+    """The layer whose method the frame runs, if it has such a setting."""
+    owner = variables_of(frame).get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
+    return owner if isinstance(owner, nn.Module) and setting_of(owner) else None
+
+
+@cache
+def _classes_with_inplace() -> list[type]:
+    classes = {cls for each in vars(nn).values() if isinstance(each, type) for cls in each.__mro__}
+    codes = {cls: getattr(vars(cls).get("__init__"), "__code__", None) for cls in classes}
+    return [cls for cls, code in codes.items() if code is not None and "inplace" in code.co_varnames]
+
+
+class Layers(Tracker):
+    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE})
+
+    def __init__(self, locator: Locator, guard: Guard) -> None:
+        self._locator, self._guard = locator, guard
+        self._built: deque[tuple[weakref.ref[nn.Module], CallStack]] = deque(maxlen=_REMEMBERED)
+        # The memory that a layer wrote, and the version that it left.
+        self._writes: deque[tuple[int, int, weakref.ref[nn.Module]]] = deque(maxlen=_REMEMBERED)
+
+    def install(self, patches: Patches) -> None:
+        for cls in _classes_with_inplace():
+            patches.set(cls, "__init__", self._noting(vars(cls)["__init__"]))
+
+    def _noting(self, original: Callable[..., None]) -> Callable[..., None]:
+        @wraps(original)
+        def __init__(layer: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+            try:
+                original(layer, *args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+            if not torch.compiler.is_compiling():
+                self._guard.call(self._note_built, layer)
+
+        return __init__
+
+    def _note_built(self, layer: nn.Module) -> None:
+        if vars(layer).get("inplace"):
+            self._built.append((weakref.ref(layer), self._locator.stack(sys._getframe())))
+
+    def after(self, call: Call) -> None:
+        if call.targets and call.kwargs and (layer := writing_layer(call.frame)) is not None:
+            self._writes.append((memory_of(call.targets[0]), version(call.targets[0]), weakref.ref(layer)))
+
+    def built_at(self, layer: nn.Module) -> CallStack | None:
+        return next((stack for ref, stack in self._built.copy() if ref() is layer), None)
+
+    def writer_of(self, memory: int, left: int) -> nn.Module | None:
+        """The layer that last took some memory to this version."""
+        return next((each[2]() for each in reversed(self._writes) if each[:2] == (memory, left)), None)
