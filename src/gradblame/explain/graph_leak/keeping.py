@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradblame.causes.graph_leak import GraphsKept
-from gradblame.source.flow import STORING_METHODS, Flow, user_calls
+from gradblame.source.flow import Flow, nodes_in, user_calls
 from gradblame.source.syntax import SourceNode, callee_name, last_name, operands_of, source_nodes
 
 
@@ -15,7 +15,7 @@ def where_kept(cause: GraphsKept) -> tuple[SourceNode | None, SourceNode | None]
     if not cause.is_container:
         return (made[-1], _added(made[-1].statement, cause.words)) if made else (None, None)
     pieces = (piece for file in cause.files for piece in source_nodes(file))
-    stores = [(piece, piece.at(value)) for piece in pieces if (value := _stored(piece.node, cause.words))]
+    stores = [(piece, piece.at(value)) for piece in pieces if (value := _stored(piece, cause.words))]
     flow = Flow(computed=False)
     flow.start(made)
     reached = [(store, value) for store, value in stores if flow.carries(value.node, value.scope)]
@@ -30,17 +30,22 @@ def is_literal(piece: SourceNode) -> bool:
     return isinstance(piece.node, ast.Tuple | ast.List | ast.Dict)
 
 
-def _stored(node: ast.AST, containers: frozenset[str]) -> ast.expr | None:
-    """What the node puts into a container of one of these names."""
-    match node:
-        case ast.Call(func=ast.Attribute(value=target, attr=method), args=[*_, value]) if method in STORING_METHODS:
-            if isinstance(target, ast.Call) and isinstance(target.func, ast.Attribute):
-                target = target.func.value
-        case ast.AugAssign(target=target, value=value) | ast.Assign(targets=[ast.Subscript() as target], value=value):
-            pass
+def _stored(piece: SourceNode, containers: frozenset[str]) -> ast.expr | None:
+    """What the piece hands to a container of one of these names."""
+    match piece.node:
+        case ast.Call(func=ast.Name(id=alias), args=[*_, value]):
+            bindings = (node for node in nodes_in(piece.scope) if isinstance(node, ast.Assign))
+            receivers = [node.value for node in bindings if last_name(node.targets[0]) == alias]
+        case (
+            ast.Call(func=to, args=[*_, value])
+            | ast.AugAssign(to, _, value)
+            | ast.Assign([ast.Subscript() as to], value)
+        ):
+            receivers = [to]
         case _:
             return None
-    return value if last_name(target) in containers else None
+    is_named = any(last_name(node) in containers for receiver in receivers for node in ast.walk(receiver))
+    return value if is_named and not isinstance(value, ast.Constant) else None
 
 
 def _added(statement: SourceNode, total: frozenset[str]) -> SourceNode | None:

@@ -53,7 +53,7 @@ class _Pile:
 
     @property
     def graphs(self) -> int:
-        return self.cause.graphs * self.peak // self.first
+        return self.peak // max(self.first // self.cause.graphs, 1)
 
     def is_level(self, pauses: int) -> bool:
         return self.pause is not None and self.seen - self.grew > pauses * self.pause
