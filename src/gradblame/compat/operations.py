@@ -83,6 +83,8 @@ LINEAR = Ops("neg mean sum", SUMS, RESHAPES)
 PRODUCTS = Ops("matmul mm bmm mv addmm einsum linear conv1d conv2d conv3d convolution")
 COMPARISONS = Ops("gt ge lt le eq ne __gt__ __ge__ __lt__ __le__ __eq__ __ne__")
 ROUNDINGS = Ops("round floor ceil sign trunc")
+# `math` has them under the same names.
+MATH_FUNCTIONS = Ops("exp log sqrt tanh sin cos tan log1p log2 log10 expm1 erf lgamma atan pow")
 DRAWS = Ops("rand randn randint randperm rand_like randn_like randint_like normal bernoulli poisson multinomial")
 # With finite float32 operands, their backward gives a NaN or Inf only by overflow.
 TAME = Ops(

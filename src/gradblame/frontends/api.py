@@ -15,7 +15,8 @@ from gradblame.compat.nodes import Node
 from gradblame.explain.wording import finding_for
 from gradblame.graph.reach import reach_of
 from gradblame.names.holders import Holders, variables_of
-from gradblame.record.origins import Cut, join_of
+from gradblame.record.cuts import Cut
+from gradblame.record.origins import join_of
 from gradblame.record.pause import paused
 from gradblame.render.html import render_reach
 from gradblame.render.progress import Progress
@@ -130,11 +131,11 @@ def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.
         return Shown(reach_of(loss, _name_of(loss, frame), modules, _cuts_joining))
 
 
-def _cuts_joining(node: Node) -> Iterator[tuple[CallStack, set[int]]]:
+def _cuts_joining(node: Node) -> Iterator[tuple[CallStack, Callable[[Tensor], bool]]]:
     join = join_of(node)
     for origin in join.origins if join else ():
         if isinstance(origin, Cut) and not origin.spent:
-            yield origin.site.switch or origin.site.stack, origin.site.leaves
+            yield origin.site.switch or origin.site.stack, origin.site.cuts_off
 
 
 def _variables(frame: FrameType) -> dict[str, object]:

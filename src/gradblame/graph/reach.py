@@ -20,8 +20,8 @@ from gradblame.source.sites import CallStack
 
 _MOST_UNREACHED_BOXES = 4
 _MOST_REMARKS_EACH = 3
-# For a node, the cuts that a watch saw its operands go through: where each is, and the ids of the leaves behind it.
-CutsJoining = Callable[[Node], Iterable[tuple[CallStack, set[int]]]]
+# For a node, the cuts that a watch saw its operands go through: where each is, and a test for the leaves behind it.
+CutsJoining = Callable[[Node], Iterable[tuple[CallStack, Callable[[Tensor], bool]]]]
 
 
 def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], cuts_joining: CutsJoining) -> Reach:
@@ -30,11 +30,11 @@ def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], c
     freed, outdated = _spoilt(graph)
     behind_freed, behind_outdated = graph.upstream(freed), graph.upstream(outdated)
     # By place: the leaves behind the cut, and a node that used its value.
-    cuts: dict[str, tuple[set[int], Node]] = {}
+    cuts: dict[str, tuple[set[Callable[[Tensor], bool]], Node]] = {}
     for node in graph.nodes:
-        for stack, leaves in cuts_joining(node):
+        for stack, cuts_off in cuts_joining(node):
             if place := _place(stack):
-                cuts.setdefault(place, (set(), node))[0].update(leaves)
+                cuts.setdefault(place, (set(), node))[0].add(cuts_off)
     has_checkpoint = any(is_reentrant_checkpoint(custom_function(node)) for node in graph.nodes)
 
     reached: dict[int, Status] = dict.fromkeys(map(id, graph.leaves.values()), "reached")
@@ -46,7 +46,7 @@ def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], c
         if not parameter.requires_grad:
             return "frozen", ""
         status = reached.get(id(parameter))
-        place = next((place for place, (leaves, _) in cuts.items() if id(parameter) in leaves), None)
+        place = next((place for place, (tests, _) in cuts.items() if any(test(parameter) for test in tests)), None)
         if place is not None and status in (None, "reached"):
             return "partly cut" if status else "cut", place
         return status or ("hidden" if has_checkpoint else "not reached"), ""

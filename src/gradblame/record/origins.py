@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import os
 from collections import deque
-from dataclasses import dataclass, field
-from enum import Enum
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from gradblame.causes.cut_gradient import CutKind
 from gradblame.compat.hooks import CONVERSION_CODE, extends_graph, handles_grads_routinely
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
-from gradblame.compat.operations import ROUNDINGS, OpKind
+from gradblame.compat.operations import FILLS, ROUNDINGS, SUBTRACTIONS, SUMS, OpKind, Ops
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
-from gradblame.graph.walk import Graph, inputs_of, reach
+from gradblame.graph.walk import inputs_of, reach
 from gradblame.record.calls import Call, tensors_in
+from gradblame.record.cuts import Cut, CutSite, kind_of_cut
 from gradblame.record.journal import Journal, mark_of
+from gradblame.record.ledger import Weight
+from gradblame.record.round_trips import RoundTrips
 from gradblame.record.tracker import PRODUCING, Tracker
-from gradblame.source.flow import feeds
 from gradblame.source.sites import CallStack, Locator, frames_from
 
 if TYPE_CHECKING:
@@ -28,59 +32,14 @@ if TYPE_CHECKING:
 
 JOIN_KEY = "gradblame.join"
 _MOST_ORIGINS = 6
-_DISTRIBUTIONS = os.path.join(os.path.dirname(torch.__file__), "distributions")
-_SUBTRACTIONS = frozenset({"sub", "sub_", "__sub__", "__rsub__", "rsub", "subtract"})
-# They give a tensor a graph along which only zeros flow back.
-_FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson"}
-_OVERWRITES = frozenset("copy_ fill_ zero_ normal_ uniform_ constant_ kaiming_uniform_".split())
-
-
-class How(Enum):
-    DETACH = "detach"
-    DATA = "data"
-    ESCAPE = "escape"
-    WRAP = "wrap"
-    NO_GRAD = "no_grad"
-    SAMPLE = "sample"
-    DISCRETE = "discrete"
-    FLAT = "flat"
-    FROZEN = "frozen"
-    GRADIENT = "gradient"
-
-
-@dataclass(slots=True, eq=False)
-class CutSite:
-    """A place where gradient paths are cut, however often."""
-
-    how: How
-    operation: str
-    stack: CallStack
-    # Where gradient recording was switched off.
-    switch: CallStack | None = None
-    # Ids of the leaves that the cut values came from.
-    leaves: set[int] = field(default_factory=set)
-    count: int = 0
-    # A sample whose own probability was taken, as policy gradients do.
-    scored: bool = False
-    # A new leaf made from it had its gradient looked at.
-    collected: bool = False
-    # Its values went on to Python or NumPy, which is why it was made.
-    escaped: bool = False
-    # The distribution that it was drawn from, if that has `rsample`.
-    distribution: str | None = None
-
-
-@dataclass(slots=True, eq=False)
-class Cut:
-    site: CutSite
-    update_count: int
-    # The node behind the value that was cut; LEAF_SEQUENCE for a leaf.
-    source: int
-    source_made: CallStack | None
-    # For a scalar, its node; for a difference of scalars, those of its two sides as well.
-    scalars: tuple[int, ...]
-    # Its graph had had its pass, or is older than the last one, so that nothing was lost.
-    spent: bool
+_MOST_LEAVES = 100_000
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_FLAT = Ops("normal bernoulli poisson", ROUNDINGS)
+_CUTTERS = {
+    "Module.state_dict": "state_dict",
+    "CheckpointFunction.forward": "checkpoint",
+    "Parameter.__deepcopy__": "deepcopy",
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -92,7 +51,6 @@ class Allocation:
     update_count: int
     first_read: CallStack | None = None
     partly_written: bool = False
-    reported: bool = False
 
     @property
     def site(self) -> CallStack:
@@ -105,8 +63,9 @@ Origin = Cut | Allocation
 @dataclass(slots=True, eq=False)
 class Tag:
     origins: tuple[Origin, ...]
-    # Where the tensor was made a leaf that requires grad.
+    # Where the tensor was made a leaf that requires grad, and the sequence number then.
     rewrapped: CallStack | None = None
+    since: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -115,10 +74,25 @@ class Join:
 
     origins: tuple[Origin, ...]
     is_scalar: bool
+    # The number that was added, where only its changing from step to step can show that a cut lost something.
+    value: float | None = None
 
 
 def join_of(node: Node) -> Join | None:
     return node.metadata.get(JOIN_KEY)  # type: ignore[no-any-return]
+
+
+def cuts_among(origins: Iterable[Origin]) -> list[Cut]:
+    return [origin for origin in origins if isinstance(origin, Cut)]
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """The last time that a pass ran through a cut's value: where that had joined the graph, and the pass's index."""
+
+    cut: Cut
+    joined: CallStack | None
+    index: int
 
 
 class Origins(Tracker):
@@ -126,17 +100,22 @@ class Origins(Tracker):
 
     def __init__(self, journal: Journal, locator: Locator) -> None:
         self._journal = journal
+        self._accounts = journal.accounts
         self._locator = locator
         self.tags: ByTensor[Tag] = ByTensor()
-        self._sites: dict[tuple[CallStack, How], CutSite] = {}
-        # Values that went to Python or NumPy since the last pass, by where they did.
-        self._escapes: dict[CallStack, tuple[Origin, ...]] = {}
-        self._frozen: dict[int, tuple[int, Cut]] = {}
-        # The last parameters that `.data` was taken of, by their memory.
-        self._behind_data: deque[tuple[int, int]] = deque(maxlen=4)
-        self._enabled: deque[tuple[int, CallStack, int]] = deque(maxlen=64)
+        self.in_losses: dict[CutSite, Use] = {}
+        # Of the pass that is starting: its joins, and its leaves that were made from cut values.
+        self.joins: dict[Node, Join] = {}
+        self.tagged_leaves: list[tuple[Tensor, Tag]] = []
+        self._sites: dict[tuple[CallStack, CutKind], CutSite] = {}
+        self._trips: RoundTrips[Origin] = RoundTrips(locator)
+        self._frozen: dict[Weight | None, Cut] = {}
+        # The last parameters that `.data` was taken of: their memory, id and account.
+        self._behind_data: deque[tuple[int, int, Weight | None]] = deque(maxlen=4)
         self._last_pass_sequence = 0
-        self.switch: CallStack | None = None
+        # Where recording was switched off, and by which function of PyTorch's.
+        self._switch: CallStack | None = None
+        self._switched_by: str | None = None
 
     def before(self, call: Call) -> None:
         if call.operation.kind is OpKind.SWITCH_GRAD:
@@ -147,24 +126,51 @@ class Origins(Tracker):
     def after(self, call: Call) -> None:
         kind = call.operation.kind
         if kind in PRODUCING:
-            self.follow(call, call.unset)
+            self._follow(call)
         elif kind is OpKind.SWITCH_GRAD:
-            self.switched(call, call.was)
+            self._switched(call)
         elif not call.inputs:
             return
         elif kind is OpKind.ESCAPE:
-            self.escaped(call, call.unset)
+            self._escaped(call, call.inputs[0])
         elif kind is OpKind.SET_DATA:
-            self.data_set(call)
+            # `Module.to` assigns each weight's `.data`, which cuts nothing.
+            is_cut = len(call.inputs) == 2 and call.frame.f_code is not CONVERSION_CODE
+            if is_cut and (origins := self._leaving(CutKind.DATA, call, call.inputs[1])):
+                self.tags.set(call.inputs[0], Tag(origins))
         elif kind is OpKind.SET_REQUIRES_GRAD:
-            self.requires_grad_set(call, call.was)
+            self._requires_grad_set(call, call.inputs[0])
         elif kind is OpKind.HOOK or not handles_grads_routinely(call.frame.f_code):
-            self.collected(call.inputs[0])
+            self._grad_read(call.inputs[0])
+
+    def before_pass(self, active: ActivePass) -> None:
+        self.leave_pass(active)
+        if not self._sites:
+            return
+        for tensor in active.wanted:
+            self._grad_read(tensor)
+            self._grad_read(base_of(tensor))
+        self.joins = {node: join for node in active.executed if (join := join_of(node))}
+        leaves = [*active.graph.leaves.values(), *(root for root in active.roots if root.grad_fn is None)]
+        self.tagged_leaves = [(leaf, tag) for leaf in leaves if (tag := self.tags.get(leaf)) and tag.origins]
+        uses = [(tag.origins, tag.rewrapped) for _, tag in self.tagged_leaves]
+        uses += [(join.origins, made_at(node)) for node, join in self.joins.items()]
+        for origins, joined in reversed(uses):
+            self.in_losses |= {cut.site: Use(cut, joined, active.record.index) for cut in cuts_among(origins)}
+
+    def leave_pass(self, active: ActivePass) -> None:
+        self.joins, self.tagged_leaves = {}, []
 
     def after_pass(self, active: ActivePass, result: Any) -> None:
-        record = active.record
+        """Without `create_graph`, what `autograd.grad` returns has no graph of its own."""
+        record, kind = active.record, CutKind.GRADIENT
         if not (record.fills_grad or record.foreign or extends_graph(active.call)):
-            self.differentiated(tensors_in(result), record.stack, active.graph)
+            site = self._sites.setdefault((record.stack, kind), CutSite(kind, "grad", record.stack, self._accounts))
+            if len(site.leaves) < _MOST_LEAVES:
+                site.leaves.update(map(self._accounts.of, active.graph.leaves.values()))
+            tag = Tag((Cut(site, self._journal.update_count, LEAF_SEQUENCE),))
+            for gradient in tensors_in(result):
+                self.tags.set(gradient, tag)
 
     def after_marks(self, active: ActivePass) -> None:
         if active.record.fills_grad:
@@ -175,16 +181,17 @@ class Origins(Tracker):
 
     def stop(self) -> None:
         self.tags.entries.clear()
-        self._escapes.clear()
+        self._trips.next_round()
+        self.joins, self.tagged_leaves = {}, []
 
     def forget_leaves(self) -> None:
-        """Each site learns them again at its next cut."""
+        """Each site learns them again at its next cut, which may be another model's."""
         for site in self._sites.values():
-            site.leaves, site.count = set(), 0
+            site.count = 0
 
     def _passed(self, sequence: int) -> None:
         self._last_pass_sequence = sequence
-        self._escapes.clear()
+        self._trips.next_round()
         self.tags.forget_parameters()
 
     def origins_of(self, tensor: Tensor) -> tuple[Origin, ...]:
@@ -192,100 +199,70 @@ class Origins(Tracker):
         return tag.origins if tag is not None and producer(tensor) is None else ()
 
     def cuts_of(self, tensor: Tensor) -> list[Cut]:
-        return [origin for origin in self.origins_of(tensor) if isinstance(origin, Cut)]
+        return cuts_among(self.origins_of(tensor))
 
     def freezing_of(self, tensor: Tensor) -> Cut | None:
-        memory, cut = self._frozen.get(id(tensor), (None, None))
-        return cut if cut is not None and not tensor.requires_grad and memory == memory_of(tensor) else None
+        return None if tensor.requires_grad else self._frozen.get(self._accounts.get(tensor))
 
-    def switched(self, call: Call, was_enabled: bool) -> None:
+    def _switched(self, call: Call) -> None:
         restoring = call.frame.f_code.co_name == "__exit__"
-        if not torch.is_grad_enabled() and not restoring and (was_enabled or self.switch is None):
-            self.switch = self._locator.stack(call.frame)
+        if not torch.is_grad_enabled() and not restoring and (call.was or self._switch is None):
+            called = _called_in_torch(call.frame)
+            self._switch, self._switched_by = self._locator.stack(call.frame), called and called[0]
 
-    def collected(self, tensor: Tensor) -> None:
+    def _grad_read(self, tensor: Tensor) -> None:
         for cut in self.cuts_of(tensor):
-            cut.site.collected = True
+            cut.site.grad_was_read = True
 
-    def requires_grad_set(self, call: Call, was_required: bool) -> None:
-        tensor = call.inputs[0]
-        if was_required and not tensor.requires_grad:
-            cut = self._cut(How.FROZEN, "requires_grad_(False)", call.frame, [tensor])
-            if len(self._frozen) < 100_000:
-                self._frozen[id(tensor)] = memory_of(tensor), cut
-        elif tensor.requires_grad and not was_required:
-            stack = self._locator.stack(call.frame)
-            self._enabled.append((id(tensor), stack, next_sequence()))
-            if origins := self.origins_of(tensor):
-                self.tags.set(tensor, Tag(origins, stack))
+    def _requires_grad_set(self, call: Call, tensor: Tensor) -> None:
+        if call.was and not tensor.requires_grad and len(self._frozen) < _MOST_LEAVES:
+            self._frozen[self._accounts.of(tensor)] = self._cut(CutKind.FROZEN, call, [tensor])
+        elif tensor.requires_grad and not call.was:
+            self.tags.set(tensor, Tag(self.origins_of(tensor), self._locator.stack(call.frame), next_sequence()))
 
-    def enabling_of(self, tensor: Tensor) -> tuple[CallStack, int] | None:
-        """Where `requires_grad` was lately switched on, and the sequence number then."""
-        return next(((stack, when) for key, stack, when in reversed(self._enabled) if key == id(tensor)), None)
+    def _leaving(self, kind: CutKind, call: Call, tensor: Tensor) -> tuple[Origin, ...]:
+        return (self._cut(kind, call, [tensor]),) if _is_tracked(tensor) else self.origins_of(tensor)
 
-    def escaped(self, call: Call, extra: tuple[Origin, ...]) -> None:
-        tensor = call.inputs[0]
-        origins = (*self.origins_of(tensor), *extra)
-        if _is_tracked(tensor):
-            origins = (self._cut(How.ESCAPE, call.operation.name, call.frame, [tensor]),)
-        if origins and len(self._escapes) < 64:
-            stack = self._locator.stack(call.frame)
-            for cut in self.cuts_of(tensor):
-                cut.site.escaped |= bool(
-                    stack.site and cut.site.stack.site and stack.site.line == cut.site.stack.site.line
-                )
-            self._escapes[stack] = _merged([*self._escapes.get(stack, ()), *origins])
+    def _escaped(self, call: Call, tensor: Tensor) -> None:
+        origins = (*self._leaving(CutKind.ESCAPE, call, tensor), *call.unset)
+        # Nearly every program logs its loss after the pass.
+        if not all(isinstance(origin, Cut) and origin.spent and origin.scalars for origin in origins):
+            self._trips.leave(call, origins)
 
-    def differentiated(self, gradients: list[Tensor], stack: CallStack, graph: Graph) -> None:
-        """Without `create_graph`, what `autograd.grad` returns has no graph of its own."""
-        site = self._sites.setdefault((stack, How.GRADIENT), CutSite(How.GRADIENT, "grad", stack))
-        if len(site.leaves) < 100_000:
-            site.leaves.update(map(id, graph.leaves.values()))
-        tag = Tag((Cut(site, self._journal.update_count, LEAF_SEQUENCE, None, (), False),))
-        for gradient in gradients:
-            self.tags.set(gradient, tag)
-
-    def data_set(self, call: Call) -> None:
-        # `Module.to` assigns each weight's `.data`, which cuts nothing.
-        if len(call.inputs) == 2 and call.frame.f_code is not CONVERSION_CODE:
-            target, value = call.inputs
-            origins = (
-                (self._cut(How.DATA, "data", call.frame, [value]),) if _is_tracked(value) else self.origins_of(value)
-            )
-            if origins:
-                self.tags.set(target, Tag(origins))
-
-    def follow(self, call: Call, extra: tuple[Origin, ...] = ()) -> None:
+    def _follow(self, call: Call) -> None:
         """Pass the inputs' origins on to the outputs, and note a new cut."""
-        outputs = call.outputs
+        outputs, name = call.outputs, call.operation.name
         if not outputs:
             return
-        origins: list[Origin] = list(extra)
+        origins: list[Origin] = list(call.unset)
         tracked = []
         entries = self.tags.entries
-        if entries and call.operation.name in _OVERWRITES:
+        if entries and call.operation.in_place and name in FILLS:
             self._overwritten(call.targets)
         for tensor in call.inputs:
             if tensor.requires_grad and _is_tracked(tensor):
                 tracked.append(tensor)
             if id(tensor) in entries:
                 origins += self.origins_of(tensor)
-        if self._escapes:
-            origins += self._returning(call)
+        for origin, doubt, function in self._trips.returning(call) if self._trips.pending else ():
+            if isinstance(origin, Cut):
+                origins.append(replace(origin, returned=True, function=function, doubt=max(doubt, origin.doubt)))
+            elif not doubt:
+                origins.append(origin)
         recording = torch.is_grad_enabled()
         if recording:
-            self.switch = None
-        operation = call.operation
+            self._switch = None
         if recording and (node := _node_made_by(call)) is not None:
-            if operation.name in _FLAT and tracked:
-                origins.append(self._cut(How.FLAT, operation.name, call.frame, tracked))
+            if name in _FLAT and tracked:
+                origins.append(self._cut(CutKind.FLAT, call, tracked))
             if origins:
-                self._join(node, call, origins)
+                node.metadata[JOIN_KEY] = _join(call, _merged(origins))
             return
         # A parameter that is updated in place, or passed through unchanged, loses nothing.
         sources = [each for each in tracked if not any(each is output for output in outputs)]
         if sources:
-            origins.insert(0, self._cut_by(call, sources, recording))
+            kind = CutKind.WRAP if call.operation.kind is OpKind.WRAP else kind_of_cut(name, recording)
+            origins.insert(0, self._cut(kind, call, sources))
         elif self._frozen and not tracked:
             origins += filter(None, map(self.freezing_of, call.inputs))
         if origins:
@@ -295,7 +272,7 @@ class Origins(Tracker):
         for target in targets:
             self.tags.discard(target)
             if is_readable(target) and target.nbytes == target.untyped_storage().nbytes():
-                for owner in (owner for memory, owner in self._behind_data if memory == memory_of(target)):
+                for owner in (owner for memory, owner, _ in self._behind_data if memory == memory_of(target)):
                     self.tags.entries.pop(owner, None)
 
     def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
@@ -303,74 +280,60 @@ class Origins(Tracker):
         tag = Tag(origins, self._locator.stack(call.frame) if is_new_leaf else None)
         for output in call.outputs:
             self.tags.set(output, tag)
-        if call.operation.name == "data" and call.inputs[0].requires_grad:
-            self._behind_data.append((memory_of(call.inputs[0]), id(call.inputs[0])))
+        if call.operation.name == "data" and (param := call.inputs[0]).requires_grad:
+            self._behind_data.append((memory_of(param), id(param), self._accounts.get(param)))
         for target in call.targets:
             if base_of(target) is not target:
                 self.tags.set(base_of(target), Tag(_merged([*self.origins_of(base_of(target)), *origins])))
             # `weight.data.copy_(x)` puts x's values in the weight.
-            for memory, owner in self._behind_data:
+            for memory, owner, weight in self._behind_data:
                 if memory == memory_of(target):
-                    others = tuple(
-                        each for each in origins if not isinstance(each, Cut) or owner not in each.site.leaves
-                    )
-                    self.tags.entries[owner] = memory, Tag(others)
+                    others = (each for each in origins if not isinstance(each, Cut) or weight not in each.site.leaves)
+                    self.tags.entries[owner] = memory, Tag(tuple(others))
 
-    def _join(self, node: Node, call: Call, origins: list[Origin]) -> None:
-        node.metadata[JOIN_KEY] = Join(_merged(origins), call.outputs[0].numel() == 1)
-        for origin in origins:
-            if isinstance(origin, Cut) and origin.site.how in (How.SAMPLE, How.FLAT) and not origin.site.scored:
-                in_distribution = call.frame.f_code.co_filename.startswith(_DISTRIBUTIONS)
-                name = call.operation.name
-                origin.site.scored = in_distribution or name in _SUBTRACTIONS or name.endswith("loss")
-
-    def _returning(self, call: Call) -> list[Origin]:
-        """The origins of numbers and arrays that come back from Python, as far as the source shows."""
-        carries_values = call.operation.kind is OpKind.WRAP and not call.inputs
-        if not (carries_values or any(isinstance(value, float) for value in call.args)):
-            return []
-        if not self._locator.is_user(call.frame.f_code):
-            return []
-        sink = self._locator.stack(call.frame)
-        return [origin for source, origins in self._escapes.items() if feeds(source, sink) for origin in origins]
-
-    def _cut_by(self, call: Call, sources: list[Tensor], recording: bool) -> Cut:
-        name = call.operation.name
-        if name in ("detach", "detach_", "data"):
-            return self._cut(How.DATA if name == "data" else How.DETACH, name, call.frame, sources)
-        if call.operation.kind is OpKind.WRAP:
-            return self._cut(How.WRAP, name, call.frame, sources)
-        sampler = _sampler(call.frame) if self.switch is not None or recording else None
-        if sampler is not None:
-            cut = self._cut(How.SAMPLE, "sample", sampler, sources)
-            family = sampler.f_globals.get(sampler.f_code.co_qualname.partition(".")[0])
-            if getattr(family, "has_rsample", False) or sampler.f_code.co_qualname == "Distribution.sample":
-                cut.site.distribution = getattr(family, "__name__", None)
-            return cut
-        return self._cut(How.DISCRETE if recording else How.NO_GRAD, name, call.frame, sources)
-
-    def _cut(self, how: How, operation: str, frame: FrameType, sources: list[Tensor]) -> Cut:
-        switch = self.switch if how is How.NO_GRAD else None
+    def _site(self, kind: CutKind, call: Call) -> CutSite:
+        switch = self._switch if kind is CutKind.NO_GRAD else None
+        by_program = switch is not None and self._switched_by != "sample"
+        name, caller = (None if by_program else _called_in_torch(call.frame)) or (call.operation.name, call.frame)
+        if name == "sample":
+            kind, switch = CutKind.SAMPLE, None
         # All that runs under one `no_grad` is one cut.
-        key = switch or self._locator.stack(frame), how
-        site = self._sites.get(key)
-        if site is None:
-            site = self._sites[key] = CutSite(how, operation, self._locator.stack(frame), switch)
+        key = switch or self._locator.stack(call.frame), kind
+        if key not in self._sites:
+            name = (switch and self._switched_by) or name
+            family = caller.f_code.co_qualname.partition(".")[0]
+            has_rsample = family == "Distribution" or getattr(caller.f_globals.get(family), "has_rsample", 0) is True
+            self._sites[key] = CutSite(kind, name, self._locator.stack(call.frame), self._accounts, switch)
+            self._sites[key].has_rsample = name == "sample" and has_rsample
+        return self._sites[key]
+
+    def _cut(self, kind: CutKind, call: Call, sources: list[Tensor]) -> Cut:
+        site, account_of = self._site(kind, call), self._accounts.of
         site.count += 1
         nodes = [node for node in map(producer, sources) if node is not None]
-        if len(site.leaves) < 100_000:
-            site.leaves.update(id(base_of(each)) for each in sources if producer(each) is None)
+        if len(site.leaves) < _MOST_LEAVES:
+            leaves = [account_of(base_of(each)) for each in sources if producer(each) is None]
             # A walk for every cut would make long recurrences quadratic.
             if nodes and site.count & (site.count - 1) == 0:
-                site.leaves.update(id(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None)
-        journal = self._journal
+                leaves += [account_of(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None]
+            site.leaves.update(leaves)
+            site.nearest.update([leaf for leaf in leaves if leaf.is_parameter or leaf.optimizers][:1] or leaves[:1])
         if not nodes:
-            return Cut(site, journal.update_count, LEAF_SEQUENCE, None, (), False)
+            return Cut(site, self._journal.update_count, LEAF_SEQUENCE)
         node = nodes[0]
         spent = mark_of(node) is not None or sequence(node) < self._last_pass_sequence
-        sides = inputs_of(node) if node.name().startswith(("Sub", "Rsub")) else ()
+        sides = inputs_of(node) if node.name() in SUBTRACTIONS else ()
         scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
-        return Cut(site, journal.update_count, sequence(node), made_at(node), scalars, spent)
+        return Cut(site, self._journal.update_count, sequence(node), scalars, spent)
+
+
+def _join(call: Call, origins: tuple[Origin, ...]) -> Join:
+    join = Join(origins, call.outputs[0].numel() == 1)
+    cuts = cuts_among(origins) if join.is_scalar and call.operation.name in SUMS else ()
+    if cuts and all(cut.doubt or cut.site.kind is CutKind.DISCRETE for cut in cuts):
+        added = [each.item() for each in call.inputs if not each.requires_grad and is_readable(each)]
+        join.value = sum(number for number in (*added, *call.args) if isinstance(number, int | float))
+    return join
 
 
 def _node_made_by(call: Call) -> Node | None:
@@ -390,14 +353,13 @@ def _is_tracked(tensor: Tensor) -> bool:
     return tensor.requires_grad and (base_of(tensor) is tensor or version(tensor) > 0 or tensor.grad_fn is not None)
 
 
-def _sampler(frame: FrameType) -> FrameType | None:
-    """The outermost `sample` of torch.distributions that is running."""
+def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:
+    """The function of PyTorch's that cuts on the program's behalf, if one is running; of several, the outermost."""
     found = None
-    for each in frames_from(frame):
-        if not each.f_code.co_filename.startswith(_DISTRIBUTIONS):
-            break
-        if each.f_code.co_name == "sample":
-            found = each
+    for caller in takewhile(lambda each: each.f_code.co_filename.startswith(_TORCH), frames_from(frame)):
+        name = caller.f_code.co_qualname
+        if name in _CUTTERS or name.endswith(".sample"):
+            found = _CUTTERS.get(name, "sample"), caller
     return found
 
 

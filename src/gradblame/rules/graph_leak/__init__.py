@@ -9,6 +9,7 @@ from itertools import pairwise
 from gradblame.causes.graph_leak import GraphsKept
 from gradblame.compat.nodes import Node, made_at
 from gradblame.graph.walk import Graph
+from gradblame.record.cuts import Cut
 from gradblame.record.events import (
     GraphsPilingUp,
     KeepTracing,
@@ -20,7 +21,8 @@ from gradblame.record.events import (
 )
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Pass, Visit
-from gradblame.record.origins import Cut, join_of
+from gradblame.record.ledger import Weight
+from gradblame.record.origins import join_of
 from gradblame.record.stamps import PILE
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.graph_leak.keepers import cause_for, keepers_of
@@ -41,7 +43,7 @@ class _Pile:
     cause: GraphsKept
     # The pass at which it was found, if its graphs have had one.
     last: Pass | None
-    leaves: set[int]
+    leaves: set[Weight]
     # The live nodes from the line that makes the kept tensors: when it was found, and at most.
     first: int
     peak: int
@@ -107,7 +109,7 @@ class GraphLeaks(Rule):
         keeper, cause = keepers[0], cause_for(keepers, holders, last, self.evidence)
         if (keeper.capacity or _MOST_GRAPHS + 1) <= _MOST_GRAPHS:
             cause = replace(cause, severity="note")
-        leaves = set(map(id, Graph(keeper.nodes[:1]).leaves.values()))
+        leaves = set(map(self.evidence.accounts.of, Graph(keeper.nodes[:1]).leaves.values()))
         live = self.evidence.stamps.live_nodes().get(cause.made, 0) if cause.made else 0
         pause = max((later - earlier for earlier, later in pairwise(keeper.steps)), default=None)
         if live and cause.made not in self._rollouts:

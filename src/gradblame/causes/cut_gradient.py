@@ -1,0 +1,87 @@
+"""cut-gradient: a gradient path is severed by accident."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Literal
+
+from gradblame.causes.base import Cause
+from gradblame.report.model import Kind
+from gradblame.source.sites import CallStack, Site
+
+if TYPE_CHECKING:
+    from gradblame.record.cuts import Cut
+
+Sign = Literal["fresh leaf", "constant term", "sample", "math"]
+
+
+class CutKind(Enum):
+    DETACH = auto()
+    DATA = auto()
+    ESCAPE = auto()  # to Python or NumPy
+    WRAP = auto()  # into a new tensor
+    NO_GRAD = auto()
+    SAMPLE = auto()
+    DISCRETE = auto()  # the result is not of a floating-point type
+    FLAT = auto()  # it has a graph, along which only zeros flow back
+    FROZEN = auto()
+    GRADIENT = auto()  # `autograd.grad` without `create_graph`
+
+
+@dataclass(frozen=True, kw_only=True)
+class CutCause(Cause):
+    kind: Kind = "cut-gradient"
+    # The pass, update or other call at which the fault shows.
+    at: CallStack | None
+    cut: Cut | None = None
+    cut_step: int | None = None
+    # Where the cut value went into a graph again.
+    joined: CallStack | None = None
+    # The names of the weights that get no gradient.
+    weights: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class NoGraph(CutCause):
+    """The loss does not require grad. Without a cut, `weights` are all of the optimizer's, if none does either."""
+
+
+@dataclass(frozen=True)
+class UnreachedInput(CutCause):
+    """The output of `autograd.grad` does not lead to one of its inputs."""
+
+    why: Literal["cut", "no grad", "beside", "too late", "new leaf", "unused"]
+    # The line behind `why`. None if that is unknown.
+    line: CallStack | None = None
+
+
+@dataclass(frozen=True)
+class UnfinishedReduction(CutCause):
+    last_pass: CallStack | None
+
+
+@dataclass(frozen=True)
+class LostPath(CutCause):
+    """A cut value is used in a way that makes sense only if a gradient was expected."""
+
+    sign: Sign
+    # The names of the weights that still get a gradient by another path.
+    partly: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Starved(CutCause):
+    """An optimizer's weights never got a gradient."""
+
+    run_finished: bool = True
+
+
+@dataclass(frozen=True)
+class Replaced(CutCause):
+    """The optimizer holds the old weights, and the model uses the new ones, which `weights` names."""
+
+    optimizer: CallStack | None
+    # None if that is unknown, or the model's were there first.
+    replaced: Site | None

@@ -1,0 +1,71 @@
+"""A cut: the place where a value leaves the graph, and the record of one that did."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from torch import Tensor
+
+from gradblame.causes.cut_gradient import CutKind
+from gradblame.compat.operations import ESCAPES, WRAPS
+from gradblame.record.accounts import Accounts
+from gradblame.record.ledger import Weight
+from gradblame.source.sites import CallStack
+
+
+def kind_of_cut(operation: str, recording: bool) -> CutKind:
+    """For an operation whose operand has a graph and whose result has none."""
+    if operation in ("detach", "detach_", "data"):
+        return CutKind.DATA if operation == "data" else CutKind.DETACH
+    if operation in ESCAPES or operation in WRAPS:
+        return CutKind.ESCAPE if operation in ESCAPES else CutKind.WRAP
+    return CutKind.DISCRETE if recording else CutKind.NO_GRAD
+
+
+@dataclass(slots=True, eq=False)
+class CutSite:
+    """A place where gradient paths are cut, however often."""
+
+    kind: CutKind
+    # As the program called it, so `state_dict` rather than the `detach` inside that.
+    operation: str
+    stack: CallStack
+    accounts: Accounts
+    # Where gradient recording was switched off.
+    switch: CallStack | None = None
+    # The leaves that the cut values came from, and those of the last layer.
+    leaves: set[Weight] = field(default_factory=set)
+    nearest: set[Weight] = field(default_factory=set)
+    count: int = 0
+    # The program looked at the gradient of a new leaf that was made from it.
+    grad_was_read: bool = False
+    # For a sample: whether its distribution has `rsample`.
+    has_rsample: bool = False
+
+    def cuts_off(self, leaf: Tensor) -> bool:
+        return self.accounts.get(leaf) in self.leaves
+
+
+class Doubt(IntEnum):
+    """How it is known that numbers from Python or NumPy are those that left a graph."""
+
+    NONE = 0  # by their values, or they never left
+    ARRAY = 1  # an array left, and then one came in
+    TIMING = 2  # a newly computed number came in afterwards
+
+
+@dataclass(slots=True, eq=False)
+class Cut:
+    site: CutSite
+    update_count: int
+    # The sequence number of the node behind the value that was cut; LEAF_SEQUENCE for a leaf.
+    source: int
+    # For a scalar, that number; for a difference of scalars, those of its two sides as well.
+    scalars: tuple[int, ...] = ()
+    # Its graph had had its pass, or is older than the last one, so that nothing was lost.
+    spent: bool = False
+    # It went through Python or NumPy, and there through this function of `math`.
+    returned: bool = False
+    function: str | None = None
+    doubt: Doubt = Doubt.NONE
