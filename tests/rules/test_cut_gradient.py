@@ -1,7 +1,6 @@
 """cut-gradient, however it is spelt, and its look-alikes."""
 
 import pytest
-
 from rules.programs import assert_quiet, only_alarm, spelt
 
 FAULTS = {
@@ -41,11 +40,17 @@ FAULTS = {
         """
         from torch import FloatTensor, from_numpy
         Tensor = torch.FloatTensor
+
+        def wrap(array):
+            make = torch.from_numpy
+            return make(array)
+
         for step in range(4):
             array = np.tanh(a(x).detach().numpy())  #: blame
             update(F.mse_loss(b($(array)) + s, y))
         """,
         *("torch.from_numpy", "from_numpy", "FloatTensor", "Tensor", "torch.FloatTensor", "torch.as_tensor"),
+        *("getattr(torch, 'FloatTensor')", "wrap", "(lambda array: next(map(torch.from_numpy, [array])))"),
     ),
     "a loss that is made of numbers": (
         """
@@ -137,6 +142,9 @@ LOOK_ALIKES = {
         Tensor = torch.FloatTensor
         assert isinstance(Tensor(2), Tensor) and x.type(DoubleTensor).type(torch.FloatTensor).dtype is x.dtype
         assert [torch.FloatTensor][0] is Tensor and torch.FloatTensor.dtype is x.dtype
+        import pickle
+        assert pickle.loads(pickle.dumps({"transform": torch.from_numpy}))["transform"](np.ones(2)).sum() == 2
+        assert b"gradblame" not in pickle.dumps(torch.from_numpy)
         """,
     ),
 }

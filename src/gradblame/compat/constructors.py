@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dis
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, update_wrapper
 from itertools import pairwise
+from pkgutil import resolve_name
 from types import CodeType, FrameType
 from typing import Any
 
@@ -29,16 +32,22 @@ def watch_constructors(
     patches: Patches, made: Made, is_watched: Callable[[FrameType], bool], posing_as: Callable[[FrameType], Relay]
 ) -> None:
     def may_wrap(frame: FrameType, name: str) -> bool:
-        """Whether the program is sure to do nothing with the constructor but call it."""
-        if frame.f_globals.get("__name__", "").startswith("torch.") or not is_watched(frame):
+        """A type is wrapped only where the program is sure to do nothing with it but call it."""
+        variables, module = frame.f_globals, str(frame.f_globals.get("__name__"))
+        if module.startswith("torch.") or not is_watched(frame):
             return False
-        called, aliases = _uses(frame.f_code)
-        alias, names = aliases.get(frame.f_lasti), frame.f_globals
-        # A script's own aliases are nobody else's, unlike a notebook's or a module's.
-        if alias and names.get("__name__") == "__main__" and "__file__" in names:
-            patches.on_undo(lambda: names.get(alias) is wrappers[name] and names.update({alias: real[name]}))
-            return True
-        return frame.f_lasti in called
+        called, stored = _uses(frame.f_code)
+        alias, is_global = stored.get(frame.f_lasti, ("", False))
+        if is_global:
+            patches.on_undo(lambda: variables.get(alias) is wrappers[name] and variables.update({alias: real[name]}))
+        # A script's own globals are nobody else's, unlike a notebook's or a module's.
+        is_private = not is_global or (module == "__main__" and "__file__" in variables)
+        is_function = name == "from_numpy"
+        return (
+            is_function
+            or frame.f_lasti in called
+            or (is_private and bool(alias) and _is_only_called(alias, frame.f_code))
+        )
 
     made, wraps, posing_as = unseen(made), unseen(may_wrap), unseen(posing_as)
     allow_swaps(patches)
@@ -46,6 +55,8 @@ def watch_constructors(
     def reporting(name: str, constructor: Callable[..., Tensor], skip: int = 0) -> Callable[..., Tensor]:
         @hidden_alone
         def construct(*args: Any, **kwargs: Any) -> Tensor:
+            if is_being_inlined():
+                return constructor(*args, **kwargs)
             frame = sys._getframe(1)
             try:
                 tensor: Tensor = posing_as(frame)(constructor, args, kwargs)
@@ -76,6 +87,12 @@ def watch_constructors(
     names = vars(torch)
     real = {name: names[name] for name in _BY_NAME if name in names}
     wrappers = {name: reporting(name, constructor) for name, constructor in real.items()}
+    # A data set may keep it as its transform, and be pickled.
+    methods = {
+        "__call__": staticmethod(wrappers["from_numpy"]),
+        "__reduce__": lambda _: (resolve_name, ("torch:from_numpy",)),
+    }
+    wrappers["from_numpy"] = update_wrapper(type("from_numpy", (), methods)(), real["from_numpy"])
     fallback = names["__getattr__"]
 
     @hidden_alone
@@ -98,30 +115,28 @@ def watch_constructors(
 
 
 @lru_cache(256)
-def _uses(code: CodeType) -> tuple[set[int], dict[int, str]]:
-    """The offsets of the loads whose value is called at once, and of those that give it a global that only ever is."""
-    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
-    called, aliases, start = set(), {}, 0
-    for index, (step, following) in enumerate(pairwise(steps)):
-        # Python pushes a NULL for a call: before the callee's first name or, from 3.13, after its last.
-        start = start if step.opname in ("LOAD_ATTR", "LOAD_METHOD") else index
-        before = "NULL" in steps[start].argrepr or steps[start - 1].opname == "PUSH_NULL"
-        if sys.version_info >= (3, 13):
-            is_callee = following.opname == "PUSH_NULL" or "NULL" in step.argrepr
-        else:
-            is_last = following.opname not in ("LOAD_ATTR", "LOAD_METHOD")
-            is_callee = step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr or (before and is_last)
-        if is_callee:
+def _uses(code: CodeType) -> tuple[set[int], dict[int, tuple[str, bool]]]:
+    """The offsets of what is called at once, and of what goes into a variable: its name, and whether that is global."""
+    steps = [step for step in dis.get_instructions(code) if step.positions and None not in step.positions]
+    ends = defaultdict(set)
+    for step in steps:
+        line, end_line, column, end_column = step.positions or ()
+        ends[line, column].add((end_line, end_column, not step.opname.startswith("CALL")))
+    called = set()
+    for step in steps:
+        line, end_line, column, end_column = step.positions or ()
+        # A callee starts where its call does, and nothing smaller encloses it.
+        around = [end for end in ends[line, column] if end[:2] > (end_line, end_column)]
+        if around and not min(around)[2]:
             called.add(step.offset)
-        stores = following.opname == "STORE_NAME" and code.co_name == "<module>"
-        if stores and step.opname in ("IMPORT_FROM", "LOAD_ATTR") and step.argval in _BY_NAME:
-            aliases[step.offset] = following.argval
-    return called, {offset: name for offset, name in aliases.items() if _is_only_called(name, code, called)}
+    stores = {"STORE_FAST": False} | ({"STORE_NAME": True} if code.co_name == "<module>" else {})
+    stored = {a.offset: (b.argval, stores[b.opname]) for a, b in pairwise(steps) if b.opname in stores}
+    return called, stored
 
 
-def _is_only_called(name: str, code: CodeType, called: set[int]) -> bool:
-    loads = [each for each in dis.get_instructions(code) if each.opname in ("LOAD_NAME", "LOAD_GLOBAL")]
-    inner = [each for each in code.co_consts if isinstance(each, CodeType)]
-    return all(each.offset in called for each in loads if each.argval == name) and all(
-        _is_only_called(name, each, _uses(each)[0]) for each in inner
+@lru_cache(256)
+def _is_only_called(name: str, code: CodeType) -> bool:
+    loads = (step for step in dis.get_instructions(code) if re.match("LOAD_(NAME|GLOBAL|FAST)", step.opname))
+    return all(step.offset in _uses(code)[0] for step in loads if name in re.findall(r"\w+", step.argrepr)) and all(
+        _is_only_called(name, inner) for inner in code.co_consts if isinstance(inner, CodeType)
     )
