@@ -48,8 +48,8 @@ class Dispatcher:
                     if isinstance(found, Request):
                         self._grant(found)
                         continue
-                    if (key := getattr(found, "key", None)) is not None:
-                        evidence.found.add(key)
+                    if found.key is not None:
+                        evidence.found.add(found.key)
                     cut_short, evidence.search_was_cut_short = evidence.search_was_cut_short, False
                     yield Verdict(found, cut_short)
             except Exception as error:

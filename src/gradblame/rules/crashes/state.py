@@ -49,7 +49,7 @@ def reset_of(reuse: Reuse, held: list[Holder], names: list[str], store: Holder |
     code, needs_import, every, scope = "", "", list[str](), None
     if owner := next((each for each in held if each.modules and each.modules[0].expression), None):
         code, needs_import, every = _module_reset(owner)
-    if not code and (owner := store or next((e.parent for e in held if e.parent and e.parent.is_list), None)):
+    if not code and (owner := store):
         code = f"{owner.expression}.clear()" if owner.expression else ""
     if code and owner and owner.variable.scope:
         scope = owner.variable.scope.span

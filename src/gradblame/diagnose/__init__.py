@@ -1,1 +1,0 @@
-"""From the journal and the graph to findings. Prints nothing."""
