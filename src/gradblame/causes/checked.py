@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.causes.base import Cause
+from gradblame.causes.cut_gradient import CutKind
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode
 
@@ -50,8 +51,8 @@ class WrongDerivative(Measured):
 
 @dataclass(frozen=True, kw_only=True)
 class ProvenCut(Measured):
-    is_write: bool
-    under_no_grad: bool
+    # None for a write that autograd doesn't see.
+    cut: CutKind | None
 
 
 @dataclass(frozen=True, kw_only=True)

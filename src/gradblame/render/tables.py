@@ -40,7 +40,7 @@ def format_check(check: Check) -> str:
     table += [_check_row(heading.label, [rows[member] for member in heading.members]) for heading in headings]
     if not any(row.outcome == "differs" for row in rows):
         table = [[name, size, result] for name, size, _, _, result in table]
-    parts = [_check_headline(check) + "\n" + _aligned(table), *map(format_finding, check.findings)]
+    parts = [_check_headline(check) + "\n" + aligned(table), *map(format_finding, check.findings)]
     return "\n\n".join(parts)
 
 
@@ -78,7 +78,7 @@ def reach_table(reach: Reach) -> list[list[str]]:
 
 
 def format_reach(reach: Reach) -> str:
-    lines = [harmless(reach_headline(reach)), *filter(None, [_aligned(reach_table(reach))])]
+    lines = [harmless(reach_headline(reach)), *filter(None, [aligned(reach_table(reach))])]
     lines += ["note: " + "\n      ".join(wrap(remark, WIDTH - 6, WIDTH - 6)) for remark in reach.remarks]
     return "\n".join(lines)
 
@@ -94,7 +94,7 @@ def _tallied(counts: Counter[str]) -> str:
     return "; ".join(text if len(counts) == 1 else f"{count:,} {text}" for text, count in counts.items())
 
 
-def _aligned(table: Sequence[Sequence[str]]) -> str:
+def aligned(table: Sequence[Sequence[str]]) -> str:
     """The first and last columns are words; those between are numbers."""
     cells = [[harmless(cell) for cell in row] for row in table]
     widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]

@@ -15,15 +15,18 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from gradblame.causes.cut_gradient import CutKind
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
 from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
 from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
+from gradblame.record.cuts import kind_of_cut
 from gradblame.source.sites import Locator, frames_from
 from gradblame.verify.suspects import Execution, Suspect, SuspectKind
 from gradblame.verify.tensors import is_inexact
 
 _INERT = (OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD, OpKind.GET_GRAD, OpKind.SET_GRAD, OpKind.CREATE, OpKind.ALLOCATE)
+_CUTS = {"grad": CutKind.GRADIENT, "checkpoint": CutKind.NO_GRAD, "Parameter": CutKind.WRAP, "Variable": CutKind.WRAP}
 # Spectral norm and the quantization observers stop gradients by design.
 _TRUSTED_MODULES = ("torch.nn.utils.", "torch.ao.")
 _FRAMES_TO_CALLER = 7
@@ -148,7 +151,8 @@ class Observer(TorchFunctionMode, ABC):
         if is_reentrant_checkpoint(function) and any(each.requires_grad for each in given):
             # The same arithmetic and the same gradient, with the faults inside it in plain view.
             return args[0](*args[2:])
-        named = ("gumbel_softmax", None) if function is _Hardened else (function.__name__, function)
+        name = "checkpoint" if is_reentrant_checkpoint(function) else function.__name__
+        named = ("gumbel_softmax", None) if function is _Hardened else (name, function)
         return self._opaque(self._suspect("function", *named), apply, args, given)
 
     def _opaque(self, suspect: Suspect, apply: Callable[..., Any], args: tuple[Any, ...], given: list[Tensor]) -> Any:
@@ -184,7 +188,8 @@ class Observer(TorchFunctionMode, ABC):
                 trusted |= kind != "function" and module.startswith(_TRUSTED_MODULES)
                 break
         stack = self._locator.stack(frame)
-        suspect = Suspect(kind, name, stack, code, trusted, kind == "cut" and not torch.is_grad_enabled())
+        cut = (_CUTS.get(name) or kind_of_cut(name, torch.is_grad_enabled())) if kind == "cut" else None
+        suspect = Suspect(kind, name, stack, code, trusted, cut)
         return self.suspects.setdefault((kind, name, trusted, stack.site, stack.library), suspect)
 
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from torch import Tensor
 
 from gradblame.causes.checked import Measured, Mismatch, ProvenCut, Purpose
+from gradblame.causes.cut_gradient import CutKind
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.sites import CallStack, Locator
 from gradblame.verify.functions import derivative_cause
@@ -43,7 +44,7 @@ class Suspect:
     code: Any
     # Nothing to report: PyTorch's documented behaviour, such as `padding_idx`.
     trusted: bool
-    under_no_grad: bool
+    cut: CutKind | None
     executions: list[Execution] = field(default_factory=list)
     # A cut whose result shares memory with its source, and was then written.
     written_through: bool = False
@@ -57,9 +58,8 @@ class Suspect:
         return ProvenCut(
             kind="cut-gradient",
             stack=self.stack,
-            blamed=(grad_switch_around(self.stack) if self.under_no_grad else None) or self.stack.site,
+            blamed=(grad_switch_around(self.stack) if self.cut is CutKind.NO_GRAD else None) or self.stack.site,
             operation=self.name,
-            is_write=self.kind == "write",
-            under_no_grad=self.under_no_grad,
+            cut=self.cut,
             **facts,
         )

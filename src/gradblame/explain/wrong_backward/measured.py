@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from gradblame.causes.checked import Measured, ProvenCut, Purpose, UnexplainedDifference, WrongDerivative
 from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.explain.cut_gradient.cuts import cutter_and_cure
 from gradblame.report.remedies import listed
 from gradblame.source.events import event_at
 from gradblame.source.syntax import assigned_to, operands_of, source_at, written_name
@@ -22,11 +23,6 @@ _FLAWS = {
     "constant": "it returns a gradient even when the incoming one is zero, so the chain rule is missing.",
     "missing": "it returns no gradient for it, though the output depends on it.",
     "nonlinear": "it is not even linear in the incoming gradient, as every derivative is.",
-}
-_CURES = {
-    "tensor": "join tensors with `torch.stack`, or copy one with `.clone()`.",
-    "grad": "pass `create_graph=True`.",
-    "CheckpointFunction": "pass `use_reentrant=False`: none of this checkpoint's inputs requires a gradient.",
 }
 
 
@@ -54,20 +50,20 @@ def _(cause: WrongDerivative, out: FindingBuilder) -> None:
 def _(cause: ProvenCut, out: FindingBuilder) -> None:
     site, piece = cause.stack.site, source_at(cause.stack.site)
     _name_operands(cause, out)
-    subject = f"`{piece.quote}`" if piece and piece.quote else f"`{cause.operation}`"
-    cut = "autograd doesn't see this write" if cause.is_write else "the path is cut here"
+    written = f"`{cause.operation}`", "compute a new tensor instead of writing this one."
+    cutter, cure = cutter_and_cure(cause.cut, cause.operation) if cause.cut else written
+    subject = f"`{piece.quote}`" if piece and piece.quote else cutter
+    cut = "the path is cut here" if cause.cut else "autograd doesn't see this write"
     if cause.blamed is not site:
         subject = "a computation with gradients switched off"
         out.add_event("cut", cause.blamed, "gradients are switched off here", blamed=True)
         out.add_event("made", site, "so this has no graph, though the loss depends on it")
     elif cause.stack.library:
-        subject = f"`{cause.operation}` inside a library"
+        subject = f"{cutter} inside a library"
         out.add_event("used", site, "calls the library here", blamed=True)
         out.add_library_event("cut", cause.stack, cut)
     else:
         out.add_event("cut", site, cut, blamed=True)
-    cure = "compute a new tensor instead of writing this one." if cause.is_write else _CURES.get(cause.operation)
-    cure = "compute it with gradients enabled." if cause.under_no_grad else cure or "use the tensor itself."
     _conclude(cause, out, subject, "cuts a path that the loss depends on", cure)
 
 
@@ -96,7 +92,7 @@ def _conclude(cause: Measured, out: FindingBuilder, subject: str, fault: str, cu
 
 def _name_operands(cause: Measured, out: FindingBuilder) -> None:
     piece = source_at(cause.stack.site)
-    if isinstance(cause, ProvenCut) and cause.is_write:
+    if isinstance(cause, ProvenCut) and not cause.cut:
         out.name(written_name(piece))
     elif piece is not None:
         out.name(*(each.text.removesuffix(".data") for each in (*assigned_to(piece), *operands_of(piece)[:1])))

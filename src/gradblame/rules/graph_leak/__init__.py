@@ -78,7 +78,6 @@ class GraphLeaks(Rule):
         self._threshold = PILE
         self._searches = 0
         self._piles: dict[CallStack | None, _Pile] = {}
-        self._rollouts: set[CallStack | None] = set()
 
     @on(PassMarked)
     def _count_passed_graphs(self, event: PassMarked) -> Found:
@@ -112,45 +111,34 @@ class GraphLeaks(Rule):
         leaves = set(map(self.evidence.accounts.of, Graph(keeper.nodes[:1]).leaves.values()))
         live = self.evidence.stamps.live_nodes().get(cause.made, 0) if cause.made else 0
         pause = max((later - earlier for earlier, later in pairwise(keeper.steps)), default=None)
-        if live and cause.made not in self._rollouts:
+        if live:
             self._piles.setdefault(cause.made, _Pile(cause, last, leaves, live, live, step, step, pause))
             yield KeepTracing(step + 2)
         elif last is not None:
             # Made out of sight, so that it can't be counted.
             yield cause
 
-    @on(UpdateFinished)
-    def _updated(self, event: UpdateFinished) -> Found:
-        return self._follow(None)
-
-    def _follow(self, last: Pass | None) -> Found:
-        """Counts the piles at the same moment of each step: after their own pass, or else after an update."""
+    def _follow(self, last: Pass) -> Found:
         if not self._piles:
             return
         counts, step = self.evidence.stamps.live_nodes(), self.journal.step
         for made, pile in list(self._piles.items()):
             live = counts.get(made, 0) if made else 0
-            if pile.last.same_call(last) if pile.last and last else pile.last is last:
+            if pile.last is None or pile.last.same_call(last):
                 pile.count(live, step)
             is_large = pile.graphs > _MOST_GRAPHS or pile.graphs * pile.cause.bytes_each > _MOST_BYTES
             is_overdue = step - (pile.cause.step or 0) >= _PATIENCE_STEPS
             # A pile that is dropped all at once, as at the end of an epoch, grew for as long as it could.
-            if 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES) or is_overdue or (pile.last and is_large):
+            is_settled = 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES) or self._is_rollout(pile)
+            if is_settled or is_overdue or (pile.last and is_large):
                 yield from self._judge(made)
             else:
                 yield KeepTracing(step + 2)
 
-    @on(PassStarting)
-    def _drop_rollouts(self, event: PassStarting) -> Found:
-        """They keep their graphs until their pass, or until they are detached and used as data."""
-        for made, pile in list(self._piles.items()):
-            if pile.last is None and any(
-                made_at(node) is made or any(not cut.site.leaves.isdisjoint(pile.leaves) for cut in _cuts_joining(node))
-                for node in event.active.executed
-            ):
-                del self._piles[made]
-                self._rollouts.add(made)
-        return ()
+    def _is_rollout(self, pile: _Pile) -> bool:
+        """It keeps its graphs until their pass, or until they are detached and used as data."""
+        is_data = any(not site.leaves.isdisjoint(pile.leaves) for site in self.evidence.origins.in_losses)
+        return pile.last is None and (is_data or pile.cause.made in self.evidence.stamps.passed)
 
     def _judge(self, made: CallStack | None) -> Found:
         pile = self._piles.pop(made)
@@ -158,7 +146,8 @@ class GraphLeaks(Rule):
         if pile.last is not None:
             # After a plateau, only a pile that is larger still is news.
             self._threshold = cause.graphs + PILE if cause.severity == "note" else 2**62
-        yield cause
+        if not self._is_rollout(pile):
+            yield cause
 
     @on(TracingStarted)
     @on(RunEnded)
@@ -171,11 +160,6 @@ class GraphLeaks(Rule):
             if pile.last or (saw_the_end and (pile.seen > (pile.cause.step or 0) or made not in live)):
                 yield from self._judge(made)
         self._piles.clear()
-
-
-def _cuts_joining(node: Node) -> list[Cut]:
-    join = join_of(node)
-    return [origin for origin in join.origins if isinstance(origin, Cut)] if join else []
 
 
 RULES: list[type[Rule]] = [GraphLeaks]

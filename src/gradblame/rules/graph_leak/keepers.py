@@ -50,7 +50,7 @@ def keepers_of(holders: Holders, evidence: Evidence, passed: bool) -> list[Keepe
         if None not in way or holder.parent not in holder.modules:
             groups[way].append(holder)
     keepers, trained = [], evidence.stamps.passed
-    for way, held in sorted(groups.items(), key=lambda group: -len(group[1]))[:_MOST_GROUPS]:
+    for pattern, held in sorted(groups.items(), key=lambda group: -len(group[1]))[:_MOST_GROUPS]:
         held.sort(key=lambda holder: -sequence(producer(holder.thing)))
         tops: list[Node] = list(dict.fromkeys(producer(holder.thing) for holder in held))
         if not passed and any(mark_of(top) or made_at(top) in trained for top in tops):
@@ -67,7 +67,7 @@ def keepers_of(holders: Holders, evidence: Evidence, passed: bool) -> list[Keepe
             # Unless they hang from a training graph, as statistics of each layer do: those are one graph.
             graphs = max(graphs, len(set(counted) & set(tops)))
         if graphs >= PILE - 1:
-            entries = [place for place, step in enumerate(way) if step is None]
+            entries = [place for place, step in enumerate(pattern) if step is None]
             keepers.append(Keeper(held[0], entries, held, nodes, steps, graphs))
     # Of a total and what is computed from it, the total has the smaller graph.
     return sorted(keepers, key=lambda keeper: (not _accumulates(keeper), len(keeper.nodes)))
