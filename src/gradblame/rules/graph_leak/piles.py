@@ -1,0 +1,151 @@
+"""Follows a pile of graphs until it shows whether it goes on growing."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from gradblame.causes.graph_leak import GraphsKept
+from gradblame.graph.walk import Graph
+from gradblame.record.events import GraphsPilingUp, KeepTracing, PassMarked, RunEnded, TracingStarted
+from gradblame.record.evidence import Evidence
+from gradblame.record.journal import Pass, Visit
+from gradblame.record.ledger import Weight
+from gradblame.record.stamps import PILE
+from gradblame.rules.base import Found, Rule, on
+from gradblame.rules.graph_leak.keepers import cause_for, keepers_of
+from gradblame.source.sites import CallStack
+
+# Each is a search of the heap.
+_MOST_SEARCHES = 8
+# An episode may wait this long for its pass, while another network is updated at every move.
+_PATIENCE_STEPS = 300
+# A pile that grows past either is reported without waiting for a plateau: the job may not live to see one.
+_MOST_GRAPHS, _MOST_BYTES = 128, 2**30
+# A pile that stays level for this many times its longest pause is followed no further.
+_LEVEL_PAUSES = 10
+
+
+@dataclass
+class _Pile:
+    cause: GraphsKept
+    # The pass at which it was found, if its graphs have had one.
+    last: Pass | None
+    leaves: set[Weight]
+    # The live nodes from the line that makes the kept tensors: when it was found, and at most.
+    first: int
+    peak: int
+    # The steps at which it last grew and was last counted, and the longest pause in its growth.
+    grew: int
+    seen: int
+    # None for a pile that was made within one step, as by an evaluation. That grows with the data, not with time.
+    pause: int | None
+
+    @property
+    def graphs(self) -> int:
+        return self.peak // max(self.first // self.cause.graphs, 1)
+
+    def is_level(self, pauses: int) -> bool:
+        return self.pause is not None and self.seen - self.grew > pauses * self.pause
+
+    def count(self, live: int, step: int) -> None:
+        if live > self.peak:
+            self.pause = self.pause and max(self.pause, step - self.grew)
+            self.peak, self.grew = live, step
+        self.seen = step
+
+    def verdict(self) -> GraphsKept:
+        return replace(self.cause, graphs=self.graphs, severity="note" if self.is_level(1) else self.cause.severity)
+
+
+class GraphLeaks(Rule):
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._visits: list[tuple[int, weakref.ref[Visit]]] = []
+        self._alive_before = 0
+        self._threshold = PILE
+        self._searches = 0
+        self._piles: dict[CallStack | None, _Pile] = {}
+
+    @on(PassMarked)
+    def _count_passed_graphs(self, event: PassMarked) -> Found:
+        step, active = self.journal.step, event.active
+        self._visits = [(then, visit) for then, visit in self._visits[-500:] if visit() is not None]
+        alive = len({then for then, _ in self._visits if then < step})
+        if active.visit is not None:
+            self._visits.append((step, weakref.ref(active.visit)))
+        if max(self._alive_before, 1) < alive < self._threshold <= PILE:
+            yield KeepTracing(step + 2)
+        self._alive_before = alive
+        yield from self._follow(active.record)
+        if alive >= self._threshold and not any(pile.last for pile in self._piles.values()):
+            self._threshold = alive * 2
+            yield from self._search(active.record)
+
+    @on(GraphsPilingUp)
+    def _unused_graphs(self, event: GraphsPilingUp) -> Found:
+        return self._search(None)
+
+    def _search(self, last: Pass | None) -> Found:
+        self._searches += 1
+        if self._searches > _MOST_SEARCHES:
+            return
+        holders, step = self.evidence.holders(), self.journal.step
+        if not (keepers := keepers_of(holders, self.evidence, last is not None)):
+            return
+        keeper, cause = keepers[0], cause_for(keepers, holders, last, self.evidence)
+        if (keeper.capacity or _MOST_GRAPHS + 1) <= _MOST_GRAPHS:
+            cause = replace(cause, severity="note")
+        leaves = set(map(self.evidence.accounts.of, Graph(keeper.nodes[:1]).leaves.values()))
+        live = self.evidence.stamps.live_nodes().get(cause.made, 0) if cause.made else 0
+        pause = max((later - earlier for earlier, later in pairwise(keeper.steps)), default=None)
+        if live:
+            self._piles.setdefault(cause.made, _Pile(cause, last, leaves, live, live, step, step, pause))
+            yield KeepTracing(step + 2)
+        elif last is not None:
+            # Made out of sight, so that it can't be counted.
+            yield cause
+
+    def _follow(self, last: Pass) -> Found:
+        if not self._piles:
+            return
+        counts, step = self.evidence.stamps.live_nodes(), self.journal.step
+        for made, pile in list(self._piles.items()):
+            live = counts.get(made, 0) if made else 0
+            if pile.last is None or pile.last.same_call(last):
+                pile.count(live, step)
+            is_large = pile.graphs > _MOST_GRAPHS or pile.graphs * pile.cause.bytes_each > _MOST_BYTES
+            is_overdue = step - (pile.cause.step or 0) >= _PATIENCE_STEPS
+            # A pile that is dropped all at once, as at the end of an epoch, grew for as long as it could.
+            is_settled = 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES) or self._is_rollout(pile)
+            if is_settled or is_overdue or (pile.last and is_large):
+                yield from self._judge(made)
+            else:
+                yield KeepTracing(step + 2)
+
+    def _is_rollout(self, pile: _Pile) -> bool:
+        """It keeps its graphs until their pass, or until they are detached and used as data."""
+        is_data = any(not site.leaves.isdisjoint(pile.leaves) for site in self.evidence.origins.in_losses)
+        return pile.last is None and (is_data or pile.cause.made in self.evidence.stamps.passed)
+
+    def _judge(self, made: CallStack | None) -> Found:
+        pile = self._piles.pop(made)
+        cause = pile.verdict()
+        if pile.last is not None:
+            # After a plateau, only a pile that is larger still is news.
+            self._threshold = cause.graphs + PILE if cause.severity == "note" else 2**62
+        if not self._is_rollout(pile):
+            yield cause
+
+    @on(TracingStarted)
+    @on(RunEnded)
+    def _out_of_sight(self, event: TracingStarted | RunEnded) -> Found:
+        traced = self.evidence.traced_steps
+        saw_the_end = isinstance(event, RunEnded) and event.finished and traced and traced[-1][1] >= self.journal.steps
+        live = self.evidence.stamps.live_nodes() if self._piles else {}
+        for made, pile in list(self._piles.items()):
+            # Graphs that have had no pass may be about to get one.
+            if pile.last or (saw_the_end and (pile.seen > (pile.cause.step or 0) or made not in live)):
+                yield from self._judge(made)
+        self._piles.clear()
