@@ -34,20 +34,17 @@ def watch_constructors(
     def may_wrap(frame: FrameType, name: str) -> bool:
         """A type is wrapped only where the program is sure to do nothing with it but call it."""
         variables, module = frame.f_globals, str(frame.f_globals.get("__name__"))
-        if module.startswith("torch.") or not is_watched(frame):
+        if module.startswith(("torch.", "pkgutil")) or not is_watched(frame):
             return False
-        called, stored = _uses(frame.f_code)
+        called, stored = _uses(code := frame.f_code)
         alias, is_global = stored.get(frame.f_lasti, ("", False))
         if is_global:
             patches.on_undo(lambda: variables.get(alias) is wrappers[name] and variables.update({alias: real[name]}))
         # A script's own globals are nobody else's, unlike a notebook's or a module's.
         is_private = not is_global or (module == "__main__" and "__file__" in variables)
-        is_function = name == "from_numpy"
-        return (
-            is_function
-            or frame.f_lasti in called
-            or (is_private and bool(alias) and _is_only_called(alias, frame.f_code))
-        )
+        # What `import *` takes could never be given back.
+        is_function = name == "from_numpy" and not re.search("STAR|INTRINSIC", dis.opname[code.co_code[frame.f_lasti]])
+        return is_function or frame.f_lasti in called or (is_private and bool(alias) and _is_only_called(alias, code))
 
     made, wraps, posing_as = unseen(made), unseen(may_wrap), unseen(posing_as)
     allow_swaps(patches)
@@ -87,12 +84,7 @@ def watch_constructors(
     names = vars(torch)
     real = {name: names[name] for name in _BY_NAME if name in names}
     wrappers = {name: reporting(name, constructor) for name, constructor in real.items()}
-    # A data set may keep it as its transform, and be pickled.
-    methods = {
-        "__call__": staticmethod(wrappers["from_numpy"]),
-        "__reduce__": lambda _: (resolve_name, ("torch:from_numpy",)),
-    }
-    wrappers["from_numpy"] = update_wrapper(type("from_numpy", (), methods)(), real["from_numpy"])
+    wrappers["from_numpy"] = _posing_function(wrappers["from_numpy"], real["from_numpy"])
     fallback = names["__getattr__"]
 
     @hidden_alone
@@ -114,21 +106,29 @@ def watch_constructors(
         patches.on_undo(lambda name=name, constructor=constructor: names.setdefault(name, constructor))  # type: ignore[misc]
 
 
+def _posing_function(wrapper: Callable[..., Tensor], real: Any) -> Any:
+    """It compares, prints and pickles as the real one. A data set may keep it as its transform."""
+    methods = {
+        "__call__": staticmethod(wrapper),
+        "__eq__": lambda _, other: getattr(other, "__wrapped__", other) is real,
+        "__hash__": lambda _: hash(real),
+        "__repr__": lambda _: repr(real),
+        "__reduce__": lambda _: (resolve_name, (f"torch:{real.__name__}",)),
+    }
+    return update_wrapper(type(real.__name__, (), methods)(), real)
+
+
 @lru_cache(256)
 def _uses(code: CodeType) -> tuple[set[int], dict[int, tuple[str, bool]]]:
     """The offsets of what is called at once, and of what goes into a variable: its name, and whether that is global."""
     steps = [step for step in dis.get_instructions(code) if step.positions and None not in step.positions]
+    spans = {step.offset: tuple(step.positions or ()) for step in steps}
     ends = defaultdict(set)
     for step in steps:
-        line, end_line, column, end_column = step.positions or ()
-        ends[line, column].add((end_line, end_column, not step.opname.startswith("CALL")))
-    called = set()
-    for step in steps:
-        line, end_line, column, end_column = step.positions or ()
-        # A callee starts where its call does, and nothing smaller encloses it.
-        around = [end for end in ends[line, column] if end[:2] > (end_line, end_column)]
-        if around and not min(around)[2]:
-            called.add(step.offset)
+        ends[spans[step.offset][::2]].add((spans[step.offset][1::2], not step.opname.startswith("CALL")))
+    # A callee starts where its call does, and nothing smaller encloses it.
+    around = {offset: [end for end in ends[span[::2]] if end[0] > span[1::2]] for offset, span in spans.items()}
+    called = {offset for offset, found in around.items() if found and not min(found)[1]}
     stores = {"STORE_FAST": False} | ({"STORE_NAME": True} if code.co_name == "<module>" else {})
     stored = {a.offset: (b.argval, stores[b.opname]) for a, b in pairwise(steps) if b.opname in stores}
     return called, stored
