@@ -28,6 +28,8 @@ class Options:
     steps: int | None = None
     halt: bool = False
     notes: bool = False
+    # Whether to measure each module's figures, for a table or a saved report.
+    figures: bool = False
     ignore: tuple[Kind, ...] = ()
     libraries: tuple[str, ...] = ()
     # The file that was started, which is the user's code wherever it lies.

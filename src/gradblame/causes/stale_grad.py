@@ -25,6 +25,8 @@ class StaleGrad(Cause):
 class AppliedTwice(StaleGrad):
     first_update: CallStack
     clear: CallStack | None
+    # Whether no update so far has had more than one new pass.
+    one_pass_each: bool
 
 
 @dataclass(frozen=True, kw_only=True)

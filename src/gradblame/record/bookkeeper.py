@@ -84,6 +84,8 @@ class Bookkeeper(Tracker):
         if weight is None or not (weight.is_parameter or weight.fills or weight.optimizers):
             if last is not None and call.result is not None:
                 last.probed = True
+                if weight is not None:
+                    weight.read = self._now(call)
             return
         if call.operation.kind is OpKind.GET_GRAD:
             if call.result is not None:

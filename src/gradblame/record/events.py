@@ -72,6 +72,13 @@ class UpdateFinished:
 
 
 @dataclass
+class WeightsMeasured:
+    """After an update, traced or not, the ledger has news of how its weights move."""
+
+    update: Update
+
+
+@dataclass
 class Failed:
     """PyTorch raised: in the pass `active`, or outside any. The first cause that a rule gives explains it."""
 

@@ -27,6 +27,7 @@ class Evidence:
         self.accounts = recorder.journal.accounts
         self.stamps = recorder.stamps
         self.origins = recorder.tracer.origins
+        self.layers = recorder.tracer.layers
         self.unset = recorder.tracer.unset
         self.values = recorder.tracer.values
         self.writes = recorder.tracer.writes
@@ -68,13 +69,7 @@ class Evidence:
 
     def name_of_optimizer(self, optimizer: OptimizerRef, holders: Holders) -> str:
         """As the user's innermost function can spell it."""
-        real = optimizer.ref()
-        # Frameworks hand the user a wrapper.
-        found = (
-            each
-            for each in holders.optimizers.values()
-            if any(part is real for part in (each.thing, *vars(each.thing).values()))
-        )
+        found = (holder for holder in holders.optimizers.values() if optimizer.is_behind(holder.thing))
         return next(filter(None, (holder.expression for holder in found)), "optimizer")
 
     def changed_since(self, record: Pass, leaves: Iterable[Tensor]) -> dict[int, Update | Moment]:

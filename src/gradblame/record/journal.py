@@ -6,16 +6,16 @@ import weakref
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 from torch.optim import Optimizer
 
 from gradblame.compat.hooks import parameters_of
-from gradblame.compat.nodes import Node, sequence, stamp_of
+from gradblame.compat.nodes import BORN_KEY, Node, born, stamp_of
 from gradblame.compat.tensors import quietly, version
 from gradblame.record.accounts import Accounts
-from gradblame.record.ledger import Ledger, Weight
+from gradblame.record.ledger import Ledger, Rate, Weight
 from gradblame.source.sites import CallStack
 
 MARK_KEY = "gradblame.mark"
@@ -52,7 +52,7 @@ class Pass:
     def same_call(self, other: Pass) -> bool:
         if self.stack.whole and other.stack.whole:
             return self.stack is other.stack
-        return self.stack.site is other.stack.site
+        return self.stack.site is other.stack.site and self.stack.origin is other.stack.origin
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -78,6 +78,21 @@ class OptimizerRef:
     made: CallStack | None
     # Its last update that changed the weights and not their versions, as fused optimizers do.
     uncounted: Update | None = None
+    updates: int = 0
+    # Where its last scheduler was made.
+    scheduler: CallStack | None = None
+    rates: list[Rate] = field(default_factory=list)
+    # How many parameters it had when all were known to move.
+    settled: int = -1
+
+    @property
+    def has_zero_rate(self) -> bool:
+        return any(rate.zero_since for rate in self.rates)
+
+    def is_behind(self, optimizer: object) -> bool:
+        """Whether that is this optimizer, or a framework's wrapper around it."""
+        real = self.ref()
+        return real is not None and any(part is real for part in (optimizer, *vars(optimizer).values()))
 
     @property
     def is_alive(self) -> bool:
@@ -183,6 +198,7 @@ class Journal:
 
     def add_update(self, update: Update) -> None:
         self.updates.append(update)
+        update.optimizer.updates += 1
         self._passes_at_update = self.pass_count
         self.count_update(update.optimizer, update.sequence)
 
@@ -236,9 +252,9 @@ class Journal:
 
     def step_of(self, node: Node) -> int | None:
         stamp = stamp_of(node)
-        if stamp is not None and stamp.foreign:
+        if stamp is not None and stamp.foreign and BORN_KEY not in node.metadata:
             return None
-        older = bisect_right(self._update_sequences, sequence(node))
+        older = bisect_right(self._update_sequences, born(node))
         forgotten = self.update_count - len(self._update_sequences)
         return None if forgotten and not older else self.step_at(forgotten + older)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from gradblame.source.sites import CallStack
 
@@ -27,7 +27,7 @@ class Moment:
     update_count: int
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Weight:
     """A leaf tensor that requires grad, or did."""
 
@@ -51,6 +51,12 @@ class Weight:
     updates: int = 0
     # Whether it was checked, and finite, just before its last update.
     was_finite: bool = False
+    # How many traced passes reached it.
+    passes: int = 0
+    # Whether any bit of it has changed since the training first met it. None where it can't be read.
+    moved: bool | None = None
+    # In 16 bits: the share of its elements that get a gradient and still have their first value.
+    stuck: float | None = None
 
     @property
     def has_optimizer(self) -> bool:
@@ -91,8 +97,42 @@ class Application:
     lost: dict[Contribution, list[Weight]] = field(default_factory=dict)
 
 
+@dataclass(slots=True)
+class Rate:
+    """The learning rate of one of an optimizer's groups, as far as it was seen."""
+
+    value: float | None = None
+    peak: float = 0.0
+    is_rising: bool = False
+    # The step since which it has been 0 at every look.
+    zero_since: int | None = None
+
+    def note(self, value: float | None, step: int) -> None:
+        self.is_rising = value is not None and self.value is not None and value > self.value
+        self.value, self.peak = value, max(self.peak, value or 0.0)
+        self.zero_since = (self.zero_since or step) if value == 0 else None
+
+
+# Gradients that no update has applied yet, ones that one has, none in the tensors given, or no tensors.
+ClipFound = Literal["fresh", "used", "cleared", "nothing"]
+
+
+@dataclass(slots=True, eq=False)
+class Clip:
+    at: Moment
+    weights: frozenset[Weight]
+    limit: float
+    found: ClipFound
+    # The norm of used gradients.
+    norm: float | None = None
+    # Where GradScaler took its scale out of those gradients afterwards, and that scale.
+    unscaled: tuple[CallStack, float] | None = None
+
+
 class Ledger:
     def __init__(self) -> None:
+        self.weights: set[Weight] = set()
+        self.clips: deque[Clip] = deque(maxlen=_REMEMBERED)
         self.last: Contribution | None = None
         self.applications: deque[Application] = deque(maxlen=_REMEMBERED)
         self._lost: dict[Weight, deque[Contribution]] = {}
@@ -103,6 +143,7 @@ class Ledger:
         """The weight takes part in the training."""
         if weight.key is None:
             weight.key, self._keys = self._keys, self._keys + 1
+            self.weights.add(weight)
         if optimizer is not None and optimizer not in weight.optimizers:
             weight.optimizers = [*(other for other in weight.optimizers if other.is_alive), optimizer]
 
@@ -161,6 +202,7 @@ class Ledger:
 
     def close(self, weight: Weight) -> None:
         """The tensor is gone."""
+        self.weights.discard(weight)
         self._holding.discard(weight)
         self._lost.pop(weight, None)
 
@@ -169,3 +211,4 @@ class Ledger:
         for weight in self._holding:
             weight.holds = []
         self._holding, self._lost, self.last = set(), {}, None
+        self.clips.clear()

@@ -95,6 +95,8 @@ class PassHooks:
                 listener.on_pass(tuple(active.roots))
             if recorder.light or record.transformed:
                 return
+            if recorder.figures is not None and record.parent is None and recorder.may_look():
+                recorder.figures.before_pass(active)
             recorder.traced_passes += recorder.tracer.is_on and record.parent is None
             if recorder.tracing and recorder.may_look():
                 if record.fills_grad and record.parent is None and not self._journal.update_count:

@@ -19,6 +19,9 @@ from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
 from gradblame.record import events, pause
 from gradblame.record.fast_log import FastLog
+from gradblame.record.movement import Movement
+from gradblame.record.clipping import Clipping
+from gradblame.record.figures import Figures
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement
 from gradblame.record.ledger import Weight
@@ -80,6 +83,9 @@ class Recorder:
         self.active: list[Pass] = []
         self.fast_log = FastLog(self.journal, self.active)
         self.traced_passes = 0
+        self.movement = Movement(self.journal, locator, guard)
+        self.tracer.add_trackers(self.movement, Clipping(self.journal, locator, guard, self.may_look))
+        self.figures: Figures | None = None
         self._passes = PassHooks(self)
         self.updates = UpdateHooks(self)
 
@@ -128,6 +134,8 @@ class Recorder:
         hooks.note_saved_tensor_hooks(patches)
         if self.light:
             return
+        if self.figures is not None:
+            self.figures.install(patches)
         hooks.watch_registrations(patches, self._registered)
         self.stamping.start()
         patches.on_undo(self.stamping.stop)
@@ -247,6 +255,13 @@ class Recorder:
         if not is_alone:
             self.tracer.missed()
         return is_alone
+
+    def last_look(self) -> None:
+        """See whether the weights have moved by the end, unless another thread may still be training them."""
+        if not self.light and self.may_look() and not any(record.foreign for record in self.journal.passes):
+            with quietly():
+                for optimizer in self.journal.optimizers.values():
+                    self.movement.look_at(optimizer)
 
     def catch_up(self) -> None:
         """Bring the journal up to date. Call before reading it from outside the listener's methods."""

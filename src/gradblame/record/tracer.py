@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat import modes
@@ -21,6 +22,7 @@ from gradblame.compat.tracebacks import DISPATCH_CODE
 from gradblame.record.bookkeeper import Bookkeeper
 from gradblame.record.calls import Call, tensors_in
 from gradblame.record.guard import Guard
+from gradblame.record.layers import Layers
 from gradblame.record.journal import Journal
 from gradblame.record.origins import Origins
 from gradblame.record.stamps import Stamps
@@ -63,7 +65,8 @@ class OpTracer(TorchFunctionMode):
             self.values,
             self.origins,
         ]
-        self._shown = {kind: [each for each in self.trackers if kind in each.kinds] for kind in OpKind}
+        self.layers = Layers(locator, guard)
+        self.add_trackers(self.layers)
         # The last update count at which calls went unseen. Nothing may be concluded there from what did not happen.
         self.blind_at = -1
         # Open, it shows each call to the trackers. If it is only on, it looks out for calls from new lines.
@@ -81,6 +84,10 @@ class OpTracer(TorchFunctionMode):
         self._while_open = Patches()
         self._while_hiding = Patches()
         self._is_hiding = False
+
+    def add_trackers(self, *trackers: Tracker) -> None:
+        self.trackers += trackers
+        self._shown = {kind: [each for each in self.trackers if kind in each.kinds] for kind in OpKind}
 
     @property
     def is_present(self) -> bool:
@@ -170,7 +177,9 @@ class OpTracer(TorchFunctionMode):
         frame: Any = sys._getframe(1)
         if operation.name == "dim" or self._is_hiding:
             self._guard.call(self._hide_in_fast_path, frame)
-        if operation.kind is OpKind.NOTHING:
+        # `zero_grad` alone makes half of a small model's calls.
+        is_routine = operation.name == "grad" and not self.is_open and args and type(args[0]) is Parameter
+        if operation.kind is OpKind.NOTHING or is_routine:
             return func(*args, **kwargs)
         from_python = frame.f_code is DISPATCH_CODE
         if from_python:

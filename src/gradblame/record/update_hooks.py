@@ -36,6 +36,7 @@ class UpdateHooks:
         self._log = recorder.fast_log
         self._guard = recorder.guard
         self._listener = recorder.listener
+        self._tracer = recorder.tracer
         self._stepping = _Stepping()
         self._spot_checks = SpotChecks(recorder.journal, recorder.stamps)
 
@@ -45,6 +46,8 @@ class UpdateHooks:
 
     def before(self, optimizer: Optimizer, has_closure: bool) -> None:
         if self._log.room > 0:
+            if self._tracer.is_on and not has_closure and self._stepping.come_back is None:
+                self._stepping.come_back = self._guard.call(self._tracer.step_aside)
             return
         with self._log.lock:
             update = self._guard.call(self._open, optimizer, has_closure)
@@ -52,8 +55,8 @@ class UpdateHooks:
                 if self._listener.may_stop:
                     self._listener.maybe_stop(self._journal.step_for(update.optimizer))
                 self._stepping.update = update
-                if self._recorder.tracer.is_on and not has_closure:
-                    self._stepping.come_back = self._guard.call(self._recorder.tracer.step_aside)
+                if self._tracer.is_on and not has_closure:
+                    self._stepping.come_back = self._guard.call(self._tracer.step_aside)
 
     def _open(self, optimizer: Optimizer, has_closure: bool) -> Update | None:
         self._recorder.catch_up()
@@ -63,6 +66,9 @@ class UpdateHooks:
         # If the last step raised, its closing hook never ran.
         self._leave()
         update = self._new_update(optimizer, has_closure)
+        if self._recorder.figures is not None and self._recorder.may_look():
+            with quietly():
+                self._recorder.figures.before_update(update)
         # A closure computes the gradients, so then they can only be looked at afterwards.
         if not has_closure:
             self._show_gradients(update)
@@ -94,6 +100,8 @@ class UpdateHooks:
                 if known is not None and known.ref() is optimizer:
                     log.room -= 1
                     log.notes.append((stack, next_sequence(), known))
+                    if self._stepping.come_back is not None:
+                        self._leave()
                     return
             if self._stepping.inner_steps:
                 self._stepping.inner_steps -= 1
@@ -123,6 +131,10 @@ class UpdateHooks:
                     for tracker in recorder.tracer.trackers:
                         tracker.after_update(update)
                     self._listener.announce(events.UpdateFinished(update))
+                if recorder.movement.updated(update):
+                    self._listener.announce(events.WeightsMeasured(update))
+                if recorder.figures is not None:
+                    recorder.figures.after_update(update)
                 if self._spot_checks.shows_change(update.optimizer):
                     recorder.saw_something_new()
         recorder.follow_schedule()
@@ -133,14 +145,12 @@ class UpdateHooks:
     def _room(self) -> int:
         """For how many passes and updates there is nothing to do but note them."""
         recorder, listener = self._recorder, self._listener
-        if (
-            listener.may_stop
-            or listener.needs_every_update
-            or listener.on_pass
-            or recorder.active
-            or recorder.tracer.is_on
-        ):
+        if listener.may_stop or listener.needs_every_update or listener.on_pass or recorder.active:
             return 0
-        return (
-            BATCH if recorder.light else min(2 * STEPS_APART, recorder.schedule.quiet_until - self._journal.steps - 2)
-        )
+        if recorder.light:
+            return BATCH
+        # A rate of 0 is followed at every update, since a schedule may only touch it now and then.
+        if any(optimizer.has_zero_rate for optimizer in self._journal.optimizers.values()):
+            return 0
+        due = min(recorder.schedule.quiet_until, recorder.figures.next_step if recorder.figures else sys.maxsize)
+        return min(STEPS_APART // 2 if self._tracer.is_on else 2 * STEPS_APART, due - self._journal.steps - 2)

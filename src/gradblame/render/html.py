@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gradblame.render.modules import HEADINGS, fold
+from gradblame.render.plots import HEIGHT, WIDTH, plots_of
 from gradblame.render.svg import Link, render_svg
 from gradblame.render.tables import reach_headline, reach_table
 from gradblame.render.templates import fill
@@ -40,13 +42,20 @@ class _Card:
 def render_page(report: Report) -> str:
     program = report.run.program
     summary = format_summary(report, notes=True).split("\n")[0].partition(": ")[2]
-    body = fill("findings.html", cards=_cards(report.findings, program), heading=shlex.join(program), summary=summary)
+    cards, modules = _cards(report.findings, program), _modules(report)
+    body = fill("findings.html", cards=cards, heading=shlex.join(program), summary=summary, modules=modules)
     return fill("page.html", title=shlex.join(program) or "report", body=body)
+
+
+def _modules(report: Report) -> str:
+    rows = fold(report.modules)
+    plots = plots_of(report, rows)
+    return fill("modules.html", rows=rows, headings=HEADINGS, plots=plots, width=WIDTH, height=HEIGHT) if rows else ""
 
 
 def render_fragment(findings: Sequence[Finding]) -> str:
     """For a notebook cell: every style is scoped to the fragment."""
-    return fill("findings.html", cards=_cards(findings, ()), heading="", summary="")
+    return fill("findings.html", cards=_cards(findings, ()), heading="", summary="", modules="")
 
 
 def render_reach(reach: Reach, whole_page: bool) -> str:

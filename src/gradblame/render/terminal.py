@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gradblame.render.excerpt import Line, excerpt_lines, margin_of
 from gradblame.render.text import counted, harmless, joined, wrap
-from gradblame.report.model import Finding, Report, Run
+from gradblame.report.model import Finding, Report, Run, Unchecked
 
 WIDTH = 100
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;32", "help": "1;36", "margin": "1;34", "strong": "1"}
@@ -39,6 +39,7 @@ def format_summary(report: Report, *, notes: bool = False, colour: bool = False)
         sentences = [f"{found} in {counted(run.steps, 'step')}{where}."]
     else:
         sentences = [_all_clear(run)]
+    sentences += _coverage(run)
     if run.ended in ("halted", "steps"):
         sentences.append("Halted at the first." if run.ended == "halted" else "Stopped by --steps.")
     if quiet := len(report.findings) - len(faults):
@@ -118,6 +119,24 @@ def _all_clear(run: Run) -> str:
     if not run.watched_closely:
         return f"{checked}, but not writes, cuts or values (level {run.level})."
     return f"{checked}, and writes, cuts and values in {_ranges('step', run.watched_closely)}."
+
+
+def _coverage(run: Run) -> Iterator[str]:
+    """What an all-clear would otherwise seem to include."""
+    if run.weights and run.moved is not None and run.ended != "exception":
+        share = "All" if run.moved == run.weights > 1 else f"{run.moved:,} of"
+        yield f"{share} {counted(run.weights, 'trainable weight')} moved."
+    if run.skipped_updates:
+        yield f"GradScaler skipped {counted(run.skipped_updates, 'update')}."
+    if run.unchecked:
+        yield f"Not checked: {'; '.join(map(_unchecked, run.unchecked))}."
+    if run.baselined:
+        yield f"{counted(run.baselined, 'finding')} in the baseline."
+
+
+def _unchecked(part: Unchecked) -> str:
+    names = part.names if len(part.names) <= 4 else [*part.names[:3], f"{len(part.names) - 3:,} more"]
+    return harmless(f"{part.what} ({', '.join(names)})" if names else part.what)
 
 
 def _ranks(ranks: Sequence[int]) -> str:

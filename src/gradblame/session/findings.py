@@ -12,7 +12,13 @@ from gradblame.source.sites import Locator
 
 _SEVERITIES = ("error", "warning", "note")
 # What a fault of the first kind brings with it.
-_SYMPTOMS: dict[Kind, tuple[Kind, ...]] = {"stale-graph": ("graph-leak",), "unset-memory": ("non-finite",)}
+_SYMPTOMS: dict[Kind, tuple[Kind, ...]] = {
+    "stale-graph": ("graph-leak",),
+    "unset-memory": ("non-finite", "lost-update"),
+    "non-finite": ("lost-update",),
+    "cut-gradient": ("lost-update",),
+    "stale-grad": ("bad-clip",),
+}
 
 
 class Findings:

@@ -14,6 +14,8 @@ from gradblame.compat.tracebacks import chained, clean_traceback
 from gradblame.explain.wording import finding_for
 from gradblame.record.events import Failed, PassFinished, PassStarting, RunEnded, UpdateStarting
 from gradblame.record.evidence import Evidence
+from gradblame.record.figures import Figures
+from gradblame.session.totals import totals
 from gradblame.record.guard import Guard
 from gradblame.record.passes import ActivePass
 from gradblame.record.recorder import Recorder
@@ -28,7 +30,8 @@ from gradblame.source.sites import CallStack, Locator, entries
 
 __all__ = ["Session", "Stop", "clean_traceback"]
 
-_PROBING = (Failure.NO_GRAPH, Failure.NO_INPUT_GRAPH, Failure.UNUSED_INPUT, Failure.OTHER)
+# Any other error of `autograd.grad` may be one that the program expects.
+_NEVER_EXPECTED = (Failure.FREED, Failure.OUTDATED, Failure.READY_TWICE, Failure.NAN_GRADIENT)
 # A loop that swallows the same error at every step is diagnosed only so often.
 _DIAGNOSES_PER_PLACE = 3
 
@@ -57,6 +60,8 @@ class Session:
         self._findings = Findings(options.ignore, self._locator)
         self._recorder = Recorder(options.level, options.focus, self._locator, self._guard, self)
         self._evidence = Evidence(self._recorder, self._locator)
+        if options.figures and not self._recorder.light:
+            self._recorder.figures = Figures(self._evidence, self._guard, self._recorder.may_look)
         self._dispatcher = Dispatcher(
             RULES, self._evidence, lambda request: request.apply(self._recorder), self._guard.caught
         )
@@ -86,21 +91,19 @@ class Session:
     def stop(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.stop)
         self._guard.call(self.flush)
+        self._guard.call(self._recorder.last_look)
         with quietly():
             self._guard.call(self.announce, RunEnded(ended == "finished"))
         return self.report(ended)
 
     def report(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.catch_up)
-        journal, held, findings = self._recorder.journal, self._held, self.findings
-        steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
-        watched = [[first, min(last, max(steps, 1))] for first, last in self._recorder.traced_steps]
-        run = Run(self.options.level, steps, ended, self._guard.errors, list(self.options.program), journal.pass_count)
-        if self._recorder.traced_a_pass or not journal.pass_count:
-            run.watched_closely.extend(each for each in watched if each[0] <= each[1])
-        run.unchecked.extend(Unchecked(what, list(names)) for what, names in self._recorder.unchecked.items())
+        held, figures = self._held, self._recorder.figures
         waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
-        return Report(run, [*waiting, *findings])
+        findings = [*waiting, *self.findings]
+        modules, losses = (figures and self._guard.call(figures.result)) or ([], [])
+        run = totals(self._recorder, self.options, ended)
+        return Report(run, findings, modules=modules, losses=losses)
 
     def flush(self) -> list[Finding]:
         """Hand out the finding for an error that the program caught."""
@@ -176,7 +179,7 @@ class Session:
             earlier.append(found)
         self._held = earlier[-1] if earlier else None
         # Libraries and careful programs try `autograd.grad` to see whether a gradient exists.
-        self._held_is_probe = failure in _PROBING and not record.fills_grad
+        self._held_is_probe = failure not in _NEVER_EXPECTED and not record.fills_grad
         self.may_stop = True
 
     def maybe_stop(self, coming_step: int | None) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import ast
+
 from gradblame.causes.stale_grad import AppliedTwice, ClearedUnused, Mixed, StaleGrad
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.render.text import counted
 from gradblame.report.remedies import ClearGradients, listed
 from gradblame.source.sites import CallStack
+from gradblame.source.syntax import callee_of, source_at
 
 
 @describe.register
@@ -25,7 +28,10 @@ def _applied_twice(cause: AppliedTwice, out: FindingBuilder) -> None:
         out.help.append("call `optimizer.zero_grad()` in `optimizer_zero_grad`, or take the override out.")
     elif loop:
         out.help.append(f"{loop.name}'s call of `zero_grad` leaves these gradients: look for an override of it.")
-    _advise(cause, out, clear)
+    is_guarded = cause.one_pass_each and _is_conditional(cause.update, cause.backward)
+    if is_guarded and cause.optimizer and not (loop or cause.update.inner):
+        out.help.append("where several passes are to make one update, clear only before the first of them.")
+    _advise(cause, out, clear, before_backward=is_guarded)
 
 
 @describe.register
@@ -64,12 +70,48 @@ def _mixed(cause: Mixed, out: FindingBuilder) -> None:
 
 
 def _advise(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, before_backward: bool = False) -> None:
-    if cause.optimizer is None:
-        out.help.append("set `.grad = None`, or call `.grad.zero_()`, after each update.")
-    elif not out.terms.loop_at(cause.update):
-        spans = misplaced.spans if misplaced else []
-        out.remedies.append(
-            ClearGradients(cause.optimizer, cause.backward.spans, cause.update.spans, before_backward, spans)
+    by_hand = "set `.grad = None`, or call `.grad.zero_()`, after each update."
+    if not out.terms.loop_at(cause.update):
+        anchor = cause.backward if before_backward else cause.update
+        is_library = bool(anchor.inner or (misplaced and misplaced.inner))
+        backward, update, wrong = (
+            [] if stack is None else stack.all_spans if is_library else stack.spans
+            for stack in (cause.backward, cause.update, misplaced)
         )
+        name = _receiver(cause.update) if is_library else cause.optimizer
+        remedy = ClearGradients(name or "optimizer", backward, update, before_backward, wrong)
+        if is_library:
+            _advise_from_outside(cause, out, misplaced)
+            out.blame_library(misplaced if misplaced and misplaced.inner else anchor, remedy if cause.optimizer else by_hand)
+        elif cause.optimizer:
+            out.remedies.append(remedy)
+        else:
+            out.help.append(by_hand)
     if cause.names:
         out.notes.append(f"this concerns {listed(cause.names)}.")
+
+
+def _advise_from_outside(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None) -> None:
+    if isinstance(cause, AppliedTwice) and cause.optimizer:
+        hook = f"{cause.optimizer}.register_step_post_hook(lambda optimizer, *_: optimizer.zero_grad())"
+        out.help.append(f"from outside, have the optimizer clear them itself: `{hook}`.")
+    elif misplaced is not None and not misplaced.inner:
+        out.help.append(f"take out your own call on {out.terms.lines(misplaced.spans[-1:])}.")
+    else:
+        out.help.append("from outside, write this loop yourself, or override the method that holds it.")
+
+
+def _receiver(update: CallStack) -> str | None:
+    """What the library calls the optimizer: `opt`, in `opt.step()` and `scaler.step(opt)`."""
+    call = source_at(update.origin)
+    callee = callee_of(call)
+    if call is None or callee is None or not isinstance(callee.node, ast.Attribute):
+        return None
+    return call.at(next(iter(getattr(call.node, "args", ())), callee.node.value)).text
+
+
+def _is_conditional(update: CallStack, backward: CallStack) -> bool:
+    """Whether the update may be skipped after a pass, and a clear that follows it would be too."""
+    step, call = source_at(update.origin), source_at(backward.origin)
+    tests = [{node for node in piece.around() if isinstance(node, ast.If)} if piece else set() for piece in (step, call)]
+    return bool(tests[0] - tests[1])

@@ -96,6 +96,7 @@ class StaleGrads(Rule):
                 backward=holds[-1].by.stack,
                 first_update=holds[0].applied[who].at.stack,
                 clear=weight.cleared.stack if weight.cleared else None,
+                one_pass_each=sum(not is_old(each, weight) for each in holds) == 1,
             )
 
     def _cleared_unused(self, application: Application) -> Found:

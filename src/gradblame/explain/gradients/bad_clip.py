@@ -1,0 +1,81 @@
+"""The words for bad-clip."""
+
+from __future__ import annotations
+
+import ast
+
+from gradblame.causes.bad_clip import BadClip, UnscaledTwice
+from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.report.remedies import MoveClip, Unscale
+from gradblame.source.syntax import callee_of, operands_of, source_at
+
+_MESSAGES = {
+    "used": "gradients are clipped after the update has used them, so it applies them unclipped",
+    "cleared": "gradients are clipped before the backward pass has made them, so the update applies them unclipped",
+    "nothing": "clipping is given no tensors, so the update applies the gradients unclipped",
+    "scaled": "gradients are clipped while they still carry GradScaler's loss scale",
+}
+
+
+@describe.register
+def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
+    out.message = _MESSAGES[cause.found]
+    if cause.found == "cleared":
+        out.add_event("written", cause.clip, "there is nothing to clip yet", cause.step, blamed=True)
+    out.add_event("passed", cause.backward, "the gradients are made here", cause.step)
+    if cause.found == "nothing":
+        out.add_event("written", cause.clip, "this gets no tensors", cause.step, blamed=True)
+    elif cause.found == "scaled":
+        out.add_event("written", cause.clip, f"clipped here, {cause.scale:,.0f} times too large", cause.step, blamed=True)
+    effect = "divided by the scale, and applied, here" if cause.found == "scaled" else "applied here, unclipped"
+    out.add_event("updated", cause.update, effect, cause.step)
+    if cause.found == "used":
+        out.add_event("written", cause.clip, "clipped here, too late", cause.step, blamed=True)
+    _advise(cause, out)
+
+
+def _advise(cause: BadClip, out: FindingBuilder) -> None:
+    lines, clip = out.terms.lines, cause.clip.all_spans
+    if loop := out.terms.loop_at(cause.update):
+        setting = "gradient_clip_val" if loop.name == "Lightning" else "max_grad_norm"
+        out.help.append(f"{loop.name} can clip at the right moment itself: take this call out, and set `{setting}`.")
+    elif cause.found == "nothing":
+        call = source_at(cause.clip.origin)
+        given = [operand.text for operand in (operands_of(call) if call else ())][:1]
+        out.name(*given)
+        what = f"`{given[0]}`" if given else "what it is given"
+        out.help.append(
+            f"if {what} is an iterator, as `parameters()` and `itertools.chain` return, its first use has emptied it. "
+            "Keep a `list(...)` of it."
+        )
+    else:
+        remedy: MoveClip | Unscale = MoveClip(clip, cause.backward.all_spans, cause.update.all_spans)
+        words = f"move the clip from {lines(clip[-1:])} to just before the update on {lines(remedy.update[-1:])}."
+        if cause.found == "scaled":
+            remedy = Unscale(clip, cause.update.all_spans, _scaler(cause), cause.optimizer or "optimizer")
+            words = (
+                f"call `{remedy.scaler}.unscale_({remedy.optimizer})` just before the clip on {lines(clip[-1:])}. "
+                "Do both once for each update, after its last backward pass."
+            )
+            out.notes.append(f"as it is, the true limit is {cause.scale:,.0f} times smaller than the one given.")
+        if cause.clip.inner:
+            out.blame_library(cause.clip, words)
+        else:
+            out.offer(remedy, words)
+
+
+def _scaler(cause: BadClip) -> str:
+    """The receiver of the call that unscaled."""
+    callee = callee_of(source_at(cause.unscale.origin)) if cause.unscale else None
+    return callee.at(callee.node.value).text if callee and isinstance(callee.node, ast.Attribute) else "scaler"
+
+
+@describe.register
+def _unscaled_twice(cause: UnscaledTwice, out: FindingBuilder) -> None:
+    when = "after `step`, which has already done it" if cause.after_step else "a second time before `update`"
+    out.message = f"GradScaler is asked to unscale the gradients {when}"
+    out.add_event("failed", cause.stack, "fails here", cause.step, blamed=True)
+    out.help.append(
+        "for each update, keep this order: every backward pass, `unscale_`, the clip, `step`, `update`. With "
+        "accumulation, unscale and clip only in the batch that updates."
+    )

@@ -1,0 +1,117 @@
+"""The words for lost-update."""
+
+from __future__ import annotations
+
+import ast
+
+from gradblame.causes.lost_update import HalfGradients, InNoOptimizer, LostUpdate, NeverStepped, RoundedAway, ZeroRate
+from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.render.text import counted
+from gradblame.report.remedies import Rewrite, listed
+from gradblame.source.flow import assigned_names, nodes_in
+from gradblame.source.syntax import SourceNode, source_at, targets_of
+
+_REGISTERING = {"list": "ModuleList", "tuple": "ModuleList", "dict": "ModuleDict", "OrderedDict": "ModuleDict"}
+_FREEZE = "if they are meant to stay as they are, say so with `requires_grad_(False)`, which also saves their gradients."
+_FULL_WIDTH = "keep the trained weights in float32, and let `torch.autocast` do the arithmetic in 16 bits."
+
+
+def _weights(cause: LostUpdate) -> str:
+    return listed(cause.names) or "some weights"
+
+
+@describe.register
+def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
+    if cause.sign == "rebuilt":
+        out.name(*assigned_names(cause.made)[:1])
+        out.message = f"{out.subject if out.names else 'a layer'} is built anew for each step, so it never learns"
+        out.add_event("made", cause.made, "built here, with fresh weights", cause.step, blamed=True)
+        out.help.append("build it once, in `__init__` and before the optimizer, and only call it here.")
+    elif cause.sign == "unregistered":
+        _unregistered(cause, out)
+    else:
+        out.message = f"no optimizer holds {_weights(cause)}, which get a gradient at every step and never move"
+        out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
+        out.add_event("used", cause.term, "this part of the loss trains nothing else", cause.step)
+        out.help += [f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.", _FREEZE]
+    out.add_event("passed", cause.at, "their gradient is made here, and never applied", cause.step)
+
+
+def _unregistered(cause: InNoOptimizer, out: FindingBuilder) -> None:
+    attribute, is_tensor = f"self.{cause.attribute}", cause.container == "Tensor"
+    held = "a plain tensor" if is_tensor else f"a plain {cause.container}"
+    out.message = f"`{attribute}` is {held}, so `parameters()` leaves out {_weights(cause)} and no optimizer has them"
+    assignment = _assignment(cause)
+    out.add_event("made", assignment or cause.made, "made here, and not registered", blamed=True, via=cause.made)
+    out.add_event("made", cause.optimizer_made, "so the optimizer is built without them", blamed=not out.events)
+    is_layers = not is_tensor and not any(name.endswith("]") for name in cause.names)
+    wrapper = "Parameter" if is_tensor else _REGISTERING.get(cause.container, "ModuleList")
+    wrapper = wrapper if is_layers else wrapper.replace("Module", "Parameter")
+    if assignment is None or assignment.file.in_library or not isinstance(assignment.node, ast.Assign):
+        out.help.append(f"make `{attribute}` an `nn.{wrapper}`, or hand its weights to the optimizer yourself.")
+    else:
+        value = assignment.at(assignment.node.value)
+        prefix = "nn" if any(line.rstrip().endswith(" nn") for line in (value.file.text or "").splitlines()) else "torch.nn"
+        remedy = Rewrite(value.span, value.text, f"{prefix}.{wrapper}({value.text})", "that registers the weights")
+        out.offer(remedy, f"wrap the value of `{attribute}` on line {value.line} in `{prefix}.{wrapper}(...)`.")
+    out.notes.append("`state_dict()`, `.to()` and `.eval()` miss them too.")
+    out.name(*cause.names[:2], attribute)
+
+
+def _assignment(cause: InNoOptimizer) -> SourceNode | None:
+    """Where a method of the owner, under which the weights were made, sets the attribute."""
+    for site in reversed(cause.made.frames) if cause.made else ():
+        piece = source_at(site)
+        if piece is not None and site.code.co_qualname.startswith(tuple(f"{name}." for name in cause.owner)):
+            for node in nodes_in(piece.scope):
+                targets = targets_of(node) if isinstance(node, ast.Assign) else ()
+                if any(isinstance(target, ast.Attribute) and target.attr == cause.attribute for target in targets):
+                    return piece.at(node)  # type: ignore[arg-type]
+    return None
+
+
+@describe.register
+def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
+    out.name(cause.optimizer)
+    out.message = f"`{cause.optimizer}` never made an update, so {_weights(cause)} never moved"
+    out.add_event("made", cause.optimizer_made, "built here, and never stepped", blamed=True)
+    passes = counted(cause.passes, "pass", "passes")
+    out.add_event("passed", cause.at, f"at least {passes} gave them a gradient", blamed=not out.events)
+    out.help.append(
+        f"call `{cause.optimizer}.step()` after the backward pass. If that call is there, see why it is never reached, "
+        "or lacks its brackets."
+    )
+
+
+@describe.register
+def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
+    out.name(cause.optimizer)
+    since = f"has been 0 since step {cause.since}, of {cause.until}" if cause.was_positive else "is 0 at every step"
+    out.message = f"the learning rate {since}, so {_weights(cause)} stay as they are"
+    out.add_event("made", cause.optimizer_made, "the optimizer is built here", blamed=not cause.scheduler)
+    out.add_event("made", cause.scheduler, "this schedule sets its rate", blamed=True)
+    out.add_event("updated", cause.at, "this update changes nothing", cause.since, blamed=not out.events)
+    if not cause.scheduler:
+        out.help.append("look at the `lr` that the optimizer is given, and at any line that sets it later.")
+    elif cause.was_positive:
+        out.help.append("the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs.")
+    else:
+        out.help.append("a warm-up starts at 0: call the scheduler's `step()` after each update, and check its length.")
+
+
+@describe.register
+def _rounded_away(cause: RoundedAway, out: FindingBuilder) -> None:
+    out.message = f"the updates of {_weights(cause)} are too small for {cause.dtype}, and vanish in rounding"
+    out.add_event("made", cause.optimizer_made, f"the optimizer is given {cause.dtype} weights here", blamed=True)
+    out.add_event("updated", cause.at, "this update is rounded away", cause.step, blamed=not out.events)
+    out.help.append(_FULL_WIDTH)
+    share = "all" if cause.stuck == 1 else f"at least {cause.stuck:.0%}"
+    out.notes.append(f"after {counted(cause.updates, 'update')}, {share} of their elements with a gradient are unchanged.")
+
+
+@describe.register
+def _half_gradients(cause: HalfGradients, out: FindingBuilder) -> None:
+    out.message = f"GradScaler can't unscale the gradients of {_weights(cause)}, which are float16"
+    out.add_event("made", cause.optimizer_made, "the optimizer is given float16 weights here", blamed=True)
+    out.add_event("failed", cause.at, "fails here", cause.step, blamed=not out.events)
+    out.help.append(_FULL_WIDTH)

@@ -1,0 +1,116 @@
+"""Writes into the ledger whether each weight has moved, and at which learning rate."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from gradblame.compat.patches import Patches
+from gradblame.compat.tensors import is_readable
+from gradblame.compat.training import rates_of, watch_schedulers
+from gradblame.record.guard import Guard
+from gradblame.record.journal import Journal, OptimizerRef, Update
+from gradblame.record.ledger import Rate, Weight
+from gradblame.record.samples import checksum, numbers, some_elements
+from gradblame.record.tracker import Tracker
+from gradblame.source.sites import Locator
+
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+class Movement(Tracker):
+    """A weight is looked at until it has moved, ever more seldom. In a sound run that is twice."""
+
+    kinds = frozenset()
+
+    def __init__(self, journal: Journal, locator: Locator, guard: Guard) -> None:
+        self._journal = journal
+        self._locator = locator
+        self._guard = guard
+        self._accounts = journal.accounts
+        self._first_sums: WeakKeyDictionary[Weight, int] = WeakKeyDictionary()
+        # Of weights in 16 bits, in which rounding can swallow most of an update.
+        self._first_elements: WeakKeyDictionary[Weight, Tensor] = WeakKeyDictionary()
+        self._next_look: WeakKeyDictionary[OptimizerRef, int] = WeakKeyDictionary()
+
+    def install(self, patches: Patches) -> None:
+        watch_schedulers(patches, lambda optimizer: self._guard.call(self._scheduled, optimizer))
+
+    def _scheduled(self, optimizer: Optimizer) -> None:
+        for known in self._journal.optimizers.values():
+            if known.is_behind(optimizer):
+                known.scheduler = self._locator.stack(sys._getframe())
+
+    def before_pass(self, active: ActivePass) -> None:
+        if active.record.parent is not None or not active.record.fills_grad:
+            return
+        due = []
+        for leaf in active.fed.values():
+            weight = self._accounts.of(leaf)
+            weight.passes += 1
+            # Most other leaves are inputs, which come only once.
+            is_weight = weight.is_parameter or weight.passes > 1 or weight.optimizers
+            is_updated = any(optimizer.updates for optimizer in weight.optimizers)
+            if is_weight and not weight.moved and not is_updated and (weight.passes < 32 or not weight.passes % 16):
+                due.append((leaf, weight))
+        self._look(due)
+
+    def before_update(self, update: Update) -> None:
+        pairs = ((param, self._accounts.of(param)) for param in update.optimizer.parameters if param.requires_grad)
+        self._look([(param, weight) for param, weight in pairs if weight.moved is None])
+
+    def updated(self, update: Update) -> bool:
+        """After any update, traced or not, that the fast log did not take. True if the ledger has news."""
+        known, step = update.optimizer, self._journal.steps
+        optimizer = known.ref()
+        groups = rates_of(optimizer) if optimizer is not None else []
+        known.rates += [Rate() for _ in groups[len(known.rates) :]]
+        for rate, (value, _) in zip(known.rates, groups, strict=False):
+            rate.note(value, step)
+        is_due = known.updates >= self._next_look.get(known, 0)
+        if is_due:
+            self._next_look[known] = known.updates + 1 + known.updates // 4
+            self.look_at(known)
+        return is_due or known.has_zero_rate
+
+    def look_at(self, optimizer: OptimizerRef) -> None:
+        if optimizer.settled == len(params := optimizer.parameters):
+            return
+        pairs = [(param, self._accounts.of(param)) for param in params if param.requires_grad]
+        self._look((param, weight) for param, weight in pairs if not weight.moved)
+        self._look_at_rounding([(param, weight) for param, weight in pairs if weight in self._first_elements])
+        if len(pairs) == len(params) and all(weight.moved and weight not in self._first_elements for _, weight in pairs):
+            optimizer.settled = len(params)
+
+    def _look(self, pairs: Iterable[tuple[Tensor, Weight]]) -> None:
+        readable = [(param, weight) for param, weight in pairs if is_readable(param) and param.numel()]
+        for (param, weight), total in zip(readable, numbers([checksum(param) for param, _ in readable]), strict=True):
+            if weight.moved is None and param.dtype in _HALVES:
+                self._first_elements[weight] = some_elements(param)
+            weight.moved = self._first_sums.setdefault(weight, total) != total
+
+    def _look_at_rounding(self, pairs: list[tuple[Tensor, Weight]]) -> None:
+        weights, counts = [], []
+        for param, weight in pairs:
+            first, grad = self._first_elements[weight], param.grad
+            if (param.dtype, param.device) != (first.dtype, first.device):
+                del self._first_elements[weight]
+            elif grad is not None and is_readable(grad) and is_readable(param):
+                pushed = some_elements(grad) != 0
+                weights.append(weight)
+                counts += [pushed.sum(), (pushed & (some_elements(param) == first)).sum()]
+        found = numbers(counts)
+        for weight, pushed, stuck in zip(weights, found[::2], found[1::2], strict=True):
+            if pushed:
+                weight.stuck = stuck / pushed
+                if weight.stuck < 0.1:
+                    del self._first_elements[weight]

@@ -1,0 +1,144 @@
+"""The table of modules: how each trained, folded to one screen, with the odd rows marked."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from gradblame.render.text import columns, harmless, width_of
+from gradblame.report.model import ModuleRow, Report, Sample
+
+HEADINGS = ("module", "parameters", "optimizer", "lr", "grad norm", "update ratio", "clipped", "")
+_MOST_ROWS, _MOST_FROZEN_ROWS = 20, 3
+# How far from the model's middle a figure must be to be marked.
+_ODD_FACTOR = 1000
+_HUGE_UPDATE, _ALWAYS = 0.5, 0.95
+
+
+@dataclass(frozen=True)
+class Folded:
+    """One row of the table, which may stand for several modules."""
+
+    row: ModuleRow
+    modules: int
+    # What is odd about it; empty if nothing is.
+    remark: str
+
+    @property
+    def cells(self) -> list[str]:
+        row = self.row
+        name = row.name + (f" ({self.modules})" if self.modules > 1 else "")
+        optimizer = "frozen" if row.frozen else row.optimizer or "none"
+        clipped = "-" if row.clipped is None else f"{row.clipped:.0%}"
+        figures = ("-" if value is None else f"{value:.1e}" if value else "0" for value in (row.lr, row.grad_norm, row.update_ratio))
+        return [name, _count(row.parameters), optimizer, *figures, clipped, self.remark]
+
+
+def fold(rows: Sequence[ModuleRow]) -> list[Folded]:
+    """Frozen modules are folded first. Then come repeated layers, then whole branches; odd rows only among themselves."""
+    trained = [row for row in rows if not row.frozen]
+    middle = _middle(row.grad_norm and row.grad_norm / math.sqrt(row.parameters or 1) for row in trained)
+    frozen = _folded([Folded(row, 1, "") for row in rows if row.frozen], _MOST_FROZEN_ROWS)
+    return [*_folded([Folded(row, 1, _remark(row, middle)) for row in trained], _MOST_ROWS - len(frozen)), *frozen]
+
+
+def _remark(row: ModuleRow, middle: float | None) -> str:
+    size = row.grad_norm and middle and row.grad_norm / math.sqrt(row.parameters or 1) / middle
+    signs = {
+        "no gradient": row.grad_norm == 0,
+        "no optimizer": row.optimizer is None and not row.update_ratio,
+        "lr is 0": row.lr == 0,
+        "doesn't move": row.update_ratio == 0,
+        "huge updates": (row.update_ratio or 0) > _HUGE_UPDATE,
+        "tiny gradient": bool(size and size < 1 / _ODD_FACTOR),
+        "huge gradient": bool(size and size > _ODD_FACTOR),
+        "always clipped": (row.clipped or 0) >= _ALWAYS,
+    }
+    return next((remark for remark, holds in signs.items() if holds), "")
+
+
+def _folded(rows: list[Folded], most: int) -> list[Folded]:
+    if len(rows) > most:
+        rows = _merged(rows, lambda name: re.sub(r"(?<=\.)\d+\b|(?<=\[)\d+(?=\])", "*", name))
+    depth = max((row.row.name.count(".") for row in rows), default=0)
+    while len(rows) > most and depth >= 0:
+        rows = _merged(rows, lambda name, depth=depth: ".".join(name.split(".")[:depth]) or "all others")  # type: ignore[misc]
+        depth -= 1
+    return rows
+
+
+def _merged(rows: list[Folded], group_of: Callable[[str], str]) -> list[Folded]:
+    groups: dict[tuple[str, str | None, str], list[Folded]] = defaultdict(list)
+    for each in rows:
+        groups[group_of(each.row.name), each.row.optimizer, each.remark].append(each)
+    return [
+        group[0] if len(group) == 1 else Folded(_sum(name, [each.row for each in group]), sum(each.modules for each in group), remark)
+        for (name, _, remark), group in groups.items()
+    ]
+
+
+def _sum(name: str, rows: list[ModuleRow]) -> ModuleRow:
+    by_step: dict[int, list[Sample]] = defaultdict(list)
+    for sample in (sample for row in rows for sample in row.samples):
+        by_step[sample.step].append(sample)
+    samples = [Sample(step, *_together(by_step[step])) for step in sorted(by_step)]
+    lr, grad_norm, update_ratio, clipped = _together(rows)
+    total = sum(row.parameters for row in rows)
+    return replace(
+        rows[0], name=name, parameters=total, lr=lr, grad_norm=grad_norm, update_ratio=update_ratio, clipped=clipped, samples=samples
+    )
+
+
+def _together(parts: Sequence[ModuleRow | Sample]) -> tuple[float | None, float | None, float | None, float | None]:
+    norms = [part.grad_norm for part in parts if part.grad_norm is not None]
+    return (
+        max((part.lr for part in parts if part.lr is not None), default=None),
+        math.hypot(*norms) if norms else None,
+        _middle(part.update_ratio for part in parts),
+        max((part.clipped for part in parts if part.clipped is not None), default=None),
+    )
+
+
+def _middle(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None
+
+
+def _count(number: int) -> str:
+    unit = next((unit for unit in ((10**9, "B"), (10**6, "M")) if number >= unit[0]), None)
+    return f"{number / unit[0]:.1f}{unit[1]}" if unit else f"{number:,}"
+
+
+def why_no_table(report: Report) -> str:
+    if report.run.level == "light":
+        return "no table: level light measures nothing."
+    return "no table: the report has no figures. They are measured at updates, under --table, --json or --html."
+
+
+def format_modules(report: Report, width: int = 100, colour: bool = False) -> str:
+    """With no newline at its end."""
+    if not report.modules:
+        return why_no_table(report)
+    table = [list(HEADINGS), *([harmless(cell) for cell in row.cells] for row in fold(report.modules))]
+    widths = [max(width_of(cells[place]) for cells in table) for place in range(len(HEADINGS))]
+    widths[2] = min(widths[2], 20)
+    widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths), 16))
+    lines = []
+    for number, cells in enumerate(table):
+        fitted = [_fitted(cell, room, place in (0, 2, 7)) for place, (cell, room) in enumerate(zip(cells, widths, strict=True))]
+        line = (("! " if cells[-1] else "  ") + "  ".join(fitted)).rstrip()
+        style = "1;33" if cells[-1] else "" if number else "1"
+        lines.append(f"\x1b[{style}m{line}\x1b[0m" if colour and style else line)
+    return "\n".join([*lines, "  Norms and ratios are medians over the sampled steps; lr is the last one seen."])
+
+
+def _fitted(text: str, room: int, left: bool) -> str:
+    """The end of a name says the most."""
+    size = width_of(text)
+    if size > room:
+        return "..." + columns(text, size - room + 3, size)
+    return text + " " * (room - size) if left else " " * (room - size) + text

@@ -1,0 +1,78 @@
+"""bad-clip: clipping comes at the wrong moment, or gets nothing."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from itertools import takewhile
+
+from gradblame.causes.bad_clip import BadClip, UnscaledTwice
+from gradblame.compat.errors import Failure, message_of
+from gradblame.record.events import Failed, PassStarting, TracingStarted, UpdateStarting
+from gradblame.record.evidence import Evidence
+from gradblame.record.ledger import Application, Clip
+from gradblame.rules.base import Found, Rule, on
+
+# A limit this far above the norm is never reached: that call only reads the norm.
+_OUT_OF_REACH = 1e4
+# A limit of this share of the loss scale, or more, has been multiplied by it on purpose.
+_SCALED_LIMIT = 0.01
+
+
+class BadClips(Rule):
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._judged: Application | None = None
+        self._seen: dict[object, Clip | None] = {}
+        self._sightings: Counter[object] = Counter()
+
+    @on(TracingStarted)
+    def _forget(self, event: TracingStarted) -> Found:
+        self._seen.clear()
+        return ()
+
+    @on(PassStarting)
+    @on(UpdateStarting)
+    def _judge(self, event: PassStarting | UpdateStarting) -> Found:
+        ledger = self.evidence.ledger
+        if not ledger.clips or not ledger.applications or ledger.applications[-1] is self._judged:
+            return
+        application = self._judged = ledger.applications[-1]
+        # Those since this optimizer's last update.
+        last = self._seen.get(application.optimizer)
+        before = [clip for clip in ledger.clips if application.optimizer or clip.found == "fresh" or clip.at.passes < application.at.passes]
+        clips = list(takewhile(lambda clip: clip is not last, reversed(before)))
+        self._seen[application.optimizer] = before[-1] if before else None
+        clips = [clip for clip in clips if not clip.weights or not clip.weights.isdisjoint(application.found)]
+        effective = [clip for clip in clips if clip.found == "fresh"]
+        suspects = [clip for clip in effective if clip.unscaled] if effective else [clip for clip in clips if _is_meant_to_clip(clip)]
+        for clip in suspects[:1] if application.found else ():
+            self._sightings[clip.at.stack] += 1
+            # Once may be the set-up, or a first step that differs.
+            if self._sightings[clip.at.stack] == 2:
+                yield self._cause(clip, application)
+
+    def _cause(self, clip: Clip, application: Application) -> BadClip:
+        evidence, holders = self.evidence, self.evidence.holders()
+        unscale, scale = clip.unscaled or (None, 1.0)
+        return BadClip(
+            step=self.journal.step_at(application.at.update_count),
+            severity="note" if unscale and (scale <= 1 or clip.limit >= _SCALED_LIMIT * scale) else "warning",
+            names=list(evidence.names_of(application.found, holders).values()),
+            found="scaled" if clip.found == "fresh" else clip.found,
+            clip=clip.at.stack,
+            backward=next(iter(application.found.values()))[-1].by.stack,
+            update=application.at.stack,
+            optimizer=application.optimizer and evidence.name_of_optimizer(application.optimizer, holders),
+            unscale=unscale,
+            scale=scale,
+        )
+
+    @on(Failed)
+    def _failed(self, event: Failed) -> Found:
+        if event.failure is Failure.UNSCALED_TWICE:
+            yield UnscaledTwice(step=self.journal.step, stack=event.stack, after_step="after step" in message_of(event.error))
+
+
+def _is_meant_to_clip(clip: Clip) -> bool:
+    return math.isfinite(clip.limit) and (clip.norm is None or clip.limit < _OUT_OF_REACH * max(clip.norm, 1.0))

@@ -1,0 +1,33 @@
+"""What a watch covered, for the summary."""
+
+from __future__ import annotations
+
+from gradblame.record.recorder import Recorder
+from gradblame.report.model import Ending, Run, Unchecked
+from gradblame.settings import Options
+
+
+def totals(recorder: Recorder, options: Options, ended: Ending) -> Run:
+    journal = recorder.journal
+    steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
+    traced = [[first, min(last, max(steps, 1))] for first, last in recorder.traced_steps]
+    unchecked = [Unchecked(what, list(names)) for what, names in recorder.unchecked.items()]
+    if not recorder.light and any(record.foreign and record.parent is None for record in journal.passes):
+        unchecked.append(Unchecked("writes, cuts and values in other threads"))
+    # A leaf that only one pass reached is an input.
+    weights = [weight for weight in list(journal.ledger.weights) if weight.optimizers or weight.passes > 1]
+    measured = [weight.moved for weight in weights if weight.moved is not None]
+    if weights and not measured:
+        unchecked.append(Unchecked("whether the weights move"))
+    return Run(
+        options.level,
+        steps,
+        ended,
+        recorder.guard.errors,
+        list(options.program),
+        journal.pass_count,
+        [span for span in traced if span[0] <= span[1] and (recorder.traced_a_pass or not journal.pass_count)],
+        unchecked=unchecked,
+        weights=len(measured) or None,
+        moved=sum(measured) if measured else None,
+    )
