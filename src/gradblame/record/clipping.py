@@ -68,7 +68,15 @@ class Clipping(Tracker):
     def _unscaling(self, optimizer: Optimizer, scale: Tensor) -> None:
         journal = self._journal
         for clip in journal.ledger.clips:
-            if clip.found == "fresh" and (clip.at.passes, clip.at.update_count) == (journal.pass_count, journal.update_count):
-                params = (param for known in journal.optimizers.values() if known.is_behind(optimizer) for param in known.parameters)
+            if clip.found == "fresh" and (clip.at.passes, clip.at.update_count) == (
+                journal.pass_count,
+                journal.update_count,
+            ):
+                params = (
+                    param
+                    for known in journal.optimizers.values()
+                    if known.is_behind(optimizer)
+                    for param in known.parameters
+                )
                 if any(journal.accounts.get(param) in clip.weights for param in params):
                     clip.unscaled = self._now().stack, scale.item()

@@ -97,7 +97,9 @@ class Figures:
                 self._losses.setdefault(place, {})[step] = loss
             # Weights in no optimizer are met only here, with what earlier passes left in them.
             pairs = [(leaf, self._evidence.accounts.get(leaf)) for leaf in active.fed.values()]
-            self._read_by_hand([(leaf, weight) for leaf, weight in pairs if weight and weight.fills and not weight.optimizers], step)
+            self._read_by_hand(
+                [(leaf, weight) for leaf, weight in pairs if weight and weight.fills and not weight.optimizers], step
+            )
 
     def _read_by_hand(self, pairs: list[tuple[Tensor, Weight]], step: int) -> None:
         self._name(weight for _, weight in pairs)
@@ -149,8 +151,14 @@ class Figures:
         self._names |= evidence.names_of(new | evidence.ledger.weights, holders)
         self._searched |= new | self._names.keys()
         self._searches += 1
-        self._optimizers |= {known: evidence.name_of_optimizer(known, holders) for known in self._journal.optimizers.values()}
-        frozen = {id(each.thing): each.thing for each in holders.tensors if isinstance(each.thing, torch.nn.Parameter) and not each.thing.requires_grad}
+        self._optimizers |= {
+            known: evidence.name_of_optimizer(known, holders) for known in self._journal.optimizers.values()
+        }
+        frozen = {
+            id(each.thing): each.thing
+            for each in holders.tensors
+            if isinstance(each.thing, torch.nn.Parameter) and not each.thing.requires_grad
+        }
         self._frozen |= {name: frozen[key].numel() for key, name in holders.names_by_id(frozen).items()}
 
     def _clipping(self, tensors: Sequence[Tensor], limit: Any, norm: Tensor | None) -> None:
@@ -159,14 +167,20 @@ class Figures:
         with quietly():
             readable = [tensor for tensor in tensors if is_readable(tensor) and tensor.numel()] if norm is None else []
             if readable:
-                norm = torch.stack([each.to(readable[0].device).float() for each in torch._foreach_norm(readable, math.inf)]).max()
+                norm = torch.stack(
+                    [each.to(readable[0].device).float() for each in torch._foreach_norm(readable, math.inf)]
+                ).max()
             if norm is None or not is_readable(norm):
                 return
             clipper = self._clippers[self._evidence.locator.stack(sys._getframe(), whole=False)]
             clipper.calls, clipper.hits = clipper.calls + 1, (norm > limit).long() + clipper.hits
             if not clipper.calls & (clipper.calls - 1):
                 given = set(map(id, tensors))
-                params = [param for param in self._journal.trained_parameters().values() if id(param.grad) in given] if readable else tensors
+                params = (
+                    [param for param in self._journal.trained_parameters().values() if id(param.grad) in given]
+                    if readable
+                    else tensors
+                )
                 clipper.weights.update(filter(None, map(self._evidence.accounts.get, params)))
 
     def result(self) -> tuple[list[ModuleRow], list[LossCurve]]:
@@ -174,7 +188,10 @@ class Figures:
         for weight in sorted(self._readings, key=lambda weight: weight.key or 0):
             optimizer = self._optimizers.get(weight.optimizers[-1], "optimizer") if weight.optimizers else None
             members[_module_of(self._names.get(weight, "(no name)")), optimizer].append(weight)
-        rows = [self._row(name, optimizer, weights, place < _MOST_SAMPLED_ROWS) for place, ((name, optimizer), weights) in enumerate(members.items())]
+        rows = [
+            self._row(name, optimizer, weights, place < _MOST_SAMPLED_ROWS)
+            for place, ((name, optimizer), weights) in enumerate(members.items())
+        ]
         frozen: dict[str, int] = defaultdict(int)
         for name in self._frozen.keys() - {self._names.get(weight) for weight in self._readings}:
             frozen[_module_of(name)] += self._frozen[name]
@@ -186,7 +203,9 @@ class Figures:
         samples = []
         for step in sorted({step for weight in weights for step in self._readings[weight]}):
             readings = [self._readings[weight][step] for weight in weights if step in self._readings[weight]]
-            grad, update, size = (_root_of_sum(getattr(each, key) for each in readings) for key in ("grad", "update", "size"))
+            grad, update, size = (
+                _root_of_sum(getattr(each, key) for each in readings) for key in ("grad", "update", "size")
+            )
             ratio = _rounded(update / size) if update is not None and size else None
             clipped = max((clipper.shares[step] for clipper in clippers if step in clipper.shares), default=None)
             rate = max((reading.lr for reading in readings if reading.lr is not None), default=None)
@@ -209,7 +228,8 @@ def _value_of(loss: Any) -> float | None:
 
 
 def _norm(tensor: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(tensor.detach(), dtype=torch.float32 if tensor.element_size() == 2 else None).float()  # type: ignore[no-any-return]
+    norm: Tensor = torch.linalg.vector_norm(tensor.detach(), dtype=torch.float32 if tensor.element_size() == 2 else None)
+    return norm.float()
 
 
 def _module_of(name: str) -> str:

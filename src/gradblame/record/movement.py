@@ -88,7 +88,9 @@ class Movement(Tracker):
         pairs = [(param, self._accounts.of(param)) for param in params if param.requires_grad]
         self._look((param, weight) for param, weight in pairs if not weight.moved)
         self._look_at_rounding([(param, weight) for param, weight in pairs if weight in self._first_elements])
-        if len(pairs) == len(params) and all(weight.moved and weight not in self._first_elements for _, weight in pairs):
+        if len(pairs) == len(params) and all(
+            weight.moved and weight not in self._first_elements for _, weight in pairs
+        ):
             optimizer.settled = len(params)
 
     def _look(self, pairs: Iterable[tuple[Tensor, Weight]]) -> None:

@@ -18,13 +18,13 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
 from gradblame.record import events, pause
-from gradblame.record.fast_log import FastLog
-from gradblame.record.movement import Movement
 from gradblame.record.clipping import Clipping
+from gradblame.record.fast_log import FastLog
 from gradblame.record.figures import Figures
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Pass, Replacement
 from gradblame.record.ledger import Weight
+from gradblame.record.movement import Movement
 from gradblame.record.pass_hooks import PassHooks
 from gradblame.record.passes import ActivePass
 from gradblame.record.schedule import Schedule

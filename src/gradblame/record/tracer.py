@@ -22,8 +22,8 @@ from gradblame.compat.tracebacks import DISPATCH_CODE
 from gradblame.record.bookkeeper import Bookkeeper
 from gradblame.record.calls import Call, tensors_in
 from gradblame.record.guard import Guard
-from gradblame.record.layers import Layers
 from gradblame.record.journal import Journal
+from gradblame.record.layers import Layers
 from gradblame.record.origins import Origins
 from gradblame.record.stamps import Stamps
 from gradblame.record.tracker import PRODUCING, Tracker

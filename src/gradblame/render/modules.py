@@ -34,12 +34,15 @@ class Folded:
         name = row.name + (f" ({self.modules})" if self.modules > 1 else "")
         optimizer = "frozen" if row.frozen else row.optimizer or "none"
         clipped = "-" if row.clipped is None else f"{row.clipped:.0%}"
-        figures = ("-" if value is None else f"{value:.1e}" if value else "0" for value in (row.lr, row.grad_norm, row.update_ratio))
+        figures = (
+            "-" if value is None else f"{value:.1e}" if value else "0"
+            for value in (row.lr, row.grad_norm, row.update_ratio)
+        )
         return [name, _count(row.parameters), optimizer, *figures, clipped, self.remark]
 
 
 def fold(rows: Sequence[ModuleRow]) -> list[Folded]:
-    """Frozen modules are folded first. Then come repeated layers, then whole branches; odd rows only among themselves."""
+    """Frozen modules are folded first, then repeated layers, then whole branches. Odd rows fold only together."""
     trained = [row for row in rows if not row.frozen]
     middle = _middle(row.grad_norm and row.grad_norm / math.sqrt(row.parameters or 1) for row in trained)
     frozen = _folded([Folded(row, 1, "") for row in rows if row.frozen], _MOST_FROZEN_ROWS)
@@ -76,7 +79,9 @@ def _merged(rows: list[Folded], group_of: Callable[[str], str]) -> list[Folded]:
     for each in rows:
         groups[group_of(each.row.name), each.row.optimizer, each.remark].append(each)
     return [
-        group[0] if len(group) == 1 else Folded(_sum(name, [each.row for each in group]), sum(each.modules for each in group), remark)
+        group[0]
+        if len(group) == 1
+        else Folded(_sum(name, [each.row for each in group]), sum(each.modules for each in group), remark)
         for (name, _, remark), group in groups.items()
     ]
 
@@ -89,7 +94,14 @@ def _sum(name: str, rows: list[ModuleRow]) -> ModuleRow:
     lr, grad_norm, update_ratio, clipped = _together(rows)
     total = sum(row.parameters for row in rows)
     return replace(
-        rows[0], name=name, parameters=total, lr=lr, grad_norm=grad_norm, update_ratio=update_ratio, clipped=clipped, samples=samples
+        rows[0],
+        name=name,
+        parameters=total,
+        lr=lr,
+        grad_norm=grad_norm,
+        update_ratio=update_ratio,
+        clipped=clipped,
+        samples=samples,
     )
 
 
@@ -129,7 +141,10 @@ def format_modules(report: Report, width: int = 100, colour: bool = False) -> st
     widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths), 16))
     lines = []
     for number, cells in enumerate(table):
-        fitted = [_fitted(cell, room, place in (0, 2, 7)) for place, (cell, room) in enumerate(zip(cells, widths, strict=True))]
+        fitted = [
+            _fitted(cell, room, place in (0, 2, 7))
+            for place, (cell, room) in enumerate(zip(cells, widths, strict=True))
+        ]
         line = (("! " if cells[-1] else "  ") + "  ".join(fitted)).rstrip()
         style = "1;33" if cells[-1] else "" if number else "1"
         lines.append(f"\x1b[{style}m{line}\x1b[0m" if colour and style else line)

@@ -11,7 +11,12 @@ from gradblame.report.model import Report
 
 WIDTH, HEIGHT = 400, 190
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 14, 10, 24
-_FIGURES = {"grad_norm": "gradient norm", "update_ratio": "update ratio", "lr": "learning rate", "clipped": "share of steps clipped so far"}
+_FIGURES = {
+    "grad_norm": "gradient norm",
+    "update_ratio": "update ratio",
+    "lr": "learning rate",
+    "clipped": "share of steps clipped so far",
+}
 
 Points = list[tuple[int, float]]
 
@@ -36,11 +41,18 @@ class Plot:
 
 
 def plots_of(report: Report, rows: Sequence[Folded]) -> list[Plot]:
-    losses = [(f"{curve.place.file}:{curve.place.line}", False, list(zip(curve.steps, curve.values, strict=False))) for curve in report.losses]
+    losses = [
+        (f"{curve.place.file}:{curve.place.line}", False, list(zip(curve.steps, curve.values, strict=False)))
+        for curve in report.losses
+    ]
     plots = [_plot("loss", losses, False)]
     for figure, title in _FIGURES.items():
         series = [
-            (each.row.name, bool(each.remark), [(sample.step, value) for sample in each.row.samples if (value := getattr(sample, figure)) is not None])
+            (
+                each.row.name,
+                bool(each.remark),
+                [(sample.step, value) for sample in each.row.samples if (value := getattr(sample, figure)) is not None],
+            )
             for each in rows
         ]
         plots.append(_plot(title, series, figure in ("grad_norm", "update_ratio")))

@@ -23,7 +23,7 @@ class ReportError(ValueError):
 
 
 def to_json(report: Report) -> str:
-    return json.dumps({"schema": report.schema, **_encoded(report)}, indent=1) + "\n"
+    return json.dumps({"schema": report.schema, **encoded(report)}, indent=1) + "\n"
 
 
 def from_json(text: str | bytes) -> Report:
@@ -39,20 +39,20 @@ def from_json(text: str | bytes) -> Report:
         raise ReportError("not a gradblame report: it has no schema number")
     if schema > SCHEMA:
         raise ReportError(f"written by a newer gradblame (schema {schema}; this one reads {SCHEMA}), so upgrade")
-    report: Report = _decoded(Report, data, "report")
+    report: Report = decoded(Report, data, "report")
     return report
 
 
-def _encoded(value: Any) -> Any:
+def encoded(value: Any) -> Any:
     if is_dataclass(value):
         tag = {"action": _ACTION_OF[type(value)]} if type(value) in _ACTION_OF else {}
-        return tag | {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
+        return tag | {field.name: encoded(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, list | tuple):
-        return [_encoded(item) for item in value]
+        return [encoded(item) for item in value]
     return value
 
 
-def _decoded(hint: Any, value: Any, where: str) -> Any:
+def decoded(hint: Any, value: Any, where: str) -> Any:
     if hint in _NOUNS:
         if type(value) is not hint and (hint, type(value)) != (float, int):
             raise _wrong(where, _NOUNS[hint])
@@ -60,23 +60,23 @@ def _decoded(hint: Any, value: Any, where: str) -> Any:
             raise _wrong(where, "a smaller number")
         return value
     if hint == Remedy:
-        action = _decoded(str, value.get("action") if isinstance(value, dict) else None, f"{where}.action")
+        action = decoded(str, value.get("action") if isinstance(value, dict) else None, f"{where}.action")
         return _instance(_ACTIONS[action], value, where) if action in _ACTIONS else MISSING
     origin, arguments = get_origin(hint), get_args(hint)
     if hint in (Kind, Role):
         # A later release may have added some.
-        return _decoded(str, value, where)
+        return decoded(str, value, where)
     if origin is Literal:
         if value not in arguments:
             raise _wrong(where, f"one of {', '.join(arguments)}")
         return value
     if origin in (Union, UnionType):
         (other,) = (argument for argument in arguments if argument is not NoneType)
-        return None if value is None else _decoded(other, value, where)
+        return None if value is None else decoded(other, value, where)
     if origin in (list, tuple):
         if not isinstance(value, list):
             raise _wrong(where, "a list")
-        items = (_decoded(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
+        items = (decoded(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
         return origin(item for item in items if item is not MISSING)
     return _instance(hint, value, where)
 
@@ -87,7 +87,7 @@ def _instance(kind: type, value: Any, where: str) -> Any:
     given = {}
     for name, hint, required in _keys(kind):
         if name in value:
-            given[name] = _decoded(hint, value[name], f"{where}.{name}")
+            given[name] = decoded(hint, value[name], f"{where}.{name}")
         elif required:
             raise _wrong(f"{where}.{name}", "present")
     made = kind(**given)

@@ -15,15 +15,15 @@ from gradblame.explain.wording import finding_for
 from gradblame.record.events import Failed, PassFinished, PassStarting, RunEnded, UpdateStarting
 from gradblame.record.evidence import Evidence
 from gradblame.record.figures import Figures
-from gradblame.session.totals import totals
 from gradblame.record.guard import Guard
 from gradblame.record.passes import ActivePass
 from gradblame.record.recorder import Recorder
 from gradblame.render.printer import Printer
-from gradblame.report.model import Ending, Finding, Report, Run, Unchecked
+from gradblame.report.model import Ending, Finding, Report
 from gradblame.session.dispatcher import Dispatcher, Verdict
 from gradblame.session.findings import Findings
 from gradblame.session.rules import RULES
+from gradblame.session.totals import totals
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import CallStack, Locator, entries

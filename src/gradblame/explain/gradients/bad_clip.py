@@ -26,7 +26,9 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
     if cause.found == "nothing":
         out.add_event("written", cause.clip, "this gets no tensors", cause.step, blamed=True)
     elif cause.found == "scaled":
-        out.add_event("written", cause.clip, f"clipped here, {cause.scale:,.0f} times too large", cause.step, blamed=True)
+        out.add_event(
+            "written", cause.clip, f"clipped here, {cause.scale:,.0f} times too large", cause.step, blamed=True
+        )
     effect = "divided by the scale, and applied, here" if cause.found == "scaled" else "applied here, unclipped"
     out.add_event("updated", cause.update, effect, cause.step)
     if cause.found == "used":

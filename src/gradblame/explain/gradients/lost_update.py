@@ -12,7 +12,9 @@ from gradblame.source.flow import assigned_names, nodes_in
 from gradblame.source.syntax import SourceNode, source_at, targets_of
 
 _REGISTERING = {"list": "ModuleList", "tuple": "ModuleList", "dict": "ModuleDict", "OrderedDict": "ModuleDict"}
-_FREEZE = "if they are meant to stay as they are, say so with `requires_grad_(False)`, which also saves their gradients."
+_FREEZE = (
+    "if they are meant to stay as they are, say so with `requires_grad_(False)`, which also saves their gradients."
+)
 _FULL_WIDTH = "keep the trained weights in float32, and let `torch.autocast` do the arithmetic in 16 bits."
 
 
@@ -33,7 +35,10 @@ def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
         out.message = f"no optimizer holds {_weights(cause)}, which get a gradient at every step and never move"
         out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
         out.add_event("used", cause.term, "this part of the loss trains nothing else", cause.step)
-        out.help += [f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.", _FREEZE]
+        out.help += [
+            f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.",
+            _FREEZE,
+        ]
     out.add_event("passed", cause.at, "their gradient is made here, and never applied", cause.step)
 
 
@@ -51,7 +56,9 @@ def _unregistered(cause: InNoOptimizer, out: FindingBuilder) -> None:
         out.help.append(f"make `{attribute}` an `nn.{wrapper}`, or hand its weights to the optimizer yourself.")
     else:
         value = assignment.at(assignment.node.value)
-        prefix = "nn" if any(line.rstrip().endswith(" nn") for line in (value.file.text or "").splitlines()) else "torch.nn"
+        prefix = (
+            "nn" if any(line.rstrip().endswith(" nn") for line in (value.file.text or "").splitlines()) else "torch.nn"
+        )
         remedy = Rewrite(value.span, value.text, f"{prefix}.{wrapper}({value.text})", "that registers the weights")
         out.offer(remedy, f"wrap the value of `{attribute}` on line {value.line} in `{prefix}.{wrapper}(...)`.")
     out.notes.append("`state_dict()`, `.to()` and `.eval()` miss them too.")
@@ -94,7 +101,9 @@ def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     if not cause.scheduler:
         out.help.append("look at the `lr` that the optimizer is given, and at any line that sets it later.")
     elif cause.was_positive:
-        out.help.append("the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs.")
+        out.help.append(
+            "the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs."
+        )
     else:
         out.help.append("a warm-up starts at 0: call the scheduler's `step()` after each update, and check its length.")
 
@@ -106,7 +115,9 @@ def _rounded_away(cause: RoundedAway, out: FindingBuilder) -> None:
     out.add_event("updated", cause.at, "this update is rounded away", cause.step, blamed=not out.events)
     out.help.append(_FULL_WIDTH)
     share = "all" if cause.stuck == 1 else f"at least {cause.stuck:.0%}"
-    out.notes.append(f"after {counted(cause.updates, 'update')}, {share} of their elements with a gradient are unchanged.")
+    out.notes.append(
+        f"after {counted(cause.updates, 'update')}, {share} of their elements with a gradient are unchanged."
+    )
 
 
 @describe.register

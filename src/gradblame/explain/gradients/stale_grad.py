@@ -82,7 +82,9 @@ def _advise(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, 
         remedy = ClearGradients(name or "optimizer", backward, update, before_backward, wrong)
         if is_library:
             _advise_from_outside(cause, out, misplaced)
-            out.blame_library(misplaced if misplaced and misplaced.inner else anchor, remedy if cause.optimizer else by_hand)
+            out.blame_library(
+                misplaced if misplaced and misplaced.inner else anchor, remedy if cause.optimizer else by_hand
+            )
         elif cause.optimizer:
             out.remedies.append(remedy)
         else:
@@ -113,5 +115,7 @@ def _receiver(update: CallStack) -> str | None:
 def _is_conditional(update: CallStack, backward: CallStack) -> bool:
     """Whether the update may be skipped after a pass, and a clear that follows it would be too."""
     step, call = source_at(update.origin), source_at(backward.origin)
-    tests = [{node for node in piece.around() if isinstance(node, ast.If)} if piece else set() for piece in (step, call)]
+    tests = [
+        {node for node in piece.around() if isinstance(node, ast.If)} if piece else set() for piece in (step, call)
+    ]
     return bool(tests[0] - tests[1])

@@ -40,12 +40,20 @@ class BadClips(Rule):
         application = self._judged = ledger.applications[-1]
         # Those since this optimizer's last update.
         last = self._seen.get(application.optimizer)
-        before = [clip for clip in ledger.clips if application.optimizer or clip.found == "fresh" or clip.at.passes < application.at.passes]
+        before = [
+            clip
+            for clip in ledger.clips
+            if application.optimizer or clip.found == "fresh" or clip.at.passes < application.at.passes
+        ]
         clips = list(takewhile(lambda clip: clip is not last, reversed(before)))
         self._seen[application.optimizer] = before[-1] if before else None
         clips = [clip for clip in clips if not clip.weights or not clip.weights.isdisjoint(application.found)]
         effective = [clip for clip in clips if clip.found == "fresh"]
-        suspects = [clip for clip in effective if clip.unscaled] if effective else [clip for clip in clips if _is_meant_to_clip(clip)]
+        suspects = (
+            [clip for clip in effective if clip.unscaled]
+            if effective
+            else [clip for clip in clips if _is_meant_to_clip(clip)]
+        )
         for clip in suspects[:1] if application.found else ():
             self._sightings[clip.at.stack] += 1
             # Once may be the set-up, or a first step that differs.
@@ -63,7 +71,7 @@ class BadClips(Rule):
             clip=clip.at.stack,
             backward=next(iter(application.found.values()))[-1].by.stack,
             update=application.at.stack,
-            optimizer=application.optimizer and evidence.name_of_optimizer(application.optimizer, holders),
+            optimizer=evidence.name_of_optimizer(application.optimizer, holders) if application.optimizer else None,
             unscale=unscale,
             scale=scale,
         )
@@ -71,7 +79,9 @@ class BadClips(Rule):
     @on(Failed)
     def _failed(self, event: Failed) -> Found:
         if event.failure is Failure.UNSCALED_TWICE:
-            yield UnscaledTwice(step=self.journal.step, stack=event.stack, after_step="after step" in message_of(event.error))
+            yield UnscaledTwice(
+                step=self.journal.step, stack=event.stack, after_step="after step" in message_of(event.error)
+            )
 
 
 def _is_meant_to_clip(clip: Clip) -> bool:

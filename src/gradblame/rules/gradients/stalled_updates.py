@@ -16,6 +16,7 @@ from gradblame.record.events import Failed, PassFinished, RunEnded, WeightsMeasu
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import OptimizerRef
 from gradblame.record.ledger import Weight
+from gradblame.report.model import Severity
 from gradblame.rules.base import Found, Rule, on
 
 # Fewer passes, or steps, than these say nothing: the run may have ended in its first batch or its warm-up.
@@ -109,7 +110,8 @@ class StalledUpdates(Rule):
             if (optimizer, group) in self._zero:
                 self._zero[optimizer, group] = replace(self._zero[optimizer, group], until=step)
             elif rate.zero_since and step - rate.zero_since >= _FEWEST_PASSES and len(self._zero) < 8:
-                if weights := [weight for param in params if (weight := self.evidence.accounts.get(param)) and weight.fills]:
+                weights = [weight for param in params if (weight := self.evidence.accounts.get(param)) and weight.fills]
+                if weights:
                     self._zero[optimizer, group] = ZeroRate(
                         **_facts(self.evidence, optimizer, weights),
                         key=("zero rate", optimizer),
@@ -129,29 +131,45 @@ class StalledUpdates(Rule):
             is_freezing = not rate.peak and any(other.peak for other in others)
             is_phase = bool(rate.peak) and not optimizer.scheduler and any(not other.zero_since for other in others)
             if steps >= _FEWEST_STEPS and steps >= share * cause.until:
-                severity = "note" if is_freezing or is_phase else "warning"
-                yield replace(cause, since=rate.zero_since, step=rate.zero_since, was_positive=bool(rate.peak), severity=severity)  # type: ignore[arg-type]
+                severity: Severity = "note" if is_freezing or is_phase else "warning"
+                yield replace(
+                    cause, since=rate.zero_since, step=rate.zero_since, was_positive=bool(rate.peak), severity=severity
+                )
 
     def _note_rounding(self, event: WeightsMeasured) -> None:
         optimizer, accounts = event.update.optimizer, self.evidence.accounts
-        stuck = {weight: param for param in optimizer.parameters if (weight := accounts.get(param)) and (weight.stuck or 0) >= _STUCK_MODEL}
+        stuck = {
+            weight: param
+            for param in optimizer.parameters
+            if (weight := accounts.get(param)) and (weight.stuck or 0) >= _STUCK_MODEL
+        }
         if stuck and not optimizer.has_zero_rate:
             dtype = str(next(iter(stuck.values())).dtype).removeprefix("torch.")
             facts = _facts(self.evidence, optimizer, ())
             # Other optimizers may keep what rounding takes, in master weights or a Kahan sum.
             is_plain = type(optimizer.ref()).__module__.startswith("torch.optim")
             cause = RoundedAway(
-                **facts, severity="warning" if is_plain else "note", key=("rounding", optimizer), at=event.update.stack, dtype=dtype, stuck=1, updates=0
+                **facts,
+                severity="warning" if is_plain else "note",
+                key=("rounding", optimizer),
+                at=event.update.stack,
+                dtype=dtype,
+                stuck=1,
+                updates=0,
             )
             self._rounded[optimizer] = cause, dict.fromkeys(stuck, "") | self.evidence.names_of(stuck)
 
     def _rounding(self, optimizer: OptimizerRef, is_final: bool) -> Found:
         cause, names = self._rounded.get(optimizer, (None, {}))
         held = [weight for weight in self.evidence.ledger.weights if optimizer in weight.optimizers] if cause else []
-        stuck = sorted((weight for weight in names if (weight.stuck or 0) >= _STUCK_MODEL), key=lambda weight: -(weight.stuck or 0))
+        stuck = sorted(
+            (weight for weight in names if (weight.stuck or 0) >= _STUCK_MODEL), key=lambda weight: -(weight.stuck or 0)
+        )
         if cause is None or not stuck or cause.key in self.evidence.found:
             return
-        share = sum((weight.stuck or 0) * math.prod(weight.shape) for weight in held) / max(sum(math.prod(weight.shape) for weight in held), 1)
+        share = sum((weight.stuck or 0) * math.prod(weight.shape) for weight in held) / max(
+            sum(math.prod(weight.shape) for weight in held), 1
+        )
         stopped = [weight for weight in stuck if (weight.stuck or 0) >= _STUCK_WEIGHT]
         shown = stopped or stuck
         yield replace(
@@ -165,6 +183,10 @@ class StalledUpdates(Rule):
     @on(Failed)
     def _failed(self, event: Failed) -> Found:
         for optimizer in self.journal.optimizers.values() if event.failure is Failure.UNSCALED_HALF else ():
-            halves = [self.evidence.accounts.of(param) for param in optimizer.parameters if param.dtype is float16 and param.requires_grad]
+            halves = [
+                self.evidence.accounts.of(param)
+                for param in optimizer.parameters
+                if param.dtype is float16 and param.requires_grad
+            ]
             if halves:
                 yield HalfGradients(**_facts(self.evidence, optimizer, halves), at=event.stack)

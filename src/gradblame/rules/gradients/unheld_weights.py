@@ -118,11 +118,15 @@ class UnheldWeights(Rule):
         hidden: dict[tuple[int, str], tuple[Holder, list[Weight]]] = {}
         for holder in holders.where(lambda tensor: id(tensor) in new):
             if (link := _unregistered_link(holder, trained)) is not None and link.parent is not None:
-                hidden.setdefault((id(type(link.parent.thing)), link.step[1]), (link, []))[1].append(new[id(holder.thing)])
+                hidden.setdefault((id(type(link.parent.thing)), link.step[1]), (link, []))[1].append(
+                    new[id(holder.thing)]
+                )
         for link, weights in hidden.values():
             owner = tuple(cls.__qualname__ for cls in type(link.parent.thing).__mro__) if link.parent else ()
             container = "Tensor" if isinstance(link.thing, Tensor) else type(link.thing).__name__
-            self._suspect(active, weights, names, sign="unregistered", owner=owner, attribute=link.step[1], container=container)
+            self._suspect(
+                active, weights, names, sign="unregistered", owner=owner, attribute=link.step[1], container=container
+            )
         if idle is not None and not hidden:
             term, behind = idle
             weights = [weight for weight, leaf in leaves.items() if id(leaf) in behind]
