@@ -12,6 +12,7 @@ from gradblame.render.printer import screen_width
 from gradblame.render.terminal import format_finding
 from gradblame.render.text import joined
 from gradblame.report.model import Ending, Finding
+from gradblame.session.ending import ending_of
 from gradblame.session.start import open_session
 from gradblame.settings import SettingsError, load_options
 
@@ -59,7 +60,7 @@ class Watcher:
         if self._is_calling:
             # The report is a subtest's.
             return
-        self._stop("finished" if call.excinfo is None else "exception")
+        self._stop(ending_of(call.excinfo.value if call.excinfo else None))
         if call.excinfo is not None:
             return
         # What PyTorch raised and a passing test caught, as with `pytest.raises`, was expected.

@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from gradblame.render.printer import Printer
-from gradblame.report.model import Ending, Finding, Level
+from gradblame.report.model import Finding, Level
 from gradblame.session.start import open_session
 from gradblame.settings import Options, load_options
 
@@ -40,20 +40,9 @@ class Watch:
             return
         from gradblame.session.session import clean_traceback
 
-        try:
-            if error is not None:
-                self._session.explain(error)
-        finally:
-            report = self._session.stop(self._session.stopped_by or _ending(error))
-        self._printer.summary(report)
+        self._printer.summary(self._session.finish(error))
         if error is not None:
             clean_traceback(error)
-
-
-def _ending(error: BaseException | None) -> Ending:
-    if error is None or isinstance(error, SystemExit):
-        return "finished"
-    return "interrupted" if isinstance(error, KeyboardInterrupt) else "exception"
 
 
 def watch(level: Level | None = None, focus: int | None = None, halt: bool = False) -> Watch:

@@ -42,7 +42,7 @@ class _Card:
 def render_page(report: Report) -> str:
     program = report.run.program
     summary = format_summary(report, notes=True).split("\n")[0].partition(": ")[2]
-    cards, modules = _cards(report.findings, program), _modules(report)
+    cards, modules = _cards(report.findings, program, report.run.launched), _modules(report)
     body = fill("findings.html", cards=cards, heading=shlex.join(program), summary=summary, modules=modules)
     return fill("page.html", title=shlex.join(program) or "report", body=body)
 
@@ -64,7 +64,7 @@ def render_reach(reach: Reach, whole_page: bool) -> str:
     return fill("page.html", title=reach.loss or "loss", body=body) if whole_page else body
 
 
-def _cards(findings: Sequence[Finding], program: Sequence[str]) -> list[_Card]:
+def _cards(findings: Sequence[Finding], program: Sequence[str], launched: bool = False) -> list[_Card]:
     cards = []
     for position, finding in enumerate(findings):
         # Several fragments share a notebook's page, so an anchor depends on what it marks.
@@ -80,7 +80,7 @@ def _cards(findings: Sequence[Finding], program: Sequence[str]) -> list[_Card]:
                 finding,
                 steps,
                 len({event.step for event in finding.events} - {None}) > 1,
-                rerun_command(finding.rerun, program, bool(finding.ranks)) if finding.rerun else None,
+                rerun_command(finding.rerun, program, launched) if finding.rerun else None,
                 render_svg(picture, links) if picture and picture.boxes else None,
             )
         )

@@ -18,15 +18,17 @@ _NARROWEST, _WIDEST = 40, 120
 class Printer:
     """Writes to whatever `sys.stderr` is at the time. Failing to write is never an error."""
 
-    def __init__(self, notes: bool = False, program: Sequence[str] = ()) -> None:
+    def __init__(self, notes: bool = False, program: Sequence[str] = (), launched: bool = False) -> None:
+        self._launched = launched
         self._notes = notes
         self._program = program
 
     def finding(self, finding: Finding) -> None:
         if self._notes or finding.severity != "note":
             width, colour = screen_width(sys.stderr), wants_colour(sys.stderr)
+            text = format_finding(finding, width=width, program=self._program, colour=colour, launched=self._launched)
             # The first newline also ends a line that the program left open.
-            _write(f"\n{format_finding(finding, width=width, program=self._program, colour=colour)}\n\n")
+            _write(f"\n{text}\n\n")
 
     def summary(self, report: Report) -> None:
         has_faults = any(finding.severity != "note" for finding in report.findings)

@@ -15,7 +15,9 @@ _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;32", "help": "1;36", "
 _MOST_LISTED = 8
 
 
-def format_finding(finding: Finding, *, width: int = WIDTH, program: Sequence[str] = (), colour: bool = False) -> str:
+def format_finding(
+    finding: Finding, *, width: int = WIDTH, program: Sequence[str] = (), colour: bool = False, launched: bool = False
+) -> str:
     """The whole diagnostic, with no newline at its end."""
     lines = [
         *_headline(finding, width),
@@ -23,7 +25,7 @@ def format_finding(finding: Finding, *, width: int = WIDTH, program: Sequence[st
         *excerpt_lines(finding, width),
         *(line for text in finding.help for line in _remark("help", text, width)),
         *(line for text in finding.notes for line in _remark("note", text, width)),
-        *_rerun(finding, program),
+        *_rerun(finding, program, launched),
     ]
     return _painted(lines, colour)
 
@@ -103,12 +105,12 @@ def _remark(word: str, text: str, width: int) -> Iterator[Line]:
     yield from ([(f"      {text}", "")] for text in others)
 
 
-def _rerun(finding: Finding, program: Sequence[str]) -> Iterator[Line]:
+def _rerun(finding: Finding, program: Sequence[str], launched: bool) -> Iterator[Line]:
     if finding.rerun:
         purpose = "to learn more" if finding.blame else "to find the line"
         yield [("help:", "help"), (f" {purpose}, run it again like this:", "")]
         # Never wrapped, so that it can be pasted.
-        yield [("      " + harmless(rerun_command(finding.rerun, program, bool(finding.ranks))), "strong")]
+        yield [("      " + harmless(rerun_command(finding.rerun, program, launched)), "strong")]
 
 
 def _all_clear(run: Run) -> str:

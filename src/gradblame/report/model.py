@@ -101,7 +101,7 @@ class Run:
     steps: int
     ended: Ending
     internal_errors: int = 0
-    # The script and its arguments, or "-m", the module and its arguments; empty for `watch()`.
+    # The script and its arguments, or "-m" and the module's, or "--" and the command's; empty for `watch()`.
     program: list[str] = field(default_factory=list)
     passes: int = 0
     # The [first, last] steps of each close watch.
@@ -115,6 +115,8 @@ class Run:
     skipped_updates: int = 0
     # Findings that the baseline has too, and that are therefore not listed.
     baselined: int = 0
+    # Whether a launcher such as torchrun started gradblame itself, once for each rank.
+    launched: bool = False
 
 
 @dataclass(frozen=True)
@@ -161,3 +163,5 @@ class Report:
     schema: int = SCHEMA
     modules: list[ModuleRow] = field(default_factory=list)
     losses: list[LossCurve] = field(default_factory=list)
+    # The findings that `run.baselined` counts, so that this report can serve as the next baseline.
+    baselined: list[Finding] = field(default_factory=list)

@@ -21,6 +21,7 @@ from gradblame.record.recorder import Recorder
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report
 from gradblame.session.dispatcher import Dispatcher, Verdict
+from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
 from gradblame.session.rules import RULES
 from gradblame.session.totals import totals
@@ -48,6 +49,8 @@ class Session:
     def __init__(self, options: Options, on_finding: Callable[[Finding], None] | None = None) -> None:
         self.options = options
         self.on_pass: Callable[[tuple[Tensor, ...]], None] | None = None
+        # Called once, just before the program is unwound.
+        self.on_stop: Callable[[Ending], None] | None = None
         self.stopped_by: Ending | None = None
         self.may_stop = options.steps is not None
         self.needs_every_update = False
@@ -56,7 +59,7 @@ class Session:
         if options.level != "light" and (obstacle := obstacle_to_tracing()):
             _say(f"{obstacle}; stepping down to level light.")
             self.options = options = replace(options, level="light", focus=None)
-        self._locator = Locator(Ownership(options.libraries, options.script))
+        self._locator = Locator(Ownership(options.libraries, options.script), options.folder)
         self._findings = Findings(options.ignore, self._locator)
         self._recorder = Recorder(options.level, options.focus, self._locator, self._guard, self)
         self._evidence = Evidence(self._recorder, self._locator)
@@ -71,6 +74,7 @@ class Session:
         self._last_error: tuple[int, str] | None = None
         self._failures: dict[tuple[Failure, CallStack], list[Finding]] = {}
         self._must_halt = False
+        self._deferred: list[Callable[[], None]] = []
 
     @property
     def findings(self) -> list[Finding]:
@@ -95,6 +99,24 @@ class Session:
         with quietly():
             self._guard.call(self.announce, RunEnded(ended == "finished"))
         return self.report(ended)
+
+    def finish(self, error: BaseException | None) -> Report:
+        """Stop, and explain `error` if the program ended with one."""
+        try:
+            if error is not None:
+                self.explain(error)
+        finally:
+            report = self.stop(self.stopped_by or ending_of(error))
+        return report
+
+    def halt(self) -> None:
+        """Unwind the program before its next pass or update."""
+        self._must_halt = self.may_stop = True
+
+    def defer(self, action: Callable[[], None]) -> None:
+        """Call `action` before the next pass or update, from beneath the program's own frames."""
+        self._deferred.append(action)
+        self.may_stop = True
 
     def report(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.catch_up)
@@ -150,7 +172,7 @@ class Session:
         news = [new for each in findings if each and (new := self._findings.add(each)) is not None]
         for finding in news:
             if self.options.halt and finding.severity != "note":
-                self._must_halt = self.may_stop = True
+                self.halt()
             if self._on_finding is not None:
                 self._guard.call(self._on_finding, finding)
         return news
@@ -186,10 +208,16 @@ class Session:
         """A moment between passes and updates, at which the program may be unwound."""
         if self._held is not None:
             self._guard.call(self.flush)
+        while self._deferred:
+            with self._recorder.muted():
+                self._deferred.pop(0)()
         limit = self.options.steps
         self.may_stop = self._must_halt or limit is not None
         if self._must_halt or (limit is not None and coming_step is not None and coming_step > limit):
-            self.stopped_by = self.stopped_by or ("halted" if self._must_halt else "steps")
+            if self.stopped_by is None:
+                self.stopped_by = "halted" if self._must_halt else "steps"
+                if self.on_stop is not None:
+                    self._guard.call(self.on_stop, self.stopped_by)
             raise Stop(self.stopped_by)
 
 

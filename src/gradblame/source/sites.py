@@ -112,12 +112,12 @@ class _Code:
 class Locator:
     """Turns frames into sites and traces. Keyed by `id(code)`, as hashing a code object is slow."""
 
-    def __init__(self, ownership: Ownership | None = None) -> None:
+    def __init__(self, ownership: Ownership | None = None, start_folder: str | None = None) -> None:
         self.ownership = ownership or Ownership()
         self.files: dict[str, SourceFile] = {}
         self.codes: dict[int, _Code] = {}
         self._stacks: dict[tuple[object, ...], CallStack] = {}
-        self._start_folder = os.getcwd()
+        self._start_folder = start_folder or os.getcwd()
 
     def learn(self, code: CodeType) -> _Code:
         if len(self.codes) > _MOST_ENTRIES:
