@@ -6,7 +6,6 @@ import ast
 
 from gradblame.causes.bad_clip import BadClip, UnscaledTwice
 from gradblame.explain.builder import FindingBuilder, describe
-from gradblame.report.remedies import MoveClip, Unscale
 from gradblame.source.syntax import callee_of, operands_of, source_at
 
 _MESSAGES = {
@@ -51,19 +50,14 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
             "Keep a `list(...)` of it."
         )
     else:
-        remedy: MoveClip | Unscale = MoveClip(clip, cause.backward.all_spans, cause.update.all_spans)
-        words = f"move the clip from {lines(clip[-1:])} to just before the update on {lines(remedy.update[-1:])}."
+        words = f"move the clip from {lines(clip[-1:])} to just before the update."
         if cause.found == "scaled":
-            remedy = Unscale(clip, cause.update.all_spans, _scaler(cause), cause.optimizer or "optimizer")
-            words = (
-                f"call `{remedy.scaler}.unscale_({remedy.optimizer})` just before the clip on {lines(clip[-1:])}. "
-                "Do both once for each update, after its last backward pass."
-            )
+            words = f"call `{_scaler(cause)}.unscale_({cause.optimizer})` just before the clip."
             out.notes.append(f"as it is, the true limit is {cause.scale:,.0f} times smaller than the one given.")
         if cause.clip.inner:
             out.blame_library(cause.clip, words)
         else:
-            out.offer(remedy, words)
+            out.help.append(words)
 
 
 def _scaler(cause: BadClip) -> str:
