@@ -30,6 +30,9 @@ class Options:
     notes: bool = False
     # Whether to measure each module's figures, for a table or a saved report.
     figures: bool = False
+    pdb: bool = False
+    # The path of the terminal that the debugger is to use.
+    terminal: str | None = None
     ignore: tuple[Kind, ...] = ()
     libraries: tuple[str, ...] = ()
     # The file that was started, which is the user's code wherever it lies.

@@ -6,6 +6,7 @@ import builtins
 import marshal
 import os
 import runpy
+import signal
 import sys
 import threading
 import zipimport
@@ -101,7 +102,21 @@ def leave(status: int) -> NoReturn:
         # Python then runs its exit handlers and dies of SIGINT, which tells a shell to stop its loop.
         sys.excepthook = lambda *_: None
         raise KeyboardInterrupt
+    if status < 0:
+        _die_of(-status)
     sys.exit(status)
+
+
+def _die_of(number: int) -> NoReturn:
+    """End as a command did."""
+    import resource
+
+    # The core file, if there is to be one, is the command's.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    sys.exit(128 + number)
 
 
 def _is_importable(name: str) -> bool:

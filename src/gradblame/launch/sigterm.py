@@ -38,27 +38,34 @@ class _Handler(int):
 
 @contextmanager
 def before_sigterm(last_act: Callable[[], None]) -> Iterator[None]:
-    """`last_act` may be called from the main thread, from another, or from both."""
-    if not hasattr(faulthandler, "register") or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+    is_armed = arm(last_act)
+    pid = os.getpid()
+    try:
         yield
-        return
+    finally:
+        # A forked child was disarmed at birth, and may since have armed for itself.
+        if is_armed and os.getpid() == pid:
+            _disarm()
+
+
+def arm(last_act: Callable[[], None]) -> bool:
+    """Unless the program handles the signal. `last_act` may be called from the main thread, another, or both."""
+    if not hasattr(faulthandler, "register") or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        return False
     handler = _Handler(signal.SIG_DFL)
     handler.last_act = last_act
     signal.signal(signal.SIGTERM, handler)
-    listening, ringing = map(_above_the_streams, os.pipe())
+    listening, ringing = map(above_the_streams, os.pipe())
     os.set_blocking(ringing, False)
     faulthandler.register(signal.SIGTERM, file=ringing, all_threads=False, chain=True)
     _spare_forked_children()
     # Not a `threading.Thread`, which the program would see.
     _thread.start_new_thread(_stand_by, (listening, handler))
-    try:
-        yield
-    finally:
-        _disarm()
+    return True
 
 
-def _above_the_streams(descriptor: int) -> int:
-    """Where stderr is closed the pipe may get its number, and any warning from C would then ring."""
+def above_the_streams(descriptor: int) -> int:
+    """Where stderr is closed the pipe may get its number, and any warning from C would then go into it."""
     import fcntl
 
     try:

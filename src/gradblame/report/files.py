@@ -6,6 +6,7 @@ import errno
 import os
 from contextlib import suppress
 
+from gradblame.report.atomic import staged
 from gradblame.report.codec import ReportError, from_json
 from gradblame.report.model import Report
 
@@ -52,32 +53,20 @@ class Destination:
         if not self.is_stream:
             with suppress(FileNotFoundError):
                 os.stat(self.path)
-            with open(self._draft(), "xb") as trial:
-                os.unlink(trial.name)
+            with staged(self.path, b""):
+                pass
 
-    def write(self, text: str) -> None:
-        data = text.encode(errors="backslashreplace")
+    def write(self, content: str | bytes) -> None:
+        data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
         try:
             if self.is_stream:
                 with open(self.path, "ab") as file:
                     file.write(data)
             else:
-                self._replace(data)
+                with staged(self.path, data) as draft:
+                    os.replace(draft, self.path)
         except OSError as error:
             raise self._refusal(error) from None
-
-    def _replace(self, data: bytes) -> None:
-        draft = self._draft()
-        try:
-            with open(draft, "xb") as file:
-                file.write(data)
-            os.replace(draft, self.path)
-        finally:
-            with suppress(OSError):
-                os.unlink(draft)
-
-    def _draft(self) -> str:
-        return os.path.join(os.path.dirname(self.path), f".gradblame-{os.urandom(6).hex()}.tmp")
 
     def _refusal(self, error: OSError) -> ReportError:
         return ReportError(f"cannot write {self._shown}: {error.strerror}")

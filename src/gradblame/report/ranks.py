@@ -4,21 +4,40 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import get_args
 
-from gradblame.report.model import Ending, Finding, Report, Severity
+from gradblame.report.model import Ending, Finding, Report, Severity, Unchecked
 
 # Most telling first: when one rank fails, the launcher interrupts the others.
 _ENDINGS: tuple[Ending, ...] = ("halted", "exception", "interrupted", "steps", "finished")
 _SEVERITIES = get_args(Severity)
+# The variables for a process's rank and for the number of ranks: of Open MPI, MPICH and Intel MPI, MVAPICH, SLURM.
+_SCHEDULERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
 
 
-def own_ranks() -> list[int]:
-    """This process's rank, if a launcher such as torchrun gave it one."""
-    rank = os.environ.get("RANK", "")
-    return [int(rank)] if rank.isdecimal() and "WORLD_SIZE" in os.environ else []
+def launcher_rank() -> int | None:
+    """This process's rank, if torchrun, MPI or SLURM gave it one. The innermost launcher counts."""
+    variables = os.environ
+    if variables.get("RANK", "").isdecimal() and "WORLD_SIZE" in variables:
+        return int(variables["RANK"])
+    # sbatch sets its variables for the batch script too, which is no rank.
+    is_batch_script = variables.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in variables
+    for rank, size in _SCHEDULERS[:-1] if is_batch_script else _SCHEDULERS:
+        if variables.get(rank, "").isdecimal() and variables.get(size, "1") != "1":
+            return int(variables[rank])
+    return None
+
+
+def cause_of(finding: Finding) -> object:
+    """What the findings of several processes have in common if they are one."""
+    return finding.kind, finding.blame or finding.message
 
 
 def from_ranks(report: Report, ranks: list[int]) -> Report:
@@ -27,27 +46,46 @@ def from_ranks(report: Report, ranks: list[int]) -> Report:
 
 
 def merge(reports: Sequence[Report]) -> Report:
-    """One finding for each cause, with the ranks that saw it and the highest count among them."""
+    """One finding for each cause, with the ranks that saw it. The figures are those of the longest run."""
     if len(reports) == 1:
         return reports[0]
-    causes: dict[object, list[tuple[int, Finding]]] = {}
-    for report in sorted(reports, key=lambda report: report.run.ranks):
-        seen: Counter[object] = Counter()
-        for position, finding in enumerate(report.findings):
-            # Findings that one rank told apart stay apart.
-            key = (finding.kind, finding.blame or finding.message)
-            seen[key] += 1
-            causes.setdefault((key, seen[key]), []).append((position, finding))
-    merged = [(min(position for position, _ in same), _merged([f for _, f in same])) for same in causes.values()]
-    merged.sort(key=lambda pair: (pair[1].severity == "note", pair[1].kind == "unexplained", pair[0]))
+    reports = sorted(reports, key=lambda report: report.run.ranks)
     runs = [report.run for report in reports]
+    longest = max(reports, key=lambda report: (report.run.steps, report.run.passes))
+    baselined = _merged_by_cause([report.baselined for report in reports])
+    unchecked: dict[str, dict[str, None]] = {}
+    for each in (each for run in runs for each in run.unchecked):
+        unchecked.setdefault(each.what, {}).update(dict.fromkeys(each.names))
     run = replace(
-        max(runs, key=lambda run: (run.steps, run.passes)),
+        longest.run,
         ended=min((run.ended for run in runs), key=_ENDINGS.index),
         internal_errors=sum(run.internal_errors for run in runs),
         ranks=sorted({rank for run in runs for rank in run.ranks}),
+        unchecked=[Unchecked(what, list(names)) for what, names in unchecked.items()],
+        baselined=len(baselined),
     )
-    return Report(run, [finding for _, finding in merged])
+    findings = _merged_by_cause([report.findings for report in reports])
+    return replace(longest, run=run, findings=findings, baselined=baselined)
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    """The gravest first, but for errors with no known cause: one rank's crash is a lost connection to the others."""
+    return sorted(
+        findings, key=lambda f: (f.severity == "note", f.kind == "unexplained", _SEVERITIES.index(f.severity))
+    )
+
+
+def _merged_by_cause(lists: Iterable[list[Finding]]) -> list[Finding]:
+    causes: dict[object, list[tuple[int, Finding]]] = {}
+    for findings in lists:
+        seen: Counter[object] = Counter()
+        for position, finding in enumerate(findings):
+            # Findings that one rank told apart stay apart.
+            key = cause_of(finding)
+            seen[key] += 1
+            causes.setdefault((key, seen[key]), []).append((position, finding))
+    by_position = sorted(causes.values(), key=lambda same: min(position for position, _ in same))
+    return in_order(_merged([finding for _, finding in same]) for same in by_position)
 
 
 def _merged(findings: list[Finding]) -> Finding:

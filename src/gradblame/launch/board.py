@@ -1,0 +1,105 @@
+"""The folder through which the processes of a job talk. Failing to write there is never an error."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gradblame.launch.processes import Process
+from gradblame.report.model import Ending
+
+# Flags. The first says that a process has met `--steps` or `--halt`; the second, that the rest were told to end.
+STOPPING, STOPPED = "stopping", "stopped"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What each process of a job is to do. It travels in the environment."""
+
+    folder: str
+    # The function that is called in each, as `module:name`.
+    entry: str
+    options: dict[str, Any]
+    # Whether a process may ask for the whole job to stop.
+    may_stop: bool
+
+
+@dataclass
+class Status:
+    """What a process says about itself."""
+
+    # The path of its files, less their suffixes.
+    stem: str
+    pid: int
+    started: str
+    command: list[str]
+    host: str = field(default_factory=platform.node)
+    rank: int | None = None
+    trains: bool = False
+    in_debugger: bool = False
+    # It has met the job's limit, and is being unwound.
+    stopping: bool = False
+    # Set once all its results are saved.
+    ended: Ending | None = None
+    # How often it has saved something.
+    saves: int = 0
+
+    @property
+    def process(self) -> Process | None:
+        """None if it runs on another machine."""
+        return Process(self.pid, self.started) if self.host == platform.node() else None
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.ended is None and (self.process is None or self.process.is_alive)
+
+    def files(self, suffix: str) -> Path:
+        return Path(self.stem + suffix)
+
+
+class Board:
+    def __init__(self, folder: str) -> None:
+        self.folder = Path(folder)
+        self._known: dict[str, Status] = {}
+
+    def statuses(self) -> list[Status]:
+        """In the order in which the processes joined."""
+        known = dict(self._known)
+        with suppress(OSError):
+            for name in os.listdir(self.folder):
+                if name.endswith(".status") and (name not in known or known[name].ended is None):
+                    with suppress(OSError, ValueError, TypeError):
+                        known[name] = Status(**json.loads((self.folder / name).read_bytes()))
+        self._known = known
+        return [known[name] for name in sorted(known)]
+
+    def write(self, path: Path, data: bytes | str) -> bool:
+        """Readers never see half of it."""
+        draft = self.folder / f"{os.urandom(6).hex()}.tmp"
+        try:
+            draft.write_bytes(data.encode() if isinstance(data, str) else data)
+            draft.replace(path)
+        except OSError:
+            return False
+        return True
+
+    def raise_flag(self, name: str) -> bool:
+        """Whether this process was the first to."""
+        try:
+            (self.folder / name).touch(exist_ok=False)
+        except OSError:
+            return False
+        return True
+
+    def has_flag(self, name: str) -> bool:
+        return os.path.exists(self.folder / name)
+
+    def ending(self, flag: str) -> Ending | None:
+        """Why the job is `STOPPING` or `STOPPED`, if it is."""
+        endings: tuple[Ending, ...] = ("halted", "steps")
+        return next((ending for ending in endings if self.has_flag(f"{flag}.{ending}")), None)

@@ -1,0 +1,84 @@
+"""`--pdb`: Python's debugger, in the innermost frame that is the user's."""
+
+from __future__ import annotations
+
+import os
+import pdb
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType, TracebackType
+
+from gradblame.source.sites import entries, frames_from
+
+IsUser = Callable[[FrameType], bool]
+
+
+class Debugger:
+    """`terminal` is the job's, for a process whose launcher has taken its own streams away."""
+
+    def __init__(self, is_user: IsUser, terminal: str | None) -> None:
+        self._is_user = is_user
+        self._terminal = terminal
+
+    def pause(self) -> bool:
+        """Stop the running program where it is. Returns whether the user wants it to go on."""
+        frames = list(frames_from(sys._getframe(1)))
+        frame = next(filter(self._is_user, frames), frames[-1])
+        with self._opened() as (debugger, streams):
+            # `set_trace` would only stop at the next line, and so after an update that is about to begin.
+            for each in frames_from(frame):
+                each.f_trace, debugger.botframe = debugger.trace_dispatch, each
+            debugger.interaction(frame, None)
+            goes_on = not debugger.quitting
+            if goes_on and (debugger.breaks or debugger.stoplineno != -1):
+                # The user is stepping, so the prompt will be back.
+                _kept_open.append(streams.pop_all())
+                sys.settrace(debugger.trace_dispatch)
+            else:
+                for each in frames_from(frame):
+                    each.f_trace = None
+        return goes_on
+
+    def after_error(self, error: BaseException) -> None:
+        trail = list(entries(error.__traceback__))
+        while len(trail) > 1 and not self._is_user(trail[-1].tb_frame):
+            trail.pop()
+        traceback = None
+        for entry in reversed(trail):
+            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        with self._opened() as (debugger, _):
+            debugger.interaction(None, traceback)
+
+    def after_end(self) -> None:
+        """For a finding that needed the whole run. Of the program, only its globals are left."""
+        code = compile("__import__('sys')._getframe()", "<the program has ended>", "eval")
+        frame = eval(code, vars(sys.modules["__main__"]))
+        with self._opened() as (debugger, _):
+            debugger.interaction(None, TracebackType(None, frame, frame.f_lasti, 1))
+
+    @contextmanager
+    def _opened(self) -> Iterator[tuple[pdb.Pdb, ExitStack]]:
+        with ExitStack() as streams:
+            stdin = stdout = None
+            if self._terminal is not None and not (_is_terminal(sys.stdin) and _is_terminal(sys.stdout)):
+                with suppress(OSError):
+                    stdin = streams.enter_context(open(self._terminal))
+                    stdout = streams.enter_context(open(self._terminal, "w", buffering=1))
+            elif getattr(sys.stdin, "name", 0) not in ("<stdin>", 0) and "multiprocessing" in sys.modules:
+                # It gives its children an empty `sys.stdin`, but leaves the descriptor alone.
+                with suppress(OSError):
+                    stdin, stdout = streams.enter_context(open(os.dup(0))), sys.stdout
+            debugger = pdb.Pdb(stdin=stdin, stdout=stdout, skip=["gradblame.*", "contextlib"], nosigint=True)
+            debugger.reset()
+            yield debugger, streams
+
+
+_kept_open: list[ExitStack] = []
+
+
+def _is_terminal(stream: object) -> bool:
+    try:
+        return os.isatty(stream.fileno())  # type: ignore[attr-defined]
+    except (AttributeError, OSError, ValueError):
+        return False

@@ -1,0 +1,56 @@
+"""Findings that are already known, from a saved report."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gradblame.report.model import Finding, Report
+
+
+class Baseline:
+    """A finding is known by its kind, its file and the text of its blamed line, so lines may move.
+
+    Each known finding covers one place only: a second line like it is news.
+    """
+
+    def __init__(self, report: Report | None = None) -> None:
+        self._unused = [*report.findings, *report.baselined] if report else []
+        self._matches: dict[object, Finding] = {}
+
+    def covers(self, finding: Finding) -> bool:
+        place = finding.kind, finding.blame or fingerprint(finding)
+        if place not in self._matches:
+            alike = [known for known in self._unused if _is_alike(known, finding)]
+            if not alike:
+                return False
+            self._matches[place] = max(alike, key=lambda known: known.blame == finding.blame)
+            self._unused.remove(self._matches[place])
+        # A note that has become a warning is news too.
+        return self._matches[place].severity != "note" or finding.severity == "note"
+
+    def applied_to(self, report: Report) -> Report:
+        """The report with its known findings set aside."""
+        known = [finding for finding in report.findings if self.covers(finding)]
+        news = [finding for finding in report.findings if finding not in known]
+        return replace(report, run=replace(report.run, baselined=len(known)), findings=news, baselined=known)
+
+
+def fingerprint(finding: Finding) -> tuple[str, ...]:
+    """What stays the same when lines move, are indented or get a comment, and when the step differs."""
+    code = next((event.code for event in finding.events if event.blamed), None)
+    if finding.blame is None or code is None:
+        text = re.sub(r"\d+", "0", finding.message)
+    else:
+        text = "".join(re.sub(r"\s#.*", "", code).split()).replace("'", '"')
+    return finding.kind, finding.blame.file.replace("\\", "/") if finding.blame else "", text
+
+
+def _is_alike(known: Finding, finding: Finding) -> bool:
+    return fingerprint(known) == fingerprint(finding) and _may_be_one_culprit(known.names, finding.names)
+
+
+def _may_be_one_culprit(known: Sequence[str], found: Sequence[str]) -> bool:
+    """Many lines read `loss.backward()`; the names tell their faults apart."""
+    return not known or not found or not set(known).isdisjoint(found)
