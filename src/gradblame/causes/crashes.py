@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from gradblame.causes.base import Cause
 from gradblame.report.remedies import Remedy
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode
 
 # How an old graph shows: PyTorch found it freed, or its saved tensors changed, or noticed nothing.
@@ -20,6 +20,8 @@ class Spot(NamedTuple):
     step: int | None = None
     # False where the line may only have been handed the tensor by a caller that is not on record.
     certain: bool = True
+    # For a place in a library: the user's call that led there, or a stack that has it.
+    via: CallStack | Site | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,9 @@ class Crash(Cause):
     failed: CallStack
     # Best first.
     remedies: Sequence[Remedy] = ()
+    # Where the fault lies if it is a library's own, and the remedies for that library's lines.
+    library_fault: CallStack | SourceNode | None = None
+    patches: Sequence[Remedy] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +46,10 @@ class OldGraph(Crash):
     changed_in: int | None = None
     used: Spot = Spot()
     was_retained: bool = False
-    # Whether a library's module made the tensor and keeps it.
-    in_library: bool = False
+    # Whether it is known that a retained graph is refused too.
+    retaining_fails: bool = False
+    # Those of the names that stand for several tensors.
+    containers: Collection[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +76,8 @@ class CarriedState(OldGraph):
     # The state's name in each module that holds some.
     in_modules: Sequence[str] = ()
     has_reset_method: bool = False
+    # Whether the loss has no other way to the weights behind the state.
+    is_only_way: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +93,17 @@ class KeptForLater(OldGraph):
 
 @dataclass(frozen=True, kw_only=True)
 class Cached(OldGraph):
-    store: str
+    store: str | None
+    may_be_constant: bool
+    # For a library's cache: the flags of its owner that speak of one, and the weights behind it.
+    switches: Sequence[str]
+    weights: Sequence[str]
+    # Whether its graph ends in an input that has since been replaced by a new one.
+    leaf_is_replaced: bool
+
+
+class Unregistered(OldGraph):
+    """An attribute is computed once, from a Parameter that no module has."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +113,12 @@ class Reused(OldGraph):
     # Whether `autograd.grad` may need the value to require grad.
     is_differentiated: bool = False
     trains_later_layers: bool = False
+    leaf_is_replaced: bool = False
+    # Whether a detach would make a term of the loss constant.
+    drops_a_term: bool = False
+    # Whether the loss compares it with a new value of the same weights.
+    is_snapshot: bool = False
+    is_other_loss: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +138,33 @@ class SharedForward(OldGraph):
     # Whether the second loss had been computed before the first pass.
     existed: bool
     both_fill_grad: bool
+    # False where an update by hand could have gone unseen.
+    saw_no_change: bool
+
+
+class WritingLayer(NamedTuple):
+    """A layer that writes in place because of a setting: `inplace` or `max_norm`."""
+
+    kind: str
+    setting: str
+    name: str | None
+    expression: str | None
+    built: CallStack | SourceNode | None
+
+
+class Writer(NamedTuple):
+    """An in-place write, or an update."""
+
+    stack: CallStack | None = None
+    # What its own line calls the target.
+    name: str | None = None
+    layer: WritingLayer | None = None
+    # Another name that sees the write, and would not see one that is made out of place.
+    shared_with: str | None = None
+    # For a write in a library, the argument of the user's call that it hits.
+    handed_over: str | None = None
+    # Whether the name is a module's Parameter, which no other tensor can be assigned to.
+    is_parameter: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,13 +176,10 @@ class Overwritten(Crash):
     saver: str = ""
     saved: Spot = Spot()
     is_output: bool = False
-    write: CallStack | None = None
+    writer: Writer = Writer()
     written_in: int | None = None
     # Whether the write was matched by size and version alone.
     is_inferred: bool = False
-    # The layers whose setting makes such a write, and that setting.
-    layers: Sequence[str] = ()
-    setting: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,8 +190,12 @@ class CompiledWrite(Crash):
 @dataclass(frozen=True, kw_only=True)
 class RefusedWrite(Crash):
     target: Literal["leaf", "leaf view", "view", "inference"]
-    # The operation that returned the view.
+    # The operation that returned the view, and the name of the tensor behind it.
     maker: str | None
+    base: str | None
+    writer: Writer
+    # Whether the leaf is no weight, and so perhaps only a buffer.
+    is_scratch: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +204,8 @@ class StaleView(Crash):
 
     view: str | None
     maker: str | None
-    write: Spot
+    writer: Writer
+    written_in: int | None
     update: Spot
 
 
@@ -162,3 +216,14 @@ class ReadyTwice(Crash):
     passes: Sequence[Spot]
     nested: tuple[bool, bool]
     culprit: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Refusal(Crash):
+    """One of PyTorch's other errors."""
+
+    # The name of its `Failure`, and what the run adds to that.
+    reason: str
+    detail: str = ""
+    # The earlier line that brought it about.
+    source: CallStack | SourceNode | None = None

@@ -121,6 +121,13 @@ def outdated_tensor(message: str) -> Outdated | None:
     return Outdated(f"[{found[1]} [{found[2]}]]", shape, int(found[3]), int(found[4]))
 
 
+def refused_root(error: BaseException) -> torch.Tensor | None:
+    """The output that a pass could not start from."""
+    frames = [entry.tb_frame for entry in entries(error.__traceback__)]
+    root = next((frame.f_locals.get("out") for frame in frames if frame.f_code.co_name == "_make_grads"), None)
+    return root if isinstance(root, torch.Tensor) else None
+
+
 def viewed_operation(message: str) -> str | None:
     """`Split`, from "Output 0 of SplitBackward0 is a view"."""
     found = re.search(r"Output \d+ of (\w+?)(Backward\d*)? is a view", message)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -64,7 +64,7 @@ def sequence(node: Node) -> int:
 
 def born(node: Node) -> float:
     """Its place on the watch's own thread's clock, which `graph.clock` works out for a node of another thread."""
-    return node.metadata.get(BORN_KEY) or sequence(node)  # type: ignore[no-any-return]
+    return node.metadata.get(BORN_KEY) or sequence(node)
 
 
 def output_shape(node: Node, output: int) -> tuple[int, ...] | None:
@@ -239,6 +239,17 @@ def saved_by(node: Node) -> Iterator[Saved]:
         tensors = tuple(each for each in (value if isinstance(value, tuple) else (value,)) if each is not None)
         if tensors:
             yield Saved(slot, tensors)
+
+
+def saved_operands(node: Node, slots: Collection[str]) -> list[Node]:
+    """The nodes behind the operands that these slots hold, as far as the formulas' names tell."""
+    operands = [child for child, _ in node.next_functions]
+    last = len(operands) - 1
+    places = {"self": 0, "input": 0, "other": 1, "weight": 1, "mat2": last, "vec": last, "mat1": last - 1}
+    found = [operands[places[slot]] for slot in slots if 0 <= places.get(slot, -1) <= last]
+    if any(re.fullmatch(r"weight\d|params", slot) for slot in slots):
+        found += operands[1:]
+    return [operand for operand in found if operand is not None]
 
 
 def written_tensor(node: Node, saved: Saved) -> Tensor | None:

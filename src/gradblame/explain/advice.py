@@ -64,7 +64,7 @@ def _sentence(it: Remedy, terms: Terms) -> str:
         case r.OutOfPlace():
             return (
                 f"make the write on {lines(it.write[-1:])} out of place (`x = x + y` for `x += y`, no "
-                f"`inplace=True`), or write to a `.clone()` of `{it.name}`."
+                f"`inplace=True`), or put `{it.name} = {it.name}.clone()` before it."
             )
         case r.CloneSaved():
             return f"use `{it.name}.clone()` on {lines(it.at)}, so that backward keeps the values that it needs."

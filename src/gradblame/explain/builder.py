@@ -56,19 +56,19 @@ class FindingBuilder:
         text: str,
         step: int | None = None,
         blamed: bool = False,
-        via: CallStack | None = None,
+        via: CallStack | Site | None = None,
     ) -> None:
         """Add the next event, if its place is known.
 
         One inside a library shows the library's line after the user's call, which takes any blame. A stack has
-        both; for a library's site or source node, give the stack that led there as `via`.
+        both; for a library's site or source node, give the stack or the call that led there as `via`.
         """
         call: Site | SourceNode | None
         inside: Site | SourceNode | None
         if isinstance(where, CallStack):
             call, inside = where.site, where.origin if where.inner else None
         elif where is not None and where.file.in_library:
-            call, inside = via.way_into(where.file) if via else None, where
+            call, inside = via.way_into(where.file) if isinstance(via, CallStack) else via, where
         else:
             call, inside = where, None
         if inside is not None:

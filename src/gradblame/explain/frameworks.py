@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -48,7 +49,7 @@ _TRAINER = Framework(
     "`self.log({name: value.item()})` records a number with the Trainer's own.",
 )
 # The module and the method that start each loop.
-_LOOPS = {
+LOOPS = {
     ("lightning.pytorch.trainer.trainer", "fit"): _LIGHTNING,
     ("pytorch_lightning.trainer.trainer", "fit"): _LIGHTNING,
     ("transformers.trainer", "train"): _TRAINER,
@@ -65,7 +66,7 @@ class Terms:
         self._start: Span | None = None
         self._model: type | None = None
         for frame in frames_from(sys._getframe()):
-            framework = _LOOPS.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
+            framework = LOOPS.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
             if framework and locator and (site := locator.stack(frame, whole=False).site):
                 self.loop, self._start, self._model = framework, site.span, type(frame.f_locals.get("model"))
                 break
@@ -93,7 +94,9 @@ class Terms:
         """`lines 3 and 7`, with their file if that is a library's."""
         *others, last = map(str, dict.fromkeys(span.line for span in spans))
         file = self.library_file(spans[-1].file)
-        return (f"lines {', '.join(others)} and {last}" if others else f"line {last}") + (f" of {file}" if file else "")
+        return (f"lines {', '.join(others)} and {last}" if others else f"line {last}") + (
+            f" of {os.path.basename(file)}" if file else ""
+        )
 
     def override(self, method: str) -> SourceNode | None:
         """The user's definition of one of the model's hooks."""

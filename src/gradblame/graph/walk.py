@@ -65,7 +65,10 @@ class Graph:
         """The nodes, and all that was computed from them."""
         return reach(nodes, self.consumers.__getitem__)
 
-    def leaves_read_by(self, node: Node) -> list[Tensor]:
-        """The leaves that are the node's operands, directly or through views."""
-        operands = reach(self.inputs[node], lambda each: self.inputs[each] if each.name() in VIEWS else ())
+    def leaves_read_by(self, node: Node, among: list[Node] | None = None) -> list[Tensor]:
+        """The leaves that are the node's operands, or some of them, directly or through views."""
+        operands = reach(
+            self.inputs[node] if among is None else among,
+            lambda each: self.inputs[each] if each.name() in VIEWS else (),
+        )
         return [self.leaves[each] for each in operands if each in self.leaves]

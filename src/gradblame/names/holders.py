@@ -164,6 +164,10 @@ class Holders:
             names.setdefault(id(holder.thing), holder.name)
         return names
 
+    def of(self, thing: object) -> Holder | None:
+        """The best way to an object that is no tensor."""
+        return self._first.get(id(thing))
+
     def aliases(self, holder: Holder) -> list[Holder]:
         """Every way that was found to the same object."""
         return [holder, *(each for each in self._others.get(id(holder.thing), ()) if each is not holder)]
@@ -234,7 +238,7 @@ class Holders:
         kind = type(thing)
         if (base := _container_type(kind)) is not None:
             if kind is not base:
-                yield from _attributes(thing)
+                yield from attributes_of(thing)
             yield from _items(thing, base)
         elif kind is FunctionType:
             if self._locator.is_user(thing.__code__):
@@ -244,7 +248,7 @@ class Holders:
         elif kind is partial:
             yield from ((("attribute", name), getattr(thing, name)) for name in ("func", "args", "keywords"))
         elif self.is_users(thing) if issubclass(kind, (type, ModuleType)) else not _is_ours(kind):
-            yield from _attributes(thing)
+            yield from attributes_of(thing)
 
     def is_users(self, thing: Any) -> bool:
         """For a class or a Python module."""
@@ -326,7 +330,7 @@ def _captured(function: FunctionType) -> Iterator[tuple[Step, Any]]:
         yield ("closure", name), value
 
 
-def _attributes(thing: Any) -> Iterator[tuple[Step, Any]]:
+def attributes_of(thing: Any) -> Iterator[tuple[Step, Any]]:
     is_module = issubclass(type(thing), nn.Module)
     for name, value in _entries(_namespace(thing)):
         if type(name) is not str or name.startswith("__"):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise, takewhile
 
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import (
@@ -69,15 +70,50 @@ def parameters_of(scope: ast.AST) -> list[str]:
     return [each.arg for each in (*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs)]
 
 
-class Flow:
-    """The names that a value reaches in each function, whatever the order of the statements.
+def references_in(tree: ast.AST) -> set[str]:
+    """The variables and attributes that are read."""
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name | ast.Attribute))
+    return {ast.unparse(node) for node in names if isinstance(node.ctx, ast.Load)}
 
-    With `computed`, names for anything computed from the value count too; without, only names for the
-    value itself and for containers of it.
+
+def _arguments(call: ast.Call, callee: ast.AST) -> dict[str, ast.expr]:
+    parameters = parameters_of(callee)
+    positional = parameters[1:] if parameters[:1] in (["self"], ["cls"], ["ctx"]) else parameters
+    plain = takewhile(lambda each: not isinstance(each, ast.Starred), call.args)
+    keywords = {each.arg: each.value for each in call.keywords if each.arg and each.arg in parameters}
+    return dict(zip(positional, plain, strict=False)) | keywords
+
+
+def is_handed_in(name: str, place: SourceNode) -> bool:
+    """Whether the name is a parameter of the place's function, which has not been given another value by then."""
+    earlier = (node for node in nodes_in(place.scope) if getattr(node, "lineno", 0) < place.statement.line)
+    rebound = (target for node in earlier if not isinstance(node, ast.AugAssign) for target in targets_of(node))
+    return name in parameters_of(place.scope) and name not in map(ast.unparse, rebound)
+
+
+def as_callers_pass(calls: list[SourceNode], name: str, known: Collection[str] = ()) -> SourceNode | None:
+    """What the callers call a value that the last of the calls knows only as a parameter.
+
+    A module's `forward` may be reached through other layers, so its argument must be `known` to be that value.
     """
+    found = None
+    for caller, callee in reversed(list(pairwise(calls))):
+        if not (isinstance(caller.node, ast.Call) and is_handed_in(name, callee)):
+            break
+        argument = _arguments(caller.node, callee.scope).get(name)
+        if argument is None or not is_reference(argument):
+            break
+        name = caller.at(argument).text
+        if callee_name(caller.node) != getattr(callee.scope, "name", "") and name not in known:
+            break
+        found = caller.at(argument)
+    return found
 
-    def __init__(self, computed: bool) -> None:
-        self._computed = computed
+
+class Flow:
+    """The names for a value, and for containers of it, in each function, whatever the order of the statements."""
+
+    def __init__(self) -> None:
         # The keys under which dictionaries are known to hold it.
         self.entries: set[str] = set()
         self._seeds: set[ast.AST] = set()
@@ -102,14 +138,11 @@ class Flow:
             return True
         if isinstance(node, ast.Attribute) and node.attr in _METADATA:
             return False
-        if isinstance(node, ast.Call) and callee_name(node) in ("len", "size", "range"):
+        if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
             return False
-        if not self._computed:
-            if isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
-                return False
-            name = callee_name(node)
-            if isinstance(node, ast.Call) and not (name in _PASSING_FUNCTIONS or (name or "")[:1].isupper()):
-                return False
+        name = callee_name(node)
+        if isinstance(node, ast.Call) and not (name in _PASSING_FUNCTIONS or (name or "")[:1].isupper()):
+            return False
         return any(self.carries(child, scope) for child in ast.iter_child_nodes(node))
 
     def start(self, made: list[SourceNode]) -> None:
@@ -125,7 +158,7 @@ class Flow:
             if len(targets) == len(targets_of(statement)):
                 self._seeds.add(piece.node)
             is_whole_value = piece.node is statement or piece.node is getattr(statement, "value", None)
-            if self._computed or is_whole_value or len(targets) < len(targets_of(statement)) or _stores(piece.node):
+            if is_whole_value or len(targets) < len(targets_of(statement)) or _stores(piece.node):
                 for target in targets:
                     self.add(scope, key_of(target.node))
             self._spread(scope)
@@ -142,14 +175,8 @@ class Flow:
             self._spread(caller.scope)
             if callee is None or not isinstance(caller.node, ast.Call):
                 continue
-            parameters = parameters_of(callee.scope)
-            positional = parameters[1:] if parameters[:1] in (["self"], ["cls"], ["ctx"]) else parameters
-            pairs = [
-                *zip(positional, caller.node.args, strict=False),
-                *((k.arg, k.value) for k in caller.node.keywords),
-            ]
-            for parameter, argument in pairs:
-                if parameter in parameters and self.carries(argument, caller.scope):
+            for parameter, argument in _arguments(caller.node, callee.scope).items():
+                if self.carries(argument, caller.scope):
                     self.add(callee.scope, parameter)
 
     def _spread(self, scope: ast.AST) -> None:
@@ -212,22 +239,6 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterable[tuple[Key | None, ast
     if isinstance(target, ast.Tuple) and len(target.elts) == len(parts):
         return [move for each, part in zip(target.elts, parts, strict=True) for move in _paired(each, part)]
     return [(key_of(each), value) for each in _leaves(target)]
-
-
-@lru_cache(maxsize=4096)
-def feeds(source: CallStack, sink: CallStack) -> bool:
-    """Whether the source shows a way from the value made at one place to the operands at another."""
-    made, used = user_calls(source), user_calls(sink)
-    if not made or not used:
-        return False
-    flow = Flow(computed=True)
-    flow.start(made)
-    flow.enter(used)
-    node = used[-1].node
-    operands: Iterable[ast.AST] = [node.value] if isinstance(node, ast.AugAssign) else ast.iter_child_nodes(node)
-    if _stores(node):
-        operands = [getattr(used[-1].statement.node, "value", None) or node]
-    return any(flow.carries(operand, used[-1].scope) for operand in operands)
 
 
 def assigned_names(stack: CallStack | None, in_library: bool = False) -> list[str]:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Collection
 
 from gradblame.report.remedies import CloneSaved, DropRetain, KeepGraph, Rewrite
-from gradblame.source.flow import Key, key_of, nodes_in, user_calls
+from gradblame.source.flow import Key, all_calls, key_of, nodes_in, user_calls
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
     SourceNode,
@@ -28,9 +28,11 @@ def needless_retains(*passes: CallStack) -> DropRetain | None:
     return DropRetain(list(dict.fromkeys(found))) if found else None
 
 
-def clone_where_saved(saved: CallStack | None, keys: Collection[Key], names: Collection[str]) -> list[CloneSaved]:
+def clone_where_saved(
+    saved: CallStack | None, keys: Collection[Key], names: Collection[str], inside: bool = False
+) -> list[CloneSaved]:
     """Copy those operands of the saving operation that have one of the tensor's names, or a `Holder.key` of it."""
-    operands = (operand for call in user_calls(saved)[-1:] for operand in operands_of(call))
+    operands = (operand for call in (all_calls if inside else user_calls)(saved)[-1:] for operand in operands_of(call))
     found = [each for each in operands if each.text in names or key_of(each.node) in keys]
     return [CloneSaved([each.span for each in found], found[0].text)] if found else []
 

@@ -9,7 +9,7 @@ from gradblame.causes.crashes import OldGraph, Spot
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.render.text import counted
 from gradblame.report.model import Role
-from gradblame.report.remedies import Delay, Rewrite, SetArgument, listed
+from gradblame.report.remedies import Delay, DetachValue, Recompute, Remedy, ResetState, Rewrite, SetArgument, listed
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 
 _MOST_OTHER_USES = 3
@@ -19,24 +19,53 @@ _HEADLINES = {
     "silent": "was computed from weights that have changed since",
 }
 _ALL_BATCHES = "would make each pass run back through all earlier batches, and add their gradients again."
-_SAME_GRAPH = "would stop the error, but every pass would then run back through the same old graph."
+_SAME_GRAPH = "would at best stop the error: every pass would then run back through the same old graph."
+_OLD_LEAF = "is no cure: this graph ends in an earlier round's input, so the new input would miss that gradient."
 
 
 class _Story:
     """The events of an old graph, for each wording to put in its own order."""
 
-    def __init__(self, cause: OldGraph, out: FindingBuilder) -> None:
+    def __init__(self, cause: OldGraph, out: FindingBuilder, made: str = "made here", blamed: bool = False) -> None:
         self.cause, self.out = cause, out
         out.name(*cause.names)
         out.message = f"{out.subject} {_HEADLINES[cause.symptom]}"
-        out.remedies += cause.remedies
-        if cause.in_library:
-            out.add_library_event("made", cause.made.where, "the state is made here", cause.made.step)  # type: ignore[arg-type]
-        else:
-            self.add("made", cause.made, "made here")
+        for remedy in cause.remedies:
+            out.offer(remedy, *filter(None, [self._words(remedy)]))
+        out.blame_library(cause.library_fault, *(self._words(each) or each for each in cause.patches))
+        self.add("made", cause.made, made, blamed)
 
-    def add(self, role: Role, moment: Spot, text: str, blamed: bool = False) -> None:
-        self.out.add_event(role, moment.where, text, moment.step, blamed and moment.certain)
+    def _words(self, remedy: Remedy) -> str | None:
+        """Where the cause knows better than the remedy's usual words."""
+        cause, lines = self.cause, self.out.terms.lines
+        match remedy, cause:
+            case DetachValue(name=name), _ if name in cause.containers:
+                unless = "unless that loss should also train what made them"
+                return f"detach each tensor in `{name}` on {lines(remedy.at)}, {unless}."
+            case DetachValue(name=name), causes.Reused(is_snapshot=True):
+                return f"use `{name}.detach()` on {lines(remedy.at)}, or detach it where it is made."
+            case ResetState(), causes.Cached():
+                return f"empty `{cause.store}` after each update."
+            case Recompute(name=name), causes.Cached():
+                return f"take the cache out, and compute {'the value' if cause.store else f'`{name}`'} at every call."
+            case Recompute(name=name), causes.Unregistered():
+                return (
+                    f"keep the `nn.Parameter` itself as an attribute of the module, and compute `{name}` from it in "
+                    "`forward`."
+                )
+            case Recompute(name=name), causes.CarriedState():
+                return (
+                    f"compute `{name}` anew in each pass, from the weights and from detached inputs. To change the "
+                    "weights themselves, write them in place under `torch.no_grad()`."
+                )
+            case Recompute(name=name), causes.Reused(is_other_loss=True):
+                return (
+                    f"compute `{name}` anew for this loss, from inputs that are detached unless it should train them."
+                )
+        return None
+
+    def add(self, role: Role, spot: Spot, text: str, blamed: bool = False) -> None:
+        self.out.add_event(role, spot.where, text, spot.step, blamed and spot.certain, spot.via)
 
     def passed(self, blamed: bool = False) -> None:
         cause = self.cause
@@ -47,14 +76,19 @@ class _Story:
 
     def note_retain(self, otherwise: str) -> None:
         cause, notes = self.cause, self.out.notes
+        changer = self.out.called(cause.changed, "an update", inside=cause.library_fault is not None)
         if cause.symptom == "silent":
             notes.append("PyTorch raises nothing here, but the loss and the gradients come from the old values.")
-        elif cause.changed is not None:
+        elif cause.changed is None:
+            notes.append(f"retain_graph=True {otherwise}")
+        elif cause.retaining_fails:
             verdict = "only changed the error" if cause.was_retained else "won't help"
-            changer = self.out.called(cause.changed, "an update")
             notes.append(f"retain_graph=True {verdict}: {changer} changed the weights that this graph was built on.")
         else:
-            notes.append(f"retain_graph=True {otherwise}")
+            notes.append(
+                f"retain_graph=True may stop the error, but gradients would then run back through a graph from before "
+                f"{changer}."
+            )
 
     def __enter__(self) -> _Story:
         return self
@@ -67,9 +101,7 @@ class _Story:
 def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str, others: Sequence[SourceNode] = ()) -> None:
     with _Story(cause, out) as story:
         story.passed()
-        story.add(
-            "used", cause.used, "the next batch starts from that state" if cause.in_library else "used again here", True
-        )
+        story.add("used", cause.used, "used again here", blamed=True)
         for use in others[:_MOST_OTHER_USES]:
             out.add_event("used", use, "and this one here", cause.step)
         story.note_retain(retaining)
@@ -93,7 +125,7 @@ def _second_backward(cause: causes.SecondBackward, out: FindingBuilder) -> None:
     if cause.cell_ran_twice:
         out.message = f"this cell was run twice, but {out.subject} was computed only once"
         out.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
-    elif not cause.remedies:
+    elif not (cause.remedies or cause.patches):
         out.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
     story.note_retain("would stop the error, and add the same gradients to `.grad` twice.")
 
@@ -106,7 +138,7 @@ def _misspelt(cause: causes.Misspelt, out: FindingBuilder) -> None:
 
 @describe.register
 def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
-    if len(cause.in_modules) > 1 and not cause.in_library:
+    if len(cause.in_modules) > 1:
         out.notes.append(f"{counted(len(cause.in_modules), 'module')} hold such state: {listed(cause.in_modules)}.")
     if cause.has_reset_method:
         out.notes.append(
@@ -114,6 +146,8 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
             "one batch leak into the next."
         )
     _in_order(cause, out, _ALL_BATCHES, cause.other_uses)
+    if cause.is_only_way:
+        out.notes.append(f"don't just detach {out.subject}: the weights behind it have no other way to the loss.")
     carry = "carry their graphs" if len(cause.carriers) > 1 else "carries its graph"
     since = "before the last update" if cause.changed else "the last pass"
     out.message = f"{listed(cause.carriers) or 'a tensor'} {carry} over from {since}"
@@ -137,11 +171,29 @@ def _kept_for_later(cause: causes.KeptForLater, out: FindingBuilder) -> None:
 
 @describe.register
 def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
-    _in_order(cause, out, _SAME_GRAPH)
-    out.message = f"`{cause.store}` hands out a value whose graph an earlier pass has used"
-    words = f"empty `{cause.store}` after each update, or cache only what does not depend on the weights."
-    out.offer(out.remedies.pop(0), words)
-    out.notes.append("don't detach the entries: they would stay as the old weights made them, and train nothing.")
+    with _Story(cause, out, "computed and cached here", blamed=True) as story:
+        story.passed()
+        story.add("used", cause.used, "taken from the cache, and used here")
+        story.note_retain(_OLD_LEAF if cause.leaf_is_replaced else _SAME_GRAPH)
+    out.message = f"{out.subject} is cached with its graph, which an earlier pass has used"
+    if cause.store is not None:
+        out.message = f"`{cause.store}` hands out a value whose graph an earlier pass has used"
+    if cause.library_fault is not None:
+        out.help += [f"from outside, try `{switch}` set to False." for switch in cause.switches]
+        if cause.weights and cause.changed:
+            freeze = f"freeze {listed(cause.weights)} with `.requires_grad_(False)`"
+            out.help.append(f"from outside, if the cached value need not learn, {freeze}.")
+    if not cause.may_be_constant:
+        out.notes.append("don't detach what is cached: it would be a constant, and pass no gradient back.")
+    elif cause.library_fault is None:
+        out.help.append("or, if its values don't depend on anything that is trained, detach it as it is cached.")
+
+
+@describe.register
+def _unregistered(cause: causes.Unregistered, out: FindingBuilder) -> None:
+    _in_order(cause, out, "would at best stop the error: no optimizer has that Parameter.")
+    out.message = f"{out.subject} is computed once, from an `nn.Parameter` that no module has registered"
+    out.notes.append(f"don't detach {out.subject}, unless it is meant to keep its first value.")
 
 
 @describe.register
@@ -149,7 +201,11 @@ def _reused(cause: causes.Reused, out: FindingBuilder) -> None:
     out.name(*cause.names)
     if cause.trains_later_layers:
         out.notes.append(f"the layers that take {out.subject} are not at fault: what fails lies before it.")
-    _in_order(cause, out, _SAME_GRAPH)
+    _in_order(cause, out, _OLD_LEAF if cause.leaf_is_replaced else _SAME_GRAPH)
+    if cause.drops_a_term:
+        out.notes.append(f"don't detach {out.subject}: its term of the loss would be a constant, and train nothing.")
+    if cause.is_snapshot and not (cause.remedies or cause.patches):
+        out.help.append(f"detach {out.subject} where it is made: the loss compares it with a newer value.")
     if cause.is_differentiated:
         out.help.append(f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
 
@@ -166,7 +222,7 @@ def _intruder(cause: causes.Intruder, out: FindingBuilder) -> None:
         if cause.discarded
         else "its gradients would be added to theirs"
     )
-    update = out.called(cause.update, "the optimizer's step")
+    update = out.called(cause.update, "the optimizer's step", inside=cause.library_fault is not None)
     out.notes.append(
         f"retain_graph=True would stop the error, but {update} does not train the weights behind {out.subject}: {fate}."
     )
@@ -189,9 +245,19 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
         ]
         out.notes.append("retain_graph=True would stop the error, but a term in both passes would count twice.")
     elif cause.changed is not None:
-        changer = out.called(cause.changed, "the update")
-        out.remedies.append(Delay(cause.changed.spans, cause.failed.spans, changer))
-        out.notes.append(f"retain_graph=True alone won't help: {changer} changes weights that the second pass needs.")
+        inside = bool(cause.changed.inner and cause.changed.site is cause.failed.site)
+        changer = out.called(cause.changed, "the update", inside)
+        if inside:
+            out.blame_library(
+                cause.changed, *cause.patches, Delay(cause.changed.all_spans, cause.failed.all_spans, changer)
+            )
+        else:
+            out.remedies.append(Delay(cause.changed.spans, cause.failed.spans, changer))
+        verdict = "won't help" if cause.retaining_fails else "is not enough"
+        out.notes.append(f"retain_graph=True alone {verdict}: {changer} changes weights that the second pass needs.")
+    elif cause.library_fault is not None:
+        if cause.first.site is not cause.failed.site:
+            out.help.append(f"give {out.called(cause.first, 'that call')} a forward pass of its own.")
     else:
         if cause.both_fill_grad and not cause.is_same_loss:
             # A bare `loss.backward()` would miss a framework's scaling.
@@ -199,7 +265,11 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
             out.help.append(
                 f"or add the losses and call {f'`{callee.text}`' if callee else 'backward'} once, which is faster."
             )
-        out.notes.append("retain_graph=True is right here: both passes share one forward, with no update between them.")
+        out.notes.append(
+            "retain_graph=True is right here: both passes share one forward, with no update between them."
+            if cause.saw_no_change
+            else "retain_graph=True is sound only if no weight changed between the passes, which was not traced."
+        )
 
 
 @describe.register
@@ -209,7 +279,7 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
         out.add_event("used", host, "this starts a pass of its own during backward", cause.step, blamed=True)
         story.add("used", cause.used, "the outer pass has yet to come this way", not (cause.is_users or host))
         out.add_event("passed", cause.inner if cause.is_users else None, frees, cause.step, blamed=True)
-        out.add_library_event("passed", cause.inner, frees, cause.step)
+        out.add_event("passed", cause.inner.origin if cause.inner.inner else None, frees, cause.step)
     out.message = f"a backward pass nested inside this one ran on through {out.subject}, and freed its graph"
     if reentrant := cause.host and cause.host.keyword("use_reentrant"):
         out.remedies.append(

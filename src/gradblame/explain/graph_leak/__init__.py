@@ -6,7 +6,7 @@ import ast
 
 from gradblame.causes.graph_leak import GraphsKept
 from gradblame.explain.builder import FindingBuilder, describe
-from gradblame.explain.frameworks import _LOOPS
+from gradblame.explain.frameworks import LOOPS
 from gradblame.explain.graph_leak.keeping import is_literal, where_kept
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached
@@ -16,7 +16,7 @@ from gradblame.source.syntax import is_reference, operands_of
 
 @describe.register
 def _(cause: GraphsKept, out: FindingBuilder) -> None:
-    out.terms.loop = next(filter(None, map(_LOOPS.get, cause.running)), None)
+    out.terms.loop = next(filter(None, map(LOOPS.get, cause.running)), None)
     kept, value = where_kept(cause)
     target = operands_of(kept)[:1] if kept and isinstance(kept.node, ast.AugAssign | ast.Call) else []
     out.name(*(piece.text for piece in target), *cause.names)

@@ -16,7 +16,7 @@ def where_kept(cause: GraphsKept) -> tuple[SourceNode | None, SourceNode | None]
         return (made[-1], _added(made[-1].statement, cause.words)) if made else (None, None)
     pieces = (piece for file in cause.files for piece in source_nodes(file))
     stores = [(piece, piece.at(node)) for piece in pieces if (node := _stored(piece, cause.words))]
-    flow = Flow(computed=False)
+    flow = Flow()
     flow.start(made)
     reached = [(store, value) for store, value in stores if flow.carries(value.node, value.scope)]
     possible = [(store, value) for store, value in stores if callee_name(value.node) not in ("detach", "item")]

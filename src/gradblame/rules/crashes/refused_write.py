@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from gradblame.causes.crashes import RefusedWrite, Spot, StaleView
+from gradblame.causes.crashes import RefusedWrite, Spot, StaleView, Writer
 from gradblame.compat.errors import Failure, message_of, viewed_operation
 from gradblame.compat.tensors import base_of, memory_of, version
 from gradblame.record.events import Failed
+from gradblame.record.layers import writing_layer
 from gradblame.report.remedies import OutOfPlace, Remedy, UseNoGrad
 from gradblame.rules.base import Found, Rule, on
-from gradblame.source.syntax import operands_of, source_at, written_name
+from gradblame.rules.crashes.writers import callers_name, describe_layer, handed_over, local_name
+from gradblame.source.syntax import operands_of, source_at, written_by
 
 
 class RefusedWrites(Rule):
@@ -19,21 +21,36 @@ class RefusedWrites(Rule):
         if event.failure not in (Failure.LEAF_WRITTEN, Failure.VIEW_WRITTEN):
             return
         message, stack, holders = message_of(event.error), event.stack, self.evidence.holders()
-        piece, maker = source_at(stack.site), viewed_operation(message)
-        name = written_name(piece) or next((each.text for each in (operands_of(piece) if piece else ())), None)
-        base = next((base_of(each.thing) for each in holders.tensors if name in (each.name, each.expression)), None)
-        remedies: list[Remedy] = [OutOfPlace(stack.spans, name or "the tensor")]
+        line, maker, name = source_at(stack.origin), viewed_operation(message), local_name(stack)
+        name = name or next((each.text for each in (operands_of(line) if line else ())), None)
+        # The writing function's own variables before those of the same name elsewhere.
+        named = sorted(holders.tensors, key=lambda holder: holder.variable.scope is not stack.origin)
+        tensor = next((each.thing for each in named if name in (each.name, each.expression)), None)
+        base = None if tensor is None else base_of(tensor)
+        held = holders.where(lambda each: each is tensor)
+        base_name, passed = holders.names_by_id([id(base)]).get(id(base)), callers_name(stack, held)
+        handed = handed_over(stack, held) if stack.inner else None
+        remedies: list[Remedy] = [OutOfPlace(stack.all_spans, name or "x")]
+        is_weight = base is None or isinstance(base, nn.Parameter) or id(base) in self.journal.trained_parameters()
         if is_leaf := event.failure is Failure.LEAF_WRITTEN:
-            is_weight = base is None or isinstance(base, nn.Parameter) or base.grad is not None
-            # In a module's forward pass, a write to a weight is more likely arithmetic than an update.
-            in_forward = any(site.code.co_name == "forward" for site in stack.calls)
-            is_update = (is_weight or id(base) in self.journal.trained_parameters()) and not in_forward
-            remedies = [*([] if is_update else remedies), UseNoGrad(stack.spans)]
+            is_weight = is_weight or (base is not None and base.grad is not None)
+            # In a module's forward pass, a write is more likely arithmetic than an update.
+            if not any(site.code.co_name == "forward" for site in stack.frames):
+                remedies = [*([] if is_weight else remedies), UseNoGrad(stack.all_spans)]
+            elif is_weight:
+                remedies.append(UseNoGrad(stack.all_spans))
+        forwards = (frame for frame in self.evidence.unwound or () if frame.f_code.co_name == "forward")
+        layer = (
+            next(map(writing_layer, forwards), None)
+            if line is None or not written_by(line) or line.keyword("inplace")
+            else None
+        )
+        shared = passed or (base_name if base is not tensor and not is_leaf else None)
         is_inference = "inference" in message.lower() and not maker
         yield RefusedWrite(
             kind="inplace-write",
             step=self.journal.step,
-            names=[*filter(None, [name]), *holders.names_by_id([id(base)]).values()],
+            names=list(filter(None, [handed, passed, name, base_name])),
             failed=stack,
             remedies=remedies,
             target=("leaf view" if "view of a leaf" in message else "leaf")
@@ -42,24 +59,33 @@ class RefusedWrites(Rule):
             if is_inference
             else "view",
             maker=maker,
+            base=base_name,
+            writer=Writer(
+                stack,
+                name,
+                describe_layer(self.evidence, holders, layer),
+                shared,
+                handed,
+                isinstance(tensor, nn.Parameter) and "." in (name or ""),
+            ),
+            is_scratch=is_leaf and not is_weight,
         )
 
     @on(Failed)
     def _stale_view(self, event: Failed) -> Found:
         if event.failure is not Failure.BASE_WRITTEN:
             return
-        journal, piece = self.journal, source_at(event.stack.site)
+        journal, piece = self.journal, source_at(event.stack.origin)
         views = self.evidence.holders().where(_refuses)
         views.sort(key=lambda holder: not (piece and holder.variable.step[1] in piece.variables))
-        names, write, update, remedies = [each.name for each in views], Spot(), Spot(), []
+        names, write, update, remedies = [each.name for each in views], None, Spot(), []
         for view in (each.thing for each in views[:1]):
             state = memory_of(view), version(view)
             if last := next(
                 (w for w in reversed(self.evidence.writes.log) if (w.memory, w.versions[1]) == state), None
             ):
-                names[:0] = filter(None, [written_name(source_at(last.stack.site))])
-                write = Spot(last.stack, journal.step_at(last.update_count))
-                remedies.append(OutOfPlace(last.stack.spans, names[0], last.operation))
+                names[:0], write = filter(None, [local_name(last.stack)]), last
+                remedies.append(OutOfPlace(last.stack.all_spans, names[0], last.operation))
             elif step := next(
                 (u for u in reversed(journal.updates) if state[0] in map(memory_of, u.optimizer.parameters)), None
             ):
@@ -73,7 +99,8 @@ class RefusedWrites(Rule):
             remedies=remedies,
             view=views[0].name if views else None,
             maker=viewed_operation(message_of(event.error)),
-            write=write,
+            writer=Writer(write.stack, local_name(write.stack)) if write else Writer(),
+            written_in=journal.step_at(write.update_count) if write else None,
             update=update,
         )
 

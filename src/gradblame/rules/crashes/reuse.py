@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 from functools import cached_property
 
 from gradblame.causes.crashes import Symptom
-from gradblame.compat.nodes import made_at, operation, output_shape, sequence
+from gradblame.compat.nodes import born, made_at, operation, output_shape
 from gradblame.graph.walk import reach
 from gradblame.names.holders import Holder
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Update
 from gradblame.record.passes import ActivePass
-from gradblame.rules.crashes.culprit import Culprit, Use, find_use
+from gradblame.rules.crashes.culprit import Culprit, UseSite, find_use
 from gradblame.rules.crashes.seams import EarlierPasses, Seam, seams_in_time
-from gradblame.source.flow import user_calls
+from gradblame.source.flow import all_calls, user_calls
+from gradblame.source.sites import CallStack
 from gradblame.source.syntax import assigned_to
 
 _MOST_USES = 50
@@ -38,7 +40,7 @@ class Reuse:
         self.made = made_at(self.seam.source)
         self.use = self._use_of(self.seam)
         # Whether the tensor had been used for the failing loss before the earlier pass.
-        self.existed = self.seam.consumer is not None and sequence(self.seam.consumer) < earlier.sequence
+        self.existed = self.seam.consumer is not None and born(self.seam.consumer) < earlier.sequence
         # Whether this very call has made a pass since the old tensor was made.
         since = (each for each in self.journal.passes if each.index > earlier.index and each is not self.current)
         self.same_loop = any(each.same_call(self.current) for each in (earlier, *since))
@@ -59,12 +61,12 @@ class Reuse:
         self.change = min(self.changes.values(), key=lambda each: each.update_count, default=None)
         self.update = self.change if isinstance(self.change, Update) else None
 
-    def _use_of(self, seam: Seam) -> Use | None:
+    def _use_of(self, seam: Seam) -> UseSite | None:
         used = made_at(seam.consumer) if seam.consumer is not None else None
         return find_use(self.culprit, seam.source, used, self.current.stack, self.culprit.recurs)
 
     @cached_property
-    def uses(self) -> list[Use]:
+    def uses(self) -> list[UseSite]:
         by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}
         uses = map(self._use_of, list(by_place.values())[:_MOST_USES])
         return sorted({use.target: use for use in uses if use}.values(), key=lambda use: use.target.line)
@@ -72,7 +74,7 @@ class Reuse:
     @property
     def is_made_once(self) -> bool:
         """Outside any loop. A run that fails at once can't show this, and it only chooses between remedies."""
-        return self.made is not None and self.made.whole and not any(call.loops for call in user_calls(self.made))
+        return self.made is not None and self.made.whole and not any(call.loops for call in all_calls(self.made))
 
     @property
     def is_hoisted(self) -> bool:
@@ -98,9 +100,54 @@ class Reuse:
 
     @cached_property
     def cache(self) -> Holder | None:
-        """A dict that still holds the old tensor, which this forward pass took instead of computing it."""
-        entries = (each.parent for each in self.culprit.exact if each.parent and isinstance(each.parent.thing, dict))
-        return None if self.culprit.is_made_again else next(entries, None)
+        """A dict that still holds the old tensor."""
+        return next(
+            (each.parent for each in self.culprit.exact if each.parent and isinstance(each.parent.thing, dict)), None
+        )
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether this forward pass took the old tensor where an earlier one computed it."""
+        if self.existed or self.culprit.is_made_again or self.made is None:
+            return False
+        if self.culprit.successors:
+            return self.cache is not None
+        # Then a call that made it has been made again, beneath the function that runs the passes.
+        depth = max(_shared_depth(self.made, each.stack) for each in (self.earlier, self.current))
+        again = {
+            made_at(node) for node in self.new_nodes if self.graph.inputs[node] and born(node) >= self.earlier.sequence
+        }
+        return self.made.whole and any(each and each.whole and _shared_depth(self.made, each) > depth for each in again)
+
+    @property
+    def is_all_in_library(self) -> bool:
+        """Whether one call of the user's both made the tensor and runs the failing pass."""
+        return bool(
+            self.made and self.made.inner and self.current.stack.inner and self.made.site is self.current.stack.site
+        )
+
+    @property
+    def is_librarys_own(self) -> bool:
+        """Whether the library that uses the old tensor also made it, or runs the loop in which it was made."""
+        if self.use is None or self.made is None or not self.use.piece.file.in_library:
+            return False
+        package_of = self.evidence.locator.ownership.package_of
+        makers = {package_of(site.file.filename) for site in self.made.frames if site.file.in_library}
+        return package_of(self.use.piece.file.filename) in makers
+
+    @property
+    def returns_between_passes(self) -> bool:
+        """Whether the user's code can do anything between two passes, or a library runs the whole loop."""
+        return not self.current.stack.inner or any(call.loops for call in user_calls(self.current.stack))
+
+    @property
+    def updates_each_time(self) -> bool:
+        """False where the update stands under a condition that the pass doesn't, as when gradients accumulate."""
+        stacks = self.earlier.stack, self.update.stack if self.update else None
+        passed, updated = (
+            {n for call in all_calls(each) for n in call.around() if isinstance(n, ast.If)} for each in stacks
+        )
+        return updated <= passed or any(site.file.in_library for site in self.earlier.stack.frames)
 
     @cached_property
     def store(self) -> Holder | None:
@@ -128,7 +175,7 @@ class Reuse:
             return False
         use = self.use.piece
         made, passed = (
-            [each for each in user_calls(stack) if each.scope is use.scope] for stack in (self.made, self.earlier.stack)
+            [each for each in all_calls(stack) if each.scope is use.scope] for stack in (self.made, self.earlier.stack)
         )
         if not made or not passed or self.use.name not in [each.text for each in assigned_to(made[-1])]:
             return False
@@ -140,4 +187,12 @@ class Reuse:
         consumer, source = self.seam.consumer, self.seam.source
         if consumer is None or operation(consumer) != "Add" or output_shape(source, self.seam.output) not in ((), (1,)):
             return False
-        return made_at(consumer) is self.made or sequence(source) == self.earlier.root_sequence
+        return made_at(consumer) is self.made or born(source) == self.earlier.root_sequence
+
+
+def _shared_depth(first: CallStack, second: CallStack) -> int:
+    """In how many functions, from the outermost, both stacks are inside calls made by the same line."""
+    for depth, (one, other) in enumerate(zip(first.frames, second.frames, strict=False)):
+        if one is not other:
+            return depth + (one.code is other.code)
+    return min(len(first.frames), len(second.frames))

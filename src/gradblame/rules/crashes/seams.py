@@ -6,7 +6,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from gradblame.compat.nodes import Node, made_at, sequence
+from gradblame.compat.nodes import Node, born, made_at
+from gradblame.graph.clock import settle
 from gradblame.graph.walk import Graph
 from gradblame.record.journal import Journal, Pass, mark_of
 from gradblame.record.passes import ActivePass
@@ -25,6 +26,12 @@ class Seam:
         return "stale-graph", made_at(self.source)
 
 
+def settle_clock(journal: Journal, active: ActivePass) -> None:
+    """Call before comparing the age of the pass's nodes with anything."""
+    own = (each for each in journal.passes if not each.foreign and each is not active.record)
+    settle(active.graph, [each.sequence for each in own if each.keeps_graph])
+
+
 class EarlierPasses:
     """Which pass ran a node before: by its mark, or else by when the node was made."""
 
@@ -41,13 +48,13 @@ class EarlierPasses:
         if mark is not None:
             # A gradient penalty's pass runs through new nodes, and frees none of them.
             return mark[0].by if self._must_keep_graph or not mark[0].by.keeps_graph else None
-        number = sequence(node)
+        number = born(node)
         start = bisect_right(self._unmarked, number, key=lambda each: each.sequence)
         later = (self._unmarked[index] for index in range(start, len(self._unmarked)))
         return next((each for each in later if each.root_sequence >= number), None)
 
     def is_certain(self, node: Node) -> bool:
-        number = sequence(node)
+        number = born(node)
         sites = {each.stack.site for each in self._unmarked if each.sequence > number <= each.root_sequence}
         return mark_of(node) is not None or len(sites) == 1
 
@@ -76,7 +83,7 @@ def seams_in_time(graph: Graph, seams: list[Seam]) -> list[Seam]:
     """
     earlier = seams[0].earlier
     behind = graph.downstream(seam.source for seam in seams)
-    old = {node for node in behind if sequence(node) < earlier.sequence}
+    old = {node for node in behind if born(node) < earlier.sequence}
     moved = [
         Seam(node, child, output, earlier)
         for node in behind
@@ -88,7 +95,7 @@ def seams_in_time(graph: Graph, seams: list[Seam]) -> list[Seam]:
 
 
 def _newest_first(seams: list[Seam]) -> list[Seam]:
-    return sorted(seams, key=lambda seam: (-sequence(seam.source), sequence(seam.consumer or seam.source)))
+    return sorted(seams, key=lambda seam: (-born(seam.source), born(seam.consumer or seam.source)))
 
 
 def _leads_to_broken(

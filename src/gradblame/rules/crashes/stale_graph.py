@@ -12,7 +12,7 @@ from gradblame.record.journal import Pass, mark_of
 from gradblame.record.passes import ActivePass
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.crashes.reuse import Reuse
-from gradblame.rules.crashes.seams import EarlierPasses, find_seams
+from gradblame.rules.crashes.seams import EarlierPasses, find_seams, settle_clock
 from gradblame.rules.crashes.ways import cause_of
 
 
@@ -21,6 +21,7 @@ class FreedGraphs(Rule):
     def _failed(self, event: Failed) -> Found:
         if event.failure is not Failure.FREED or (active := event.active) is None:
             return
+        settle_clock(self.journal, active)
         earlier = EarlierPasses(self.journal, active.record, must_keep_graph=False)
         # A checkpoint's nodes, and a slice assignment's, can't be asked what they have lost.
         for is_broken in (is_freed, lambda node: saves_tensors(node) or operation(node) == "CopySlices", bool):
@@ -60,6 +61,7 @@ class StaleValues(Rule):
             mark = None if node.name() in VIEWS else mark_of(node)
             return mark is not None and any(id(leaf) in changed[mark[0].by] for leaf in graph.leaves_read_by(node))
 
+        settle_clock(self.journal, active)
         earlier = EarlierPasses(self.journal, active.record, must_keep_graph=True)
         seams = [
             seam

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
+
+from torch import Tensor
 
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
 from gradblame.compat.nodes import made_at
 from gradblame.graph.fold import fold
+from gradblame.names.holders import Holder, attributes_of
 from gradblame.record.journal import mark_of
-from gradblame.report.remedies import (
-    DetachConstant,
-    DetachState,
-    DetachValue,
-    Recompute,
-    Remedy,
-    ResetState,
-    RetainGraph,
-)
+from gradblame.report.remedies import Calls, DetachConstant, DetachState, DetachValue, Recompute, Remedy, RetainGraph
+from gradblame.rules.crashes import effects
 from gradblame.rules.crashes.culprit import find_use, made_place
 from gradblame.rules.crashes.reuse import Reuse
-from gradblame.rules.crashes.state import misspelling, reset_of, states_of
-from gradblame.source.flow import assigned_names, user_calls
+from gradblame.rules.crashes.state import reset_of, states_of
+from gradblame.rules.crashes.typos import misspelt_detach, misspelt_result
+from gradblame.source.flow import assigned_names, key_of, user_calls
 from gradblame.source.repairs import needless_retains
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode
 
 _Way = TypeVar("_Way", bound=OldGraph)
 
@@ -35,35 +35,47 @@ def cause_of(reuse: Reuse) -> OldGraph:
 
 class _Ways:
     def __init__(self, reuse: Reuse) -> None:
-        self.it, culprit = reuse, reuse.culprit
-        held = [holder.name for holder in (culprit.library_state or culprit.held)[:20]]
-        names = [reuse.use and reuse.use.name, *held, *([] if culprit.library_state else assigned_names(reuse.made))]
+        self.it, use = reuse, reuse.use
+        self.in_library = use is not None and use.piece.file.in_library
+        self.library_state = reuse.culprit.library_state if self.in_library else []
+        held = [holder.name for holder in (self.library_state or reuse.culprit.held)[:20]]
+        assigned = assigned_names(reuse.made, self.in_library or reuse.is_all_in_library)
+        reachable = [each.name for each in self.library_state[:20] if not each.in_library]
+        names = [*reachable, *([use.callers_name, use.name] if use else []), *held, *([] if reachable else assigned)]
         self.names = [name for name in names if name]
         self.word = self.names[0] if self.names else "it"
+        # The library's own fault, unless it was only handed the tensor.
+        self.fault = use.target if use and reuse.is_librarys_own else None
 
     def choose(self) -> OldGraph:
         it = self.it
         # With neither marks nor stamps, the seam is only where the graph is old, not where it is broken.
         is_guess = it.made is None and not it.earlier.marked
         if not it.pass_is_certain or (is_guess and (it.seam.consumer is not None or it.earlier.parent is not None)):
-            return self._cause(OldGraph)
+            return self._cause(OldGraph, fault=None)
         if it.earlier.parent is not None:
             return self._nested()
         if it.seam.consumer is None:
             return self._same_loss()
-        if typo := misspelling(it):
+        if typo := misspelt_result(it):
             self.names.append(typo.wrote)
             return self._cause(causes.Misspelt, typo)
+        if it.is_cached:
+            is_constant = (it.journal.optimizers and not it.is_trained) or effects.is_snapshot(it)
+            return self._reused() if is_constant else self._cached()
         if it.culprit.recurs and not it.existed:
-            if it.is_used_after_its_pass:
-                return self._cause(causes.KeptForLater, *self._detach())
-            if it.cache is None:
+            if not it.is_used_after_its_pass:
                 return self._carried()
-            if not it.is_trained:
-                return self._reused()
-            self.names.append(it.cache.name)
-            held = [each for each in it.culprit.exact if each.parent is it.cache]
-            return self._cause(causes.Cached, reset_of(it, held, [], it.cache), store=it.cache.name)
+            is_a_term = effects.detach_drops_a_term(it) and it.is_trained
+            return self._cause(causes.KeptForLater, *([self._recompute()] if is_a_term else self._detach()))
+        if (
+            it.same_loop
+            and not it.existed
+            and not it.is_trained
+            and effects.ends_in_a_replaced_leaf(it)
+            and not it.journal.optimizers
+        ):
+            return self._cause(causes.Reused, self._recompute(), leaf_is_replaced=True)
         if it.symptom == "freed" and not it.is_hoisted:
             if it.change is None and it.updates and it.is_trained and not it.same_loop:
                 return self._intruder()
@@ -71,20 +83,21 @@ class _Ways:
                 return self._shared_forward()
         return self._cause(OldGraph) if it.made is None and it.use is None else self._reused()
 
-    def _cause(self, way: type[_Way], *remedies: Remedy, **facts: Any) -> _Way:
+    def _cause(self, way: type[_Way], *remedies: Remedy, outside: Sequence[Remedy] = (), **facts: Any) -> _Way:
+        """Where the fault is a library's, the remedies are patches to it, and only those `outside` are the user's."""
         it, journal = self.it, self.it.journal
         consumer, used = it.seam.consumer, Spot()
         if consumer is not None:
             stack, step = made_at(consumer), journal.step_of(consumer)
-            used = (
-                Spot(it.use.target, step, it.use.certain) if it.use else Spot(stack, step, bool(stack and stack.whole))
-            )
-        in_library = bool(it.culprit.library_state)
+            used = it.use.spot(step) if it.use else Spot(stack, step, bool(stack and stack.whole))
+        made = made_place(it.made, it.use, it.is_librarys_own or it.is_all_in_library)
         drop = needless_retains(*(each.stack for each in (it.earlier, it.current) if each.keeps_graph))
-        needs_retain = way in (causes.SharedForward, causes.Intruder, causes.NestedPass)
+        if drop and way not in (causes.SharedForward, causes.Intruder, causes.NestedPass):
+            remedies = (*remedies, drop)
         edges = [(seam.consumer, seam.source) for seam in it.seams if seam.consumer is not None]
         old = [node for node in it.old_nodes if it.graph.inputs[node]]
         freed, stale = (old, []) if it.symptom == "freed" else ([], old)
+        fault = facts.pop("fault", self.fault)
         return way(
             kind="stale-graph",
             severity="warning" if it.symptom == "silent" else "error",
@@ -94,31 +107,49 @@ class _Ways:
             focus=it.evidence.focus_for(journal.step),
             graph=fold(it.graph, it.culprit.holders.models, freed=freed, stale=stale, guilty=edges),
             failed=it.current.stack,
-            remedies=[*remedies, *([drop] if drop and not needs_retain else [])],
+            remedies=[*outside, *([] if fault else remedies)],
+            library_fault=fault,
+            patches=remedies if fault else (),
             symptom=it.symptom,
-            made=Spot((not in_library and made_place(it.made, it.use)) or it.made, journal.step_of(it.seam.source)),
+            made=Spot(made or it.made, journal.step_of(it.seam.source), via=it.made if way is causes.Cached else None),
             passed=Spot(it.earlier.stack if it.pass_is_certain else None, journal.step_at(it.earlier.update_count)),
             changed=it.change.stack if it.change else None,
             changed_in=journal.step_at(it.update.update_count) if it.update else None,
             used=used,
             was_retained=it.earlier.keeps_graph,
-            in_library=in_library,
+            retaining_fails=it.symptom == "outdated" or (bool(it.change) and effects.saved_a_changed_weight(it)),
+            containers=self._containers(),
             **facts,
         )
 
+    def _spans(self, stack: CallStack | None) -> Calls:
+        return [] if stack is None else stack.all_spans if self.fault else stack.spans
+
+    def _containers(self) -> set[str]:
+        """The names at the uses that stand for a list, a dict or another object, which has no `detach`."""
+        links = [link for holder in self.it.culprit.held for link in holder.chain]
+        keys = {each.key for each in links} - {each.key for each in links if isinstance(each.thing, Tensor)}
+        seen = (each for use in self.it.uses for each in use.sightings if not isinstance(each.node, ast.Subscript))
+        return {each.text for each in seen if key_of(each.node) in keys}
+
     def _detach(self) -> list[DetachValue]:
-        places = [each.span for use in self.it.uses for each in use.sightings]
-        return [DetachValue(places, self.word)] if places else []
+        """Nothing where the use is a library's, which was only handed the tensor."""
+        places = [_with_subscripts(each) for use in self.it.uses for each in use.sightings]
+        places = [each for each in places if each.file.in_library == (self.fault is not None)]
+        first = next(
+            (each for each in places if self.it.use and self.it.use.name and each.text.startswith(self.it.use.name)),
+            None,
+        )
+        return [DetachValue([each.span for each in places], (first or places[0]).text)] if places else []
 
     def _recompute(self) -> Recompute:
         it = self.it
         used = it.current.stack if it.seam.consumer is None else made_at(it.seam.consumer)
-        return Recompute(
-            it.made.spans if it.made else [], used.spans if used else [], self.word, it.current.stack.spans
-        )
+        name = it.use.name if self.fault and it.use and it.use.name else self.word
+        return Recompute(self._spans(it.made), self._spans(used), name, self._spans(it.current.stack))
 
     def _retain(self) -> list[RetainGraph]:
-        return [RetainGraph(span) for span in self.it.earlier.stack.spans[-1:]]
+        return [RetainGraph(span) for span in self.it.earlier.stack.all_spans[-1:]]
 
     def _same_loss(self) -> OldGraph:
         it = self.it
@@ -126,6 +157,7 @@ class _Ways:
         may_retain = it.change is None and it.symptom == "freed" and not it.cell_ran_twice
         if may_retain and (asks_for_more or it.active.roots[0].numel() > 1):
             return self._shared_forward()
+        self.fault = it.current.stack if it.is_all_in_library else None  # type: ignore[assignment]
         again = [self._recompute()] if (it.same_loop or it.change) and not it.cell_ran_twice else []
         return self._cause(causes.SecondBackward, *again, cell_ran_twice=it.cell_ran_twice)
 
@@ -134,51 +166,92 @@ class _Ways:
         return self._cause(
             causes.SharedForward,
             *self._retain(),
+            fault=it.earlier.stack if it.earlier.stack.inner else None,
             first=it.earlier.stack,
             is_same_loss=it.seam.consumer is None,
             existed=it.existed,
             both_fill_grad=it.earlier.fills_grad and it.current.fills_grad,
+            saw_no_change=it.earlier.marked or bool(it.journal.optimizers),
+        )
+
+    def _cached(self) -> OldGraph:
+        it, cache = self.it, self.it.cache
+        empty = []
+        if cache is not None:
+            self.names[1:1] = [cache.name]
+            held = [each for each in it.culprit.exact if each.parent is cache]
+            empty = [reset_of(it, held, [], cache)] if it.change and not cache.in_library else []
+        # Then the graph may lead to weights that the values don't depend on, as when they are cut from a joint result.
+        may_be_constant = it.change and it.weights.keys() <= it.new_leaves and not effects.is_computed_from_changed(it)
+        return self._cause(
+            causes.Cached,
+            self._recompute(),
+            outside=empty,
+            store=cache.name if cache else None,
+            switches=list(dict.fromkeys(flag for each in self.library_state[:1] for flag in _cache_flags(each))),
+            weights=list(it.culprit.holders.names_by_id(it.weights).values()),
+            may_be_constant=bool(may_be_constant),
+            leaf_is_replaced=not it.is_trained and effects.ends_in_a_replaced_leaf(it),
         )
 
     def _carried(self) -> OldGraph:
-        it, in_library = self.it, self.it.culprit.library_state
+        it = self.it
         # The holders through which the state comes round, and not the temporaries that share its line.
         words = _words(each.text for use in it.uses for each in use.sightings)
         named = [each for each in it.culprit.held if words & {str(link.step[1]) for link in each.chain}]
-        held = in_library or named or it.culprit.held
-        names = [each.name for each in in_library] or [use.name for use in it.uses if use.name] or self.names[:1]
+        kept = [each for each in self.library_state if not each.in_library]
+        held = [each for each in kept if each in named] or kept or named or it.culprit.held
+        names = (
+            [each.name for each in held]
+            if kept
+            else [name for use in it.uses if (name := use.callers_name or use.name)]
+        )
+        names = names or self.names[:1]
         self.names[:0] = names
-        if held and not in_library and not _words(names) & _words(each.name for each in held):
+        if held and not _words(names) & _words(each.name for each in held):
             # The use goes through a temporary; it is the holder that must be detached.
             names = [re.sub(r"\[(\d+|\.\.\.)\]$", "", each.name) for each in held]
             self.names[1:1] = names
         names = list(dict.fromkeys(names))
-        reset = reset_of(it, held, names, it.store)
+        if any(not each.in_library for each in held) and it.returns_between_passes:
+            # Looking after a library's state between its calls is the user's job.
+            self.fault = None
+        reset = reset_of(it, held, names, it.store, self.fault is not None)
         if it.store is not None:
             self.names.append(it.store.name)
             return self._cause(causes.Collected, reset, store=it.store.name)
-        used = [each.span for use in it.uses for each in use.sightings]
+        used = [each.span for use in it.uses for each in use.sightings if not each.file.in_library]
         detach = DetachState(states_of(held), names, reset.backward, reset.update, used)
-        piles_up = any(each.parent and each.parent.is_list and each in it.culprit.exact for each in held)
-        has_reset_method = any(each.modules for each in held) and bool(reset.code) and not piles_up
-        remedies: list[DetachState | ResetState] = [detach, reset]
+        has_reset_method = any(each.modules for each in held) and bool(reset.code)
+        remedies: list[Remedy] = [reset, detach] if has_reset_method or it.is_running_sum else [detach, reset]
+        if freezes := effects.detach_freezes_all(it):
+            remedies = [self._recompute()]
+        elif typo := misspelt_detach(it):
+            remedies.insert(0, typo)
         return self._cause(
             causes.CarriedState,
-            *(remedies[::-1] if has_reset_method or piles_up or it.is_running_sum else remedies),
+            *remedies,
             carriers=names,
-            other_uses=[each.target for each in it.uses if it.use and each.target != it.use.target],
-            in_modules=list({id(each.modules[-1].thing): each.name for each in held if each.modules}.values()),
+            other_uses=[each.target for each in it.uses if it.use and each.target != it.use.target and not kept],
+            in_modules=[] if kept else list({id(e.modules[-1].thing): e.name for e in held if e.modules}.values()),
             has_reset_method=has_reset_method,
+            is_only_way=freezes,
         )
 
     def _reused(self) -> OldGraph:
         it, detach, recompute = self.it, self._detach(), self._recompute()
         if it.is_running_sum and it.use is not None:
-            return self._cause(causes.Reused, reset_of(it, [], self.names[:1]))
+            return self._cause(causes.Reused, reset_of(it, [], self.names[:1], inside=self.fault is not None))
+        if not it.is_trained and effects.has_unregistered_parameter(it):
+            return self._cause(causes.Unregistered, recompute)
         if it.journal.optimizers and not it.is_trained and it.change is None:
             differentiated = any(each.keeps_graph and not each.fills_grad for each in it.journal.passes)
-            constant = DetachConstant(recompute.made, self.word)
+            constant = DetachConstant(recompute.made, recompute.name)
             return self._cause(causes.Reused, constant, *detach, is_differentiated=differentiated)
+        if effects.detach_drops_a_term(it):
+            return self._cause(causes.Reused, recompute, drops_a_term=True, is_other_loss=not it.same_loop)
+        if effects.is_snapshot(it):
+            return self._cause(causes.Reused, *detach, is_snapshot=True)
         trains_others = False
         if (it.same_loop and (it.change or it.is_made_once)) or not it.journal.optimizers:
             # A detach would freeze the weights that have no other way to the loss.
@@ -187,27 +260,48 @@ class _Ways:
         else:
             detach_first = trains_others = bool((it.new_leaves - it.weights.keys()) & it.trained)
         remedies: list[Remedy] = [*detach, recompute] if detach_first else [recompute, *detach]
-        return self._cause(causes.Reused, *remedies, trains_later_layers=trains_others)
+        return self._cause(causes.Reused, *remedies, trains_later_layers=trains_others, is_other_loss=not it.same_loop)
 
     def _intruder(self) -> OldGraph:
         it, mark = self.it, mark_of(self.it.seam.source)
         entry = find_use(it.culprit, it.seam.source, mark[1], it.earlier.stack, False) if mark else None
         discarded = all(weight.grad is None or not weight.grad.any() for weight in it.weights.values())
-        detach = []
+        remedies: list[Remedy] = []
+        spot, fault = Spot(), None
+        if entry is not None:
+            spot = entry.spot(it.journal.step_at(it.earlier.update_count))._replace(certain=bool(entry.sightings))
+            fault = entry.target if entry.piece.file.in_library else None
         if entry and entry.name:
             self.names.insert(0, entry.name)
-            detach = [DetachValue([each.span for each in entry.sightings], entry.name)]
-        moment = Spot(entry.target if entry else None, it.journal.step_at(it.earlier.update_count), bool(detach))
-        remedies: list[Remedy] = [*detach, *([] if discarded else self._retain())]
-        return self._cause(causes.Intruder, *remedies, entry=moment, update=it.updates[0].stack, discarded=discarded)
+            places = [_with_subscripts(each) for each in entry.sightings]
+            remedies.append(DetachValue([each.span for each in places], places[0].text))
+        remedies += [] if discarded or bool(it.earlier.stack.inner) != bool(fault) else self._retain()
+        return self._cause(
+            causes.Intruder, *remedies, fault=fault, entry=spot, update=it.updates[0].stack, discarded=discarded
+        )
 
     def _nested(self) -> OldGraph:
         inner = outer = self.it.earlier
         while outer.parent is not None:
             outer = outer.parent
-        is_users = inner.stack.site is not outer.stack.site and inner.stack.library is None
+        is_users = inner.stack.site not in (None, outer.stack.site) and inner.stack.library is None
         host = next(iter(user_calls(inner.host)[-1:]), None)
-        return self._cause(causes.NestedPass, inner=inner.stack, is_users=is_users, host=host)
+        fault = inner.stack if inner.stack.inner and inner.stack.origin is not outer.stack.origin else None
+        fault = fault or (inner.host if inner.host and inner.host.inner else None)
+        return self._cause(causes.NestedPass, fault=fault, is_users=is_users, host=host, inner=inner.stack)
+
+
+def _cache_flags(state: Holder) -> list[str]:
+    owner = state.attribute.parent if state.attribute and not state.in_library else None
+    flags = attributes_of(owner.thing) if owner and owner.expression else ()
+    return [f"{owner.expression}.{name}" for (_, name), value in flags if owner and value is True and "cach" in name]
+
+
+def _with_subscripts(name: SourceNode) -> SourceNode:
+    """`cache[key]` for the `cache` in it."""
+    while isinstance(parent := name.file.parents.get(name.node), ast.Subscript) and parent.value is name.node:
+        name = name.at(parent)
+    return name
 
 
 def _words(names: Iterable[str]) -> set[str]:

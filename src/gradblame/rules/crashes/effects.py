@@ -1,0 +1,88 @@
+"""What a detach, a new computation or `retain_graph=True` would do to a loss that reaches an old graph."""
+
+from __future__ import annotations
+
+from torch import nn
+
+from gradblame.compat.nodes import Node, output_shape, saved_by, saved_operands
+from gradblame.compat.operations import LINEAR, SCALINGS, SUBTRACTIONS, Ops
+from gradblame.graph.walk import reach
+from gradblame.rules.crashes.reuse import Reuse
+
+_ADDING = Ops("cat", LINEAR)
+_COMPARING = Ops("mse_loss smooth_l1_loss huber_loss dist", SUBTRACTIONS)
+_SELECTING = Ops("slice select index index_select narrow gather split split_with_sizes unbind masked_select")
+# Asking a freed node costs an exception.
+_MOST_ASKED = 200
+
+
+def detach_drops_a_term(reuse: Reuse) -> bool:
+    """Whether something that is added to the loss would be a constant without the old tensors."""
+    graph, new = reuse.graph, set(reuse.new_nodes)
+
+    def adds(node: Node) -> bool:
+        return node.name() in _ADDING or (node.name() in SCALINGS and len(graph.inputs[node]) == 1)
+
+    alive = set(
+        reach((node for node in new if node in graph.leaves), lambda node: new.intersection(graph.consumers[node]))
+    )
+    terms = reach(graph.roots, lambda node: graph.inputs[node] if node in new and adds(node) else ())
+    return not alive.issuperset(terms)
+
+
+def detach_freezes_all(reuse: Reuse) -> bool:
+    """Whether this very loss trains the weights behind the old tensors, and reaches none of them another way."""
+    trained = reuse.weights.keys() & reuse.trained
+    return bool(trained) and reuse.earlier.same_call(reuse.current) and trained.isdisjoint(reuse.new_leaves)
+
+
+def is_snapshot(reuse: Reuse) -> bool:
+    """Whether the loss compares the old tensor with a new one of its shape, made from the same weights."""
+    graph, seam = reuse.graph, reuse.seam
+    if seam.consumer is None or seam.consumer.name() not in _COMPARING:
+        return False
+    old, shape = set(graph.upstream([seam.source])), output_shape(seam.source, seam.output)
+    return any(
+        (other not in old or other in graph.leaves)
+        and output_shape(other, output) == shape
+        and old.intersection(graph.leaves) <= set(graph.upstream([other]))
+        for other, output in seam.consumer.next_functions
+        if other is not None
+    )
+
+
+def saved_a_changed_weight(reuse: Reuse) -> bool:
+    """Whether a retained graph would have been refused too, for a weight that has changed since."""
+    graph = reuse.graph
+    readers = [
+        node for node in reuse.old_nodes if any(id(leaf) in reuse.changes for leaf in graph.leaves_read_by(node))
+    ]
+    return any(
+        id(leaf) in reuse.changes
+        for node in readers[:_MOST_ASKED]
+        for leaf in graph.leaves_read_by(node, saved_operands(node, [saved.slot for saved in saved_by(node)]))
+    )
+
+
+def is_computed_from_changed(reuse: Reuse) -> bool:
+    """Whether a changed weight goes whole into the old tensors. A selection on the way may leave all of it out."""
+    graph = reuse.graph
+    sources = [seam.source for seam in reuse.seams]
+    sure = reach(sources, lambda node: () if node.name() in _SELECTING else graph.inputs[node])
+    return any(id(graph.leaves[node]) in reuse.changes for node in sure if node in graph.leaves)
+
+
+def ends_in_a_replaced_leaf(reuse: Reuse) -> bool:
+    """Whether the old graph leads to an input that the program has dropped, and the loss has a new one like it."""
+    held = {id(holder.thing) for holder in reuse.culprit.holders.tensors}
+    dropped = {leaf.shape for key, leaf in reuse.weights.items() if key not in held and key not in reuse.new_leaves}
+    new = (leaf for leaf in reuse.graph.leaves.values() if id(leaf) not in reuse.weights)
+    return any(leaf.shape in dropped and not isinstance(leaf, nn.Parameter) for leaf in new)
+
+
+def has_unregistered_parameter(reuse: Reuse) -> bool:
+    """Whether the old tensors come from an `nn.Parameter` that no module, optimizer or variable has."""
+    holders, accounts = reuse.culprit.holders, reuse.evidence.accounts
+    known = {id(holder.thing) for holder in holders.tensors} | reuse.trained
+    loose = (leaf for key, leaf in reuse.weights.items() if isinstance(leaf, nn.Parameter) and key not in known)
+    return not holders.cut_short and any(not (weight := accounts.get(leaf)) or not weight.made for leaf in loose)

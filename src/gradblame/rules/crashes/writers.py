@@ -1,0 +1,58 @@
+"""Who makes an in-place write, what the program calls its target, and whom a change to it would affect."""
+
+from __future__ import annotations
+
+import ast
+
+from torch import nn
+
+from gradblame.causes.crashes import WritingLayer
+from gradblame.names.holders import Holder, Holders
+from gradblame.record.evidence import Evidence
+from gradblame.record.layers import setting_of
+from gradblame.source.flow import all_calls, as_callers_pass
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, callee_name, operands_of, source_at, source_nodes, written_name
+
+
+def describe_layer(evidence: Evidence, holders: Holders, layer: nn.Module | None) -> WritingLayer | None:
+    if layer is None:
+        return None
+    setting, holder = setting_of(layer) or "", holders.of(layer)
+    built: CallStack | SourceNode | None = evidence.layers.built_at(layer)
+    if built is None:
+        # It is a copy, or is older than the watch, or its class is not PyTorch's.
+        nodes = (node for file in evidence.locator.user_files() for node in source_nodes(file))
+        calls = [node for node in nodes if callee_name(node.node) == type(layer).__name__ and _sets(node, setting)]
+        built = calls[0] if len(calls) == 1 else None
+    reachable = holder is not None and not holder.in_library
+    return WritingLayer(
+        type(layer).__name__,
+        setting,
+        holder.name if holder else None,
+        holder.expression if holder and reachable else None,
+        built,
+    )
+
+
+def _sets(call: SourceNode, setting: str) -> bool:
+    value = call.keyword(setting)
+    return value is not None and not (isinstance(value.node, ast.Constant) and not value.node.value)
+
+
+def local_name(stack: CallStack | None) -> str | None:
+    """What the writing line calls its target."""
+    return written_name(source_at(stack.origin)) if stack else None
+
+
+def callers_name(stack: CallStack | None, held: list[Holder]) -> str | None:
+    """The target as the callers pass it, if the writing function was only handed it."""
+    name = local_name(stack)
+    passed = as_callers_pass(all_calls(stack), name, {holder.name for holder in held}) if name else None
+    return passed.text if passed else None
+
+
+def handed_over(stack: CallStack, held: list[Holder]) -> str | None:
+    """The argument of the user's call that is the written tensor."""
+    call, names = source_at(stack.site), {each.expression for each in held if not each.in_library}
+    return next((each.text for each in (operands_of(call) if call else ()) if each.text in names), None)
