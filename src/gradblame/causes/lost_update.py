@@ -7,7 +7,7 @@ from typing import Literal
 
 from gradblame.causes.base import Cause
 from gradblame.report.model import Kind, Severity
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +23,12 @@ class LostUpdate(Cause):
 @dataclass(frozen=True, kw_only=True)
 class InNoOptimizer(LostUpdate):
     # Why it is taken for an accident; None if nothing says so.
-    sign: Literal["unregistered", "rebuilt", "idle term"] | None
+    sign: Literal["unregistered", "late", "rebuilt", "idle term"] | None
     made: CallStack | None
     # The term of the loss that trains nothing.
     term: CallStack | None = None
-    # For a layer that its owner doesn't register: the owner's classes, and the attribute with its type's name.
-    owner: tuple[str, ...] = ()
+    # For a layer that its owner doesn't register: the owner's constructors, and the attribute with its type's name.
+    constructors: tuple[Site, ...] = ()
     attribute: str = ""
     container: str = ""
 

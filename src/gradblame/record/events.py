@@ -92,6 +92,8 @@ class Failed:
 class RunEnded:
     # False if an exception, a signal or a limit cut it short.
     finished: bool
+    # Whether `--steps` or `--halt` ended it.
+    limited: bool = False
 
 
 class Request:

@@ -37,6 +37,8 @@ class Weight:
     key: int | None = None
     # Where a module registered it.
     made: CallStack | None = None
+    # The optimizers that had been built by then.
+    made_after: tuple[OptimizerRef, ...] = ()
     optimizers: list[OptimizerRef] = field(default_factory=list)
     # What its `.grad` holds now, oldest first.
     holds: list[Contribution] = field(default_factory=list)

@@ -229,7 +229,9 @@ class Recorder:
             if isinstance(new, Tensor) and self.may_look():
                 with quietly():
                     weight = self.journal.accounts.of(new)
-                weight.made = weight.made or self.locator.stack(sys._getframe())
+                if weight.made is None:
+                    weight.made = self.locator.stack(sys._getframe())
+                    weight.made_after = tuple(self.journal.optimizers.values())
             # nn.DataParallel assigns to its replicas, which replace nothing.
             if old is None or vars(new).get("_is_replica") or not self.journal.optimizers:
                 return

@@ -97,7 +97,7 @@ class Session:
         self._guard.call(self.flush)
         self._guard.call(self._recorder.last_look)
         with quietly():
-            self._guard.call(self.announce, RunEnded(ended == "finished"))
+            self._guard.call(self.announce, RunEnded(ended == "finished", ended in ("steps", "halted")))
         return self.report(ended)
 
     def finish(self, error: BaseException | None) -> Report:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradblame.causes.bad_clip import BadClip, UnscaledTwice
+from gradblame.explain.gradients.naming import common_owner
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.source.syntax import callee_of, operands_of, source_at
 
@@ -33,6 +34,7 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
     if cause.found == "used":
         out.add_event("written", cause.clip, "clipped here, too late", cause.step, blamed=True)
     _advise(cause, out)
+    out.name(common_owner(cause.names))
 
 
 def _advise(cause: BadClip, out: FindingBuilder) -> None:

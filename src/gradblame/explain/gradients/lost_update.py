@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 
 from gradblame.causes.lost_update import HalfGradients, InNoOptimizer, LostUpdate, NeverStepped, RoundedAway, ZeroRate
+from gradblame.explain.gradients.naming import common_owner
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.render.text import counted
 from gradblame.report.remedies import Rewrite, listed
-from gradblame.source.flow import assigned_names, nodes_in
-from gradblame.source.syntax import SourceNode, source_at, targets_of
+from gradblame.source.flow import assigned_names
+from gradblame.source.syntax import SourceNode, source_nodes, targets_of
 
 _REGISTERING = {"list": "ModuleList", "tuple": "ModuleList", "dict": "ModuleDict", "OrderedDict": "ModuleDict"}
 _FREEZE = (
@@ -29,9 +30,16 @@ def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
         out.message = f"{out.subject if out.names else 'a layer'} is built anew for each step, so it never learns"
         out.add_event("made", cause.made, "built here, with fresh weights", cause.step, blamed=True)
         out.help.append("build it once, in `__init__` and before the optimizer, and only call it here.")
+    elif cause.sign == "late":
+        out.name(common_owner(cause.names))
+        out.message = f"{_weights(cause)} were made after the optimizer was built, so it never updates them"
+        out.add_event("made", cause.optimizer_made, "the optimizer is given the model's weights here")
+        out.add_event("made", cause.made, "these are made later", blamed=True)
+        out.help.append(f"make them before the optimizer, or hand them to it with `{cause.optimizer}.add_param_group`.")
     elif cause.sign == "unregistered":
         _unregistered(cause, out)
     else:
+        out.name(common_owner(cause.names))
         out.message = f"no optimizer holds {_weights(cause)}, which get a gradient at every step and never move"
         out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
         out.add_event("used", cause.term, "this part of the loss trains nothing else", cause.step)
@@ -62,24 +70,23 @@ def _unregistered(cause: InNoOptimizer, out: FindingBuilder) -> None:
         remedy = Rewrite(value.span, value.text, f"{prefix}.{wrapper}({value.text})", "that registers the weights")
         out.offer(remedy, f"wrap the value of `{attribute}` on line {value.line} in `{prefix}.{wrapper}(...)`.")
     out.notes.append("`state_dict()`, `.to()` and `.eval()` miss them too.")
-    out.name(*cause.names[:2], attribute)
+    out.name(attribute)
 
 
 def _assignment(cause: InNoOptimizer) -> SourceNode | None:
-    """Where a method of the owner, under which the weights were made, sets the attribute."""
-    for site in reversed(cause.made.frames) if cause.made else ():
-        piece = source_at(site)
-        if piece is not None and site.code.co_qualname.startswith(tuple(f"{name}." for name in cause.owner)):
-            for node in nodes_in(piece.scope):
-                targets = targets_of(node) if isinstance(node, ast.Assign) else ()
-                if any(isinstance(target, ast.Attribute) and target.attr == cause.attribute for target in targets):
-                    return piece.at(node)  # type: ignore[arg-type]
+    """Where the owner's `__init__` sets the attribute."""
+    for site in cause.constructors:
+        for piece in source_nodes(site.file):
+            targets = targets_of(piece.node) if isinstance(piece.node, ast.Assign) else ()
+            sets_it = any(isinstance(target, ast.Attribute) and target.attr == cause.attribute for target in targets)
+            if sets_it and piece.line in {line for _, _, line in site.code.co_lines()}:
+                return piece
     return None
 
 
 @describe.register
 def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
-    out.name(cause.optimizer)
+    out.name(cause.optimizer, common_owner(cause.names))
     out.message = f"`{cause.optimizer}` never made an update, so {_weights(cause)} never moved"
     out.add_event("made", cause.optimizer_made, "built here, and never stepped", blamed=True)
     passes = counted(cause.passes, "pass", "passes")
@@ -92,7 +99,7 @@ def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
 
 @describe.register
 def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
-    out.name(cause.optimizer)
+    out.name(cause.optimizer, common_owner(cause.names))
     since = f"has been 0 since step {cause.since}, of {cause.until}" if cause.was_positive else "is 0 at every step"
     out.message = f"the learning rate {since}, so {_weights(cause)} stay as they are"
     out.add_event("made", cause.optimizer_made, "the optimizer is built here", blamed=not cause.scheduler)

@@ -16,13 +16,13 @@ from gradblame.causes.lost_update import InNoOptimizer
 from gradblame.compat.nodes import Node, made_at, output_shape
 from gradblame.compat.operations import LINEAR, SCALINGS
 from gradblame.graph.walk import Graph, reach
-from gradblame.names.holders import Holder
+from gradblame.names.holders import Holder, Holders
 from gradblame.record.events import KeepTracing, PassFinished, RunEnded
 from gradblame.record.evidence import Evidence
 from gradblame.record.ledger import Contribution, Weight
 from gradblame.record.passes import ActivePass
 from gradblame.rules.base import Found, Rule, on
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, Site
 
 # In how many steps a weight must be seen so, before the heap is searched for it.
 _SIGHTINGS = 3
@@ -84,13 +84,13 @@ class UnheldWeights(Rule):
             steps.add(self.journal.update_count)
         return is_last
 
-    def _suspect(self, active: ActivePass, weights: list[Weight], names: dict[Weight, str], **facts: Any) -> None:
+    def _suspect(self, active: ActivePass, weights: list[Weight], holders: Holders, **facts: Any) -> None:
         journal = self.journal
         optimizer = journal.optimizer_after(active.record) or journal.updates[-1].optimizer
         cause = InNoOptimizer(
             step=journal.step,
-            names=[names[weight] for weight in names if weight in weights],
-            optimizer=self.evidence.name_of_optimizer(optimizer, self.evidence.holders()),
+            names=list(self.evidence.names_of(set(weights), holders).values()),
+            optimizer=self.evidence.name_of_optimizer(optimizer, holders),
             optimizer_made=optimizer.made,
             at=active.record.stack,
             made=weights[0].made,
@@ -105,47 +105,54 @@ class UnheldWeights(Rule):
             self._rebuilt[made] += [weight for weight in fresh if weight.made is made]
             if self._is_sighted_enough(made):
                 self._accounted_for.add(made)
-                self._suspect(active, self._rebuilt.pop(made), {}, sign="rebuilt")
+                self._suspect(active, self._rebuilt.pop(made), self.evidence.holders(), sign="rebuilt")
 
     def _look_at_lasting(self, active: ActivePass, leaves: dict[Weight, Tensor]) -> None:
         new = {id(leaf): weight for weight, leaf in leaves.items() if weight not in self._accounted_for}
         idle = _idle_term(active.graph, set(map(id, leaves.values())))
         if not new and idle is None:
             return
-        evidence, holders = self.evidence, self.evidence.holders()
-        names = evidence.names_of(leaves, holders)
-        trained = self.journal.trained_parameters()
-        hidden: dict[tuple[int, str], tuple[Holder, list[Weight]]] = {}
+        holders, trained = self.evidence.holders(), self.journal.trained_parameters()
+        hidden: dict[tuple[type, str], tuple[Holder, list[Weight]]] = {}
+        late = []
         for holder in holders.where(lambda tensor: id(tensor) in new):
-            if (link := _unregistered_link(holder, trained)) is not None and link.parent is not None:
-                hidden.setdefault((id(type(link.parent.thing)), link.step[1]), (link, []))[1].append(
-                    new[id(holder.thing)]
-                )
-        for link, weights in hidden.values():
-            owner = tuple(cls.__qualname__ for cls in type(link.parent.thing).__mro__) if link.parent else ()
+            weight, modules = new[id(holder.thing)], holder.modules
+            siblings = (param for param in modules[0].thing.parameters() if id(param) in trained) if modules else ()
+            sibling = next(filter(None, map(self.evidence.accounts.get, siblings)), None)
+            # A teacher is hidden or added on purpose, and then put in eval mode.
+            if sibling is None or not all(module.thing.training for module in modules):
+                continue
+            if (link := _unregistered_link(holder)) is not None and link.parent is not None:
+                hidden.setdefault((type(link.parent.thing), link.step[1]), (link, []))[1].append(weight)
+            elif set(sibling.optimizers) <= set(weight.made_after):
+                late.append(weight)
+        for (owner, attribute), (link, weights) in hidden.items():
             container = "Tensor" if isinstance(link.thing, Tensor) else type(link.thing).__name__
-            self._suspect(
-                active, weights, names, sign="unregistered", owner=owner, attribute=link.step[1], container=container
-            )
-        if idle is not None and not hidden:
+            facts = {"constructors": self._constructors(owner), "attribute": attribute, "container": container}
+            self._suspect(active, weights, holders, sign="unregistered", **facts)
+        if late:
+            self._suspect(active, late, holders, sign="late")
+        if idle is not None and not (hidden or late):
             term, behind = idle
             weights = [weight for weight, leaf in leaves.items() if id(leaf) in behind]
-            self._suspect(active, weights, names, sign="idle term", term=made_at(term))
+            self._suspect(active, weights, holders, sign="idle term", term=made_at(term))
         if rest := [weight for weight in new.values() if weight not in self._accounted_for and weight.is_parameter]:
-            self._suspect(active, rest, names, sign=None)
+            self._suspect(active, rest, holders, sign=None)
+
+    def _constructors(self, owner: type) -> tuple[Site, ...]:
+        locator = self.evidence.locator
+        codes = (getattr(vars(cls).get("__init__"), "__code__", None) for cls in owner.__mro__)
+        return tuple(locator.site(code, 0) for code in codes if code is not None and locator.is_program(code))
 
 
-def _unregistered_link(holder: Holder, trained: dict[int, Tensor]) -> Holder | None:
-    """The plain attribute through which a module that is being trained holds the tensor."""
-    modules = holder.modules
+def _unregistered_link(holder: Holder) -> Holder | None:
+    """The plain attribute through which a module holds the tensor, unless a module around it registers it too."""
+    modules, chain = holder.modules, holder.chain
     for owner in modules:
         if any(param is holder.thing for param in owner.thing.parameters()):
             return None
-        link = holder.chain[holder.chain.index(owner) + 1]
-        is_plain = link not in modules and link.step[0] == "attribute"
-        # A teacher is hidden in a list on purpose, and then put in eval mode by hand.
-        is_training = all(module.thing.training for module in modules)
-        if is_plain and is_training and any(id(param) in trained for param in modules[0].thing.parameters()):
+        link = chain[chain.index(owner) + 1]
+        if link not in modules and link.step[0] == "attribute":
             return link
     return None
 
