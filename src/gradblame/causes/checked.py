@@ -25,7 +25,8 @@ class Mismatch:
     error: float
     purpose: Purpose | None = None
     # `constant`: it gives a gradient though none comes in. `missing`: it gives none.
-    flaw: Literal["constant", "missing", "nonlinear"] | None = None
+    # `nested`: it can give none, as the tensor is inside another argument.
+    flaw: Literal["constant", "missing", "nested", "nonlinear"] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +48,8 @@ class WrongDerivative(Measured):
     # The name of the argument that the mismatch concerns.
     argument: str | None = None
     mismatch: Mismatch | None = None
+    # No pass has yet asked it for what it gets wrong.
+    is_latent: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
 
+from torch import Tensor
 from torch.utils import checkpoint
 
+from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
 from gradblame.compat.nodes import CAN_PEEK_AT_SAVED
-from gradblame.compat.patches import Patches
+from gradblame.compat.patches import Patches, drop_own_frame
 
 
 def is_reentrant_checkpoint(function: type | None) -> bool:
@@ -29,3 +32,63 @@ def no_recomputation() -> Iterator[None]:
         yield
     finally:
         patches.undo()
+
+
+class SavedWatcher(Protocol):
+    save: Callable[[Tensor], None]
+    close: Callable[[], None]
+
+
+_Watcher = TypeVar("_Watcher", bound=SavedWatcher)
+
+
+def watch_checkpoints(
+    patches: Patches,
+    forward: Callable[[], _Watcher | None],
+    recomputing: Callable[[_Watcher], SavedWatcher | None],
+) -> None:
+    """Shows what a non-reentrant checkpoint saves to the watcher that each callback returns, if any."""
+
+    @unseen
+    def first(frame: Any) -> SavedWatcher | None:
+        watcher = frame.gradblame_watcher = forward()
+        return watcher
+
+    @unseen
+    def second(frame_ref: Any) -> SavedWatcher | None:
+        watcher = getattr(frame_ref(), "gradblame_watcher", None)
+        return watcher and recomputing(watcher)
+
+    _watch_hooks(patches, checkpoint._checkpoint_hook, first)
+    _watch_hooks(patches, checkpoint._recomputation_hook, second)
+
+
+def _watch_hooks(patches: Patches, cls: Any, begin: Callable[[Any], SavedWatcher | None]) -> None:
+    make, leave = cls.__init__, vars(cls).get("__exit__")
+
+    @hidden_alone
+    def __init__(self: Any, frame: Any, *args: Any) -> None:
+        make(self, frame, *args)
+        if is_being_inlined() or (watcher := begin(frame)) is None:
+            return
+        pack, save = self.pack_hook, unseen(watcher.save)
+
+        @hidden
+        def watching(tensor: Tensor) -> Any:
+            save(tensor)
+            try:
+                return pack(tensor)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+
+        self.pack_hook, self.close_watcher = watching, unseen(watcher.close)
+
+    @hidden
+    def __exit__(self: Any, *error: object) -> None:
+        leave(self, *error) if leave else super(cls, self).__exit__(*error)
+        if not is_being_inlined() and (close := vars(self).pop("close_watcher", None)):
+            close()
+
+    patches.set(cls, "__init__", __init__)
+    patches.set(cls, "__exit__", __exit__)

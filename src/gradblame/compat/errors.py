@@ -60,11 +60,14 @@ class Failure(Enum):
     NO_SECOND_DERIVATIVE = r"derivative for '?\S+_backward'? is not implemented|not currently support double backward"
     NO_DERIVATIVE = r"derivative for .* is not implemented"
     DONATED_BUFFERS = r"compiled with non-empty donated buffers"
-    CHECKPOINT_MISMATCH = r"Recomputed values for the following|different number of tensors was saved"
+    CHECKPOINT_MISMATCH = r"Recomputed values for the following|different number of tensors was saved|save more tensors during"
     CHECKPOINT_WITHOUT_GRAPH = r"none of output has requires_grad=True"
     CHECKPOINT_WITH_INPUTS = r"(?i)checkpoint(ing)? is (in|not )compatible with \.grad\(\)"
     GRADIENT_COUNT = r"returned an incorrect number of gradients"
     GRADIENT_SHAPE = r"returned an invalid gradient at index"
+    GRADIENT_FOR_NON_TENSOR = r"returned a gradient different than None at position"
+    BACKWARD_SIGNATURE = r"\.backward\(\) (takes \d+ positional|missing \d+ required positional)"
+    NO_BACKWARD = r"You must implement either the backward or vjp method"
     # These two are known by where they were raised, not by their text.
     GRAD_IS_NONE = 1
     OTHER = 2

@@ -3,27 +3,32 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from types import BuiltinMethodType
 from typing import Any
 
 import torch
 from torch import nn
-from torch.autograd.function import Function, _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFunction
 from torch.autograd.variable import VariableMeta
 
 from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.source.sites import entries
 
+_FUNCTION_FILE = inspect.getfile(Function)
 # From 2.14 `Function.apply` is the built-in itself, and an alias such as `swish = Swish.apply` is bound to it.
 _IS_BUILT_IN = torch.__version__ >= "2.14.0a0"
 in_transform = torch._C._are_functorch_transforms_active
 
 # Called with the Function's class, a callable that applies it, and the arguments.
 OnApply = Callable[[type, Callable[..., Any], tuple[Any, ...]], Any]
+# Called with the Function's class and the arguments.
+Applying = Callable[[type, tuple[Any, ...]], Callable[[Any], object] | None]
 # Called with the wrapper's name, a callable that wraps, and the arguments.
 OnWrap = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
@@ -48,26 +53,59 @@ def _route_apply(patches: Patches, on_apply: OnApply) -> None:
             drop_own_frame(error)
             raise
 
-    patches.set(owner, "apply", classmethod(apply))
+    if not _listeners:
+        patches.set(owner, "apply", classmethod(apply))
     _listeners.append(on_apply)
     patches.on_undo(partial(_listeners.remove, on_apply))
 
 
-def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
-    applied = unseen(applied)
+def around_custom_functions(patches: Patches, applying: Applying) -> None:
+    """`applying` may return a function to be called with the result, which is None if the forward raised."""
+    applying = unseen(applying)
+    inner = _listeners[-1] if _listeners else None
 
     @hidden_alone
     def on_apply(cls: type, real: Any, args: tuple[Any, ...]) -> Any:
+        applied, result = None if real.keywords else applying(cls, args), None
         try:
-            result = real(*args)
+            result = inner(cls, real, args) if inner else real(*args)
         except BaseException as error:
             drop_own_frame(error)
             raise
-        if not real.keywords:
-            applied(cls, args, result)
+        finally:
+            if applied is not None:
+                _call_unseen(applied, result)
         return result
 
     _route_apply(patches, on_apply)
+
+
+@unseen
+def _call_unseen(function: Callable[[Any], object], argument: Any) -> None:
+    function(argument)
+
+
+def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
+    around_custom_functions(patches, lambda cls, args: partial(applied, cls, args))
+
+
+def around_gradcheck(patches: Patches, context: Callable[[], AbstractContextManager[None]]) -> None:
+    """PyTorch's checkers reuse graphs and write weights by design. `gradgradcheck` comes this way too."""
+    module: Any = sys.modules["torch.autograd.gradcheck"]
+    original, thread = module._gradcheck_helper, threading.get_ident()
+
+    def _gradcheck_helper(*args: Any, **kwargs: Any) -> Any:
+        with context() if threading.get_ident() == thread else nullcontext():
+            return original(*args, **kwargs)
+
+    patches.set(module, "_gradcheck_helper", _gradcheck_helper)
+
+
+def failing_node(error: BaseException) -> Any:
+    """The innermost custom Function's node whose backward the error came through."""
+    frames = [entry.tb_frame for entry in entries(error.__traceback__)]
+    nodes = (frame.f_locals.get("self") for frame in reversed(frames) if frame.f_code.co_filename == _FUNCTION_FILE)
+    return next((node for node in nodes if isinstance(node, BackwardCFunction)), None)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from gradblame.causes.base import Cause
 from gradblame.causes.checked import Measured, UnexplainedDifference
 from gradblame.compat.precision import plain_autograd
+from gradblame.compat.randomness import RandomStreams
 from gradblame.compat.tensors import is_readable, same_values
 from gradblame.record.pause import paused
 from gradblame.report.check import Outcome, Row
@@ -20,7 +21,6 @@ from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator
 from gradblame.verify.ablation import Ablation
 from gradblame.verify.differences import Evaluate, FiniteDifferences, Judgement
-from gradblame.verify.randomness import RandomStreams
 from gradblame.verify.subject import Subject, Variable
 from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import noise_like

@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from inspect import unwrap
+from inspect import CO_VARARGS, ismethod, unwrap
 from itertools import repeat
 from types import CodeType
 from typing import Any
@@ -16,6 +15,7 @@ import torch
 from torch import Tensor
 
 from gradblame.causes.checked import Mismatch, Purpose, WrongDerivative
+from gradblame.source.flow import nodes_in
 from gradblame.source.landmarks import formula_in
 from gradblame.source.sites import CallStack, Locator, Site
 from gradblame.source.syntax import SourceNode, source_nodes
@@ -29,13 +29,18 @@ _WAY, _HALVINGS, _JUMP = 0.3, 20, 1e-4
 
 
 def mismatches(
-    apply: Callable[..., Any], args: Sequence[Any], on_run: Callable[[], None] = lambda: None
+    apply: Callable[..., Any],
+    args: Sequence[Any],
+    on_run: Callable[[], None] = lambda: None,
+    on_error: Callable[[Exception], None] = lambda _: None,
 ) -> list[Mismatch] | None:
     """One for each output whose derivative the backward gets wrong. None if nothing could be shown either way."""
     for dtype in (torch.float64, torch.float32):
         # It is the user's code, which need not work in this precision.
-        with suppress(Exception):
+        try:
             return _Application(apply, args, dtype, on_run).mismatches()
+        except Exception as error:
+            on_error(error)
     return None
 
 
@@ -95,7 +100,7 @@ class _Application:
         elif purpose := self._purpose(output, wrong, differences):
             yield replace(found, purpose=purpose)
         elif not gradient.any():
-            yield replace(found, flaw="missing")
+            yield replace(found, flaw="missing" if self._args[place] is first.original else "nested")
         else:
             is_linear = norm(self._weighing(output, -1).gradient(first) + gradient) <= 1e-3 * norm(gradient)
             yield replace(found, flaw=None if is_linear else "nonlinear")
@@ -145,11 +150,7 @@ def derivative_cause(
     """`culprit` is a Function's class, or a hook. Its formula takes the blame if that is the user's."""
     is_hook = culprit is not None and not isinstance(culprit, type)
     code = code_of(culprit if is_hook else getattr(culprit, "backward", None))
-    formula = code and _formula(code, mismatch.argument if mismatch and mismatch.is_alone else None, locator)
-    forward = code_of(getattr(culprit, "forward", None))
-    parameters = forward.co_varnames[: forward.co_argcount] if forward else ()
-    # With a `setup_context` of its own, the forward takes no context.
-    skipped = getattr(culprit, "setup_context", None) is torch.autograd.Function.setup_context
+    formula = code and formula_of(code, mismatch.argument if mismatch and mismatch.is_alone else None, locator)
     return WrongDerivative(
         kind="wrong-backward",
         stack=stack,
@@ -157,17 +158,35 @@ def derivative_cause(
         operation=name,
         is_hook=is_hook,
         formula=formula,
-        argument=next(iter(parameters[mismatch.argument + skipped :]), None) if mismatch else None,
+        argument=arguments_of(culprit, mismatch.argument + 1)[-1] if mismatch and culprit else None,
         mismatch=mismatch,
         **facts,
     )
 
 
-def _formula(code: CodeType, argument: int | None, locator: Locator) -> Site | SourceNode:
+def arguments_of(function: Any, count: int) -> list[str]:
+    """The names of the first arguments of a Function's forward."""
+    code = code_of(function.forward)
+    if code is None:
+        return [f"args[{place}]" for place in range(count)]
+    # With a `setup_context` of its own, the forward takes no context.
+    skipped = (function.setup_context is torch.autograd.Function.setup_context) + ismethod(function.forward)
+    named = code.co_varnames[skipped : code.co_argcount]
+    rest = code.co_varnames[code.co_argcount + code.co_kwonlyargcount :] if code.co_flags & CO_VARARGS else ["args"]
+    return [*named, *(f"{rest[0]}[{place}]" for place in range(count - len(named)))][:count]
+
+
+def formula_of(
+    code: CodeType, argument: int | None, locator: Locator, whole: bool = False, returned: bool = False
+) -> Site | SourceNode:
+    """Where a backward computes an argument's gradient; or its `whole` definition; or what it has `returned`."""
     start = locator.site(code, 0)
     for piece in source_nodes(start.file) if start.has_source else ():
         if isinstance(piece.node, ast.FunctionDef | ast.Lambda):
             first_line = min(node.lineno for node in (piece.node, *getattr(piece.node, "decorator_list", ())))
             if first_line == code.co_firstlineno:
-                return formula_in(piece, argument)
+                returns = [node for node in nodes_in(piece.node) if isinstance(node, ast.Return)]
+                if returned and len(returns) == 1:
+                    return piece.at(returns[0])
+                return piece if whole else formula_in(piece, argument)
     return start

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -30,7 +30,7 @@ _HARMLESS_SYSTEM_CALLS = ("_path_normpath", "fspath", "getcwd", "getpid", "lstat
 
 
 @contextmanager
-def isolated(function: Any, is_followed: Callable[[FrameType], bool]) -> Iterator[Callable[[], None]]:
+def isolated(function: Any, is_followed: Callable[[CodeType], bool]) -> Iterator[Callable[[], None]]:
     """Gives a function that puts everything back. Raises `SideEffect` at what could not be."""
     if sys.getprofile() is not None:
         raise SideEffect("a profiler is running")
@@ -51,19 +51,20 @@ def isolated(function: Any, is_followed: Callable[[FrameType], bool]) -> Iterato
 
 
 class _State:
-    def __init__(self, function: Any, is_followed: Callable[[FrameType], bool]) -> None:
+    def __init__(self, function: Any, is_followed: Callable[[CodeType], bool]) -> None:
         self._methods = [function.forward, function.backward]
         self._is_followed = is_followed
         self._undos: dict[object, Callable[[], object]] = {}
-        self._import: FrameType | None = None
+        # An import or a signal handler that is running. What it does is no part of the Function, and must last.
+        self._aside: FrameType | None = None
 
     def put_back(self) -> None:
         while self._undos:
             self._undos.popitem()[1]()
 
     def profile(self, frame: FrameType, event: str, builtin: Any) -> None:
-        if self._import is not None:
-            self._import = None if event == "return" and frame is self._import else self._import
+        if self._aside is not None:
+            self._aside = None if event == "return" and frame is self._aside else self._aside
         elif event == "c_call":
             owner = getattr(builtin, "__self__", None)
             is_system = owner is sys.modules.get("posix", _ABSENT) and builtin.__name__ not in _HARMLESS_SYSTEM_CALLS
@@ -71,17 +72,17 @@ class _State:
                 self._refuse(frame, f"it calls `{builtin.__name__}`")
         elif event == "call":
             module = frame.f_globals.get("__name__") or ""
-            if "importlib._bootstrap" in module:
-                self._import = frame
-            elif _OUTWARD.match(module) and frame.f_back and self._is_followed(frame.f_back):
+            if "importlib._bootstrap" in module or (self._is_followed(frame.f_code) and _handles_signal(frame)):
+                self._aside = frame
+            elif _OUTWARD.match(module) and frame.f_back and self._is_followed(frame.f_back.f_code):
                 raise SideEffect(f"it uses `{module}`")
-            elif self._is_followed(frame):
+            elif self._is_followed(frame.f_code):
                 self._save_what_it_names(frame)
 
     def _refuse(self, frame: FrameType, why: str) -> None:
         """Unless it is the watch that does it, as when it reads a source file."""
         for caller in frames_from(frame):
-            if self._is_followed(caller):
+            if self._is_followed(caller.f_code):
                 raise SideEffect(why)
             if caller.f_code.co_filename.startswith(PACKAGE_FOLDER):
                 return
@@ -129,6 +130,12 @@ class _State:
             value = table.get(name, _ABSENT)
             self._undos.setdefault((key or id(table), name), partial(undo, name, value))
             yield value
+
+
+def _handles_signal(frame: FrameType) -> bool:
+    """A handler is given the frame that it interrupted."""
+    values = (part for value in frame.f_locals.values() for part in (value if type(value) is tuple else [value]))
+    return any(value is frame.f_back for value in values)
 
 
 def _contents(container: Any) -> list[Any]:

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from gradblame.compat.precision import Widening
+from gradblame.compat.randomness import RandomStreams
 from gradblame.graph.walk import Graph
 from gradblame.verify.copies import Copier, leaf_like
-from gradblame.verify.randomness import RandomStreams
 from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in
 
 # Wraps a forward pass, without its backward pass.

@@ -15,7 +15,7 @@ from gradblame.rules.base import Found, Rule, on
 from gradblame.source.ownership import Owner
 from gradblame.verify.functions import code_of, derivative_cause, mismatches
 from gradblame.verify.isolation import isolated
-from gradblame.verify.randomness import RandomStreams
+from gradblame.compat.randomness import RandomStreams
 from gradblame.verify.tensors import tensors_in
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
@@ -57,5 +57,5 @@ class WrongFormulas(Rule):
                 function, function.__name__, stack, mismatch, locator, purpose=mismatch.purpose, **facts
             )
 
-    def _is_followed(self, frame: FrameType) -> bool:
-        return self.evidence.locator.ownership.of(frame.f_code.co_filename) is not Owner.PLUMBING
+    def _is_followed(self, code: object) -> bool:
+        return self.evidence.locator.is_program(code)

@@ -1,0 +1,256 @@
+"""Samples what a checkpoint or a custom Function computes, and what it computes again in the backward pass."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.checkpoints import is_reentrant_checkpoint, watch_checkpoints
+from gradblame.compat.interception import around_custom_functions
+from gradblame.compat.modes import is_plain_eager
+from gradblame.compat.nodes import custom_function, producer, running_node
+from gradblame.compat.operations import COMPARISONS, ROUNDINGS, Ops
+from gradblame.compat.patches import Patches
+from gradblame.compat.randomness import python_random_state, torch_random_state
+from gradblame.compat.tensors import base_of, is_readable, quietly, shape_of, version
+from gradblame.record.calls import Call, tensors_in
+from gradblame.record.guard import Guard
+from gradblame.record.journal import Journal
+from gradblame.record.ledger import Weight
+from gradblame.record.tracker import Tracker
+from gradblame.source.sites import CallStack, Locator
+
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
+
+_BLOCK_KEY = "gradblame.block"
+_SAMPLED_ELEMENTS, _STRIDE = 256, 1_000_003
+_MOST_SAMPLES = 2000
+_STEPS = Ops("argmax argmin heaviside", COMPARISONS, ROUNDINGS)
+# Blocks are sampled before the first passes of a traced stretch, and then before one in so many.
+_FIRST_PASSES, _PASSES_APART = 4, 8
+# A Function that has recomputed nothing after so many calls is left alone.
+_TRIAL_CALLS = 32
+
+
+@dataclass(slots=True, eq=False)
+class Sample:
+    """A few of a tensor's elements, from fixed places."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    values: Tensor | None
+    storage: weakref.ref[Any] | None
+    version: int
+    weight: Weight | None
+    stack: CallStack | None
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """One run of a checkpoint or of a Function's forward."""
+
+    # None for a non-reentrant checkpoint.
+    function: type | None
+    stack: CallStack
+    step: int
+    # What a non-reentrant checkpoint saved, in order; otherwise what the block computed, its outputs last.
+    samples: list[Sample] = field(default_factory=list)
+    outputs: int = 0
+    inputs: list[weakref.ref[Any]] = field(default_factory=list)
+    # How many operations used each parameter.
+    weights: Counter[Weight] = field(default_factory=Counter)
+    # The first operation that drew from PyTorch's random state, and whether another stream was drawn from.
+    draw: tuple[str, CallStack] | None = None
+    has_own_stream: bool = False
+    # Whether it compared or rounded, so that its backward may well differentiate something smoother.
+    has_steps: bool = False
+    # The random states when it began and ended.
+    python_state: object = None
+    torch_states: list[object] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Recomputation:
+    block: Block
+    stack: CallStack
+    # Whether it drew other random numbers from PyTorch than the block did.
+    is_redrawn: bool
+    # What it saved, in order; or the roots of its pass.
+    samples: list[Sample] = field(default_factory=list)
+    weights: Counter[Weight] = field(default_factory=Counter)
+    starts_from_inputs: bool = False
+
+
+@dataclass(slots=True)
+class _Watcher:
+    block: Block
+    save: Callable[[Tensor], None]
+    close: Callable[[], None]
+
+
+class Recomputations(Tracker):
+    def __init__(self, journal: Journal, locator: Locator, guard: Guard, is_tracing: Callable[[], bool]) -> None:
+        self._journal, self._locator, self._guard, self._is_tracing = journal, locator, guard, is_tracing
+        self._thread = get_ident()
+        self._open: list[Block] = []
+        self._passes = 0
+        # How often each Function has been sampled.
+        self.functions: Counter[type] = Counter()
+        self._hosts: set[type] = set()
+        self._places: dict[tuple[int, torch.device], Tensor] = {}
+        self._state_before_pass: object = None
+        # Those of the outermost pass that is running, or that ran last.
+        self.made: list[Recomputation] = []
+
+    def install(self, patches: Patches) -> None:
+        guarded = self._guard.call
+        around_custom_functions(patches, lambda function, args: guarded(self._applying, function, args))
+        watch_checkpoints(patches, lambda: guarded(self._checkpointing), lambda it: guarded(self._repeating, it.block))
+
+    def start(self) -> None:
+        self._passes = 0
+
+    def stop(self) -> None:
+        self.made, self._open = [], []
+
+    def before_pass(self, active: ActivePass) -> None:
+        if active.record.parent is None:
+            self.made = []
+            self._state_before_pass = torch_random_state() if self.functions else None
+
+    def after_marks(self, active: ActivePass) -> None:
+        self._passes += 1
+
+    def after(self, call: Call) -> None:
+        if not self._open:
+            return
+        bases = (base_of(tensor) for tensor in call.inputs)
+        weights = [self._journal.accounts.of(base) for base in bases if isinstance(base, torch.nn.Parameter)]
+        is_view = bool(call.outputs) and base_of(call.outputs[0]) is not call.outputs[0]
+        for block in self._open:
+            block.weights.update(
+                () if is_view and isinstance(base_of(call.outputs[0]), torch.nn.Parameter) else weights
+            )
+            block.has_own_stream |= call.kwargs.get("generator") not in (None, torch.default_generator)
+            block.has_steps |= call.operation.name in _STEPS
+            if block.draw is None and torch_random_state() != block.torch_states[0]:
+                block.draw = call.operation.name, self._locator.stack(call.frame)
+            if block.function and not is_reentrant_checkpoint(block.function) and len(block.samples) < _MOST_SAMPLES:
+                block.samples += map(self._sample, call.outputs)
+
+    def _begin(self, function: type | None) -> Block | None:
+        is_due = self.thorough or self._passes < _FIRST_PASSES or not self._passes % _PASSES_APART
+        if not (is_due and self._is_tracing() and torch.is_grad_enabled() and is_plain_eager()) or running_node():
+            return None
+        block = Block(function, self._locator.stack(sys._getframe(1)), self._journal.step)
+        with quietly():
+            block.python_state, block.torch_states = python_random_state(), [torch_random_state()]
+        self._open.append(block)
+        return block
+
+    def _end(self, block: Block) -> None:
+        self._open = [other for other in self._open if other is not block]
+        block.has_own_stream |= python_random_state() != block.python_state
+        block.python_state = None
+        with quietly():
+            block.torch_states.append(torch_random_state())
+
+    def _sample(self, tensor: Tensor, stack: CallStack | None = None) -> Sample:
+        values = storage = None
+        if is_readable(tensor) and tensor.numel():
+            storage = weakref.ref(tensor.untyped_storage())
+            # Bytes are a kernel's scratch memory, which need not be the same twice.
+            if (
+                tensor.dtype is not torch.uint8
+                and not tensor.is_complex()
+                and (tensor.itemsize > 1 or tensor.dtype is torch.bool)
+            ):
+                values = tensor.detach().take(self._places_in(tensor)).float()
+        weight = self._journal.accounts.behind(tensor) if storage else None
+        return Sample(shape_of(tensor), tensor.dtype, values, storage, version(tensor), weight, stack)
+
+    def _places_in(self, tensor: Tensor) -> Tensor:
+        key = count, device = tensor.numel(), tensor.device
+        if key not in self._places:
+            if len(self._places) > _MOST_SAMPLES:
+                self._places.clear()
+            self._places[key] = torch.arange(min(count, _SAMPLED_ELEMENTS), device=device) * _STRIDE % count
+        return self._places[key]
+
+    def _checkpointing(self) -> _Watcher | None:
+        block = self._begin(None)
+        return block and _Watcher(block, self._saver(block.samples), lambda: self._guard.call(self._end, block))
+
+    def _repeating(self, block: Block) -> _Watcher | None:
+        # Before the block has ended, it is a pass inside the block that asks.
+        if len(block.torch_states) < 2 or len(self.made) > _MOST_SAMPLES:
+            return None
+        with quietly():
+            is_redrawn = block.draw is not None and torch_random_state() != block.torch_states[0]
+        again = Recomputation(block, self._locator.stack(sys._getframe(1)), is_redrawn)
+        self.made.append(again)
+        return _Watcher(block, self._saver(again.samples), lambda: None)
+
+    def _saver(self, samples: list[Sample]) -> Callable[[Tensor], None]:
+        def save(tensor: Tensor) -> None:
+            with quietly():
+                stack = self._locator.stack(sys._getframe(1))
+                # Selective checkpointing counts operations, so it must not see ours.
+                is_free = is_plain_eager() and len(samples) < _MOST_SAMPLES
+                samples.append(
+                    self._sample(tensor, stack)
+                    if is_free
+                    else Sample(shape_of(tensor), tensor.dtype, None, None, 0, None, stack)
+                )
+
+        return lambda tensor: self._guard.call(save, tensor)
+
+    def _applying(self, function: type, args: tuple[Any, ...]) -> Callable[[Any], None] | None:
+        if self.functions[function] >= _TRIAL_CALLS and function not in self._hosts:
+            return None
+        if (block := self._begin(function)) is None:
+            return None
+        self.functions[function] += 1
+        return partial(self._guard.call, self._applied, block, args)
+
+    def _applied(self, block: Block, args: tuple[Any, ...], result: Any) -> None:
+        self._end(block)
+        with quietly():
+            outputs = [tensor for tensor in tensors_in([result]) if tensor.requires_grad]
+            nodes = [node for node in map(producer, outputs) if custom_function(node) is block.function]
+            if nodes:
+                block.samples += map(self._sample, outputs)
+                block.outputs = len(outputs)
+                block.inputs = [weakref.ref(each.untyped_storage()) for each in tensors_in(args) if is_readable(each)]
+                nodes[0].metadata[_BLOCK_KEY] = block
+
+    def nested_pass(self, active: ActivePass) -> None:
+        """On whichever thread the engine runs the Function's backward."""
+        host = running_node()
+        block = host.metadata.get(_BLOCK_KEY) if host is not None else None
+        if block is None or len(self.made) > _MOST_SAMPLES:
+            return
+        self._hosts.add(block.function)
+        # One that restores the state either still has the block's, or has gone back to the one before the pass.
+        is_redrawn = block.draw is not None and torch_random_state() not in (
+            block.torch_states[1],
+            self._state_before_pass,
+        )
+        again = Recomputation(block, active.record.stack, is_redrawn, [self._sample(root) for root in active.roots])
+        inputs = [storage() for storage in block.inputs]
+        for node, leaf in active.graph.leaves.items():
+            if isinstance(leaf, torch.nn.Parameter):
+                again.weights[self._journal.accounts.of(leaf)] = len(active.graph.consumers[node])
+            elif is_readable(leaf):
+                again.starts_from_inputs |= any(leaf.untyped_storage() is storage for storage in inputs)
+        self.made.append(again)
