@@ -10,14 +10,13 @@ from pathlib import Path
 import pytest
 
 from gradblame.repair import patch
-from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
+from gradblame.repair.candidate import Candidate, Promise, Rejected, SameLosses
 from gradblame.repair.edits import Replace
-from gradblame.repair.search import Budget, Rejected, Search, Version
+from gradblame.repair.search import Budget, Search, Version
 from gradblame.report.remedies import Span
 
 Diagnose = Callable[..., Search]
-DETACHES = Promise(cut=MayCut.CROSSING)
-DETACHES_STATE = Promise(cut=MayCut.CROSSING, forgets=True)
+DETACHES = Promise(detaches=True)
 
 
 def attempt(search: Search, promise: Promise, *swaps: tuple[str, str]) -> Version | None:
@@ -70,7 +69,7 @@ def test_resetting_neurons_ranks_above_detaching_them(diagnose: Diagnose, case: 
 def test_a_canvas_is_detached_at_each_update_and_not_at_each_stroke(diagnose: Diagnose) -> None:
     search = diagnose("canvas-painter")
     with pytest.raises(Rejected, match="inside one forward"):
-        attempt(search, DETACHES_STATE, ("= canvas * (", "= canvas.detach() * ("), ("= ink +", "= ink.detach() +"))
+        attempt(search, DETACHES, ("= canvas * (", "= canvas.detach() * ("), ("= ink +", "= ink.detach() +"))
     assert added(search.repairs()[0]) == ["loss.backward()", "canvas, ink = canvas.detach(), ink.detach()"]
 
 
@@ -89,7 +88,7 @@ HOISTED = script("""
 def test_a_value_that_trains_its_encoder_is_recomputed_and_not_detached(diagnose: Diagnose) -> None:
     search = diagnose(HOISTED)
     with pytest.raises(Rejected, match="`Linear.weight` and 1 other parameter would lose a gradient"):
-        attempt(search, Promise(cut=MayCut.CONSTANT), (".tanh()", ".tanh().detach()"))
+        attempt(search, DETACHES, (".tanh()", ".tanh().detach()"))
     with pytest.raises(Rejected, match="fault remains|leads on to"):
         attempt(search, Promise(), ("loss.backward()", "loss.backward(retain_graph=True)"))
     assert [added(repair) for repair in search.repairs()] == [["codes = encoder(torch.randn(4, 3)).tanh()"]]

@@ -1,12 +1,25 @@
-"""An edit that is worth a trial, and what the trial must show of it."""
+"""An edit that is worth a trial, what the trial must show of it, and how it can fail."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import IntEnum
 
 from gradblame.repair.edits import Edit
+from gradblame.source.syntax import SourceNode
+
+
+class Rejected(Exception):
+    """Why a candidate failed its trial, fit to show."""
+
+
+class MakesTermConstant(Rejected):
+    """A term of the loss would no longer train anything."""
+
+
+class OutdatesGradient(Rejected):
+    """Weights would be written between a pass and the update that applies its gradient."""
 
 
 class SameLosses(IntEnum):
@@ -17,40 +30,37 @@ class SameLosses(IntEnum):
     # The value that the faulty pass saw was wrong.
     BEFORE_FAULT = 1
     BEFORE_UPDATE = 2
-    # All of them: as the old script would compute them, had autograd saved copies.
+    # All of them, and the gradients too: as in a lenient run of the old script.
     ALWAYS = 3
-
-
-class MayCut(IntEnum):
-    """Which edges an edit may sever, from the fewest to the most."""
-
-    # Those into the graph of an earlier pass, or into one that another loss also passes through.
-    CROSSING = 1
-    # Also those into a value that is made once and used by many passes.
-    CONSTANT = 2
 
 
 @dataclass(frozen=True)
 class Promise:
+    """What an edit does, which decides what is checked."""
+
     values: SameLosses = SameLosses.BEFORE_UPDATE
-    # Set where the edit detaches something, so that the graph must otherwise keep its shape.
-    cut: MayCut | None = None
-    # Whether later passes may stop reaching parameters that only made an earlier pass's state.
-    forgets: bool = False
-    # Whether each parameter's first update must apply the gradient that it did before.
+    # Each parameter's first update must apply the gradient that the script, as written, gives it.
     same_gradients: bool = False
-    # Whether several updates become one.
+    detaches: bool = False
+    recomputes: bool = False
+    retains: bool = False
+    # It starts carried state afresh.
+    resets: bool = False
+    # It gives a loss another value than the one that the script had.
+    replaces: bool = False
+    # It makes a write later.
+    delays: bool = False
+    # It makes one update of several.
     merges: bool = False
+    # It clears gradients only when an update is made, which is right only if they are meant to add up; or every time.
+    accumulates: bool = False
+    clears_always: bool = False
 
     def then(self, later: Promise) -> Promise:
         """What is left of this promise after another edit."""
-        return Promise(
-            values=min(self.values, later.values),
-            cut=max(self.cut, later.cut) if self.cut and later.cut else None,
-            forgets=self.forgets or later.forgets,
-            same_gradients=self.same_gradients and (later.same_gradients or later.values is SameLosses.ALWAYS),
-            merges=self.merges or later.merges,
-        )
+        flags = {each.name: getattr(self, each.name) or getattr(later, each.name) for each in fields(self)[2:]}
+        same_gradients = self.same_gradients and (later.same_gradients or later.values is SameLosses.ALWAYS)
+        return Promise(min(self.values, later.values), same_gradients, **flags)
 
 
 @dataclass(frozen=True)
@@ -63,5 +73,9 @@ class Candidate:
     meaning: str
     # Tried only if nothing else has passed.
     last_resort: bool = False
+    # Tried only if another has failed in this way.
+    only_after: type[Rejected] | None = None
     # Gives way to a later candidate that trains the same.
     is_costly: bool = False
+    # A cut that it takes out, which other callers of the code around it may rely on.
+    removes_cut: SourceNode | None = None

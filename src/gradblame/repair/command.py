@@ -6,11 +6,12 @@ import os
 import signal
 import sys
 
+from gradblame.launch import sandbox
 from gradblame.launch.trials.outcome import Outcome
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.render.printer import Printer, screen_width
 from gradblame.render.text import counted, wrap
-from gradblame.repair import patch, verdict
+from gradblame.repair import numbers, patch
 from gradblame.repair.candidate import SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.search import Search, Version, located
@@ -28,6 +29,8 @@ def fix(options: Options, write: bool, option: int | None) -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with TrialRunner() as runner:
         screen.say("running the program, with its output hidden and its writes kept from your files")
+        if weakness := sandbox.weakness():
+            screen.say(weakness)
         search = Search(options, project, runner, on_trial=lambda title: screen.say(title, "  trying: "))
         original = search.original.outcome
         if not original.faults:
@@ -78,6 +81,8 @@ class _Screen(Printer):
             if outcome.said:
                 self.line("\n".join(outcome.said.splitlines()[-_TRACEBACK_LINES:]))
             self.say(f"no repair: the program failed ({outcome.failure}), and no gradient fault was found")
+            if outcome.sandbox_fault:
+                self.say(f"the program may not be to blame: {outcome.sandbox_fault}. `gradblame run` has no sandbox.")
             return 1
         if outcome.internal_errors:
             self.say("no repair: gradblame met an internal error, which `gradblame run` will show")
@@ -112,8 +117,7 @@ class _Screen(Printer):
             self.say(title, "then: ".rjust(len(label)) if index else label)
         for meaning in dict.fromkeys(candidate.meaning for candidate in steps):
             self.say(meaning, "means: ".rjust(len(label)))
-        values = min(candidate.promise.values for candidate in steps)
-        self.say(_evidence(original.outcome, repair, values), "trial: ".rjust(len(label)))
+        self.say(_evidence(original.outcome, repair), "trial: ".rjust(len(label)))
         for finding in repair.outcome.faults:
             self.say(f"{located(finding)}, for which no edit passed", "remains: ".rjust(len(label)))
         if with_diff:
@@ -121,16 +125,18 @@ class _Screen(Printer):
             self.line("\n".join(" " * len(label) + line for line in lines))
 
 
-def _evidence(before: Outcome, repair: Version, values: SameLosses) -> str:
-    after = repair.outcome
+def _evidence(before: Outcome, repair: Version) -> str:
+    after, promise, values = repair.outcome, repair.promise, repair.promise.values
     steps = counted(after.steps, "step")
     facts = [f"ran to the end ({steps})" if after.finished else f"ran for {steps} and was stopped"]
     facts.append("no new finding" if after.faults else "no finding")
-    if any(each.leaves for each in before.measures.passes.values()):
-        facts.append("no parameter lost a gradient that it should get")
+    if (promise.detaches or promise.recomputes) and not (promise.resets or promise.replaces):
+        facts.append("each term of the loss still trains what it trained")
+    elif any(each.leaves for each in before.measures.passes.values()):
+        facts.append("each pass still reaches the parameters that it trains")
     if repair.caveat:
         facts.append(repair.caveat)
-    elif compared := verdict.comparable(before, after, min(values, SameLosses.BEFORE_UPDATE)):
+    elif compared := numbers.comparable(before, after, min(values, SameLosses.BEFORE_UPDATE)):
         until = "the fault" if values is SameLosses.BEFORE_FAULT else "the first update"
         facts.append(f"the {'loss' if len(compared) == 1 else 'losses'} before {until} stayed the same")
     return "; ".join(facts)

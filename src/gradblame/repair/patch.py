@@ -42,7 +42,7 @@ def check_unchanged(project: Project) -> None:
 
 
 def write(project: Project) -> None:
-    """Replace each edited file in one stroke, and none until all are ready."""
+    """Write no file until all are ready. Each is replaced in one stroke, unless it has hard links."""
     try:
         with ExitStack() as drafts:
             ready = {}
@@ -53,6 +53,12 @@ def write(project: Project) -> None:
                 ready[path] = drafts.enter_context(staged(path, draft.data))
             check_unchanged(project)
             for path, new in ready.items():
-                os.replace(new, path)
+                if os.stat(path).st_nlink > 1:
+                    # A new file would part from its other names. The copy has shown that there is room.
+                    with open(path, "r+b") as file:
+                        file.write(project.edited[path].data)
+                        file.truncate()
+                else:
+                    os.replace(new, path)
     except OSError as error:
         raise CannotEdit(f"{os.path.relpath(path, project.folder)} cannot be written: {error.strerror}") from None

@@ -6,17 +6,19 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 
 from gradblame.launch.trials.outcome import Limits, Outcome, TrialRequest
 from gradblame.launch.trials.runner import TrialRunner
-from gradblame.repair import recipes, verdict
-from gradblame.repair.candidate import Candidate, Promise, SameLosses
+from gradblame.repair import numbers, recipes, sharing
+from gradblame.repair.candidate import Candidate, MakesTermConstant, Promise, Rejected, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import apply
 from gradblame.repair.recipes.retain import calls_at, without_retain
+from gradblame.repair.scopes import check_names
+from gradblame.repair.verdict import Comparison
 from gradblame.report.model import Finding
-from gradblame.report.remedies import DropRetain, UseName
+from gradblame.report.remedies import DetachState, DropRetain, ResetState, UseName
 from gradblame.settings import Options
 
 
@@ -46,6 +48,12 @@ class Version:
     candidate: Candidate | None = None
     # What the trial could not check.
     caveat: str | None = None
+    # Whether it cuts a path that happened to carry no gradient.
+    cut_idle_path: bool = False
+
+    @property
+    def promise(self) -> Promise:
+        return reduce(Promise.then, (each.candidate.promise for each in self.history() if each.candidate))
 
     def history(self) -> list[Version]:
         """Every edited version up to this one."""
@@ -60,10 +68,6 @@ class Version:
         except CannotEdit:
             wording = str(finding.blame.line)
         return finding.kind, finding.blame.file, wording
-
-
-class Rejected(Exception):
-    """Why a candidate failed its trial, fit to show."""
 
 
 class Search:
@@ -92,15 +96,26 @@ class Search:
     def repairs(self) -> list[Version]:
         """The ways to a clean run that differ in what they train, best first."""
         for finding in self.original.outcome.faults:
-            if found := _distinct(self._repairs_of(self.original, finding)):
+            if found := _distinct(_as_computed_anew(list(self._repairs_of(self.original, finding)))):
                 return [self._tidied(each) for each in found]
         return []
 
     def _repairs_of(self, version: Version, finding: Finding) -> Iterator[Version]:
         passed: set[str] = set()
+        failures: set[type] = set()
         offered = sorted(recipes.candidates(finding, version.project), key=lambda pair: pair[1].last_resort)
+        choices = [type(each) for each in finding.remedies if isinstance(each, DetachState | ResetState)]
         for remedy, candidate in offered:
             if candidate.meaning in passed or (candidate.last_resort and passed):
+                continue
+            if candidate.only_after and candidate.only_after not in failures:
+                continue
+            # Both are sound, and train differently. That the likelier one has no edit says nothing for the other.
+            if (
+                type(remedy) in choices[1:]
+                and type(remedy) is not choices[0]
+                and not (passed or MakesTermConstant in failures)
+            ):
                 continue
             if self.trials >= self._budget.most_trials or time.monotonic() > self._ends:
                 self.gave_up = True
@@ -108,6 +123,7 @@ class Search:
             try:
                 repaired = self.attempt(version, finding, candidate)
             except (Rejected, CannotEdit) as refusal:
+                failures.add(type(refusal))
                 if version is self.original:
                     self.rejections.setdefault(candidate.title, str(refusal))
                 continue
@@ -135,7 +151,7 @@ class Search:
         if new:
             raise Rejected(f"it leads on to {located(new[0])}, for which nothing passed: {new[0].message}")
         if outcome.failure:
-            raise Rejected(f"the script then fails ({outcome.failure})")
+            raise Rejected(_failure(outcome))
         return version
 
     def _try(self, version: Version, finding: Finding, candidate: Candidate) -> Version | None:
@@ -144,44 +160,27 @@ class Search:
         if key in self._tried or project.overlay in (version.project.overlay, {}):
             return None
         self._tried.add(key)
+        check_names(version.project, project)
         self._on_trial(candidate.title)
         edited = Version(project, self._diagnose(project, version.outcome), version, finding, candidate)
         _check_progress(version, finding, edited)
-        return replace(edited, caveat=self._check_promises(edited))
+        if function := candidate.removes_cut and sharing.function_around(candidate.removes_cut):
+            run = self._rerun(version, False, 0, (function.file.filename, sharing.first_line(function)))
+            sharing.check_unshared(function, version.project, run.measures)
+        return self._judged(edited)
 
-    def _check_promises(self, last: Version) -> str | None:
+    def _judged(self, last: Version) -> Version:
         """Hold the newest run against the one before each edit, since a run that failed again showed only part."""
-        history, caveat = last.history(), None
+        history, judged = last.history(), last
         promises = [version.candidate.promise for version in history if version.candidate]
         for index, version in enumerate(history):
             assert version.before
-            promise, before = reduce(Promise.then, promises[index:]), version.before
-            if harm := verdict.harm_to_gradients(before.outcome, last.outcome, promise):
-                raise Rejected(harm)
-            caveat = self._check_values(before, last.outcome, promise) or caveat
-        return caveat
-
-    def _check_values(self, before: Version, after: Outcome, promise: Promise) -> str | None:
-        with_copies = promise.values is SameLosses.ALWAYS
-        expected = self._rerun(before, with_copies, 0) if with_copies else before.outcome
-        if with_copies and expected.measures.pass_count < before.outcome.measures.pass_count:
-            # Some code, such as `torch.func`, does not run under saved-tensor hooks.
-            return self._check_values(before, after, replace(promise, values=SameLosses.BEFORE_UPDATE))
-        losses = verdict.changed_losses(expected, after, promise.values)
-        gradients = verdict.changed_gradients(before.outcome, after) if promise.same_gradients else []
-        if not losses and not gradients:
-            return None
-        # The edit is to blame only where the script agrees with itself.
-        again = self._rerun(before, with_copies, 1)
-        unsteady = verdict.changed_losses(expected, again, promise.values)
-        old, new = expected.measures.passes, after.measures.passes
-        if losses and (not unsteady or losses[0] < unsteady[0]):
-            raise Rejected(verdict.describe_change(old[losses[0]], new[losses[0]]))
-        if gradients and not verdict.changed_gradients(before.outcome, again):
-            raise Rejected(f"it changes the gradient that {verdict.named(gradients)} would be updated with")
-        if promise.cut is None and (gradients or not old[unsteady[0]].after_update):
-            raise Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
-        return "the script's numbers differ from run to run, so not all losses could be compared"
+            promise = reduce(Promise.then, promises[index:])
+            comparison = Comparison(version.before.outcome, last.outcome, promise, partial(self._rerun, version.before))
+            comparison.judge()
+            cut_idle_path = judged.cut_idle_path or comparison.cut_idle_path
+            judged = replace(judged, caveat=comparison.caveat or judged.caveat, cut_idle_path=cut_idle_path)
+        return judged
 
     def _tidied(self, version: Version) -> Version:
         """Without each `retain_graph=True` that the findings called needless, where the trial agrees."""
@@ -201,7 +200,7 @@ class Search:
                 project = apply(version.project, edits)
                 tidy = replace(version, project=project, outcome=self._diagnose(project, version.outcome, False))
                 no_worse = not tidy.outcome.failure and len(tidy.outcome.faults) <= len(version.outcome.faults)
-                changed = verdict.changed_losses(version.outcome, tidy.outcome, SameLosses.ALWAYS)
+                changed = numbers.changed_losses(version.outcome, tidy.outcome, SameLosses.ALWAYS)
                 if no_worse and (version.caveat or not changed):
                     version = tidy
         return version
@@ -234,17 +233,24 @@ class Search:
         least = reach + budget.steps_past_fault
         expected = before.seconds * least / max(before.steps, 1)
         deadline = max(budget.deadline / 10, min(4 * expected, budget.deadline + 4 * before.seconds))
+        deadline += 4 * before.set_up_seconds
         return Limits(least, budget.trial_seconds, max(steps, reach + 2) if steps else None, deadline)
 
-    def _rerun(self, version: Version, save_copies: bool, repeat: int) -> Outcome:
-        """A short run of a version that has run before, for its numbers alone."""
-        limits = replace(self._limits(version.outcome), least_steps=self._budget.steps_past_fault, seconds=0)
-        options = replace(self._options, level="light")
-        request = TrialRequest(options, limits, version.project.overlay, save_copies=save_copies)
+    def _rerun(self, version: Version, lenient: bool, repeat: int, function: tuple[str, int] | None = None) -> Outcome:
+        """A short run of a version that has run before, for its measures alone."""
+        before = version.outcome
+        limits = replace(self._limits(before), seconds=0)
+        if not before.failure:
+            limits = replace(limits, least_steps=self._budget.steps_past_fault)
+        # Carried state is told from other old values by where they were made, which level light doesn't see.
+        needs_stamps = lenient and any(each.reused for each in before.measures.passes.values())
+        options = self._options if needs_stamps else replace(self._options, level="light", focus=None)
+        wanted = frozenset(before.measures.passes)
+        request = TrialRequest(options, limits, version.project.overlay, wanted, lenient, function)
         return self._run(request, version.project, repeat)
 
     def _run(self, request: TrialRequest, project: Project, repeat: int = 0) -> Outcome:
-        key = tuple(request.overlay.items()), request.options, request.save_copies, repeat
+        key = tuple(request.overlay.items()), request.options, request.lenient, request.function, repeat
         if key not in self._outcomes:
             self.trials += 1
             self._outcomes[key] = self._runner.run(request, project.folder)
@@ -253,6 +259,12 @@ class Search:
 
 def located(finding: Finding) -> str:
     return finding.kind + (f" at {finding.blame.file}:{finding.blame.line}" if finding.blame else "")
+
+
+def _failure(outcome: Outcome) -> str:
+    return f"the script then fails ({outcome.failure})" + (
+        f"; {outcome.sandbox_fault}" if outcome.sandbox_fault else ""
+    )
 
 
 def _closer_look(outcome: Outcome) -> list[str] | None:
@@ -272,7 +284,7 @@ def _check_progress(before: Version, finding: Finding, after: Version) -> None:
     if new.internal_errors > old.internal_errors:
         raise Rejected("gradblame met an internal error while watching it")
     if new.failure and (not new.faults or new.measures.pass_count < old.measures.pass_count):
-        raise Rejected(f"the script then fails ({new.failure})")
+        raise Rejected(_failure(new))
     got_further = old.failure and new.measures.pass_count > old.measures.pass_count
     if old.failure and new.measures.pass_count < old.measures.pass_count:
         raise Rejected("the script then ends before the step that failed")
@@ -282,11 +294,24 @@ def _check_progress(before: Version, finding: Finding, after: Version) -> None:
             raise Rejected("the fault remains")
 
 
+def _as_computed_anew(repairs: list[Version]) -> list[Version]:
+    """Where the value could be computed anew, a repair that keeps the old one must do as that does."""
+
+    def falls_short(repair: Version, reference: Outcome) -> bool:
+        if repair.cut_idle_path:
+            return not numbers.train_alike(reference, repair.outcome)
+        # Other losses come from other random numbers, and show nothing.
+        return repair.promise.retains and bool(numbers.changed_at_same_losses(reference, repair.outcome))
+
+    references = [each.outcome for each in repairs if each.promise.recomputes and not each.promise.detaches]
+    return [each for each in repairs if not any(falls_short(each, reference) for reference in references[:1])]
+
+
 def _distinct(repairs: Iterable[Version]) -> list[Version]:
     found: list[Version] = []
     for repair in repairs:
         twin = next(
-            (index for index, other in enumerate(found) if verdict.train_alike(repair.outcome, other.outcome)), None
+            (index for index, other in enumerate(found) if numbers.train_alike(repair.outcome, other.outcome)), None
         )
         if twin is None:
             found.append(repair)

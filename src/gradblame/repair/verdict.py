@@ -1,153 +1,229 @@
-"""Whether an edit kept its promise, judged from the runs before and after it."""
+"""Whether an edit did harm, judged from the runs before and after it."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures, Outcome
-from gradblame.render.text import counted
-from gradblame.repair.candidate import MayCut, Promise, SameLosses
-
-# An edit may change the order of a sum, and training magnifies the difference.
-_TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6
-_SAME_TOLERANCE = 1e-5
-_COMPARED_PASSES = 24
+from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Outcome
+from gradblame.repair import numbers, paths
+from gradblame.repair.candidate import MakesTermConstant, OutdatesGradient, Promise, Rejected, SameLosses
+from gradblame.repair.numbers import named
 
 
-def differ(old: MeasuredPass, new: MeasuredPass, tolerance: float | None = None) -> bool:
-    tolerance = tolerance or (_TRAINED_TOLERANCE if old.after_update else _TOLERANCE)
-    return len(old.losses) != len(new.losses) or not all(
-        _close(a, b, tolerance) for a, b in zip(old.losses, new.losses, strict=True)
-    )
+@dataclass
+class Comparison:
+    before: Outcome
+    after: Outcome
+    promise: Promise
+    # Runs the old script again: whether leniently, and which repetition that is.
+    rerun: Callable[[bool, int], Outcome]
+    # What could not be checked.
+    caveat: str | None = None
+    # Whether a path was cut that carried no gradient in the trial, though it might later.
+    cut_idle_path: bool = False
 
+    def judge(self) -> None:
+        """Raises `Rejected`."""
+        self._check_fed()
+        for number in self._judged():
+            self._check_paths(number)
+        if self.promise.recomputes:
+            self._check_recomputed()
+        if self.promise.retains:
+            self._check_retained()
+        self._check_updates()
+        self._check_numbers(self.promise)
 
-def _close(old: float, new: float, tolerance: float) -> bool:
-    return not math.isfinite(old) or math.isclose(old, new, rel_tol=tolerance, abs_tol=_FLOOR)
+    @cached_property
+    def _trained(self) -> set[Leaf]:
+        return paths.meant_to_learn(self.before.measures, self.after.measures)
 
+    def _weights_of(self, number: int) -> set[Leaf]:
+        """What the pass is there to train."""
+        old, new = self.before.measures.passes[number], self.after.measures
+        # A Parameter is known by another key once it has been registered.
+        registered = {leaf.shape for leaf in new.passes[number].leaves - old.leaves if leaf in new.fed}
+        moved = {leaf for leaf in self.before.measures.strays if leaf.shape in registered}
+        return {leaf for leaf in (old.leaves & self._trained) - moved if not paths.is_another_losses(leaf, new, number)}
 
-def comparable(before: Outcome, after: Outcome, values: SameLosses) -> list[int]:
-    """The passes whose losses must agree."""
-    old = before.measures
-    numbers = [number for number in old.passes if number in after.measures.passes]
-    if values is SameLosses.ALWAYS:
-        return [number for number in numbers if number < _COMPARED_PASSES]
-    numbers = [number for number in numbers if not old.passes[number].after_update]
-    if values is SameLosses.BEFORE_FAULT:
-        first_faulty = old.pass_count - 1 if before.failure else 1
-        return [number for number in numbers if number < first_faulty]
-    return numbers if values else []
+    def _judged(self) -> Iterator[int]:
+        """The passes that both runs made. Once their losses part, their graphs may too."""
+        old, new = self.before.measures.passes, self.after.measures.passes
+        for number in (number for number in old if number in new):
+            yield number
+            if numbers.differ(old[number], new[number]) and any(old[each].reused for each in old if each <= number):
+                return
 
+    def _check_fed(self) -> None:
+        """No parameter is now updated with no gradient at all."""
+        old, new = self.before.measures, self.after.measures
+        # `inputs=` withholds gradients without changing the graph. Otherwise to be reached is no claim to one:
+        # a last bias rightly gets none from a loss on the derivative.
+        reached = (
+            {leaf for each in old.passes.values() for leaf in each.leaves} if self.promise.same_gradients else set()
+        )
+        judged = new.held if self.after.finished or new.pass_count > old.pass_count else set()
+        if starved := ((reached | old.fed) & judged) - new.fed - (old.held - old.fed):
+            raise Rejected(self._loss_of(starved))
 
-def train_alike(one: Outcome, other: Outcome) -> bool:
-    """Whether two repairs are one, spelt differently. Stricter than a check, as a doubt should show both."""
-    return not changed_losses(one, other, SameLosses.ALWAYS, _SAME_TOLERANCE)
+    def _loss_of(self, leaves: set[Leaf]) -> str:
+        if strays := leaves & self.before.measures.strays:
+            return f"it freezes {named(strays)}, which was made to learn but is in no module or optimizer"
+        return f"{named(leaves)} would lose a gradient that {'it' if len(leaves) == 1 else 'they'} should get"
 
+    def _check_paths(self, number: int) -> None:
+        promise, passes = self.promise, self.before.measures.passes
+        old, new, weights = passes[number], self.after.measures.passes[number], self._weights_of(number)
+        earlier = [passes[each] for each in passes if each < number]
+        # Carried state may be cut off. A reset may also drop a loss that has had its pass.
+        carried = set(old.carried) if promise.detaches or promise.resets or promise.recomputes else set()
+        carried |= {root for each in earlier for root in each.roots} & old.reused if promise.resets else set()
+        needed = paths.leaves_behind(old, old.roots, carried) & weights
+        if promise.replaces or (promise.resets and carried):
+            # A first step may take another road than later ones, which a fresh start takes each time.
+            needed -= {leaf for each in earlier for leaf in each.leaves}
+        if lost := needed - new.leaves:
+            raise Rejected(self._loss_of(lost))
+        if promise.replaces or not (promise.detaches or promise.resets or promise.recomputes):
+            return
+        # A running total or average stays a term, whose old part was never meant to train again.
+        past = carried if promise.resets else old.recurrent
+        if paths.live_terms(new, new.leaves - (old.leaves - weights)) < paths.live_terms(old, weights, past):
+            raise MakesTermConstant(f"a term of the loss in step {old.step} would be a constant, and train nothing")
+        if not promise.resets:
+            had, has = paths.count_paths(old, carried), paths.count_paths(new)
+            if cut := {leaf for leaf in weights if has[leaf] < had[leaf]}:
+                self._check_cut(number, cut)
 
-def changed_losses(before: Outcome, after: Outcome, values: SameLosses, tolerance: float | None = None) -> list[int]:
-    old, new = before.measures.passes, after.measures.passes
-    return [number for number in comparable(before, after, values) if differ(old[number], new[number], tolerance)]
+    def _check_cut(self, number: int, cut: set[Leaf]) -> None:
+        """A path may go if it only led to a snapshot, or if the gradients are the same without it."""
+        reference = self.rerun(True, 0)
+        if reference.measures.cancelling and all(reference.measures.cancelling):
+            return
+        old, new = numbers.completed(reference), numbers.completed(self.after)
+        compared = [each for each in numbers.comparable(reference, self.after, SameLosses.ALWAYS) if each >= number]
+        compared = [each for each in compared if each in old and each in new and old[each].site == old[number].site]
+        if number in compared and old[number].gradients:
+            if not any(numbers.other_gradients(old[each], new[each], cut, strict=True) for each in compared):
+                self.cut_idle_path = True
+                return
+        failed = self.before.measures.passes[number]
+        if not any(
+            paths.leaves_behind(each, each.reused - each.carried) & cut for each in self.before.measures.passes.values()
+        ):
+            raise Rejected(f"it cuts a gradient path inside one forward pass, in step {failed.step}")
+        raise Rejected(f"it cuts a path on which {named(cut)} should get part of the gradient, in step {failed.step}")
 
+    def _check_recomputed(self) -> None:
+        if any(self.rerun(True, 0).measures.cancelling):
+            raise MakesTermConstant(
+                "the loss compares the old value with a fresh one, and would compare it with itself"
+            )
+        passes = self.before.measures.passes.values()
+        sources = {leaf for each in passes for leaf in paths.leaves_behind(each, each.reused)}
+        if sources and not sources & self._trained and not self.promise.resets:
+            # Nothing that it comes from changes, so another value could only be new noise.
+            self._check_numbers(Promise(SameLosses.ALWAYS))
 
-def describe_change(old: MeasuredPass, new: MeasuredPass) -> str:
-    was, now = (", ".join(f"{loss:.6g}" for loss in each.losses) for each in (old, new))
-    return f"it changes what the script computes: a loss in step {old.step} goes from {was} to {now}"
+    def _check_retained(self) -> None:
+        """Passes may share a graph only where computing it anew would give the same."""
+        passes = self.after.measures.passes
+        for number, now in passes.items():
+            shared = (
+                each for each in range(number) if each in passes and not now.reused.isdisjoint(passes[each].inputs)
+            )
+            if (first := next(shared, None)) is None:
+                continue
+            earlier, sources = passes[first], paths.leaves_behind(now, now.reused)
+            updates = (update for each in range(first, number) if each in passes for update in passes[each].updates)
+            if outdated := {leaf for update in updates for leaf in update.fed & sources}:
+                raise Rejected(f"step {now.step} would use values made before {named(outdated)} changed")
+            if now.site == earlier.site:
+                self._check_round(earlier, now, sources)
+            elif not earlier.updates and first == number - 1:
+                self._check_rivals(number)
 
+    def _check_round(self, earlier: MeasuredPass, now: MeasuredPass, sources: set[Leaf]) -> None:
+        """For two passes of one loop."""
+        if now.gradients and set(earlier.roots) & (now.reused - set(now.roots)):
+            raise Rejected("each pass would add the gradients of the earlier losses again")
+        arrived = {leaf.shape for leaf in now.leaves - earlier.leaves if not leaf.is_parameter}
+        only_old = sources - paths.leaves_behind(now, now.roots, now.reused)
+        if replaced := {leaf for leaf in only_old if not leaf.is_parameter and leaf.shape in arrived}:
+            raise Rejected(f"the gradient would go to {named(replaced)} that a new one has replaced")
 
-def changed_gradients(before: Outcome, after: Outcome) -> list[Leaf]:
-    old, new = before.measures.first_gradients, after.measures.first_gradients
-    # Where the fault raised nothing, the updates after the first were made with wrong gradients.
-    first = before.measures.updates_after(0)[:1]
-    sound = old.keys() if before.failure or not first else first[0].fed
-    return sorted(leaf for leaf in sound if leaf in new and not _close(old[leaf], new[leaf], _TRAINED_TOLERANCE))
+    def _check_rivals(self, number: int) -> None:
+        """Where one loss is for a network alone, another network's loss may not be meant to train it too."""
+        run = self.after.measures
+        pair = run.passes[number - 1], run.passes[number]
+        served = [{each for each in run.updates_after(number) if each.holds & one.gradients.keys()} for one in pair]
+        for narrow, wide in ((0, 1), (1, 0)):
+            if served[narrow] and served[narrow] < served[wide] and not pair[0].after_update:
+                own = pair[narrow].gradients
+                both = own.keys() & pair[wide].gradients.keys() & run.first_gradients.keys()
+                if mixed := {
+                    leaf for leaf in both if not numbers.close(own[leaf].norm, abs(run.first_gradients[leaf]))
+                }:
+                    raise Rejected(
+                        f"the loss of another optimizer would also train {named(mixed)}. If that is meant, make this "
+                        "edit by hand; if not, detach what goes into that loss"
+                    )
 
+    def _check_updates(self) -> None:
+        promise, old, new = self.promise, self.before.measures, self.after.measures
+        if promise.merges and self.after.finished and new.update_count < 2 and not new.changed:
+            raise Rejected("the whole run would make only one update")
+        if promise.delays and (written := new.written_before_update - old.written_before_update):
+            raise OutdatesGradient(f"{named(written)} would be written, and then updated with the old values' gradient")
+        if promise.accumulates or promise.clears_always:
+            ends = [number for number, each in old.passes.items() if each.updates]
+            sites = (
+                Counter(old.passes[each].site for each in range(a + 1, b + 1) if each in old.passes)
+                for a, b in zip([-1, *ends], ends, strict=False)
+            )
+            rounds = Counter(max(each.values()) for each in sites)
+            adds_up = rounds[1] * 2 < rounds.total()
+            if promise.accumulates and not adds_up:
+                raise Rejected("where the update is skipped, the gradient would stay for the next one")
+            if promise.clears_always and adds_up:
+                raise Rejected("it would throw away gradients that are meant to add up")
 
-def harm_to_gradients(before: Outcome, after: Outcome, promise: Promise) -> str | None:
-    """How the edit changed where gradients flow, if it did so beyond its promise."""
-    old, new = before.measures, after.measures
-    if lost := _starved(old, new, after.finished, promise.same_gradients) or _lost(old, new, promise.forgets):
-        return f"{named(lost)} would lose a gradient that {'it' if len(lost) == 1 else 'they'} should get"
-    for number, earlier in old.passes.items():
-        if promise.cut and number in new.passes:
-            # A run that fails before any update shows nothing of what is trained.
-            trained = (new.trained or earlier.leaves) if new.trained or after.failure else frozenset()
-            needed = _forks(earlier, trained, _others(old, number, promise.cut))
-            if _forks(new.passes[number], trained, set()) < needed:
-                return f"it cuts a gradient path inside one forward pass, in step {earlier.step}"
-    if promise.merges and after.finished and new.update_count < 2 and not new.changed:
-        return "the whole run would make only one update"
-    return None
+    def _check_numbers(self, promise: Promise) -> None:
+        lenient = promise.values is SameLosses.ALWAYS or (promise.same_gradients and not promise.replaces)
+        expected = self.rerun(True, 0) if lenient else self.before
+        if lenient and expected.measures.pass_count < max(self.before.measures.pass_count, 1):
+            # Some code, such as `torch.func`, does not run under saved-tensor hooks.
+            if not self.before.measures.pass_count:
+                raise Rejected("it can't be checked, as the old script can't be brought to a first loss")
+            lenient, expected = False, self.before
+            promise = replace(promise, values=min(promise.values, SameLosses.BEFORE_UPDATE))
+        old, new = expected.measures.passes, self.after.measures.passes
+        losses = numbers.changed_losses(expected, self.after, promise.values)
+        other = self._other_change(expected, self.after, promise)
+        if not losses and not other:
+            return
+        # The edit is to blame only where the script agrees with itself.
+        again = self.rerun(lenient, 1)
+        unsteady = numbers.changed_losses(expected, again, promise.values)
+        if losses and (not unsteady or losses[0] < unsteady[0]):
+            raise Rejected(numbers.describe_change(old[losses[0]], new[losses[0]]))
+        if other and not unsteady and not self._other_change(expected, again, promise):
+            raise Rejected(other)
+        if not promise.detaches and not (unsteady and old[unsteady[0]].after_update and not promise.same_gradients):
+            raise Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
+        self.caveat = "the script's numbers differ from run to run, so not all losses could be compared"
 
-
-def named(leaves: Iterable[Leaf]) -> str:
-    first, *rest = sorted(leaves, key=lambda leaf: (len(leaf.key), leaf.key))
-    return first.name + (f" and {counted(len(rest), 'other parameter')}" if rest else "")
-
-
-def _starved(old: Measures, new: Measures, finished: bool, reordered: bool) -> set[Leaf]:
-    """Parameters that are now updated with no gradient at all."""
-    # `inputs=` withholds gradients without changing the graph. Otherwise to be reached is no claim to one:
-    # a last bias rightly gets none from a loss on the derivative.
-    reached = {leaf for each in old.passes.values() for leaf in each.leaves} if reordered else set()
-    already = old.held - old.fed
-    judged = new.held if finished or new.pass_count > old.pass_count else set()
-    return ((reached | old.fed) & judged) - new.fed - already
-
-
-def _lost(old: Measures, new: Measures, forgets: bool) -> set[Leaf]:
-    """Trained parameters that a pass no longer reaches, though they are its business."""
-    lost: set[Leaf] = set()
-    reached_earlier: set[Leaf] = set()
-    trained = old.trained | new.trained
-    for number, now in new.passes.items():
-        if number in old.passes:
-            gone = (old.passes[number].leaves & trained) - now.leaves - (reached_earlier if forgets else set())
-            lost.update(leaf for leaf in gone if not _belongs_to_another_loss(leaf, new, number))
-        reached_earlier |= now.leaves
-    return lost
-
-
-def _belongs_to_another_loss(leaf: Leaf, run: Measures, number: int) -> bool:
-    now, updates = run.passes[number], run.updates_after(number)
-    own = [update for update in updates if leaf in update.holds]
-    if not own:
-        # One that is updated only once has been replaced, as when a model is built anew inside the loop.
-        is_still_trained = sum(leaf in update.fed for each in run.passes.values() for update in each.updates) > 1
-        return is_still_trained or any(leaf in each.leaves and each.site != now.site for each in run.passes.values())
-    # Its optimizer steps next, but so may that of the network which this loss is for.
-    trains = [update for update in updates if update.holds & now.leaves]
-    return bool(trains) and not any(leaf in update.holds for update in trains) and any(leaf in u.fed for u in own)
-
-
-def _others(run: Measures, number: int, cut: MayCut) -> set[int]:
-    """The nodes that the pass may be cut off from."""
-    site = run.passes[number].site
-    return {
-        node
-        for other_number, other in run.passes.items()
-        if other_number < number or other.site != site or (other_number > number and cut is MayCut.CONSTANT)
-        for node in other.inputs.keys() & run.passes[number].inputs.keys()
-    }
-
-
-def _forks(graph: MeasuredPass, trained: Iterable[Leaf], blocked: set[int]) -> int:
-    """How often the ways from the loss to trained parameters divide.
-
-    Cutting any edge lowers this. Unlike a count of nodes, it is blind to the views and copies that PyTorch
-    adds or leaves out according to which inputs require gradients.
-    """
-    reached = [root for root in graph.roots if isinstance(root, int) and root not in blocked]
-    consumers: dict[int | Leaf, list[int]] = {root: [] for root in reached}
-    for node in reached:
-        for child in graph.inputs.get(node, ()):
-            if child not in consumers and isinstance(child, int) and child not in blocked:
-                reached.append(child)
-            consumers.setdefault(child, []).append(node)
-    useful: list[int | Leaf] = [leaf for leaf in trained if leaf in consumers]
-    ways: dict[int, int] = {}
-    for end in useful:
-        for consumer in consumers[end]:
-            if consumer not in ways:
-                useful.append(consumer)
-            ways[consumer] = ways.get(consumer, 0) + 1
-    return sum(ways.values()) - len(ways)
+    def _other_change(self, expected: Outcome, after: Outcome, promise: Promise) -> str | None:
+        if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after)):
+            return f"it changes the gradient that {named(leaves)} would be updated with"
+        if promise.values is not SameLosses.ALWAYS:
+            return None
+        if leaves := numbers.changed_first_passes(expected, after):
+            return f"it changes the gradient of {named(leaves)}"
+        if not promise.delays and expected.measures.guessed_at is None and not after.failure:
+            if names := numbers.unwritten(expected.measures, after.measures):
+                return f"the write would no longer reach `{names[0]}`"
+        return None

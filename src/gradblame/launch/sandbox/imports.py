@@ -40,6 +40,13 @@ _NATIVES = {
     "tokenizers": [_Native("Tokenizer.save", 1, "path", "write")],
     "sqlite3": [_Native("connect", 0, "database", "update")],
     "h5py": [_Native("File.__init__", 1, "name", "by mode")],
+    "pyarrow": [_Native("memory_map", 0, "path", "by mode"), _Native("input_stream", 0, "source", "read")],
+    "pyarrow.parquet": [
+        _Native("write_table", 1, "where", "write"),
+        _Native("ParquetWriter.__init__", 1, "where", "write"),
+        _Native("ParquetFile.__init__", 1, "source", "read"),
+        _Native("read_table", 0, "source", "read"),
+    ],
     "cv2": [_Native("imwrite", 0, "filename", "write"), _Native("imread", 0, "filename", "read")],
 }
 
@@ -87,7 +94,7 @@ def _wrapped(shadow: Shadow, original: Callable[..., Any], native: _Native) -> C
         logical = shadow.logical(os.fsdecode(path))
         access = native.access
         if access == "by mode":
-            access = "read" if mode == "r" else "write" if mode == "w" else "update"
+            access = "read" if mode in ("r", "rb") else "write" if mode in ("w", "wb") else "update"
         return shadow.existing(logical) if access == "read" else shadow.writable(logical, keep=access == "update")
 
     def call(*args: Any, **kwargs: Any) -> Any:

@@ -188,7 +188,7 @@ class Shadow:
         origin = None if self._is_shared(source) else self._lower(source)
         inside = {each: value for each, value in list(self._moved.items()) if _within(each, source) and each != source}
         if _mode(self.upper(source)):
-            real.replace(self.upper(source), self.upper(target))
+            _move(self.upper(source), self.upper(target))
         self._show(source, None)
         self._show(target, origin if _mode(origin) else None)
         self._moved.update({target + each[len(source) :]: value for each, value in inside.items()})
@@ -199,6 +199,25 @@ class Shadow:
         # Files that the trial made need no entry, which keeps the table small.
         if not self._is_shared(path) and (origin or _mode(self._lower(path))):
             self._moved[path] = origin
+
+
+def _move(source: str, target: str) -> None:
+    try:
+        real.replace(source, target)
+    except OSError as error:
+        # The first release of Landlock lets nothing move between folders.
+        if error.errno != errno.EXDEV:
+            raise
+        mode = _mode(source)
+        if stat.S_ISDIR(mode):
+            real.mkdir(target)
+            for name in real.listdir(source):
+                _move(os.path.join(source, name), os.path.join(target, name))
+        elif stat.S_ISLNK(mode):
+            real.symlink(real.readlink(source), target)
+        else:
+            _copy(source, target, stat.S_IMODE(mode))
+        (real.rmdir if stat.S_ISDIR(mode) else real.unlink)(source)
 
 
 def _copy(source: str, target: str, mode: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gradblame.report.model import Finding
 from gradblame.settings import Options
@@ -10,7 +11,10 @@ from gradblame.settings import Options
 
 @dataclass(frozen=True)
 class Limits:
-    """A run is stopped at a backward pass once it has had both `least_steps` and `seconds`, or `most_steps`."""
+    """A run is stopped at a backward pass once it has had both `least_steps` and `seconds`, or `most_steps`.
+
+    The seconds count from its first pass.
+    """
 
     least_steps: int
     seconds: float
@@ -27,8 +31,10 @@ class TrialRequest:
     overlay: dict[str, bytes] = field(default_factory=dict)
     # Passes to measure besides the first and the last few.
     wanted: frozenset[int] = frozenset()
-    # Let autograd save copies, so that no in-place write can disturb it.
-    save_copies: bool = False
+    # Go on past PyTorch's complaints, as `lenient.py` says.
+    lenient: bool = False
+    # The real path and first line of a function whose callers are wanted.
+    function: tuple[str, int] | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -37,6 +43,16 @@ class Leaf:
 
     key: str
     name: str = field(compare=False)
+    shape: tuple[int, ...] = field(compare=False)
+    is_parameter: bool = field(compare=False)
+
+
+class Sketch(NamedTuple):
+    """Enough of a tensor to tell whether another is the same."""
+
+    norm: float
+    # On a fixed direction.
+    projection: float
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,15 @@ class MeasuredPass:
     roots: list[int | Leaf]
     inputs: dict[int, list[int | Leaf]]
     leaves: frozenset[Leaf]
+    # The nodes that the loss is a weighted sum of.
+    terms: list[int | Leaf]
+    # Values that had been through a pass when they were used again; those of them that are carried state, since the
+    # same calls have made their like again; and those of these that their successors are computed from.
+    reused: frozenset[int | Leaf]
+    carried: frozenset[int | Leaf]
+    recurrent: frozenset[int | Leaf]
+    # What it added to each `.grad`.
+    gradients: dict[Leaf, Sketch] = field(default_factory=dict)
     # The updates between this pass and the next.
     updates: list[MeasuredUpdate] = field(default_factory=list)
 
@@ -76,6 +101,19 @@ class Measures:
     changed: set[Leaf] = field(default_factory=set)
     # The norm of the first gradient that each was updated with.
     first_gradients: dict[Leaf, float] = field(default_factory=dict)
+    # Written between a pass and the update that applied its gradient.
+    written_before_update: set[Leaf] = field(default_factory=set)
+    # Behind a reused value, and made to learn, but registered nowhere.
+    strays: set[Leaf] = field(default_factory=set)
+    # The program's other tensors early in the run, by name, and those that it keeps and writes in place.
+    state: dict[str, Sketch] = field(default_factory=dict)
+    written: set[str] = field(default_factory=set)
+    # For a lenient run: whether each of the first terms with a reused value compares it with a fresh twin,
+    cancelling: list[bool] = field(default_factory=list)
+    # and the first pass after a write whose meaning had to be guessed.
+    guessed_at: int | None = None
+    # The ways to the request's function, innermost call first, and whether each was taken with recording on.
+    callers: dict[tuple[tuple[str, int], ...], bool] = field(default_factory=dict)
 
     @property
     def trained(self) -> set[Leaf]:
@@ -94,6 +132,8 @@ class Outcome:
     failure: str | None
     finished: bool = False
     steps: int = 0
+    # Before the first pass, and from then on.
+    set_up_seconds: float = 0.0
     seconds: float = 0.0
     # Errors and warnings, root causes first.
     faults: list[Finding] = field(default_factory=list)
@@ -103,3 +143,5 @@ class Outcome:
     watched_closely: list[list[int]] = field(default_factory=list)
     # The end of what the script wrote to stderr.
     said: str = ""
+    # Why the failure may be the sandbox's doing.
+    sandbox_fault: str | None = None

@@ -1,130 +1,167 @@
-"""Measures a trial from inside: each pass's loss and graph, and each update's gradients."""
+"""Measures a trial from inside: each pass's loss, graph and gradients, and each update."""
 
 from __future__ import annotations
 
-import math
 import sys
+import weakref
 from collections import deque
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.module import register_module_module_registration_hook as on_new_module
-from torch.nn.modules.module import register_module_parameter_registration_hook as on_new_parameter
+from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.weak import WeakIdKeyDictionary
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.utils.hooks import RemovableHandle
 
-from gradblame.compat.nodes import Node, producer, sequence
+from gradblame.compat.hooks import parameters_of
+from gradblame.compat.nodes import Node, made_at, sequence
 from gradblame.compat.tensors import quietly
-from gradblame.graph.walk import Graph
-from gradblame.launch.trials.outcome import Leaf, MeasuredPass, MeasuredUpdate, Measures
+from gradblame.launch.trials import lenient
+from gradblame.launch.trials.graphs import PassGraph
+from gradblame.launch.trials.leaves import Leaves, size, sketch
+from gradblame.launch.trials.outcome import Leaf, MeasuredPass, MeasuredUpdate, Measures, Sketch, TrialRequest
+from gradblame.launch.trials.state import tensors_in_sight
 from gradblame.source.sites import frames_from
 
 _FIRST_PASSES, _LAST_PASSES = 48, 12
+_PROBED_PASSES = 3
+_SURVEYED_STEPS = (2, 3)
 
 
 class RunRecorder:
     """Its hooks are never removed, as the process ends with the trial."""
 
-    def __init__(self, wanted: frozenset[int]) -> None:
+    def __init__(self, request: TrialRequest) -> None:
         self.measures = Measures()
-        self._wanted = wanted
+        self.leaves = Leaves()
+        self._request = request
         self._latest: deque[int] = deque()
         self._checksums: dict[Leaf, float] = {}
-        self._numbers = count()
-        self._leaves = WeakIdKeyDictionary()
-        # Parameter or module -> its number, its owner's key in `_owners`, and its attribute there.
-        self._births = WeakIdKeyDictionary()
-        self._owners: dict[int, tuple[str, int | None]] = {}
-        on_new_parameter(self._parameter_made)
-        on_new_module(self._module_made)
+        # On the nodes of the last pass.
+        self._hooks: list[RemovableHandle] = []
+        self._probes_left = _PROBED_PASSES if request.lenient else 0
+        self._last_step = 0
+        self._in_sight: dict[str, tuple[weakref.ref[Tensor], Sketch]] = {}
+        # Of the leaves, when a pass last reached them.
+        self._versions: dict[Leaf, int] = {}
+        register_optimizer_step_pre_hook(torch.compiler.disable(self._updating))
         # After the step, since a closure runs its backward pass inside it.
         register_optimizer_step_post_hook(torch.compiler.disable(self._updated))
 
-    def _parameter_made(self, module: nn.Module, name: str, parameter: nn.Parameter | None) -> None:
-        if parameter is not None and parameter not in self._births:
-            self._owners.setdefault(id(module), (type(module).__name__, None))
-            self._births[parameter] = next(self._numbers), id(module), name
-
-    def _module_made(self, parent: nn.Module, name: str, module: nn.Module | None) -> None:
-        self._owners.setdefault(id(parent), (type(parent).__name__, None))
-        self._owners[id(module)] = name, id(parent)
-
-    def _leaf(self, tensor: Tensor) -> Leaf:
-        leaf: Leaf | None = self._leaves.get(tensor)
-        if leaf is None:
-            if tensor in self._births:
-                number, owner, name = self._births[tensor]
-                seen = set()
-                while owner is not None and owner not in seen:
-                    seen.add(owner)
-                    part, owner = self._owners[owner]
-                    name = f"{part}.{name}"
-                leaf = Leaf(str(number), f"`{name}`")
-            else:
-                # Bare and copied tensors are known by the values that they start with.
-                shape = list(tensor.shape)
-                leaf = Leaf(f"{shape} {_size(tensor):.5g}", f"a tensor of shape {shape}")
-            self._leaves[tensor] = leaf
-        return leaf
-
     def passing(self, roots: Sequence[Tensor], step: int) -> None:
-        measures = self.measures
-        graph = Graph(filter(None, map(producer, roots)))
-        leaves = {node: self._leaf(tensor) for node, tensor in graph.leaves.items()}
-        if measures.pass_count < _FIRST_PASSES:
-            self._notice_updates_by_hand({leaf: graph.leaves[node] for node, leaf in leaves.items()})
+        measures, number = self.measures, self.measures.pass_count
+        while self._hooks:
+            self._hooks.pop().remove()
+        graph = PassGraph(roots, number)
+        leaves = {node: self.leaves.of(tensor) for node, tensor in graph.leaves.items()}
+        self._versions.update(
+            (leaves[node], tensor._version) for node, tensor in graph.leaves.items() if leaves[node].is_parameter
+        )
+        if number < _FIRST_PASSES:
+            self._notice_updates_by_hand()
+        if step != self._last_step and step in _SURVEYED_STEPS:
+            self._survey()
+        self._last_step = step
 
-        def named(nodes: list[Node]) -> list[int | Leaf]:
+        def named(nodes: Iterable[Node]) -> list[int | Leaf]:
             return [leaves.get(node) or sequence(node) for node in nodes]
 
-        measures.passes[measures.pass_count] = MeasuredPass(
+        measured = measures.passes[number] = MeasuredPass(
             site=hash(tuple((frame.f_code.co_filename, frame.f_lineno) for frame in frames_from(sys._getframe()))),
             step=step,
-            losses=tuple(map(_size, roots)),
+            losses=tuple(map(size, roots)),
             after_update=bool(measures.update_count or measures.changed),
             roots=named(graph.roots),
             inputs={sequence(node): named(inputs) for node, inputs in graph.inputs.items() if node not in leaves},
             leaves=frozenset(leaves.values()),
+            terms=named(node for node, _ in graph.terms),
+            reused=frozenset(named(graph.reused)),
+            carried=frozenset(named(graph.successors)),
+            recurrent=frozenset(named(graph.recurrent)),
         )
-        if measures.pass_count >= _FIRST_PASSES and measures.pass_count not in self._wanted:
-            self._latest.append(measures.pass_count)
+        if self._request.lenient:
+            self._hooks += lenient.block(graph.successors)
+        if number < _FIRST_PASSES or number in self._request.wanted:
+            self._look_closer(graph, leaves, measured)
+        else:
+            self._latest.append(number)
             if len(self._latest) > _LAST_PASSES:
                 del measures.passes[self._latest.popleft()]
+        if measured.reused and not measures.strays:
+            measures.strays.update(map(self.leaves.of, self._strays(graph)))
         measures.pass_count += 1
 
-    def _notice_updates_by_hand(self, tensors: dict[Leaf, Tensor]) -> None:
+    def _look_closer(self, graph: PassGraph, leaves: dict[Node, Leaf], measured: MeasuredPass) -> None:
+        if self._probes_left and measured.reused - measured.carried:
+            self._probes_left -= 1
+            # A reentrant checkpoint, for one, allows no pass but the program's own.
+            with suppress(RuntimeError):
+                self.measures.cancelling += lenient.cancelling_terms(graph)
+        self._hooks += [node.register_prehook(partial(_note, measured, leaf)) for node, leaf in leaves.items()]
+
+    def _strays(self, graph: PassGraph) -> list[Tensor]:
+        """Leaves behind a reused value that were made to learn, though no optimizer can have come by them."""
+        behind = [node for node in graph.upstream(graph.reused - graph.successors.keys()) if node in graph.leaves]
+        unheld = [node for node in behind if self.leaves.of(graph.leaves[node]) not in self.measures.held]
+        strays = self.leaves.unregistered([graph.leaves[node] for node in unheld])
+        # A constructor's own bare tensor, unless the program differentiates by it.
+        if all(each.gradients for number, each in self.measures.passes.items() if number < self.measures.pass_count):
+            bare = (node for node in unheld if not isinstance(graph.leaves[node], torch.nn.Parameter))
+            strays += [graph.leaves[node] for node in bare if all(map(_is_from_constructor, graph.consumers[node]))]
+        return strays
+
+    def _notice_updates_by_hand(self) -> None:
         """By value, since a write through `.data` leaves no other sign."""
-        sizes = {leaf: _size(tensor) for leaf, tensor in tensors.items() if leaf not in self.measures.held}
-        changed = {leaf for leaf, size in sizes.items() if abs(self._checksums.get(leaf, size) - size) > 0}
-        self._checksums.update(sizes)
-        self.measures.changed |= changed
+        measures = self.measures
+        sizes = {leaf: size(tensor) for tensor, leaf in self.leaves.known.items() if leaf not in measures.held}
+        changed = frozenset(leaf for leaf, now in sizes.items() if abs(self._checksums.get(leaf, now) - now) > 0)
+        self._checksums = sizes
+        if changed:
+            measures.changed |= changed
+            measures.passes[measures.pass_count - 1].updates.append(MeasuredUpdate(changed, changed))
+
+    def _survey(self) -> None:
+        before, found = self._in_sight, tensors_in_sight(sys._getframe())
+        tensors = {
+            name: tensor for name, tensor in found.items() if self.leaves.known.get(tensor) not in self.measures.held
+        }
+        now = self.measures.state = {name: sketch(tensor) for name, tensor in tensors.items()}
+        kept = (name for name in now.keys() & before.keys() if before[name][0]() is tensors[name])
+        self.measures.written = {name for name in kept if now[name] != before[name][1]}
+        self._in_sight = {name: (weakref.ref(tensors[name]), now[name]) for name in now}
+
+    def _updating(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
+        with quietly():
+            for weight in parameters_of(optimizer):
+                leaf = self.leaves.of(weight)
+                if self._versions.pop(leaf, weight._version) != weight._version:
+                    self.measures.written_before_update.add(leaf)
 
     def _updated(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         measures = self.measures
         with quietly():
-            gradients = {self._leaf(each): each.grad for group in optimizer.param_groups for each in group["params"]}
+            gradients = {self.leaves.of(each): each.grad for each in parameters_of(optimizer)}
             fed = {leaf: gradient for leaf, gradient in gradients.items() if gradient is not None}
-            measures.first_gradients.update({leaf: _size(fed[leaf]) for leaf in fed.keys() - measures.fed})
+            measures.first_gradients.update({leaf: size(fed[leaf]) for leaf in fed.keys() - measures.fed})
         measures.held.update(gradients)
         measures.fed.update(fed)
         measures.update_count += 1
         if measures.pass_count:
-            measures.passes[measures.pass_count - 1].updates.append(
-                MeasuredUpdate(frozenset(gradients), frozenset(fed))
-            )
+            update = MeasuredUpdate(frozenset(gradients), frozenset(fed))
+            measures.passes[measures.pass_count - 1].updates.append(update)
 
 
-def _size(tensor: Tensor) -> float:
-    """A number's value, or the norm of anything larger. NaN for tensors that can't be read."""
-    try:
-        values = tensor.detach()
-        if values.is_sparse:
-            values = values.coalesce().values()
-        if values.numel() == 1 and not values.is_complex():
-            return float(values)
-        return float(torch.linalg.vector_norm(values if values.is_complex() else values.float()))
-    except (RuntimeError, TypeError):
-        return math.nan
+def _note(measured: MeasuredPass, leaf: Leaf, gradients: tuple[Tensor | None, ...]) -> None:
+    if gradients[0] is not None:
+        with quietly():
+            new = sketch(gradients[0])
+        # A nested pass may come by too.
+        old = measured.gradients.get(leaf, Sketch(0, 0))
+        measured.gradients[leaf] = Sketch(old.norm + new.norm, old.projection + new.projection)
+
+
+def _is_from_constructor(node: Node) -> bool:
+    stack = made_at(node)
+    return stack is not None and stack.site is not None and stack.site.code.co_name == "__init__"

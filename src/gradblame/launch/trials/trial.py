@@ -13,14 +13,15 @@ from dataclasses import replace
 from typing import NoReturn
 
 import torch
-from torch.autograd.graph import saved_tensors_hooks
 
 from gradblame.launch import sandbox
 from gradblame.launch.program import announce, run_program, wait_for_threads
+from gradblame.launch.trials import lenient, state
 from gradblame.launch.trials.outcome import Outcome, TrialRequest
 from gradblame.launch.trials.recording import RunRecorder
 from gradblame.report.model import Ending
 from gradblame.session.session import Session, clean_traceback
+from gradblame.source.ownership import Ownership
 
 
 class _Enough(SystemExit):
@@ -49,18 +50,28 @@ class _TrialProcess:
         self._request = request
         self._folder = folder
         self._process = os.getpid()
-        self._recorder = RunRecorder(request.wanted)
+        self._recorder = RunRecorder(request)
         self._session = Session(replace(request.options, steps=None, halt=False))
         self._session.on_pass = self._passing
         self._started = time.monotonic()
+        self._first_pass: float | None = None
         self._had_enough = False
 
     def run(self) -> NoReturn:
         _fix_seeds()
+        request, recorder = self._request, self._recorder
+        if request.lenient:
+            lenient.keep_graphs()
         self._session.start()
-        copies = saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda saved: saved)
-        with copies if self._request.save_copies else nullcontext():
-            error = run_program(self._request.options.program)
+        if request.function:
+            ownership = Ownership(request.options.libraries, request.options.script)
+            state.note_callers(request.function, ownership, recorder.measures)
+        with (
+            lenient.writes_allowed(recorder.leaves.known.__contains__, self._guessed)
+            if request.lenient
+            else nullcontext()
+        ):
+            error = run_program(request.options.program)
         if self._had_enough:
             self._deliver("steps", None)
         if isinstance(error, Exception):
@@ -68,39 +79,52 @@ class _TrialProcess:
         status = announce(error)
         if isinstance(error, Exception):
             self._session.explain(error)
-            self._deliver("exception", f"{type(error).__name__}: {_gist(error)}")
+            self._deliver("exception", f"{type(error).__name__}: {_gist(error)}", error)
         wait_for_threads()
         self._deliver("steps" if self._had_enough else "finished", f"exit status {status}" if status else None)
+
+    def _guessed(self) -> None:
+        measures = self._recorder.measures
+        if measures.guessed_at is None:
+            measures.guessed_at = measures.pass_count
 
     def _passing(self, roots: tuple[torch.Tensor, ...]) -> None:
         if self._had_enough:
             # The script caught the request to stop.
             self._deliver("steps", None)
         limits, done = self._request.limits, self._session.step - 1
-        long_enough = done >= limits.least_steps and time.monotonic() - self._started >= limits.seconds
+        self._first_pass = self._first_pass or time.monotonic()
+        long_enough = done >= limits.least_steps and time.monotonic() - self._first_pass >= limits.seconds
         if long_enough or (limits.most_steps is not None and done >= limits.most_steps):
             self._had_enough = True
             raise _Enough
         self._recorder.passing(roots, self._session.step)
 
-    def _deliver(self, ended: Ending, failure: str | None) -> NoReturn:
+    def _deliver(self, ended: Ending, failure: str | None, error: Exception | None = None) -> NoReturn:
         if os.getpid() == self._process:
             report = self._session.stop(ended)
+            now = time.monotonic()
             outcome = Outcome(
                 failure=failure,
                 finished=ended == "finished",
                 steps=report.run.steps,
-                seconds=time.monotonic() - self._started,
+                set_up_seconds=(self._first_pass or now) - self._started,
+                seconds=now - (self._first_pass or now),
                 faults=[replace(finding, graph=None) for finding in report.findings if finding.severity != "note"],
                 measures=self._recorder.measures,
                 internal_errors=report.run.internal_errors,
                 watched_closely=report.run.watched_closely,
+                sandbox_fault=self._blame_sandbox(error) if failure else None,
             )
             with open(os.path.join(self._folder, "outcome"), "wb") as file:
                 pickle.dump(outcome, file)
         with suppress(Exception):
             sys.stderr.flush()
         os._exit(0)
+
+    def _blame_sandbox(self, error: Exception | None) -> str | None:
+        with open(os.path.join(self._folder, "stderr"), errors="replace") as said:
+            return sandbox.explain_failure(error, said)
 
 
 def _gist(error: Exception) -> str:

@@ -6,6 +6,7 @@ line of `SECONDS FOLDER` that it reads, answering with the exit status, or `late
 
 from __future__ import annotations
 
+import gc
 import os
 import select
 import signal
@@ -33,6 +34,8 @@ def main() -> None:
     # Every optimizer imports the compiler, which takes seconds. This does so by a public road.
     torch.compiler.disable(main)
     tempfile.tempdir = None
+    # The collector then leaves torch's objects alone, in every trial.
+    gc.freeze()
     if len(sys.argv) > 2:
         run_trial(sys.argv[2], caches)
     for line in iter(sys.stdin.buffer.readline, b""):

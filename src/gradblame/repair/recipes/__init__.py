@@ -56,8 +56,15 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
 
 
 def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
-    """Not worth a line of advice, but worth a trial: where something relies on a write, save a copy instead."""
+    """Not worth a line of advice, but worth a trial.
+
+    A value that must not be computed anew may be a snapshot. Where something relies on a write, save a copy instead.
+    """
     kinds = {type(remedy) for remedy in finding.remedies}
+    if remedies.DetachConstant not in kinds:
+        anew = (each for each in finding.remedies if isinstance(each, remedies.Recompute))
+        if snapshots := [remedies.DetachConstant(each.made, each.name) for each in anew]:
+            return [*snapshots]
     if remedies.OutOfPlace not in kinds or remedies.CloneSaved in kinds or not finding.names:
         return []
     return [

@@ -26,7 +26,18 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
         undone[:0] = [(f"{how} and the copy around it", [*edits, *unwrapping]) for how, edits in undone[:1]]
     for how, edits in (*_switch_undone(cut), *undone):
         meaning = "the loss trains the weights that lie behind the cut"
-        yield Candidate(f"{how} at {code.line_of(cut)}", [*edits, *_no_longer_a_leaf(cut)], Promise(), meaning)
+        yield Candidate(
+            f"{how} at {code.line_of(cut)}",
+            [*edits, *_no_longer_a_leaf(cut)],
+            Promise(),
+            meaning,
+            removes_cut=None if _is_switch(cut) else cut,
+        )
+
+
+def _is_switch(cut: SourceNode) -> bool:
+    """A bare switch is only given an end, so the code that it was meant for keeps it."""
+    return isinstance(cut.statement.node, ast.Expr) and callee_name(cut.node) == "set_grad_enabled"
 
 
 def _copier_around(cut: SourceNode) -> list[Edit]:

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gradblame.compat.operations import METADATA, Ops
-from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Replace
-from gradblame.repair.recipes import code
+from gradblame.repair.recipes import code, guards
 from gradblame.report import remedies
 from gradblame.report.model import Finding
 from gradblame.report.remedies import Span
-from gradblame.source.syntax import SourceNode, callee_name, is_reference, operands_of, source_nodes
+from gradblame.source.flow import parameters_of
+from gradblame.source.syntax import SourceNode, callee_name, is_reference, operands_of, source_nodes, targets_of
 
 # Reading these, or calling them, takes nothing from a tensor's graph.
 _GRAPHLESS = Ops("detach data item", METADATA)
@@ -28,19 +29,18 @@ def use_name(remedy: remedies.UseName, project: Project, finding: Finding) -> It
                 yield Candidate(
                     f"write `{remedy.meant}` for `{remedy.wrote}` at {code.line_of(piece)}",
                     [Replace(piece.at(node).span, remedy.meant)],
-                    Promise(SameLosses.BEFORE_FAULT, forgets=True),
+                    Promise(SameLosses.BEFORE_FAULT, replaces=True),
                     f"the loss uses the value that was just computed, and not the old `{remedy.meant}`",
                 )
                 return
 
 
 def detach_value(remedy: remedies.DetachValue, project: Project, finding: Finding) -> Iterator[Candidate]:
-    is_hoisted = any(isinstance(each, remedies.Recompute | remedies.DetachConstant) for each in finding.remedies)
     for uses in _readings(project, remedy.at, remedy.name, _GRAPHLESS):
         yield Candidate(
             f"detach {_listed(uses)}",
-            [edit for use in uses for edit in code.suffixed(use, ".detach()")],
-            Promise(cut=MayCut.CONSTANT if is_hoisted else MayCut.CROSSING),
+            [edit for use in uses for edit in guards.on_tensor(use, ".detach()", project)],
+            Promise(detaches=True),
             f"that loss takes `{remedy.name}` as given, and does not train what made it",
         )
 
@@ -49,7 +49,7 @@ def clone_saved(remedy: remedies.CloneSaved, project: Project, finding: Finding)
     for uses in _readings(project, remedy.at, remedy.name, METADATA):
         yield Candidate(
             f"use a copy of {_listed(uses)}",
-            [edit for use in uses for edit in code.suffixed(use, ".clone()")],
+            [edit for use in uses for edit in guards.on_tensor(use, ".clone()", project)],
             Promise(SameLosses.ALWAYS),
             "backward keeps the values that the forward pass used, and the write goes on as before",
         )
@@ -84,16 +84,16 @@ def log_detached(remedy: remedies.LogDetached, project: Project, finding: Findin
     kept = project.piece(remedy.at)
     uses = [kept] if isinstance(kept.node, ast.expr) else code.mentions(kept, remedy.name)[-1:]
     for use in uses:
-        for edits in _detached_copies(use, remedy.inside):
+        for edits in _detached_copies(use, remedy.inside, project):
             yield Candidate(
                 f"keep {code.short(use)} without its graph at {code.line_of(use)}",
                 edits,
-                Promise(SameLosses.ALWAYS, cut=MayCut.CROSSING),
+                Promise(SameLosses.ALWAYS, detaches=True),
                 "the same numbers are kept, and each step's graph can be freed",
             )
 
 
-def _detached_copies(kept: SourceNode, inside: list[str]) -> Iterator[list[Edit]]:
+def _detached_copies(kept: SourceNode, inside: list[str], project: Project) -> Iterator[list[Edit]]:
     node = kept.node
     if isinstance(node, ast.Tuple | ast.List | ast.Dict):
         parts = node.values if isinstance(node, ast.Dict) else node.elts
@@ -102,16 +102,29 @@ def _detached_copies(kept: SourceNode, inside: list[str]) -> Iterator[list[Edit]
         wanted = {code.spelt("x" + path)[1:] for path in inside}
         chosen = [part for part, label in zip(parts, labels, strict=True) if label in wanted]
         if chosen:
-            yield [edit for part in chosen for edit in code.suffixed(kept.at(part), ".detach()")]
+            yield [edit for part in chosen for edit in _without_graph(kept.at(part), project)]
         return
     if not inside:
-        yield code.suffixed(kept, ".detach()")
+        yield _without_graph(kept, project)
     if is_reference(node) and inside:
         paths = [kept.text + path for path in inside]
         yield [Insert(kept.statement, "\n".join(f"{path} = {path}.detach()" for path in paths), after=False)]
     each = "v.detach() if torch.is_tensor(v) else v"
     for before, after in ((f"{{k: {each} for k, v in ", ".items()}"), (f"tuple({each} for v in ", ")")):
         yield [Replace(code.at_start(kept.span), before), Replace(code.at_end(kept.span), after), *code.importing(kept)]
+
+
+def _without_graph(kept: SourceNode, project: Project) -> list[Edit]:
+    """What a meter or a logger is given may be a plain number in any call."""
+    function = kept.scope
+    if isinstance(function, ast.FunctionDef) and len(guards.calls_of(kept.at(function), project)) != 1:
+        given = {*parameters_of(function)} - {"self"}
+        loops = (loop for loop in kept.loops if isinstance(loop, ast.For) and code.reads(loop.iter) & given)
+        given |= {ast.unparse(target) for loop in list(loops) for target in targets_of(loop)}
+        operands = [each for each in operands_of(kept) if code.reads(each.node) & given]
+        if operands and function.name not in ("forward", "training_step"):
+            return [edit for each in operands for edit in guards.on_tensor(each, ".detach()", project, careful=True)]
+    return guards.on_tensor(kept, ".detach()", project)
 
 
 def rewrite(remedy: remedies.Rewrite, project: Project, finding: Finding) -> Iterator[Candidate]:

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from copy import deepcopy
 
-from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import Project
-from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace, Wrap
-from gradblame.repair.recipes import code
+from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Wrap
+from gradblame.repair.recipes import code, constructors, guards
 from gradblame.report.model import Finding
-from gradblame.report.remedies import DetachConstant, Recompute
+from gradblame.report.remedies import DetachConstant, Recompute, listed
 from gradblame.source.syntax import SourceNode, callee_name, last_name, targets_of
 
 _CACHES = ("cache", "lru_cache", "cached_property")
+_MOST_REPEATED = 3
 
 
 def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator[Candidate]:
@@ -22,25 +24,75 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
 
     def candidate(how: str, edits: list[Edit]) -> Candidate:
         meaning = f"`{remedy.name}` follows the weights as they are trained, and goes on training them"
-        return Candidate(f"compute `{remedy.name}` anew {how}", edits, Promise(SameLosses.BEFORE_FAULT), meaning)
+        return Candidate(
+            f"compute `{remedy.name}` anew {how}", edits, Promise(SameLosses.BEFORE_FAULT, recomputes=True), meaning
+        )
 
     for statement in reversed(made):
         if edits := _uncached(statement):
             yield candidate(f"at {code.line_of(statement)}, with no cache", edits)
-    assignments = [each for each in made if isinstance(each.node, ast.Assign | ast.AnnAssign)]
+    assignments = [each for each in made if isinstance(each.node, ast.Assign | ast.AnnAssign | ast.AugAssign)]
     for statement in reversed(assignments):
-        yield from (candidate(how, edits) for how, edits in _out_of_constructor(statement, used))
+        yield from (candidate(how, edits) for how, edits in constructors.at_each_use(statement))
     if any(_builds_a_module(statement) for statement in made):
         # Repeating the calls that led here would make new weights.
         return
     for statement in assignments:
+        for use in used:
+            yield from _predicted_again(statement, use, remedy.name)
         for anchor in _places_in_loops(statement, used, passes):
-            yield candidate(f"in the loop, before {code.line_of(anchor)}", _brought_in(statement, anchor))
+            if edits := _brought_in(statement, anchor):
+                yield candidate(f"in the loop, before {code.line_of(anchor)}", edits)
     for statement in assignments:
         # A global, or an attribute, that some other function uses.
         for use in used:
-            if use.scope is not statement.scope and code.assigns(statement.node) & code.reads(use.node):
+            is_whole = not guards.conditions(statement) and not code.assigns(statement.node) & code.reads(
+                statement.node
+            )
+            if is_whole and use.scope is not statement.scope and code.assigns(statement.node) & code.reads(use.node):
                 yield candidate(f"before {code.line_of(use)}", [Insert(use, statement.text, after=False)])
+
+
+def _predicted_again(statement: SourceNode, use: SourceNode, name: str) -> Iterator[Candidate]:
+    """For a second loss in one step: run the last layers again, on detached inputs. The fewest statements first."""
+    pair = code.side_by_side(statement, use)
+    if not pair or pair[0] != statement or pair[1] not in code.following(statement):
+        return
+    if statement.loops != use.loops or isinstance(statement.node, ast.AugAssign):
+        return
+    earlier = [each for each in code.preceding(statement) if isinstance(each.node, ast.Assign)]
+    computed = {target for each in earlier if not code.draws(each.node) for target in code.assigns(each.node)}
+    repeated = [statement]
+    while len(repeated) <= _MOST_REPEATED and not code.draws(repeated[0].node):
+        own = {target for each in repeated for target in code.assigns(each.node)}
+        inputs = {target for each in repeated for target in code.reads(each.node)} - own
+        passed_over = (each for each in code.between(repeated[0], pair[1]) if each not in repeated)
+        if own & code.reads(repeated[0].node) or any(code.assigns(each.node) & (inputs | own) for each in passed_over):
+            return
+        for detached in dict.fromkeys(
+            [frozenset(inputs & computed), *(frozenset([each]) for each in sorted(inputs & computed))]
+        ):
+            yield Candidate(
+                f"compute `{name}` again before {code.line_of(pair[1])}"
+                + f", from {listed(sorted(detached))} detached" * bool(detached),
+                [Insert(pair[1], "\n".join(_with_detached(each, detached) for each in repeated), after=False)],
+                Promise(SameLosses.BEFORE_FAULT, detaches=True, recomputes=True),
+                f"the later loss has a `{name}` of its own, and trains the layers that make it",
+            )
+        sources = [each for each in earlier if each.line < repeated[0].line and code.assigns(each.node) & inputs]
+        if not sources:
+            return
+        repeated.insert(0, sources[-1])
+
+
+def _with_detached(statement: SourceNode, names: frozenset[str]) -> str:
+    class Detach(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
+            if isinstance(getattr(node, "ctx", None), ast.Load) and ast.unparse(node) in names:
+                return code.parsed(f"{ast.unparse(node)}.detach()") or node
+            return self.generic_visit(node)
+
+    return ast.unparse(Detach().visit(deepcopy(statement.node)))
 
 
 def _builds_a_module(statement: SourceNode) -> bool:
@@ -84,98 +136,76 @@ def _places_in_loops(statement: SourceNode, used: list[SourceNode], passes: list
 
 
 def _brought_in(statement: SourceNode, anchor: SourceNode) -> list[Edit]:
-    """Move the statement into the loop, with those between that build on it. What others still need is copied."""
+    """Move all that builds the value into the loop. What others still need is copied."""
     pair = code.side_by_side(statement, anchor)
-    if not pair or pair[0] != statement or pair[1] not in code.following(statement):
-        return [Insert(anchor, statement.text, after=False)]
-    chain, names, needed_outside = [statement], code.assigns(statement.node), False
-    for each in (each for each in code.between(*pair) if code.reads(each.node) & names):
-        is_link = isinstance(each.node, ast.Assign) and code.assigns(each.node) & code.reads(pair[1].node)
-        if is_link and not code.draws(each.node):
+    if not pair or pair[1] not in code.following(pair[0]):
+        return []
+    chain, names, needed_outside = [pair[0]], code.assigns(statement.node), False
+    # A total, or a value that has a default, starts earlier.
+    while not _starts(chain[0], names) and (
+        starts := [each for each in code.preceding(chain[0]) if code.assigns(each.node) & names]
+    ):
+        chain.insert(0, starts[-1])
+    for each in code.between(*pair):
+        builds_on = isinstance(each.node, ast.Assign) and code.reads(each.node) & names and not code.draws(each.node)
+        if code.assigns(each.node) & names or (builds_on and code.assigns(each.node) & code.reads(pair[1].node)):
             chain.append(each)
-            names |= code.assigns(each.node)
+            names |= code.assigns(each.node) if builds_on else set()
         else:
-            needed_outside = True
-    # A loop's own header reads names before its body runs.
+            needed_outside |= bool(code.reads(each.node) & names)
+    blocks = [each for each in chain if not isinstance(each.node, code.SIMPLE)]
+    if any(not _only_builds(each, names) for each in blocks):
+        return []
+    # A loop's own header reads names before its body runs, and its `else` or a later line may see no round at all.
     headers = [loop.iter if isinstance(loop, ast.For) else loop.test for loop in anchor.loops]  # type: ignore[attr-defined]
-    if needed_outside or any(code.reads(header) & names for header in headers):
+    later = [each.node for each in code.following(pair[1]) if guards.extra_conditions(anchor, each)]
+    if needed_outside or any(code.reads(each) & names for each in [*headers, *later]):
         return [Insert(anchor, "\n".join(each.text for each in chain), after=False)]
     return [Move(each, anchor, after=False) for each in chain]
 
 
-def _out_of_constructor(statement: SourceNode, used: list[SourceNode]) -> Iterator[tuple[str, list[Edit]]]:
-    """For `self.table = f(self.weight)` in a constructor."""
-    home, node, constructor = code.class_of(statement), statement.node, statement.scope
-    if not (home and isinstance(constructor, ast.FunctionDef) and isinstance(node, ast.Assign)):
-        return
-    target = node.targets[0]
-    if not (isinstance(target, ast.Attribute) and ast.unparse(target.value) == "self"):
-        return
-    value = _with_attributes(statement.at(node.value), constructor)
-    name = ast.unparse(target)
-    if value is None:
-        return
-    others = [each for each in statement.file.parents if getattr(each, "attr", 0) == target.attr and each is not target]
-    readers = code.mentions(statement.at(home), name)
-    if readers and len(readers) == len(others) and all(each.scope is readers[0].scope for each in readers):
-        anchor = code.enclosing(readers[0])[-1]
-        if readers[0].scope is not constructor and target.attr not in code.reads(readers[0].scope):
-            renames = [Replace(each.span, target.attr) for each in readers]
-            local = Insert(anchor, f"{target.attr} = {value}", after=False)
-            yield f"before {code.line_of(anchor)}", [Remove(statement), local, *renames]
-    if all(isinstance(getattr(each, "ctx", None), ast.Load) for each in others):
-        method = f"@property\ndef {target.attr}(self):\n    return {value}"
-        yield "at each use, as a property", [Remove(statement), Insert(statement.at(constructor), "\n" + method)]
-    for use in used:
-        if code.class_of(use) is home and use.scope is not constructor:
-            anchor = code.enclosing(use)[-1]
-            yield f"before {code.line_of(anchor)}", [Insert(anchor, f"{name} = {value}", after=False)]
+def _starts(statement: SourceNode, names: set[str]) -> bool:
+    return isinstance(statement.node, ast.Assign | ast.AnnAssign) and not code.reads(statement.node) & names
 
 
-def _with_attributes(value: SourceNode, constructor: ast.FunctionDef) -> str | None:
-    """The expression with the constructor's locals spelt so that a method can use them; None if they can't be."""
-    local = {each.arg for each in ast.walk(constructor.args) if isinstance(each, ast.arg)} - {"self"}
-    spelling: dict[str, ast.expr] = {}
-    for node in constructor.body:
-        for target in targets_of(node):
-            if isinstance(target, ast.Name):
-                local.add(target.id)
-            if isinstance(node, ast.Assign) and len(targets_of(node)) == 1:
-                if isinstance(target, ast.Attribute) and isinstance(node.value, ast.Name):
-                    spelling[node.value.id] = target
-                elif isinstance(target, ast.Name) and not code.draws(node.value):
-                    spelling.setdefault(target.id, node.value)
-
-    class Respell(ast.NodeTransformer):
-        def visit_Name(self, node: ast.Name) -> ast.expr:
-            return code.parsed(ast.unparse(spelling.get(node.id, node))) or node
-
-    text = value.text
-    for _ in range(len(local) + 1):
-        tree = code.parsed(f"({text})")
-        if tree is None or not code.reads(tree) & local:
-            return text if tree else None
-        text = ast.unparse(Respell().visit(tree))
-    return None
+def _only_builds(block: SourceNode, names: set[str]) -> bool:
+    """Whether a loop or an `if` does nothing but compute the value, so that it may run again."""
+    statements = [node for node in ast.walk(block.node) if isinstance(node, ast.stmt)]
+    used_later = {name for each in code.following(block) for name in code.reads(each.node)}
+    is_plain = all(isinstance(node, ast.For | ast.If | ast.With) or code.assigns(node) for node in statements)
+    own = {ast.unparse(target) for node in statements if isinstance(node, ast.For) for target in targets_of(node)}
+    return is_plain and not (code.assigns(block.node) - names - own) & used_later
 
 
 def detach_constant(remedy: DetachConstant, project: Project, finding: Finding) -> Iterator[Candidate]:
     meaning = f"`{remedy.name}` is a fixed value, and trains nothing that it was computed from"
-    promise = Promise(cut=MayCut.CONSTANT)
+    promise = Promise(detaches=True)
     handle = last_name(code.parsed(remedy.name) or ast.Pass())
-    statements = [each for each in code.statements_at(project, remedy.made)[::-1] if _gives_a_value(each)]
+    calls = code.statements_at(project, remedy.made)[::-1]
+    # A cut in a function that others call too would be theirs as well.
+    statements = [each for each in calls if _gives_a_value(each) and not _is_shared(each, calls, project)]
     # A statement that assigns the name is likelier than one in a function that others call too.
     statements.sort(key=lambda each: handle not in code.attributes(code.assigns(each.node)))
     for statement in statements:
         where = code.line_of(statement)
         if value := _single_value(statement):
-            yield Candidate(f"detach `{remedy.name}` at {where}", code.suffixed(value, ".detach()"), promise, meaning)
+            yield Candidate(
+                f"detach `{remedy.name}` at {where}", guards.on_tensor(value, ".detach()", project), promise, meaning
+            )
         edits = [Wrap(statement, "torch.no_grad()"), *code.importing(statement)]
         yield Candidate(f"compute `{remedy.name}` under `torch.no_grad()` at {where}", edits, promise, meaning)
         if value:
             # For an input that `autograd.grad` differentiates by.
             edits = code.suffixed(value, ".detach().requires_grad_()")
             yield Candidate(f"make `{remedy.name}` a leaf of its own at {where}", edits, promise, meaning)
+
+
+def _is_shared(statement: SourceNode, calls: list[SourceNode], project: Project) -> bool:
+    function = statement.scope
+    if not isinstance(function, ast.FunctionDef) or statement == calls[-1]:
+        return False
+    keeps_it = any("." in name for name in code.assigns(statement.node))
+    return not keeps_it and len(guards.calls_of(statement.at(function), project)) != 1
 
 
 def _gives_a_value(statement: SourceNode) -> bool:

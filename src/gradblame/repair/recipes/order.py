@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from gradblame.repair.candidate import Candidate, Promise, SameLosses
+from gradblame.repair.candidate import Candidate, OutdatesGradient, Promise, SameLosses
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Move, Remove
-from gradblame.repair.recipes import code
+from gradblame.repair.recipes import code, guards
 from gradblame.report.model import Finding
 from gradblame.report.remedies import ClearGradients, Delay
 from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of
@@ -31,7 +31,10 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
     ):
         for write, backward in _pairs(writes, passes):
             meaning = "the write is made as before, once backward no longer needs the old values"
-            yield Candidate(_title(write, backward), _moved(write, backward), Promise(SameLosses.ALWAYS), meaning)
+            yield Candidate(
+                _title(write, backward), _moved(write, backward), Promise(SameLosses.ALWAYS, delays=True), meaning
+            )
+        yield from _before_the_forward(writes, passes)
         return
     pair = code.side_by_side(writes[0], passes[0])
     if pair and pair[0] in code.following(pair[1]) and pair[0].loops:
@@ -52,6 +55,28 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
             yield Candidate(title, [*_moved(write, backward), *restricted], _SAME_UPDATE, _OLD_WEIGHTS)
 
 
+def _before_the_forward(writes: list[SourceNode], passes: list[SourceNode]) -> Iterator[Candidate]:
+    """For a write to the weights themselves, after which the gradient of the old ones would be applied."""
+    pair = code.side_by_side(writes[0], passes[0])
+    if not pair or pair[1] not in code.following(pair[0]):
+        return
+    write, wanted, start = pair[0], code.reads(pair[1].node), None
+    for each in reversed(code.preceding(pair[1])):
+        if each.line < write.line and code.assigns(each.node) & code.reads(write.node):
+            break
+        if each != write and code.assigns(each.node) & wanted:
+            wanted |= code.reads(each.node)
+            start = each if each.line < write.line else start
+    if start:
+        yield Candidate(
+            f"move {code.short(write)} before {code.line_of(start)}",
+            [Move(write, start, after=False)],
+            Promise(SameLosses.BEFORE_FAULT),
+            "the forward pass, its gradient and the update all see the weights as they were written",
+            only_after=OutdatesGradient,
+        )
+
+
 def _title(write: SourceNode, backward: SourceNode) -> str:
     return f"move {code.short(write)} after {code.line_of(backward)}"
 
@@ -63,10 +88,21 @@ def _pairs(writes: list[SourceNode], passes: list[SourceNode]) -> Iterator[tuple
         # An `if` or a loop around the write goes with it, unless it does other things too.
         is_plain = not any(map(code.is_pass, ast.walk(pair[0].node)))
         pairs += [pair] if is_plain and pair[0] != pair[1] else []
-    pairs += [(write, backward) for write in writes[::-1] for backward in passes if write.node is not backward.node]
+    # A statement must run under the same conditions in its new place.
+    pairs += [
+        (writes[one], passes[other])
+        for one in reversed(range(len(writes)))
+        for other in range(len(passes))
+        if writes[one].node is not passes[other].node
+        and _conditions(writes[: one + 1]) == _conditions(passes[: other + 1])
+    ]
     for write, backward in dict.fromkeys(pairs):
         if code.can_be_followed(backward) and _can_wait(write, backward) and _can_stand_at(write, backward):
             yield write, backward
+
+
+def _conditions(calls: list[SourceNode]) -> list[str]:
+    return [condition for each in calls for condition in guards.conditions(each)]
 
 
 def _can_wait(statement: SourceNode, place: SourceNode) -> bool:
@@ -198,7 +234,7 @@ def _forward_again(update: SourceNode, backward: SourceNode, names: list[str]) -
     yield Candidate(
         f"compute the loss of {code.line_of(backward)} after {code.short(update)}",
         [Insert(anchor, each.text) if each in staying else Move(each, anchor) for each in early],
-        _SAME_UPDATE,
+        Promise(same_gradients=True, replaces=True),
         "the later loss is judged by the weights as they are after the update, at the cost of another forward pass",
     )
 
@@ -220,7 +256,12 @@ def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) 
     removal: list[Edit] = [Remove(each) for each in misplaced if call]
     anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
     updates, after = code.statements_at(project, remedy.update), not remedy.before_backward
-    for anchor in anchors:
+    places = [(anchor, after, Promise()) for anchor in anchors]
+    if after and updates and (pair := _skipping(updates, code.statements_at(project, remedy.backward))):
+        # Under a counter the gradients add up for the update. Under a guard they must go, whether it is made or not.
+        places = [(anchor, True, Promise(accumulates=True)) for anchor in anchors]
+        places.append((pair[1], False, Promise(clears_always=True)))
+    for anchor, after, promise in places:
         if after and not code.can_be_followed(anchor):
             continue
         lines = [call] if call and misplaced[0].scope is anchor.scope else []
@@ -232,6 +273,17 @@ def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) 
             yield Candidate(
                 f"{'move' if call else 'call'} `{line}` {'to just ' * bool(call)}{place}",
                 [Move(misplaced[0], anchor, after)] if moves else [Insert(anchor, line, after), *removal],
-                Promise(),
+                promise,
                 "each update applies the gradients that were made for it, once",
             )
+
+
+def _skipping(updates: list[SourceNode], passes: list[SourceNode]) -> tuple[SourceNode, SourceNode] | None:
+    """The update and the first pass that is made for it, where a test that counts nothing may skip the update."""
+    for update, backward in zip(updates, passes, strict=False):
+        if update != backward and (pair := code.side_by_side(update, backward)):
+            tests = guards.extra_conditions(update, backward) + _conditions(updates[updates.index(update) + 1 :])
+            if (tests or not guards.always_follows(pair[1], pair[0])) and not any(" % " in test for test in tests):
+                made = (each for each in code.preceding(pair[1]) if any(map(code.is_pass, ast.walk(each.node))))
+                return pair[0], next(made, pair[1])
+    return None

@@ -25,7 +25,7 @@ def retain_graph(remedy: RetainGraph, project: Project, finding: Finding) -> Ite
         yield Candidate(
             f"pass `create_graph=True` at {code.line_of(call)}",
             code.with_keyword(call, "create_graph", "True"),
-            Promise(),
+            Promise(retains=True),
             "the later loss also trains through this gradient, as a gradient penalty or MAML needs",
             is_costly=True,
         )
@@ -33,7 +33,7 @@ def retain_graph(remedy: RetainGraph, project: Project, finding: Finding) -> Ite
         yield Candidate(
             f"pass `retain_graph=True` at {code.line_of(call)}",
             code.with_keyword(call, "retain_graph", "True"),
-            Promise(),
+            Promise(retains=True),
             "both passes go through the one forward pass, and each gives its whole gradient",
         )
 

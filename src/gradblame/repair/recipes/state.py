@@ -7,13 +7,21 @@ import re
 from collections.abc import Iterator
 from textwrap import dedent, indent
 
-from gradblame.repair.candidate import Candidate, MayCut, Promise, SameLosses
+from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
-from gradblame.repair.edits import Insert
-from gradblame.repair.recipes import code
+from gradblame.repair.edits import Edit, Insert
+from gradblame.repair.recipes import code, guards
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachState, ResetState, Span, State, listed
-from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of, without_subscripts
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    is_reference,
+    last_name,
+    source_nodes,
+    targets_of,
+    without_subscripts,
+)
 
 _MOST_SPELT_OUT = 2
 _SEQUENCES = ("list", "deque")
@@ -23,32 +31,46 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
     if isinstance(best := finding.remedies[0], ResetState) and _emptied(best):
         # Detached, the old entries of a list that piles up would go on counting in every later loss.
         return
-    promise = Promise(cut=MayCut.CROSSING, forgets=True)
+    promise = Promise(detaches=True)
     names = listed(remedy.names or [state.expression for state in remedy.state])
     meaning = f"the values of {names} carry on into the next batch, and gradients stop at its edge"
+    yield from (Candidate(title, edits, promise, meaning) for title, edits in _completed_detach(remedy, project))
     groups = _by_scope(remedy.state, remedy, project)
-    for careful in (False, True):
+    after, is_guarded = [], False
+    holders = [
+        (node, anchors[0]) for anchors, states in groups for each in states if (node := code.parsed(_holder(each)))
+    ]
+    is_doubtful = any(guards.may_be_no_tensor(node, anchor, project) for node, anchor in holders)
+    for careful in (True,) if is_doubtful else (False, True):
         for choice in range(max((len(anchors) for anchors, _ in groups), default=0)):
             places = [(anchors[min(choice, len(anchors) - 1)], states) for anchors, states in groups]
-            edits = [Insert(anchor, _detaching(states, anchor, careful)) for anchor, states in places]
-            imports = code.importing(places[0][0]) if careful else []
-            yield Candidate(f"detach {names} after {code.line_of(places[0][0])}", [*edits, *imports], promise, meaning)
-    for anchor, lines in _detaching_on_use(remedy, project):
-        edits = [Insert(anchor, lines, after=False)]
-        imports = code.importing(anchor) if "torch." in lines else []
-        yield Candidate(f"detach {names} before {code.line_of(anchor)}", [*edits, *imports], promise, meaning)
+            plain = [_detaching(states, anchor, careful) for anchor, states in places]
+            safe = [guards.guarded(lines, anchor, project) for lines, (anchor, _) in zip(plain, places, strict=True)]
+            is_guarded |= safe != plain
+            if None not in safe:
+                edits = [Insert(anchor, str(lines)) for lines, (anchor, _) in zip(safe, places, strict=True)]
+                after.append((f"after {code.line_of(places[0][0])}", edits))
+    before = [
+        (f"before {code.line_of(at)}", [Insert(at, lines, after=False)])
+        for at, lines in _detaching_on_use(remedy, project)
+    ]
+    # Where the state exists only on some paths, its use is on the right ones.
+    for where, edits in [*before, *after] if is_guarded else [*after, *before]:
+        imports = code.importing(edits[0].anchor) if any("torch." in each.code for each in edits) else []
+        yield Candidate(f"detach {names} {where}", [*edits, *imports], promise, meaning)
 
 
 def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Iterator[Candidate]:
     names = listed([each] if (each := _emptied(remedy)) else remedy.names or list(map(_holder, remedy.state)))
 
-    def candidate(anchor: SourceNode, lines: str, after: bool) -> Candidate:
-        return Candidate(
-            f"reset {names} {'after' if after else 'before'} {code.line_of(anchor)}",
-            [Insert(anchor, lines, after), *code.importing(anchor, remedy.needs_import)],
-            Promise(SameLosses.BEFORE_FAULT, forgets=True),
-            f"each batch starts afresh, with nothing left in {names} from the one before",
-        )
+    def candidate(anchor: SourceNode, lines: str, after: bool) -> Iterator[Candidate]:
+        if safe := guards.guarded(lines, anchor, project):
+            yield Candidate(
+                f"reset {names} {'after' if after else 'before'} {code.line_of(anchor)}",
+                [Insert(anchor, safe, after), *code.importing(anchor, remedy.needs_import)],
+                Promise(SameLosses.BEFORE_FAULT, resets=True),
+                f"each batch starts afresh, with nothing left in {names} from the one before",
+            )
 
     ways = [
         (anchors, _starting_over(states, anchors[0], project, bool(_emptied(remedy))))
@@ -62,15 +84,16 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
     for anchors, lines in (way for way in ways if way[1]):
         # Just before it is filled again is safest: whatever logs the state after the update still sees it.
         if refill := _next_write(anchors[0], _set_by(lines)):
-            yield candidate(refill, lines, after=False)
+            yield from candidate(refill, lines, after=False)
         for anchor in anchors:
-            readers = [each for each in code.following(anchor) if code.reads(each.node) & _set_by(lines)]
+            later = (each for each in code.following(anchor) if guards.always_follows(anchor, each))
+            readers = [each for each in later if code.reads(each.node) & _set_by(lines)]
             if code.can_be_followed(last := [anchor, *readers][-1]):
-                yield candidate(last, lines, after=True)
+                yield from candidate(last, lines, after=True)
     if remedy.code and remedy.scope and not _after_the_pass(remedy.scope, remedy, project):
         # The function makes no pass itself, so it starts afresh each time that it is called.
         for start in code.enclosing(project.piece(remedy.scope))[-1:]:
-            yield candidate(start, dedent(remedy.code).strip(), after=False)
+            yield from candidate(start, dedent(remedy.code).strip(), after=False)
 
 
 def _emptied(remedy: ResetState) -> str | None:
@@ -106,8 +129,11 @@ def _after_the_pass(scope: Span | None, remedy: DetachState | ResetState, projec
     for function in dict.fromkeys([home, *(functions if home is None or isinstance(home, ast.Module) else [])]):
         passes, updates = ([each for each in calls if each.scope is function][:1] for calls in (backward, update))
         # An update that is not made after every pass is too late for the others.
-        always = passes and updates and updates[0] in code.following(passes[0])
-        found += [*updates, *passes] if always else [*passes, *updates]
+        if passes and updates and not guards.always_follows(passes[0], updates[0]):
+            is_apart = passes[0].loops != updates[0].loops and not guards.extra_conditions(updates[0], passes[0])
+            found += [*passes, *(updates if is_apart else ())]
+        else:
+            found += [*updates, *passes]
     looping = sorted(dict.fromkeys(found), key=lambda each: isinstance(each.scope, ast.Module) and not each.loops)
     return [each for each in looping if code.can_be_followed(each)][:3]
 
@@ -185,12 +211,34 @@ def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[S
     holders = list(dict.fromkeys(ast.unparse(each) for each in references if last_name(each) in known - {None}))
     first = min(uses, key=lambda use: use.line)
     # Outside any loop over time within the function, if it can be.
-    outermost = [] if isinstance(first.scope, ast.Module) else code.enclosing(first)[-1:]
+    outermost = [first.at(loop) for loop in first.loops[-1:] if not isinstance(first.scope, ast.Module)]  # type: ignore[arg-type]
     container = next((state.container for state in remedy.state if state.container), "tuple")
     for anchor in dict.fromkeys([*outermost, first]) if holders else ():
-        yield anchor, "\n".join(_detached(holder, None, careful=True) for holder in holders)
-        guarded = (f"if {each} is not None:\n    {_detached(each, container, careful=False)}" for each in holders)
-        yield anchor, "\n".join(guarded)
+        plain = "\n".join(_detached(holder, None, careful=True) for holder in holders)
+        nested = "\n".join(
+            f"if {each} is not None:\n    {_detached(each, container, careful=False)}" for each in holders
+        )
+        for lines in (plain, nested):
+            if safe := lines if anchor == first else guards.guarded(lines, anchor, project):
+                yield anchor, safe
+
+
+def _completed_detach(remedy: DetachState, project: Project) -> Iterator[tuple[str, list[Edit]]]:
+    """Where the program detaches the state itself and leaves a part out, as in `h.detach(), c`."""
+    for use in code.statements_at(project, remedy.used)[:1]:
+        names = {
+            last_name(node) for name in [*remedy.names, *map(_holder, remedy.state)] if (node := code.parsed(name))
+        }
+        for piece in source_nodes(use.file):
+            if isinstance(piece.node, ast.Assign) and names & code.attributes(code.assigns(piece.node)):
+                functions = (each for each in use.file.parents if isinstance(each, ast.FunctionDef))
+                called = (each.body[-1] for each in functions if each.name == callee_name(piece.node.value))
+                for value in (getattr(each, "value", None) for each in [piece.node, *called]):
+                    parts = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+                    left = [use.at(each) for each in parts if is_reference(each)]
+                    if left and sum(callee_name(each) == "detach" for each in parts) == len(parts) - len(left) > 0:
+                        edits = [edit for each in left for edit in code.suffixed(each, ".detach()")]
+                        yield f"detach {code.short(left[0])} too, at {code.line_of(left[0])}", edits
 
 
 def _starting_over(states: list[State], anchor: SourceNode, project: Project, piles_up: bool) -> str:
@@ -260,10 +308,14 @@ def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
     for piece in source_nodes(anchor.file):
         for group in _computed_together(piece):
             spelling = {last_name(each): ast.unparse(each) for each in group if not isinstance(each, ast.Subscript)}
-            partners += [text for key, text in spelling.items() if name in spelling and key in neighbours - {name}]
-    # Where `holder` is `agent.scores`, its partner is `agent.rewards`, whatever the class itself calls them.
-    owner = holder.removesuffix(name)
-    return list(dict.fromkeys(owner + each.rpartition(".")[2] for each in partners))
+            if name in spelling:
+                # Where `holder` is `agent.scores`, its partner is `agent.rewards`, whatever the class itself calls them.
+                there, here = spelling[name].removesuffix(name), holder.removesuffix(name)
+                found = (text for key, text in spelling.items() if key in neighbours - {name})
+                partners += [
+                    here + text.removeprefix(there) if there and text.startswith(there) else text for text in found
+                ]
+    return list(dict.fromkeys(partners))
 
 
 def _start_together(one: SourceNode, other: SourceNode) -> bool:

@@ -81,6 +81,11 @@ def _without_data(write: SourceNode) -> list[Edit]:
     tensor = target.at(target.node.value)
     if not (is_reference(tensor.node) and _can_be_rebound(tensor)):
         return []
+    feeding = [each for each in code.preceding(write.statement) if code.assigns(each.node)]
+    cuts = {f"{tensor.text}.detach", f"{tensor.text}.data"}
+    if any(code.reads(each.node) & cuts for each in feeding):
+        # What it is written with may come from its own detached values, and the gradient would still leave that out.
+        return []
     no_data = Replace(code.gap(tensor.span, code.at_end(target.span)), "")
     if isinstance(node, ast.AugAssign):
         return [no_data, *_spelt_out(write, node, tensor.text)]
@@ -260,7 +265,9 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
     meaning = "the write sets the tensor's values, and is no part of any graph"
 
     def candidate(what: str, edit: Edit) -> Candidate:
-        return Candidate(f"put {what} under `torch.no_grad()`", [edit, *code.importing(write)], Promise(), meaning)
+        return Candidate(
+            f"put {what} under `torch.no_grad()`", [edit, *code.importing(write)], Promise(SameLosses.ALWAYS), meaning
+        )
 
     function = write.scope
     if isinstance(function, ast.FunctionDef) and all(map(_only_writes, function.body)) and len(function.body) > 1:

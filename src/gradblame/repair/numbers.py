@@ -1,0 +1,120 @@
+"""Whether two runs computed the same losses, gradients and state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable
+
+from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures, Outcome, Sketch
+from gradblame.render.text import counted
+from gradblame.repair.candidate import SameLosses
+
+# An edit may change the order of a sum, and training magnifies the difference.
+_TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6
+_SAME_TOLERANCE = 1e-5
+_COMPARED_PASSES = 24
+_NOTHING = Sketch(0, 0)
+
+
+def differ(old: MeasuredPass, new: MeasuredPass, tolerance: float | None = None) -> bool:
+    tolerance = tolerance or (_TRAINED_TOLERANCE if old.after_update else _TOLERANCE)
+    return len(old.losses) != len(new.losses) or not all(
+        close(a, b, tolerance) for a, b in zip(old.losses, new.losses, strict=True)
+    )
+
+
+def close(old: float, new: float, tolerance: float = _TRAINED_TOLERANCE) -> bool:
+    return not math.isfinite(old) or math.isclose(old, new, rel_tol=tolerance, abs_tol=_FLOOR)
+
+
+def _apart(old: Sketch, new: Sketch, tolerance: float, floor: float) -> bool:
+    return max(abs(old.norm - new.norm), abs(old.projection - new.projection)) > tolerance * old.norm + floor
+
+
+def comparable(before: Outcome, after: Outcome, values: SameLosses) -> list[int]:
+    """The passes whose losses must agree."""
+    old = before.measures
+    numbers = [number for number in old.passes if number in after.measures.passes]
+    if values is SameLosses.ALWAYS:
+        # Where state is still carried with its graph, a lenient run goes its own way.
+        ends = [number for number in numbers if after.measures.passes[number].carried and after.faults]
+        ends += [] if old.guessed_at is None else [old.guessed_at]
+        return [number for number in numbers[:_COMPARED_PASSES] if number <= min(ends, default=number)]
+    numbers = [number for number in numbers if not old.passes[number].after_update]
+    if values is SameLosses.BEFORE_FAULT:
+        first_faulty = old.pass_count - 1 if before.failure else 1
+        return [number for number in numbers if number < first_faulty]
+    return numbers if values else []
+
+
+def train_alike(one: Outcome, other: Outcome) -> bool:
+    """Whether two repairs are one, spelt differently. Stricter than a check, as a doubt should show both."""
+    return not changed_losses(one, other, SameLosses.ALWAYS, _SAME_TOLERANCE)
+
+
+def changed_losses(before: Outcome, after: Outcome, values: SameLosses, tolerance: float | None = None) -> list[int]:
+    old, new = before.measures.passes, after.measures.passes
+    return [number for number in comparable(before, after, values) if differ(old[number], new[number], tolerance)]
+
+
+def describe_change(old: MeasuredPass, new: MeasuredPass) -> str:
+    was, now = (", ".join(f"{loss:.6g}" for loss in each.losses) for each in (old, new))
+    return f"it changes what the script computes: a loss in step {old.step} goes from {was} to {now}"
+
+
+def completed(outcome: Outcome) -> dict[int, MeasuredPass]:
+    """Without the pass at which the run may have failed."""
+    last = outcome.measures.pass_count - 1 if outcome.failure else None
+    return {number: each for number, each in outcome.measures.passes.items() if number != last}
+
+
+def other_gradients(old: MeasuredPass, new: MeasuredPass, leaves: Collection[Leaf], strict: bool = False) -> set[Leaf]:
+    """Those of the leaves to which the two passes gave different gradients."""
+    # A gradient that is zero but for rounding, such as a bias's before BatchNorm, is all noise.
+    floor = _FLOOR * max((each.norm for each in old.gradients.values()), default=0)
+    tolerance = _TOLERANCE if strict else _TRAINED_TOLERANCE
+    pairs = {leaf: (old.gradients.get(leaf, _NOTHING), new.gradients.get(leaf, _NOTHING)) for leaf in leaves}
+    return {leaf for leaf, pair in pairs.items() if _apart(*pair, tolerance, floor)}
+
+
+def changed_first_passes(before: Outcome, after: Outcome) -> set[Leaf]:
+    """Trained weights to which a pass before the first update gives another gradient."""
+    old, new = completed(before), completed(after)
+    numbers = (each for each in comparable(before, after, SameLosses.ALWAYS) if each in old and each in new)
+    plain = (each for each in numbers if not old[each].after_update and not new[each].carried)
+    weights = before.measures.trained
+    return {leaf for each in plain for leaf in other_gradients(old[each], new[each], weights & old[each].leaves)}
+
+
+def changed_at_same_losses(one: Outcome, other: Outcome) -> set[Leaf]:
+    """Leaves whose gradients differ before the two runs' losses do."""
+    changed: set[Leaf] = set()
+    for number in comparable(one, other, SameLosses.ALWAYS):
+        old, new = one.measures.passes[number], other.measures.passes[number]
+        if differ(old, new, _SAME_TOLERANCE):
+            break
+        changed |= other_gradients(old, new, old.gradients)
+    return changed
+
+
+def changed_first_updates(before: Outcome, after: Outcome) -> set[Leaf]:
+    old, new = before.measures.first_gradients, after.measures.first_gradients
+    # After its first step, a run has other weights than one in which an update was moved.
+    first = [each for each in before.measures.passes.values() if each.updates][:1]
+    steps = [each for each in before.measures.passes.values() if first and each.step == first[0].step]
+    early = {leaf for each in steps for update in each.updates for leaf in update.fed}
+    floor = _FLOOR * max(map(abs, old.values()), default=0)
+    return {
+        leaf for leaf in early & old.keys() & new.keys() if not close(old[leaf], new[leaf]) and abs(old[leaf]) > floor
+    }
+
+
+def unwritten(before: Measures, after: Measures) -> list[str]:
+    """Tensors that the program kept and wrote in place, and that now hold something else."""
+    both = sorted(before.written & after.state.keys(), key=len)
+    return [name for name in both if _apart(before.state[name], after.state[name], _TRAINED_TOLERANCE, _FLOOR)]
+
+
+def named(leaves: Iterable[Leaf]) -> str:
+    first, *rest = sorted(leaves, key=lambda leaf: (len(leaf.name), leaf.name))
+    return first.name + (f" and {counted(len(rest), 'other parameter')}" if rest else "")

@@ -1,0 +1,87 @@
+"""Where the gradient of a measured pass can flow, and which weights the pass is for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures
+
+Vertex = int | Leaf
+
+
+def behind(graph: MeasuredPass, starts: Iterable[Vertex], blocked: Collection[Vertex] = ()) -> list[Vertex]:
+    """The starts, and all that they were computed from without the blocked nodes."""
+    found = [start for start in dict.fromkeys(starts) if start not in blocked]
+    seen = {*found, *blocked}
+    for node in found:
+        found += (new := [child for child in dict.fromkeys(_inputs(graph, node)) if child not in seen])
+        seen.update(new)
+    return found
+
+
+def leaves_behind(graph: MeasuredPass, starts: Iterable[Vertex], blocked: Collection[Vertex] = ()) -> set[Leaf]:
+    return {each for each in behind(graph, starts, blocked) if isinstance(each, Leaf)}
+
+
+def _inputs(graph: MeasuredPass, node: Vertex) -> list[Vertex]:
+    return graph.inputs.get(node, []) if isinstance(node, int) else []
+
+
+def _in_order(graph: MeasuredPass, blocked: Collection[Vertex]) -> list[Vertex]:
+    """Each node after all that were computed from it."""
+    nodes = behind(graph, graph.roots, blocked)
+    waiting = Counter(child for node in nodes for child in _inputs(graph, node))
+    order = [node for node in nodes if not waiting[node]]
+    for node in order:
+        for child in _inputs(graph, node):
+            waiting[child] -= 1
+            if not waiting[child] and child not in blocked:
+                order.append(child)
+    return order
+
+
+def count_paths(graph: MeasuredPass, blocked: Collection[Vertex] = ()) -> Counter[Vertex]:
+    """How many ways lead from the loss to each leaf.
+
+    Any cut lowers this. Views and copies don't change it, nor does computing a value twice in place of once.
+    """
+    ways = Counter(graph.roots)
+    for node in _in_order(graph, blocked):
+        # Dropped as we go, since the counts in a recurrent graph have thousands of digits.
+        own = ways.pop(node) if isinstance(node, int) else 0
+        for child in _inputs(graph, node):
+            ways[child] += own
+    return ways
+
+
+def live_terms(graph: MeasuredPass, weights: Collection[Leaf], blocked: Collection[Vertex] = ()) -> int:
+    """How many terms of the loss reach any of the weights."""
+    live: set[Vertex] = set(weights)
+    for node in reversed(_in_order(graph, blocked)):
+        if not live.isdisjoint(_inputs(graph, node)):
+            live.add(node)
+    return sum(term in live for term in graph.terms)
+
+
+def meant_to_learn(old: Measures, new: Measures) -> set[Leaf]:
+    """With no sign of training, the gradients themselves are the result: those of bare tensors, or else all."""
+    if trained := old.trained | new.trained:
+        return trained | old.strays
+    leaves = {leaf for each in old.passes.values() for leaf in each.leaves}
+    return {leaf for leaf in leaves if not leaf.is_parameter} | old.strays or leaves
+
+
+def is_another_losses(leaf: Leaf, run: Measures, number: int) -> bool:
+    """Whether the pass is made for other weights than this one."""
+    now, updates = run.passes[number], run.updates_after(number)
+    served = [update for update in updates if update.holds & now.leaves]
+    if own := [update for update in updates if leaf in update.holds]:
+        # Its optimizer steps next, but so may that of the network which this loss is for.
+        return bool(served) and not any(leaf in each.holds for each in served) and any(leaf in each.fed for each in own)
+    if leaf in now.leaves and not served:
+        return False
+    # One that is updated only once has been replaced, as when a model is built anew inside the loop.
+    is_still_trained = sum(leaf in update.fed for each in run.passes.values() for update in each.updates) > 1
+    is_reached_by_another = any(leaf in each.leaves and each.site != now.site for each in run.passes.values())
+    return is_still_trained or (is_reached_by_another and bool(run.trained))

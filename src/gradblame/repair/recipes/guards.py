@@ -1,0 +1,185 @@
+"""Keeping an edit valid on paths that no trial takes: under the right conditions, and ready for other values."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from textwrap import indent
+
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Edit, Replace
+from gradblame.repair.recipes import code
+from gradblame.source.flow import nodes_in, parameters_of
+from gradblame.source.syntax import SourceNode, callee_name, is_reference, last_name, source_nodes, targets_of
+
+_CONVERSIONS = ("to", "cuda", "cpu", "float", "double", "half")
+
+
+def conditions(piece: SourceNode) -> list[str]:
+    """What must hold, within its function, for the piece to run. Outermost first."""
+    found, inner = [], piece.node
+    for node in piece.around():
+        if node is piece.scope:
+            break
+        if isinstance(node, ast.If | ast.IfExp) and node is not inner and inner is not node.test:
+            holds = inner is node.body or (isinstance(node.body, list) and inner in node.body)
+            found.append(ast.unparse(node.test if holds else ast.UnaryOp(ast.Not(), node.test)))
+        inner = node  # type: ignore[assignment]
+    return found[::-1]
+
+
+def extra_conditions(piece: SourceNode, other: SourceNode) -> list[str]:
+    """Those of the piece that the other doesn't run under."""
+    known = conditions(other) if other.scope is piece.scope or isinstance(piece.scope, ast.Module) else []
+    return [each for each in conditions(piece) if each not in known and "__name__" not in each]
+
+
+def always_follows(first: SourceNode, second: SourceNode) -> bool:
+    """Whether nothing can come between them that skips the second."""
+    pair = code.side_by_side(first, second)
+    if not pair or pair[1] not in code.following(pair[0]) or extra_conditions(second, first):
+        return False
+    return all(map(_falls_through, code.between(*pair)))
+
+
+def _falls_through(statement: SourceNode) -> bool:
+    exits = ast.Return if isinstance(statement.node, ast.For | ast.While) else ast.Return | ast.Continue | ast.Break
+    return not any(isinstance(node, exits) for node in nodes_in(statement.node))
+
+
+def guarded(lines: str, anchor: SourceNode, project: Project) -> str | None:
+    """Statements for the anchor's side, under the conditions that their names need. None if those can't be told."""
+    tree = ast.parse(lines)
+    own = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    changed = {ast.unparse(target) for each in tree.body for target in targets_of(each)}
+    used = {ast.unparse(node.value) for node in ast.walk(tree) if isinstance(node, ast.Attribute | ast.Subscript)}
+    region = anchor.at(anchor.loops[-1] if anchor.loops else anchor.scope)  # type: ignore[arg-type]
+    needed: dict[str, None] = {}
+    for name in sorted(used | changed, key=len):
+        node = code.parsed(name)
+        if node is None or not is_reference(node) or (name in own and name not in changed):
+            continue
+        uses = [each for each in code.mentions(region, name) if each.scope is anchor.scope and not _only_asks(each)]
+        extra = [extra_conditions(use, anchor) for use in uses]
+        common = [each for each in extra[0] if all(each in other for other in extra)] if extra else []
+        # What the loop changes may hold at the use and not at the anchor.
+        steady = [each for each in common if not code.reads(ast.parse(each)) & code.assigns(region.node)]
+        is_owner = any(other.startswith((f"{name}.", f"{name}[")) for other in (used | changed))
+        if steady and (is_owner or not _is_bound_before(name, anchor)):
+            needed.update(dict.fromkeys(steady))
+        elif is_owner and not needed and _varies(node, anchor, project):
+            return None
+    if not needed:
+        return lines
+    test = " and ".join(f"({each})" if len(needed) > 1 and " or " in each else each for each in needed)
+    return f"if {test}:\n{indent(lines, '    ')}"
+
+
+def _only_asks(use: SourceNode) -> bool:
+    """`if cell:` and `cell is None` hold for any value."""
+    parent = code.parent_of(use)
+    is_test = isinstance(parent, ast.If | ast.IfExp) and parent.test is use.node
+    return is_test or isinstance(parent, ast.Compare | ast.BoolOp) or callee_name(parent) in ("isinstance", "hasattr")
+
+
+def _is_bound_before(name: str, anchor: SourceNode) -> bool:
+    earlier = (each for outer in code.enclosing(anchor) for each in code.preceding(outer))
+    values = (value for each in earlier for value in _values_for(each.node, name))
+    return any(not isinstance(value, ast.Constant | ast.IfExp) for value in values)
+
+
+def _values_for(statement: ast.AST, name: str) -> Iterator[ast.expr]:
+    """What a statement assigns to a variable or an attribute of that name."""
+    if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and statement.value:
+        targets, value = targets_of(statement), statement.value
+        parts = value.elts if isinstance(value, ast.Tuple) and len(value.elts) == len(targets) > 1 else None
+        for index, target in enumerate(targets):
+            if not isinstance(target, ast.Subscript) and last_name(target) == name.rpartition(".")[2]:
+                yield parts[index] if parts else value
+
+
+def _assignments(node: ast.expr, near: SourceNode, project: Project) -> list[SourceNode]:
+    """The values that a variable gets in its function, or an attribute anywhere."""
+    pieces: Iterable[SourceNode] = (piece for file in project.files() for piece in source_nodes(file))
+    if isinstance(node, ast.Name):
+        is_local = node.id in code.bound_in(near.scope)
+        pieces = (
+            each for each in source_nodes(near.file) if each.scope is (near.scope if is_local else near.file.tree)
+        )
+    name = last_name(node) or ""
+    return [
+        piece.at(value)
+        for piece in pieces
+        if any(type(target) is type(node) for target in targets_of(piece.node))
+        for value in _values_for(piece.node, name)
+    ]
+
+
+def _varies(node: ast.expr, anchor: SourceNode, project: Project) -> bool:
+    """Whether another run may have another kind of object there, or none."""
+    values = [each for each in _assignments(node, anchor, project) if callee_name(each.node) not in _CONVERSIONS]
+    return any(isinstance(each.node, ast.IfExp | ast.BoolOp) or extra_conditions(each, anchor) for each in values)
+
+
+def may_be_no_tensor(node: ast.expr, near: SourceNode, project: Project) -> bool:
+    """Whether the program shows that the variable or attribute can be None or a number here."""
+    if not isinstance(node, ast.Name | ast.Attribute):
+        return False
+    values = _assignments(node, near, project)
+    if any(isinstance(each.node, ast.IfExp) and _may_be_plain(each.node) for each in values):
+        return True
+    if any(not _may_be_plain(each.node) and not extra_conditions(each, near) for each in values):
+        return False
+    function = near.scope
+    if isinstance(node, ast.Name) and isinstance(function, ast.FunctionDef) and node.id in parameters_of(function):
+        given = (
+            argument for call in calls_of(near.at(function), project) for argument in _given(call, function, node.id)
+        )
+        asked = (each for each in ast.walk(function) if callee_name(each) in ("isinstance", "is_tensor"))
+        return any(map(_may_be_plain, [*given, *_default(function, node.id)])) or any(
+            node.id in code.reads(each) for each in asked
+        )
+    return any(_may_be_plain(each.node) for each in values)
+
+
+def _may_be_plain(value: ast.expr) -> bool:
+    if isinstance(value, ast.IfExp):
+        return _may_be_plain(value.body) or _may_be_plain(value.orelse)
+    return not code.reads(value) and not isinstance(value, ast.Call) or callee_name(value) in ("item", "float", "len")
+
+
+def _default(function: ast.FunctionDef, name: str) -> list[ast.expr]:
+    listed = function.args
+    pairs = [
+        *zip([*listed.posonlyargs, *listed.args][::-1], listed.defaults[::-1], strict=False),
+        *zip(listed.kwonlyargs, listed.kw_defaults, strict=True),
+    ]
+    return [value for argument, value in pairs if argument.arg == name and value]
+
+
+def _given(call: SourceNode, function: ast.FunctionDef, name: str) -> list[ast.expr]:
+    assert isinstance(call.node, ast.Call)
+    names = [each for each in parameters_of(function) if each not in ("self", "cls")]
+    by_position = [value for each, value in zip(names, call.node.args, strict=False) if each == name]
+    return by_position + [each.value for each in call.node.keywords if each.arg == name]
+
+
+def calls_of(function: SourceNode, project: Project) -> list[SourceNode]:
+    """Calls by its name. None for methods that are not called by name."""
+    name = getattr(function.node, "name", "")
+    if name == "forward" or name.startswith("__"):
+        return []
+    return [each for file in project.files() for each in source_nodes(file) if callee_name(each.node) == name]
+
+
+def on_tensor(piece: SourceNode, suffix: str, project: Project, careful: bool = False) -> list[Edit]:
+    """Append a method call, which is made only for a tensor where the value may be something else."""
+    assert isinstance(piece.node, ast.expr)
+    is_used_as_one = isinstance(code.parent_of(piece), ast.Attribute | ast.Subscript)
+    if is_used_as_one or not is_reference(piece.node) or not (careful or may_be_no_tensor(piece.node, piece, project)):
+        return code.suffixed(piece, suffix)
+    text = f"{piece.text}{suffix} if torch.is_tensor({piece.text}) else {piece.text}"
+    stands_alone = isinstance(
+        code.parent_of(piece), ast.stmt | ast.Call | ast.keyword | ast.Tuple | ast.List | ast.Dict
+    )
+    return [Replace(piece.span, text if stands_alone else f"({text})"), *code.importing(piece)]
