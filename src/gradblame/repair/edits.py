@@ -169,8 +169,10 @@ class _Rearranger(cst.CSTTransformer):
         self._along: dict[cst.CSTNode, list[Any]] = {}
         for edit in edits:
             if isinstance(edit, Insert):
-                new = cst.parse_module(edit.code + "\n").visit(_NativeIndent()).body
-                self._beside[twins[edit.anchor.node], edit.after] += new
+                module = cst.parse_module(edit.code + "\n").visit(_NativeIndent())
+                first, *rest = module.body
+                first = first.with_changes(leading_lines=[cst.EmptyLine(indent=False) for _ in module.header])
+                self._beside[twins[edit.anchor.node], edit.after] += [first, *rest]
             elif not isinstance(edit, Replace):
                 node = twins[edit.statement.node]
                 self._changes[node] = edit

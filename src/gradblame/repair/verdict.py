@@ -105,11 +105,12 @@ class Comparison:
             return
         old, new = numbers.completed(reference), numbers.completed(self.after)
         compared = [each for each in numbers.comparable(reference, self.after, SameLosses.ALWAYS) if each >= number]
-        compared = [each for each in compared if each in old and each in new and old[each].site == old[number].site]
-        if number in compared and old[number].gradients:
-            if not any(numbers.other_gradients(old[each], new[each], cut, strict=True) for each in compared):
-                self.cut_idle_path = True
-                return
+        compared = [each for each in compared if each in old and each in new and number in old]
+        compared = [each for each in compared if old[each].site == old[number].site]
+        changed = (numbers.other_gradients(old[each], new[each], cut, strict=True) for each in compared)
+        if number in compared and old[number].gradients and not any(changed):
+            self.cut_idle_path = True
+            return
         failed = self.before.measures.passes[number]
         if not any(
             paths.leaves_behind(each, each.reused - each.carried) & cut for each in self.before.measures.passes.values()
@@ -223,7 +224,7 @@ class Comparison:
             return None
         if leaves := numbers.changed_first_passes(expected, after):
             return f"it changes the gradient of {named(leaves)}"
-        if not promise.delays and expected.measures.guessed_at is None and not after.failure:
-            if names := numbers.unwritten(expected.measures, after.measures):
-                return f"the write would no longer reach `{names[0]}`"
+        is_exact = not promise.delays and expected.measures.guessed_at is None and not after.failure
+        if is_exact and (names := numbers.unwritten(expected.measures, after.measures)):
+            return f"the write would no longer reach `{names[0]}`"
         return None

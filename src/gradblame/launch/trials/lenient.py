@@ -30,7 +30,7 @@ def keep_graphs() -> None:
     def run(roots: Any, gradients: Any, keep_graph: bool, *args: Any, **kwargs: Any) -> Any:
         return _ENGINE(roots, gradients, True, *args, **kwargs)
 
-    torch.autograd._engine_run_backward = run  # type: ignore[attr-defined]
+    torch.autograd._engine_run_backward = run  # type: ignore[attr-defined, assignment]
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from gradblame.repair.candidate import Candidate
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.recipes import cuts, expressions, hoisted, order, retain, state, writes
 from gradblame.report import remedies
-from gradblame.report.model import Finding
+from gradblame.report.model import Finding, Role
 
 _MOST_CANDIDATES = 10
 _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
@@ -56,21 +56,23 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
 
 
 def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
-    """Not worth a line of advice, but worth a trial.
+    """Not worth a line of advice, but worth a trial."""
+    given: dict[type, Any] = {type(remedy): remedy for remedy in finding.remedies}
+    name = finding.names[0] if finding.names else "it"
+    if remedies.OutOfPlace in given and remedies.CloneSaved not in given and finding.names:
+        # Something may rely on the write.
+        return [remedies.CloneSaved([span], name) for span in _spans(finding, "saved")]
+    if anew := given.get(remedies.Recompute):
+        # A value that must not be computed anew is a snapshot.
+        return [] if remedies.DetachConstant in given else [remedies.DetachConstant(anew.made, anew.name)]
+    if finding.kind == "stale-graph" and not given.keys() & {remedies.DetachState, remedies.UseName}:
+        return [remedies.Recompute(_spans(finding, "made")[:1], _spans(finding, "used")[-1:], name)]
+    return []
 
-    A value that must not be computed anew may be a snapshot. Where something relies on a write, save a copy instead.
-    """
-    kinds = {type(remedy) for remedy in finding.remedies}
-    if remedies.DetachConstant not in kinds:
-        anew = (each for each in finding.remedies if isinstance(each, remedies.Recompute))
-        if snapshots := [remedies.DetachConstant(each.made, each.name) for each in anew]:
-            return [*snapshots]
-    if remedies.OutOfPlace not in kinds or remedies.CloneSaved in kinds or not finding.names:
-        return []
+
+def _spans(finding: Finding, role: Role) -> list[remedies.Span]:
     return [
-        remedies.CloneSaved(
-            [remedies.Span(each.file, each.line, each.column, each.line, each.end_column)], finding.names[0]
-        )
+        remedies.Span(each.file, each.line, each.column, each.line, each.end_column)
         for each in finding.events
-        if each.role == "saved" and each.column is not None and each.end_column is not None
+        if each.role == role and each.column is not None and each.end_column is not None
     ]

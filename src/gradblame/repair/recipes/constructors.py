@@ -102,7 +102,8 @@ def _as_method(
     """The steps as a method can run them, and the assignments that keep what they need of the constructor's names."""
     home = ast.Module([each.node for each in steps], [])  # type: ignore[misc]
     taken = {getattr(node, "attr", None) or getattr(node, "name", None) for node in steps[0].file.parents}
-    attribute, kept = name.partition(".")[2], {}
+    attribute = name.partition(".")[2]
+    kept: dict[str, None] = {}
 
     def keep(wish: str, value: str) -> str:
         own = next(each for each in (wish, f"_{wish}", f"{wish}_value") if each not in taken or each == f"{wish}_value")
@@ -111,9 +112,9 @@ def _as_method(
 
     def spelling(variable: str) -> str:
         for node in constructor.body:
-            if isinstance(node, ast.Assign) and ast.unparse(node.value) == variable:
-                if (target := ast.unparse(node.targets[0])).startswith("self.") and target != name:
-                    return target
+            stores = isinstance(node, ast.Assign) and ast.unparse(node.value) == variable
+            if stores and (target := ast.unparse(targets_of(node)[0])).startswith("self.") and target != name:
+                return target
         values = [
             node.value for node in constructor.body if isinstance(node, ast.Assign) and code.assigns(node) == {variable}
         ]

@@ -128,7 +128,9 @@ def may_be_no_tensor(node: ast.expr, near: SourceNode, project: Project) -> bool
     values = _assignments(node, near, project)
     if any(isinstance(each.node, ast.IfExp) and _may_be_plain(each.node) for each in values):
         return True
-    if any(not _may_be_plain(each.node) and not extra_conditions(each, near) for each in values):
+    # `if cache is None:` leaves none.
+    tests = {f"{ast.unparse(node)} is None"}
+    if any(not _may_be_plain(each.node) and set(extra_conditions(each, near)) <= tests for each in values):
         return False
     function = near.scope
     if isinstance(node, ast.Name) and isinstance(function, ast.FunctionDef) and node.id in parameters_of(function):
@@ -142,7 +144,7 @@ def may_be_no_tensor(node: ast.expr, near: SourceNode, project: Project) -> bool
     return any(_may_be_plain(each.node) for each in values)
 
 
-def _may_be_plain(value: ast.expr) -> bool:
+def _may_be_plain(value: ast.AST) -> bool:
     if isinstance(value, ast.IfExp):
         return _may_be_plain(value.body) or _may_be_plain(value.orelse)
     return not code.reads(value) and not isinstance(value, ast.Call) or callee_name(value) in ("item", "float", "len")

@@ -309,7 +309,7 @@ def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
         for group in _computed_together(piece):
             spelling = {last_name(each): ast.unparse(each) for each in group if not isinstance(each, ast.Subscript)}
             if name in spelling:
-                # Where `holder` is `agent.scores`, its partner is `agent.rewards`, whatever the class itself calls them.
+                # Beside `agent.scores` it is `agent.rewards`, though the class itself says `self`.
                 there, here = spelling[name].removesuffix(name), holder.removesuffix(name)
                 found = (text for key, text in spelling.items() if key in neighbours - {name})
                 partners += [

@@ -21,6 +21,7 @@ from gradblame.source.syntax import (
     last_name,
     source_nodes,
     targets_of,
+    without_subscripts,
     written_by,
 )
 
@@ -38,13 +39,13 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
         yield Candidate(title, edits, Promise(), "autograd sees the operation, and the gradient allows for it")
     for depth, span in enumerate(reversed(remedy.write[-3:])):
         write = project.piece(span)
-        ways = [*_rewritten(write), *_on_a_copy(write)] if depth == 0 else []
+        ways = [*_rewritten(write), *_by_index(write), *_on_a_copy(write)] if depth == 0 else []
         if depth == 0 and not ways and isinstance(write.node, ast.Call):
             ways += _constructors(write, remedy.operation, project)
         if isinstance(write.node, ast.Call) and written_by(write) is None:
             ways += _given_a_copy(write)
         for title, edits in ways:
-            meaning = "the result is a new tensor, and the old one stays as backward needs it"
+            meaning = "the script computes the same, and backward has the values that it needs"
             yield Candidate(title, edits, Promise(SameLosses.ALWAYS), meaning)
 
 
@@ -169,6 +170,21 @@ def _can_be_rebound(target: SourceNode) -> bool:
 def _is_item(node: ast.expr) -> bool:
     """`losses["kl"]` and `states[i]` may be tensors of their own; `x[:, 0]` is part of one."""
     return isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant | ast.Name)
+
+
+def _by_index(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
+    """The rows that a loop over a tensor gives may not be written. Those that indexing gives may."""
+    target = written_by(write) or written_by(write.statement)
+    name = ast.unparse(without_subscripts(target.node)) if target and isinstance(target.node, ast.expr) else None
+    for loop in (each for each in write.loops if isinstance(each, ast.For)):
+        pairs = [(loop.target, loop.iter)]
+        if isinstance(loop.target, ast.Tuple) and isinstance(loop.iter, ast.Call):
+            given = {"enumerate": loop.target.elts[1:], "zip": loop.target.elts}.get(callee_name(loop.iter) or "", [])
+            pairs = list(zip(given, loop.iter.args, strict=False))
+        for rows in (write.at(rows) for row, rows in pairs if ast.unparse(row) == name and is_reference(rows)):
+            index = code.free_name(write, "i", "index")
+            indexed = f"({rows.text}[{index}] for {index} in range(len({rows.text})))"
+            yield f"take the rows of `{rows.text}` by index at {code.line_of(rows)}", [Replace(rows.span, indexed)]
 
 
 def _on_a_copy(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
