@@ -64,6 +64,15 @@ def live_terms(graph: MeasuredPass, weights: Collection[Leaf], blocked: Collecti
     return sum(term in live for term in graph.terms)
 
 
+def replaced(run: Measures, number: int) -> set[Leaf]:
+    """Bare tensors that the pass reaches only through a reused value, while a new one of their shape has come."""
+    now = run.passes[number]
+    known = {leaf for each, earlier in run.passes.items() if each < number for leaf in earlier.leaves}
+    arrived = {leaf.shape for leaf in now.leaves - known if not leaf.is_parameter}
+    only_old = now.leaves - leaves_behind(now, now.roots, now.reused) - run.trained
+    return {leaf for leaf in only_old if not leaf.is_parameter and leaf.shape in arrived}
+
+
 def meant_to_learn(old: Measures, new: Measures) -> set[Leaf]:
     """With no sign of training, the gradients themselves are the result: those of bare tensors, or else all."""
     if trained := old.trained | new.trained:

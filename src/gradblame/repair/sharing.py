@@ -27,7 +27,9 @@ def check_unshared(function: SourceNode, project: Project, run: Measures) -> Non
     """Raises `Rejected` if there is more than one way to the function with recording on."""
     ways = [way for way, records in run.callers.items() if records]
     ran = {way[0] for way in run.callers if way}
-    for call in guards.calls_of(function, project):
+    # A generator starts where its first value is asked for, which is not where it is called.
+    is_generator = any(isinstance(node, ast.Yield) for node in ast.walk(function.node))
+    for call in guards.calls_of(function, project)[is_generator:]:
         lines = range(call.line, (call.node.end_lineno or call.line) + 1)
         if not any((call.file.filename, line) in ran for line in lines) and not _is_unrecorded(call):
             ways.append(((call.file.filename, call.line),))

@@ -47,6 +47,8 @@ class Comparison:
         # A Parameter is known by another key once it has been registered.
         registered = {leaf.shape for leaf in new.passes[number].leaves - old.leaves if leaf in new.fed}
         moved = {leaf for leaf in self.before.measures.strays if leaf.shape in registered}
+        if self.promise.recomputes and not self.promise.detaches:
+            moved |= paths.replaced(self.before.measures, number)
         return {leaf for leaf in (old.leaves & self._trained) - moved if not paths.is_another_losses(leaf, new, number)}
 
     def _judged(self) -> Iterator[int]:
@@ -123,6 +125,10 @@ class Comparison:
             raise MakesTermConstant(
                 "the loss compares the old value with a fresh one, and would compare it with itself"
             )
+        new = self.after.measures.passes
+        for number, each in self.before.measures.passes.items():
+            if each.reused and number in new and number - 1 in new and not new[number - 1].updates:
+                self._check_rivals(number)
         passes = self.before.measures.passes.values()
         sources = {leaf for each in passes for leaf in paths.leaves_behind(each, each.reused)}
         if sources and not sources & self._trained and not self.promise.resets:
@@ -143,17 +149,16 @@ class Comparison:
             if outdated := {leaf for update in updates for leaf in update.fed & sources}:
                 raise Rejected(f"step {now.step} would use values made before {named(outdated)} changed")
             if now.site == earlier.site:
-                self._check_round(earlier, now, sources)
+                self._check_round(earlier, number)
             elif not earlier.updates and first == number - 1:
                 self._check_rivals(number)
 
-    def _check_round(self, earlier: MeasuredPass, now: MeasuredPass, sources: set[Leaf]) -> None:
+    def _check_round(self, earlier: MeasuredPass, number: int) -> None:
         """For two passes of one loop."""
+        now = self.after.measures.passes[number]
         if now.gradients and set(earlier.roots) & (now.reused - set(now.roots)):
             raise Rejected("each pass would add the gradients of the earlier losses again")
-        arrived = {leaf.shape for leaf in now.leaves - earlier.leaves if not leaf.is_parameter}
-        only_old = sources - paths.leaves_behind(now, now.roots, now.reused)
-        if replaced := {leaf for leaf in only_old if not leaf.is_parameter and leaf.shape in arrived}:
+        if replaced := paths.replaced(self.after.measures, number):
             raise Rejected(f"the gradient would go to {named(replaced)} that a new one has replaced")
 
     def _check_rivals(self, number: int) -> None:

@@ -58,11 +58,9 @@ def note_callers(function: tuple[str, int], ownership: Ownership, measures: Meas
     path, line = function
 
     def profile(frame: FrameType, event: str, argument: object) -> None:
-        if (
-            event == "call"
-            and frame.f_code.co_firstlineno == line
-            and os.path.realpath(frame.f_code.co_filename) == path
-        ):
+        # A generator is called again at each `yield`, but not on its first line.
+        starts = event == "call" and frame.f_lineno == frame.f_code.co_firstlineno == line
+        if starts and os.path.realpath(frame.f_code.co_filename) == path:
             way = []
             for caller in frames_from(frame.f_back):
                 if caller.f_code.co_filename == _MODULE_FILE:

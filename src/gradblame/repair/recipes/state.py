@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from textwrap import dedent, indent
 
 from gradblame.repair.candidate import Candidate, Promise, SameLosses
@@ -23,7 +25,7 @@ from gradblame.source.syntax import (
     without_subscripts,
 )
 
-_MOST_SPELT_OUT = 2
+_MOST_SPELT_OUT, _MOST_WAYS = 2, 7
 _SEQUENCES = ("list", "deque")
 
 
@@ -31,6 +33,15 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
     if isinstance(best := finding.remedies[0], ResetState) and _emptied(best):
         # Detached, the old entries of a list that piles up would go on counting in every later loss.
         return
+    yield from islice(_detaching_all(remedy, project), _MOST_WAYS)
+    holders = list(dict.fromkeys(map(_holder, remedy.state)))
+    # Not all that comes from the old graph need be state: the rest is then the next fault.
+    for holder in holders if 1 < len(holders) <= _MOST_SPELT_OUT + 1 else ():
+        part = replace(remedy, state=[each for each in remedy.state if _holder(each) == holder], names=[holder])
+        yield from (replace(each, last_resort=True) for each in islice(_detaching_all(part, project), 1))
+
+
+def _detaching_all(remedy: DetachState, project: Project) -> Iterator[Candidate]:
     promise = Promise(detaches=True)
     names = listed(remedy.names or [state.expression for state in remedy.state])
     meaning = f"the values of {names} carry on into the next batch, and gradients stop at its edge"
@@ -38,7 +49,7 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
     groups = _by_scope(remedy.state, remedy, project)
     after, is_guarded = [], False
     holders = [
-        (node, anchors[0]) for anchors, states in groups for each in states if (node := code.parsed(_holder(each)))
+        (node, anchors[0]) for anchors, states in groups for each in states if (node := code.parsed(each.expression))
     ]
     is_doubtful = any(guards.may_be_no_tensor(node, anchor, project) for node, anchor in holders)
     for careful in (True,) if is_doubtful else (False, True):
@@ -313,7 +324,8 @@ def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
                 there, here = spelling[name].removesuffix(name), holder.removesuffix(name)
                 found = (text for key, text in spelling.items() if key in neighbours - {name})
                 partners += [
-                    here + text.removeprefix(there) if there and text.startswith(there) else text for text in found
+                    here + text.removeprefix(there) if here and there and text.startswith(there) else text
+                    for text in found
                 ]
     return list(dict.fromkeys(partners))
 

@@ -176,6 +176,9 @@ def _by_index(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     """The rows that a loop over a tensor gives may not be written. Those that indexing gives may."""
     target = written_by(write) or written_by(write.statement)
     name = ast.unparse(without_subscripts(target.node)) if target and isinstance(target.node, ast.expr) else None
+    if f"{name}.grad" in code.reads(write.node):
+        # An update, in a loop over a list of weights.
+        return
     for loop in (each for each in write.loops if isinstance(each, ast.For)):
         pairs = [(loop.target, loop.iter)]
         if isinstance(loop.target, ast.Tuple) and isinstance(loop.iter, ast.Call):
