@@ -342,7 +342,7 @@ def test_a_manual_update_goes_under_no_grad_with_its_loop(script: Make) -> None:
 )
 def test_a_hidden_write_is_shown_to_autograd(script: Make, source: str, expected: str) -> None:
     s = script(f"{source}\nuse(x)\n")
-    assert s.changes(r.OutOfPlace(s.calls(source), "x"), "hidden-write")[:2] == [expected, "x = x.clone()"]
+    assert s.changes(r.OutOfPlace(s.calls(source), "x"), "hidden-write") == [expected]
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,10 @@ def _sentence(it: Remedy, terms: Terms) -> str:
             if it.before_backward:
                 return f"{verb} just before the backward pass on {lines(it.backward[-1:])}."
             return f"{verb} just after the update on {lines(it.update[-1:])}."
+        case r.PlaceClip():
+            if it.unscale:
+                return f"call `{it.unscale}` just before the clip."
+            return f"move the clip from {lines(it.clip[-1:])} to just before the update."
         case r.DropRetain():
             return f"take `retain_graph=True` out of {lines(it.at)}."
         case r.RetainGraph():

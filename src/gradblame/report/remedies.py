@@ -163,6 +163,16 @@ class ClearGradients:
 
 
 @dataclass(frozen=True)
+class PlaceClip:
+    """Clip just before the update, and only gradients that have been unscaled."""
+
+    clip: Calls
+    update: Calls
+    # The call that unscales, where that is all that is missing: `scaler.unscale_(optimizer)`.
+    unscale: str = ""
+
+
+@dataclass(frozen=True)
 class DropRetain:
     """Goes with any of the other remedies of its finding; it repairs nothing alone."""
 
@@ -216,6 +226,7 @@ Remedy = (
     | UseNoGrad
     | LogDetached
     | ClearGradients
+    | PlaceClip
     | DropRetain
     | RetainGraph
     | Rewrite

@@ -13,7 +13,7 @@ from typing import Any
 
 from gradblame.repair.candidate import Candidate
 from gradblame.repair.drafts import CannotEdit, Project
-from gradblame.repair.recipes import cuts, expressions, hoisted, order, retain, state, writes
+from gradblame.repair.recipes import cuts, expressions, gradients, hoisted, order, retain, state, writes
 from gradblame.report import remedies
 from gradblame.report.model import Finding, Role
 
@@ -31,7 +31,8 @@ _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
     remedies.Recompute: hoisted.recompute,
     remedies.DetachConstant: hoisted.detach_constant,
     remedies.Delay: order.delay,
-    remedies.ClearGradients: order.clear_gradients,
+    remedies.ClearGradients: gradients.clear_gradients,
+    remedies.PlaceClip: gradients.place_clip,
     remedies.OutOfPlace: writes.out_of_place,
     remedies.UseNoGrad: writes.use_no_grad,
     remedies.RetainGraph: retain.retain_graph,
@@ -59,7 +60,7 @@ def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
     """Not worth a line of advice, but worth a trial."""
     given: dict[type, Any] = {type(remedy): remedy for remedy in finding.remedies}
     name = finding.names[0] if finding.names else "it"
-    if remedies.OutOfPlace in given and remedies.CloneSaved not in given and finding.names:
+    if finding.kind == "inplace-write" and remedies.OutOfPlace in given and remedies.CloneSaved not in given:
         # Something may rely on the write.
         return [remedies.CloneSaved([span], name) for span in _spans(finding, "saved")]
     if anew := given.get(remedies.Recompute):

@@ -24,8 +24,16 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
     undone = list(_cut_undone(cut))
     if unwrapping := _copier_around(cut):
         undone[:0] = [(f"{how} and the copy around it", [*edits, *unwrapping]) for how, edits in undone[:1]]
+    meaning = "the loss trains the weights that lie behind the cut"
+    block = cut.statement.node
+    match block.body if isinstance(block, ast.With) else []:
+        # The mode is right for the generator's own work, and must only end before its caller goes on.
+        case [_, *_, ast.Expr(ast.Yield(None | ast.Name())) as last]:
+            edits: list[Edit] = [Move(cut.at(last), cut.statement)]
+            yield Candidate(
+                f"leave {code.short(cut)} before the `yield` at {code.line_of(cut.at(last))}", edits, Promise(), meaning
+            )
     for how, edits in (*_switch_undone(cut), *undone):
-        meaning = "the loss trains the weights that lie behind the cut"
         yield Candidate(
             f"{how} at {code.line_of(cut)}",
             [*edits, *_no_longer_a_leaf(cut)],

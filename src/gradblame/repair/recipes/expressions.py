@@ -118,7 +118,7 @@ def _without_graph(kept: SourceNode, project: Project) -> list[Edit]:
     """What a meter or a logger is given may be a plain number in any call."""
     function = kept.scope
     if isinstance(function, ast.FunctionDef) and len(guards.calls_of(kept.at(function), project)) != 1:
-        given = {*parameters_of(function)} - {"self"}
+        given = {name for name in parameters_of(function) if name != "self" and not guards.default_of(function, name)}
         loops = (loop for loop in kept.loops if isinstance(loop, ast.For) and code.reads(loop.iter) & given)
         given |= {ast.unparse(target) for loop in list(loops) for target in targets_of(loop)}
         operands = [each for each in operands_of(kept) if code.reads(each.node) & given]
@@ -132,7 +132,7 @@ def rewrite(remedy: remedies.Rewrite, project: Project, finding: Finding) -> Ite
     span = _place_of(remedy.old, piece, remedy.at) or _place_of(remedy.old, piece, piece.statement.span)
     if span:
         # `rsample` may draw other numbers than `sample`.
-        is_new_value = finding.kind in ("unset-memory", "non-finite") or remedy.new.endswith("rsample")
+        is_new_value = finding.kind in ("unset-memory", "non-finite", "loss-misuse") or remedy.new.endswith("rsample")
         values = SameLosses.NONE if is_new_value else SameLosses.BEFORE_UPDATE
         yield Candidate(
             f"write `{remedy.new}` for `{remedy.old}` at {code.line_of(piece)}",

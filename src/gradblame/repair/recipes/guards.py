@@ -28,6 +28,10 @@ def conditions(piece: SourceNode) -> list[str]:
     return found[::-1]
 
 
+def conditions_along(calls: list[SourceNode]) -> list[str]:
+    return [condition for each in calls for condition in conditions(each)]
+
+
 def extra_conditions(piece: SourceNode, other: SourceNode) -> list[str]:
     """Those of the piece that the other doesn't run under."""
     known = conditions(other) if other.scope is piece.scope or isinstance(piece.scope, ast.Module) else []
@@ -138,7 +142,7 @@ def may_be_no_tensor(node: ast.expr, near: SourceNode, project: Project) -> bool
             argument for call in calls_of(near.at(function), project) for argument in _given(call, function, node.id)
         )
         asked = (each for each in ast.walk(function) if callee_name(each) in ("isinstance", "is_tensor"))
-        return any(map(_may_be_plain, [*given, *_default(function, node.id)])) or any(
+        return any(map(_may_be_plain, [*given, *default_of(function, node.id)])) or any(
             node.id in code.reads(each) for each in asked
         )
     return any(_may_be_plain(each.node) for each in values)
@@ -150,7 +154,7 @@ def _may_be_plain(value: ast.AST) -> bool:
     return not code.reads(value) and not isinstance(value, ast.Call) or callee_name(value) in ("item", "float", "len")
 
 
-def _default(function: ast.FunctionDef, name: str) -> list[ast.expr]:
+def default_of(function: ast.FunctionDef, name: str) -> list[ast.expr]:
     listed = function.args
     pairs = [
         *zip([*listed.posonlyargs, *listed.args][::-1], listed.defaults[::-1], strict=False),

@@ -1,4 +1,4 @@
-"""Repairs that put an update, a write or a `zero_grad` in its right place."""
+"""Repairs that put an update or a write in its right place."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Insert, Move, Remove
 from gradblame.repair.recipes import code, guards
 from gradblame.report.model import Finding
-from gradblame.report.remedies import ClearGradients, Delay
+from gradblame.report.remedies import Delay
 from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of
 
 _SAME_UPDATE = Promise(same_gradients=True)
@@ -94,15 +94,11 @@ def _pairs(writes: list[SourceNode], passes: list[SourceNode]) -> Iterator[tuple
         for one in reversed(range(len(writes)))
         for other in range(len(passes))
         if writes[one].node is not passes[other].node
-        and _conditions(writes[: one + 1]) == _conditions(passes[: other + 1])
+        and guards.conditions_along(writes[: one + 1]) == guards.conditions_along(passes[: other + 1])
     ]
     for write, backward in dict.fromkeys(pairs):
         if code.can_be_followed(backward) and _can_wait(write, backward) and _can_stand_at(write, backward):
             yield write, backward
-
-
-def _conditions(calls: list[SourceNode]) -> list[str]:
-    return [condition for each in calls for condition in guards.conditions(each)]
 
 
 def _can_wait(statement: SourceNode, place: SourceNode) -> bool:
@@ -248,42 +244,3 @@ def _summed(update: SourceNode, backward: SourceNode) -> Iterator[Candidate]:
         surplus += [each for each in before if code.method_call(each.node, "zero_grad") in again]
         title = f"take out {code.short(update)} at {code.line_of(update)}, and update once after both passes"
         yield Candidate(title, [*map(Remove, surplus)], Promise(merges=True), _SUMMED)
-
-
-def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) -> Iterator[Candidate]:
-    misplaced = code.statements_at(project, remedy.misplaced)[-1:]
-    call = misplaced[0].text if misplaced and code.method_call(misplaced[0].node, "zero_grad") else None
-    removal: list[Edit] = [Remove(each) for each in misplaced if call]
-    anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
-    updates, after = code.statements_at(project, remedy.update), not remedy.before_backward
-    places = [(anchor, after, Promise()) for anchor in anchors]
-    if after and updates and (pair := _skipping(updates, code.statements_at(project, remedy.backward))):
-        # Under a counter the gradients add up for the update. Under a guard they must go, whether it is made or not.
-        places = [(anchor, True, Promise(accumulates=True)) for anchor in anchors]
-        places.append((pair[1], False, Promise(clears_always=True)))
-    for anchor, after, promise in places:
-        if after and not code.can_be_followed(anchor):
-            continue
-        lines = [call] if call and misplaced[0].scope is anchor.scope else []
-        if not updates or updates[-1].scope is anchor.scope or not lines:
-            lines.append(f"{remedy.optimizer}.zero_grad()")
-        for line in dict.fromkeys(lines):
-            place = f"{'after' if after else 'before'} {code.line_of(anchor)}"
-            moves = line == call and misplaced[0].scope is anchor.scope
-            yield Candidate(
-                f"{'move' if call else 'call'} `{line}` {'to just ' * bool(call)}{place}",
-                [Move(misplaced[0], anchor, after)] if moves else [Insert(anchor, line, after), *removal],
-                promise,
-                "each update applies the gradients that were made for it, once",
-            )
-
-
-def _skipping(updates: list[SourceNode], passes: list[SourceNode]) -> tuple[SourceNode, SourceNode] | None:
-    """The update and the first pass that is made for it, where a test that counts nothing may skip the update."""
-    for update, backward in zip(updates, passes, strict=False):
-        if update != backward and (pair := code.side_by_side(update, backward)):
-            tests = guards.extra_conditions(update, backward) + _conditions(updates[updates.index(update) + 1 :])
-            if (tests or not guards.always_follows(pair[1], pair[0])) and not any(" % " in test for test in tests):
-                made = (each for each in code.preceding(pair[1]) if any(map(code.is_pass, ast.walk(each.node))))
-                return pair[0], next(made, pair[1])
-    return None

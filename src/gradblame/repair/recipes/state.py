@@ -260,6 +260,8 @@ def _starting_over(states: list[State], anchor: SourceNode, project: Project, pi
         first = _first_value(holder, state, anchor, project)
         is_empty = piles_up or first is None or re.search(r"= (\[\]|\{\}|[\w.]+\((maxlen=.*|list)?\))$", first)
         if state.container in (*_SEQUENCES, "dict", "defaultdict") and is_empty:
+            if _is_emptied(holder, anchor):
+                continue
             lines += [f"{each}.clear()" for each in [holder, *_kept_in_step(holder, anchor)]]
         elif first:
             lines.append(first)
@@ -327,7 +329,14 @@ def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
                     here + text.removeprefix(there) if here and there and text.startswith(there) else text
                     for text in found
                 ]
-    return list(dict.fromkeys(partners))
+    return [each for each in dict.fromkeys(partners) if not _is_emptied(each, anchor)]
+
+
+def _is_emptied(holder: str, anchor: SourceNode) -> bool:
+    """Whether the program itself starts the list anew before each pass, or empties it afterwards."""
+    is_new = any(ast.unparse(each.node) == f"{holder} = []" for each in code.preceding(anchor))
+    emptying = (f"{holder}.clear()", f"del {holder}[:]")
+    return is_new or any(ast.unparse(each.node) in emptying for each in code.following(anchor))
 
 
 def _start_together(one: SourceNode, other: SourceNode) -> bool:
@@ -357,7 +366,16 @@ def _next_write(anchor: SourceNode, holders: set[str]) -> SourceNode | None:
         goes_round = isinstance(code.parent_of(statement), ast.For | ast.While)
         for each in [*code.following(statement), *(code.preceding(statement) if goes_round else [])]:
             if code.assigns(each.node) & holders:
-                return each
+                # State that exists only under a condition is reset under it.
+                branch = each.node.body if isinstance(each.node, ast.If) else []
+                inner = [node for node in branch if code.assigns(node) & holders]
+                is_only = inner and not any(
+                    holders & (code.reads(node) | code.assigns(node)) for node in getattr(each.node, "orelse", ())
+                )
+                is_steady = not code.reads(getattr(each.node, "test", each.node)) & code.assigns(
+                    code.parent_of(statement)
+                )
+                return each.at(inner[0]) if is_only and is_steady else each
         if goes_round:
             break
     return None

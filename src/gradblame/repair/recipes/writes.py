@@ -37,6 +37,9 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
     if remedy.write and (edits := _without_data(write := project.piece(remedy.write[-1]))):
         title = f"make {code.short(write)} out of place, and without `.data`, at {code.line_of(write)}"
         yield Candidate(title, edits, Promise(), "autograd sees the operation, and the gradient allows for it")
+    if finding.kind == "hidden-write" and remedy.write and _goes_through_data(write):
+        # On a copy the write would be as hidden as before, and only the finding would go.
+        return
     for depth, span in enumerate(reversed(remedy.write[-3:])):
         write = project.piece(span)
         ways = [*_rewritten(write), *_by_index(write), *_on_a_copy(write)] if depth == 0 else []
@@ -93,6 +96,11 @@ def _without_data(write: SourceNode) -> list[Edit]:
     if isinstance(node, ast.Call) and isinstance(code.parent_of(write), ast.Expr) and _has_twin(node):
         return [Replace(code.at_start(write.span), f"{tensor.text} = "), no_data, _without_underscore(write)]
     return []
+
+
+def _goes_through_data(write: SourceNode) -> bool:
+    target = written_by(write)
+    return target is not None and "data" in code.attributes(map(ast.unparse, code.references(target.node)))
 
 
 def _has_twin(call: ast.AST) -> bool:

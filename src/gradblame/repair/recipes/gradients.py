@@ -1,0 +1,72 @@
+"""Repairs that clear or clip the gradients at the right moment."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from gradblame.repair.candidate import Candidate, Promise
+from gradblame.repair.drafts import Project
+from gradblame.repair.edits import Edit, Insert, Move, Remove
+from gradblame.repair.recipes import code, guards
+from gradblame.report.model import Finding
+from gradblame.report.remedies import ClearGradients, PlaceClip
+from gradblame.source.syntax import SourceNode
+
+
+def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) -> Iterator[Candidate]:
+    misplaced = code.statements_at(project, remedy.misplaced)[-1:]
+    call = misplaced[0].text if misplaced and code.method_call(misplaced[0].node, "zero_grad") else None
+    removal: list[Edit] = [Remove(each) for each in misplaced if call]
+    anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
+    updates, after = code.statements_at(project, remedy.update), not remedy.before_backward
+    places = [(anchor, after, Promise()) for anchor in anchors]
+    if after and updates and (pair := _skipping(updates, code.statements_at(project, remedy.backward))):
+        # Under a counter the gradients add up for the update. Under a guard they must go, whether it is made or not.
+        places = [(anchor, True, Promise(accumulates=True)) for anchor in anchors]
+        places.append((pair[1], False, Promise(clears_always=True)))
+    for anchor, after, promise in places:
+        if after and not code.can_be_followed(anchor):
+            continue
+        lines = [call] if call and misplaced[0].scope is anchor.scope else []
+        if not updates or updates[-1].scope is anchor.scope or not lines:
+            lines.append(f"{remedy.optimizer}.zero_grad()")
+        for line in dict.fromkeys(lines):
+            place = f"{'after' if after else 'before'} {code.line_of(anchor)}"
+            moves = line == call and misplaced[0].scope is anchor.scope
+            yield Candidate(
+                f"{'move' if call else 'call'} `{line}` {'to just ' * bool(call)}{place}",
+                [Move(misplaced[0], anchor, after)] if moves else [Insert(anchor, line, after), *removal],
+                promise,
+                "each update applies the gradients that were made for it, once",
+            )
+
+
+def _skipping(updates: list[SourceNode], passes: list[SourceNode]) -> tuple[SourceNode, SourceNode] | None:
+    """The update and the first pass that is made for it, where a test that counts nothing may skip the update."""
+    for update, backward in zip(updates, passes, strict=False):
+        if update != backward and (pair := code.side_by_side(update, backward)):
+            tests = guards.extra_conditions(update, backward) + guards.conditions_along(
+                updates[updates.index(update) + 1 :]
+            )
+            if (tests or not guards.always_follows(pair[1], pair[0])) and not any(" % " in test for test in tests):
+                made = (each for each in code.preceding(pair[1]) if any(map(code.is_pass, ast.walk(each.node))))
+                return pair[0], next(made, pair[1])
+    return None
+
+
+def place_clip(remedy: PlaceClip, project: Project, finding: Finding) -> Iterator[Candidate]:
+    clips, updates = code.statements_at(project, remedy.clip), code.statements_at(project, remedy.update)
+    meaning = "each update applies the gradients that it is made for, clipped to the limit that is given"
+    if remedy.unscale:
+        for clip in reversed(clips):
+            edits: list[Edit] = [Insert(clip, remedy.unscale, after=False)]
+            yield Candidate(f"call `{remedy.unscale}` before {code.line_of(clip)}", edits, Promise(), meaning)
+        return
+    for clip, update in zip(clips, updates, strict=False):
+        if clip != update and (pair := code.side_by_side(clip, update)):
+            # An `if` around the clip goes with it, unless it does other things too.
+            whole, inside = pair[0], [node for node in ast.walk(pair[0].node) if isinstance(node, ast.stmt)]
+            if all(node is clip.node or isinstance(node, ast.If | ast.For) for node in inside):
+                title = f"move {code.short(whole)} to just before {code.line_of(update)}"
+                yield Candidate(title, [Move(whole, update, after=False)], Promise(), meaning)

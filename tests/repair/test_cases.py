@@ -1,0 +1,34 @@
+"""`fix` on every crashing case, and on traps in which an edit that ends the error does harm."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import pytest
+import torch
+from casebook import Case, load
+from scoring import DECLINED, HARMFUL, RIGHT, crashing_cases, score
+
+from gradblame.launch.trials.runner import TrialRunner
+
+pytestmark = pytest.mark.slow
+TRAPS = [load(path) for path in sorted(Path(__file__).parent.glob("traps/*/*.py"))]
+# No edit that we can make is sound for these.
+UNREPAIRED = {"halves-written-through-chunks", "helper-shared-with-the-target"}
+# The share of each kind's crashes that must get the case's own repair.
+FLOORS = {"stale-graph": 0.75, "inplace-write": 0.75, "early-step": 0.6, "cut-gradient": 0.3}
+
+
+@pytest.mark.parametrize("case", TRAPS, ids=str)
+def test_a_trap_is_avoided(case: Case, runner: TrialRunner, tmp_path: Path) -> None:
+    grade, reason = score(case, runner, tmp_path)
+    assert grade == (DECLINED if case.name in UNREPAIRED else RIGHT), reason
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="takes minutes, so one release has to do")
+@pytest.mark.parametrize("kind", sorted({str(case.kind) for case in crashing_cases()}))
+def test_no_repair_of_a_crash_does_harm(kind: str, runner: TrialRunner, tmp_path: Path) -> None:
+    results = {case.name: score(case, runner, tmp_path / case.name) for case in crashing_cases() if case.kind == kind}
+    assert {name: reason for name, (grade, reason) in results.items() if grade == HARMFUL} == {}
+    missed = [name for name, (grade, _) in results.items() if grade != RIGHT]
+    assert 1 - len(missed) / len(results) >= FLOORS.get(kind, 0), missed
