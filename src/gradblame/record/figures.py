@@ -214,7 +214,7 @@ class Figures:
             name,
             sum(math.prod(weight.shape) for weight in weights),
             optimizer,
-            samples[-1].lr,
+            _typical((sample.lr for sample in samples), with_zeros=True),
             _typical(sample.grad_norm for sample in samples),
             _typical(sample.update_ratio for sample in samples),
             samples[-1].clipped,
@@ -247,7 +247,7 @@ def _rounded(value: float | None) -> float | None:
     return float(f"{value:.4g}") if value is not None and math.isfinite(value) else None
 
 
-def _typical(values: Iterable[float | None]) -> float | None:
+def _typical(values: Iterable[float | None], with_zeros: bool = False) -> float | None:
     """The median, leaving out steps that skipped the module unless all did."""
     known = [value for value in values if value is not None]
-    return _rounded(median([value for value in known if value] or known)) if known else None
+    return _rounded(median([value for value in known if value or with_zeros] or known)) if known else None

@@ -12,7 +12,7 @@ from statistics import median
 from gradblame.render.text import columns, harmless, width_of
 from gradblame.report.model import ModuleRow, Report, Sample
 
-HEADINGS = ("module", "parameters", "optimizer", "lr", "grad norm", "update ratio", "clipped", "")
+HEADINGS = ("module", "size", "optimizer", "lr", "grad norm", "update", "clipped", "")
 _MOST_ROWS, _MOST_FROZEN_ROWS = 20, 3
 # How far from the model's middle a figure must be to be marked.
 _ODD_FACTOR = 1000
@@ -138,7 +138,7 @@ def format_modules(report: Report, width: int = 100, colour: bool = False) -> st
     table = [list(HEADINGS), *([harmless(cell) for cell in row.cells] for row in fold(report.modules))]
     widths = [max(width_of(cells[place]) for cells in table) for place in range(len(HEADINGS))]
     widths[2] = min(widths[2], 20)
-    widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths), 16))
+    widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths), 30))
     lines = []
     for number, cells in enumerate(table):
         fitted = [
@@ -148,7 +148,7 @@ def format_modules(report: Report, width: int = 100, colour: bool = False) -> st
         line = (("! " if cells[-1] else "  ") + "  ".join(fitted)).rstrip()
         style = "1;33" if cells[-1] else "" if number else "1"
         lines.append(f"\x1b[{style}m{line}\x1b[0m" if colour and style else line)
-    return "\n".join([*lines, "  Norms and ratios are medians over the sampled steps; lr is the last one seen."])
+    return "\n".join([*lines, "  Medians over the sampled steps. update: the update's norm over the weights'."])
 
 
 def _fitted(text: str, room: int, left: bool) -> str:

@@ -16,8 +16,6 @@ _SYMPTOMS: dict[Kind, tuple[Kind, ...]] = {
     "stale-graph": ("graph-leak",),
     "unset-memory": ("non-finite", "lost-update"),
     "non-finite": ("lost-update",),
-    "cut-gradient": ("lost-update",),
-    "stale-grad": ("bad-clip",),
 }
 
 
@@ -35,7 +33,7 @@ class Findings:
             self._by_cause[cause] = replace(known, count=known.count + 1)
             return None
         causes = (each for each in self._by_cause.values() if each.severity != "note")
-        if any(finding.kind in _SYMPTOMS.get(each.kind, ()) for each in causes) or self.is_silenced(finding):
+        if any(_follows_from(finding, each) for each in causes) or self.is_silenced(finding):
             return None
         misspelt = [
             not_one_of("kind", word, KINDS) for word in ignored_at(finding.blame, self._locator) if word not in KINDS
@@ -50,6 +48,12 @@ class Findings:
     def in_order(self) -> list[Finding]:
         """The gravest first; of equals the earliest, since causes come before their effects."""
         return sorted(list(self._by_cause.values()), key=_rank)
+
+
+def _follows_from(finding: Finding, cause: Finding) -> bool:
+    if (cause.kind, finding.kind) == ("cut-gradient", "lost-update"):
+        return finding.blame == cause.blame or not set(finding.names).isdisjoint(cause.names)
+    return finding.kind in _SYMPTOMS.get(cause.kind, ())
 
 
 def _rank(finding: Finding) -> int:

@@ -42,6 +42,10 @@ def _is_unheld(weight: Weight) -> bool:
     return not weight.optimizers and weight.moved is False and weight.read is None
 
 
+def _is_left_behind(weight: Weight) -> bool:
+    return bool(weight.optimizers) and not weight.fills and weight.moved is not None
+
+
 class UnheldWeights(Rule):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
@@ -75,7 +79,10 @@ class UnheldWeights(Rule):
     def _stands(self, suspect: _Suspect) -> bool:
         passed = suspect.passed
         is_for_others = suspect.cause.sign == "idle term" and passed is not None and (passed.hooked or passed.probed)
-        return all(map(_is_unheld, suspect.weights)) and not is_for_others
+        # If an optimizer holds their like, which the loss has stopped using, they were replaced: a cut.
+        left_behind = {weight.shape for weight in self.evidence.ledger.weights if _is_left_behind(weight)}
+        are_heirs = suspect.cause.sign in ("idle term", "late", None) and {weight.shape for weight in suspect.weights} <= left_behind
+        return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_heirs)
 
     def _is_sighted_enough(self, key: object) -> bool:
         steps = self._sightings[key]
