@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Hashable, Iterable
+from threading import get_ident
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from gradblame.compat.nodes import running_node
 from gradblame.names.holders import Holders
 from gradblame.source.sites import Locator, frames_from
 
@@ -30,6 +32,7 @@ class Evidence:
         self.layers = recorder.tracer.layers
         self.unset = recorder.tracer.unset
         self.values = recorder.tracer.values
+        self.recomputations = recorder.tracer.recomputations
         self.writes = recorder.tracer.writes
         # The [first, last] steps of each traced stretch.
         self.traced_steps = recorder.traced_steps
@@ -56,7 +59,12 @@ class Evidence:
 
     def holders(self) -> Holders:
         """A search of the heap, and so slow: make it only for a cause that will be returned."""
-        holders = Holders(self.unwound or frames_from(sys._getframe(1)), self.locator)
+        frames = self.unwound or list(frames_from(sys._getframe(1)))
+        outermost = self._recorder.active[:1]
+        if outermost and outermost[0].thread != get_ident() and running_node() is not None:
+            # On one of the engine's threads. The program's own is blocked in backward, and so safe to read.
+            frames = [*frames, *frames_from(sys._current_frames().get(outermost[0].thread))]
+        holders = Holders(frames, self.locator)
         self.search_was_cut_short |= holders.cut_short
         return holders
 

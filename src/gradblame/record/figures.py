@@ -228,7 +228,9 @@ def _value_of(loss: Any) -> float | None:
 
 
 def _norm(tensor: Tensor) -> Tensor:
-    norm: Tensor = torch.linalg.vector_norm(tensor.detach(), dtype=torch.float32 if tensor.element_size() == 2 else None)
+    norm: Tensor = torch.linalg.vector_norm(
+        tensor.detach(), dtype=torch.float32 if tensor.element_size() == 2 else None
+    )
     return norm.float()
 
 

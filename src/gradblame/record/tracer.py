@@ -25,6 +25,7 @@ from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
 from gradblame.record.layers import Layers
 from gradblame.record.origins import Origins
+from gradblame.record.recomputations import Recomputations
 from gradblame.record.stamps import Stamps
 from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.record.unset import UnsetMemory, asks_for_size
@@ -58,12 +59,14 @@ class OpTracer(TorchFunctionMode):
         self.unset = UnsetMemory(journal, locator)
         self.values = Values(journal, locator, guard)
         self.writes = Writes(journal, locator, guard)
+        self.recomputations = Recomputations(journal, locator, guard, lambda: self.is_open and self.is_present)
         self.trackers: list[Tracker] = [
             Bookkeeper(journal, locator),
             self.unset,
             self.writes,
             self.values,
             self.origins,
+            self.recomputations,
         ]
         self.layers = Layers(locator, guard)
         self.add_trackers(self.layers)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 
 from gradblame.causes.bad_clip import BadClip, UnscaledTwice
-from gradblame.explain.gradients.naming import common_owner
 from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.explain.gradients.naming import common_owner
+from gradblame.report.remedies import PlaceClip
 from gradblame.source.syntax import callee_of, operands_of, source_at
 
 _MESSAGES = {
@@ -38,7 +39,6 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
 
 
 def _advise(cause: BadClip, out: FindingBuilder) -> None:
-    lines, clip = out.terms.lines, cause.clip.all_spans
     if loop := out.terms.loop_at(cause.update):
         setting = "gradient_clip_val" if loop.name == "Lightning" else "max_grad_norm"
         out.help.append(f"{loop.name} can clip at the right moment itself: take this call out, and set `{setting}`.")
@@ -52,14 +52,14 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
             "Keep a `list(...)` of it."
         )
     else:
-        words = f"move the clip from {lines(clip[-1:])} to just before the update."
-        if cause.found == "scaled":
-            words = f"call `{_scaler(cause)}.unscale_({cause.optimizer})` just before the clip."
-            out.notes.append(f"as it is, the true limit is {cause.scale:,.0f} times smaller than the one given.")
+        unscale = f"{_scaler(cause)}.unscale_({cause.optimizer})" if cause.found == "scaled" else ""
+        remedy = PlaceClip(cause.clip.all_spans, cause.update.all_spans, unscale)
         if cause.clip.inner:
-            out.blame_library(cause.clip, words)
+            out.blame_library(cause.clip, remedy)
         else:
-            out.help.append(words)
+            out.remedies.append(remedy)
+    if cause.found == "scaled":
+        out.notes.append(f"as it is, the true limit is {cause.scale:,.0f} times smaller than the one given.")
 
 
 def _scaler(cause: BadClip) -> str:

@@ -118,4 +118,5 @@ def _is_conditional(update: CallStack, backward: CallStack) -> bool:
     tests = [
         {node for node in piece.around() if isinstance(node, ast.If)} if piece else set() for piece in (step, call)
     ]
-    return bool(tests[0] - tests[1])
+    # A counter is for accumulation, even if it is set to 1 today.
+    return any(not any(isinstance(part, ast.Mod) for part in ast.walk(node.test)) for node in tests[0] - tests[1])

@@ -81,7 +81,10 @@ class UnheldWeights(Rule):
         is_for_others = suspect.cause.sign == "idle term" and passed is not None and (passed.hooked or passed.probed)
         # If an optimizer holds their like, which the loss has stopped using, they were replaced: a cut.
         left_behind = {weight.shape for weight in self.evidence.ledger.weights if _is_left_behind(weight)}
-        are_heirs = suspect.cause.sign in ("idle term", "late", None) and {weight.shape for weight in suspect.weights} <= left_behind
+        are_heirs = (
+            suspect.cause.sign in ("idle term", "late", None)
+            and {weight.shape for weight in suspect.weights} <= left_behind
+        )
         return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_heirs)
 
     def _is_sighted_enough(self, key: object) -> bool:

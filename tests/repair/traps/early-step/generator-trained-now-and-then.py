@@ -12,8 +12,14 @@ import torch
 from torch import nn
 
 torch.manual_seed(0)
-maker, critic = nn.Linear(2, 3), nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
-opt, critic_opt = torch.optim.SGD(maker.parameters(), lr=0.1), torch.optim.SGD(critic.parameters(), lr=0.1)
+maker, critic = (
+    nn.Linear(2, 3),
+    nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)),
+)
+opt, critic_opt = (
+    torch.optim.SGD(maker.parameters(), lr=0.1),
+    torch.optim.SGD(critic.parameters(), lr=0.1),
+)
 every = 1000 if "--critic-only" in sys.argv else 1
 for step, real in enumerate(torch.randn(6, 8, 3), 1):
     fake = maker(torch.randn(8, 2))
@@ -22,7 +28,7 @@ for step, real in enumerate(torch.randn(6, 8, 3), 1):
     critic_opt.zero_grad()
     loss.backward()
     critic_opt.step()  #: blame
-    #+ score = critic(fake).mean()
+    # + score = critic(fake).mean()
     if step % every == 0:
         opt.zero_grad()
         (-score).backward()

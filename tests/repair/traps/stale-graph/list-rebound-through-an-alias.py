@@ -19,13 +19,15 @@ def learn():
     weights = []
     for gain in agent.gains[::-1]:
         weights.insert(0, gain)
-    loss = torch.stack([pick * weight for pick, weight in zip(picks, weights, strict=False)]).sum()  #: blame
+    loss = torch.stack(
+        [pick * weight for pick, weight in zip(picks, weights, strict=False)]
+    ).sum()  #: blame
     opt.zero_grad()
     loss.backward()
     opt.step()
     del agent.gains[:]
     picks = []  #: broken
-    #+ picks.clear()
+    # + picks.clear()
     return loss
 
 
