@@ -15,6 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler
 
 from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.source.sites import frames_from
 
 
 def _before(patches: Patches, owner: Any, name: str, callback: Callable[[tuple[Any, ...]], None]) -> None:
@@ -42,9 +43,8 @@ def watch_clipping(patches: Patches, clipping: Callable[[Sequence[Tensor], Any, 
 
     def by_value(args: tuple[Any, ...]) -> None:
         # It is imported by name, so only what it calls can be hooked.
-        frame: Any = sys._getframe(2)
-        frame = frame if frame.f_globals is vars(clip_grad) else frame.f_back.f_back
-        if frame.f_code.co_name == "clip_grad_value_":
+        frame = next((frame for frame in frames_from(sys._getframe(1)) if frame.f_globals is vars(clip_grad)), None)
+        if frame is not None and frame.f_code.co_name == "clip_grad_value_":
             given = frame.f_locals
             clipping(given["grads"], given["clip_value"], None)
 
