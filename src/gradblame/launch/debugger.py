@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType, TracebackType
+from typing import TextIO
 
 from gradblame.source.sites import entries, frames_from
 
@@ -60,7 +61,8 @@ class Debugger:
     @contextmanager
     def _opened(self) -> Iterator[tuple[pdb.Pdb, ExitStack]]:
         with ExitStack() as streams:
-            stdin = stdout = None
+            stdin: TextIO | None = None
+            stdout: TextIO | None = None
             if self._terminal is not None and not (_is_terminal(sys.stdin) and _is_terminal(sys.stdout)):
                 with suppress(OSError):
                     stdin = streams.enter_context(open(self._terminal))

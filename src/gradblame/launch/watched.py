@@ -137,7 +137,8 @@ class InheritedWatch:
     """The task of `gradblame run` in each descendant: it saves its report, for the job to show."""
 
     def __init__(self, given: dict[str, Any], member: Member) -> None:
-        options = Options(**{key: tuple(value) if isinstance(value, list) else value for key, value in given.items()})
+        given = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+        options = Options(**given)
         options = replace(options, script=_own_script() or options.script)
         known = member.board.folder / BASELINE
         self._baseline = Baseline(read_report(known) if os.path.exists(known) else None)

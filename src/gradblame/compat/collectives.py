@@ -1,0 +1,106 @@
+"""Hooks on DistributedDataParallel and on the collectives that a program calls itself. None adds a collective."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
+from gradblame.compat.patches import Patches, drop_own_frame
+
+# A process group's methods, which every spelling of a collective ends in: its public name, and the argument it sends.
+_COLLECTIVES = {
+    "allreduce": ("all_reduce", 0),
+    "allreduce_coalesced": ("all_reduce", 0),
+    "reduce": ("reduce", 0),
+    "broadcast": ("broadcast", 0),
+    "allgather": ("all_gather", 1),
+    "_allgather_base": ("all_gather", 1),
+    "all_gather_single": ("all_gather", 1),
+    "gather": ("gather", 1),
+    "send": ("send", 0),
+    "recv": ("recv", 0),
+}
+
+
+class Observer(Protocol):
+    def wrapping(self, wrapper: DistributedDataParallel, averaged: list[torch.Tensor]) -> None: ...
+
+    def forward_starting(self, wrapper: DistributedDataParallel) -> None: ...
+
+    def no_sync_called(self, wrapper: DistributedDataParallel) -> None: ...
+
+    def reducer_armed(self, reducer: object) -> None: ...
+
+    def exchanging(self, operation: str, group: Any, tensors: object) -> None: ...
+
+
+def watch_replication(patches: Patches, observer: Observer, guarded: Callable[..., object]) -> None:
+    if not dist.is_available():
+        return
+
+    def before(owner: type, name: str, notice: Callable[..., None], count: int) -> None:
+        """`notice` gets the method's first `count` arguments."""
+        original, tell = getattr(owner, name, None), unseen(guarded)
+        if original is None:
+            return
+
+        @hidden_alone
+        def method(*args: Any, **kwargs: Any) -> Any:
+            if not is_being_inlined() and len(args) >= count:
+                tell(notice, *args[:count])
+            try:
+                return original(*args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+
+        patches.set(owner, name, method)
+
+    before(DistributedDataParallel, "_ddp_init_helper", observer.wrapping, 2)
+    before(DistributedDataParallel, "_pre_forward", observer.forward_starting, 1)
+    before(DistributedDataParallel, "no_sync", observer.no_sync_called, 1)
+    before(torch._C._distributed_c10d.Reducer, "prepare_for_backward", observer.reducer_armed, 1)
+    for name, (operation, sent) in _COLLECTIVES.items():
+
+        def exchanging(group: Any, *args: object, operation: str = operation) -> None:
+            observer.exchanging(operation, group, args[-1])
+
+        before(dist.ProcessGroup, name, exchanging, sent + 2)
+
+
+def membership() -> tuple[str, int, int] | None:
+    """The job, this process's rank and the number of ranks, if there are several."""
+    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+        return None
+    store: Any = dist.distributed_c10d._get_default_store()
+    while hasattr(store, "underlying_store"):
+        store = store.underlying_store
+    meeting_place = getattr(store, "port", None) or getattr(store, "path", "")
+    return f"{zlib.crc32(ascii(meeting_place).encode()):08x}", dist.get_rank(), dist.get_world_size()
+
+
+def ranks_of(group: Any) -> list[int]:
+    """Empty for a group that torch.distributed did not make."""
+    return list(dist.distributed_c10d._world.pg_group_ranks.get(group, ()))
+
+
+def is_comparable(wrapper: DistributedDataParallel) -> bool:
+    """Under `Join`, ranks count different updates; with the Python reducer, Dynamo swallows the forward pass."""
+    joins = getattr(getattr(wrapper, "_join_config", None), "enable", False)
+    return not (joins or getattr(wrapper, "_use_python_reducer", False))
+
+
+def ignored_by(wrapper: DistributedDataParallel) -> list[torch.Tensor]:
+    names = wrapper.parameters_to_ignore
+    return [param for name, param in wrapper.module.named_parameters() if name in names]
+
+
+def is_shard(param: torch.Tensor) -> bool:
+    """FSDP's flat parameters and the views of them. A `DTensor` is known by its type."""
+    return bool(getattr(param, "_fsdp_flattened", False) or getattr(param, "_is_flat_param", False))
