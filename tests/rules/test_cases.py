@@ -3,14 +3,17 @@
 import re
 
 import pytest
+import scripts
 from casebook import all_cases
-from scripts import run_process, run_script
 
 CASES = all_cases()
 
 
-def each(cases):
-    marked = [pytest.param(case, marks=[pytest.mark.slow] * case.truth.get("own_process", False)) for case in cases]
+def each(cases, slow=lambda case: False):
+    marked = [
+        pytest.param(case, marks=[pytest.mark.slow] * bool(slow(case) or case.truth.get("own_process")))
+        for case in cases
+    ]
     return pytest.mark.parametrize("case", marked, ids=str)
 
 
@@ -18,7 +21,8 @@ def each(cases):
 def run(case, tmp_path):
     for module in case.truth["requires"]:
         pytest.importorskip(module)
-    runner, folder = run_process if case.truth.get("own_process") else run_script, case.write(tmp_path)
+    runner = scripts.run_process if case.truth.get("own_process") else scripts.run_script
+    folder = case.write(tmp_path)
     return lambda script, level, **options: runner(folder / script, level, **options)
 
 
@@ -72,7 +76,7 @@ def test_the_fault_is_blamed(case, run):
     assert not extra, f"beside {brief([first])}: {brief(extra)}"
 
 
-@each(CASES)
+@each(CASES, slow=lambda case: case.kind)
 def test_the_correct_script_is_quiet_and_unchanged(case, run):
     plain = run("fixed.py", None)
     assert plain.error is None

@@ -64,7 +64,7 @@ def complaint(case, original, trial, outcome):
 
 def scripts():
     for number, case in enumerate(CASES):
-        marks = [pytest.mark.sweep] + [pytest.mark.slow] * (number % 10 > 0)
+        marks = [pytest.mark.one_torch] + [pytest.mark.slow] * (number % 20 > 0)
         for script in ("broken.py", "fixed.py")[case.kind is None :]:
             yield pytest.param(case, script, marks=marks, id=f"{case}-{script[:-3]}")
 

@@ -5,6 +5,7 @@ Repair: Detach the batch mean before it enters the average.
 
 error = "Trying to backward through the graph a second time"
 names = ["self.prototypes", "prototypes", "criterion.prototypes"]
+other_losses = [1.146422]
 """
 
 import torch

@@ -4,6 +4,7 @@ Repair: Deform the template afresh.
 
 error = "Trying to backward through the graph a second time"
 names = ["vertices"]
+other_losses = [1.464914]
 """
 
 import torch

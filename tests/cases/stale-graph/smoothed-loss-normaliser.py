@@ -4,6 +4,7 @@ Repair: Detach the value that enters the average and drop retain_graph.
 
 error = "modified by an inplace operation"
 names = ["self.scale", "scale"]
+other_losses = [0.747646]
 """
 
 import torch
