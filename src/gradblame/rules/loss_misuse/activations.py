@@ -1,0 +1,78 @@
+"""Probabilities that go straight into a loss which takes logits, and so applies the activation again."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradblame.causes.loss_misuse import ActivatedTwice, Loss
+from gradblame.compat.nodes import Node, made_at
+from gradblame.compat.operations import RESHAPES, VIEWS, Ops, canonical
+from gradblame.graph.walk import Graph, reach
+from gradblame.record.events import PassStarting
+from gradblame.record.evidence import Evidence
+from gradblame.rules.base import Found, Rule, on
+
+# What they make of probabilities are probabilities. Scaling is not among them: it says that a bound is meant.
+_KEEPING = Ops("index index_select gather masked_select cat stack mean avg_pool2d", RESHAPES, VIEWS)
+_NLL = Ops("nll_loss nll_loss2d")
+
+
+class ExtraActivations(Rule):
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._searched: set[object] = set()
+
+    @on(PassStarting)
+    def _pass_starting(self, event: PassStarting) -> Found:
+        record, graph = event.active.record, event.active.graph
+        if not record.fills_grad or (record.stack, len(graph.nodes)) in self._searched:
+            return
+        self._searched.add((record.stack, len(graph.nodes)))
+        for name in ("softmax", "sigmoid"):
+            activations = [node for node in graph.nodes if canonical(node.name()) == name]
+            users = {node: _users(node, graph) for node in activations}
+            losses = {user: _loss(user, node, graph) for node in activations for user in users[node]}
+            for node, user in ((node, user) for node in activations for user in users[node]):
+                key = "activated", made_at(node)
+                if (loss := losses[user]) and key not in self.evidence.found:
+                    facts: Any = name, made_at(node), loss, made_at(user), all(losses.values())
+                    yield ActivatedTwice(
+                        *facts, kind="loss-misuse", severity="warning", step=self.journal.step, key=key
+                    )
+
+
+def _is_passing(node: Node) -> bool:
+    return node.name() in _KEEPING or node.name().startswith("Upsample")
+
+
+def _users(node: Node, graph: Graph) -> list[Node]:
+    """The nodes that compute with its values."""
+    way = reach(graph.consumers[node], lambda user: graph.consumers[user] if _is_passing(user) else ())
+    return [user for user in way if not _is_passing(user)]
+
+
+def _loss(user: Node, activation: Node, graph: Graph) -> Loss | None:
+    name, kind = canonical(user.name()), canonical(activation.name())
+    if name not in ("logsoftmax", "logsumexp", "sigmoid", "binarycrossentropywithlogits") and name not in _NLL:
+        return None
+    # Only the first operand takes logits: a target may be soft.
+    first = user.next_functions[0][0]
+    way = reach(filter(None, [first]), lambda node: graph.inputs[node] if _is_passing(node) else ())
+    if activation not in way or any(not _is_passing(node) and canonical(node.name()) != kind for node in way):
+        return None
+    after = _users(user, graph)
+    if name == "binarycrossentropywithlogits":
+        return "with logits"
+    if name == "sigmoid":
+        return "binary" if any(canonical(node.name()) == "binarycrossentropy" for node in after) else None
+    # A choice among gates, each between 0 and 1, is no loss.
+    if name == "logsoftmax" and any(node.name() in _NLL or made_at(node) is made_at(user) for node in after):
+        return "cross entropy"
+    if kind != "softmax":
+        return None
+    if name in _NLL:
+        # With more computed from it, it has only picked each sample's probability.
+        return "nll" if all(canonical(node.name()) in ("add", "mul", "div") for node in after) else None
+    # A distribution normalises its logits by subtracting this.
+    is_subtracted = any(canonical(node.name()) == "sub" and first in graph.inputs[node] for node in after)
+    return "cross entropy" if name == "logsoftmax" else "distribution" if is_subtracted else None
