@@ -54,10 +54,9 @@ class OldGraph(Crash):
 
 @dataclass(frozen=True, kw_only=True)
 class NestedPass(OldGraph):
-    inner: CallStack
-    # Whether the user's own code starts the inner pass; if not, the user's call that led to it.
-    is_users: bool
-    host: SourceNode | None
+    # The call that starts the inner pass, unless that is PyTorch's; and the call whose node was running then.
+    inner: CallStack | None
+    host: Spot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +77,8 @@ class CarriedState(OldGraph):
     has_reset_method: bool = False
     # Whether the loss has no other way to the weights behind the state.
     is_only_way: bool = False
+    # How many of the calls that lead to a pass are in functions that can name the state; 0 for all.
+    depth: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -64,7 +64,7 @@ def sequence(node: Node) -> int:
 
 def born(node: Node) -> float:
     """Its place on the watch's own thread's clock, which `graph.clock` works out for a node of another thread."""
-    return node.metadata.get(BORN_KEY) or sequence(node)
+    return node.metadata.get(BORN_KEY, sequence(node))  # type: ignore[no-any-return]
 
 
 def output_shape(node: Node, output: int) -> tuple[int, ...] | None:

@@ -36,7 +36,8 @@ class FindingBuilder:
     remedies: list[Remedy] = field(default_factory=list)
     rerun: list[str] | None = None
     graph: Picture | None = None
-    _for_library: list[str] = field(default_factory=list)
+    # The lines of help for a fault inside a library.
+    _report: list[str] = field(default_factory=list)
     # The user's last call into a library, its place among the events, and the library's events beneath it.
     _last_call: tuple[object, int, list[Event]] = (None, 0, [])
     _own_words: dict[int, Sequence[str]] = field(default_factory=dict)
@@ -79,15 +80,15 @@ class FindingBuilder:
 
     def _add_inside(self, call: Site | SourceNode | None, event: Event, package: str, blamed: bool) -> None:
         """A call in which several things happen is shown once, and the library's lines tell them."""
-        if call is None:
-            self.events.append(event)
-            return
         last, start, told = self._last_call
-        if last is call and len(self.events) == start + 1 + len(told):
+        is_open = last is not None and len(self.events) == start + 1 + len(told)
+        if call is None and not is_open:
+            self.events.append(event)
+        elif is_open and call in (None, last):
             head = self.events[start]
             told.append(event)
             self.events[start:] = [replace(head, text=f"this call runs {package}", blamed=head.blamed or blamed), *told]
-        else:
+        elif call is not None:
             self._last_call = call, len(self.events), [event]
             head = event_at(event.role, call, event.text, event.step, blamed)
             self.events += [head, replace(event, text=f"by this line of {package}")]
@@ -105,9 +106,11 @@ class FindingBuilder:
         place = (where.library or where.origin) if isinstance(where, CallStack) else where
         if place is not None:
             package, file = self.terms.package(place.file), self.terms.library_file(place.file.name)
-            self._for_library = [
-                f"the fault is inside {package}: try another release, or report {file}:{place.line}.",
-                *(f"to patch it: {each if isinstance(each, str) else self._advice(each)[0]}" for each in patches),
+            self._report = self._report or [
+                f"the fault is inside {package}: try another release, or report {file}:{place.line}."
+            ]
+            self._report += [
+                f"to patch it: {each if isinstance(each, str) else self._advice(each)[0]}" for each in patches
             ]
 
     def called(self, stack: CallStack | None, otherwise: str, inside: bool = False) -> str:
@@ -144,7 +147,7 @@ class FindingBuilder:
                     [
                         *(line for remedy in self.remedies for line in self._advice(remedy)),
                         *self.help,
-                        *self._for_library,
+                        *self._report,
                     ]
                 )
             ],

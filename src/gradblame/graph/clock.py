@@ -7,14 +7,17 @@ and `nn.DataParallel` makes them on a new thread for each replica.
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gradblame.compat.nodes import BORN_KEY, Node, born, sequence, stamp_of
 from gradblame.graph.walk import Graph
 
 
-def settle(graph: Graph, retaining: Sequence[int]) -> None:
-    """Give such nodes a `born`. `retaining` holds, in order, when each pass that kept its graph began."""
+def settle(graph: Graph, retaining: Sequence[int], now: int, has_run: Callable[[Node], object]) -> None:
+    """Give such nodes a `born`.
+
+    `retaining` holds, in order, when each pass that kept its graph began; `has_run` tells a node that had a pass.
+    """
     on_device = not all(leaf.is_cpu for leaf in graph.leaves.values())
     order = _inputs_first(graph)
     stamped: set[Node] = set()
@@ -22,26 +25,24 @@ def settle(graph: Graph, retaining: Sequence[int]) -> None:
         stamp, inputs = stamp_of(node), graph.inputs[node]
         # No node is older than its inputs.
         earliest = max((born(each) for each in inputs if graph.inputs[each]), default=-1)
-        follows_stamps = any(each in stamped for each in inputs)
-        if stamp is not None or follows_stamps:
+        if stamp is not None or not stamped.isdisjoint(inputs):
             stamped.add(node)
-        if stamp is None and ((on_device and follows_stamps) or sequence(node) < earliest):
+        if stamp is None and ((on_device and node in stamped) or sequence(node) < earliest):
             # Only a pass makes nodes with no stamp.
-            later = retaining[bisect_right(retaining, earliest) :]
-            node.metadata[BORN_KEY] = later[0] - 0.5 if later else earliest
-        elif stamp is not None and (stamp.foreign or sequence(node) < earliest) and earliest >= 0:
+            first = bisect_right(retaining, earliest)
+            node.metadata[BORN_KEY] = retaining[first] - 0.5 if first < len(retaining) else earliest
+        elif stamp is not None and (stamp.foreign or sequence(node) < earliest):
             node.metadata[BORN_KEY] = earliest
     for node in reversed(order):
-        # One that was computed from leaves alone is dated by what was made from it.
+        # One that no pass has run, or that comes from leaves alone, is dated by what was made from it.
         stamp, consumers = stamp_of(node), graph.consumers[node]
-        is_adrift = stamp.foreign if stamp is not None else on_device
-        if (
-            is_adrift
-            and consumers
-            and BORN_KEY not in node.metadata
-            and all(BORN_KEY in each.metadata for each in consumers)
-        ):
-            node.metadata[BORN_KEY] = min(map(born, consumers))
+        if stamp is not None:
+            is_adrift = stamp.foreign and (born(node) < 0 or not has_run(node))
+        else:
+            is_adrift = on_device and node not in stamped and bool(consumers)
+            is_adrift = is_adrift and all(BORN_KEY in each.metadata and not stamp_of(each) for each in consumers)
+        if is_adrift:
+            node.metadata[BORN_KEY] = min(map(born, consumers), default=now)
 
 
 def _inputs_first(graph: Graph) -> list[Node]:

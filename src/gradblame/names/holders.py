@@ -145,6 +145,8 @@ class Holders:
         self._submodules: set[int] = set()
         self._left = MOST_OBJECTS
         running = [frame for frame in frames if locator.is_program(frame.f_code)]
+        while running and not locator.is_user(running[-1].f_code):
+            running.pop()
         self._search(self._roots([frame for frame in running if locator.is_user(frame.f_code)]))
         # Afterwards, so that whatever the user can reach goes by the user's name.
         if not self.cut_short:

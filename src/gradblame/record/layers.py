@@ -24,16 +24,19 @@ from gradblame.source.sites import CallStack, Locator
 
 _REMEMBERED = 4096
 # The attributes that make a layer write in place.
-SETTINGS = ("inplace", "max_norm")
+SETTINGS = frozenset({"inplace", "max_norm"})
 
 
 def setting_of(layer: nn.Module) -> str | None:
-    return next((name for name in SETTINGS if vars(layer).get(name) not in (None, False)), None)
+    return next((name for name in sorted(SETTINGS) if vars(layer).get(name) not in (None, False)), None)
 
 
 def writing_layer(frame: FrameType) -> nn.Module | None:
-    """The layer whose method the frame runs, if it has such a setting."""
-    owner = variables_of(frame).get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
+    """The layer whose method the frame runs, if it has such a setting and the method reads it."""
+    code = frame.f_code
+    if not code.co_argcount or SETTINGS.isdisjoint(code.co_names):
+        return None
+    owner = variables_of(frame).get(code.co_varnames[0])
     return owner if isinstance(owner, nn.Module) and setting_of(owner) else None
 
 
@@ -75,7 +78,7 @@ class Layers(Tracker):
             self._built.append((weakref.ref(layer), self._locator.stack(sys._getframe())))
 
     def after(self, call: Call) -> None:
-        if call.targets and call.kwargs and (layer := writing_layer(call.frame)) is not None:
+        if call.targets and (layer := writing_layer(call.frame)) is not None:
             self._writes.append((memory_of(call.targets[0]), version(call.targets[0]), weakref.ref(layer)))
 
     def built_at(self, layer: nn.Module) -> CallStack | None:

@@ -155,7 +155,7 @@ class Locator:
         """The way to `frame`. This is a hot path."""
         codes = self.codes
         sites: list[Site] = []
-        library, met_user = None, False
+        library, kept = None, 0
         while frame is not None:
             code = frame.f_code
             known = codes.get(id(code)) or self.learn(code)
@@ -163,13 +163,16 @@ class Locator:
                 sites.append(known.sites.get(frame.f_lasti) or self.site(code, frame.f_lasti))
                 if not whole:
                     break
-                met_user = True
+                kept = len(sites)
             elif known.is_library:
                 if known.is_shown:
                     sites.append(known.sites.get(frame.f_lasti) or self.site(code, frame.f_lasti))
-                if library is None and not met_user:
+                if library is None and not kept:
                     library = self.site(code, frame.f_lasti)
             frame = frame.f_back
+        if kept:
+            # Whatever started the user's code, such as pytest or a notebook's kernel, is no part of the program.
+            del sites[kept:]
         return self._stacks.get((library, whole, *sites)) or self._new_stack(sites, library, whole)
 
     def stack_of_error(self, traceback: TracebackType | None) -> CallStack:
@@ -178,7 +181,7 @@ class Locator:
         library = None
         for entry in entries(traceback):
             code = entry.tb_frame.f_code
-            if self.is_program(code):
+            if self.is_user(code) or (sites and self.is_program(code)):
                 sites.insert(0, self.site(code, entry.tb_lasti))
             if self.is_user(code):
                 library = None

@@ -137,7 +137,7 @@ _WORDS: dict[str, _Words] = {
 def _refusal(cause: Refusal, out: FindingBuilder) -> None:
     out.name(*cause.names)
     words = _WORDS[max((key for key in _WORDS if f"{cause.reason} {cause.detail}".startswith(key)), key=len)]
-    fill = {"it": out.subject, "x": out.names[0] if out.names else "tensor", "detail": cause.detail}
+    fill = {"it": out.subject, "x": out.names[0] if out.names else "x", "detail": cause.detail}
     out.message, advice = words.message.format(**fill), words.help.format(**fill)
     # A loop that is not the user's can only have been handed a bad loss.
     is_handed_on = cause.kind == "loss-misuse" and cause.failed.library is not None

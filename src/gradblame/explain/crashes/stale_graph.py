@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
+from gradblame.explain.advice import advice
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.render.text import counted
 from gradblame.report.model import Role
-from gradblame.report.remedies import Delay, DetachValue, Recompute, Remedy, ResetState, Rewrite, SetArgument, listed
+from gradblame.report.remedies import (
+    Delay,
+    DetachState,
+    DetachValue,
+    Recompute,
+    Remedy,
+    ResetState,
+    Rewrite,
+    SetArgument,
+    listed,
+)
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 
 _MOST_OTHER_USES = 3
@@ -44,6 +56,9 @@ class _Story:
                 return f"detach each tensor in `{name}` on {lines(remedy.at)}, {unless}."
             case DetachValue(name=name), causes.Reused(is_snapshot=True):
                 return f"use `{name}.detach()` on {lines(remedy.at)}, or detach it where it is made."
+            case DetachState(), causes.CarriedState(depth=depth) if depth:
+                nearer = replace(remedy, backward=remedy.backward[:depth], update=remedy.update[:depth])
+                return advice(nearer, self.out.terms)[0]
             case ResetState(), causes.Cached():
                 return f"empty `{cause.store}` after each update."
             case Recompute(name=name), causes.Cached():
@@ -98,6 +113,14 @@ class _Story:
             self.out.add_event("failed", self.cause.failed, "fails here", self.cause.step)
 
 
+def _advise(cause: OldGraph, out: FindingBuilder, words: str) -> None:
+    """Advice about the faulty line itself, which is a patch if that line is a library's."""
+    if cause.library_fault is None:
+        out.help.append(words)
+    else:
+        out.blame_library(cause.library_fault, words)
+
+
 def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str, others: Sequence[SourceNode] = ()) -> None:
     with _Story(cause, out) as story:
         story.passed()
@@ -126,7 +149,7 @@ def _second_backward(cause: causes.SecondBackward, out: FindingBuilder) -> None:
         out.message = f"this cell was run twice, but {out.subject} was computed only once"
         out.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
     elif not (cause.remedies or cause.patches):
-        out.help.append("if the second pass is not needed, remove it; it would add the same gradients again.")
+        _advise(cause, out, "if the second pass is not needed, remove it; it would add the same gradients again.")
     story.note_retain("would stop the error, and add the same gradients to `.grad` twice.")
 
 
@@ -157,9 +180,11 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
 def _collected(cause: causes.Collected, out: FindingBuilder) -> None:
     _in_order(cause, out, _ALL_BATCHES)
     out.message = f"`{cause.store}` still holds tensors whose graphs an earlier pass has used"
-    out.help.append(
+    _advise(
+        cause,
+        out,
         f"to learn from old entries, keep their inputs in `{cause.store}` and run the forward pass again. "
-        "A detached entry is a constant, and trains nothing."
+        "A detached entry is a constant, and trains nothing.",
     )
 
 
@@ -207,7 +232,7 @@ def _reused(cause: causes.Reused, out: FindingBuilder) -> None:
     if cause.is_snapshot and not (cause.remedies or cause.patches):
         out.help.append(f"detach {out.subject} where it is made: the loss compares it with a newer value.")
     if cause.is_differentiated:
-        out.help.append(f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
+        _advise(cause, out, f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
 
 
 @describe.register
@@ -248,9 +273,7 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
         inside = bool(cause.changed.inner and cause.changed.site is cause.failed.site)
         changer = out.called(cause.changed, "the update", inside)
         if inside:
-            out.blame_library(
-                cause.changed, *cause.patches, Delay(cause.changed.all_spans, cause.failed.all_spans, changer)
-            )
+            out.blame_library(cause.changed, Delay(cause.changed.all_spans, cause.failed.all_spans, changer))
         else:
             out.remedies.append(Delay(cause.changed.spans, cause.failed.spans, changer))
         verdict = "won't help" if cause.retaining_fails else "is not enough"
@@ -274,27 +297,33 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
 
 @describe.register
 def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
-    host, frees = None if cause.is_users else cause.host, "the nested pass frees its graph here"
+    inner, frees = cause.inner, "the nested pass frees its graph here"
+    is_users = inner is not None and inner.library is None
+    host = Spot() if is_users else cause.host
     with _Story(cause, out) as story:
-        out.add_event("used", host, "this starts a pass of its own during backward", cause.step, blamed=True)
-        story.add("used", cause.used, "the outer pass has yet to come this way", not (cause.is_users or host))
-        out.add_event("passed", cause.inner if cause.is_users else None, frees, cause.step, blamed=True)
-        out.add_event("passed", cause.inner.origin if cause.inner.inner else None, frees, cause.step)
+        story.add("used", host, "this starts a pass of its own during backward", blamed=True)
+        story.add("used", cause.used, "the outer pass has yet to come this way", not (is_users or host.where))
+        out.add_event("passed", inner.origin if inner else None, frees, cause.step, blamed=is_users)
     out.message = f"a backward pass nested inside this one ran on through {out.subject}, and freed its graph"
-    if reentrant := cause.host and cause.host.keyword("use_reentrant"):
-        out.remedies.append(
-            Rewrite(reentrant.span, reentrant.text, "False", "`use_reentrant=False` needs no nested pass")
-        )
-        out.help.append(f"or hand {out.subject} to `checkpoint` as an argument, not through a closure.")
-    elif cause.inner.library and "memcnn" in cause.inner.library.file.filename:
+    reentrant = cause.host.where.keyword("use_reentrant") if isinstance(cause.host.where, SourceNode) else None
+    if reentrant is not None:
+        rewrite = Rewrite(reentrant.span, reentrant.text, "False", "`use_reentrant=False` needs no nested pass")
+        if reentrant.file.in_library:
+            out.blame_library(reentrant, rewrite)
+        else:
+            out.remedies.append(rewrite)
+            out.help.append(f"or hand {out.subject} to `checkpoint` as an argument, not through a closure.")
+    elif inner and inner.library and "memcnn" in inner.library.file.filename:
         # The run can't show a library's way out; this one is known.
         why = "the gradients are exact, but the activations are kept in memory"
         out.remedies.append(SetArgument("InvertibleModuleWrapper", "disable", "True", why))
         out.help.append("or, better, upgrade memcnn: 1.5.2 saves the memory with no such pass.")
     else:
-        out.help.append(
+        _advise(
+            cause,
+            out,
             "recompute inside an `autograd.Function`, or with `checkpoint(..., use_reentrant=False)`, so that the "
-            "gradient is handed back to the one outer pass."
+            "gradient is handed back to the one outer pass.",
         )
     out.notes += [
         "retain_graph=True on your own backward call won't help: it does not reach the nested pass.",

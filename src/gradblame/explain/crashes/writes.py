@@ -114,8 +114,11 @@ def _advise_layer(layer: WritingLayer, write: CallStack, remedies: Sequence[Reme
     built = layer.built
     call = source_at(built.origin) if isinstance(built, CallStack) else built
     if call is None or call.file.in_library:
-        words = f"set `{layer.expression}.inplace = False`, or" if layer.expression else "before training,"
-        out.help.append(f"{words} switch it off in every layer: set `inplace = False` in each module that has it.")
+        words = (
+            f"set `{layer.expression}.inplace = False`, or the same" if layer.expression else "set `inplace = False`"
+        )
+        out.help.append(f"once the model is built, {words} in every layer that has it.")
+        out.blame_library(call, "build that layer with `inplace=False`.")
         return
     words = f"build that `{layer.kind}` with `inplace=False`, on {out.terms.lines([call.span])}."
     line = source_at(write.origin)
@@ -136,7 +139,7 @@ def _out_of_place(writer: Writer, stack: CallStack, out: FindingBuilder) -> str:
         how = f"leave `{name}` as it is, and compute the new values into a variable of their own"
     elif line is not None and (code := _as_assignment(line)):
         how = f"`{code}`"
-    elif line is not None and line.keyword("inplace"):
+    elif line is not None and any(getattr(node, "arg", "") == "inplace" for node in ast.walk(line.node)):
         how = "take out `inplace=True`, and use the result"
     elif name is not None:
         how = f"put `{name} = {name}.clone()` before it"

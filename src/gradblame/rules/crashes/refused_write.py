@@ -12,7 +12,7 @@ from gradblame.record.layers import writing_layer
 from gradblame.report.remedies import OutOfPlace, Remedy, UseNoGrad
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.crashes.writers import callers_name, describe_layer, handed_over, local_name
-from gradblame.source.syntax import operands_of, source_at, written_by
+from gradblame.source.syntax import operands_of, source_at
 
 
 class RefusedWrites(Rule):
@@ -40,11 +40,7 @@ class RefusedWrites(Rule):
             elif is_weight:
                 remedies.append(UseNoGrad(stack.all_spans))
         forwards = (frame for frame in self.evidence.unwound or () if frame.f_code.co_name == "forward")
-        layer = (
-            next(map(writing_layer, forwards), None)
-            if line is None or not written_by(line) or line.keyword("inplace")
-            else None
-        )
+        layer = next(map(writing_layer, forwards), None)
         shared = passed or (base_name if base is not tensor and not is_leaf else None)
         is_inference = "inference" in message.lower() and not maker
         yield RefusedWrite(
@@ -63,7 +59,7 @@ class RefusedWrites(Rule):
             writer=Writer(
                 stack,
                 name,
-                describe_layer(self.evidence, holders, layer),
+                describe_layer(self.evidence, holders, layer, stack),
                 shared,
                 handed,
                 isinstance(tensor, nn.Parameter) and "." in (name or ""),

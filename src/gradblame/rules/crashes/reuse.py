@@ -127,6 +127,12 @@ class Reuse:
         )
 
     @property
+    def is_out_of_sight(self) -> bool:
+        """Whether it all happened inside one call of a library, in steps that were not traced."""
+        used, failed = made_at(self.seam.consumer) if self.seam.consumer else None, self.current.stack
+        return used is not None and not used.whole and used.site is failed.site and failed.library is not None
+
+    @property
     def is_librarys_own(self) -> bool:
         """Whether the library that uses the old tensor also made it, or runs the loop in which it was made."""
         if self.use is None or self.made is None or not self.use.piece.file.in_library:
@@ -147,7 +153,7 @@ class Reuse:
         passed, updated = (
             {n for call in all_calls(each) for n in call.around() if isinstance(n, ast.If)} for each in stacks
         )
-        return updated <= passed or any(site.file.in_library for site in self.earlier.stack.frames)
+        return updated <= passed or self.earlier.stack.library is not None
 
     @cached_property
     def store(self) -> Holder | None:

@@ -158,7 +158,7 @@ class _Victim:
             clone = clone_where_saved(saved, {each.key for each in held}, names, bool(stack.inner))
             remedies = [*clone, delay] if clone else [delay] if write and write.to_weight else [delay, *remedies]
         writer = Writer(
-            stack, name, describe_layer(self.evidence, holders, layer), passed or _base_name(name, held), handed
+            stack, name, describe_layer(self.evidence, holders, layer, stack), passed or _base_name(name, held), handed
         )
         return replace(cause, kind="inplace-write", names=names, writer=writer, remedies=remedies)
 

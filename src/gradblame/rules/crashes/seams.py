@@ -29,7 +29,7 @@ class Seam:
 def settle_clock(journal: Journal, active: ActivePass) -> None:
     """Call before comparing the age of the pass's nodes with anything."""
     own = (each for each in journal.passes if not each.foreign and each is not active.record)
-    settle(active.graph, [each.sequence for each in own if each.keeps_graph])
+    settle(active.graph, [each.sequence for each in own if each.keeps_graph], active.record.sequence, mark_of)
 
 
 class EarlierPasses:

@@ -56,8 +56,8 @@ def reset_of(
     if code and owner and owner.variable.scope:
         scope = owner.variable.scope.span
     elif reuse.use is not None:
-        starts = (_first_assignment(name, reuse.use.piece) for name in names)
-        code = code or "\n".join(dict.fromkeys(ast.unparse(start) for start in starts if start))
+        starts = (_first_assignment(name, names, reuse.use.piece) for name in names)
+        code = code or "\n".join(dict.fromkeys(filter(None, starts)))
         scope = reuse.use.piece.span if code else None
     stacks = [reuse.earlier.stack, *([reuse.update.stack] if reuse.update and reuse.updates_each_time else [])]
     backward, *update = (stack.all_spans if inside else stack.spans for stack in stacks)
@@ -92,7 +92,7 @@ def _resets(method: object, state: Holder, module: Holder) -> bool:
     return touches and code.co_name.startswith(("reset", "clear")) and "parameters" not in code.co_name
 
 
-def _first_assignment(name: str, use: SourceNode) -> ast.Assign | None:
+def _first_assignment(name: str, state: list[str], use: SourceNode) -> str | None:
     """The last statement before the use, in its function, that gives the name a value not made from itself."""
     found = (
         node
@@ -102,4 +102,12 @@ def _first_assignment(name: str, use: SourceNode) -> ast.Assign | None:
         and name in map(ast.unparse, targets_of(node))
         and name not in references_in(node.value)
     )
-    return max(found, key=lambda node: node.lineno, default=None)
+    last = max(found, key=lambda node: node.lineno, default=None)
+    if last is None:
+        return None
+    target, value = last.targets[0], last.value
+    # What else the statement assigns must be left alone.
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
+        parts = dict(zip(map(ast.unparse, target.elts), map(ast.unparse, value.elts), strict=True))
+        return f"{name} = {parts[name]}" if name in parts else None
+    return ast.unparse(last) if set(map(ast.unparse, targets_of(last))) <= set(state) else None

@@ -21,7 +21,7 @@ from gradblame.rules.crashes.culprit import find_use, made_place
 from gradblame.rules.crashes.reuse import Reuse
 from gradblame.rules.crashes.state import reset_of, states_of
 from gradblame.rules.crashes.typos import misspelt_detach, misspelt_result
-from gradblame.source.flow import assigned_names, key_of, user_calls
+from gradblame.source.flow import all_calls, assigned_names, key_of, references_in
 from gradblame.source.repairs import needless_retains
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode
@@ -40,7 +40,9 @@ class _Ways:
         self.library_state = reuse.culprit.library_state if self.in_library else []
         held = [holder.name for holder in (self.library_state or reuse.culprit.held)[:20]]
         assigned = assigned_names(reuse.made, self.in_library or reuse.is_all_in_library)
-        reachable = [each.name for each in self.library_state[:20] if not each.in_library]
+        kept = [each for each in reuse.culprit.held if each.attribute and use and each.key == key_of(use.target.node)]
+        theirs = (self.library_state or kept) if self.in_library else []
+        reachable = [each.name for each in theirs[:20] if not each.in_library]
         names = [*reachable, *([use.callers_name, use.name] if use else []), *held, *([] if reachable else assigned)]
         self.names = [name for name in names if name]
         self.word = self.names[0] if self.names else "it"
@@ -55,6 +57,8 @@ class _Ways:
             return self._cause(OldGraph, fault=None)
         if it.earlier.parent is not None:
             return self._nested()
+        if it.is_out_of_sight:
+            return self._cause(OldGraph)
         if it.seam.consumer is None:
             return self._same_loss()
         if typo := misspelt_result(it):
@@ -145,7 +149,9 @@ class _Ways:
     def _recompute(self) -> Recompute:
         it = self.it
         used = it.current.stack if it.seam.consumer is None else made_at(it.seam.consumer)
-        name = it.use.name if self.fault and it.use and it.use.name else self.word
+        name = self.word
+        if it.use and it.use.name and (self.fault or name == it.use.name):
+            name = _with_subscripts(it.use.target).text if it.use.name in self._containers() else it.use.name
         return Recompute(self._spans(it.made), self._spans(used), name, self._spans(it.current.stack))
 
     def _retain(self) -> list[RetainGraph]:
@@ -197,8 +203,14 @@ class _Ways:
     def _carried(self) -> OldGraph:
         it = self.it
         # The holders through which the state comes round, and not the temporaries that share its line.
-        words = _words(each.text for use in it.uses for each in use.sightings)
-        named = [each for each in it.culprit.held if words & {str(link.step[1]) for link in each.chain}]
+        callers = _words(use.callers_name or "" for use in it.uses)
+        seen = _words(each.text for use in it.uses for each in use.sightings)
+        nearby = {name for use in it.uses for name in references_in(use.piece.statement.node)}
+        choices = (
+            [h for h in it.culprit.held if words & {str(link.step[1]) for link in h.chain}]
+            for words in (callers, seen, nearby)
+        )
+        named = next(filter(None, choices), [])
         kept = [each for each in self.library_state if not each.in_library]
         held = [each for each in kept if each in named] or kept or named or it.culprit.held
         names = (
@@ -236,6 +248,7 @@ class _Ways:
             in_modules=[] if kept else list({id(e.modules[-1].thing): e.name for e in held if e.modules}.values()),
             has_reset_method=has_reset_method,
             is_only_way=freezes,
+            depth=max((_depth_of(each, it.earlier.stack) for each in held[:1]), default=0) if not self.fault else 0,
         )
 
     def _reused(self) -> OldGraph:
@@ -284,11 +297,22 @@ class _Ways:
         inner = outer = self.it.earlier
         while outer.parent is not None:
             outer = outer.parent
-        is_users = inner.stack.site not in (None, outer.stack.site) and inner.stack.library is None
-        host = next(iter(user_calls(inner.host)[-1:]), None)
-        fault = inner.stack if inner.stack.inner and inner.stack.origin is not outer.stack.origin else None
-        fault = fault or (inner.host if inner.host and inner.host.inner else None)
-        return self._cause(causes.NestedPass, fault=fault, is_users=is_users, host=host, inner=inner.stack)
+        starts_itself = inner.stack.origin not in (None, outer.stack.origin)
+        hosted = inner.host if inner.host and inner.host.inner else None
+        fault = (inner.stack if inner.stack.inner else None) if starts_itself else hosted
+        host = next(iter(all_calls(inner.host)[-1:]), None)
+        return self._cause(
+            causes.NestedPass,
+            fault=fault,
+            inner=inner.stack if starts_itself else None,
+            host=Spot(host, self.it.journal.step, via=inner.host),
+        )
+
+
+def _depth_of(state: Holder, stack: CallStack) -> int:
+    """How many of the stack's calls lead to the function whose variable holds the state; 0 if none does."""
+    scope = state.variable.scope
+    return max((depth for depth, site in enumerate(stack.calls, 1) if scope and site.code is scope.code), default=0)
 
 
 def _cache_flags(state: Holder) -> list[str]:

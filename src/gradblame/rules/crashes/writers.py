@@ -9,14 +9,24 @@ from torch import nn
 from gradblame.causes.crashes import WritingLayer
 from gradblame.names.holders import Holder, Holders
 from gradblame.record.evidence import Evidence
-from gradblame.record.layers import setting_of
-from gradblame.source.flow import all_calls, as_callers_pass
+from gradblame.record.layers import SETTINGS, setting_of
+from gradblame.source.flow import all_calls, as_callers_pass, references_in
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, callee_name, operands_of, source_at, source_nodes, written_name
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    operands_of,
+    source_at,
+    source_nodes,
+    written_by,
+    written_name,
+)
 
 
-def describe_layer(evidence: Evidence, holders: Holders, layer: nn.Module | None) -> WritingLayer | None:
-    if layer is None:
+def describe_layer(
+    evidence: Evidence, holders: Holders, layer: nn.Module | None, write: CallStack
+) -> WritingLayer | None:
+    if layer is None or not _follows_setting(source_at(write.origin)):
         return None
     setting, holder = setting_of(layer) or "", holders.of(layer)
     built: CallStack | SourceNode | None = evidence.layers.built_at(layer)
@@ -33,6 +43,14 @@ def describe_layer(evidence: Evidence, holders: Holders, layer: nn.Module | None
         holder.expression if holder and reachable else None,
         built,
     )
+
+
+def _follows_setting(line: SourceNode | None) -> bool:
+    """A layer may also make writes that it would make anyway, which its own source then shows."""
+    if line is None or written_by(line) is None:
+        return True
+    tests = [node.test for node in line.around() if isinstance(node, ast.If | ast.IfExp)]
+    return any(name.rpartition(".")[2] in SETTINGS for part in (line.node, *tests) for name in references_in(part))
 
 
 def _sets(call: SourceNode, setting: str) -> bool:
