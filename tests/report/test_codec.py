@@ -83,7 +83,7 @@ BAD_REPORTS = {
     "nested too deeply": "[" * 1_000_000,
     "run should be present": '{"schema": 1}',
     r"findings\[0\].blame.line should be a whole number": json.dumps(SMALLEST).replace("59", "true"),
-    "kind should be one of stale-graph": json.dumps(SMALLEST).replace("stale-graph", "bad-luck"),
+    "severity should be one of error": json.dumps(SMALLEST).replace('"error"', '"grave"'),
     "arrows should be between its boxes": to_json(full_report()).replace('"target": 1', '"target": 2'),
 }
 
@@ -92,6 +92,13 @@ BAD_REPORTS = {
 def test_a_bad_report_is_refused_with_the_reason(complaint):
     with pytest.raises(ReportError, match=complaint):
         from_json(BAD_REPORTS[complaint])
+
+
+def test_a_kind_or_role_of_a_later_release_is_shown():
+    text = to_json(full_report()).replace("stale-graph", "bad-luck").replace('"role": "made"', '"role": "cursed"')
+    finding = from_json(text).findings[0]
+    assert finding.events[0].role == "cursed"
+    assert format_finding(finding).startswith("error[bad-luck]")
 
 
 def slots(value):

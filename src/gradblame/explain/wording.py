@@ -9,6 +9,7 @@ from gradblame.explain import (  # noqa: F401 (each registers its causes)
     cut_gradient,
     gradients,
     graph_leak,
+    replicas,
     values,
     wrong_backward,
 )

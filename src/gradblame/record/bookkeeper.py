@@ -105,6 +105,8 @@ class Bookkeeper(Tracker):
             elif weight.holds and weight.holds[-1].applied and not is_clipping(call.frame.f_code):
                 # Scaled down after its update, as a kind of momentum.
                 self._ledger.release(weight)
+            elif not is_clipping(call.frame.f_code):
+                weight.reworked = self._now(call)
         elif call.outputs and all(memory_of(output) == memory_of(gradient) for output in call.outputs):
             for output in call.outputs:
                 self._fetched.set(output, weight)

@@ -27,6 +27,7 @@ class Evidence:
         self.journal = recorder.journal
         self.ledger = recorder.journal.ledger
         self.accounts = recorder.journal.accounts
+        self.replicas = recorder.replicas
         self.stamps = recorder.stamps
         self.origins = recorder.tracer.origins
         self.layers = recorder.tracer.layers

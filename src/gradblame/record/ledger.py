@@ -49,6 +49,8 @@ class Weight:
     read: Moment | None = None
     cleared: Moment | None = None
     written: Moment | None = None
+    # When it last changed `.grad` in place, other than by clearing or clipping it.
+    reworked: Moment | None = None
     # How many updates found a gradient in it.
     updates: int = 0
     # Whether it was checked, and finite, just before its last update.

@@ -27,6 +27,7 @@ from gradblame.record.ledger import Weight
 from gradblame.record.movement import Movement
 from gradblame.record.pass_hooks import PassHooks
 from gradblame.record.passes import ActivePass
+from gradblame.record.replicas import Replicas
 from gradblame.record.schedule import Schedule
 from gradblame.record.stamps import Stamps
 from gradblame.record.tracer import OpTracer
@@ -88,6 +89,8 @@ class Recorder:
         self.figures: Figures | None = None
         self._passes = PassHooks(self)
         self.updates = UpdateHooks(self)
+        self.replicas = Replicas(self)
+        self.tracer.trackers.append(self.replicas)
 
     def start(self) -> None:
         if pause.recorders:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TextIO
 
+from gradblame.render.modules import format_modules
 from gradblame.render.terminal import WIDTH, format_finding, format_summary
 from gradblame.render.text import harmless
 from gradblame.report.model import Finding, Report
@@ -33,8 +34,12 @@ class Printer:
     def summary(self, report: Report) -> None:
         has_faults = any(finding.severity != "note" for finding in report.findings)
         # An exception that is none of our business gets no comment.
-        if has_faults or report.run.internal_errors or report.run.ended not in ("exception", "interrupted"):
+        has_gaps = report.run.internal_errors or any(part.what == "processes" for part in report.run.unchecked)
+        if has_faults or has_gaps or report.run.ended not in ("exception", "interrupted"):
             _write(format_summary(report, notes=self._notes, colour=wants_colour(sys.stderr)) + "\n")
+
+    def table(self, report: Report) -> None:
+        _write(f"\n{format_modules(report, screen_width(sys.stderr), wants_colour(sys.stderr))}\n\n")
 
     def line(self, text: str) -> None:
         _write("".join(harmless(line) + "\n" for line in text.split("\n")))

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
+from gradblame.report.replicas import Replica
 
 SCHEMA = 1
 
@@ -165,3 +166,5 @@ class Report:
     losses: list[LossCurve] = field(default_factory=list)
     # The findings that `run.baselined` counts, so that this report can serve as the next baseline.
     baselined: list[Finding] = field(default_factory=list)
+    # Checksums of each rank's weights, until they have been compared with all the other ranks'.
+    replicas: list[Replica] = field(default_factory=list)

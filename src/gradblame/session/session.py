@@ -18,6 +18,7 @@ from gradblame.record.figures import Figures
 from gradblame.record.guard import Guard
 from gradblame.record.passes import ActivePass
 from gradblame.record.recorder import Recorder
+from gradblame.record.replica_export import exported
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report
 from gradblame.session.dispatcher import Dispatcher, Verdict
@@ -94,6 +95,7 @@ class Session:
 
     def stop(self, ended: Ending) -> Report:
         self._guard.call(self._recorder.stop)
+        self._guard.call(self._recorder.replicas.fetch)
         self._guard.call(self.flush)
         self._guard.call(self._recorder.last_look)
         with quietly():
@@ -125,7 +127,9 @@ class Session:
         findings = [*waiting, *self.findings]
         modules, losses = (figures and self._guard.call(figures.result)) or ([], [])
         run = totals(self._recorder, self.options, ended)
-        return Report(run, findings, modules=modules, losses=losses)
+        is_ignored = "split-replicas" in self.options.ignore
+        replicas = [] if is_ignored else self._guard.call(exported, self._recorder.replicas, self._locator) or []
+        return Report(run, findings, modules=modules, losses=losses, replicas=replicas)
 
     def flush(self) -> list[Finding]:
         """Hand out the finding for an error that the program caught."""
