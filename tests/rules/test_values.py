@@ -11,6 +11,7 @@ from gradblame.compat.tensors import ByMemory
 from gradblame.explain.values.reasons import reason_for
 from gradblame.record import events
 from gradblame.record.facts import facts_of
+from gradblame.record.finite_checks import FiniteChecks
 from gradblame.record.journal import Journal, Update
 from gradblame.rules.values.non_finite import NonFiniteValues
 from gradblame.session.dispatcher import Dispatcher
@@ -25,7 +26,9 @@ class Bench:
         self.weight = torch.zeros(2, requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weight], 0.1)
         self.journal = Journal()
-        self.values = SimpleNamespace(enabled=True, births=ByMemory(), bad_gradient=None)
+        self.values = SimpleNamespace(
+            checks=FiniteChecks(self.journal), births=ByMemory(), gradients=SimpleNamespace(bad=None), thorough=True
+        )
         evidence = SimpleNamespace(
             journal=self.journal,
             values=self.values,
@@ -41,10 +44,10 @@ class Bench:
 
     def backward(self, birth):
         self.weight.grad = torch.full((2,), torch.nan if birth else 1.0)
-        self.values.bad_gradient = birth
+        self.values.gradients.bad = birth
         if birth:
             self.values.births.set(self.weight.grad, birth)
-        return self.tell(events.PassFinished(SimpleNamespace(record=SimpleNamespace(stack=None)), None))
+        return self.tell(events.PassFinished(SimpleNamespace(record=SimpleNamespace(stack=None, parent=None)), None))
 
 
 def test_a_bad_gradient_is_an_error_once_an_update_uses_it():

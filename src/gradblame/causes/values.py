@@ -13,13 +13,26 @@ from gradblame.source.sites import CallStack
 if TYPE_CHECKING:
     from gradblame.record.origins import Allocation
 
-# "input", "data" and "weight" were non-finite when wrapped or first seen; "constant" was asked for, as masks are;
-# "compiled" came out of a compiled or transformed call.
-Phase = Literal["forward", "backward", "update", "input", "data", "weight", "constant", "compiled"]
+# "input", "data" and "weight" were non-finite when wrapped or first seen; "unseen" is data that an untraced operation
+# may have made; "constant" was asked for, as masks are; "compiled" came out of a compiled or transformed call.
+Phase = Literal["forward", "backward", "update", "input", "data", "unseen", "weight", "constant", "compiled"]
 # What was so of the operands.
-Fact = Literal["zero", "negative", "one", "beyond one", "infinite", "masked row", "half", "single", "empty", "scalar"]
-# What became of the value: it reached one of these, or PyTorch raised.
-Fate = Literal["loss", "gradients", "every pass", "update", "weights", "anomaly", "refused"]
+Fact = Literal[
+    "zero", "negative", "not positive", "one", "beyond one", "infinite", "masked row", "half", "single", "empty"
+]
+# What became of the value: it reached one of these, or PyTorch raised. "harmless" and "passing" are losses that
+# sent no gradient, and that were read too late to tell but left the weights finite.
+Fate = Literal["loss", "harmless", "passing", "gradients", "every pass", "update", "weights", "anomaly", "refused"]
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """Where in a tensor the NaNs or Infs are. It holds none of the tensor's values."""
+
+    shape: tuple[int, ...]
+    # The first few indices along the first dimension, and how many there are.
+    rows: tuple[int, ...]
+    row_count: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,6 +52,13 @@ class Birth:
     # Where an operand of a backward formula stopped being finite.
     source: CallStack | None = None
     allocation: Allocation | None = None
+    extent: Extent | None = None
+    operand_shapes: tuple[tuple[int, ...], ...] = ()
+    # Where the birth itself was not seen, those that are possible. If they lie on one line, this is the first of them.
+    suspects: tuple[Birth, ...] = ()
+    # Where a value with no graph joined one, and the memory that held it then.
+    entered: CallStack | None = None
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -47,8 +67,6 @@ class NonFinite(Cause):
     born_in: int | None
     fate: Fate
     at: CallStack | None
-    # With no birth: where the graph first saved a NaN.
-    saved_at: CallStack | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,10 @@ class Failure(Enum):
         r"(?s)to satisfy the constraint.*\b(nan|inf)\b|within the support.*\b(nan|inf)\b|contains either `?inf`?, `?nan"
         r"|is non-finite, so it cannot be clipped|contained non-finite values"
     )
-    MAYBE_NAN = r"elements of input should be between 0 and 1|normal expects all elements of std|not positive-definite"
+    MAYBE_NAN = (
+        r"elements of input should be between 0 and 1|normal expects all elements of std|not positive-definite"
+        r"|device-side assert"
+    )
     UNFINISHED_REDUCTION = r"Expected to have finished reduction"
     READY_TWICE = r"marked as ready twice|mark a variable ready only once"
     # GradScaler's.

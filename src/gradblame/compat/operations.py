@@ -86,12 +86,25 @@ ROUNDINGS = Ops("round floor ceil sign trunc")
 # `math` has them under the same names.
 MATH_FUNCTIONS = Ops("exp log sqrt tanh sin cos tan log1p log2 log10 expm1 erf lgamma atan pow")
 DRAWS = Ops("rand randn randint randperm rand_like randn_like randint_like normal bernoulli poisson multinomial")
-# With finite float32 operands, their backward gives a NaN or Inf only by overflow.
-TAME = Ops(
-    "mul cat index gather embedding repeat reshape relu leaky_relu tanh sigmoid gelu silu elu softmax log_softmax abs "
-    "nll_loss mse_loss clamp max_pool2d_with_indices native_layer_norm native_batch_norm accumulate_grad",
-    *(LINEAR, VIEWS, PRODUCTS),
+# From finite operands of ordinary size, they can give a NaN or Inf.
+RISKY = Ops(
+    "sqrt rsqrt log log2 log10 log1p xlogy logit logdet div rdiv reciprocal pow rpow exp exp2 expm1 sinh cosh acos "
+    "arccos asin arcsin acosh atanh arctanh erfinv lgamma digamma fmod remainder prod cumprod mean median std var "
+    "std_mean var_mean nll_loss nll_loss2d cross_entropy ctc_loss kl_div normalize addcdiv linalg_inv_ex "
+    "linalg_solve_ex"
 )
+# They give a NaN for a row that is masked everywhere.
+SOFTMAXES = Ops("softmax log_softmax logsumexp multi_head_attention_forward scaled_dot_product_attention")
+# Their derivative can be infinite where their result is finite.
+STEEP = Ops(
+    "sqrt pow acos asin acosh atan2 angle hypot std std_mean cdist ctc_loss linalg_eigh linalg_eig linalg_svd linalg_qr"
+)
+# They can keep a NaN out of their result, but not out of the gradients.
+DISCARDS = Ops("where masked_fill masked_select index index_put index_select gather nan_to_num nansum")
+# On a device, a NaN trips an assertion in their kernel.
+REFUSE_NAN = Ops("binary_cross_entropy multinomial bernoulli normal poisson")
+# In place, they read and write some elements of their first argument.
+PARTIAL_UPDATES = Ops("index_add index_reduce scatter_add scatter_reduce")
 # They hand values to Python or NumPy.
 ESCAPES = Ops("item tolist numpy __array__ __float__ __int__")
 # They copy values into a new tensor with no history.

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import cmath
+import math
 import weakref
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -27,11 +29,26 @@ def is_readable(tensor: Tensor) -> bool:
     return (
         type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided
-        and (tensor.is_cpu or (tensor.is_cuda and not torch.cuda.is_current_stream_capturing()))
+        and (tensor.is_cpu or _computes_at_once(tensor.device.type))
         and not (tensor.is_nested or tensor.is_quantized or _is_wrapped(tensor) or _is_batched(tensor))
         and not tensor._is_zerotensor()
         and _fits_storage(tensor)
     )
+
+
+def _computes_at_once(device_type: str) -> bool:
+    """Elsewhere there are no values, or reading one would cut short a graph that is being recorded."""
+    if device_type in ("cuda", "xpu"):
+        is_capturing = getattr(getattr(torch, device_type), "is_current_stream_capturing", bool)
+        return not is_capturing()
+    return device_type not in ("meta", "lazy", "xla", "hpu")
+
+
+def is_device_failure(error: BaseException) -> bool:
+    """Whether memory ran out, or a kernel of the program's failed. A check of ours may be the first to hear of it."""
+    text = error.args[0] if isinstance(error, RuntimeError) and error.args else ""
+    signs = ("device-side assert", "CUDA error", "HIP error", "out of memory", "allocate memory")
+    return isinstance(error, MemoryError) or (isinstance(text, str) and any(sign in text for sign in signs))
 
 
 def _fits_storage(tensor: Tensor) -> bool:
@@ -43,13 +60,47 @@ def _fits_storage(tensor: Tensor) -> bool:
     return room > 0 and (not tensor.numel() or (tensor.storage_offset() + last + 1) * tensor.element_size() <= room)
 
 
+def worst_of(tensor: Tensor) -> float:
+    """NaN if the tensor is known to hold one, else Inf if it holds one, else 0. It needs no memory of its own."""
+    if tensor.dtype not in _CHECKED_DTYPES or not is_readable(tensor):
+        return 0.0
+    values = tensor.detach() if tensor.requires_grad else tensor
+    try:
+        # One reduction is the cheapest test, but a sum can overflow where no element does.
+        if cmath.isfinite(values.sum().item()):
+            return 0.0
+        values = torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+        lowest = values.amin().item()
+        worst = abs(values.amax().item() if math.isfinite(lowest) else lowest)
+    except RuntimeError as error:
+        if is_device_failure(error):
+            return 0.0
+        raise
+    return 0.0 if math.isfinite(worst) else worst
+
+
 def is_finite(tensor: Tensor) -> bool:
     """False only if the tensor is known to hold a NaN or an Inf."""
-    if tensor.dtype not in _CHECKED_DTYPES or not is_readable(tensor):
-        return True
-    values = tensor.detach()
-    # One reduction is the cheapest test, but a sum can overflow where no element does.
-    return cmath.isfinite(values.sum().item()) or bool(values.isfinite().all())
+    return not worst_of(tensor)
+
+
+def may_hold_non_finite(tensors: Iterable[Tensor]) -> bool:
+    """For many at once, with one wait for a device. A sum that overflows counts too."""
+    sums = [each.detach().sum() for each in tensors if each.dtype in _CHECKED_DTYPES and is_readable(each)]
+    return bool(sums) and not all(map(cmath.isfinite, read_numbers(sums)))
+
+
+def read_numbers(scalars: list[Tensor]) -> list[float]:
+    """With one wait for a device. Nothing, if the device has failed."""
+    device = next((each.device for each in scalars if not each.is_cpu), None)
+    try:
+        if device is None:
+            return [each.item() for each in scalars]
+        return torch.stack([each.to(device) for each in scalars]).tolist()
+    except RuntimeError as error:
+        if is_device_failure(error):
+            return []
+        raise
 
 
 _CHECKED_DTYPES = frozenset(
@@ -58,7 +109,7 @@ _CHECKED_DTYPES = frozenset(
 
 
 def has_nan(tensor: Tensor) -> bool:
-    return not is_finite(tensor) and bool(tensor.detach().isnan().any())
+    return math.isnan(worst_of(tensor))
 
 
 def version(tensor: Tensor) -> int:

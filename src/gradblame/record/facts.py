@@ -1,26 +1,50 @@
-"""What was so of an operation's operands where its result is not finite."""
+"""What can be said of a NaN or Inf from the tensors around it."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from gradblame.causes.values import Fact
-from gradblame.compat.tensors import has_nan, is_finite, is_readable
+from gradblame.causes.values import Birth, Extent, Fact
+from gradblame.compat.operations import Ops
+from gradblame.compat.tensors import has_nan, is_finite, is_readable, shape_of
+
+_MOST_ROWS = 8
+_AVERAGE_OVER_TARGETS = Ops("cross_entropy nll_loss nll_loss2d")
+
+
+def with_facts(birth: Birth, operands: Sequence[Tensor], result: Tensor) -> Birth:
+    facts = facts_of(operands, result)
+    if birth.operation in _AVERAGE_OVER_TARGETS and birth.is_nan and all(map(is_finite, operands)):
+        facts |= {"empty"}
+    return replace(birth, facts=facts, extent=extent_of(result), operand_shapes=tuple(map(shape_of, operands[:3])))
+
+
+def _magnitudes(tensor: Tensor) -> Tensor:
+    return tensor.detach().abs() if tensor.is_complex() else tensor.detach()
+
+
+def extent_of(tensor: Tensor) -> Extent | None:
+    if not tensor.dim() or not tensor.numel():
+        return None
+    values, within = _magnitudes(tensor), tuple(range(1, tensor.dim()))
+    ends = torch.stack([values.amin(within), values.amax(within)] if within else [values])
+    # Beside NaNs, infinities are most likely a mask.
+    rows = (ends.isnan() if has_nan(ends) else ends.isinf()).any(0).nonzero().flatten()
+    return Extent(shape_of(tensor), tuple(rows[:_MOST_ROWS].tolist()), len(rows))
 
 
 def facts_of(operands: Sequence[Tensor], result: Tensor) -> frozenset[Fact]:
     is_nan = has_nan(result)
-    first = (result.isnan() if is_nan else result.isinf()).byte().argmax()
-    index = torch.unravel_index(first, result.shape) if result.dim() else ()
+    index = _first_offender(result, is_nan)
     facts: dict[Fact, object] = {
         "half": any(each.dtype is torch.float16 for each in (result, *operands)),
         "empty": not all(each.numel() for each in operands),
-        "scalar": result.numel() == 1,
         "single": operands and operands[0].numel() == result.numel(),
     }
     for operand in operands:
@@ -28,7 +52,7 @@ def facts_of(operands: Sequence[Tensor], result: Tensor) -> frozenset[Fact]:
             tests: dict[Fact, object] = {}
             values = operand.detach()
             if not is_finite(values):
-                tests = {"infinite": values.isinf().any(), "masked row": (values.amax(-1) == -math.inf).any()}
+                tests = {"infinite": not has_nan(values), "masked row": (values.amax(-1) == -math.inf).any()}
             # For an elementwise operation, only the operands of the offending element matter.
             with suppress(RuntimeError):
                 values = values.expand(result.shape)[index]
@@ -37,3 +61,13 @@ def facts_of(operands: Sequence[Tensor], result: Tensor) -> frozenset[Fact]:
                 tests |= {"negative": (values < 0).any(), "beyond one": (values.abs() > 1).any()}
             facts |= {fact: True for fact, holds in tests.items() if holds}
     return frozenset(fact for fact, holds in facts.items() if holds)
+
+
+def _first_offender(tensor: Tensor, is_nan: bool) -> tuple[int, ...]:
+    values = _magnitudes(tensor)
+    offset = int((values.isnan() if is_nan else values.isinf()).reshape(-1).view(torch.uint8).argmax())
+    index = []
+    for size in reversed(tensor.shape):
+        offset, place = divmod(offset, size)
+        index.append(place)
+    return tuple(reversed(index))

@@ -2,27 +2,101 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from gradblame.causes.values import Birth
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, made_at, operation, saved_by
-from gradblame.compat.tensors import has_nan, is_finite, is_readable, quietly
+from gradblame.compat.operations import RISKY
+from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, may_hold_non_finite, quietly, worst_of
 from gradblame.graph.walk import Graph
-from gradblame.record.facts import facts_of
+from gradblame.record.birth_search import BIRTH_KEY, is_steep
+from gradblame.record.data_lineage import DataLineage
+from gradblame.record.facts import with_facts
+from gradblame.record.gradient_suspects import birth_in_backward
 from gradblame.record.guard import Guard
+from gradblame.record.journal import Journal, Pass
 
-BIRTH_KEY = "gradblame.birth"
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
+
 Gradients = tuple[Tensor | None, ...]
 
 
+class GradientChecks:
+    def __init__(self, journal: Journal, guard: Guard, births: ByMemory[Birth], lineage: DataLineage) -> None:
+        self._lineage = lineage
+        self._journal = journal
+        self._guard = guard
+        self._births = births
+        # The birth of a NaN or Inf in the last pass's gradients, and whether they were all zero after a bad loss.
+        self.bad: Birth | None = None
+        self.were_zero = False
+        self._watches: dict[Pass, _NodeHooks] = {}
+        # What the last pass's hooks saw go to each leaf, by id, and saw last.
+        self._received: dict[int, Birth | None] = {}
+        self._latest: Birth | None = None
+        self._is_apt: dict[type, bool] = {}
+
+    @property
+    def in_running_pass(self) -> Birth | None:
+        return next((hooks.latest for hooks in reversed(self._watches.values())), None)
+
+    def watch(self, active: ActivePass, everywhere: bool) -> None:
+        nodes, is_apt = active.graph.nodes, self._is_apt
+        if not everywhere:
+            nodes = [node for node in nodes if is_apt.get(type(node)) is not False and self._is_worth_a_hook(node)]
+        if nodes:
+            hooks = self._watches[active.record] = _NodeHooks(active.graph, self._journal.update_count, self._guard)
+            hooks.hook(nodes)
+
+    def _is_worth_a_hook(self, node: Node) -> bool:
+        is_apt = node.name() in RISKY or is_steep(node)
+        # Nodes that are written in C++ outside PyTorch's own formulas share one Python type.
+        if len(self._is_apt) < 2000 and type(node).__name__ != "CppFunction":
+            self._is_apt[type(node)] = is_apt
+        return is_steep(node) or (is_apt and not node.name().startswith(("Mean", "Nll", "Pow")))
+
+    def stop_watching(self, active: ActivePass) -> None:
+        self._latest, self._received = None, {}
+        if hooks := self._watches.pop(active.record, None):
+            hooks.close()
+            if hooks.latest:
+                self._latest = hooks.latest
+                self._received = {id(leaf): hooks.received.get(node) for node, leaf in active.graph.leaves.items()}
+
+    def look_at(self, active: ActivePass, result: Any, loss_was_bad: bool) -> None:
+        """After the pass."""
+        if active.record.fills_grad:
+            gradients = {key: grad for key, leaf in active.fed.items() if (grad := leaf.grad) is not None}
+        else:
+            gradients = {id(each): grad for each, grad in zip(active.wanted, result, strict=False) if grad is not None}
+        latest, received, self._latest, self._received, self.bad = self._latest, self._received, None, {}, None
+        if not may_hold_non_finite(gradients.values()):
+            self.were_zero = loss_was_bad and all(is_readable(grad) and not grad.any() for grad in gradients.values())
+            return
+        self.were_zero = False
+        spoilt = {key: worst for key, grad in gradients.items() if (worst := worst_of(grad))}
+        for key in spoilt:
+            # A gradient that was spoilt before stays so as more is added.
+            birth = received.get(key) or self._births.get(gradients[key]) or self.bad or latest
+            if birth is None:
+                ends = {node: id(leaf) for node, leaf in active.graph.leaves.items() if id(leaf) in gradients}
+                bad, sound = ([node for node in ends if (ends[node] in spoilt) is which] for which in (True, False))
+                unplaced = Birth("", None, self._journal.update_count, math.isnan(spoilt[key]), "backward")
+                birth = birth_in_backward(active.graph, bad, sound, self._lineage, unplaced)
+            self._births.set(gradients[key], birth)
+            self.bad = self.bad or birth
+
+
 @dataclass
-class BackwardWatch:
+class _NodeHooks:
     graph: Graph
     update_count: int
     guard: Guard
@@ -71,5 +145,5 @@ class BackwardWatch:
         discarded = forward is not None and any(is_readable(each) and not each.all() for each in got)
         if forward is not None and discarded and forward.phase == "forward":
             return replace(forward, discarded=True, turned=made_at(node))
-        facts, source = facts_of(saved, gradient), forward.stack if forward else None
-        return replace(unplaced, stack=made_at(node), facts=facts, discarded=discarded, source=source)
+        birth = replace(unplaced, stack=made_at(node), discarded=discarded, source=forward.stack if forward else None)
+        return with_facts(birth, saved, gradient)

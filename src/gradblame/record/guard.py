@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import ParamSpec, TypeVar
 
+from gradblame.compat.tensors import is_device_failure
 from gradblame.compat.tracebacks import InternalError
 from gradblame.source.ownership import PACKAGE_FOLDER
 from gradblame.source.sites import entries
@@ -35,6 +36,9 @@ class Guard:
 
     def caught(self, error: Exception) -> None:
         self.pass_on(error)
+        # No bug of ours. If the program's own kernel failed, its next call raises the same error.
+        if is_device_failure(error):
+            return
         if os.environ.get("GRADBLAME_RAISE"):
             raise InternalError(repr(error)) from error
         places = [(entry.tb_frame.f_code.co_filename, entry.tb_lineno) for entry in entries(error.__traceback__)]

@@ -135,6 +135,7 @@ class Journal:
         self.ledger = Ledger()
         self.accounts = Accounts(self.ledger)
         self.pass_count = 0
+        self.skipped_updates = 0
         # Updates so far. With no optimizer, backward passes count as updates.
         self.update_count = 0
         # The step of the last update.
@@ -201,6 +202,11 @@ class Journal:
         update.optimizer.updates += 1
         self._passes_at_update = self.pass_count
         self.count_update(update.optimizer, update.sequence)
+
+    def add_skipped_update(self, optimizer: OptimizerRef, sequence: int) -> None:
+        self.skipped_updates += 1
+        self._passes_at_update = self.pass_count
+        self.count_update(optimizer, sequence)
 
     def count_update(self, updater: Hashable, sequence: int) -> None:
         if self._round_is_over or updater in self._members:

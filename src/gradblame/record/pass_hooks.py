@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
-
-import torch
-from torch import Tensor
 
 from gradblame.compat import hooks, modes
 from gradblame.compat.hooks import EngineCall
@@ -16,6 +12,7 @@ from gradblame.compat.nodes import made_at, next_sequence, running_node, sequenc
 from gradblame.compat.tensors import quietly
 from gradblame.record import events
 from gradblame.record.fast_log import PassNote
+from gradblame.record.finite_checks import SuspectPass
 from gradblame.record.journal import Pass
 from gradblame.record.passes import ActivePass, graph_of
 
@@ -30,14 +27,20 @@ class PassHooks:
         self._log = recorder.fast_log
         self._guard = recorder.guard
         self._listener = recorder.listener
+        self._values = recorder.tracer.values
+        self._finite = recorder.tracer.values.checks
 
     def begin(self, call: EngineCall) -> ActivePass | PassNote | None:
         recorder, log = self._recorder, self._log
         if recorder.pauses:
             return None
         try:
+            is_own = get_ident() == recorder.thread
+            is_suspect = not (recorder.light or (recorder.tracing and is_own)) and self._finite.loss_is_suspect(
+                call[0][0]
+            )
             stack = log.passes.caller() if log.room > 0 and log.open_pass is None else None
-            if stack and get_ident() == recorder.thread and (recorder.light or not _shows_nan(call[0][0])):
+            if stack and is_own and not is_suspect:
                 log.room -= 1
                 log.open_pass = note = stack, next_sequence(), call[1][1], call[2]["accumulate_grad"]
                 log.notes.append(note)
@@ -102,11 +105,13 @@ class PassHooks:
                 if record.fills_grad and record.parent is None and not self._journal.update_count:
                     self._journal.drop_bystanders(active.fed)
                 recorder.traced_a_pass = True
+                self._values.look_at_loss(active)
                 listener.announce(events.LossReady(active, True))
                 for tracker in recorder.tracer.trackers:
                     tracker.before_pass(active)
                 listener.announce(events.PassStarting(active))
-            elif record.parent is None and _shows_nan(active.call[0][0]):
+            elif record.parent is None and self._finite.is_alert and modes.is_plain_eager():
+                self._values.look_at_loss(active)
                 listener.announce(events.LossReady(active, False))
 
     def _leave(self, active: ActivePass) -> None:
@@ -122,17 +127,20 @@ class PassHooks:
 
     def end(self, token: ActivePass | PassNote, call: EngineCall, result: Any) -> None:
         recorder, log = self._recorder, self._log
-        if token is log.open_pass and log.room > 0:
+        is_suspect = not (recorder.light or recorder.tracing) and bool(
+            self._guard.call(self._finite.gradient_is_suspect)
+        )
+        if token is log.open_pass and log.room > 0 and not is_suspect:
             log.open_pass = None
             if not recorder.light:
                 recorder.stamping.leave_pass()
             return
         with log.lock:
-            is_outermost = self._guard.call(self._end, token, call, result)
+            is_outermost = self._guard.call(self._end, token, call, result, is_suspect)
             if self._listener.may_stop and is_outermost:
                 self._listener.maybe_stop(None)
 
-    def _end(self, token: ActivePass | PassNote, call: EngineCall, result: Any) -> bool:
+    def _end(self, token: ActivePass | PassNote, call: EngineCall, result: Any, is_suspect: bool) -> bool:
         recorder, active = self._recorder, self._resumed(token, call)
         record = active.record
         self._leave(active)
@@ -140,6 +148,10 @@ class PassHooks:
         if recorder.tracing and not record.transformed:
             with quietly():
                 self._end_traced(active, result)
+        elif is_suspect and record.parent is None and not record.transformed:
+            with quietly():
+                self._values.after_pass(active, result)
+                self._listener.announce(SuspectPass(active))
         if self._journal.optimizers_are_idle and recorder.may_look():
             self._journal.see_if_accumulating()
         if self._makes_step(record):
@@ -182,13 +194,3 @@ class PassHooks:
 def _newest_root(call: EngineCall) -> int:
     with quietly():
         return max((sequence(node) for root in call[0] if (node := hooks.node_behind(root)) is not None), default=-1)
-
-
-def _shows_nan(root: Any) -> bool:
-    """The one value check outside traced steps. On an accelerator it would stall the host."""
-    if type(root) is not Tensor or not modes.is_plain_eager():
-        return False
-    with quietly():
-        value = root.item() if root.is_cpu and not root.dim() else 0.0
-    # GradScaler overflows a half-precision loss on purpose.
-    return type(value) is float and not math.isfinite(value) and (value != value or root.dtype is not torch.float16)

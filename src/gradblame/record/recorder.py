@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from gradblame.compat import hooks, modes
 from gradblame.compat.interception import watch_custom_functions
 from gradblame.compat.patches import Patches
+from gradblame.compat.scaler import watch_skipped_updates
 from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
 from gradblame.record import events, pause
@@ -133,6 +134,7 @@ class Recorder:
         patches = self._patches
         hooks.watch_passes(patches, self._passes.begin, self._passes.end, self._passes.fail)
         hooks.watch_updates(patches, self.updates.before, self.updates.after)
+        watch_skipped_updates(patches, self.updates.skipped)
         hooks.watch_new_optimizers(patches, self._optimizer_made)
         hooks.note_saved_tensor_hooks(patches)
         if self.light:

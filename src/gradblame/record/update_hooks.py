@@ -14,6 +14,7 @@ from gradblame.compat.nodes import next_sequence
 from gradblame.compat.tensors import quietly
 from gradblame.record import events
 from gradblame.record.fast_log import BATCH
+from gradblame.record.finite_checks import SuspectUpdate
 from gradblame.record.journal import Update
 from gradblame.record.spot_checks import STEPS_APART, SpotChecks
 
@@ -85,6 +86,9 @@ class UpdateHooks:
                 for tracker in recorder.tracer.trackers if recorder.tracing else ():
                     tracker.before_update(update)
                 self._listener.announce(events.UpdateStarting(update))
+        elif recorder.tracer.values.checks.is_alert and recorder.may_look():
+            with quietly():
+                self._listener.announce(SuspectUpdate(update))
 
     def _leave(self) -> None:
         stepping = self._stepping
@@ -142,10 +146,23 @@ class UpdateHooks:
             self._log.updates.learn(update.stack, 1)
             self._log.room = self._room()
 
+    def skipped(self, optimizer: Optimizer) -> None:
+        """GradScaler found an overflow. The step counts all the same, or a lasting NaN would stop the count."""
+        with self._log.lock:
+            self._guard.call(self._count_skipped, optimizer)
+        if self._listener.may_stop:
+            self._listener.maybe_stop(self._journal.steps)
+
+    def _count_skipped(self, optimizer: Optimizer) -> None:
+        self._recorder.catch_up()
+        self._journal.add_skipped_update(self._journal.optimizer_ref(optimizer), next_sequence())
+        self._recorder.follow_schedule()
+
     def _room(self) -> int:
         """For how many passes and updates there is nothing to do but note them."""
         recorder, listener = self._recorder, self._listener
-        if listener.may_stop or listener.needs_every_update or listener.on_pass or recorder.active:
+        is_alert = self._tracer.values.checks.is_alert
+        if listener.may_stop or listener.needs_every_update or listener.on_pass or recorder.active or is_alert:
             return 0
         if recorder.light:
             return BATCH

@@ -28,6 +28,7 @@ def totals(recorder: Recorder, options: Options, ended: Ending) -> Run:
         journal.pass_count,
         [span for span in traced if span[0] <= span[1] and (recorder.traced_a_pass or not journal.pass_count)],
         unchecked=unchecked,
+        skipped_updates=journal.skipped_updates,
         weights=len(measured) or None,
         moved=sum(measured) if measured else None,
     )

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.causes.values import Birth, Fate, NonFinite
+from gradblame.causes.values import Birth, Extent, Fate, NonFinite
+from gradblame.compat.operations import DISCARDS
 from gradblame.explain.builder import FindingBuilder, describe
-from gradblame.explain.values.reasons import reason_for
+from gradblame.explain.values.reasons import reason_for, shown
 from gradblame.source.flow import assigned_names, parameters_of, user_calls
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, operands_of, source_at
 
 _FATES: dict[Fate, str] = {
     "loss": "reaches the loss",
+    "harmless": "reaches the loss",
+    "passing": "reaches the loss",
     "gradients": "reaches the gradients",
     "every pass": "spoils the gradients of every pass",
     "update": "reaches the weights",
     "weights": "is in the weights",
     "anomaly": "makes anomaly mode raise",
     "refused": "is refused by PyTorch",
+}
+
+
+_AFTERMATHS: dict[Fate, str] = {
+    "harmless": "it sent no gradient, so the weights are unharmed. Only the number is spoilt, and any average of it.",
+    "passing": "the device's losses are read some steps late. By then the loss and the weights were finite.",
+    "gradients": "no update was made with those gradients.",
 }
 
 
@@ -34,11 +44,12 @@ def _(cause: NonFinite, out: FindingBuilder) -> None:
     value = "a NaN" if birth and birth.is_nan else "an Inf"
     if birth is None:
         out.message = f"a NaN or Inf {fate}; its birth was not seen"
-        out.add_event("saved", cause.saved_at, "the first NaN that the graph saved is here", cause.step)
+    elif birth.stack is None:
+        _suspects(out, birth, value, fate, step)
     elif birth.phase == "weight":
         out.message = f"a weight holds {value}, and its birth was not seen"
         out.add_event("used", birth.stack, "the weight is non-finite by here", step, blamed=not birth.update_count)
-    elif birth.phase in ("input", "data", "constant"):
+    elif birth.phase in ("input", "data", "unseen", "constant"):
         _arrival(out, birth, value, step)
     elif birth.phase == "compiled":
         out.name(*assigned_names(birth.stack)[:1])
@@ -51,21 +62,65 @@ def _(cause: NonFinite, out: FindingBuilder) -> None:
     else:
         out.message = f"{value} from {_operation(out, birth, step)} {fate}"
     add_fate(out, cause.fate, cause.at, "it")
+    if birth is not None and birth.suspects and any(event.blamed for event in out.events):
+        out.notes.append(
+            "this step was not traced, so the line was found by elimination: nothing else on the way is apt to make "
+            f"one. `--focus {cause.focus or step}` shows it directly."
+        )
+    if birth is not None and birth.extent is not None and birth.phase != "weight":
+        out.notes.append(_extent(birth.extent, birth.operand_shapes))
     if out.severity == "note":
-        out.notes.append("no update was made with those gradients.")
+        out.notes.append(_AFTERMATHS[cause.fate])
+
+
+def _suspects(out: FindingBuilder, birth: Birth, value: str, fate: str, step: int | None) -> None:
+    source = "the backward pass" if birth.phase == "backward" else "the forward pass"
+    names = list(
+        dict.fromkeys(f"`{shown(each.operation)}`" for each in birth.suspects if each.operation not in DISCARDS)
+    )
+    out.message = f"{value} from {source} {fate}" + (f"; {' or '.join(names)} can have made it" if names else "")
+    _add_suspects(out, birth, step)
+
+
+def _add_suspects(out: FindingBuilder, birth: Birth, step: int | None) -> None:
+    for suspect in birth.suspects:
+        can = "can have brought it in" if suspect.phase == "input" else "can have made it"
+        if suspect.operation in DISCARDS:
+            can = "can hide a NaN from the loss, but not from the gradients"
+        out.add_event("born", suspect.stack, f"this `{shown(suspect.operation)}` {can}", step)
+
+
+def _extent(extent: Extent, operands: tuple[tuple[int, ...], ...]) -> str:
+    if extent.row_count == extent.shape[0]:
+        rows = "every row"
+    else:
+        more = f" and {extent.row_count - len(extent.rows):,} more" * (extent.row_count > len(extent.rows))
+        rows = f"row{'s' * (extent.row_count > 1)} {', '.join(map(str, extent.rows))}{more} (from 0)"
+    computed = f", computed from {' and '.join(str(list(shape)) for shape in operands)}" if operands else ""
+    return f"it is in {rows} of a tensor of shape {list(extent.shape)}{computed}."
 
 
 def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
     what, cure = reason_for(birth)
     out.name(*assigned_names(birth.stack)[:1], *_operands(source_at(birth.stack and birth.stack.site)))
+    in_library = birth.stack is not None and bool(birth.stack.inner)
+    if in_library:
+        out.name(*assigned_names(birth.stack, in_library=True)[:1])
     out.add_event("made", birth.source, "an operand has been non-finite since here", step)
     labels = {"backward": "born here, in this operation's backward", "update": "born in this update"}
     out.add_event("born", birth.stack, labels.get(birth.phase, "born here"), step, blamed=True)
-    out.add_library_event("born", birth.stack, "by this line", step)
     turn = "it comes back in this backward" if birth.discarded else "it becomes a NaN here"
-    if birth.turned and birth.stack and birth.turned.site is not birth.stack.site:
+    if birth.turned and birth.stack and birth.turned.origin is not birth.stack.origin:
         out.add_event("used", birth.turned, turn, step)
-    out.help.append(cure)
+    if birth.entered and birth.stack and birth.entered.site is not birth.stack.site:
+        out.add_event("used", birth.entered, "it joins the graph here", step)
+    if in_library and birth.phase != "update":
+        out.help.append(
+            "look at what this call is given at this step, and keep that inside the range that it can handle."
+        )
+        out.blame_library(birth.stack, cure)
+    else:
+        out.help.append(cure)
     if birth.discarded:
         out.notes.append(
             "the loss is finite because the value is masked out, as by `where`. That is too late: backward "
@@ -75,16 +130,20 @@ def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
 
 
 def _arrival(out: FindingBuilder, birth: Birth, value: str, step: int | None) -> None:
-    entry = _entry(birth.stack) if birth.phase == "data" else source_at(birth.stack and birth.stack.site)
+    entry = _entry(birth.stack) if birth.phase in ("data", "unseen") else source_at(birth.stack and birth.stack.site)
     operands = _operands(entry)
     out.name(*operands, *assigned_names(birth.stack)[:1])
     if birth.phase == "constant":
         out.message = f"{value} that the program sets on purpose is not masked out before the loss"
         out.help.append("leave the masked positions out before they are summed or multiplied.")
+    elif birth.phase == "unseen":
+        out.message = f"{value} comes in with a tensor that has no graph, such as a batch or its labels"
+        _add_suspects(out, birth, step)
+        out.help.append("look at how this data is loaded and computed; operations with no graph leave no record.")
     else:
         out.message = f"the input {out.subject + ' ' if operands else ''}already holds {value} when it reaches PyTorch"
         out.help.append("look at how this data is loaded and scaled; a constant sample divided by its range gives 0/0.")
-    out.add_event("born", entry or birth.stack, "it comes in here", step, blamed=True)
+    out.add_event("born", entry or birth.stack, "it comes in here", step, blamed=birth.phase != "unseen")
 
 
 def _operands(piece: SourceNode | None) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from gradblame.causes.values import Birth
 from gradblame.compat.operations import Ops
 
@@ -20,6 +22,7 @@ _REASONS = (
     ("softmax log_softmax logsumexp multi_head_attention_forward scaled_dot_product_attention", "", "masked row",
      "`{}` over a row that is masked everywhere", "let every row see at least one position, such as its own."),
     (f"{_ROOTS} {_LOGS}", "", "negative", "`{}` of a negative number", _CLAMP),
+    (f"{_ROOTS} {_LOGS} {_POWERS}", "", "not positive", "`{}` of 0 or a negative number", _CLAMP),
     (_ROOTS, "backward", "zero", "the derivative of `{}` at 0", _EPSILON),
     (_ROOTS, "", "zero", "`{}` of 0", _EPSILON),
     (_LOGS, "", "zero", "`{}` of 0", "add a small epsilon, or use `log_softmax` or a `_with_logits` loss."),
@@ -36,8 +39,9 @@ _REASONS = (
     ("std var std_mean var_mean", "forward", "single", "`{}` of a single value",
      "skip this for a batch of one, or pass `correction=0`."),
     ("mean std var", "forward", "empty", "`{}` of no values", "skip this term when the selection is empty."),
-    ("cross_entropy nll_loss", "forward", "", "`{}`",
-     "check for a batch whose targets are all ignored, or for a masked target class."),
+    ("cross_entropy nll_loss nll_loss2d", "forward", "empty", "`{}` of no targets",
+     "skip a batch that is empty, or whose targets are all ignored."),
+    ("cross_entropy nll_loss nll_loss2d", "forward", "", "`{}`", "check for a target whose class is masked."),
     ("atan2 angle", "backward", "zero", "the derivative of `{}` at the origin", "add a small epsilon to one argument."),
     ("mul matmul mm bmm", "", "infinite", "zero times infinity",
      "select with `masked_fill` or `where` instead of multiplying."),
@@ -51,19 +55,27 @@ _REASONS = (
 )  # fmt: skip
 
 
+def shown(operation: str) -> str:
+    """`log_softmax` for `LogSoftmax`; `div` for `div_`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", operation).strip("_").lower()
+
+
 def reason_for(birth: Birth) -> tuple[str, str]:
     """What happened, and the cure."""
-    shown = birth.operation.strip("_").lower()
-    what = f"the backward of `{shown}`" if birth.phase == "backward" else f"`{shown}`"
+    name = shown(birth.operation)
+    what = f"the backward of `{name}`" if birth.phase == "backward" else f"`{name}`"
+    if len(names := dict.fromkeys(f"`{shown(each.operation)}`" for each in birth.suspects)) > 1:
+        return " or ".join(names), "look at these operations' operands at this step."
     if birth.source is not None:
         return (
             f"{what}, one of whose operands was not finite,",
             "replace the non-finite values before this operation, with `nan_to_num` or by selecting rows.",
         )
-    for names, phase, fact, known, cure in _REASONS:
-        if birth.operation in Ops(names) and phase in ("", birth.phase) and fact in ("", *birth.facts):
-            return known.format(shown), cure
-    if birth.is_nan:
+    for known_names, phase, fact, known, cure in _REASONS:
+        is_named = birth.operation in Ops(known_names) or fact == "masked row" and "Attention" in birth.operation
+        if is_named and phase in ("", birth.phase) and fact in ("", *birth.facts):
+            return known.format(name), cure
+    if birth.is_nan or birth.suspects:
         return what, "look at this operation's operands at this step."
     if "half" in birth.facts:
         return f"{what} overflowing half precision", "float16 ends at 65,504. Compute this in float32, or use bfloat16."

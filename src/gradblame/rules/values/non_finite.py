@@ -7,16 +7,16 @@ from torch import Tensor
 from gradblame.causes.values import Birth, Fate, NonFinite, UnsetRead
 from gradblame.compat.errors import Failure
 from gradblame.compat.hooks import skips_overflows
-from gradblame.compat.nodes import made_at, saved_by, sequence
-from gradblame.compat.operations import SCALINGS
-from gradblame.compat.tensors import has_nan, is_finite
+from gradblame.compat.tensors import has_nan, is_finite, may_hold_non_finite
 from gradblame.names.holders import variables_of
 from gradblame.record.calls import tensors_in
 from gradblame.record.events import Failed, LossReady, PassFinished, RunEnded, UpdateFinished, UpdateStarting
-from gradblame.record.passes import ActivePass
-from gradblame.record.values import StopChecking
+from gradblame.record.finite_checks import SuspectPass, SuspectUpdate
+from gradblame.record.journal import Pass
+from gradblame.record.values import ReadLosses, StopChecking
 from gradblame.report.model import Severity
 from gradblame.rules.base import Found, Rule, on
+from gradblame.rules.values.elimination import narrowed
 from gradblame.rules.values.unset_memory import unset_read
 from gradblame.source.sites import CallStack
 
@@ -25,9 +25,12 @@ _HOPELESS_PASSES = 30
 
 
 class NonFiniteValues(Rule):
+    # A NaN loss whose pass is running, and that pass's line. Its gradients will tell how grave it is.
+    _loss: Birth | None = None
+    _loss_at: CallStack | None = None
     # A gradient that came out non-finite, which matters only if it is used; its pass; and how many such in a row.
-    _pending: Birth | None = None
-    _pending_at: CallStack | None = None
+    _gradient: Birth | None = None
+    _gradient_at: CallStack | None = None
     _bad_passes = 0
 
     def _found(
@@ -36,65 +39,84 @@ class NonFiniteValues(Rule):
         fate: Fate,
         at: CallStack | None,
         severity: Severity = "error",
-        active: ActivePass | None = None,
+        step: int | None = None,
     ) -> Found:
-        if not self.evidence.values.enabled:
+        values, journal = self.evidence.values, self.journal
+        if not values.checks.enabled:
             return
-        yield StopChecking()
-        journal = self.journal
+        if severity != "note":
+            yield StopChecking()
         if birth is not None and birth.phase == "weight":
-            birth = self._pending or birth
+            birth = self._gradient or birth
+        if birth is not None and birth.suspects:
+            birth = narrowed(birth, self.evidence)
         if birth is None or birth.allocation is None:
-            born_in = journal.step_at(birth.update_count) if birth else None
-            focus = self.evidence.focus_for(born_in)
-            nodes = sorted(active.graph.nodes, key=sequence) if active and birth is None else []
-            saved = (made_at(node) for node in nodes for each in saved_by(node) if any(map(has_nan, each.tensors)))
-            yield NonFinite(
-                birth,
-                born_in,
-                fate,
-                at,
-                next(saved, None),
-                kind="non-finite",
-                step=journal.step,
-                severity=severity,
-                focus=focus,
-            )
+            born_in = journal.step_at(birth.update_count) if birth else step
+            step = step or journal.step
+            # A thorough step has seen all that a second run could.
+            focus = self.evidence.focus_for(born_in or step) if values.thorough else born_in or step
+            yield NonFinite(birth, born_in, fate, at, kind="non-finite", step=step, severity=severity, focus=focus)
         elif fate != "loss" or (UnsetRead, birth.allocation.stack) not in self.evidence.found:
             yield unset_read(journal, birth.allocation, at, fate)
 
+    def _missed_loss(self, running: Pass | None = None) -> Found:
+        """On a device, a loss that was read some steps late."""
+        if (record := self.evidence.values.checks.missed) is not None:
+            step = self.journal.step_at(record.update_count)
+            weights = self.journal.trained_parameters().values()
+            if record is not running and (not weights or may_hold_non_finite(weights)):
+                yield from self._found(None, "loss", record.stack, step=step)
+            elif self.evidence.values.bad_loss is None:
+                yield from self._found(None, "passing", record.stack, "note", step)
+            yield ReadLosses()
+
     @on(LossReady)
     def _loss_ready(self, event: LossReady) -> Found:
-        record = event.active.record
-        loss = next((root for root in event.active.roots if root.numel() == 1 and not is_finite(root)), None)
-        if loss is not None and record.parent is None:
-            birth = self.evidence.values.births.get(loss)
-            # Loss scaling overflows on purpose, so only the gradients can tell.
-            if (
-                birth is None
-                or birth.is_nan
-                or birth.operation not in SCALINGS
-                or not birth.facts >= {"half", "scalar"}
-            ):
-                yield from self._found(birth, "loss", record.stack, active=event.active)
+        birth, record = self.evidence.values.bad_loss, event.active.record
+        if record.parent is not None:
+            return
+        yield from self._unfinished_pass()
+        if birth is not None and self.evidence.values.checks.missed is None:
+            yield ReadLosses()
+        yield from self._missed_loss(record)
+        if birth is None:
+            return
+        if birth.is_nan and birth.allocation is None and birth.phase != "weight":
+            self._loss, self._loss_at = birth, record.stack
+        else:
+            yield from self._found(birth, "loss", record.stack)
+
+    def _unfinished_pass(self) -> Found:
+        birth, self._loss = self._loss, None
+        if birth is not None:
+            yield from self._found(birth, "loss", self._loss_at)
 
     @on(PassFinished)
-    def _pass_finished(self, event: PassFinished) -> Found:
-        birth = self.evidence.values.bad_gradient
-        self._bad_passes = self._bad_passes + 1 if birth else 0
-        if birth is not None:
-            self._pending, self._pending_at = birth, event.active.record.stack
+    @on(SuspectPass)
+    def _pass_finished(self, event: PassFinished | SuspectPass) -> Found:
+        gradients, record = self.evidence.values.gradients, event.active.record
+        if record.parent is None and (loss := self._loss) is not None:
+            self._loss = None
+            if gradients.bad is None and (gradients.were_zero or "empty" in loss.facts):
+                yield from self._found(loss, "harmless", record.stack, "note")
+            else:
+                yield from self._found(loss, "loss", record.stack)
+        self._bad_passes = self._bad_passes + 1 if gradients.bad else 0
+        if gradients.bad is not None:
+            self._gradient, self._gradient_at = gradients.bad, record.stack
             if self._bad_passes > _HOPELESS_PASSES and self.journal.optimizers:
-                yield from self._found(birth, "every pass", self._pending_at)
+                yield from self._found(gradients.bad, "every pass", record.stack)
 
     @on(UpdateStarting)
-    def _update_starting(self, event: UpdateStarting) -> Found:
+    @on(SuspectUpdate)
+    def _update_starting(self, event: UpdateStarting | SuspectUpdate) -> Found:
         births, update = self.evidence.values.births, event.update
         self._bad_passes = 0
         if births.entries and (optimizer := update.optimizer.ref()) and not skips_overflows(optimizer):
             for gradient in tensors_in([param.grad for param in update.optimizer.parameters]):
                 if (birth := births.get(gradient)) and not is_finite(gradient):
                     yield from self._found(birth, "update", update.stack)
+                    return
 
     @on(UpdateFinished)
     def _update_finished(self, event: UpdateFinished) -> Found:
@@ -103,19 +125,26 @@ class NonFiniteValues(Rule):
 
     @on(RunEnded)
     def _run_ended(self, event: RunEnded) -> Found:
+        yield from self._unfinished_pass()
+        yield ReadLosses()
+        yield from self._missed_loss()
         if self._bad_passes:
             was_skipped = self.journal.optimizers or self.journal.updates
-            yield from self._found(self._pending, "gradients", self._pending_at, "note" if was_skipped else "error")
+            yield from self._found(self._gradient, "gradients", self._gradient_at, "note" if was_skipped else "error")
 
     @on(Failed)
     def _failed(self, event: Failed) -> Found:
         values, frames = self.evidence.values, self.evidence.unwound
         if event.failure is Failure.NAN_GRADIENT:
-            yield from self._found(values.in_running_pass, "anomaly", event.stack)
+            birth = self._loss or values.gradients.in_running_pass
+            yield from self._found(birth, "anomaly", event.stack)
         elif event.failure in (Failure.BAD_VALUES, Failure.MAYBE_NAN):
-            # A distribution checks its arguments in Python, so they are still in the frame that raised.
+            # The arguments are still in the frame that checked them, or that called the kernel.
             nearby = variables_of(frames[0]).values() if frames else ()
-            births = (values.births.get(each) for each in nearby if isinstance(each, Tensor) and has_nan(each))
-            birth = next(filter(None, births), values.rejected)
-            if birth is not None or event.failure is Failure.BAD_VALUES:
-                yield from self._found(birth, "refused", event.stack)
+            spoilt = [each for each in nearby if isinstance(each, Tensor) and has_nan(each)]
+            birth = next(filter(None, map(values.birth_of, spoilt)), values.rejected or self._gradient)
+            if birth is not None or spoilt or event.failure is Failure.BAD_VALUES:
+                yield ReadLosses()
+                missed = values.checks.missed if birth is None or birth.phase == "weight" else None
+                step = self.journal.step_at(missed.update_count) if missed else None
+                yield from self._found(None if missed else birth, "refused", event.stack, step=step)

@@ -1,0 +1,43 @@
+"""GradScaler skips an update by not calling the optimizer, so no step hook hears of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torch.amp.grad_scaler import GradScaler
+from torch.optim import Optimizer
+
+from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
+from gradblame.compat.patches import Patches, drop_own_frame
+
+
+class _Witness:
+    """Stands in for the optimizer, and notes whether it was asked to step. Asking the device would make it wait."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.optimizer = optimizer
+        self.was_asked = False
+
+    def __getattr__(self, name: str) -> Any:
+        self.was_asked |= name == "step"
+        return getattr(self.optimizer, name)
+
+
+def watch_skipped_updates(patches: Patches, skipped: Callable[[Optimizer], None]) -> None:
+    original: Any = GradScaler._maybe_opt_step
+    skipped = unseen(skipped)
+
+    @hidden_alone
+    def _maybe_opt_step(scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        witness = None if is_being_inlined() else _Witness(optimizer)
+        try:
+            result = original(scaler, witness or optimizer, *args, **kwargs)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+        if witness is not None and not witness.was_asked:
+            skipped(optimizer)
+        return result
+
+    patches.set(GradScaler, "_maybe_opt_step", _maybe_opt_step)

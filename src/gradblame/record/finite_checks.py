@@ -1,0 +1,133 @@
+"""The only checks of values that every step gets: the loss, and the gradients of a few telling weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.modes import is_plain_eager
+from gradblame.compat.nodes import Node, next_sequence
+from gradblame.compat.operations import DISCARDS, SCALINGS
+from gradblame.compat.tensors import is_finite, is_readable, quietly, read_numbers
+from gradblame.record.birth_search import is_steep
+from gradblame.record.journal import Journal, OptimizerRef, Pass, Update
+
+if TYPE_CHECKING:
+    from gradblame.record.passes import ActivePass
+
+# A device's losses are read this many at a time, so that the host seldom waits.
+LOSSES_PER_READ = 32
+_MOST_SENTINELS = 4
+
+
+@dataclass
+class SuspectPass:
+    """After an untraced pass whose loss or gradients were not finite, and after the first sound one that follows."""
+
+    active: ActivePass
+
+
+@dataclass
+class SuspectUpdate:
+    """Before an untraced update that follows such a pass."""
+
+    update: Update
+
+
+def may_overflow_on_purpose(loss: Tensor) -> bool:
+    """Loss scaling multiplies a loss until half precision overflows, so only the gradients can tell."""
+    return loss.dtype is torch.float16 and loss.grad_fn is not None and loss.grad_fn.name() in SCALINGS
+
+
+class FiniteChecks:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._thread = get_ident()
+        self.enabled = True
+        # Whether the recorder is to announce the passes and updates that come next.
+        self.is_alert = False
+        # The sequence number of the first loss that the last read from a device found not to be finite.
+        self._missed: int | None = None
+        self._unread: list[tuple[int, Tensor, bool]] = []
+        # For each line that calls backward: the size of its graph, and its sentinels' places in their optimizers.
+        self._learnt: dict[object, tuple[int, list[tuple[OptimizerRef, int, int]]]] = {}
+        self._optimizers = journal.optimizers
+        self._sentinels: list[tuple[OptimizerRef, int, int]] = []
+
+    @property
+    def missed(self) -> Pass | None:
+        """The pass of that loss."""
+        passes = self._journal.passes if self._missed is not None else ()
+        return next((record for record in passes if record.sequence == self._missed), None)
+
+    def loss_is_suspect(self, root: Any) -> bool:
+        """Whether this loss is not finite; on a device, whether one of the last few was not."""
+        if type(root) is not Tensor or not self.enabled or not is_plain_eager():
+            return False
+        with quietly():
+            if root.is_cpu:
+                value = root.item() if root.numel() == 1 else 0.0
+                if type(value) is not float or math.isfinite(value):
+                    return self.is_alert
+            elif not self.read_later(root):
+                return self.is_alert
+        self.is_alert = True
+        return True
+
+    def read_later(self, loss: Tensor) -> bool:
+        if loss.numel() == 1 and loss.is_floating_point() and is_readable(loss):
+            self._unread.append((next_sequence(), loss.detach().sum(), may_overflow_on_purpose(loss)))
+        return len(self._unread) >= LOSSES_PER_READ and self.read()
+
+    def read(self) -> bool:
+        unread, self._unread = self._unread, []
+        self._missed = None
+        for (sequence, _, may_overflow), value in zip(unread, read_numbers([each[1] for each in unread]), strict=False):
+            if math.isnan(value) or (math.isinf(value) and not may_overflow):
+                self._missed = sequence
+                return True
+        return False
+
+    def gradient_is_suspect(self) -> bool:
+        """After a pass. A device needs no such check: the next loss shows it."""
+        if self.is_alert or not self._sentinels or not self.enabled:
+            return self.is_alert and is_plain_eager()
+        if get_ident() == self._thread and is_plain_eager():
+            with quietly():
+                for known, group, place in self._sentinels:
+                    try:
+                        grad = known.ref().param_groups[group]["params"][place].grad  # type: ignore[union-attr]
+                    except (AttributeError, IndexError):  # the optimizer is gone, or has changed
+                        continue
+                    if grad is not None and grad.is_cpu and not is_finite(grad):
+                        return True
+        return False
+
+    def learn(self, active: ActivePass) -> None:
+        """Choose the sentinels: weights that a NaN from any of the graph's steep or masking nodes flows back to."""
+        graph, site = active.graph, active.record.stack.site
+        if self._optimizers is not self._journal.optimizers:
+            self._optimizers, self._learnt = self._journal.optimizers, {}
+        if self._learnt.get(site, (0,))[0] == len(graph.nodes) or len(self._learnt) > 100:
+            return
+        places = {
+            id(param): (known, group, place)
+            for known in self._journal.optimizers.values()
+            for group, members in enumerate(getattr(known.ref(), "param_groups", ()))
+            for place, param in enumerate(members["params"])
+        }
+        trained = {node: places[id(leaf)] for node, leaf in graph.leaves.items() if id(leaf) in places and leaf.is_cpu}
+        watched = [node for node in graph.nodes if is_steep(node) or node.name() in DISCARDS] if trained else []
+        chosen: list[Node] = []
+        while watched and len(chosen) < _MOST_SENTINELS:
+            # The farthest lies behind the most nodes.
+            chosen += [node for node in graph.upstream(watched[-1:]) if node in trained][-1:]
+            covered = {watched[-1], *graph.downstream(chosen)}
+            watched = [node for node in watched if node not in covered]
+        self._learnt[site] = len(graph.nodes), [trained[node] for node in chosen]
+        self._sentinels = list(dict.fromkeys(each for _, found in self._learnt.values() for each in found))
