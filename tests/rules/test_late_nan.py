@@ -12,18 +12,20 @@ from torch import nn
 
 from gradblame.report.codec import to_json
 
-LATE = 320
 # Their forward pass is finite throughout, or the NaN is in the data that PyTorch is given.
 BORN_ELSEWHERE = (
     "axis-angle focal-loss generalised-mean heading-regression pairwise-distance pedestrian-hard speaker-embedding "
     "missing-assays scan-slice"
 ).split()
-FORWARD = [case for case in all_cases() if case.kind == "non-finite" and not case.name.startswith(tuple(BORN_ELSEWHERE))]
+FORWARD = [
+    case for case in all_cases() if case.kind == "non-finite" and not case.name.startswith(tuple(BORN_ELSEWHERE))
+]
 
-# Runs the case up to its last sound step, again and again, and at last to its end. One with no sound step is warmed up
-# by its mended version.
+# After 300 idle steps, runs the case up to its last sound step, again and again, and at last to its end.
+# One with no sound step is warmed up by its mended version.
 DRIVER = """
 from pathlib import Path
+import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
@@ -38,15 +40,22 @@ def stop(*_):
     if done == last:
         raise Enough
 
-done, sound = 0, {sound} or 6
-broken, fixed = (compile(Path(name).read_text(), str(Path(name).resolve()), "exec") for name in ("broken.py", "fixed.py"))
-with register_optimizer_step_post_hook(count), register_module_forward_pre_hook(stop):
-    while done < {late}:
-        last, names = done + sound, {{"__name__": "__main__"}}
+def code_of(name):
+    return compile(Path(name).read_text(), str(Path(name).resolve()), "exec")
+
+idle = torch.optim.SGD([torch.zeros(1)], 1)
+for _ in range(300):
+    idle.step()
+done, sound, broken = 0, {sound} or 6, code_of("broken.py")
+warm_up = broken if {sound} else code_of("fixed.py")
+while done < 60:
+    last = done + sound
+    with register_optimizer_step_post_hook(count), register_module_forward_pre_hook(stop):
         try:
-            exec(broken if {sound} else fixed, names)
+            exec(warm_up, {{"__name__": "__main__"}})
         except Enough:
-            names.clear()
+            pass
+    idle.step(), idle.step()
 exec(broken, {{"__name__": "__main__"}})
 """
 
@@ -59,7 +68,7 @@ def test_most_cases_born_in_the_forward_pass_get_their_line_after_step_300(tmp_p
         if not (early := run_script(folder / "broken.py").alarms):
             continue  # This build of torch rounds so that no NaN is born.
         born = min(event.step for event in early[0].events if event.step)
-        (folder / "late.py").write_text(DRIVER.format(sound=born - 1, late=LATE))
+        (folder / "late.py").write_text(DRIVER.format(sound=born - 1))
         outcome = run_script(folder / "late.py")
         found = next(finding for finding in outcome.alarms if finding.kind == "non-finite")
         assert found.step > 300, case
@@ -73,7 +82,7 @@ def test_most_cases_born_in_the_forward_pass_get_their_line_after_step_300(tmp_p
 
 
 def late(loss_of, at=70, steps=72, **options):
-    """Trains on batches of ones, but for step `at`, whose rows 2 and 5 are zero. Returns the findings and the weights."""
+    """Trains on batches of ones, but for step `at`, whose rows 2 and 5 are zero. Gives the report and the weight."""
     torch.manual_seed(0)
     model = nn.Linear(4, 4, bias=False)
     optimizer = torch.optim.SGD(model.parameters(), 1e-4)

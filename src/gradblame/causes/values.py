@@ -76,6 +76,8 @@ class UnsetRead(Cause):
     at: CallStack | None
     # If the garbage was non-finite.
     fate: Fate | None = None
+    # For a library's tensor: how the user's code can reach it.
+    outside_name: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +91,8 @@ class HiddenWrite(Cause):
     saved_at: CallStack | None
     saved_in: int | None
     backward: CallStack
+    # A hook or a Function's backward made the write.
+    in_pass: bool
     is_leaf: bool
     is_attribute: bool
     holder_keys: Collection[Key]

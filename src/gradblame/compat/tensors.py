@@ -137,6 +137,14 @@ def memory_of(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
 
 
+def is_borrowed(tensor: Tensor) -> bool:
+    """Whether something else in this process owns the memory, as a NumPy array does."""
+    if type(tensor) is not Tensor or not tensor.is_cpu or not memory_of(tensor):
+        return False
+    storage = tensor.untyped_storage()
+    return not (storage.resizable() or storage.is_shared())
+
+
 def all_of_memory(tensor: Tensor) -> Tensor:
     """The tensor's whole storage, as a flat tensor of the same dtype."""
     values: Any = tensor.detach()

@@ -13,6 +13,7 @@ from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_
 from gradblame.record.calls import Call
 from gradblame.record.journal import Journal
 from gradblame.record.origins import Allocation
+from gradblame.record.snapshots import part_written
 from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.source.files import own_warnings_ignored
 from gradblame.source.sites import Locator
@@ -33,10 +34,35 @@ _IGNORE_INPUT_AT_BETA_ZERO = Ops("addmm baddbmm addmv addbmm addr")
 class _Block:
     allocation: Allocation
     dtype: torch.dtype
-    # For each element of the storage, whether it is still unset.
-    unset: Tensor
+    size: int
     # Evenly spread samples of the garbage. If an unset one changes, something wrote unseen.
     witnesses: Tensor
+    # For each element of the storage, whether it is still unset. None while all are.
+    mask: Tensor | None = None
+    # At least this many are. Counting them again only when this runs out keeps a write's cost to what it wrote.
+    left: int = 0
+
+    def unset(self, tensor: Tensor) -> Tensor:
+        """For each of the tensor's elements."""
+        if self.mask is None:
+            return torch.ones((), dtype=torch.bool, device="cpu").expand(tensor.shape)
+        return laid_out_like(self.mask, tensor)
+
+    def to_write(self, tensor: Tensor) -> Tensor:
+        if self.mask is None:
+            self.mask, self.left = torch.ones(self.size, dtype=torch.bool, device="cpu"), self.size
+        return laid_out_like(self.mask, tensor)
+
+    def is_used_up(self, written: int) -> bool:
+        self.left -= written
+        if self.left <= 0 and self.mask is not None:
+            # Nor is it counted again at every write of a buffer that is nearly full.
+            self.left = max(int(self.mask.count_nonzero()), self.size // 64) if self.mask.any() else 0
+        return self.left <= 0
+
+    def was_written_unseen(self, tensor: Tensor) -> bool:
+        changed = (_witnesses(tensor) != self.witnesses).any(1).cpu()
+        return bool((changed if self.mask is None else changed & _samples(self.mask)).any())
 
 
 class UnsetMemory(Tracker):
@@ -48,31 +74,34 @@ class UnsetMemory(Tracker):
         self.blocks: ByMemory[_Block] = ByMemory()
         self.was_read = False
 
-    def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None) -> None:
-        if (
-            not is_readable(tensor)
-            or not 0 < tensor.untyped_storage().nbytes() // tensor.element_size() <= _MOST_ELEMENTS
-        ):
-            return
-        flat = all_of_memory(tensor)
-        mask = torch.full(flat.shape, unset is None, dtype=torch.bool, device="cpu")
-        if unset is not None:
-            laid_out_like(mask, tensor).copy_(unset)
-        self.blocks.set(tensor, _Block(allocation, tensor.dtype, mask, _witnesses(tensor).clone()))
+    def allocation_of(self, tensor: Tensor) -> Allocation | None:
+        return block.allocation if (block := self.blocks.get(tensor)) else None
+
+    def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None = None) -> None:
+        size = _size_of_storage(tensor) if is_readable(tensor) else 0
+        if 0 < size <= _MOST_ELEMENTS:
+            block = _Block(allocation, tensor.dtype, size, _witnesses(tensor).clone())
+            self.blocks.set(tensor, block)
+            if unset is not None:
+                block.to_write(tensor).copy_(unset)
 
     def _block_of(self, tensor: Tensor) -> _Block | None:
-        """The tensor's block, if what is known of it still holds."""
         block = self.blocks.get(tensor)
-        if block is None:
-            return None
-        if block.dtype == tensor.dtype and is_readable(tensor) and len(all_of_memory(tensor)) == len(block.unset):
-            still_unset = _samples(block.unset).to(tensor.device)
-            if torch.equal(_witnesses(tensor)[still_unset], block.witnesses[still_unset]):
-                return block
+        if block is None or (
+            block.dtype == tensor.dtype and is_readable(tensor) and _size_of_storage(tensor) == block.size
+        ):
+            return block
         self.blocks.discard(tensor)
         return None
 
-    def give_up_on(self, tensors: list[Tensor]) -> None:
+    def _is_confirmed(self, block: _Block, tensor: Tensor) -> bool:
+        """Asked only when unset elements are about to be used, since it makes the host wait for a device."""
+        if block.was_written_unseen(tensor):
+            self.blocks.discard(tensor)
+            return False
+        return True
+
+    def _give_up_on(self, tensors: list[Tensor]) -> None:
         for tensor in tensors:
             self.blocks.discard(tensor)
 
@@ -82,98 +111,104 @@ class UnsetMemory(Tracker):
     missed = stop
 
     def before(self, call: Call) -> None:
-        if self.blocks.entries:
+        if self.blocks.entries and any(map(self.blocks.get, call.inputs)):
             call.unset = self._read_by(call)
 
     def after(self, call: Call) -> None:
-        if call.operation.kind is OpKind.ALLOCATE:
-            # What PyTorch and libraries allocate, they fill, often in ways that can't be seen from here.
-            if call.outputs and self._locator.is_user(call.frame.f_code) and "out" not in call.kwargs:
+        kind = call.operation.kind
+        if kind is OpKind.ALLOCATE:
+            # What PyTorch allocates, it fills, often in ways that can't be seen from here.
+            if call.outputs and self._locator.is_program(call.frame.f_code) and "out" not in call.kwargs:
                 made = Allocation(call.operation.name, self._locator.stack(call.frame), self._journal.update_count)
-                self._track(call.outputs[0], made, None)
-        elif call.operation.kind is OpKind.EXPOSE:
-            self.give_up_on(call.inputs)
-        elif self.blocks.entries and call.operation.kind is not OpKind.ESCAPE:
-            self._follow(call)
+                self._track(call.outputs[0], made)
+        elif not self.blocks.entries or kind is OpKind.ESCAPE:
+            return
+        elif kind is OpKind.EXPOSE:
+            self._give_up_on(call.inputs)
+        elif call.targets:
+            self._written(call)
+        elif kind is OpKind.MOVE and len(call.outputs) == 1:
+            self._moved(call, call.outputs[0])
 
     def _read_by(self, call: Call) -> tuple[Allocation, ...]:
         """The unset memory that the call computes with."""
-        operation = call.operation
-        if operation.kind is OpKind.MOVE or (call.targets and operation.name in PARTIAL_WRITES):
-            # Drops any block that was written unseen, before its mask is copied.
-            for tensor in call.inputs:
-                self._block_of(tensor)
+        operation, read = call.operation, call.inputs
+        if operation.kind not in (OpKind.COMPUTE, OpKind.ESCAPE) or (call.targets and operation.name in PARTIAL_WRITES):
             return ()
-        if operation.kind is not OpKind.COMPUTE and operation.kind is not OpKind.ESCAPE:
-            return ()
-        read = call.inputs
-        if operation.name in ("numpy", "__array__"):
-            self.give_up_on(read)
+        # NumPy may write it, and a custom operator may take it for its result.
+        if operation.name in ("numpy", "__array__") or type(call.function).__module__ == "torch._ops":
+            self._give_up_on(read)
             return ()
         if _ignores_first(call) or (operation.in_place and (operation.name in FILLS or operation.name in RELABELS)):
             read = [each for each in read[1:] if not any(each is target for target in call.targets)]
         found = []
         for tensor in read:
             block = self._block_of(tensor)
-            if block is not None and laid_out_like(block.unset, tensor).any():
+            if block is not None and block.unset(tensor).any() and self._is_confirmed(block, tensor):
                 block.allocation.first_read = block.allocation.first_read or self._locator.stack(call.frame)
-                block.allocation.partly_written = not block.unset.all()
+                block.allocation.partly_written = block.mask is not None and not block.unset(tensor).all()
                 found.append(block.allocation)
                 self.was_read = True
         return tuple(found)
 
-    def _follow(self, call: Call) -> None:
-        known = [block for each in (*call.targets, *call.inputs) if (block := self.blocks.get(each)) is not None]
-        if not known:
+    def _written(self, call: Call) -> None:
+        name = call.operation.name
+        for target in call.targets:
+            if (block := self._block_of(target)) is None:
+                continue
+            is_copy_of_set = name == "copy_" and not any(map(self.blocks.get, call.inputs[1:]))
+            if name in PARTIAL_WRITES and call.operation.in_place and not is_copy_of_set:
+                written = self._replay_write(call, block.to_write(target))
+            elif target.numel() < block.size:
+                written = block.to_write(target).fill_(False).numel()
+            else:
+                written = None
+            if written is None or block.is_used_up(written):
+                self.blocks.discard(target)
+            elif block.mask is not None and any(map(self.blocks.get, call.inputs[1:])):
+                # Garbage that was copied in is other garbage.
+                block.witnesses = _witnesses(target).clone()
+
+    def _replay_write(self, call: Call, unset: Tensor) -> int | None:
+        """How many elements it wrote, at most."""
+        for source in call.inputs[1:]:
+            if block := self._block_of(source):
+                self._is_confirmed(block, source)
+        if self._replay(call, unset) is None:
+            return None
+        part = part_written(call)
+        return (unset if part is None else part(call.targets[0].detach())).numel()
+
+    def _moved(self, call: Call, output: Tensor) -> None:
+        known = [(each, block) for each in call.inputs if (block := self._block_of(each))]
+        if not known or memory_of(output) in map(memory_of, call.inputs):
             return
-        if call.operation.name in PARTIAL_WRITES and call.targets:
-            self._replay_write(call)
-        elif call.targets:
-            for target in call.targets:
-                self._filled(target)
-        elif call.operation.kind is OpKind.MOVE and len(call.outputs) == 1:
-            output = call.outputs[0]
-            if all(memory_of(output) != memory_of(each) for each in call.inputs):
-                self._replay_move(call, output, known[0].allocation)
+        unset = self._shadow(call.inputs[0]) if call.operation.name in CONVERSIONS else self._replay(call)
+        is_mask = unset is not None and unset.shape == output.shape and unset.dtype is torch.bool
+        if is_mask and unset is not None and unset.any() and all(self._is_confirmed(b, each) for each, b in known):
+            self._track(output, known[0][1].allocation, unset)
 
-    def _filled(self, tensor: Tensor) -> None:
-        block = self.blocks.get(tensor)
-        if block is None:
-            return
-        fits = block.dtype == tensor.dtype and len(all_of_memory(tensor)) == len(block.unset)
-        if fits:
-            laid_out_like(block.unset, tensor).fill_(False)
-        if not fits or not block.unset.any():
-            self.blocks.discard(tensor)
-
-    def _replay_move(self, call: Call, output: Tensor, allocation: Allocation) -> None:
-        converts = call.operation.name in CONVERSIONS
-        unset = self._shadow(call.inputs[0]) if converts else self._replay(call)
-        if unset is not None and unset.shape == output.shape and unset.dtype is torch.bool and unset.any():
-            self._track(output, allocation, unset)
-
-    def _replay_write(self, call: Call) -> None:
-        target = call.targets[0]
-        block = self.blocks.get(target)
-        if block is None:
-            return
-        unset = self._replay(call)
-        if unset is not None:
-            laid_out_like(block.unset, target).copy_(unset)
-        if unset is None or not block.unset.any():
-            self.blocks.discard(target)
-
-    def _replay(self, call: Call) -> Tensor | None:
+    def _replay(self, call: Call, target: Tensor | None = None) -> Tensor | None:
         """Do to the masks what was done to the values. None if masks don't allow it."""
         name = call.operation.name
         # `torch.where` takes its condition first, and `embedding` its indices.
         places = [int(call.function is torch.where or name == "embedding")]
         places += [place for place, names in _SOURCE_PLACES.items() if name in names]
         try:
-            args = [self._shadows(each) if place in places else each for place, each in enumerate(call.args)]
+            args = [self._shadows(each) if place in places else _to_host(each) for place, each in enumerate(call.args)]
             kwargs = {
-                key: self._shadows(each) if key in _SOURCE_KEYWORDS else each for key, each in call.kwargs.items()
+                key: self._shadows(each) if key in _SOURCE_KEYWORDS else _to_host(each)
+                for key, each in call.kwargs.items()
             }
+            if target is not None:
+                # The source may be a part of the same memory.
+                args = [
+                    target,
+                    *(
+                        each.clone() if at in places and isinstance(each, Tensor) else each
+                        for at, each in enumerate(args[1:], 1)
+                    ),
+                ]
             with own_warnings_ignored():
                 result = call.function(*args, **kwargs)
         except (RuntimeError, TypeError, IndexError, ValueError):
@@ -187,10 +222,21 @@ class UnsetMemory(Tracker):
         return self._shadow(value) if isinstance(value, Tensor) else False
 
     def _shadow(self, tensor: Tensor) -> Tensor:
-        block = self.blocks.get(tensor)
+        block = self._block_of(tensor)
         if block is None:
             return torch.zeros((), dtype=torch.bool, device="cpu").expand(tensor.shape)
-        return laid_out_like(block.unset, tensor).clone()
+        return block.unset(tensor)
+
+
+def _to_host(value: Any) -> Any:
+    """Masks are kept on the CPU, so that writing a slice of a device's buffer makes nobody wait."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_to_host, value))
+    return value.cpu() if isinstance(value, Tensor) else value
+
+
+def _size_of_storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
 def _ignores_first(call: Call) -> bool:

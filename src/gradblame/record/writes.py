@@ -1,49 +1,38 @@
-"""In-place writes: a log of those that PyTorch counts, and the old values behind those that it may miss."""
+"""In-place writes: a log of those that PyTorch counts, and a watch on the ways in which it misses them."""
 
 from __future__ import annotations
 
 import os
-import sys
-import weakref
 from collections import deque
 from dataclasses import dataclass
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from gradblame.compat import nodes
+from gradblame.compat.data_access import watch_data
+from gradblame.compat.dynamo import compiles_backward
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import OpKind
-from gradblame.compat.tensors import (
-    ByMemory,
-    all_of_memory,
-    base_of,
-    identity,
-    is_readable,
-    laid_out_like,
-    memory_of,
-    quietly,
-    same_values,
-    shape_of,
-    version,
-)
+from gradblame.compat.patches import Patches
+from gradblame.compat.tensors import ByMemory, base_of, is_borrowed, memory_of, quietly, shape_of, version
 from gradblame.record.calls import Call
-from gradblame.record.events import Request
 from gradblame.record.guard import Guard
-from gradblame.record.journal import Journal
+from gradblame.record.journal import Journal, Pass
+from gradblame.record.saved_checks import SavedChecks
+from gradblame.record.snapshots import Snapshots, part_written
 from gradblame.record.tracker import PRODUCING, Tracker
-from gradblame.source.sites import CallStack, Locator, Site, frames_from
+from gradblame.source.sites import CallStack, Locator
 
 if TYPE_CHECKING:
-    from gradblame.record.recorder import Recorder
+    from gradblame.record.passes import ActivePass
 
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__)
 _LOGGED_WRITES = 8192
-_ROUNDING = 4 * torch.finfo(torch.float32).eps
-_COPY_BUDGET_BYTES = 32 << 20
-_LARGEST_COPY_BYTES = 8 << 20
+# Each patch of `Tensor` costs it its attribute cache, and Python 3.13 renews that only 1,000 times.
+_MOST_PATCHED_PASSES = 200
 
 
 @dataclass(slots=True, eq=False)
@@ -66,83 +55,47 @@ class Write:
         return (self.to_weight and not self.recorded) or self.through_data
 
 
-@dataclass(slots=True, eq=False)
-class Snapshot:
-    """What some memory held before it may have been written behind PyTorch's back."""
-
-    storage: weakref.ref[Any]
-    memory: int
-    # All of the storage; for a large one, only its sum.
-    values: Tensor
-    summed: bool
-    sequence: int
-    update_count: int
-    # The write. None where NumPy shares the memory, and the write, if any, is not known yet.
-    write: CallStack | None
-    shared_at: CallStack | None = None
-    # For `x.data = y`, which swaps the memory: x itself.
-    swapped: int | None = None
-
-    def differs_from(self, tensor: Tensor) -> bool:
-        if self.swapped is not None:
-            return not same_values(self.values, tensor.detach().sum() if self.summed else tensor.detach())
-        flat = all_of_memory(tensor)
-        if self.summed:
-            return tensor.numel() >= len(flat) and not same_values(self.values, flat.sum())
-        if flat.shape != self.values.shape or flat.dtype != self.values.dtype:
-            return False
-        old, new = laid_out_like(self.values, tensor), tensor.detach()
-        if same_values(old, new):
-            return False
-        # A change within rounding, as from normalising twice, leaves the gradient as good as it was.
-        return new.dtype is not torch.float32 or not torch.allclose(old, new, _ROUNDING, 0, equal_nan=True)
-
-
-@dataclass
-class WatchLines(Request):
-    """NumPy writes leave no sign, so the shared memory is compared after each of the user's lines."""
-
-    is_on: bool
-
-    def apply(self, recorder: Recorder) -> None:
-        recorder.tracer.writes.watch_lines(self.is_on)
-
-
 class Writes(Tracker):
-    kinds = PRODUCING | {OpKind.ESCAPE, OpKind.EXPOSE, OpKind.SET_DATA}
+    kinds = PRODUCING | {OpKind.ESCAPE, OpKind.EXPOSE, OpKind.SET_DATA, OpKind.HOOK}
 
     def __init__(self, journal: Journal, locator: Locator, guard: Guard) -> None:
         self._journal = journal
         self._locator = locator
         self._guard = guard
         self.log: deque[Write] = deque(maxlen=_LOGGED_WRITES)
-        self.snapshots: deque[Snapshot] = deque()
-        self._copied_bytes = 0
-        self._latest: dict[int, Snapshot] = {}
+        self.snapshots = Snapshots(journal, locator, guard)
         # Memory that `.data` was taken of, with whether it is a weight's; and where NumPy came to share memory.
         self.aliased: ByMemory[bool] = ByMemory()
         self.shared: ByMemory[CallStack] = ByMemory()
         # Memory whose storage the program handles itself. It may be emptied and refilled, as offloading does.
-        self.resizable: ByMemory[bool] = ByMemory()
-        self._last_line: Site | None = None
+        self._resizable: ByMemory[bool] = ByMemory()
         # Writes to a saved tensor inside a non-reentrant checkpoint, in order.
         self.in_checkpoints: dict[CallStack, None] = {}
+        # The last pass in which a node ran on changed values.
+        self.changed_in: Pass | None = None
+        self._checks: dict[Pass, SavedChecks] = {}
+        self._while_passing = Patches()
+        self._has_hooks = False
+        self._patched_passes = 0
 
     def stop(self) -> None:
-        self.watch_lines(False)
+        self._while_passing.undo()
+        while self._checks:
+            self._checks.popitem()[1].close()
         self.snapshots.clear()
-        self._latest.clear()
-        self._copied_bytes = 0
+
+    def _is_watched(self, tensor: Tensor, frame: FrameType) -> bool:
+        return self._locator.is_program(frame.f_code) and not self._resizable.get(tensor)
 
     def before(self, call: Call) -> None:
         if call.operation.kind is OpKind.SET_DATA and call.inputs:
-            target = call.inputs[0]
-            if is_readable(target) and not self.resizable.get(target) and self._locator.is_user(call.frame.f_code):
-                self._keep(target, target.detach(), self._locator.stack(call.frame), swapped=identity(target))
+            if self._is_watched(call.inputs[0], call.frame):
+                self.snapshots.take(call.inputs[0], self._locator.stack(call.frame), is_swap=True)
         elif call.targets:
             for target in call.targets if self.aliased.entries or self.shared.entries else ():
-                if self.aliased.get(target) is not None or self.shared.get(target):
-                    self._snapshot(target, self._locator.stack(call.frame))
+                shared_at = self.shared.get(target)
+                if (shared_at or self.aliased.get(target) is not None) and not self._resizable.get(target):
+                    self.snapshots.take(target, self._locator.stack(call.frame), shared_at, part_written(call))
             call.versions = next_sequence(), [version(target) for target in call.targets]
 
     def after(self, call: Call) -> None:
@@ -151,24 +104,78 @@ class Writes(Tracker):
             for target, before in zip(call.targets, call.versions[1], strict=True):
                 if version(target) != before:
                     self._log(call, target, call.versions[0], before)
-        if not call.inputs:
+        if kind is OpKind.COMPUTE or kind is OpKind.MOVE:
+            if call.outputs and call.outputs[0].requires_grad:
+                self._consumed(call)
+        elif not call.inputs:
             is_array = call.args and hasattr(type(call.args[0]), "__array_interface__")
             if name in ("as_tensor", "asarray", "from_numpy") and call.outputs and is_array:
-                self.share(call.outputs[0], call.frame)
+                self._share(call.outputs[0], call.frame)
         elif kind is OpKind.SET_DATA:
             if self._locator.is_user(call.frame.f_code):
                 self._log(call, call.inputs[0], next_sequence(), version(call.inputs[0]))
+        elif kind is OpKind.HOOK:
+            self._has_hooks = True
         elif kind is OpKind.EXPOSE:
-            if "storage" in name and self._locator.is_user(call.frame.f_code):
-                self.resizable.set(call.inputs[0], True)
+            if "storage" in name and self._locator.is_program(call.frame.f_code):
+                self._resizable.set(call.inputs[0], True)
         elif name in ("numpy", "__array__"):
-            self.share(call.inputs[0], call.frame)
+            # A node may have saved it already.
+            if shared_at := self._share(call.inputs[0], call.frame):
+                self.snapshots.take(call.inputs[0], None, shared_at)
         elif name == "data":
             self.aliased.set(call.result, call.inputs[0].requires_grad and call.inputs[0].is_leaf)
-        elif self.shared.entries and call.outputs and call.outputs[0].requires_grad:
-            # A node may have saved the inputs, which NumPy can write at any time.
-            for tensor in filter(self.shared.get, call.inputs):
-                self._snapshot(tensor, None)
+
+    def _share(self, tensor: Tensor, frame: FrameType) -> CallStack | None:
+        if tensor.is_cpu and self._is_watched(tensor, frame):
+            self.shared.set(tensor, self._locator.stack(frame))
+        return self.shared.get(tensor)
+
+    def _consumed(self, call: Call) -> None:
+        """A node may have saved the inputs, which NumPy can write at any time."""
+        for tensor in call.inputs:
+            shared_at = self.shared.get(tensor) if self.shared.entries else None
+            # However it was wrapped, and in whichever step.
+            if shared_at is None and not tensor.requires_grad and is_borrowed(tensor):
+                shared_at = self._locator.stack(call.frame)
+                self.shared.set(tensor, shared_at)
+            # A move saves its indices and masks, but not what it moves, which may be a whole data set.
+            if shared_at and not (call.operation.kind is OpKind.MOVE and tensor.is_floating_point()):
+                self.snapshots.take(tensor, None, shared_at)
+
+    def before_pass(self, active: ActivePass) -> None:
+        if compiles_backward():
+            return
+        checks = self._checks[active.record] = SavedChecks(active, self.snapshots, self._guard)
+        checks.watch_those_with_snapshots()
+        # The tracer is absent during a pass, where hooks and custom Functions may write too.
+        may_run_hooks = self.thorough or (self._has_hooks and self._patched_passes < _MOST_PATCHED_PASSES)
+        if may_run_hooks and len(self._checks) == 1:
+            self._patched_passes += 1
+            watch_data(self._while_passing, self._data_in_pass)
+
+    def _data_in_pass(self, tensor: Tensor, is_swap: bool, frame: FrameType) -> None:
+        if self._checks and nodes.running_node() is not None:
+            with quietly():
+                self._guard.call(self._before_write_in_pass, tensor, is_swap, frame)
+
+    def _before_write_in_pass(self, tensor: Tensor, is_swap: bool, frame: FrameType) -> None:
+        """What is done with `.data` can't be seen here, so taking it counts as the write."""
+        self._has_hooks = True
+        if self._is_watched(tensor, frame):
+            passes = self._checks.copy()
+            # An engine thread numbers its nodes apart from those of the pass.
+            since = max(record.sequence for record in passes)
+            self.snapshots.take(tensor, self._locator.stack(frame), is_swap=is_swap, since=since)
+            for checks in passes.values():
+                checks.watch_savers_of(tensor)
+
+    def leave_pass(self, active: ActivePass) -> None:
+        if checks := self._checks.pop(active.record, None):
+            checks.close()
+            self.changed_in = active.record if checks.saw_change else None
+        if not self._checks:
+            self._while_passing.undo()
 
     def _log(self, call: Call, target: Tensor, sequence: int, version_before: int) -> None:
         base = base_of(target)
@@ -194,63 +201,3 @@ class Writes(Tracker):
             node, first = node.next_functions[0][0], nodes.made_at(node)
         if first is not None:
             self.in_checkpoints[first] = None
-
-    def share(self, tensor: Tensor, frame: FrameType) -> None:
-        if tensor.is_cpu and self._locator.is_user(frame.f_code):
-            self.shared.set(tensor, self._locator.stack(frame))
-            self._snapshot(tensor, None)
-
-    def _snapshot(self, tensor: Tensor, write: CallStack | None) -> None:
-        last = self._latest.get(memory_of(tensor))
-        if last is not None and last.sequence == next_sequence() and last.storage() is not None:
-            last.write = last.write or write
-        elif is_readable(tensor) and not self.resizable.get(tensor):
-            self._latest[memory_of(tensor)] = self._keep(tensor, all_of_memory(tensor), write)
-
-    def _keep(self, tensor: Tensor, values: Tensor, write: CallStack | None, swapped: int | None = None) -> Snapshot:
-        summed = values.nbytes > _LARGEST_COPY_BYTES
-        snapshot = Snapshot(
-            weakref.ref(tensor.untyped_storage()),
-            memory_of(tensor),
-            values.sum() if summed else values.clone(),
-            summed,
-            next_sequence(),
-            self._journal.update_count,
-            write,
-            self.shared.get(tensor),
-            swapped,
-        )
-        self.snapshots.append(snapshot)
-        self._copied_bytes += snapshot.values.nbytes
-        while self._copied_bytes > _COPY_BUDGET_BYTES or len(self.snapshots) > _LOGGED_WRITES:
-            oldest = self.snapshots.popleft()
-            self._copied_bytes -= oldest.values.nbytes
-            if self._latest.get(oldest.memory) is oldest:
-                del self._latest[oldest.memory]
-        return snapshot
-
-    def watch_lines(self, is_on: bool) -> None:
-        old, new = (None, self._on_call) if is_on else (self._on_call, None)
-        if sys.gettrace() == old:
-            sys.settrace(new)
-            for frame in frames_from(sys._getframe()):
-                if self._locator.is_user(frame.f_code):
-                    frame.f_trace = self._on_line if is_on else None
-        self._last_line = None
-
-    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        return self._on_line if self._locator.is_user(frame.f_code) else None
-
-    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
-        self._guard.call(self._poll, frame.f_back if event == "return" else frame)
-        return self._on_line
-
-    def _poll(self, frame: FrameType | None) -> None:
-        with quietly():
-            for snapshot in list(self._latest.values()):
-                storage = snapshot.storage()
-                if snapshot.write is None and storage is not None and self._last_line is not None:
-                    now = torch.empty(0, dtype=snapshot.values.dtype, device="cpu").set_(storage)
-                    if snapshot.differs_from(now):
-                        snapshot.write = self._locator.stack_of_site(self._last_line)
-        self._last_line = self._locator.stack(frame, whole=False).site

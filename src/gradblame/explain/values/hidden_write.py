@@ -18,12 +18,12 @@ _WAYS = {
 @describe.register
 def _(cause: HiddenWrite, out: FindingBuilder) -> None:
     write, shared_at, is_update = cause.write, cause.shared_at, cause.how == "optimizer"
-    sharing = source_at(shared_at and shared_at.site)
+    sharing = source_at(shared_at and shared_at.origin)
     writing = _writing(write) if write and not is_update else None
     out.name(written_name(writing), *cause.names)
     out.name(*(each.text for each in (operands_of(sharing) if sharing else ())), *assigned_names(shared_at))
     out.message = f"{out.subject} was changed {_WAYS[cause.how]} after it had been saved for backward"
-    out.add_event("made", shared_at, "its memory is shared with NumPy here", blamed=write is None)
+    out.add_event("made", shared_at, "its memory is shared with NumPy from here", blamed=write is None)
     out.add_event("saved", cause.saved_at, f"{cause.saved_by} saves it for backward here", cause.saved_in)
     out.add_event(
         "updated" if is_update else "written",
@@ -31,9 +31,20 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
         "changed here, with no error",
         cause.written_in,
         blamed=True,
+        via=write,
     )
     out.add_event("passed", cause.backward, "this pass computes gradients from the changed values", cause.step)
-    if (function := callee_of(sharing)) and function.text in ("torch.from_numpy", "torch.as_tensor"):
+    if write is not None and write.inner and not is_update:
+        out.help.append("hand this call a `.clone()` of the tensor, or make the call after the backward pass.")
+        out.blame_library(
+            write, "write to a copy, or put the old values back only after the backward pass that needs the new ones."
+        )
+        return
+    if (
+        (function := callee_of(sharing))
+        and not function.file.in_library
+        and function.text in ("torch.from_numpy", "torch.as_tensor")
+    ):
         out.remedies.append(Rewrite(function.span, function.text, "torch.tensor", "it copies the array"))
     if is_update:
         out.notes.append("fused optimizers, and those that write to `.data`, bypass the check that would raise here.")
@@ -44,6 +55,11 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
         out.notes.append(
             "the line of the NumPy write was not found. That takes one more step, "
             "with no debugger or coverage tool attached."
+        )
+    elif cause.in_pass:
+        out.help.append(
+            "compute with a changed copy (`torch.func.functional_call` does that for a module), "
+            "or make this write only after the pass that needs the saved values."
         )
     elif is_update or cause.is_leaf:
         what = f"the write (line {writing.line})" if shared_at and writing else out.called(write, "the write")
@@ -56,18 +72,22 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
 
 @describe.register
 def _(cause: WriteInCheckpoint, out: FindingBuilder) -> None:
-    out.name(written_name(source_at(cause.write.site)))
+    out.name(written_name(source_at(cause.write.origin)))
     out.message = f"{out.subject} is written in place inside a checkpoint, after it was saved for backward"
     out.add_event("written", cause.write, "changed here, with no error", cause.step, blamed=True)
-    out.add_library_event("written", cause.write, "by this line", cause.step)
     out.add_event("passed", cause.backward, "this pass goes on with the changed values", cause.step)
-    out.remedies.append(OutOfPlace(cause.write.spans, out.names[0] if out.names else "the tensor"))
+    name = out.names[0] if out.names else "the tensor"
+    if cause.write.inner:
+        out.help.append("run this call outside the checkpoint, or hand it a `.clone()` of the tensor.")
+        out.blame_library(cause.write, OutOfPlace(cause.write.all_spans, name))
+    else:
+        out.remedies.append(OutOfPlace(cause.write.spans, name))
     out.notes.append("`use_reentrant=False` switches off PyTorch's check, which would otherwise raise.")
 
 
 def _writing(write: CallStack) -> SourceNode | None:
     """Of a write by NumPy only the line is known, so look for the write in its statement."""
-    piece = source_at(write.site)
+    piece = source_at(write.origin)
     if piece is None or written_by(piece) is not None:
         return piece
     statement = piece.statement

@@ -11,15 +11,24 @@ from gradblame.source.syntax import callee_of, source_at
 @describe.register
 def _(cause: UnsetRead, out: FindingBuilder) -> None:
     made = cause.allocation
-    piece = source_at(made.stack.site)
+    piece = source_at(made.stack.origin)
     call = callee.text if (callee := callee_of(piece)) else made.operation
-    out.name(*assigned_names(made.stack))
+    out.name(cause.outside_name, *assigned_names(made.stack, in_library=True))
     amount = "all of it is written" if made.partly_written else "anything is written to it"
     out.message = f"{out.subject} is read before {amount}: `{call}` gives uninitialised memory"
     out.add_event("made", made.stack, "allocated here, with whatever was in memory", cause.made_in, blamed=True)
     out.add_event("used", made.first_read, "read here", cause.step)
     add_fate(out, cause.fate or "loss", cause.at, "the garbage, non-finite this time," if cause.fate else "it")
-    out.remedies += initialisers(piece)
-    if not out.remedies:
-        out.help.append("use `torch.zeros` or `torch.randn`, or fill it first, as `nn.init` does.")
+    cure = "use `torch.zeros` or `torch.randn`, or fill it first, as `nn.init` does."
+    if made.stack.inner:
+        if cause.outside_name:
+            out.help.append(
+                f"fill it yourself before training: load its weights from a checkpoint, or call `nn.init.normal_` or "
+                f"`nn.init.zeros_` on `{cause.outside_name}`."
+            )
+        out.blame_library(made.stack, *(initialisers(piece)[:1] or [cure]))
+    elif remedies := initialisers(piece):
+        out.remedies += remedies
+    else:
+        out.help.append(cure)
     out.notes.append("the garbage is often finite, so this may seem to work and differ from run to run.")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
-from torch import Tensor
-
 from gradblame.causes.values import HiddenWrite, WriteInCheckpoint
-from gradblame.compat.nodes import Node, made_at, operation, saved_by, saves_tensors, sequence, stamp_of
-from gradblame.compat.tensors import base_of, identity, is_readable, memory_of, same_values
+from gradblame.compat.nodes import Node, custom_function, made_at, operation, saves_tensors, sequence
+from gradblame.compat.tensors import base_of, memory_of
 from gradblame.graph.fold import fold
-from gradblame.record.events import PassFinished, PassStarting, RunEnded, UpdateFinished
+from gradblame.record.events import KeepTracing, PassFinished, PassStarting, RunEnded, UpdateFinished
 from gradblame.record.journal import Update, mark_of
 from gradblame.record.passes import ActivePass
-from gradblame.record.writes import Snapshot, WatchLines
+from gradblame.record.saved_checks import Change, change_in, needed_by
+from gradblame.record.snapshots import Snapshot, WatchLines
 from gradblame.rules.base import Found, Rule, on
+
+# A write that recurs in each step has been met by the end of the second step after it.
+_STEPS_TO_PLACE = 2
 
 
 class HiddenWrites(Rule):
@@ -26,57 +26,41 @@ class HiddenWrites(Rule):
 
     @on(PassStarting)
     def _pass_starting(self, event: PassStarting) -> Found:
-        active, snapshots = event.active, self.evidence.writes.snapshots
-        updates = [known.uncounted for known in list(self.journal.optimizers.values()) if known.uncounted]
-        newest = max((each.sequence for each in (*updates, *([snapshots[-1]] if snapshots else ()))), default=0)
-        older = [node for node in active.executed if sequence(node) < newest and saves_tensors(node)]
-        if not older:
-            return
-        oldest = min(map(sequence, older))
-        by_target: dict[int, list[Snapshot]] = defaultdict(list)
-        for snapshot in snapshots:
-            if snapshot.sequence > oldest and (snapshot.swapped or snapshot.storage() is not None):
-                by_target[snapshot.swapped or snapshot.memory].append(snapshot)
-        stepped = {memory_of(param): update for update in updates for param in update.optimizer.parameters}
-        for node in older:
-            for tensor in _needed_by(node):
-                update = stepped.get(memory_of(tensor))
-                if update is None or update.sequence <= sequence(node):
-                    taken = (*by_target[memory_of(tensor)], *by_target[identity(tensor)])
-                    yield from self._compare(active, node, tensor, [s for s in taken if s.sequence > sequence(node)])
+        active = event.active
+        for update in filter(None, (known.uncounted for known in self.journal.optimizers.values())):
+            older = [node for node in active.executed if sequence(node) < update.sequence and saves_tensors(node)]
+            stepped = set(map(memory_of, update.optimizer.parameters)) if older else set()
+            for node in older:
                 # If a later loss reached back into a used graph, that is the root cause.
-                elif self._is_new(update.stack) and (
-                    not mark_of(node) or active.record.root_sequence < update.sequence
-                ):
-                    yield self._cause(active, node, tensor, update)
+                if mark_of(node) is None or active.record.root_sequence < update.sequence:
+                    for tensor in needed_by(node, active):
+                        if memory_of(tensor) in stepped and self._is_new(update.stack):
+                            yield self._cause(active, node, update, memory_of(tensor), base_of(tensor).is_leaf)
 
-    def _compare(self, active: ActivePass, node: Node, tensor: Tensor, since: list[Snapshot]) -> Found:
-        if not since or not since[0].differs_from(tensor):
-            return
-        # The last moment at which the values were still those that had been saved.
-        guilty = [snapshot for snapshot in since if same_values(snapshot.values, since[0].values)][-1]
+    def _changed(self, active: ActivePass, node: Node, change: Change) -> Found:
+        guilty = change.snapshot
         if not self._is_new(guilty.shared_at or guilty.write):
             return
         if guilty.write is not None:
             if guilty.shared_at is not None:
                 self._unplaced = None
                 yield WatchLines(False)
-            yield self._cause(active, node, tensor, guilty)
+            yield self._cause(active, node, guilty, change.memory, change.is_leaf)
         elif self._unplaced is None:
-            self._unplaced = self._cause(active, node, tensor, guilty)
-            yield WatchLines(True)
+            self._unplaced = self._cause(active, node, guilty, change.memory, change.is_leaf)
+            yield from (WatchLines(True), KeepTracing(self.journal.step + _STEPS_TO_PLACE + 1))
 
-    def _cause(self, active: ActivePass, node: Node, tensor: Tensor, by: Snapshot | Update) -> HiddenWrite:
+    def _cause(self, active: ActivePass, node: Node, by: Snapshot | Update, memory: int, is_leaf: bool) -> HiddenWrite:
         holders, journal = self.evidence.holders(), self.journal
-        held = sorted(
-            holders.where(lambda each: memory_of(each) == memory_of(tensor)), key=lambda each: not each.modules
-        )
+        held = sorted(holders.where(lambda each: memory_of(each) == memory), key=lambda each: not each.modules)
         write, shared_at = (by.stack, None) if isinstance(by, Update) else (by.write, by.shared_at)
-        is_numpy = shared_at is not None and (write is None or self.evidence.writes.aliased.get(tensor) is None)
+        is_numpy = shared_at is not None and (write is None or memory not in self.evidence.writes.aliased.entries)
+        # A library's own Function may count on the change, or undo it, as reversible blocks do.
+        may_be_meant = isinstance(by, Snapshot) and write and write.library and custom_function(node)
         return HiddenWrite(
             kind="hidden-write",
             step=journal.step,
-            severity="note" if isinstance(by, Snapshot) and write and write.library else "error",
+            severity="note" if may_be_meant else "error",
             names=[holder.name for holder in held],
             key=(HiddenWrite, shared_at or write),
             graph=fold(active.graph, holders.models, stale=[node], culprits=[node]),
@@ -88,14 +72,18 @@ class HiddenWrites(Rule):
             saved_at=made_at(node),
             saved_in=journal.step_of(node),
             backward=active.record.stack,
-            is_leaf=base_of(tensor).is_leaf,
+            in_pass=isinstance(by, Snapshot) and by.in_pass,
+            is_leaf=is_leaf,
             is_attribute=any(holder.attribute for holder in held),
             holder_keys={holder.key for holder in held},
         )
 
     @on(PassFinished)
     def _pass_finished(self, event: PassFinished) -> Found:
-        backward = event.active.record.stack
+        active, backward = event.active, event.active.record.stack
+        for node in active.executed if self.evidence.writes.changed_in is active.record else ():
+            if change := change_in(node):
+                yield from self._changed(active, node, change)
         for write in filter(self._is_new, self.evidence.writes.in_checkpoints):
             yield WriteInCheckpoint(
                 write,
@@ -109,18 +97,8 @@ class HiddenWrites(Rule):
     @on(UpdateFinished)
     @on(RunEnded)
     def _stop_looking(self, event: UpdateFinished | RunEnded) -> Found:
-        # A write that recurs in each step has been met by the end of the second step after it.
-        if (cause := self._unplaced) and (isinstance(event, RunEnded) or self.journal.steps > (cause.step or 0) + 2):
+        if (cause := self._unplaced) and (
+            isinstance(event, RunEnded) or self.journal.steps > (cause.step or 0) + _STEPS_TO_PLACE
+        ):
             self._unplaced = None
             yield from (WatchLines(False), cause)
-
-
-def _needed_by(node: Node) -> list[Tensor]:
-    """The saved tensors that its backward reads, and of which PyTorch will not complain itself."""
-    stamp = stamp_of(node)
-    if stamp is None or stamp.foreign:
-        return []
-    # In training, batch normalisation saves its running statistics, but uses those of the batch.
-    unused = ("running_mean", "running_var") if getattr(node, "_saved_training", False) else ()
-    needed = (saved for saved in saved_by(node) if saved.complaint is None and saved.slot not in unused)
-    return [tensor for saved in needed for tensor in saved.tensors if is_readable(tensor)]

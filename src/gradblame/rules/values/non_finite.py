@@ -57,7 +57,7 @@ class NonFiniteValues(Rule):
             focus = self.evidence.focus_for(born_in or step) if values.thorough else born_in or step
             yield NonFinite(birth, born_in, fate, at, kind="non-finite", step=step, severity=severity, focus=focus)
         elif fate != "loss" or (UnsetRead, birth.allocation.stack) not in self.evidence.found:
-            yield unset_read(journal, birth.allocation, at, fate)
+            yield unset_read(self.evidence, birth.allocation, at, fate)
 
     def _missed_loss(self, running: Pass | None = None) -> Found:
         """On a device, a loss that was read some steps late."""

@@ -2,15 +2,28 @@
 
 from gradblame.causes.values import Fate, UnsetRead
 from gradblame.record.events import LossReady
-from gradblame.record.journal import Journal
+from gradblame.record.evidence import Evidence
 from gradblame.record.origins import Allocation, join_of
 from gradblame.rules.base import Found, Rule, on
 from gradblame.source.sites import CallStack
 
 
-def unset_read(journal: Journal, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:
-    made_in = journal.step_at(made.update_count)
-    return UnsetRead(made, made_in, at, fate, kind="unset-memory", step=journal.step, key=(UnsetRead, made.stack))
+def unset_read(evidence: Evidence, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:
+    journal, in_library = evidence.journal, bool(made.stack.inner)
+    held = evidence.holders().where(lambda each: evidence.unset.allocation_of(each) is made) if in_library else []
+    outside = [holder for holder in held if not holder.in_library and holder.expression]
+    return UnsetRead(
+        made,
+        journal.step_at(made.update_count),
+        at,
+        fate,
+        next((holder.expression for holder in outside), None),
+        kind="unset-memory",
+        step=journal.step,
+        # A library may have had compiled code fill it, with values that happen to be those that were there.
+        severity="warning" if in_library and fate is None else "error",
+        key=(UnsetRead, made.stack),
+    )
 
 
 class UnsetReads(Rule):
@@ -22,4 +35,4 @@ class UnsetReads(Rule):
             for join in filter(None, map(join_of, event.active.executed)):
                 for origin in join.origins:
                     if isinstance(origin, Allocation) and (UnsetRead, origin.stack) not in self.evidence.found:
-                        yield unset_read(self.journal, origin, event.active.record.stack)
+                        yield unset_read(self.evidence, origin, event.active.record.stack)
