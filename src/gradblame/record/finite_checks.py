@@ -57,7 +57,7 @@ class FiniteChecks:
         # For each line that calls backward: the size of its graph, and its sentinels' places in their optimizers.
         self._learnt: dict[object, tuple[int, list[tuple[OptimizerRef, int, int]]]] = {}
         self._optimizers = journal.optimizers
-        self._sentinels: list[tuple[OptimizerRef, int, int]] = []
+        self.sentinels: list[tuple[OptimizerRef, int, int]] = []
 
     @property
     def missed(self) -> Pass | None:
@@ -95,11 +95,11 @@ class FiniteChecks:
 
     def gradient_is_suspect(self) -> bool:
         """After a pass. A device needs no such check: the next loss shows it."""
-        if self.is_alert or not self._sentinels or not self.enabled:
+        if self.is_alert or not self.sentinels or not self.enabled:
             return self.is_alert and is_plain_eager()
         if get_ident() == self._thread and is_plain_eager():
             with quietly():
-                for known, group, place in self._sentinels:
+                for known, group, place in self.sentinels:
                     try:
                         grad = known.ref().param_groups[group]["params"][place].grad  # type: ignore[union-attr]
                     except (AttributeError, IndexError):  # the optimizer is gone, or has changed
@@ -130,4 +130,4 @@ class FiniteChecks:
             covered = {watched[-1], *graph.downstream(chosen)}
             watched = [node for node in watched if node not in covered]
         self._learnt[site] = len(graph.nodes), [trained[node] for node in chosen]
-        self._sentinels = list(dict.fromkeys(each for _, found in self._learnt.values() for each in found))
+        self.sentinels = list(dict.fromkeys(each for _, found in self._learnt.values() for each in found))

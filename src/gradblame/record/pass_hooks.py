@@ -15,6 +15,7 @@ from gradblame.record.fast_log import PassNote
 from gradblame.record.finite_checks import SuspectPass
 from gradblame.record.journal import Pass
 from gradblame.record.passes import ActivePass, graph_of
+from gradblame.source.sites import CallStack
 
 if TYPE_CHECKING:
     from gradblame.record.recorder import Recorder
@@ -36,9 +37,8 @@ class PassHooks:
             return None
         try:
             is_own = get_ident() == recorder.thread
-            is_suspect = not (recorder.light or (recorder.tracing and is_own)) and self._finite.loss_is_suspect(
-                call[0][0]
-            )
+            is_unchecked = not (recorder.light or (recorder.tracing and is_own))
+            is_suspect = is_unchecked and self._finite.loss_is_suspect(call[0][0])
             stack = log.passes.caller() if log.room > 0 and log.open_pass is None else None
             if stack and is_own and not is_suspect:
                 log.room -= 1
@@ -69,6 +69,10 @@ class PassHooks:
             # On a device, the engine runs a node on a thread of its own.
             record.parent = max(reversed(recorder.active), key=lambda outer: outer.thread == record.thread)
             record.host = made_at(host)
+            if record.thread != record.parent.thread:
+                # That thread has none of the caller's frames, and numbers its nodes apart. The caller's stands still.
+                record.sequence = record.root_sequence = record.parent.sequence
+            record.foreign, record.stack = record.parent.foreign, _seen_from(record.parent, stack)
         elif not (recorder.tracing or record.transformed or record.foreign):
             self._log.passes.learn(stack, 1)
         journal.add_pass(record)
@@ -127,9 +131,8 @@ class PassHooks:
 
     def end(self, token: ActivePass | PassNote, call: EngineCall, result: Any) -> None:
         recorder, log = self._recorder, self._log
-        is_suspect = not (recorder.light or recorder.tracing) and bool(
-            self._guard.call(self._finite.gradient_is_suspect)
-        )
+        is_due = (self._finite.sentinels or self._finite.is_alert) and not (recorder.light or recorder.tracing)
+        is_suspect = bool(is_due and self._guard.call(self._finite.gradient_is_suspect))
         if token is log.open_pass and log.room > 0 and not is_suspect:
             log.open_pass = None
             if not recorder.light:
@@ -181,14 +184,20 @@ class PassHooks:
         active = self._resumed(token, call)
         try:
             if isinstance(error, Exception):
-                active.record.stack = self._recorder.locator.stack(sys._getframe())
-                active.record.root_sequence = _newest_root(call)
+                record = active.record
+                record.stack = _seen_from(record.parent, self._recorder.locator.stack(sys._getframe()))
+                if record.parent is None or record.parent.thread == record.thread:
+                    record.root_sequence = _newest_root(call)
                 with quietly():
                     self._listener.pass_failed(active, error)
         finally:
             self._leave(active)
             # The traceback keeps the hook's frame, which must not keep the graph.
             vars(active).clear()
+
+
+def _seen_from(parent: Pass | None, stack: CallStack) -> CallStack:
+    return parent.stack if parent is not None and not stack.calls else stack
 
 
 def _newest_root(call: EngineCall) -> int:

@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 
 from gradblame.compat import hooks, modes
 from gradblame.compat.interception import watch_custom_functions
+from gradblame.compat.nodes import running_node
 from gradblame.compat.patches import Patches
 from gradblame.compat.scaler import watch_skipped_updates
 from gradblame.compat.stamping import stamping
@@ -256,7 +257,9 @@ class Recorder:
 
     def may_look(self) -> bool:
         """Whether a look at the weights would go unseen by a profiler, and meet no other thread's pass."""
-        if get_ident() != self.thread or not modes.is_plain_eager():
+        # On a device, hooks run on a thread of the engine's, while the watch's own waits for them.
+        is_own = get_ident() == self.thread or (bool(self.active) and running_node() is not None)
+        if not is_own or not modes.is_plain_eager():
             return False
         is_alone = not any(record.foreign and record.parent is None for record in self.active)
         if not is_alone:
