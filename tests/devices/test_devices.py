@@ -14,6 +14,7 @@ from casebook import all_cases
 TESTS = Path(__file__).parents[1]
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.one_torch,
     pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="the stand-in is written against torch 2.13"),
     pytest.mark.skipif(torch.version.cuda is not None, reason="the stand-in needs a CPU build"),
     pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="the stand-in needs Linux and g++"),
@@ -43,5 +44,7 @@ def test_every_case_that_runs_there_gets_its_kind_and_line_and_correct_ones_stay
 @pytest.mark.parametrize("options", ["", "mps"])
 def test_programs(options):
     selection = ["-k", "every_device"] if options else []
-    done = on_device("-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "devices/programs.py", *selection, options=options)
+    done = on_device(
+        "-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "devices/programs.py", *selection, options=options
+    )
     assert done.returncode == 0, done.stdout + done.stderr

@@ -61,6 +61,7 @@ exec(broken, {{"__name__": "__main__"}})
 
 
 @pytest.mark.slow
+@pytest.mark.one_torch
 def test_most_cases_born_in_the_forward_pass_get_their_line_after_step_300(tmp_path):
     placed, unplaced = [], []
     for case in FORWARD:

@@ -27,7 +27,8 @@ class Guard:
         """How many different places have failed."""
         return len(self._places)
 
-    def pass_on(self, error: Exception) -> None:
+    @staticmethod
+    def pass_on(error: Exception) -> None:
         """Raise again what a signal handler raised: it is the program's, wherever it happened to land."""
         handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
         frames = (entry.tb_frame for entry in entries(error.__traceback__))

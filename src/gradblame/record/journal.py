@@ -216,7 +216,7 @@ class Journal:
         else:
             self._members.add(updater)
         if self.passes:
-            self._followers[self.passes[-1].stack.site] = updater
+            self._followers[self.passes[-1].stack.origin] = updater
         self.update_count += 1
         self._update_steps.append(self.steps)
         self._update_sequences.append(sequence)
@@ -233,15 +233,15 @@ class Journal:
             and not everyone_updated
         ):
             return self.steps
-        if last is not None and last.stack.site in self._followers:
-            return self.step_for(self._followers[last.stack.site])
+        if last is not None and last.stack.origin in self._followers:
+            return self.step_for(self._followers[last.stack.origin])
         if last is not None and self.passes_make_steps:
-            return self.step_for(last.stack.site)
+            return self.step_for(last.stack.origin)
         return self.steps + (self._round_is_over or everyone_updated or self._members == self._previous_members)
 
     def optimizer_after(self, record: Pass) -> OptimizerRef | None:
         """The optimizer that updated next, the last time that this line called backward."""
-        follower = self._followers.get(record.stack.site)
+        follower = self._followers.get(record.stack.origin)
         return follower if isinstance(follower, OptimizerRef) else None
 
     def step_at(self, update_count: int) -> int | None:

@@ -84,7 +84,7 @@ class PassHooks:
     def _begin(self, active: ActivePass) -> ActivePass:
         recorder, record = self._recorder, active.record
         if self._listener.may_stop and record.parent is None:
-            self._listener.maybe_stop(self._journal.step_for(record.stack.site) if self._makes_step(record) else None)
+            self._listener.maybe_stop(self._journal.step_for(record.stack.origin) if self._makes_step(record) else None)
         recorder.active.append(record)
         try:
             if not recorder.light:
@@ -105,6 +105,8 @@ class PassHooks:
             if recorder.figures is not None and record.parent is None and recorder.may_look():
                 recorder.figures.before_pass(active)
             recorder.traced_passes += recorder.tracer.is_on and record.parent is None
+            if recorder.tracing and record.parent is not None and modes.is_plain_eager():
+                recorder.tracer.recomputations.nested_pass(active)
             if recorder.tracing and recorder.may_look():
                 if record.fills_grad and record.parent is None and not self._journal.update_count:
                     self._journal.drop_bystanders(active.fed)
@@ -158,7 +160,7 @@ class PassHooks:
         if self._journal.optimizers_are_idle and recorder.may_look():
             self._journal.see_if_accumulating()
         if self._makes_step(record):
-            self._journal.count_update(record.stack.site, record.sequence)
+            self._journal.count_update(record.stack.origin, record.sequence)
         if record.parent is None:
             recorder.follow_schedule()
         return record.parent is None

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from gradblame.compat import hooks, modes
-from gradblame.compat.interception import watch_custom_functions
+from gradblame.compat.interception import around_gradcheck, watch_custom_functions
 from gradblame.compat.nodes import running_node
 from gradblame.compat.patches import Patches
 from gradblame.compat.scaler import watch_skipped_updates
@@ -106,7 +106,9 @@ class Recorder:
         if self in pause.recorders:
             was_recording = pause.recorders[-1] is self
             pause.recorders.remove(self)
-            self.pause()
+            # Even if it is paused: another thread may have done that, and could not undo this thread's part.
+            self.pauses += 1
+            self.guard.call(self._unhook)
             if was_recording and pause.recorders:
                 pause.recorders[-1].resume()
 
@@ -138,6 +140,7 @@ class Recorder:
         watch_skipped_updates(patches, self.updates.skipped)
         hooks.watch_new_optimizers(patches, self._optimizer_made)
         hooks.note_saved_tensor_hooks(patches)
+        around_gradcheck(patches, pause.paused)
         if self.light:
             return
         if self.figures is not None:
@@ -161,7 +164,7 @@ class Recorder:
 
     def follow_schedule(self) -> None:
         is_due = self.tracing or self.journal.steps + 1 >= self.schedule.quiet_until
-        if self.light or not is_due or self.active or get_ident() != self.thread:
+        if self.light or not is_due or self.pauses or self.active or get_ident() != self.thread:
             return
         step = self.journal.step
         tracing = self.schedule.is_traced(step)
