@@ -342,7 +342,7 @@ def test_a_backbone_that_is_left_out_is_a_note_and_counts_as_unmoved(script):
     assert "4 of 8 trainable weights moved." in format_summary(outcome.report)
 
 
-def test_the_summary_says_when_all_moved_and_claims_nothing_at_level_light(script):
+def test_the_summary_says_how_many_moved_and_claims_nothing_at_level_light(script):
     path = script(CORRECT["a clip in its place"])
-    assert "All 4 trainable weights moved." in format_summary(run_script(path).report)
+    assert "4 of 4 trainable weights moved." in format_summary(run_script(path).report)
     assert "moved" not in format_summary(run_script(path, "light").report)

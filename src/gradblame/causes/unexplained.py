@@ -11,3 +11,5 @@ class Unexplained(Cause):
     stack: CallStack
     # Only the first line of PyTorch's message: later ones may print a tensor's contents.
     headline: str
+    # Another rank went away while the gradients were being averaged.
+    lost_peer: bool = False

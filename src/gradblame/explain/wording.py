@@ -22,6 +22,8 @@ from gradblame.source.sites import CallStack, Locator
 @describe.register
 def _(cause: Unexplained, out: FindingBuilder) -> None:
     out.message = "autograd raised an error, and the record does not show its cause"
+    if cause.lost_peer:
+        out.message = "another rank ended during this backward pass, so the fault is to be found there"
     out.add_event("failed", cause.stack, "fails here", cause.step)
     out.add_library_event("failed", cause.stack, "in this call", cause.step)
     out.notes.append(f"PyTorch says: {cause.headline}")

@@ -126,8 +126,7 @@ def _all_clear(run: Run) -> str:
 def _coverage(run: Run) -> Iterator[str]:
     """What an all-clear would otherwise seem to include."""
     if run.weights and run.moved is not None and run.ended != "exception":
-        share = "All" if run.moved == run.weights > 1 else f"{run.moved:,} of"
-        yield f"{share} {counted(run.weights, 'trainable weight')} moved."
+        yield f"{run.moved:,} of {counted(run.weights, 'trainable weight')} moved."
     if run.skipped_updates:
         yield f"GradScaler skipped {counted(run.skipped_updates, 'update')}."
     if run.unchecked:

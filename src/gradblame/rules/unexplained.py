@@ -1,9 +1,15 @@
 """The last resort for an autograd error."""
 
+import re
+
 from gradblame.causes.unexplained import Unexplained
 from gradblame.compat.errors import Failure, message_of
 from gradblame.record.events import Failed
+from gradblame.report.model import Severity
 from gradblame.rules.base import Found, Rule, on
+
+# In the words of gloo and NCCL.
+_LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exit")
 
 
 class UnexplainedErrors(Rule):
@@ -12,4 +18,8 @@ class UnexplainedErrors(Rule):
         # These errors need not concern gradients, unless a rule has found a NaN behind them.
         if event.failure not in (Failure.NAN_GRADIENT, Failure.BAD_VALUES, Failure.MAYBE_NAN):
             headline = message_of(event.error).partition("\n")[0][:300]
-            yield Unexplained(event.stack, headline, kind="unexplained", step=self.journal.step)
+            lost_peer = bool(_LOST_PEER.search(headline))
+            severity: Severity = "note" if lost_peer else "error"
+            yield Unexplained(
+                event.stack, headline, lost_peer, kind="unexplained", step=self.journal.step, severity=severity
+            )

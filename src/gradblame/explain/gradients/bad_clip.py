@@ -55,7 +55,7 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
         unscale = f"{_scaler(cause)}.unscale_({cause.optimizer})" if cause.found == "scaled" else ""
         remedy = PlaceClip(cause.clip.all_spans, cause.update.all_spans, unscale)
         if cause.clip.inner:
-            out.blame_library(cause.clip, remedy)
+            out.blame_library(cause.clip.origin, remedy)
         else:
             out.remedies.append(remedy)
     if cause.found == "scaled":

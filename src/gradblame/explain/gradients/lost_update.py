@@ -100,7 +100,7 @@ def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
 @describe.register
 def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     out.name(cause.optimizer, common_owner(cause.names))
-    since = f"has been 0 since step {cause.since}, of {cause.until}" if cause.was_positive else "is 0 at every step"
+    since = f"had fallen to 0 by step {cause.since} of {cause.until}" if cause.was_positive else "is 0 at every step"
     out.message = f"the learning rate {since}, so {_weights(cause)} stay as they are"
     out.add_event("made", cause.optimizer_made, "the optimizer is built here", blamed=not cause.scheduler)
     out.add_event("made", cause.scheduler, "this schedule sets its rate", blamed=True)

@@ -83,7 +83,7 @@ def _advise(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, 
         if is_library:
             _advise_from_outside(cause, out, misplaced)
             out.blame_library(
-                misplaced if misplaced and misplaced.inner else anchor, remedy if cause.optimizer else by_hand
+                (misplaced if misplaced and misplaced.inner else anchor).origin, remedy if cause.optimizer else by_hand
             )
         elif cause.optimizer:
             out.remedies.append(remedy)
