@@ -9,7 +9,11 @@ from gradblame.explain import (  # noqa: F401 (each registers its causes)
     cut_gradient,
     gradients,
     graph_leak,
+<<<<<<< ours
     replicas,
+=======
+    loss_misuse,
+>>>>>>> theirs
     values,
     wrong_backward,
 )

@@ -31,6 +31,8 @@ class Evidence:
         self.stamps = recorder.stamps
         self.origins = recorder.tracer.origins
         self.layers = recorder.tracer.layers
+        self.broadcasts = recorder.tracer.broadcasts
+        self.zeros = recorder.tracer.zeros
         self.unset = recorder.tracer.unset
         self.values = recorder.tracer.values
         self.recomputations = recorder.tracer.recomputations

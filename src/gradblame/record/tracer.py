@@ -20,6 +20,7 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, quietly
 from gradblame.compat.tracebacks import DISPATCH_CODE
 from gradblame.record.bookkeeper import Bookkeeper
+from gradblame.record.broadcasts import Broadcasts
 from gradblame.record.calls import Call, tensors_in
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
@@ -31,6 +32,7 @@ from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.record.unset import UnsetMemory, asks_for_size
 from gradblame.record.values import Values
 from gradblame.record.writes import Writes
+from gradblame.record.zero_gradients import ZeroGradients
 from gradblame.source.sites import STAND_IN, Locator, Site
 
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -69,7 +71,8 @@ class OpTracer(TorchFunctionMode):
             self.recomputations,
         ]
         self.layers = Layers(locator, guard)
-        self.add_trackers(self.layers)
+        self.broadcasts, self.zeros = Broadcasts(locator), ZeroGradients(journal.accounts)
+        self.add_trackers(self.layers, self.broadcasts, self.zeros)
         # The last update count at which calls went unseen. Nothing may be concluded there from what did not happen.
         self.blind_at = -1
         # Open, it shows each call to the trackers. If it is only on, it looks out for calls from new lines.
