@@ -9,11 +9,8 @@ from gradblame.explain import (  # noqa: F401 (each registers its causes)
     cut_gradient,
     gradients,
     graph_leak,
-<<<<<<< ours
-    replicas,
-=======
     loss_misuse,
->>>>>>> theirs
+    replicas,
     values,
     wrong_backward,
 )

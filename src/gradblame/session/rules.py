@@ -1,11 +1,7 @@
 """All of the rules. Of two that see one fault at one moment, the earlier is reported first."""
 
-<<<<<<< ours
-from gradblame.rules import crashes, cut_gradient, gradients, graph_leak, values, wrong_backward
-from gradblame.rules.replicas.unaveraged import UnaveragedUpdates
-=======
 from gradblame.rules import crashes, cut_gradient, gradients, graph_leak, loss_misuse, values, wrong_backward
->>>>>>> theirs
+from gradblame.rules.replicas.unaveraged import UnaveragedUpdates
 from gradblame.rules.unexplained import UnexplainedErrors
 
 RULES = [
