@@ -227,3 +227,16 @@ def test_a_python_that_the_script_starts_is_redirected_too(work: Path, tmp_path:
     done = python(work, "-B", "-c", REDIRECT_ONLY + script, scratch, env={"PYTHONPATH": str(tmp_path / "site")})
     assert (done.stdout, done.stderr) == ("the user has one too\n", "")
     assert fingerprint(work) == before
+
+
+@pytest.mark.skipif(not landlock.version(), reason="the kernel has no Landlock")
+def test_files_move_between_folders_under_the_first_landlock(work: Path) -> None:
+    first = WHOLE.replace("sandbox.enter", "sandbox.landlock.version = lambda: 1\nsandbox.enter")
+    script = """
+        os.makedirs("new/deep")
+        Path("new/deep/a").write_text("moved")
+        os.replace("new/deep/a", "new/a")
+        os.rename("new", "runs/new")
+        print(Path("runs/new/a").read_text(), os.path.exists("new"))
+    """
+    assert output(work, first, script).split() == ["moved", "False"]

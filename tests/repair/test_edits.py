@@ -146,3 +146,18 @@ def test_a_library_is_never_edited(tmp_path: Path, name: str) -> None:
     project_with(tmp_path, BEFORE.encode(), name)
     with pytest.raises(CannotEdit, match="library"):
         Project(Ownership(["vendor/*"]), str(tmp_path)).file(name)
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="the system has no extended attributes")
+@pytest.mark.parametrize("has_twin", [False, True])
+def test_extended_attributes_and_hard_links_stay(tmp_path: Path, has_twin: bool) -> None:
+    project, path = project_with(tmp_path, BEFORE.encode()), tmp_path / "train.py"
+    try:
+        os.setxattr(path, "user.tag", b"x")
+    except OSError:
+        pytest.skip("the file system has no extended attributes")
+    if has_twin:
+        os.link(path, tmp_path / "twin.py")
+    patch.write(sample_edit(project))
+    assert os.getxattr(path, "user.tag") == b"x"
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [AFTER.encode()] * (1 + has_twin)

@@ -410,3 +410,31 @@ def test_a_rewrite_replaces_the_method_and_not_a_name_like_it(script: Make) -> N
 def test_a_remedy_that_points_into_a_library_gives_nothing(script: Make, tmp_path: Path) -> None:
     write(tmp_path / "site-packages" / "net.py", "x += 1\nuse(x)\n")
     assert script("").offers(r.OutOfPlace([r.Span("site-packages/net.py", 1, 0, 1, 6)], "x")) == []
+
+
+def test_an_update_is_not_moved_under_another_condition(script: Make) -> None:
+    s = script("for x in data:\n    one.step()\n    if due:\n        b.backward()\n")
+    offers = s.offers(r.Delay(s.calls("one.step()"), s.calls("b.backward()"), ""), "early-step")
+    assert offers == ["for x in data:\n    if due:\n        b.backward()\n    one.step()\n"]
+
+
+def test_an_argument_is_not_rebound_where_a_caller_drops_the_result(script: Make) -> None:
+    s = script("def add(x):\n    x += 1\n    return x\ny = add(a)\nif rare:\n    add(b)\n")
+    assert s.changes(r.OutOfPlace(s.calls("x += 1"), "x")) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "unscale", "after"),
+    [
+        ("a.backward()\nopt.step()\nclip(ps)\n", "", "a.backward()\nclip(ps)\nopt.step()\n"),
+        (
+            "if most:\n    clip(ps)\na.backward()\nif due:\n    opt.step()\n",
+            "",
+            "a.backward()\nif due:\n    if most:\n        clip(ps)\n    opt.step()\n",
+        ),
+        ("clip(ps)\nopt.step()\n", "amp.unscale_(opt)", "amp.unscale_(opt)\nclip(ps)\nopt.step()\n"),
+    ],
+)
+def test_a_clip_is_put_just_before_the_update(script: Make, before: str, unscale: str, after: str) -> None:
+    s = script(before)
+    assert s.offers(r.PlaceClip(s.calls("clip(ps)"), s.calls("opt.step()"), unscale)) == [after]

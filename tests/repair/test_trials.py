@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from support import python, write
 
+from gradblame.launch.sandbox import landlock
 from gradblame.launch.trials.outcome import Limits, TrialRequest
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair.search import Budget, Search
@@ -137,3 +138,51 @@ def test_the_runner_leaves_nothing_behind(tmp_path: Path) -> None:
     assert (done.returncode, done.stdout) == (0, "")
     assert "no backward pass" in done.stderr
     assert os.listdir(tmp_path / "tmp") == []
+
+
+def test_the_time_limit_starts_at_the_first_pass(diagnose: Diagnose) -> None:
+    late = "import time\ntime.sleep(3.1)\nfor step in range(6):\n    learn(model(torch.ones(2)).sum())\n"
+    assert diagnose(SETUP + late, Budget(diagnosis_seconds=3)).original.outcome.finished
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+def test_a_folder_that_the_shell_makes_can_be_saved_to(diagnose: Diagnose, tmp_path: Path) -> None:
+    outcome = diagnose(SETUP + "os.system('mkdir -p out/a')\ntorch.save({}, 'out/a/last.pt')\n").original.outcome
+    assert outcome.failure is None, outcome.said
+    assert not (tmp_path / "out").exists()
+
+
+def test_arrow_reads_what_the_trial_wrote(diagnose: Diagnose) -> None:
+    pytest.importorskip("pyarrow")
+    mapped = "import pyarrow, pathlib\npathlib.Path('rows').write_text('ab')\nassert pyarrow.memory_map('rows').size() == 2\n"
+    assert diagnose(mapped).original.outcome.failure is None
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("import io\nio.FileIO('log', 'w')\n", "refuses writes"),
+        ("import torch\nopen('raw', 'w').close()\ntorch.from_file('raw', size=1)\n", "scratch folder"),
+        ("import subprocess\nsubprocess.run('touch log', shell=True, check=True)\n", "refuses writes"),
+        ("open('missing')\n\n", None),
+    ],
+)
+def test_a_failure_that_the_sandbox_caused_is_said_to_be_that(diagnose: Diagnose, script: str, words: str) -> None:
+    if "subprocess" in script and not landlock.version():
+        pytest.skip("the kernel has no Landlock")
+    outcome = diagnose(script).original.outcome
+    assert outcome.failure
+    assert words in outcome.sandbox_fault if words else outcome.sandbox_fault is None
+
+
+def test_fix_says_when_there_is_no_landlock(tmp_path: Path) -> None:
+    write(tmp_path / "train.py", "import torch\n")
+    main = """
+        import runpy
+        from gradblame.launch.sandbox import landlock
+
+        landlock.version = lambda: 0
+        runpy.run_module("gradblame", run_name="__main__")
+    """
+    write(tmp_path / "main.py", main)
+    assert "no Landlock" in python(tmp_path, "main.py", "fix", "train.py").stderr

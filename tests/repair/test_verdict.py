@@ -8,9 +8,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from casebook import load
 
 from gradblame.repair import patch
-from gradblame.repair.candidate import Candidate, Promise, Rejected, SameLosses
+from gradblame.repair.candidate import (
+    Candidate,
+    Harmful,
+    MakesTermConstant,
+    OutdatesGradient,
+    Promise,
+    Rejected,
+    SameLosses,
+)
 from gradblame.repair.edits import Replace
 from gradblame.repair.search import Budget, Search, Version
 from gradblame.report.remedies import Span
@@ -193,7 +202,7 @@ CARRIED = script("""
 def test_a_repair_is_withheld_if_the_script_fails_long_after_the_fault(diagnose: Diagnose) -> None:
     search = diagnose(CARRIED + "open('missing.txt')\n")
     assert search.repairs() == []
-    assert "FileNotFoundError" in next(iter(search.rejections.values()))
+    assert "FileNotFoundError" in str(next(iter(search.rejections.values())))
 
 
 def test_an_edit_that_ends_the_training_early_is_no_repair(diagnose: Diagnose) -> None:
@@ -234,7 +243,7 @@ def test_an_edit_that_cannot_be_checked_is_not_offered(diagnose: Diagnose) -> No
     unsteady = CARRIED.replace("hidden = cell(hidden).tanh()", "hidden = cell(torch.randn(3)).tanh(); hidden *= 2")
     search = diagnose(unsteady.replace("cell = ", "torch.seed()\ncell = "))
     assert search.repairs() == []
-    assert "differ from run to run" in next(iter(search.rejections.values()))
+    assert "differ from run to run" in str(next(iter(search.rejections.values())))
 
 
 def test_retain_graph_stays_where_a_second_pass_needs_it(diagnose: Diagnose) -> None:
@@ -251,3 +260,98 @@ def test_a_fault_in_a_library_is_not_edited(diagnose: Diagnose, tmp_path: Path) 
     search = diagnose(calling, libraries=("vendor.py",))
     assert search.original.outcome.faults
     assert search.repairs() == []
+
+
+def trap(name: str) -> str:
+    return load(next(Path(__file__).parent.glob(f"traps/*/{name}.py"))).files["broken.py"]
+
+
+RECOMPUTES = Promise(SameLosses.BEFORE_FAULT, recomputes=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "promise", "swap", "harm", "words"),
+    [
+        ("hinge-that-starts-idle", DETACHES, ("+ excess", "+ excess.detach()"), MakesTermConstant, "constant"),
+        ("probe-reuses-its-odds", DETACHES, ("loss(odds", "loss(odds.detach()"), MakesTermConstant, "constant"),
+        ("anchor-cloned-with-its-graph", RECOMPUTES, ("- start", "- model.weight.tanh()"), Harmful, "with itself"),
+        ("prototypes-from-the-same-encoder", DETACHES, ("prototypes.T", "prototypes.detach().T"), Rejected, "a path"),
+        ("parameter-scaled-after-it-is-made", DETACHES, ("@ self.weight", "@ self.weight.detach()"), Harmful, "freez"),
+        ("learnt-first-state", DETACHES, ("cell(x, h)", "cell(x, h.detach())"), Harmful, "inside one forward"),
+        (
+            "tally-kept-by-the-caller",
+            Promise(SameLosses.ALWAYS),
+            ("tally += x", "tally = tally + x"),
+            Harmful,
+            "no longer reach `tally`",
+        ),
+        (
+            "results-written-into-a-leaf",
+            Promise(SameLosses.ALWAYS),
+            ("results[row] =", "with torch.no_grad(): results[row] ="),
+            Harmful,
+            "changes the gradient",
+        ),
+    ],
+)
+def test_an_edit_that_ends_the_error_is_measured_to_do_harm(
+    diagnose: Diagnose, name: str, promise: Promise, swap: tuple[str, str], harm: type[Rejected], words: str
+) -> None:
+    with pytest.raises(harm, match=words):
+        attempt(diagnose(trap(name)), promise, swap)
+
+
+def test_a_path_that_carries_no_gradient_may_be_cut(diagnose: Diagnose) -> None:
+    cached = script("""
+        known, wells, kept = torch.ones(2), nn.Parameter(torch.ones(2)), []
+        optimizer = torch.optim.SGD([wells], lr=0.1)
+        for step in range(4):
+            spots = torch.cat([known, wells]).exp()
+            if not kept:
+                kept.append(spots[:2].sin())
+            optimizer.zero_grad()
+            (spots[2:] @ kept[0]).backward()
+            optimizer.step()
+    """)
+    repair = attempt(diagnose(cached), DETACHES, ("spots[:2].sin()", "spots[:2].sin().detach()"))
+    assert repair and repair.cut_idle_path
+    with pytest.raises(Rejected, match="cuts a path"):
+        attempt(diagnose(cached.replace("[:2]", "[1:3]")), DETACHES, ("].sin()", "].sin().detach()"))
+
+
+def test_a_retained_graph_may_not_lead_to_a_leaf_that_was_replaced(diagnose: Diagnose) -> None:
+    cached = script("""
+        kept = []
+        for step in range(3):
+            stiffness = torch.ones(3, requires_grad=True)
+            kept = kept or [stiffness.exp().sin()]
+            (kept[0].sum() + stiffness.sum()).backward()
+    """)
+    with pytest.raises(Harmful, match="a new one has replaced"):
+        attempt(diagnose(cached), Promise(retains=True), ("backward()", "backward(retain_graph=True)"))
+
+
+def test_an_actors_loss_is_not_let_into_its_critic(diagnose: Diagnose) -> None:
+    with pytest.raises(Rejected, match="another optimizer"):
+        swap = "actor_loss.backward()", "actor_loss.backward(retain_graph=True)"
+        attempt(diagnose("baseline-from-value-head"), Promise(retains=True), swap)
+
+
+def test_weights_are_not_written_between_a_pass_and_its_update(diagnose: Diagnose) -> None:
+    search = diagnose("best-weights-restored-mid-step")
+    assert " before " in search.repairs()[0].candidate.title
+    assert OutdatesGradient in map(type, search.rejections.values())
+
+
+@pytest.mark.parametrize(("test", "indent"), [("loss < 50", 4), ("due", 8), ("step % args == 0", 8)])
+def test_gradients_are_cleared_under_a_counter_and_outside_a_guard(diagnose: Diagnose, test: str, indent: int) -> None:
+    uncleared = script(f"""
+        model, args = nn.Linear(3, 1), 1
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(18):
+            loss, due = model(torch.randn(3)).square().sum(), step % 3 == 2
+            loss.backward()
+            if {test}:
+                optimizer.step()
+    """)
+    assert f"\n{' ' * indent}optimizer.zero_grad()" in diagnose(uncleared).repairs()[0].project.file("broken.py").text

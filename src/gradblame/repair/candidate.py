@@ -14,11 +14,15 @@ class Rejected(Exception):
     """Why a candidate failed its trial, fit to show."""
 
 
-class MakesTermConstant(Rejected):
+class Harmful(Rejected):
+    """The edit was measured to spoil the training, so it should not be made by hand either."""
+
+
+class MakesTermConstant(Harmful):
     """A term of the loss would no longer train anything."""
 
 
-class OutdatesGradient(Rejected):
+class OutdatesGradient(Harmful):
     """Weights would be written between a pass and the update that applies its gradient."""
 
 

@@ -12,7 +12,7 @@ from gradblame.launch.trials.runner import TrialRunner
 from gradblame.render.printer import Printer, screen_width
 from gradblame.render.text import counted, wrap
 from gradblame.repair import numbers, patch
-from gradblame.repair.candidate import SameLosses
+from gradblame.repair.candidate import Harmful, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.search import Search, Version, located
 from gradblame.settings import Options
@@ -41,6 +41,7 @@ def fix(options: Options, write: bool, option: int | None) -> int:
     if not repairs:
         screen.no_repair(search)
         return 1
+    screen.warn_of(search)
     chosen = option or 1
     for number, repair in enumerate(repairs, 1):
         screen.repair(number, repair, search.original, with_diff=number != chosen)
@@ -95,19 +96,32 @@ class _Screen(Printer):
             self.say(f"nothing to repair in the first {counted(outcome.steps, 'step')}; --steps N looks further")
         return 0
 
-    def no_repair(self, search: Search) -> None:
-        rejections = list(search.rejections.items())
+    def _rejected(self, rejections: list[tuple[str, Exception]]) -> None:
         if rejections:
             self.line("")
-        for title, reason in rejections[:_MOST_REJECTIONS]:
-            self.say(title, "rejected: ")
-            self.say(reason, " because: ")
+        for title, reason in rejections:
+            self.say(title, " harmful: " if isinstance(reason, Harmful) else "rejected: ")
+            self.say(str(reason), " because: ")
+
+    def warn_of(self, search: Search) -> None:
+        """The finding's help was written before any trial, and may suggest such an edit."""
+        self._rejected([pair for pair in search.rejections.items() if isinstance(pair[1], Harmful)][:1])
+
+    def no_repair(self, search: Search) -> None:
+        # One edit for each reason, since many are only other spellings.
+        reasons = {str(pair[1]): pair for pair in reversed(search.rejections.items())}
+        rejections = [pair for pair in search.rejections.items() if pair in reasons.values()][:_MOST_REJECTIONS]
+        self._rejected(rejections)
         if search.gave_up:
             why = f"none had passed after {counted(search.trials, 'run')}"
         else:
             why = "no edit passed its trial" if rejections else "this fault has no mechanical edit"
-        has_advice = any(finding.help for finding in search.original.outcome.faults)
-        self.say(f"no repair: {why}. Nothing was written." + (" The help above says what to do." * has_advice))
+        self.say(f"no repair: {why}. Nothing was written.")
+        if any(finding.help for finding in search.original.outcome.faults):
+            caution = ", but don't make a harmful edit by hand" * any(
+                isinstance(each, Harmful) for _, each in rejections
+            )
+            self.say(f"the help above says what to do{caution}.")
 
     def repair(self, number: int, repair: Version, original: Version, with_diff: bool) -> None:
         self.line("")

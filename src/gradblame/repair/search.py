@@ -87,7 +87,7 @@ class Search:
         self._tried: set[object] = set()
         self.trials = 0
         # Titles of candidates, and why each failed.
-        self.rejections: dict[str, str] = {}
+        self.rejections: dict[str, Exception] = {}
         self.gave_up = False
         started = time.monotonic()
         self.original = Version(project, self._diagnose(project, None))
@@ -125,7 +125,7 @@ class Search:
             except (Rejected, CannotEdit) as refusal:
                 failures.add(type(refusal))
                 if version is self.original:
-                    self.rejections.setdefault(candidate.title, str(refusal))
+                    self.rejections.setdefault(candidate.title, refusal)
                 continue
             if repaired:
                 passed.add(candidate.meaning)

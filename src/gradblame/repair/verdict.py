@@ -9,7 +9,7 @@ from functools import cached_property
 
 from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Outcome
 from gradblame.repair import numbers, paths
-from gradblame.repair.candidate import MakesTermConstant, OutdatesGradient, Promise, Rejected, SameLosses
+from gradblame.repair.candidate import Harmful, MakesTermConstant, OutdatesGradient, Promise, Rejected, SameLosses
 from gradblame.repair.numbers import named
 
 
@@ -69,7 +69,7 @@ class Comparison:
         )
         judged = new.held if self.after.finished or new.pass_count > old.pass_count else set()
         if starved := ((reached | old.fed) & judged) - new.fed - (old.held - old.fed):
-            raise Rejected(self._loss_of(starved))
+            raise Harmful(self._loss_of(starved))
 
     def _loss_of(self, leaves: set[Leaf]) -> str:
         if strays := leaves & self.before.measures.strays:
@@ -88,7 +88,7 @@ class Comparison:
             # A first step may take another road than later ones, which a fresh start takes each time.
             needed -= {leaf for each in earlier for leaf in each.leaves}
         if lost := needed - new.leaves:
-            raise Rejected(self._loss_of(lost))
+            raise Harmful(self._loss_of(lost))
         if promise.replaces or not (promise.detaches or promise.resets or promise.recomputes):
             return
         # A running total or average stays a term, whose old part was never meant to train again.
@@ -117,8 +117,10 @@ class Comparison:
         if not any(
             paths.leaves_behind(each, each.reused - each.carried) & cut for each in self.before.measures.passes.values()
         ):
-            raise Rejected(f"it cuts a gradient path inside one forward pass, in step {failed.step}")
-        raise Rejected(f"it cuts a path on which {named(cut)} should get part of the gradient, in step {failed.step}")
+            raise Harmful(f"it cuts a gradient path inside one forward pass, in step {failed.step}")
+        raise Rejected(
+            f"it cuts a path on which {named(cut)} gets part of its gradient in step {failed.step}, and nothing shows that it should not"
+        )
 
     def _check_recomputed(self) -> None:
         if any(self.rerun(True, 0).measures.cancelling):
@@ -147,7 +149,7 @@ class Comparison:
             earlier, sources = passes[first], paths.leaves_behind(now, now.reused)
             updates = (update for each in range(first, number) if each in passes for update in passes[each].updates)
             if outdated := {leaf for update in updates for leaf in update.fed & sources}:
-                raise Rejected(f"step {now.step} would use values made before {named(outdated)} changed")
+                raise Harmful(f"step {now.step} would use values made before {named(outdated)} changed")
             if now.site == earlier.site:
                 self._check_round(earlier, number)
             elif not earlier.updates and first == number - 1:
@@ -157,9 +159,9 @@ class Comparison:
         """For two passes of one loop."""
         now = self.after.measures.passes[number]
         if now.gradients and set(earlier.roots) & (now.reused - set(now.roots)):
-            raise Rejected("each pass would add the gradients of the earlier losses again")
+            raise Harmful("each pass would add the gradients of the earlier losses again")
         if replaced := paths.replaced(self.after.measures, number):
-            raise Rejected(f"the gradient would go to {named(replaced)} that a new one has replaced")
+            raise Harmful(f"the gradient would go to {named(replaced)} that a new one has replaced")
 
     def _check_rivals(self, number: int) -> None:
         """Where one loss is for a network alone, another network's loss may not be meant to train it too."""
@@ -181,7 +183,7 @@ class Comparison:
     def _check_updates(self) -> None:
         promise, old, new = self.promise, self.before.measures, self.after.measures
         if promise.merges and self.after.finished and new.update_count < 2 and not new.changed:
-            raise Rejected("the whole run would make only one update")
+            raise Harmful("the whole run would make only one update")
         if promise.delays and (written := new.written_before_update - old.written_before_update):
             raise OutdatesGradient(f"{named(written)} would be written, and then updated with the old values' gradient")
         if promise.accumulates or promise.clears_always:
@@ -193,9 +195,9 @@ class Comparison:
             rounds = Counter(max(each.values()) for each in sites)
             adds_up = rounds[1] * 2 < rounds.total()
             if promise.accumulates and not adds_up:
-                raise Rejected("where the update is skipped, the gradient would stay for the next one")
+                raise Harmful("where the update is skipped, the gradient would stay for the next one")
             if promise.clears_always and adds_up:
-                raise Rejected("it would throw away gradients that are meant to add up")
+                raise Harmful("it would throw away gradients that are meant to add up")
 
     def _check_numbers(self, promise: Promise) -> None:
         lenient = promise.values is SameLosses.ALWAYS or (promise.same_gradients and not promise.replaces)
@@ -215,10 +217,10 @@ class Comparison:
         again = self.rerun(lenient, 1)
         unsteady = numbers.changed_losses(expected, again, promise.values)
         if losses and (not unsteady or losses[0] < unsteady[0]):
-            raise Rejected(numbers.describe_change(old[losses[0]], new[losses[0]]))
-        if other and not unsteady and not self._other_change(expected, again, promise):
-            raise Rejected(other)
-        if not promise.detaches and not (unsteady and old[unsteady[0]].after_update and not promise.same_gradients):
+            raise Harmful(numbers.describe_change(old[losses[0]], new[losses[0]]))
+        if other and not self._other_change(expected, again, promise):
+            raise Harmful(other)
+        if not promise.detaches and (other or not old[unsteady[0]].after_update):
             raise Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
         self.caveat = "the script's numbers differ from run to run, so not all losses could be compared"
 

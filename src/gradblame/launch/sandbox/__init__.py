@@ -43,6 +43,9 @@ exec {python} -c 'import os, sys; [os.makedirs(path, exist_ok=True) for path in 
 _REFUSAL = re.compile(
     r"Permission denied|a trial may not change|Invalid cross-device link|[Rr]ead-?only (file|database)"
 )
+_NOT_FOUND = re.compile(
+    r"No such file|not exist|not found|(can'?t|cannot|could not|failed to|unable to) open", re.IGNORECASE
+)
 _WORDS = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"]+""")
 
 
@@ -92,7 +95,7 @@ def weakness() -> str | None:
 def explain_failure(error: BaseException | None, stderr: Iterable[str]) -> str | None:
     """In a process that has entered: how the sandbox may have made the program fail, if there is a sign of that."""
     text = str(error) if isinstance(error, OSError | RuntimeError | ValueError) else ""
-    for word in _WORDS.findall(text)[:50]:
+    for word in _WORDS.findall(text)[:50] if _NOT_FOUND.search(text) else ():
         with suppress(OSError, ValueError):
             if os.path.lexists(word) and not real.access(word, os.F_OK):
                 return f"{word} was written to the sandbox's scratch folder, where C code does not look for it"

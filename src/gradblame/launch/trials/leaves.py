@@ -27,6 +27,7 @@ class Leaves:
         self._births = WeakIdKeyDictionary()
         # A module's id -> its name in its parent, and the parent's id.
         self._owners: dict[int, tuple[str, int | None]] = {}
+        self._is_unregistered: dict[Leaf, bool] = {}
         on_new_parameter(self._parameter_made)
         on_new_module(self._module_made)
 
@@ -65,10 +66,12 @@ class Leaves:
     def unregistered(self, tensors: list[Tensor]) -> list[Tensor]:
         """The Parameters among them that belong to no module."""
         unborn = [each for each in tensors if isinstance(each, nn.Parameter) and each not in self._births]
-        # Copied and unpickled modules register nothing.
-        modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module)) if unborn else ()
-        owned = {id(each) for module in modules for each in vars(module).get("_parameters", {}).values()}
-        return [each for each in unborn if id(each) not in owned]
+        if new := [each for each in unborn if self.of(each) not in self._is_unregistered]:
+            # Copied and unpickled modules register nothing.
+            modules = (each for each in gc.get_objects() if issubclass(type(each), nn.Module))
+            owned = {id(each) for module in modules for each in vars(module).get("_parameters", {}).values()}
+            self._is_unregistered.update({self.of(each): id(each) not in owned for each in new})
+        return [each for each in unborn if self._is_unregistered[self.of(each)]]
 
 
 def size(tensor: Tensor) -> float:

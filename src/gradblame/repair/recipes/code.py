@@ -173,7 +173,7 @@ def importing(piece: SourceNode, line: str = "import torch") -> list[Edit]:
     wanted = ast.parse(line).body[0] if line else None
     if not tree or not isinstance(wanted, ast.Import | ast.ImportFrom):
         return []
-    if all((alias.asname or alias.name.partition(".")[0]) in bound_names(piece) for alias in wanted.names):
+    if set(map(_binding, wanted.names)) <= bound_in(tree) | bound_in(piece.scope):
         return []
     imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom) and node.lineno < piece.line]
     if imports or ast.get_docstring(tree) is not None:

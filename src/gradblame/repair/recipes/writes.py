@@ -13,6 +13,7 @@ from gradblame.repair.edits import Decorate, Edit, Insert, Replace, Wrap
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import OutOfPlace, UseNoGrad
+from gradblame.source.flow import parameters_of
 from gradblame.source.syntax import (
     SourceNode,
     callee_name,
@@ -164,7 +165,16 @@ def _can_be_rebound(target: SourceNode) -> bool:
     node = target.node
     if not isinstance(node, ast.Name):
         return isinstance(node, ast.Attribute) and node.attr not in ("data", "grad")
-    statement = target.statement
+    statement, function = target.statement, target.scope
+    if (
+        isinstance(function, ast.FunctionDef)
+        and node.id in parameters_of(function)
+        and node.id not in _made_before(statement)
+    ):
+        # A caller that drops the result is after the write, on whichever path it lies.
+        calls = (each.value for each in target.file.parents if isinstance(each, ast.Expr))
+        if any(callee_name(call) == function.name for call in calls):
+            return False
     own_loops = [
         loop for loop in target.loops if isinstance(loop, ast.For) and node.id in map(ast.unparse, targets_of(loop))
     ]
@@ -173,6 +183,11 @@ def _can_be_rebound(target: SourceNode) -> bool:
         if use.statement != statement and (use.line > statement.line or comes_round):
             return True
     return any(isinstance(each, ast.Global | ast.Nonlocal) and node.id in each.names for each in ast.walk(target.scope))
+
+
+def _made_before(statement: SourceNode) -> set[str]:
+    earlier = (each.node for outer in code.enclosing(statement) for each in code.preceding(outer))
+    return {ast.unparse(target) for node in earlier if isinstance(node, ast.Assign) for target in targets_of(node)}
 
 
 def _is_item(node: ast.expr) -> bool:
