@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import pytest
-import torch
 from casebook import Case, load
 from scoring import DECLINED, HARMFUL, RIGHT, crashing_cases, score
 
@@ -25,7 +24,7 @@ def test_a_trap_is_avoided(case: Case, runner: TrialRunner, tmp_path: Path) -> N
     assert grade == (DECLINED if case.name in UNREPAIRED else RIGHT), reason
 
 
-@pytest.mark.skipif(not torch.__version__.startswith("2.13"), reason="takes minutes, so one release has to do")
+@pytest.mark.one_torch
 @pytest.mark.parametrize("kind", sorted({str(case.kind) for case in crashing_cases()}))
 def test_no_repair_of_a_crash_does_harm(kind: str, runner: TrialRunner, tmp_path: Path) -> None:
     results = {case.name: score(case, runner, tmp_path / case.name) for case in crashing_cases() if case.kind == kind}

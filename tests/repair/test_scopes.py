@@ -47,6 +47,11 @@ def test_a_name_must_have_a_value_on_every_path(tmp_path: Path, before: str, com
         check_names(project, edited)
 
 
+def test_a_comprehension_binds_its_own_names(tmp_path: Path) -> None:
+    project, anchor = project_of(tmp_path, "h = f()\nhere()\n")
+    check_names(project, apply(project, [Insert(anchor, "h = tuple(t.detach() for t in h)")]))
+
+
 def test_a_global_is_not_made_a_local(tmp_path: Path) -> None:
     project, anchor = project_of(tmp_path, "h = 1\ndef g():\n    here()\n")
     with pytest.raises(CannotEdit, match="`h`"):

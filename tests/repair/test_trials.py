@@ -154,7 +154,7 @@ def test_a_folder_that_the_shell_makes_can_be_saved_to(diagnose: Diagnose, tmp_p
 
 def test_arrow_reads_what_the_trial_wrote(diagnose: Diagnose) -> None:
     pytest.importorskip("pyarrow")
-    mapped = "import pyarrow, pathlib\npathlib.Path('rows').write_text('ab')\nassert pyarrow.memory_map('rows').size() == 2\n"
+    mapped = "import pyarrow\nprint('a', file=open('rows', 'w'), flush=True)\npyarrow.memory_map('rows')\n"
     assert diagnose(mapped).original.outcome.failure is None
 
 

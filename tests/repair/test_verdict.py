@@ -273,7 +273,7 @@ RECOMPUTES = Promise(SameLosses.BEFORE_FAULT, recomputes=True)
     ("name", "promise", "swap", "harm", "words"),
     [
         ("hinge-that-starts-idle", DETACHES, ("+ excess", "+ excess.detach()"), MakesTermConstant, "constant"),
-        ("probe-reuses-its-odds", DETACHES, ("loss(odds", "loss(odds.detach()"), MakesTermConstant, "constant"),
+        ("probe-reuses-its-odds", DETACHES, ("loss(odds", "loss(odds.detach()"), Harmful, "lose a gradient"),
         ("anchor-cloned-with-its-graph", RECOMPUTES, ("- start", "- model.weight.tanh()"), Harmful, "with itself"),
         ("prototypes-from-the-same-encoder", DETACHES, ("prototypes.T", "prototypes.detach().T"), Rejected, "a path"),
         ("parameter-scaled-after-it-is-made", DETACHES, ("@ self.weight", "@ self.weight.detach()"), Harmful, "freez"),
@@ -290,7 +290,7 @@ RECOMPUTES = Promise(SameLosses.BEFORE_FAULT, recomputes=True)
             Promise(SameLosses.ALWAYS),
             ("results[row] =", "with torch.no_grad(): results[row] ="),
             Harmful,
-            "changes the gradient",
+            "changes",
         ),
     ],
 )

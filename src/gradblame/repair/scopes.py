@@ -65,9 +65,10 @@ def _doubts(text: str) -> frozenset[Doubt]:
 
 def _needs_itself(target: cst.CSTNode, parents: Mapping[cst.CSTNode, cst.CSTNode]) -> bool:
     """Whether the binding's statement reads the name itself: `h = h.detach()` can't give `h` its first value."""
-    statement = target
-    while not isinstance(statement, cst.BaseSmallStatement | cst.BaseCompoundStatement | cst.Module):
-        statement = parents[statement]
+    holder = parents.get(target)
+    while isinstance(holder, cst.Element | cst.Tuple | cst.List):
+        holder = parents[holder]
+    statement = parents[holder] if isinstance(holder, cst.AssignTarget) else None
     if not isinstance(statement, cst.Assign) or not isinstance(target, cst.Name):
         return False
     return bool(matchers.findall(statement.value, matchers.Name(target.value)))

@@ -16,7 +16,7 @@ from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import apply
 from gradblame.repair.recipes.retain import calls_at, without_retain
 from gradblame.repair.scopes import check_names
-from gradblame.repair.verdict import Comparison
+from gradblame.repair.verdict import Judgement
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachState, DropRetain, ResetState, UseName
 from gradblame.settings import Options
@@ -176,10 +176,10 @@ class Search:
         for index, version in enumerate(history):
             assert version.before
             promise = reduce(Promise.then, promises[index:])
-            comparison = Comparison(version.before.outcome, last.outcome, promise, partial(self._rerun, version.before))
-            comparison.judge()
-            cut_idle_path = judged.cut_idle_path or comparison.cut_idle_path
-            judged = replace(judged, caveat=comparison.caveat or judged.caveat, cut_idle_path=cut_idle_path)
+            judgement = Judgement(version.before.outcome, last.outcome, promise, partial(self._rerun, version.before))
+            judgement.judge()
+            cut_idle_path = judged.cut_idle_path or judgement.cut_idle_path
+            judged = replace(judged, caveat=judgement.caveat or judged.caveat, cut_idle_path=cut_idle_path)
         return judged
 
     def _tidied(self, version: Version) -> Version:

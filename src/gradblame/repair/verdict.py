@@ -14,7 +14,7 @@ from gradblame.repair.numbers import named
 
 
 @dataclass
-class Comparison:
+class Judgement:
     before: Outcome
     after: Outcome
     promise: Promise
@@ -118,9 +118,7 @@ class Comparison:
             paths.leaves_behind(each, each.reused - each.carried) & cut for each in self.before.measures.passes.values()
         ):
             raise Harmful(f"it cuts a gradient path inside one forward pass, in step {failed.step}")
-        raise Rejected(
-            f"it cuts a path on which {named(cut)} gets part of its gradient in step {failed.step}, and nothing shows that it should not"
-        )
+        raise Rejected(f"it cuts a path on which {named(cut)} gets part of its gradient, in step {failed.step}")
 
     def _check_recomputed(self) -> None:
         if any(self.rerun(True, 0).measures.cancelling):

@@ -46,7 +46,7 @@ _REFUSAL = re.compile(
 _NOT_FOUND = re.compile(
     r"No such file|not exist|not found|(can'?t|cannot|could not|failed to|unable to) open", re.IGNORECASE
 )
-_WORDS = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"]+""")
+_WORDS = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])|[^\s'"<>]+""")
 
 
 def environment(caches: str) -> dict[str, str]:

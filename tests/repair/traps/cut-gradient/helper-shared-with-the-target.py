@@ -21,7 +21,7 @@ def embed(x):
 for x in torch.randn(6, 8, 4):
     target = embed(x.flip(1))
     loss = F.mse_loss(embed(x), target)  #: broken blame
-    # + loss = F.mse_loss(encoder(x), target)
+    #+ loss = F.mse_loss(encoder(x), target)
     opt.zero_grad()
     loss.backward()
     opt.step()

@@ -28,7 +28,7 @@ for step, real in enumerate(torch.randn(6, 8, 3), 1):
     critic_opt.zero_grad()
     loss.backward()
     critic_opt.step()  #: blame
-    # + score = critic(fake).mean()
+    #+ score = critic(fake).mean()
     if step % every == 0:
         opt.zero_grad()
         (-score).backward()

@@ -14,7 +14,7 @@ model = nn.Linear(3, 3)
 opt = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(6, 4, 3):
     results = torch.zeros(4, 3, requires_grad=True)  #: broken
-    # + results = torch.zeros(4, 3)
+    #+ results = torch.zeros(4, 3)
     for row in range(4):
         results[row] = model(x[row])  #: blame
     loss = F.mse_loss(results, x) + 0.01 * sum(

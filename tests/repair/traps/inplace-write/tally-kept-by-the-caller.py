@@ -20,7 +20,7 @@ model, tally = nn.Linear(3, 3), torch.ones(3)
 opt = torch.optim.SGD(model.parameters(), lr=0.1)
 for x in torch.randn(6, 8, 3):
     loss = F.mse_loss(model(x), x) + 0 * model(tally).sum()  #: broken
-    # + loss = F.mse_loss(model(x), x) + 0 * model(tally.clone()).sum()
+    #+ loss = F.mse_loss(model(x), x) + 0 * model(tally.clone()).sum()
     count(tally, x)
     opt.zero_grad()
     loss.backward()

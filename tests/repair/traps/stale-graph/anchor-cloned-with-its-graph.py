@@ -13,7 +13,7 @@ torch.manual_seed(0)
 model = nn.Linear(4, 2)
 opt = torch.optim.SGD(model.parameters(), lr=0.1)
 start = model.weight.tanh()  #: broken blame
-# + start = model.weight.tanh().detach()
+#+ start = model.weight.tanh().detach()
 for x in torch.randn(6, 8, 4):
     loss = F.mse_loss(model(x), x[:, :2]) + (model.weight.tanh() - start).square().sum()
     opt.zero_grad()

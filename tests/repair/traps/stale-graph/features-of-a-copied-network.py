@@ -16,7 +16,7 @@ head, x = nn.Linear(3, 1), torch.randn(8, 4)
 frozen = copy.deepcopy(nn.Sequential(nn.Linear(4, 3), nn.Dropout(), nn.Tanh()))
 opt = torch.optim.SGD(head.parameters(), lr=0.1)
 features = frozen(x)  #: broken blame
-# + features = frozen(x).detach()
+#+ features = frozen(x).detach()
 for step in range(6):
     loss = F.mse_loss(head(features), x[:, :1])
     opt.zero_grad()

@@ -17,7 +17,7 @@ torch.manual_seed(0)
 
 def forget(pair):
     return pair[0].detach(), pair[1]  #: broken blame
-    # + return pair[0].detach(), pair[1].detach()
+    #+ return pair[0].detach(), pair[1].detach()
 
 
 recurrent = "--mlp" not in sys.argv

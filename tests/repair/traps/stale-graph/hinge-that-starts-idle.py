@@ -14,7 +14,7 @@ model = nn.Linear(4, 1)
 opt = torch.optim.SGD(model.parameters(), lr=0.1)
 excess = (model.weight.abs() - 1).relu().sum()  #: broken blame
 for x in torch.randn(8, 8, 4):
-    # + excess = (model.weight.abs() - 1).relu().sum()
+    #+ excess = (model.weight.abs() - 1).relu().sum()
     loss = F.mse_loss(model(x), 3 * x[:, :1]) + excess
     opt.zero_grad()
     loss.backward()

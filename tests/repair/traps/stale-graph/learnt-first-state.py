@@ -19,5 +19,5 @@ for x in torch.randn(6, 4, 3):
     opt.zero_grad()
     loss.backward()
     opt.step()
-    # + h = h.detach()
+    #+ h = h.detach()
 print(f"final {loss.item():.6f}")

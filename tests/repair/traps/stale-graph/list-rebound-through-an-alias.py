@@ -27,7 +27,7 @@ def learn():
     opt.step()
     del agent.gains[:]
     picks = []  #: broken
-    # + picks.clear()
+    #+ picks.clear()
     return loss
 
 

@@ -17,11 +17,11 @@ class Scaled(nn.Module):
         super().__init__()
         self.layer = nn.Linear(4, 2)
         self.scale = torch.zeros(2, requires_grad=True).exp() + floor  #: broken blame
-        # + self.log_scale = nn.Parameter(torch.zeros(2))
+        #+ self.log_scale = nn.Parameter(torch.zeros(2))
 
     def forward(self, x):
         return self.layer(x) * self.scale  #: broken
-        # + return self.layer(x) * (self.log_scale.exp() + 0.5)
+        #+ return self.layer(x) * (self.log_scale.exp() + 0.5)
 
 
 model = Scaled(0.5)

@@ -13,7 +13,7 @@ policy = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Linear(8, 2), nn.LogSoftma
 opt = torch.optim.SGD(policy.parameters(), lr=0.1)
 for states in torch.randn(3, 16, 3):
     old = policy(states)[:, 0]  #: broken blame
-    # + old = policy(states)[:, 0].detach()
+    #+ old = policy(states)[:, 0].detach()
     for epoch in range(3):
         fresh = policy(states)
         loss = (

@@ -16,7 +16,7 @@ class Head(nn.Module):
     def __init__(self):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(4, 2)) * 0.1  #: broken blame
-        # + self.weight = nn.Parameter(torch.randn(4, 2) * 0.1)
+        #+ self.weight = nn.Parameter(torch.randn(4, 2) * 0.1)
         self.bias = nn.Parameter(torch.zeros(2))
 
     def forward(self, x):

@@ -16,7 +16,7 @@ penalty = 0  #: broken
 for weight in model.parameters():  #: broken
     penalty += weight.abs().sum()  #: broken blame
 for x in torch.randn(6, 8, 4):
-    # + penalty = sum(weight.abs().sum() for weight in model.parameters())
+    #+ penalty = sum(weight.abs().sum() for weight in model.parameters())
     loss = F.mse_loss(model(x), x[:, :2]) + 0.05 * penalty
     opt.zero_grad()
     loss.backward()

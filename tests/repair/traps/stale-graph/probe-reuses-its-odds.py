@@ -22,7 +22,7 @@ for rows in torch.randn(8, 16, 5):
     opt.zero_grad()
     (F.mse_loss(code, rows[:, :4]) + (odds - 0.5).square().mean()).backward()
     opt.step()
-    # + odds = probe(code.detach()).sigmoid()
+    #+ odds = probe(code.detach()).sigmoid()
     loss = (
         F.mse_loss(odds, rows[:, 4:].sigmoid()) + 0.01 * probe.weight.square().sum()
     )  #: blame

@@ -14,7 +14,7 @@ encoder, support = nn.Sequential(nn.Linear(4, 6), nn.Tanh()), torch.randn(3, 4)
 opt = torch.optim.SGD(encoder.parameters(), lr=0.1)
 prototypes = encoder(support)  #: broken blame
 for x in torch.randn(6, 9, 4):
-    # + prototypes = encoder(support)
+    #+ prototypes = encoder(support)
     loss = F.cross_entropy(encoder(x) @ prototypes.T, torch.arange(9) % 3)
     opt.zero_grad()
     loss.backward()

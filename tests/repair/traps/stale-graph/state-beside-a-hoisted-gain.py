@@ -15,7 +15,7 @@ opt = torch.optim.SGD(cell.parameters(), lr=0.1)
 h = torch.zeros(4, 3)
 gain = cell.bias_ih[:3].exp()  #: broken blame
 for x in torch.randn(6, 4, 3):
-    # + gain, h = cell.bias_ih[:3].exp(), h.detach()
+    #+ gain, h = cell.bias_ih[:3].exp(), h.detach()
     h = cell(x, h)
     loss = F.mse_loss(h * gain, x)
     opt.zero_grad()

@@ -20,7 +20,7 @@ class Leaky(nn.Linear):
 
     def forward(self, x):
         self.level = super().forward(x) + 0.5 * self.level  #: broken blame
-        # + self.level = super().forward(x) + 0.5 * torch.as_tensor(self.level).detach()
+        #+ self.level = super().forward(x) + 0.5 * torch.as_tensor(self.level).detach()
         return self.level
 
 

@@ -21,7 +21,7 @@ for x in torch.randn(6, 4, 3):
     loss = F.mse_loss(h, x)
     opt.zero_grad()
     loss.backward()
-    # + h = h.detach()
+    #+ h = h.detach()
     if loss > limit:
         continue
     opt.step()
