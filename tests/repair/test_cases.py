@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from casebook import Case, load
-from scoring import DECLINED, HARMFUL, RIGHT, crashing_cases, score
+from repair.scoring import DECLINED, HARMFUL, RIGHT, crashing_cases, score
 
 from gradblame.launch.trials.runner import TrialRunner
 
@@ -24,7 +24,6 @@ def test_a_trap_is_avoided(case: Case, runner: TrialRunner, tmp_path: Path) -> N
     assert grade == (DECLINED if case.name in UNREPAIRED else RIGHT), reason
 
 
-@pytest.mark.one_torch
 @pytest.mark.parametrize("kind", sorted({str(case.kind) for case in crashing_cases()}))
 def test_no_repair_of_a_crash_does_harm(kind: str, runner: TrialRunner, tmp_path: Path) -> None:
     results = {case.name: score(case, runner, tmp_path / case.name) for case in crashing_cases() if case.kind == kind}
