@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from gradblame.frontends import comparing
 from gradblame.frontends.arguments import POSITIVE, ProgramCommand, ScriptCommand, Work, html_option, options_for, show
 from gradblame.launch.outputs import Outputs, Paths
 from gradblame.launch.program import INTERRUPTED, ProgramError, leave
@@ -137,3 +138,7 @@ def explain(kind: str | None) -> Work:
     if kind not in KINDS:
         raise SettingsError(not_one_of("kind", kind, KINDS))
     return lambda: show(format_lesson(kind, screen_width(sys.stdout), wants_colour(sys.stdout)))
+
+
+_commands.add_command(comparing.record)
+_commands.add_command(comparing.diff)

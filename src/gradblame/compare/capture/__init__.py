@@ -1,0 +1,1 @@
+"""What `gradblame record` loads into the program's own processes."""

@@ -1,0 +1,153 @@
+"""The step in which two runs part, and a finding about it in the making."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from gradblame.compare.flows import StepFlow
+from gradblame.compare.gaps import StepGaps
+from gradblame.compare.matching import Matching, Pair
+from gradblame.compare.parting import Flows
+from gradblame.compare.recording import Line, StackId, Value
+from gradblame.compare.runs import Group, RecordedRun
+from gradblame.render.text import joined
+from gradblame.report.model import Event, Finding, Place, Role, Stage
+
+_MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class StepPair:
+    """One step of one rank of each run."""
+
+    olds: Sequence[RecordedRun]
+    news: Sequence[RecordedRun]
+    old: RecordedRun
+    new: RecordedRun
+    matching: Matching
+    gaps: StepGaps
+
+    @property
+    def step(self) -> int:
+        return self.gaps.step
+
+    @cached_property
+    def flows(self) -> Flows:
+        old, new = (
+            StepFlow([run, *(each for each in runs if each is not run)], self.step)
+            for run, runs in ((self.old, self.olds), (self.new, self.news))
+        )
+        return Flows(old, new, self.gaps.tolerance.values, self.computes_anew)
+
+    def is_new(self, stack: StackId | None) -> bool:
+        """Whether the old program lacks this statement. That may choose between lines, and decides nothing else."""
+        lines = self.new.lines(stack)
+        return any(line and line.statement not in self.old.statements for line in (self.new.line(stack), *lines[-1:]))
+
+    def computes_anew(self, value: Value) -> bool:
+        return self.is_new(value.stack)
+
+    def changed(self, *stacks: StackId | None) -> StackId | None:
+        """The first that is new; or else the first that is known."""
+        known = [each for each in stacks if self.new.line(each)]
+        return next(filter(self.is_new, known), known[0] if known else None)
+
+    def names(self, pairs: Iterable[Pair]) -> list[str]:
+        return [name for pair in pairs for name in names_in(self.new, pair.new)]
+
+
+def names_in(run: RecordedRun, group: Group) -> list[str]:
+    return [weight.name for weight in run.members(group)]
+
+
+def module_of(name: str) -> str:
+    stem, _, last = name.rpartition(".")
+    return stem if stem and last in ("weight", "bias") else name
+
+
+def listed(names: Sequence[str]) -> str:
+    quoted = [f"`{name}`" for name in names]
+    if len(quoted) > _MOST_NAMED:
+        quoted[_MOST_NAMED - 1 :] = [f"{len(quoted) - _MOST_NAMED + 1:,} more"]
+    return joined(quoted)
+
+
+def figure(share: float) -> str:
+    """A relative difference."""
+    if share == 0 or share >= 1000:
+        return f"{share:.3g}"
+    return (
+        f"{share:.0%}"
+        if share >= 0.095
+        else f"{share:.1%}"
+        if share >= 0.00095
+        else f"{share:.0e}".replace("e-0", "e-")
+    )
+
+
+def times(factor: float) -> str:
+    """To follow "is"."""
+    if factor < 0:
+        return "reversed" if abs(factor + 1) < 0.005 else f"reversed and {times(-factor)}"
+    size = max(factor, 1 / factor)
+    amount = f"{size:,.2f} times" if size >= 1.095 else figure(abs(factor - 1))
+    return f"{amount} {'larger' if factor > 1 else 'smaller'}"
+
+
+@dataclass
+class Divergence:
+    at: StepPair
+    stage: Stage
+    message: str = ""
+    names: list[str] = field(default_factory=list)
+    help: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+    def show(self, role: Role, stack: StackId | None, text: str, blamed: bool = False) -> None:
+        """A line of the new program. For one inside a library, the user's call and then the library's line."""
+        own, lines = self.at.new.line(stack), self.at.new.lines(stack)
+        if own is not None and not any(
+            (each.file, each.line, each.text) == (own.file, own.line, text) for each in self.events
+        ):
+            self.events.append(_event(role, own, text, blamed))
+        if blamed and lines and lines[-1].in_library:
+            self.events.append(_event(role, lines[-1], "inside the library, here", False))
+
+    def show_one_of(self, *candidates: tuple[Role, StackId | None, str], blamed: StackId | None) -> None:
+        is_blamed = False
+        for role, stack, text in candidates:
+            self.show(role, stack, text, stack == blamed and not is_blamed)
+            is_blamed |= stack == blamed
+
+    def recall(self, text: str, stack: StackId | None) -> None:
+        """A line of the old program, which may no longer be in any file."""
+        if lines := self.at.old.lines(stack):
+            line = lines[-1]
+            code = f": `{line.code.strip()[:120]}`" if line.code else ""
+            self.notes.append(f"{text} at {line.file.rpartition('-packages/')[2]}:{line.line}{code}")
+
+    def finding(self) -> Finding:
+        blamed = next((each for each in self.events if each.blamed), None)
+        process = self.at.new.process
+        return Finding(
+            "divergence",
+            "error",
+            self.message,
+            Place(blamed.file, blamed.line) if blamed else None,
+            list(dict.fromkeys(filter(None, self.names)))[:20],
+            self.events,
+            self.help,
+            ranks=[process.rank] if process.rank else [],
+            step=self.at.step,
+            notes=self.notes,
+            stage=self.stage,
+        )
+
+
+def _event(role: Role, line: Line, text: str, blamed: bool) -> Event:
+    return Event(
+        role, line.file, line.line, None, text, line.code, line.column, line.end_column, line.in_library, blamed
+    )

@@ -1,0 +1,164 @@
+"""The values of one step as a graph, and which of them two runs share."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gradblame.compare.recording import Summary, Value
+from gradblame.compare.runs import RecordedRun
+from gradblame.compat.operations import CONVERSIONS, SCALINGS, Ops
+
+# Sums over this many elements average their rounding away, and a real difference with it.
+_MANY = 64
+
+
+class StepFlow:
+    """One step's values, over all ranks. Their gradients are as they would be in one process with no GradScaler."""
+
+    def __init__(self, runs: Sequence[RecordedRun], step: int) -> None:
+        self.run = runs[0]
+        self.step = self.run.process.steps[step - 1]
+        merged: dict[Hashable, Value] = {}
+        for run in (each for each in runs if step <= len(each.process.steps)):
+            recorded = run.process.steps[step - 1]
+            for position, value in enumerate(recorded.values):
+                key = self._call(run, value), value.repeat
+                gradient = value.gradient and value.gradient.times(1 / recorded.loss_scale / len(runs))
+                if run is self.run:
+                    merged[(*key, position) if key in merged else key] = replace(value, gradient=gradient)
+                elif first := merged.get(key):
+                    gradient = first.gradient + gradient if first.gradient and gradient else first.gradient
+                    merged[key] = replace(first, summary=first.summary + value.summary, gradient=gradient)
+        self.values = list(merged.values())
+        self.consumers: list[list[int]] = [[] for _ in self.values]
+        for position, value in enumerate(self.values):
+            for each in value.inputs:
+                self.consumers[each].append(position)
+
+    @staticmethod
+    def _call(run: RecordedRun, value: Value) -> Hashable:
+        lines = tuple((line.file, line.line, line.column) for line in run.lines(value.stack))
+        return lines, value.operation, value.module
+
+    @cached_property
+    def loops(self) -> list[tuple[list[int], Value]]:
+        """The results of a call that a loop repeats, added up: the other run may compute them all at once."""
+        groups = defaultdict(list)
+        for position, value in enumerate(self.values):
+            groups[self._call(self.run, value)].append(position)
+        found = []
+        for group in (each for each in groups.values() if len(each) > 1):
+            first, *others = (self.values[each] for each in group)
+            found.append((group, replace(first, summary=sum((each.summary for each in others), first.summary))))
+        return found
+
+    def forget_order(self) -> None:
+        def unordered(summary: Summary) -> Summary:
+            return replace(summary, ordered=[0.0] * len(summary.ordered))
+
+        self.values[:] = [
+            replace(value, summary=unordered(value.summary), gradient=value.gradient and unordered(value.gradient))
+            for value in self.values
+        ]
+        vars(self).pop("loops", None)
+
+    def upstream(self, starts: Iterable[int]) -> set[int]:
+        return _reach(starts, lambda position: self.values[position].inputs)
+
+    def downstream(self, starts: Iterable[int], through: Callable[[int], bool] = lambda _: True) -> set[int]:
+        return _reach(starts, lambda position: self.consumers[position] if through(position) else [])
+
+    @cached_property
+    def losses(self) -> list[list[int]]:
+        """For each backward pass: what it starts from, and before that the same number as yet unscaled."""
+        chains = [[position] for position, value in enumerate(self.values) if value.is_loss]
+        for chain in chains:
+            while (value := self.values[chain[-1]]).operation in Ops("", SCALINGS, CONVERSIONS):
+                inputs = [each for each in value.inputs if self.values[each].graph == "yes" and each not in chain]
+                if len(inputs) != 1:
+                    break
+                chain += inputs
+        return chains
+
+
+def _reach(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        fresh = set(neighbours(waiting.pop())) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen
+
+
+def is_scalar(value: Value) -> bool:
+    return value.summary.count == value.summary.calls
+
+
+def moment_gap(old: Summary, new: Summary) -> float:
+    """How unlike the numbers are, in whatever order. What each micro-batch computes anew counts once."""
+    if old.count != new.count and old.count * new.calls != new.count * old.calls:
+        return math.inf
+    (old_total, *olds), (new_total, *news) = ([each / side.count for each in side.moments] for side in (old, new))
+    gaps = [abs(a - b) / max(a, b) if a != b else 0.0 for a, b in zip(olds, news, strict=True)]
+    return max(gaps[0], gaps[1] / 2, abs(old_total - new_total) / (max(olds[0], news[0]) or 1))
+
+
+def order_gap(old: Summary, new: Summary, old_shape: list[int], new_shape: list[int]) -> float | None:
+    """An estimate of the relative difference, element by element. None where the shapes allow none."""
+    if old_shape[1:] != new_shape[1:] or old.count != new.count:
+        return None
+    pairs = [(old.samples, new.samples)] if len(new_shape) > 1 else []
+    if old_shape == new_shape and old.calls == new.calls == 1:
+        pairs.append((old.ordered, new.ordered))
+    size = math.sqrt(max(old.moments[2], new.moments[2]) * len(old.samples))
+    return max((math.dist(a, b) / (max(size, math.hypot(*a)) or 1) for a, b in pairs), default=None)
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """For each value of one flow, those of the other that hold the same numbers."""
+
+    equals: list[list[int]]
+    # Values whose numbers the other run has, under the same shape, only in another order.
+    reordered: set[int]
+
+
+def likeness(flow: StepFlow, other: StepFlow, tolerance: float) -> Likeness:
+    def level(value: Value) -> float:
+        return value.summary.moments[1] / value.summary.count
+
+    singles = [([position], value) for position, value in enumerate(other.values) if value.origin != "escaped"]
+    candidates = sorted([*singles, *other.loops], key=lambda each: level(each[1]))
+    levels = [level(value) for _, value in candidates]
+    found = Likeness([[] for _ in flow.values], set())
+
+    def look_for(positions: list[int], value: Value) -> None:
+        limit = tolerance if value.summary.count < _MANY else tolerance / 8
+        limit = limit if "float" in value.dtype else 1e-12
+        window = slice(
+            bisect_left(levels, level(value) * (1 - limit)), bisect_right(levels, level(value) * (1 + 2 * limit))
+        )
+        # A run full of zeros would otherwise take time by the square.
+        alike = [each for each in candidates[window][:256] if moment_gap(each[1].summary, value.summary) <= limit]
+        gaps = [order_gap(each.summary, value.summary, each.shape, value.shape) for _, each in alike]
+        ordered = [gap <= tolerance for gap in gaps if gap is not None]
+        if ordered and not any(ordered):
+            found.reordered.update(positions)
+            return
+        equals = [
+            member for (group, _), gap in zip(alike, gaps, strict=True) if (gap or 0) <= tolerance for member in group
+        ]
+        for position in positions:
+            found.equals[position] = found.equals[position] or sorted(set(equals))
+
+    for position, value in enumerate(flow.values):
+        look_for([position], value)
+    for positions, value in flow.loops:
+        look_for(positions, value)
+    return found

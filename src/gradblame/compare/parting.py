@@ -1,0 +1,208 @@
+"""Places a difference among the values of a step: the first that the forward pass gets wrong."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from gradblame.compare.flows import Likeness, StepFlow, is_scalar, likeness, moment_gap, order_gap
+from gradblame.compare.recording import Value
+from gradblame.compat.operations import MOVES, VIEWS, Ops, canonical
+
+_REARRANGING = Ops("data T mT", VIEWS, MOVES)
+
+
+@dataclass(frozen=True)
+class Parting:
+    """A value of the new run, and the one in its place in the old run, if that can be told."""
+
+    new: Value
+    old: Value | None = None
+    is_reordered: bool = False
+    # The old run has this value too, and goes on from it.
+    is_shared: bool = False
+    # What it is computed from, where that is a value that the old run had but took further before using it.
+    given: Value | None = None
+
+
+class Flows:
+    def __init__(self, old: StepFlow, new: StepFlow, tolerance: float, is_new: Callable[[Value], bool]) -> None:
+        self.old, self.new = old, new
+        self._tolerance = tolerance
+        # Whether the old program lacks the statement that computes a value.
+        self._is_new = is_new
+        self._forward = likeness(new, old, tolerance)
+        if _is_shuffled(new, self._forward):
+            old.forget_order()
+            new.forget_order()
+            self._forward = likeness(new, old, tolerance)
+        self._back = likeness(old, new, tolerance)
+        self._astray, self._old_astray = _astray(new, self._forward), _astray(old, self._back)
+
+    @property
+    def can_tell(self) -> bool:
+        return bool(self.old.losses and self.new.losses)
+
+    @cached_property
+    def losses_agree(self) -> bool:
+        """Up to a last scaling, and however the losses are divided among backward passes."""
+        sides = (self.new, self._forward, self.old), (self.old, self._back, self.new)
+        if all(
+            any(not set(alike.equals[each]).isdisjoint(theirs) for each in chain for theirs in other.losses)
+            for flow, alike, other in sides
+            for chain in flow.losses
+        ):
+            return True
+        totals = [
+            sum(flow.values[chain[0]].summary.moments[0] for chain in flow.losses)
+            / (flow.step.loss_scale * flow.run.process.world_size)
+            for flow in (self.old, self.new)
+        ]
+        return math.isclose(*totals, rel_tol=self._tolerance)
+
+    def in_inputs(self) -> Parting | None:
+        """The first input that differs, unless the model has gone astray before it."""
+        olds = [self.old.values[each] for each in self._old_astray if self.old.values[each].origin == "input"]
+        for position in self._astray:
+            value = self.new.values[position]
+            if value.origin == "input" and not is_scalar(value):
+                kin = [each for each in olds if ("float" in each.dtype) == ("float" in value.dtype)]
+                kin = [
+                    each
+                    for each in kin
+                    if each.shape[1:] == value.shape[1:] or each.summary.count == value.summary.count
+                ]
+                if kin:
+                    return Parting(value, kin[0], position in self._forward.reordered)
+            elif value.weights or self._counterpart(position) is not None:
+                break
+        return None
+
+    def in_layers(self) -> bool:
+        """Whether values differ before the loss, which may be too blunt to show it."""
+        sides = (self.new, self._astray), (self.old, self._old_astray)
+        if all(any(flow.values[each].weights for each in astray) for flow, astray in sides):
+            return True
+        return any(self._counterpart(each) and not is_scalar(self.new.values[each]) for each in self._astray)
+
+    def in_forward(self) -> Parting | None:
+        values = self.new.values
+        if idle := self._idle():
+            return idle
+        astray = [each for each in self._astray if values[each].origin != "input" or len(self._astray) == 1]
+        # A value with no equal may only be a step on another way to the same result. One that the old run computes
+        # by the same operation from the same inputs is surer.
+        for position in astray:
+            if old := self._counterpart(position):
+                return Parting(values[position], old, position in self._forward.reordered)
+        lost = set(astray)
+        first = [each for each in astray if lost.isdisjoint(values[each].inputs)] or astray
+        if not first:
+            return Parting(values[self.new.losses[-1][-1]], self._first_old(), is_shared=True)
+
+        def rank(position: int) -> tuple[bool, bool]:
+            value = values[position]
+            only_moves = value.operation in _REARRANGING and position not in self._forward.reordered
+            return not self._is_new(value), only_moves or not (value.inputs or value.weights)
+
+        position = min(first, key=rank)
+        # Slicing and stacking make values that the old run never had. What is computed from them matters.
+        while rank(position)[1] and (later := [each for each in self.new.consumers[position] if each > position]):
+            if rank(later[0])[0] > rank(position)[0]:
+                break
+            position = later[0]
+        value, old = values[position], self._first_old()
+        skipped = (each for each in value.inputs if old and not set(self._forward.equals[each]).isdisjoint(old.inputs))
+        given = (
+            None
+            if self._is_new(value)
+            else next((values[each] for each in skipped if self._is_new(values[each])), None)
+        )
+        return Parting(value, old, position in self._forward.reordered, given=given)
+
+    def in_loss(self) -> list[Value]:
+        """The single numbers that the loss is made from and that differ, the surest first."""
+        scalars = [each for each in self._astray if is_scalar(self.new.values[each]) and self.new.values[each].inputs]
+        return [self.new.values[each] for each in sorted(scalars, key=lambda each: self._counterpart(each) is None)]
+
+    def _first_old(self) -> Value | None:
+        values = (self.old.values[each] for each in self._old_astray)
+        return next((each for each in values if each.inputs and each.operation not in _REARRANGING), None)
+
+    def _idle(self) -> Parting | None:
+        """An operation that changed its input in the old run and now hands it on, as dropout in eval mode does."""
+        old = self._first_old()
+        if old is None or len(old.inputs) != 1:
+            return None
+        for position, value in enumerate(self.new.values):
+            is_alike = value.operation == old.operation and len(value.inputs) == 1
+            if is_alike and all(old.inputs[0] in self._forward.equals[each] for each in (position, *value.inputs)):
+                return Parting(value, old)
+        return None
+
+    @cached_property
+    def _old_by_operation(self) -> dict[str, list[Value]]:
+        found = defaultdict(list)
+        for value in (self.old.values[each] for each in self._old_astray):
+            if all(self._back.equals[each] for each in value.inputs):
+                found[canonical(value.operation)].append(value)
+        return found
+
+    def _counterpart(self, position: int) -> Value | None:
+        """The old run's result of the same operation on the same inputs."""
+        value, equals = self.new.values[position], self._forward.equals
+        if value.origin != "computed" or not all(equals[each] for each in value.inputs):
+            return None
+        for old in self._old_by_operation.get(canonical(value.operation), ()):
+            has_inputs = all(not set(equals[each]).isdisjoint(old.inputs) for each in value.inputs)
+            is_as_large = old.summary.count == value.summary.count or is_scalar(old) and is_scalar(value)
+            if (
+                has_inputs
+                and is_as_large
+                and (len(old.inputs), len(old.weights)) == (len(value.inputs), len(value.weights))
+            ):
+                return old
+        return None
+
+    def output_gap(self, old_weight: int, new_weight: int) -> float | None:
+        """How far apart the first results are that were computed with a weight."""
+        old, new = self._first_uses[0].get(old_weight), self._first_uses[1].get(new_weight)
+        if old is None or new is None or math.isinf(gap := moment_gap(old.summary, new.summary)):
+            return None
+        return max(gap, order_gap(old.summary, new.summary, old.shape, new.shape) or 0)
+
+    @cached_property
+    def _first_uses(self) -> list[dict[int, Value]]:
+        return [
+            {weight: value for value in reversed(flow.values) if value.inputs for weight in value.weights}
+            for flow in (self.old, self.new)
+        ]
+
+    def equals(self, position: int) -> list[Value]:
+        return [self.old.values[each] for each in self._forward.equals[position]]
+
+    def olds_equals(self, position: int) -> list[int]:
+        return self._back.equals[position]
+
+
+def _is_shuffled(flow: StepFlow, alike: Likeness) -> bool:
+    """Whether all of the batch comes in another order, targets too, which by itself changes no gradient."""
+    inputs = {each: value.shape[:1] for each, value in enumerate(flow.values) if value.origin == "input"}
+    lengths = [length for each, length in inputs.items() if each in alike.reordered]
+    return bool(lengths) and all(each in alike.reordered for each, length in inputs.items() if length == lengths[0])
+
+
+def _astray(flow: StepFlow, alike: Likeness) -> list[int]:
+    """Values with no equal in the other run, from which nothing is computed that has one."""
+
+    def is_telling(value: Value) -> bool:
+        total, _, squares = value.summary.moments
+        varies = squares * value.summary.count > total * total * (1 + 1e-6)
+        return varies and "float" in value.dtype and not is_scalar(value) and value.operation not in _REARRANGING
+
+    rejoined = flow.upstream(each for each, value in enumerate(flow.values) if alike.equals[each] and is_telling(value))
+    unequal = (each for each, value in enumerate(flow.values) if not alike.equals[each] and value.origin != "escaped")
+    return [each for each in unequal if each not in rejoined]

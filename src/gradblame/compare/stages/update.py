@@ -1,0 +1,108 @@
+"""The gradients agree, and the updates don't."""
+
+from __future__ import annotations
+
+from gradblame.compare.divergence import Divergence, StepPair, figure, listed, times
+from gradblame.compare.gaps import other_settings, share_of, uniform_factor
+from gradblame.compare.recording import Hyperparameter, StackId, Updater
+from gradblame.render.text import counted, joined
+
+
+def in_update(at: StepPair) -> Divergence:
+    step, updates = at.step, at.gaps.updates
+    wrong = [pair for pair, gap in updates.items() if gap.is_real]
+    gaps, names = [updates[pair] for pair in wrong], at.names(wrong)
+    olds = list({id(each): each for pair in wrong for each in at.old.updaters(pair.old, step)}.values())
+    news = list({id(each): each for pair in wrong for each in at.new.updaters(pair.new, step)}.values())
+    subject = "every update" if len(wrong) == len(updates) > 1 else f"the update of {listed(names)}"
+    if not any(each.new.norm for each in gaps):
+        how = f"{listed(names)} {'is' if len(names) == 1 else 'are'} not updated"
+    elif not any(each.old.norm for each in gaps):
+        how = f"the old run doesn't update {listed(names)}"
+    elif (factor := uniform_factor(gaps)) and abs(factor - 1) > share_of(gaps) / 2:
+        how = f"{subject} is {times(factor)}"
+    else:
+        subject = "the updates don't" if subject == "every update" else f"{subject} doesn't"
+        how = f"{subject}, by {figure(share_of(gaps))}"
+    out = Divergence(at, "update", f"the gradients agree; {how}", names)
+
+    written = list(
+        dict.fromkeys(line for pair in wrong for each in at.new.changes(pair.new, step) for line in each.written)
+    )
+    was_written = [line for pair in wrong for each in at.old.changes(pair.old, step) for line in each.written]
+    settings = [
+        each
+        for pair in wrong
+        for each in other_settings(at.old.updaters(pair.old, step), at.new.updaters(pair.new, step))
+    ]
+    if changed := {
+        after.name: f"`{after.name}` is {_shown(after)} and was {_shown(before)}" for before, after in settings
+    }:
+        out.notes.append(joined(list(changed.values())))
+    if was_written:
+        out.recall("the old run also writes the weights", was_written[0])
+    new = news[0] if news else None
+    if new is None:
+        others = at.new.process.steps[step - 1].updaters
+        blamed = at.changed(*written, *(each.made for each in others), *(each.stack for each in others))
+        out.show("made", blamed, "this writes them" if blamed in written else "this leaves them out", True)
+    elif written and (not was_written or any(map(at.is_new, written))) or written and not changed:
+        blamed = at.changed(*written, *([] if new.kind else [new.stack]))
+        out.show_one_of(
+            ("updated", new.stack, "the update"),
+            *(("written", each, "this writes the weights too") for each in written[:3]),
+            blamed=blamed,
+        )
+    else:
+        _blame_optimizer(out, olds[0] if olds else None, new, set(changed))
+    return out
+
+
+def _blame_optimizer(out: Divergence, old: Updater | None, new: Updater, settings: set[str]) -> None:
+    at = out.at
+    schedule: list[StackId | None] = []
+    if old is not None and old.kind != new.kind:
+        out.notes.append(f"the new run updates {_means(new)}, and the old run {_means(old)}")
+    if old is not None and old.kind == new.kind and old.age != new.age:
+        out.notes.append(
+            f"the optimizer had made {counted(new.age, 'update')} before this one, and the old run's {old.age}"
+        )
+        blamed = new.made
+    elif (
+        old is not None
+        and "lr" in settings
+        and old.schedule_steps
+        and new.schedule_steps > 1
+        and old.schedule_steps != new.schedule_steps
+    ):
+        out.notes.append(
+            f"the schedule has made {counted(new.schedule_steps - 1, 'step')} by now, "
+            f"and the old run's {old.schedule_steps - 1}"
+        )
+        blamed = new.schedule_stepped
+    elif "lr" in settings and new.schedule_steps:
+        made = [new.schedule_made, new.made]
+        blamed = at.changed(*(made if at.step > 1 else reversed(made)), new.stack)
+        blamed = blamed if at.is_new(blamed) else new.stack
+    elif settings == {"lr"} and at.step > 1:
+        blamed = new.stack
+    else:
+        blamed = at.changed(new.made, new.stack) if settings or not old or old.kind != new.kind else new.stack
+    if "lr" in settings:
+        schedule = [new.schedule_made, new.schedule_stepped if new.schedule_steps > 1 else None]
+    out.show_one_of(
+        ("made", new.made, "the optimizer is made here"),
+        *(("made", each, "its schedule is made here") for each in schedule[:1]),
+        *(("updated", each, "the schedule steps here") for each in schedule[1:]),
+        ("updated", new.stack, "the update"),
+        blamed=at.changed(blamed) if at.new.line(blamed) else new.stack,
+    )
+
+
+def _means(updater: Updater) -> str:
+    return f"with {updater.kind}" if updater.kind else "by hand"
+
+
+def _shown(setting: Hyperparameter) -> str:
+    numbers = ", ".join(f"{each:.6g}" for each in setting.numbers)
+    return numbers if len(setting.numbers) == 1 else f"({numbers})"

@@ -1,0 +1,15 @@
+"""A schedule written out, exactly."""
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(33)
+net = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 1))
+opt = torch.optim.Adam(net.parameters(), lr=0.01)
+#- schedule = torch.optim.lr_scheduler.LambdaLR(opt, lambda step: step / 10)
+for step, x in enumerate(torch.randn(5, 10, 8)):
+    opt.param_groups[0]["lr"] = 0.001 * step  #+
+    opt.zero_grad()
+    F.mse_loss(net(x), x[:, :1]).backward()
+    opt.step()
+    #- schedule.step()

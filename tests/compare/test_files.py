@@ -1,0 +1,106 @@
+import gzip
+import json
+import random
+from pathlib import Path
+
+import pytest
+from recordings import record_text
+
+from gradblame.compare import files
+from gradblame.compare.comparison import compare
+from gradblame.compare.display import format_comparison, render_comparison
+from gradblame.compare.files import RecordingError, read_recording
+
+# Written by the first release of the format. Never write it again: add another beside it.
+RELEASED = Path(__file__).parent / "released" / "version-1.rec"
+PROGRAM = """
+import torch
+
+def wave(*shape):
+    return torch.arange(1.0, 1 + torch.Size(shape).numel(), dtype=torch.float64).square().sin().view(shape).float()
+
+model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 1, bias=False))
+model.load_state_dict({name: wave(*weight.shape) for name, weight in model.named_parameters()})
+optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
+for batch in wave(2, 5, 3):
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+    optimizer.step()
+"""
+
+
+def content():
+    return json.loads(gzip.decompress(RELEASED.read_bytes()))
+
+
+def refusal(tmp_path, data):
+    path = tmp_path / "bad.rec"
+    path.write_bytes(data if isinstance(data, bytes) else gzip.compress(json.dumps(data).encode()))
+    with pytest.raises(RecordingError) as caught:
+        read_recording(path)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_a_recording_of_the_first_release_still_compares_with_a_new_one(tmp_path):
+    released = read_recording(RELEASED)
+    result = compare(released, record_text(tmp_path / "train.py", PROGRAM))
+    assert (result.outcome, len(result.steps)) == ("same", 2)
+    assert all(module.output < 1e-5 for module in result.modules)
+    finding = compare(released, record_text(tmp_path / "train.py", PROGRAM.replace("Tanh", "Sigmoid"))).finding
+    assert (finding.stage, finding.names, finding.blame.line) == ("forward", ["Sequential.1"], 7)
+
+
+def test_keys_that_a_later_release_adds_are_skipped(tmp_path):
+    data = content()
+    data["more"] = data["processes"][0]["steps"][0]["more"] = [1]
+    (tmp_path / "later.rec").write_bytes(gzip.compress(json.dumps(data).encode()))
+    assert read_recording(tmp_path / "later.rec") == read_recording(RELEASED)
+
+
+def test_a_newer_version_is_refused(tmp_path):
+    assert "newer gradblame (version 2; this one reads 1)" in refusal(tmp_path, content() | {"version": 2})
+
+
+@pytest.mark.parametrize("kept", [2, 10, 500, -1])
+def test_a_file_that_is_cut_short_is_refused(tmp_path, kept):
+    assert "cut short" in refusal(tmp_path, RELEASED.read_bytes()[:kept])
+
+
+def test_one_wrong_bit_is_noticed(tmp_path):
+    data = RELEASED.read_bytes()
+    for at in range(12, len(data), len(data) // 40):
+        assert "record it again" in refusal(tmp_path, data[:at] + bytes([data[at] ^ 4]) + data[at + 1 :])
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"PK\x03\x04", b'{"schema": 1}', gzip.compress(b"[" * 100_000), {"schema": 1}, [1]], ids=range(6)
+)
+def test_another_kind_of_file_is_refused(tmp_path, data):
+    assert "not a recording" in refusal(tmp_path, data)
+
+
+def test_a_file_that_unpacks_to_more_than_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MOST_BYTES", 1 << 20)
+    assert "larger than the limit of 1 MiB" in refusal(tmp_path, gzip.compress(b" " * (2 << 20)))
+
+
+def test_wrong_content_is_refused_or_compared_and_never_crashes(tmp_path):
+    draw, released, refused = random.Random(0), read_recording(RELEASED), 0
+    for _ in range(200):
+        holder, key = {"all": content()}, "all"
+        data = holder[key]
+        while isinstance(inner := holder[key], dict | list) and inner and (key == "all" or draw.random() < 0.93):
+            keys = list(inner) if isinstance(inner, dict) else range(len(inner))
+            holder, key = inner, "processes" if key == "all" else draw.choice(keys)
+        holder[key] = draw.choice([None, -1, 0, 1, 10**6, 1e100, 1e-300, -0.5, float("nan"), "<b>\x1b", [], [0], True])
+        (tmp_path / "odd.rec").write_bytes(gzip.compress(json.dumps(data).encode(), 1))
+        try:
+            odd = read_recording(tmp_path / "odd.rec")
+        except RecordingError:
+            refused += 1
+            continue
+        for result in (compare(released, odd), compare(odd, released)):
+            assert "\x1b" not in format_comparison(result) and "<b>\x1b" not in render_comparison(result)
+    assert 50 < refused < 190

@@ -1,0 +1,11 @@
+import re
+
+from recordings import compare_texts
+
+from gradblame.explain.lessons import lesson
+
+
+def test_the_lesson_holds(tmp_path):
+    before, failing, mended = re.findall("```python\n(.*?)```", lesson("divergence"), re.DOTALL)
+    assert compare_texts(tmp_path, before, failing).finding.message == "every gradient is 4.00 times larger"
+    assert compare_texts(tmp_path, before, mended).outcome == "same"

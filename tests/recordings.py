@@ -1,0 +1,116 @@
+"""Records scripts in this process, and reads the pairs of programs in tests/compare/pairs."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import random
+import re
+import runpy
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+from scripts import _as_fresh_process
+from support import gradblame
+
+from gradblame.compare.capture.recorder import StepRecorder
+from gradblame.compare.comparison import RunComparison, compare
+from gradblame.compare.files import read_recording, to_bytes
+from gradblame.compare.recording import Recording
+from gradblame.record.guard import Guard
+from gradblame.source.ownership import Ownership
+from gradblame.source.sites import Locator
+
+PAIRS = Path(__file__).parent / "compare" / "pairs"
+_SIDE = re.compile(r"^(\s*)#- ?(.*)$|^(.*?)\s*#\+( blame)?$|^(.*?)\s*#: blame$")
+
+
+class _Enough(BaseException):
+    pass
+
+
+def record_script(path: Path, steps: int = 3) -> Recording:
+    """It goes through a file, so that every test also checks the format."""
+    parts = []
+
+    def enough(process):
+        parts.append(process)
+        raise _Enough
+
+    with _as_fresh_process(path.parent), contextlib.redirect_stdout(io.StringIO()):
+        random.seed(0)
+        recorder = StepRecorder(steps, Locator(Ownership(script=str(path))), Guard(print), enough)
+        recorder.start()
+        try:
+            _variables = runpy.run_path(str(path), run_name="__main__")
+            parts.append(recorder.finish())
+        except _Enough:
+            pass
+        finally:
+            recorder.stop()
+    path.with_suffix(".rec").write_bytes(to_bytes(Recording([path.name], steps, parts)))
+    return read_recording(path.with_suffix(".rec"))
+
+
+def record_process(path: Path, steps: int = 3) -> Recording:
+    saved = path.with_suffix(".rec")
+    done = gradblame(
+        path.parent, "record", "--steps", str(steps), "-o", saved.name, path.name, env={"GLOO_SOCKET_IFNAME": "lo"}
+    )
+    assert done.returncode == 0, done.stderr
+    return read_recording(saved)
+
+
+def record_text(path: Path, text: str, steps: int = 3) -> Recording:
+    path.write_text(text)
+    return (record_process if "multiprocessing" in text else record_script)(path, steps)
+
+
+def compare_texts(folder: Path, old: str, new: str, steps: int = 3) -> RunComparison:
+    return compare(record_text(folder / "old.py", old, steps), record_text(folder / "new.py", new, steps))
+
+
+@dataclass(frozen=True)
+class Pair:
+    """tests/compare/pairs/README.md has the format."""
+
+    name: str
+    truth: dict
+    old: str
+    new: str
+    blame: list[int]
+    helpers: dict[str, str]
+
+    @classmethod
+    def read(cls, path: Path) -> Pair:
+        header, text = re.fullmatch(r'"""(.*?)"""\n(.*)', path.read_text(), re.DOTALL).groups()
+        text, *files = re.split(r"^#== (\S+)\n", text, flags=re.MULTILINE)
+        old, new, blame = [], [], []
+        for line in text.splitlines():
+            found = _SIDE.match(line)
+            if found and found[2] is not None:
+                old.append(found[1] + found[2])
+                continue
+            code = line if not found else found[5] if found[3] is None else found[3]
+            new.append(code)
+            old += [code] if not found or found[3] is None else []
+            blame += [len(new)] if line.endswith(" blame") and found else []
+        truth = tomllib.loads(header.partition("\n\n")[2])
+        helpers = dict(zip(files[::2], files[1::2], strict=True))
+        return cls(path.stem, truth, "\n".join(old) + "\n", "\n".join(new) + "\n", blame, helpers)
+
+    @property
+    def is_slow(self) -> bool:
+        return any(word in self.old + self.new for word in ("multiprocessing", "torch.compile", "lightning"))
+
+    def compared(self, folder: Path) -> tuple[RunComparison, RunComparison]:
+        """The old with the new, and the other way round."""
+        for name, text in self.helpers.items():
+            (folder / name).write_text(text)
+        old, new = record_text(folder / "old.py", self.old), record_text(folder / "new.py", self.new)
+        return compare(old, new), compare(new, old)
+
+
+def all_pairs() -> list[Pair]:
+    return [Pair.read(path) for path in sorted(PAIRS.glob("*.py"))]
