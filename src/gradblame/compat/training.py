@@ -49,6 +49,7 @@ def watch_clipping(patches: Patches, clipping: Callable[[Sequence[Tensor], Any, 
             clipping(given["grads"], given["clip_value"], None)
 
     _before(patches, clip_grad, "_clip_grads_with_norm_", by_norm)
+    _before(patches, torch.nn.utils, "clip_grads_with_norm_", by_norm)
     _before(patches, clip_grad, "_group_tensors_by_device_and_dtype", by_value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Collection, Hashable, Iterable
 from threading import get_ident
@@ -78,10 +79,12 @@ class Evidence:
         wanted = {key: weight for key, weight in found.items() if weight is not None and weight in weights}
         return {wanted[key]: name for key, name in holders.names_by_id(wanted).items()}
 
-    def name_of_optimizer(self, optimizer: OptimizerRef, holders: Holders) -> str:
+    def name_of_optimizer(self, optimizer: OptimizerRef, holders: Holders, otherwise: str = "optimizer") -> str:
         """As the user's innermost function can spell it."""
         found = (holder for holder in holders.optimizers.values() if optimizer.is_behind(holder.thing))
-        return next(filter(None, (holder.expression for holder in found)), "optimizer")
+        spelt = (holder.expression for holder in found if not holder.in_library)
+        # A way through a framework's private attributes is no name.
+        return next((name for name in spelt if name and not re.search(r"(?<!self)\._", name)), otherwise)
 
     def changed_since(self, record: Pass, leaves: Iterable[Tensor]) -> dict[int, Update | Moment]:
         """By id, the leaves that have changed since the pass: by this update first, or by this write last."""

@@ -152,7 +152,8 @@ class Figures:
         self._searched |= new | self._names.keys()
         self._searches += 1
         self._optimizers |= {
-            known: evidence.name_of_optimizer(known, holders) for known in self._journal.optimizers.values()
+            known: evidence.name_of_optimizer(known, holders, type(known.ref()).__name__)
+            for known in self._journal.optimizers.values()
         }
         frozen = {
             id(each.thing): each.thing

@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 from statistics import median
 
 from gradblame.render.text import columns, harmless, width_of
@@ -17,6 +18,7 @@ _MOST_ROWS, _MOST_FROZEN_ROWS = 20, 3
 # How far from the model's middle a figure must be to be marked.
 _ODD_FACTOR = 1000
 _HUGE_UPDATE, _ALWAYS = 0.5, 0.95
+_LONG_NAME = 30
 
 
 @dataclass(frozen=True)
@@ -136,9 +138,13 @@ def format_modules(report: Report, width: int = 100, colour: bool = False) -> st
     if not report.modules:
         return why_no_table(report)
     table = [list(HEADINGS), *([harmless(cell) for cell in row.cells] for row in fold(report.modules))]
+    for is_frozen in (False, True):
+        part = [cells for cells in table if (cells[2] == "frozen") == is_frozen]
+        for cells, name in zip(part, _shortened([cells[0] for cells in part]), strict=True):
+            cells[0] = name
     widths = [max(width_of(cells[place]) for cells in table) for place in range(len(HEADINGS))]
-    widths[2] = min(widths[2], 20)
-    widths[0] = min(widths[0], max(width - sum(widths[1:]) - 2 * len(widths), 30))
+    widths[2] = min(widths[2], 16)
+    widths[0] = min(widths[0], max(width - sum(widths[1:-1]) - 2 * len(widths), _LONG_NAME))
     lines = []
     for number, cells in enumerate(table):
         fitted = [
@@ -149,6 +155,19 @@ def format_modules(report: Report, width: int = 100, colour: bool = False) -> st
         style = "1;33" if cells[-1] else "" if number else "1"
         lines.append(f"\x1b[{style}m{line}\x1b[0m" if colour and style else line)
     return "\n".join([*lines, "  Medians over the sampled steps. update: the update's norm over the weights'."])
+
+
+def _shortened(names: list[str]) -> list[str]:
+    """Long names of one model lose the start that they share: `model...3.attn.q`."""
+    by_model: dict[str, list[list[str]]] = defaultdict(list)
+    for name in names:
+        if len(name) > _LONG_NAME:
+            by_model[name.partition(".")[0]].append(name.split(".")[:-2])
+    shared = {model: len(commonprefix(paths)) for model, paths in by_model.items()}
+    return [
+        f"{parts[0]}...{'.'.join(parts[skip:])}" if len(name) > _LONG_NAME and (skip := shared[parts[0]]) > 1 else name
+        for name, parts in ((name, name.split(".")) for name in names)
+    ]
 
 
 def _fitted(text: str, room: int, left: bool) -> str:

@@ -107,6 +107,10 @@ def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     out.add_event("updated", cause.at, "this update changes nothing", cause.since, blamed=not out.events)
     if not cause.scheduler:
         out.help.append("look at the `lr` that the optimizer is given, and at any line that sets it later.")
+    elif not cause.was_positive and (loop := out.terms.loop_at(cause.at)) and loop.name == "Lightning":
+        out.help.append(
+            'a warm-up starts at 0, and Lightning steps a scheduler once an epoch: return it with `"interval": "step"`.'
+        )
     elif cause.was_positive:
         out.help.append(
             "the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs."
