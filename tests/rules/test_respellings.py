@@ -13,7 +13,7 @@ from respelling import ALL, respell
 from scripts import run_script
 
 SEED = os.environ.get("RESPELL_SEED", "0")
-REWRITES_AT_ONCE = 7
+REWRITES_AT_ONCE = 11
 # Processes take too long, a rewrite loses the comments that silence a finding, and TorchScript is not all of Python.
 CASES = [
     case
