@@ -711,3 +711,28 @@ def test_watching_leaves_the_layers_classes_as_they_were(tmp_path):
     outcome = run_script(write(tmp_path / "train.py", PRELUDE + "print(nn.ReLU6(True))\nnn.Dropout(2)"))
     assert nn.ReLU.__init__ is before
     assert outcome.stdout == "ReLU6(inplace=True)\n" and "dropout probability" in outcome.error
+
+
+@pytest.mark.slow
+@pytest.mark.one_torch
+@pytest.mark.parametrize(
+    ("kind", "says", "ending"),
+    [
+        (
+            "stale-graph",
+            "donated_buffer = False",
+            "net(x).sum().backward()\nnet(x).sum().backward(retain_graph=True)  # blamed",
+        ),
+        (
+            "cut-gradient",
+            "without `torch.compile`",
+            "out = net(x.requires_grad_())  # blamed\ntorch.autograd.grad(out.sum(), x, create_graph=True)[0].sum().backward()",
+        ),
+    ],
+)
+def test_an_error_of_a_compiled_backward(kind, says, ending, tmp_path):
+    start = "torch.compiler.reset()\nnet = torch.compile(nn.Sequential(mlp(), nn.LayerNorm(4), nn.GELU()), backend='aot_eager')\n"
+    script = write(tmp_path / "train.py", PRELUDE + start + ending)
+    (finding,) = run_script(script).alarms
+    assert (finding.kind, says in " ".join(finding.help)) == (kind, True)
+    assert script.read_text().split("\n")[finding.blame.line - 1].endswith("# blamed")

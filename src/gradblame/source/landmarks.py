@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.source.flow import nodes_in, user_calls
+from gradblame.source.flow import all_calls, nodes_in
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, assigned_to, callee_name, last_name, written_name
 
@@ -12,8 +12,8 @@ _GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 
 
 def grad_switch_around(stack: CallStack) -> SourceNode | None:
-    """The user's innermost `with` or decorator that sets gradient recording."""
-    for piece in reversed(user_calls(stack)):
+    """The innermost `with` or decorator that sets gradient recording."""
+    for piece in reversed(all_calls(stack)):
         for node in piece.around():
             headers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
             for header in (*headers, *getattr(node, "decorator_list", ())):

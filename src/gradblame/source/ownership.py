@@ -6,11 +6,11 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -47,18 +47,20 @@ class Ownership:
     def _judge(self, filename: str) -> Owner:
         if filename.startswith("<") or not filename:
             return Owner.USER if filename.startswith(_TYPED_BY_HAND) else Owner.PLUMBING
-        path = Path(os.path.realpath(self._folder / filename))
+        # Most files are settled by their names, with no call to the system.
+        may_be_script = self._script is not None and filename.endswith(os.sep + self._script.name)
+        if not may_be_script and _is_plumbing(filename):
+            return Owner.PLUMBING
+        path = _resolved(self._folder / filename)
         if path == self._script:
             return Owner.USER
-        if any(path.is_relative_to(folder) for folder in _plumbing_folders()):
+        if _is_plumbing(str(path)):
             return Owner.PLUMBING
         if any(part.startswith("torchinductor_") for part in path.parts):
             return Owner.PLUMBING
         # Some installers fill site-packages with links into their cache.
         if not _SITE_FOLDERS.isdisjoint((*path.parts, *Path(filename).parts)):
             return _kind_of_library(filename)
-        if any(path.is_relative_to(Path(sysconfig.get_path(name)).resolve()) for name in ("stdlib", "scripts")):
-            return Owner.PLUMBING
         if any(_matches(path, glob) for glob in self._libraries) or _installed_by_pip(path):
             return _kind_of_library(filename)
         return Owner.USER
@@ -81,7 +83,7 @@ def _kind_of_library(filename: str) -> Owner:
 
 def _installed_by_pip(path: Path) -> bool:
     """With `--target`. An editable install lists none of its sources, which are the user's to change."""
-    folders = {Path(entry).resolve() for entry in sys.path if isinstance(entry, str)}
+    folders = {_resolved(Path(os.path.abspath(entry))) for entry in sys.path if isinstance(entry, str)}
     return any(
         path.is_relative_to(each) and path.relative_to(each).as_posix() in _installed_in(each) for each in folders
     )
@@ -92,16 +94,41 @@ def _matches(path: Path, glob: str) -> bool:
     return any(fnmatch(path.as_posix(), pattern) for pattern in (glob, f"*/{glob}", f"{glob}/*", f"*/{glob}/*"))
 
 
-def _plumbing_folders() -> list[Path]:
-    torch_file = getattr(sys.modules.get("torch"), "__file__", None)
-    return [Path(PACKAGE_FOLDER).resolve(), *([Path(torch_file).resolve().parent] if torch_file else [])]
+def _is_plumbing(filename: str) -> bool:
+    ours, pythons = _plumbing_folders(getattr(sys.modules.get("torch"), "__file__", None))
+    return filename.startswith(ours) or (filename.startswith(pythons) and "-packages" not in filename)
+
+
+@cache
+def _plumbing_folders(torch_file: str | None) -> list[tuple[str, ...]]:
+    """gradblame's and PyTorch's, and then Python's, each as it is spelt and as it resolves."""
+    ours = [Path(PACKAGE_FOLDER), *([Path(torch_file).parent] if torch_file else [])]
+    pythons = [Path(sysconfig.get_path(name)) for name in ("stdlib", "scripts")]
+    return [tuple(f"{way}{os.sep}" for each in group for way in (each, _resolved(each))) for group in (ours, pythons)]
+
+
+@contextmanager
+def _missing_files_ignored() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        # Not the system's: a signal handler's TimeoutError, say, is the program's own.
+        if error.errno is None:
+            raise
+
+
+@lru_cache(maxsize=1024)
+def _resolved(path: Path) -> Path:
+    with _missing_files_ignored():
+        return Path(os.path.realpath(path, strict=True))
+    return Path(os.path.normpath(path))
 
 
 @cache
 def _installed_in(folder: Path) -> dict[str, str]:
     """The Python files that pip put in a folder, each with its distribution and version."""
     files: dict[str, str] = {}
-    with suppress(OSError):
+    with _missing_files_ignored():
         for record in folder.glob("*.dist-info/RECORD"):
             package = " ".join(record.parent.stem.rsplit("-", 1))
             names = (row.rsplit(",", 2)[0] for row in record.read_text(errors="replace").splitlines())
