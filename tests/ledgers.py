@@ -14,6 +14,10 @@ class FakeOptimizer:
     param_groups = ()
 
 
+class Line(str):
+    file = SimpleNamespace(in_library=False)
+
+
 class Books:
     """Lines are named by strings, which stand in for call sites."""
 
@@ -39,7 +43,7 @@ class Books:
         raise error
 
     def line(self, name):
-        return self._stacks.setdefault(name, CallStack((name,), None, True))
+        return self._stacks.setdefault(name, CallStack((Line(name),), None, True))
 
     def now(self, line):
         return Moment(self.line(line), self.journal.pass_count, self.journal.update_count)

@@ -9,6 +9,9 @@ import gradblame
 from gradblame.explain.lessons import lesson
 from gradblame.report.model import KINDS
 
+# No watch of one process finds the others; their pages are checked with their own tests.
+WATCHED = [kind for kind in KINDS if kind not in ("divergence", "sample-leak", "split-replicas")]
+
 
 def faults(kind, heading, folder):
     """What a watch finds in the example under this heading of the kind's page."""
@@ -22,11 +25,11 @@ def faults(kind, heading, folder):
     return [finding.kind for finding in watch.findings if finding.severity != "note"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", WATCHED)
 def test_the_failing_example_has_that_fault_alone(kind, tmp_path):
     assert faults(kind, "Failing", tmp_path) == [kind]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", WATCHED)
 def test_the_mended_example_is_quiet(kind, tmp_path):
     assert faults(kind, "Mended", tmp_path) == []

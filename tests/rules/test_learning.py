@@ -162,6 +162,29 @@ FAULTS = {
     ("bad-clip", "unscale_ in each micro-batch", "only in the batch that updates"): clipped(
         SCALED, "scaler.unscale_(opt)  # blamed"
     ),
+    ("bad-clip", "before each backward of an accumulation", "just before the update"): clipped(
+        "clip_grad_norm_(m.parameters(), 1.0)  # blamed", BACKWARD, "if step % 3 == 2: opt.step(); opt.zero_grad()"
+    ),
+    ("bad-clip", "of another network", "the weights that are trained"): "\n        other = mlp()"
+    + clipped("opt.zero_grad()", BACKWARD, "clip_grad_norm_(other.parameters(), 1.0)  # blamed", "opt.step()"),
+    ("lost-update", "no step after a clip", "`opt.step()`"): clipped(
+        "opt.zero_grad()", BACKWARD, "clip_grad_norm_(m.parameters(), 1.0)"
+    ).replace("0.05)", "0.05)  # blamed"),
+    ("lost-update", "an update by hand that rebinds its variable", "in place"): """
+        m = mlp()
+        for _ in range(10):
+            m.zero_grad()
+            F.mse_loss(m(x), y).backward()
+            with torch.no_grad():
+                for p in m.parameters():
+                    p = p - 0.1 * p.grad  # blamed
+    """,
+    ("lost-update", "a decay for each epoch that is applied to each batch", "ends too early"): """
+        m = mlp()
+        opt = Adam(m.parameters())
+        schedule = lr_scheduler.StepLR(opt, 2, 0.1)  # blamed
+        train(opt, lambda: F.mse_loss(m(x), y), 60, schedule.step)
+    """,
     ("bad-clip", "a spent iterator", "`weights` is an iterator"): """
         a, b = mlp(), mlp()
         weights = itertools.chain(a.parameters(), b.parameters())
@@ -232,6 +255,21 @@ CORRECT = {
             judge(image).sum().backward()
             return image.grad.abs()
         train(Adam(m.parameters()), lambda: F.mse_loss(m(x), y), after=explain)
+    """,
+    "a penalty on all weights, of which only the head's are trained": """
+        m = mlp()
+        train(Adam(m[2].parameters()), lambda: F.mse_loss(m(x), y) + sum(p.square().sum() for p in m.parameters()))
+    """,
+    "fast weights from .grad, with an outer update now and then": """
+        m = mlp()
+        for step in range(30):
+            m.zero_grad()
+            F.mse_loss(m(x), y).backward()
+            with torch.no_grad():
+                fast = [p - 0.1 * p.grad for p in m.parameters()]
+                if step % 10 == 9:
+                    for p, new in zip(m.parameters(), fast):
+                        p.copy_(new)
     """,
     "one update for many batches": """
         m = mlp()

@@ -14,8 +14,9 @@ from gradblame.source.sites import CallStack
 class BadClip(Cause):
     kind: Kind = "bad-clip"
     severity: Severity = "warning"
-    # What the clip found: gradients that an update had used, none, no tensors, or gradients with the loss scale.
-    found: Literal["used", "cleared", "nothing", "scaled"]
+    # What the clip found: gradients that an update had used, none, no tensors, tensors that never get
+    # a gradient, or gradients with the loss scale.
+    found: Literal["used", "cleared", "nothing", "others", "scaled"]
     clip: CallStack
     backward: CallStack
     update: CallStack

@@ -39,6 +39,11 @@ class NeverStepped(LostUpdate):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiscardedSum(LostUpdate):
+    """An update by hand whose result goes into a new tensor."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ZeroRate(LostUpdate):
     scheduler: CallStack | None
     since: int

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gradblame.compat.hooks import hooks_registered, is_clipping
 from gradblame.compat.nodes import made_at, operation
-from gradblame.compat.operations import OpKind
+from gradblame.compat.operations import SUMS, OpKind
 from gradblame.compat.tensors import ByTensor, identity, is_readable, memory_of, version
 from gradblame.record.calls import Call
 from gradblame.record.journal import Journal, OptimizerRef, Update
@@ -75,6 +75,15 @@ class Bookkeeper(Tracker):
             for tensor in call.inputs if fetched else ():
                 if id(tensor) in fetched and (weight := self._fetched.get(tensor)) is not None:
                     self._gradient_used(weight, tensor, call)
+            if fetched and not call.targets and call.operation.name in SUMS:
+                weight = self._accounts.get(call.inputs[0])
+                if (
+                    weight is not None
+                    and weight.is_taken
+                    and weight.read
+                    and weight.read.passes == self._journal.pass_count
+                ):
+                    weight.shifted = self._now(call)
             for target in call.targets:
                 if (weight := self._accounts.behind(target)) is not None:
                     self._weight_written(weight, call)
@@ -85,7 +94,7 @@ class Bookkeeper(Tracker):
             if last is not None and call.result is not None:
                 last.probed = True
                 if weight is not None:
-                    weight.read = self._now(call)
+                    self._ledger.read(weight, self._now(call), elementwise=True)
             return
         if call.operation.kind is OpKind.GET_GRAD:
             if call.result is not None:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gradblame.record.journal import OptimizerRef, Pass
 
 _REMEMBERED = 64
+# A rate that has decayed to this share of its peak counts as 0.
+_NEXT_TO_NOTHING = 1e-7
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,10 @@ class Weight:
     written: Moment | None = None
     # When it last changed `.grad` in place, other than by clearing or clipping it.
     reworked: Moment | None = None
+    # Whether the program has ever taken its gradient element by element, and not just a figure such as its norm.
+    is_taken: bool = False
+    # Where it last added something to the weight, after such a read, and kept the sum in another tensor.
+    shifted: Moment | None = None
     # How many updates found a gradient in it.
     updates: int = 0
     # Whether it was checked, and finite, just before its last update.
@@ -114,7 +120,9 @@ class Rate:
     def note(self, value: float | None, step: int) -> None:
         self.is_rising = value is not None and self.value is not None and value > self.value
         self.value, self.peak = value, max(self.peak, value or 0.0)
-        self.zero_since = (self.zero_since or step) if value == 0 else None
+        self.zero_since = (
+            (self.zero_since or step) if value is not None and value <= _NEXT_TO_NOTHING * self.peak else None
+        )
 
 
 # Gradients that no update has applied yet, ones that one has, none in the tensors given, or no tensors.
@@ -161,7 +169,7 @@ class Ledger:
             weight.filled_by, weight.fills = contribution.by, weight.fills + 1
 
     def read(self, weight: Weight, at: Moment, elementwise: bool) -> None:
-        weight.read = at
+        weight.read, weight.is_taken = at, weight.is_taken or elementwise
         for contribution in weight.holds:
             contribution.taken |= elementwise
             contribution.measured = True

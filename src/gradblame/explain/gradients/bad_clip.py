@@ -7,13 +7,14 @@ import ast
 from gradblame.causes.bad_clip import BadClip, UnscaledTwice
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.explain.gradients.naming import common_owner
-from gradblame.report.remedies import PlaceClip
+from gradblame.report.remedies import PlaceClip, listed
 from gradblame.source.syntax import callee_of, operands_of, source_at
 
 _MESSAGES = {
     "used": "gradients are clipped after the update has used them, so it applies them unclipped",
     "cleared": "gradients are clipped before the backward pass has made them, so the update applies them unclipped",
     "nothing": "clipping is given no tensors, so the update applies the gradients unclipped",
+    "others": "clipping is given tensors that get no gradient, so the update applies the others' unclipped",
     "scaled": "gradients are clipped while they still carry GradScaler's loss scale",
 }
 
@@ -24,8 +25,8 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
     if cause.found == "cleared":
         out.add_event("written", cause.clip, "there is nothing to clip yet", cause.step, blamed=True)
     out.add_event("passed", cause.backward, "the gradients are made here", cause.step)
-    if cause.found == "nothing":
-        out.add_event("written", cause.clip, "this gets no tensors", cause.step, blamed=True)
+    if cause.found in ("nothing", "others"):
+        out.add_event("written", cause.clip, "this finds none of them", cause.step, blamed=True)
     elif cause.found == "scaled":
         out.add_event(
             "written", cause.clip, f"clipped here, {cause.scale:,.0f} times too large", cause.step, blamed=True
@@ -42,6 +43,8 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
     if loop := out.terms.loop_at(cause.update):
         setting = "gradient_clip_val" if loop.name == "Lightning" else "max_grad_norm"
         out.help.append(f"{loop.name} can clip at the right moment itself: take this call out, and set `{setting}`.")
+    elif cause.found == "others":
+        out.help.append(f"give it the weights that are trained: {listed(cause.names)}.")
     elif cause.found == "nothing":
         call = source_at(cause.clip.origin)
         given = [operand.text for operand in (operands_of(call) if call else ())][:1]

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.causes.lost_update import HalfGradients, InNoOptimizer, LostUpdate, NeverStepped, RoundedAway, ZeroRate
-from gradblame.explain.gradients.naming import common_owner
+from gradblame.causes.lost_update import (
+    DiscardedSum,
+    HalfGradients,
+    InNoOptimizer,
+    LostUpdate,
+    NeverStepped,
+    RoundedAway,
+    ZeroRate,
+)
 from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.explain.gradients.naming import common_owner
 from gradblame.render.text import counted
 from gradblame.report.remedies import Rewrite, listed
 from gradblame.source.flow import assigned_names
@@ -98,9 +106,20 @@ def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
 
 
 @describe.register
+def _discarded_sum(cause: DiscardedSum, out: FindingBuilder) -> None:
+    out.message = f"the update is computed into a new tensor, so {_weights(cause)} never moved"
+    out.add_event("updated", cause.at, "this leaves the weight itself as it was", cause.step, blamed=True)
+    out.help.append("update it in place, under `torch.no_grad()`: `p -= lr * p.grad`.")
+
+
+@describe.register
 def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     out.name(cause.optimizer, common_owner(cause.names))
-    since = f"had fallen to 0 by step {cause.since} of {cause.until}" if cause.was_positive else "is 0 at every step"
+    since = (
+        f"had fallen to 0, or next to it, by step {cause.since} of {cause.until}"
+        if cause.was_positive
+        else "is 0 at every step"
+    )
     out.message = f"the learning rate {since}, so {_weights(cause)} stay as they are"
     out.add_event("made", cause.optimizer_made, "the optimizer is built here", blamed=not cause.scheduler)
     out.add_event("made", cause.scheduler, "this schedule sets its rate", blamed=True)

@@ -47,8 +47,14 @@ class BadClips(Rule):
         ]
         clips = list(takewhile(lambda clip: clip is not last, reversed(before)))
         self._seen[application.optimizer] = before[-1] if before else None
-        clips = [clip for clip in clips if not clip.weights or not clip.weights.isdisjoint(application.found)]
-        effective = [clip for clip in clips if clip.found == "fresh"]
+        clips = [clip for clip in clips if _reaches_nothing(clip) or not clip.weights.isdisjoint(application.found)]
+        # A line that comes before each backward pass finds the earlier passes' gradients, and never the last one's.
+        too_early = {clip.at.stack for clip in clips if clip.found != "fresh"}
+        effective = [
+            clip
+            for clip in clips
+            if clip.found == "fresh" and (clip.at.stack not in too_early or clip.at.passes == application.at.passes)
+        ]
         suspects = (
             [clip for clip in effective if clip.unscaled]
             if effective
@@ -67,7 +73,11 @@ class BadClips(Rule):
             step=self.journal.step_at(application.at.update_count),
             severity="note" if unscale and (scale <= 1 or clip.limit >= _SCALED_LIMIT * scale) else "warning",
             names=list(evidence.names_of(application.found, holders).values()),
-            found="scaled" if clip.found == "fresh" else clip.found,
+            found="scaled"
+            if clip.found == "fresh"
+            else "others"
+            if clip.weights and _reaches_nothing(clip)
+            else clip.found,
             clip=clip.at.stack,
             backward=next(iter(application.found.values()))[-1].by.stack,
             update=application.at.stack,
@@ -84,5 +94,13 @@ class BadClips(Rule):
             )
 
 
+def _reaches_nothing(clip: Clip) -> bool:
+    return clip.found != "fresh" and not any(weight.fills for weight in clip.weights)
+
+
 def _is_meant_to_clip(clip: Clip) -> bool:
-    return math.isfinite(clip.limit) and (clip.norm is None or clip.limit < _OUT_OF_REACH * max(clip.norm, 1.0))
+    return (
+        clip.found != "fresh"
+        and math.isfinite(clip.limit)
+        and (clip.norm is None or clip.limit < _OUT_OF_REACH * max(clip.norm, 1.0))
+    )

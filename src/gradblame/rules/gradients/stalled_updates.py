@@ -9,10 +9,10 @@ from typing import Any
 
 from torch import float16
 
-from gradblame.causes.lost_update import HalfGradients, NeverStepped, RoundedAway, ZeroRate
+from gradblame.causes.lost_update import DiscardedSum, HalfGradients, NeverStepped, RoundedAway, ZeroRate
 from gradblame.compat.errors import Failure
 from gradblame.compat.training import rates_of
-from gradblame.record.events import Failed, PassFinished, RunEnded, WeightsMeasured
+from gradblame.record.events import Failed, KeepTracing, PassFinished, RunEnded, WeightsMeasured
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import OptimizerRef
 from gradblame.record.ledger import Weight
@@ -23,6 +23,8 @@ from gradblame.rules.base import Found, Rule, on
 _FEWEST_PASSES, _FEWEST_STEPS = 3, 8
 # After so many steps there is no need to wait for the end of the run.
 _LONG_ENOUGH = 200
+# For how many steps a weight that is updated by hand gets the chance to move.
+_PATIENCE = 50
 # A schedule may well end at 0, but not spend this share of the run there.
 _WASTED_SHARE = 0.25
 # Rounding has stopped a weight if this share of it is stuck, and a model if that one is.
@@ -66,8 +68,32 @@ class IdleOptimizers(Rule):
             # Gradients that are cleared again, or left while others train, are not being accumulated.
             is_wasted = len(first.holds) < min(first.fills, 2) or self.journal.steps >= _FEWEST_STEPS
             if event.finished or is_wasted:
-                is_used = first.read is not None and not self.evidence.ledger.clips
-                yield replace(cause, passes=first.fills, severity="note" if is_used else "warning")
+                yield replace(cause, passes=first.fills, severity="note" if first.is_taken else "warning")
+
+
+class DiscardedSums(Rule):
+    """An update by hand that makes a new tensor, as `p = p - lr * p.grad` does, and leaves the weight as it was."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._suspect: tuple[DiscardedSum, list[Weight]] | None = None
+
+    @on(PassFinished)
+    def _passed(self, event: PassFinished) -> Found:
+        last = self.evidence.ledger.last
+        if self._suspect is None and last is not None:
+            weights = [
+                weight for weight in last.weights if weight.shifted and weight.fills > _FEWEST_PASSES and _waits(weight)
+            ]
+            if weights and (shifted := weights[0].shifted):
+                names = list(self.evidence.names_of(weights).values())
+                self._suspect = DiscardedSum(step=self.journal.step, names=names, at=shifted.stack), weights
+        if self._suspect and all(map(_waits, self._suspect[1])) and self.journal.step < _PATIENCE:
+            yield KeepTracing(self.journal.step + 1)
+
+    @on(RunEnded)
+    def _finish(self, event: RunEnded) -> Found:
+        return [self._suspect[0]] if self._suspect and all(map(_waits, self._suspect[1])) else []
 
 
 def _waits(weight: Weight) -> bool:

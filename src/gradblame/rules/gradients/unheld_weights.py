@@ -6,14 +6,13 @@ That is common and meant, for a backbone, a teacher or a perceptual network. So 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
 
 from gradblame.causes.lost_update import InNoOptimizer
-from gradblame.compat.nodes import Node, made_at, output_shape
+from gradblame.compat.nodes import Node, custom_function, made_at, output_shape
 from gradblame.compat.operations import LINEAR, SCALINGS
 from gradblame.graph.walk import Graph, reach
 from gradblame.names.holders import Holder, Holders
@@ -39,7 +38,7 @@ class _Suspect:
 
 
 def _is_unheld(weight: Weight) -> bool:
-    return not weight.optimizers and weight.moved is False and weight.read is None
+    return not weight.optimizers and weight.moved is False and not weight.is_taken
 
 
 def _is_left_behind(weight: Weight) -> bool:
@@ -170,13 +169,21 @@ def _unregistered_link(holder: Holder) -> Holder | None:
 def _idle_term(graph: Graph, unheld: set[int]) -> tuple[Node, set[int]] | None:
     """A term of the loss, or the whole of it, whose gradient goes to those leaves alone."""
 
-    def parts(node: Node) -> Iterable[Node]:
+    def parts(node: Node) -> list[Node]:
         inputs = graph.inputs[node]
         is_linear = node.name() in LINEAR or (node.name() in SCALINGS and len(inputs) == 1)
-        return inputs if is_linear and all(output_shape(child, 0) in ((), (1,)) for child in inputs) else ()
+        return inputs if is_linear and all(output_shape(child, 0) in ((), (1,)) for child in inputs) else []
 
-    for term in reach(graph.roots, parts)[:_MOST_TERMS]:
-        behind = {id(graph.leaves[node]) for node in graph.upstream([term]) if node in graph.leaves}
-        if behind and behind <= unheld and term not in graph.leaves:
-            return term, behind
+    terms = [term for term in reach(graph.roots, parts) if not parts(term) and term not in graph.leaves]
+    behind = {term: graph.upstream([term]) for term in terms[:_MOST_TERMS]}
+    leaves = {
+        term: {id(graph.leaves[node]) for node in nodes if node in graph.leaves} for term, nodes in behind.items()
+    }
+    # One line may make a term for each weight, as a penalty on all of a model does.
+    useful = {(made_at(term), term.name()) for term in behind if not leaves[term] <= unheld}
+    for term, nodes in behind.items():
+        # A reentrant checkpoint's node hides the weights inside it.
+        is_whole = len(terms) <= _MOST_TERMS and not any(map(custom_function, nodes))
+        if leaves[term] and leaves[term] <= unheld and (made_at(term), term.name()) not in useful and is_whole:
+            return term, leaves[term]
     return None
