@@ -45,9 +45,11 @@ GROWING = {
     "a list": ("kept = []", "kept.append(loss)", 30),
     "slots for every step": ("kept = [None] * 30", "kept[step] = loss", 30),
     "every fourth step": ("kept = []", "if step % 4 == 0:\n    kept.append(loss)", 43),
+    "a rare evaluation": ("kept = []", "if step % 20 == 0:\n    kept.append(model(x).mean())", 1600),
+    "every tenth step": ("kept = []", "if step % 10 == 9:\n    kept.append(loss)", 200),
     "a window that drops too little": ("kept = []", "kept.append(loss)\nif step % 3 == 2:\n    kept.pop(0)", 30),
     "a total for each epoch": ("kept = 0", "kept += loss\nif step % 15 == 14:\n    kept = 0", 45),
-    "a plateau that ends": ("kept = []", "kept.append(loss)\nif step < 25:\n    del kept[:-8]", 50),
+    "a plateau that ends": ("kept = []", "kept.append(loss)\nif step < 25:\n    del kept[:-8]", 120),
 }
 
 
@@ -66,3 +68,55 @@ def test_growth_is_a_warning(leaks, name):
 def test_a_large_pile_is_reported_before_the_run_ends(leaks):
     (found,) = leaks("kept = []", "kept.append(loss)", 200)
     assert found.message.endswith("129 so far")
+
+
+LIBRARY = """
+_SEEN = []
+
+def log(name, value):
+    _SEEN.append(value)
+
+class Meter:
+    def __init__(self):
+        self.total, self.history = 0, []
+
+    def add(self, value, weight=1):
+        self.total = self.total + value * weight
+
+    def add_all(self, values):
+        self.total = self.total + sum(values.values())
+
+    def remember(self, value):
+        self.history.append(value)
+
+    def scaled(self, value):
+        self.total = 0.9 * self.total + 0.1 * value.mean()
+        return 2 * value
+"""
+# The setup, the body, and the advice.
+ADVICE = {
+    "a dict with a new key for each step": ("kept = {}", "kept[f's{step}'] = loss", "keep `loss.detach()`"),
+    "a record": ("kept = []", "row = {'step': step, 'loss': loss}\nkept.append(row)", '`row["loss"].detach()`'),
+    "a tuple": ("kept = []", "kept.append((step, loss))", "keep `loss.detach()`"),
+    "a list that is made anew": ("kept = []", "kept = kept + [loss]", "keep `loss.detach()`"),
+    "a total in place": ("kept = torch.zeros(())", "kept.add_(loss)", "keep `loss.detach()`"),
+    "a library's total": ("kept = tools.Meter()", "kept.add(loss, weight=step)", "keep `loss.detach()`"),
+    "a library's list": ("kept = tools.Meter()", "kept.remember(loss)", "keep `loss.detach()`"),
+    "a dict for a library": ("kept = tools.Meter()", "row = {'a': loss}\nkept.add_all(row)", '`row["a"].detach()`'),
+    "a library that is on the loss's path": (
+        "kept = tools.Meter()",
+        "kept.scaled(model(x)).sum().backward()",
+        "call `.detach_()` on `kept.total`",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ADVICE)
+def test_the_advice_suits_the_value(leaks, tmp_path, name):
+    (tmp_path / "tools.py").write_text(LIBRARY)
+    (tmp_path / "pyproject.toml").write_text('[tool.gradblame]\nlibraries = ["tools.py"]')
+    setup, body, advice = ADVICE[name]
+    (found,) = (found for found in leaks(f"import tools\n{setup}", body, 16) if found.kind == "graph-leak")
+    assert found.severity == "warning" and advice in found.help[0]
+    assert "kept" in next(event.code for event in found.events if event.blamed)
+    assert any(event.in_library for event in found.events) == ("tools" in setup)

@@ -1,11 +1,11 @@
 """graph-leak: graphs pile up."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gradblame.causes.base import Cause
 from gradblame.source.files import SourceFile
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, Site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,9 +14,20 @@ class GraphsKept(Cause):
 
     # Where the kept tensors are made.
     made: CallStack | None
-    # The variables and attributes that hold the container or the total, and the user's files that may name them.
+    # Where their graph was made, from them back to the first node that a pass ran.
+    tail: Sequence[CallStack]
+    # The user's calls that a pass goes through or starts from. Detaching their arguments would cut the gradient.
+    training: frozenset[Site]
+    # The variables and attributes that hold the container or the total, and all those on the way to it.
     words: frozenset[str]
+    owners: frozenset[str]
+    # The holders that the user can spell.
+    reachable: Sequence[str]
+    # From each of the user's other variables that holds such a tensor to the tensor; "" if it is the tensor.
+    ways: Mapping[str, str]
+    # The user's files, and those of the libraries' classes on the way.
     files: Sequence[SourceFile]
+    library_files: Sequence[SourceFile]
     is_container: bool
     # From an entry of the container to its tensor, such as `["loss"]`.
     inside: str

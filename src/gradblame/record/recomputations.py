@@ -43,7 +43,7 @@ _TRIAL_CALLS = 32
 
 
 @dataclass(slots=True, eq=False)
-class Sample:
+class TensorSample:
     """A few of a tensor's elements, from fixed places."""
 
     shape: tuple[int, ...]
@@ -64,7 +64,7 @@ class Block:
     stack: CallStack
     step: int
     # What a non-reentrant checkpoint saved, in order; otherwise what the block computed, its outputs last.
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[TensorSample] = field(default_factory=list)
     outputs: int = 0
     inputs: list[weakref.ref[Any]] = field(default_factory=list)
     # How many operations used each parameter.
@@ -86,7 +86,7 @@ class Recomputation:
     # Whether it drew other random numbers from PyTorch than the block did.
     is_redrawn: bool
     # What it saved, in order; or the roots of its pass.
-    samples: list[Sample] = field(default_factory=list)
+    samples: list[TensorSample] = field(default_factory=list)
     weights: Counter[Weight] = field(default_factory=Counter)
     starts_from_inputs: bool = False
 
@@ -165,7 +165,7 @@ class Recomputations(Tracker):
         with quietly():
             block.torch_states.append(torch_random_state())
 
-    def _sample(self, tensor: Tensor, stack: CallStack | None = None) -> Sample:
+    def _sample(self, tensor: Tensor, stack: CallStack | None = None) -> TensorSample:
         values = storage = None
         if is_readable(tensor) and tensor.numel():
             storage = weakref.ref(tensor.untyped_storage())
@@ -177,7 +177,7 @@ class Recomputations(Tracker):
             ):
                 values = tensor.detach().take(self._places_in(tensor)).float()
         weight = self._journal.accounts.behind(tensor) if storage else None
-        return Sample(shape_of(tensor), tensor.dtype, values, storage, version(tensor), weight, stack)
+        return TensorSample(shape_of(tensor), tensor.dtype, values, storage, version(tensor), weight, stack)
 
     def _places_in(self, tensor: Tensor) -> Tensor:
         key = count, device = tensor.numel(), tensor.device
@@ -201,7 +201,7 @@ class Recomputations(Tracker):
         self.made.append(again)
         return _Watcher(block, self._saver(again.samples), lambda: None)
 
-    def _saver(self, samples: list[Sample]) -> Callable[[Tensor], None]:
+    def _saver(self, samples: list[TensorSample]) -> Callable[[Tensor], None]:
         def save(tensor: Tensor) -> None:
             with quietly():
                 stack = self._locator.stack(sys._getframe(1))
@@ -210,7 +210,7 @@ class Recomputations(Tracker):
                 samples.append(
                     self._sample(tensor, stack)
                     if is_free
-                    else Sample(shape_of(tensor), tensor.dtype, None, None, 0, None, stack)
+                    else TensorSample(shape_of(tensor), tensor.dtype, None, None, 0, None, stack)
                 )
 
         return lambda tensor: self._guard.call(save, tensor)

@@ -6,12 +6,11 @@ from gradblame.causes.checked import Measured, ProvenCut, Purpose, UnexplainedDi
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.explain.cut_gradient.cuts import cutter_and_cure
 from gradblame.report.remedies import listed
-from gradblame.source.events import event_at
 from gradblame.source.syntax import assigned_to, operands_of, source_at, written_name
 
 _PURPOSES: dict[Purpose, str] = {
     "identity": "a change to the gradient alone, since its forward is the identity",
-    "flat": "a surrogate gradient, since it differs only where its forward is flat",
+    "flat": "a surrogate or ready-made gradient, since it differs only where its forward is flat",
     "steps": "a straight-through estimator, since its forward has steps",
     "feedback": "a made-up gradient, since it is given a tensor that only its backward uses",
     "rescaling": "a scaling or reversal of the gradient",
@@ -22,18 +21,21 @@ _PURPOSES: dict[Purpose, str] = {
 _FLAWS = {
     "constant": "it returns a gradient even when the incoming one is zero, so the chain rule is missing.",
     "missing": "it returns no gradient for it, though the output depends on it.",
+    "nested": "that argument holds a tensor which the output depends on, and which gets no gradient.",
     "nonlinear": "it is not even linear in the incoming gradient, as every derivative is.",
 }
 
 
 @describe.register
 def _(cause: WrongDerivative, out: FindingBuilder) -> None:
-    site, formula, mismatch = cause.stack.site, cause.formula, cause.mismatch
+    formula, mismatch = cause.formula, cause.mismatch
+    is_users = formula is not None and cause.blamed is formula
+    library = formula if formula is not None and formula.file.in_library else None
+    is_nested = mismatch is not None and mismatch.flaw == "nested"
     applied = "the hook is registered here" if cause.is_hook else "applied here"
-    out.add_event("made", site, applied, cause.step, blamed=cause.blamed is site)
-    if formula is not None and (cause.blamed is formula or formula.file is not (site and site.file)):
-        is_blamed = cause.blamed is formula
-        out.events.append(event_at("born", formula, "the gradient comes from here", None, is_blamed, not is_blamed))
+    out.add_event("made", cause.stack, applied, cause.step, blamed=is_nested or not is_users)
+    if (is_users or library) and not is_nested:
+        out.add_event("born", formula, "the gradient comes from here", blamed=is_users)
     if cause.is_hook:
         _name_operands(cause, out)
         cure = "a hook that only looks must return None and write nothing."
@@ -43,6 +45,16 @@ def _(cause: WrongDerivative, out: FindingBuilder) -> None:
     if mismatch and not cause.purpose:
         out.notes.append(_FLAWS.get(mismatch.flaw or "", f"it is off by {mismatch.error:.0%} of the measured slope."))
     cure = "correct the formula, then confirm it with `torch.autograd.gradcheck` in float64."
+    if cause.is_latent and not cause.purpose:
+        is_constant = mismatch is not None and mismatch.flaw == "constant"
+        out.notes.append(
+            f"no harm so far: {'it has only been given ones' if is_constant else 'no loss used that output'}."
+        )
+    if is_nested:
+        cure = "autograd doesn't look inside a Function's arguments, so pass each tensor as an argument of its own."
+    elif library and not cause.purpose:
+        out.blame_library(library, cure)
+        cure = "compute it with plain operations in its place, or with other arguments: the error may depend on them."
     _conclude(cause, out, f"the backward of `{cause.operation}`", fault, cure)
 
 
@@ -60,8 +72,9 @@ def _(cause: ProvenCut, out: FindingBuilder) -> None:
         out.add_event("made", site, "so this has no graph, though the loss depends on it")
     elif cause.stack.library:
         subject = f"{cutter} inside a library"
-        out.add_event("used", site, "calls the library here", blamed=True)
-        out.add_library_event("cut", cause.stack, cut)
+        out.add_event("cut", cause.stack, cut, blamed=True)
+        out.blame_library(cause.stack, cure)
+        cure = "compute that part yourself, or call the library with arguments that avoid its cut."
     else:
         out.add_event("cut", site, cut, blamed=True)
     _conclude(cause, out, subject, "cuts a path that the loss depends on", cure)

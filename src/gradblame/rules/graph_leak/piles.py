@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -12,13 +13,17 @@ from gradblame.record.events import GraphsPilingUp, KeepTracing, PassMarked, Run
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import Pass, Visit
 from gradblame.record.ledger import Weight
+from gradblame.record.passes import ActivePass
 from gradblame.record.stamps import PILE
 from gradblame.rules.base import Found, Rule, on
-from gradblame.rules.graph_leak.keepers import cause_for, keepers_of
+from gradblame.rules.graph_leak.facts import cause_for
+from gradblame.rules.graph_leak.keepers import keepers_of
 from gradblame.source.sites import CallStack
 
 # Each is a search of the heap.
 _MOST_SEARCHES = 8
+# Growth keeps so many more steps traced, and does so only so often.
+_SUSPICIOUS_STEPS, _MOST_SUSPICIONS = 12, 50
 # An episode may wait this long for its pass, while another network is updated at every move.
 _PATIENCE_STEPS = 300
 # A pile that grows past either is reported without waiting for a plateau: the job may not live to see one.
@@ -63,9 +68,12 @@ class GraphLeaks(Rule):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._visits: list[tuple[int, weakref.ref[Visit]]] = []
-        self._alive_before = 0
-        self._threshold = PILE
+        self._most_left = self._most_old = self._suspicions = 0
+        self._threshold: float = PILE
         self._searches = 0
+        self._has_resumed = False
+        # The size of each pile that was made between traced steps, when it was last seen.
+        self._glimpsed: dict[str, int] = {}
         self._piles: dict[CallStack | None, _Pile] = {}
 
     @on(PassMarked)
@@ -75,13 +83,25 @@ class GraphLeaks(Rule):
         alive = len({then for then, _ in self._visits if then < step})
         if active.visit is not None:
             self._visits.append((step, weakref.ref(active.visit)))
-        if max(self._alive_before, 1) < alive < self._threshold <= PILE:
-            yield KeepTracing(step + 2)
-        self._alive_before = alive
+        if self._threshold < math.inf and self._leftovers_have_grown(active, step):
+            yield KeepTracing(step + _SUSPICIOUS_STEPS)
+            if (self._suspicions == PILE or self._has_resumed) and not self._piles and not alive:
+                yield from self._search(None)
+        self._has_resumed = False
         yield from self._follow(active.record)
         if alive >= self._threshold and not any(pile.last for pile in self._piles.values()):
             self._threshold = alive * 2
             yield from self._search(active.record)
+
+    def _leftovers_have_grown(self, active: ActivePass, step: int) -> bool:
+        """Whether more is alive beside this pass's graph than ever before. The first steps show what is usual."""
+        stamps = self.evidence.stamps
+        left = sum(stamps.live_nodes().values()) + stamps.live_brief_nodes() - len(active.graph.nodes)
+        old = sum(then < step - 1 for then, _ in self._visits)
+        has_grown = old > self._most_old or (step > 2 and left > self._most_left)
+        self._most_left, self._most_old = max(self._most_left, left), max(self._most_old, old)
+        self._suspicions += has_grown
+        return has_grown and self._suspicions <= _MOST_SUSPICIONS
 
     @on(GraphsPilingUp)
     def _unused_graphs(self, event: GraphsPilingUp) -> Found:
@@ -92,7 +112,8 @@ class GraphLeaks(Rule):
         if self._searches > _MOST_SEARCHES:
             return
         holders, step = self.evidence.holders(), self.journal.step
-        if not (keepers := keepers_of(holders, self.evidence, last is not None)):
+        keepers = keepers_of(holders, self.evidence, last is not None)
+        if not keepers:
             return
         keeper, cause = keepers[0], cause_for(keepers, holders, last, self.evidence)
         if (keeper.capacity or _MOST_GRAPHS + 1) <= _MOST_GRAPHS:
@@ -106,6 +127,10 @@ class GraphLeaks(Rule):
         elif last is not None:
             # Made out of sight, so that it can't be counted.
             yield cause
+        elif cause.made is not None and cause.made.site not in cause.training and pause:
+            before, self._glimpsed[cause.names[0]] = self._glimpsed.get(cause.names[0], math.inf), cause.graphs
+            if cause.graphs >= 2 * before and not self._is_rollout(_Pile(cause, None, leaves, 1, 1, step, step, pause)):
+                yield cause
 
     def _follow(self, last: Pass) -> Found:
         if not self._piles:
@@ -134,7 +159,7 @@ class GraphLeaks(Rule):
         cause = pile.verdict()
         if pile.last is not None:
             # After a plateau, only a pile that is larger still is news.
-            self._threshold = cause.graphs + PILE if cause.severity == "note" else 2**62
+            self._threshold = cause.graphs + PILE if cause.severity == "note" else math.inf
         if not self._is_rollout(pile):
             yield cause
 
@@ -149,3 +174,4 @@ class GraphLeaks(Rule):
             if pile.last or (saw_the_end and (pile.seen > (pile.cause.step or 0) or made not in live)):
                 yield from self._judge(made)
         self._piles.clear()
+        self._has_resumed = self.journal.steps > 0

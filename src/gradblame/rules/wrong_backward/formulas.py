@@ -4,58 +4,129 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from contextlib import suppress
-from types import FrameType
+from dataclasses import dataclass, replace
+from typing import Any
 
+from torch import Tensor, nn
+
+from gradblame.causes.checked import Mismatch, WrongDerivative
+from gradblame.compat.nodes import Node, custom_function, producer, sequence
+from gradblame.compat.operations import Ops
 from gradblame.compat.precision import SideEffect, plain_autograd
+from gradblame.compat.randomness import RandomStreams
 from gradblame.compat.tensors import is_readable
-from gradblame.record.events import FunctionApplied
+from gradblame.record.events import FunctionApplied, NotChecked, PassFinished, RunEnded
 from gradblame.record.evidence import Evidence
+from gradblame.record.guard import Guard
+from gradblame.record.passes import ActivePass
 from gradblame.rules.base import Found, Rule, on
-from gradblame.source.ownership import Owner
+from gradblame.source.sites import CallStack
 from gradblame.verify.functions import code_of, derivative_cause, mismatches
 from gradblame.verify.isolation import isolated
-from gradblame.compat.randomness import RandomStreams
-from gradblame.verify.tensors import tensors_in
+from gradblame.verify.tensors import is_inexact, tensors_in
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
 _CHECKED_CALLS = (1, 2, 16)
-_MOST_ELEMENTS = 1 << 24
+_MOST_ELEMENTS = 1 << 25
 # A smaller error may be an approximation that was chosen for speed.
 _SLIGHT = 0.05
+# Through these, a loss's gradient of one arrives as it is.
+_PLAIN_SUMS = Ops("add sum")
+
+
+@dataclass
+class _Checked:
+    """A call that disagrees. Its pass will show which outputs matter."""
+
+    function: Any
+    stack: CallStack
+    step: int
+    # By the number of the output.
+    mismatches: dict[int, Mismatch]
 
 
 class WrongFormulas(Rule):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._calls: Counter[type] = Counter()
+        self._decided: set[type] = set()
+        # By the sequence number of the call's node.
+        self._waiting: dict[int, _Checked] = {}
+
+    def _is_programs(self, function: Any) -> bool:
+        code = code_of(function.backward)
+        return code is not None and self.evidence.locator.is_program(code)
 
     @on(FunctionApplied)
     def _applied(self, event: FunctionApplied) -> Found:
-        function, locator = event.function, self.evidence.locator
-        outputs = [tensor for _, tensor in tensors_in(event.result) if tensor.requires_grad]
-        backward = code_of(function.backward)
-        if function in self.evidence.found or not outputs or not backward or not locator.is_user(backward):
-            return
+        function = event.function
+        outputs = [tensor for _, tensor in tensors_in(event.result) if is_inexact(tensor)]
+        node = next((node for node in map(producer, outputs) if custom_function(node) is function), None)
+        if node is None or function in self.evidence.found or not self._is_programs(function):
+            return ()
         self._calls[function] += 1
-        given = [tensor for _, tensor in tensors_in(event.args)]
-        if self._calls[function] not in _CHECKED_CALLS or any(each is output for each in given for output in outputs):
-            return
-        if not all(is_readable(tensor) and tensor.numel() <= _MOST_ELEMENTS for tensor in given):
-            return
-        streams, found = RandomStreams(), None
+        found = self._check(function, event.args) if self._calls[function] in _CHECKED_CALLS else None
+        if found is not None:
+            self._decided.add(function)
+        if found:
+            numbered = {outputs[mismatch.output].output_nr: mismatch for mismatch in found}
+            stack = self.evidence.locator.stack(sys._getframe())
+            self._waiting[sequence(node)] = _Checked(function, stack, self.journal.step, numbered)
+        return ()
+
+    def _check(self, function: Any, args: tuple[Any, ...]) -> list[Mismatch] | None:
+        given: list[Tensor] = [tensor for _, tensor in tensors_in(args)]
+        given += [param for arg in args if isinstance(arg, nn.Module) for param in arg.parameters()]
+        if (
+            not all(is_readable(each) or not each.numel() for each in given)
+            or sum(map(Tensor.numel, given)) > _MOST_ELEMENTS
+        ):
+            return None
+        streams = RandomStreams()
         try:
-            with suppress(SideEffect), plain_autograd(), isolated(function, self._is_followed) as put_back:
-                found = mismatches(function.apply, event.args, put_back)
+            with plain_autograd(), isolated(function, self.evidence.locator.is_program) as put_back:
+                return mismatches(function.apply, args, put_back, Guard.pass_on)
+        except SideEffect:
+            return None
         finally:
             streams.restore()
-        for mismatch in sorted(found or (), key=lambda mismatch: bool(mismatch.purpose))[:1]:
-            is_doubtful = mismatch.purpose or mismatch.error < _SLIGHT
-            facts = {"severity": "note" if is_doubtful else "warning", "step": self.journal.step, "key": function}
-            stack = locator.stack(sys._getframe())
-            yield derivative_cause(
-                function, function.__name__, stack, mismatch, locator, purpose=mismatch.purpose, **facts
-            )
 
-    def _is_followed(self, code: object) -> bool:
-        return self.evidence.locator.is_program(code)
+    @on(PassFinished)
+    def _passed(self, event: PassFinished) -> Found:
+        for node in reversed(event.active.executed) if self._waiting else ():
+            checked = self._waiting.get(sequence(node))
+            if checked is not None and custom_function(node) is checked.function:
+                del self._waiting[sequence(node)]
+                used = _outputs_used(node, event.active)
+                is_loss = all(later.name() in _PLAIN_SUMS for later in event.active.graph.downstream([node])[1:])
+                causes = [
+                    self._cause(checked, mismatch, number not in used or (mismatch.flaw == "constant" and is_loss))
+                    for number, mismatch in checked.mismatches.items()
+                ]
+                if checked.function not in self.evidence.found:
+                    yield min(causes, key=lambda cause: cause.severity == "note")
+
+    def _cause(self, checked: _Checked, mismatch: Mismatch, is_latent: bool) -> WrongDerivative:
+        function = checked.function
+        cause = derivative_cause(
+            function, function.__name__, checked.stack, mismatch, self.evidence.locator, step=checked.step
+        )
+        if mismatch.purpose or is_latent or mismatch.error < _SLIGHT:
+            return replace(cause, severity="note", purpose=mismatch.purpose, is_latent=is_latent)
+        return replace(cause, severity="warning", key=function)
+
+    @on(RunEnded)
+    def _ended(self, event: RunEnded) -> Found:
+        for checked in self._waiting.values():
+            if checked.function not in self.evidence.found:
+                yield self._cause(checked, next(iter(checked.mismatches.values())), is_latent=True)
+        what = "custom Functions that can't be run again" if self._calls else "custom Functions (see --level deep)"
+        for function in (*self._calls, *self.evidence.recomputations.functions):
+            if function not in self._decided and function not in self.evidence.found and self._is_programs(function):
+                yield NotChecked(what, function.__name__)
+
+
+def _outputs_used(node: Node, active: ActivePass) -> set[int]:
+    edges = [edge for consumer in active.graph.consumers[node] for edge in consumer.next_functions]
+    edges += [(producer(root), root.output_nr) for root in active.roots]
+    return {number for child, number in edges if child is node}
