@@ -1,6 +1,7 @@
 """Correct models pass, however awkward; what can't be decided doesn't; and nothing is left changed."""
 
 import copy
+import itertools
 import os
 import random
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -241,16 +243,16 @@ def test_the_table_tells_frozen_from_unused():
 
 
 def undecided_models():
-    stream = random.Random(0)
-    yield Around(lambda n, x: n.one(x) * stream.random()), "another loss each time"
+    counter = itertools.count(1)
+    yield Around(lambda n, x: n.one(x) * next(counter)), "another loss each time"
     yield Around(lambda n, x: (n.one(x) - 100).sqrt()), "NaN"
     yield Around(lambda n, x: (n.one(x) * 1e15).sin()), "jumps, kinks or noise"
     chaotic = nn.RNN(4, 64)
     nn.init.normal_(chaotic.weight_hh_l0, std=0.5, generator=torch.Generator().manual_seed(0))
     yield Around(lambda n, x: chaotic(n.one(x).repeat(70, 1) / 10)[1]), "jumps, kinks or noise"
-    held = []
-    escaping = Around(lambda n, x: held[0](x))
-    held.append(escaping.one)
+    held = ModuleType("held")
+    escaping = Around(lambda n, x: held.layer(x))
+    held.layer = escaping.one
     yield escaping, "can't be copied"
 
 
@@ -263,9 +265,9 @@ def test_what_cannot_be_decided_is_not_ok_and_blames_nothing(model, reason):
 
 
 def test_buffers_are_put_back_where_the_copy_calls_the_original():
-    held = [nn.BatchNorm1d(4)]
-    model = Around(lambda n, x: held[0](n.one(x)))
-    model.norm = held[0]
+    held = ModuleType("held")
+    model = Around(lambda n, x: held.norm(n.one(x)))
+    model.norm = held.norm = nn.BatchNorm1d(4)
     assert not gradblame.check_gradients(model, torch.randn(3, 4)).ok
     assert model.norm.num_batches_tracked == 0
 
@@ -280,7 +282,7 @@ def test_wrong_calls_are_explained():
     locked = copy.deepcopy(model)
     locked.lock = threading.Lock()
     for error, text, call in [
-        (TypeError, "must be a torch.nn.Module", (torch.sin, x)),
+        (TypeError, "must be a torch.nn.Module", (x, x)),
         (TypeError, "several inputs as one tuple", (model, x, x)),
         (TypeError, "loss must be a function", (model, x, None, x.sum())),
         (ValueError, "one element", (model, x, None, lambda out: out)),

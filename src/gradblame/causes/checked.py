@@ -6,6 +6,7 @@ from typing import Literal
 
 from gradblame.causes.base import Cause
 from gradblame.causes.cut_gradient import CutKind
+from gradblame.report.check import Axis
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode
 
@@ -61,3 +62,14 @@ class ProvenCut(Measured):
 @dataclass(frozen=True, kw_only=True)
 class UnexplainedDifference(Cause):
     """Its names are the modules whose gradient is wrong."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleLeak(Cause):
+    axis: Axis
+    # The inputs whose change showed it.
+    inputs: Sequence[str]
+    # The first operation that mixes them, and the module that it is in.
+    stack: CallStack | None = None
+    operation: str | None = None
+    module: str | None = None

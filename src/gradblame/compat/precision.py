@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from gradblame.compat.tensors import memory_of
 
@@ -25,6 +26,32 @@ WIDER = {
 # `torch.tensor(...)` comes as a view of a tensor that nothing else holds.
 _FRESH = torch.ops.aten.lift_fresh.default
 _CAST = torch.ops.aten._to_copy.default
+
+
+@cache
+def lacks(device: torch.device, dtype: torch.dtype) -> bool:
+    """MPS has no float64."""
+    try:
+        torch.ones(1, dtype=torch.float32, device=device).to(dtype)
+    except (TypeError, RuntimeError):
+        return True
+    return False
+
+
+class OnCpu(TorchFunctionMode):
+    """Keeps a copy on the CPU, though its code names the device of the original."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if func in (Tensor.cuda, Tensor.xpu):
+            return args[0]
+        if "device" in kwargs:
+            kwargs["device"] = "cpu"
+        if name == "to":
+            args = [("cpu" if isinstance(arg, str | torch.device) else arg) for arg in args]
+        if name not in ("__get__", "__set__"):
+            args, kwargs = tree_map_only(Tensor, Tensor.cpu, (args, kwargs))
+        return func(*args, **kwargs)
 
 
 class _EagerMode(TorchDispatchMode):

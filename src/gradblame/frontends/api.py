@@ -6,8 +6,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from types import FrameType, MethodType
+from typing import Any, get_args
 
 from torch import Tensor, nn
 
@@ -22,7 +22,7 @@ from gradblame.render.html import render_reach
 from gradblame.render.progress import Progress
 from gradblame.render.svg import render_svg
 from gradblame.render.tables import format_check, format_reach
-from gradblame.report.check import Check
+from gradblame.report.check import Axis, Check
 from gradblame.report.model import Finding
 from gradblame.report.reach import Reach
 from gradblame.settings import load_options
@@ -41,7 +41,7 @@ class GradientCheck:
 
     @property
     def ok(self) -> bool:
-        """Whether every parameter was shown to agree."""
+        """Whether every parameter was shown to agree, and the axes that were given to be kept apart."""
         return self._result.ok
 
     @property
@@ -77,33 +77,47 @@ class Shown:
 
 
 def check_gradients(
-    model: nn.Module,
+    model: Callable[..., Any],
     args: Any,
     kwargs: Mapping[str, Any] | None = None,
     loss: Callable[[Any], Tensor] | None = None,
+    *,
+    batch_dim: int | None = None,
+    causal_dim: int | None = None,
 ) -> GradientCheck:
     """Compare autograd with float64 finite differences on a copy of `model`, and find the line where they part.
 
+    `model` is a module, or any callable; the parameters of all that a callable refers to are checked.
     The copy is called as `model(*args, **kwargs)`; anything but a plain tuple or list is the only argument.
     `loss` maps its output to a scalar. The default weighs every floating-point output at random.
+    With `batch_dim`, no sample's output may depend on another sample. With `causal_dim`, no position's may depend on
+    a later one. Each is an axis of the inputs and the outputs.
     The model, its `.grad`, its buffers and the random streams are left as they were.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(f"model must be a torch.nn.Module or a function, not {type(model).__name__}")
     if kwargs is not None and not isinstance(kwargs, Mapping):
         raise TypeError(f"kwargs must be a dict, not {type(kwargs).__name__}; give several inputs as one tuple")
     if loss is not None and not callable(loss):
         raise TypeError(f"loss must be a function from the model's output to a scalar, not {type(loss).__name__}")
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        raise ValueError("the model has lazy parameters; run the model once first")
+    axes: dict[Axis, int] = {}
+    for axis, dim in zip(get_args(Axis), (batch_dim, causal_dim), strict=True):
+        if dim is not None and type(dim) is not int:
+            raise TypeError(f"{axis}_dim must be an int or None, not {type(dim).__name__}")
+        axes |= {} if dim is None else {axis: dim}
+    if batch_dim is not None and batch_dim == causal_dim:
+        raise ValueError(f"batch_dim and causal_dim must be different axes, but both are {batch_dim}")
     options = load_options()
-    name = _name_of(model, sys._getframe(1)) or "model"
+    owner = model.__self__ if isinstance(model, MethodType) else model
+    name = _name_of(owner, sys._getframe(1)) or "model"
     if isinstance(model, nn.parallel.DistributedDataParallel):
         # A copy of the wrapper would wait for the other ranks.
         model, name = model.module, f"{name}.module"
-    setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, Progress())
-    rows, causes = check(model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting)
-    return GradientCheck(Check(name, rows, [finding_for(cause, setting.locator) for cause in causes]))
+    setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, axes, Progress())
+    rows, axis_rows, causes = check(
+        model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting
+    )
+    return GradientCheck(Check(name, rows, [finding_for(cause, setting.locator) for cause in causes], axis_rows))
 
 
 def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module] | None = None) -> Shown:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from gradblame.render.terminal import WIDTH, format_finding
 from gradblame.render.text import counted, harmless, joined, width_of, wrap
-from gradblame.report.check import Check, Outcome, Row
-from gradblame.report.outline import outline
+from gradblame.report.check import AxisRow, Check, Outcome, Row
+from gradblame.report.outline import Heading, outline
 from gradblame.report.reach import Part, Reach, Status
 
 _MOST_ROWS = 20
@@ -30,28 +30,67 @@ _STATUSES: dict[Status, str] = {
     "not reached": "NOT reached",
     "frozen": "frozen",
 }
+_AXES = {
+    "batch": {
+        "independent": "no sample depends on another",
+        "leaks": "samples are MIXED",
+        "undecided": "it is UNDECIDED whether samples are mixed",
+    },
+    "causal": {
+        "independent": "no position sees the future",
+        "leaks": "the FUTURE is seen",
+        "undecided": "it is UNDECIDED whether the future is seen",
+    },
+}
 _IN_GRAPH = ("reached", "freed", "stale", "partly cut")
 
 
 def format_check(check: Check) -> str:
     rows = check.rows
-    headings = outline([row.name for row in rows], [(row.outcome, row.remark) for row in rows], _MOST_ROWS)
+    kinds = [(row.outcome, row.remark) for row in rows]
+    headings = _frozen_folded([row.name for row in rows], kinds, [row.outcome == "frozen" for row in rows])
     table = [["module", "values", "autograd", "numeric", "result"]]
     table += [_check_row(heading.label, [rows[member] for member in heading.members]) for heading in headings]
     if not any(row.outcome == "differs" for row in rows):
         table = [[name, size, result] for name, size, _, _, result in table]
-    parts = [_check_headline(check) + "\n" + aligned(table), *map(format_finding, check.findings)]
-    return "\n\n".join(parts)
+    parts = [_check_headline(check), *([aligned(table)] if rows else []), *map(_axis_line, check.axes)]
+    return "\n\n".join(["\n".join(parts), *map(format_finding, check.findings)])
+
+
+def _frozen_folded(names: Sequence[str], kinds: Sequence[Hashable], frozen: Sequence[bool]) -> list[Heading]:
+    """Frozen modules share one last row, where they would otherwise take the room of those that are trained."""
+    headings = outline(names, kinds, _MOST_ROWS)
+    with_frozen = [heading for heading in headings if any(frozen[member] for member in heading.members)]
+    if len(with_frozen) <= 2 and all(frozen[member] for heading in with_frozen for member in heading.members):
+        return headings
+    rest = [place for place, is_frozen in enumerate(frozen) if not is_frozen]
+    folded = outline([names[place] for place in rest], [kinds[place] for place in rest], _MOST_ROWS - 1)
+    still = [place for place, is_frozen in enumerate(frozen) if is_frozen]
+    return [
+        *(Heading(heading.label, [rest[member] for member in heading.members], heading.depth) for heading in folded),
+        Heading(counted(len(still), "other module"), still, None),
+    ]
 
 
 def _check_headline(check: Check) -> str:
     tally = Counter(row.outcome for row in check.rows)
-    checked = counted(len(check.rows) - tally["frozen"], "module")
-    if check.ok:
-        return f"ok: autograd agrees with finite differences in {'all ' if checked[:2] != '1 ' else ''}{checked}"
+    count = len(check.rows) - tally["frozen"]
     faults = [f"differs from finite differences in {tally['differs']}"] if tally["differs"] else []
     faults += [f"could not be checked in {tally['undecided']}"] if tally["undecided"] else []
-    return f"NOT ok: autograd {joined(faults)} of {checked}"
+    if faults:
+        gradients = f"autograd {joined(faults)} of {counted(count, 'module')}"
+    elif count:
+        gradients = f"autograd agrees with finite differences in {'all ' * (count > 1)}{counted(count, 'module')}"
+    else:
+        gradients = "there is no gradient to check"
+    failed = [_AXES[row.axis][row.outcome] for row in check.axes if row.outcome != "independent"]
+    return f"{'ok' if check.ok else 'NOT ok'}: {'; '.join([*failed, gradients])}"
+
+
+def _axis_line(row: AxisRow) -> str:
+    joint = {"independent": ", ", "leaks": " in ", "undecided": ": "}[row.outcome]
+    result = _AXES[row.axis][row.outcome] + (joint + row.remark if row.remark else "")
+    return harmless(f"  {row.axis}_dim={row.dim} of {joined(row.inputs)}: {result}")
 
 
 def _check_row(label: str, rows: Sequence[Row]) -> list[str]:
@@ -72,7 +111,8 @@ def reach_headline(reach: Reach) -> str:
 
 def reach_table(reach: Reach) -> list[list[str]]:
     parts = reach.parts
-    headings = outline([part.name for part in parts], [(part.status, part.place) for part in parts], _MOST_ROWS)
+    kinds = [(part.status, part.place) for part in parts]
+    headings = _frozen_folded([part.name for part in parts], kinds, [part.status == "frozen" for part in parts])
     rows = [_reach_row(heading.label, [parts[member] for member in heading.members]) for heading in headings]
     return [["module", "parameters", "gradient"], *rows] if rows else []
 

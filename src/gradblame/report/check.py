@@ -10,6 +10,8 @@ from gradblame.report.model import Finding
 # `meant`: agrees once a surrogate gradient or a silenced cut is allowed for.
 # `unused`: autograd gives no gradient, and the loss doesn't move with it either.
 Outcome = Literal["agrees", "meant", "unused", "frozen", "undecided", "differs"]
+Axis = Literal["batch", "causal"]
+AxisOutcome = Literal["independent", "undecided", "leaks"]
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,29 @@ class Row:
 
 
 @dataclass(frozen=True)
+class AxisRow:
+    """Whether samples, or a position and its future, were kept apart."""
+
+    axis: Axis
+    dim: int
+    outcome: AxisOutcome
+    # The inputs that were changed.
+    inputs: list[str]
+    remark: str = ""
+
+
+@dataclass(frozen=True)
 class Check:
     model: str
     rows: list[Row]
     findings: list[Finding] = field(default_factory=list)
+    axes: list[AxisRow] = field(default_factory=list)
+
+    @property
+    def agrees(self) -> bool:
+        """Whether every parameter was shown to agree."""
+        return not any(row.outcome in ("differs", "undecided") for row in self.rows)
 
     @property
     def ok(self) -> bool:
-        """Whether every parameter was shown to agree."""
-        return not any(row.outcome in ("differs", "undecided") for row in self.rows)
+        return self.agrees and all(row.outcome == "independent" for row in self.axes)

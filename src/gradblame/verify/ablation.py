@@ -11,7 +11,7 @@ from torch import Tensor
 from gradblame.source.sites import Locator
 from gradblame.verify.differences import Evaluate, FiniteDifferences
 from gradblame.verify.functions import mismatches
-from gradblame.verify.recording import Recording
+from gradblame.verify.recording import SuspectLog
 from gradblame.verify.replay import Replay
 from gradblame.verify.subject import Variable
 from gradblame.verify.suspects import Suspect
@@ -25,7 +25,7 @@ _MOST_EXAMINED = 4
 class Ablation:
     def __init__(self, differences: FiniteDifferences, locator: Locator) -> None:
         self._differences, self._locator = differences, locator
-        recording = Recording(locator)
+        recording = SuspectLog(locator)
         differences.subject.differentiate(recording)
         self._by_key = recording.suspects
         # Holding a `.data` that is written through would lose the write. Then the write is the suspect.

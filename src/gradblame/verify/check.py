@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gradblame.causes.base import Cause
 from gradblame.causes.checked import Measured, UnexplainedDifference
@@ -15,18 +17,21 @@ from gradblame.compat.precision import plain_autograd
 from gradblame.compat.randomness import RandomStreams
 from gradblame.compat.tensors import is_readable, same_values
 from gradblame.record.pause import paused
-from gradblame.report.check import Outcome, Row
+from gradblame.report.check import Axis, AxisRow, Outcome, Row
 from gradblame.report.model import Kind, Place
 from gradblame.source.ignores import ignored_at
-from gradblame.source.sites import Locator
+from gradblame.source.sites import Locator, Site
+from gradblame.source.syntax import SourceNode
 from gradblame.verify.ablation import Ablation
-from gradblame.verify.differences import Evaluate, FiniteDifferences, Judgement
+from gradblame.verify.differences import Agreement, Evaluate, FiniteDifferences
+from gradblame.verify.independence import Independence
 from gradblame.verify.subject import Subject, Variable
 from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import noise_like
 
 _NUDGE = 1e-2
 _NUDGE_SEED = -5
+_ESCAPED = "reached through a reference that can't be copied"
 _ROUGH = "the loss has jumps, kinks or noise at every step size"
 
 
@@ -36,47 +41,62 @@ class Setting:
     name: str
     locator: Locator
     ignore: Collection[Kind]
+    axes: Mapping[Axis, int]
     # Told what the check is doing, before each forward pass.
     progress: Callable[[str], None]
 
 
 def check(
-    model: nn.Module,
+    model: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     loss: Callable[[Any], Tensor] | None,
     setting: Setting,
-) -> tuple[list[Row], list[Cause]]:
-    streams, default_dtype = RandomStreams(), torch.get_default_dtype()
-    # A copy may still call into the original, by a reference that copying could not redirect.
-    buffers = [(buffer, buffer.detach().clone()) for buffer in model.buffers() if is_readable(buffer)]
-    try:
-        with paused(), plain_autograd():
-            torch.set_default_dtype(torch.float64)
-            return _Checker(Subject(model, args, kwargs, loss, setting.name), setting).run()
-    finally:
-        torch.set_default_dtype(default_dtype)
-        streams.restore()
-        for buffer, before in buffers:
-            if not same_values(buffer.detach(), before):
-                buffer.data.copy_(before)
+) -> tuple[list[Row], list[AxisRow], list[Cause]]:
+    with paused(), plain_autograd(), ExitStack() as undo:
+        undo.callback(RandomStreams().restore)
+        subject = Subject(model, args, kwargs, loss, setting.name, is_user=setting.locator.is_user)
+        # A copy may still call into the original, by a reference that copying could not redirect.
+        for buffer in filter(is_readable, subject.buffers):
+            undo.callback(_put_back, buffer, buffer.detach().clone())
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float64)
+        checker = _Checker(subject, setting)
+        # First, so that a wrong axis is refused at once.
+        axes, leaks = checker.check_axes()
+        rows, causes = checker.run()
+        return rows, axes, [*leaks, *causes]
+
+
+def _put_back(buffer: Tensor, before: Tensor) -> None:
+    if not same_values(buffer.detach(), before):
+        buffer.data.copy_(before)
 
 
 class _Checker:
     def __init__(self, subject: Subject, setting: Setting) -> None:
-        if not subject.variables:
+        if not subject.variables and not setting.axes:
             raise ValueError("nothing to check: no parameter or input requires a gradient")
         self._subject, self._setting = subject, setting
-        self._stage = "all parameters together"
+        self._stage = ""
         subject.on_run = lambda: setting.progress(self._stage)
         self._units: dict[str, list[Variable]] = {}
         for variable in subject.variables:
             self._units.setdefault(variable.owner, []).append(variable)
-
-    def run(self) -> tuple[list[Row], list[Cause]]:
         # A layer that starts at zero hides every fault behind it, and a zero bias can sit exactly on a kink.
         self._nudge(lambda variable: not variable.value.any())
-        rows, findings = self._examine()
+
+    def check_axes(self) -> tuple[list[AxisRow], list[Cause]]:
+        results = []
+        for axis, dim in self._setting.axes.items():
+            self._stage = f"changing inputs along axis {dim}"
+            independence = Independence(self._subject, axis, dim, self._setting.locator)
+            results.append(independence.check(lambda stack: self._ignores("sample-leak", stack.site)))
+        return [row for row, _ in results], [leak for _, leak in results if leak]
+
+    def run(self) -> tuple[list[Row], list[Cause]]:
+        self._stage = "all parameters together"
+        rows, findings = self._examine() if self._units else ({}, [])
         if any(row.remark == _ROUGH for row in rows.values()):
             self._nudge(lambda variable: True)
             rows, findings = min((rows, findings), self._examine(), key=lambda result: _undecided(result[0]))
@@ -84,6 +104,8 @@ class _Checker:
         for name, tensor in self._subject.owners:
             frozen = tensor.numel() + (table[name].size if name in table else 0)
             table[name] = rows.get(name) or Row(name, "frozen", frozen)
+        if strays := self._subject.strays:
+            table["?"] = Row("(other parameters)", "undecided", sum(map(math.prod, strays)), remark=_ESCAPED)
         return list(table.values()), findings
 
     def _nudge(self, is_due: Callable[[Variable], bool]) -> None:
@@ -98,7 +120,7 @@ class _Checker:
         rows = {}
         for name, variables in self._units.items():
             if any(each.escaped for each in variables):
-                rows[name] = self._row(name, "undecided", remark="reached through a reference that can't be copied")
+                rows[name] = self._row(name, "undecided", remark=_ESCAPED)
             elif not all(map(self._differences.is_finite, variables)):
                 rows[name] = self._row(name, "undecided", remark="the loss or this gradient is NaN or infinite")
         names = [name for name in self._units if name not in rows]
@@ -166,7 +188,7 @@ class _Checker:
             for suspect in needed
         }
 
-    def _sift(self, names: list[str], evaluate: Evaluate, doing: str) -> dict[str, Judgement]:
+    def _sift(self, names: list[str], evaluate: Evaluate, doing: str) -> dict[str, Agreement]:
         """The modules that are not shown to agree."""
         verdicts = {
             name: self._differences.judge(self._units[name], evaluate) for name in self._halving(names, evaluate, doing)
@@ -190,8 +212,12 @@ class _Checker:
                 pending += [group[len(group) // 2 :], group[: len(group) // 2]]
 
     def _is_silenced(self, suspect: Suspect) -> bool:
-        locator = self._setting.locator
-        return suspect.cause(locator).kind in [*self._setting.ignore, *ignored_at(self._place(suspect), locator)]
+        cause = suspect.cause(self._setting.locator)
+        return self._ignores(cause.kind, cause.blamed)
+
+    def _ignores(self, kind: Kind, where: Site | SourceNode | None) -> bool:
+        place = Place(where.file.name, where.line) if where else None
+        return kind in [*self._setting.ignore, *ignored_at(place, self._setting.locator)]
 
     def _variables(self, names: Sequence[str]) -> list[Variable]:
         return [variable for name in names for variable in self._units[name]]
@@ -204,7 +230,7 @@ class _Checker:
             name, "agrees" if any(each in self._differences.gradients for each in self._units[name]) else "unused"
         )
 
-    def _judged(self, name: str, verdict: Judgement) -> Row:
+    def _judged(self, name: str, verdict: Agreement) -> Row:
         if verdict.outcome == "undecided":
             return self._row(name, "undecided", _ROUGH)
         slopes = verdict.comparison

@@ -1,20 +1,22 @@
-"""Fresh float64 copies of a model, its inputs and its loss, so that no run sees the traces of another."""
+"""Fresh wide copies of a model, its inputs and its loss, so that no run sees the traces of another."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.jit import ScriptModule
+from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
-from gradblame.compat.precision import WIDER
+from gradblame.compat.precision import WIDER, lacks
+from gradblame.verify.contents import Contents, referred_to
 
 T = TypeVar("T")
 
@@ -29,32 +31,38 @@ def leaf_like(original: Tensor, value: Tensor) -> Tensor:
 
 
 class Copier(TorchFunctionMode):
-    """Deep-copies things that hold a model, along with the hooks, lambdas and loss that refer to modules."""
+    """Deep-copies things that hold a model, along with the hooks, lambdas and methods that refer to it."""
 
-    def __init__(self, roots: Iterable[object], dtype: torch.dtype) -> None:
+    def __init__(self, contents: Contents, dtype: torch.dtype) -> None:
         super().__init__()
-        self._wider = WIDER[dtype]
-        self._functions: dict[FunctionType, None] = {}
-        self._parameters: dict[int, Tensor] = {}
-        self._scripts: list[ScriptModule] = []
-        pending, seen = list(roots), set()
-        for value in pending:
-            if id(value) in seen:
-                continue
-            seen.add(id(value))
-            if isinstance(value, nn.Module):
-                pending += _held_by(value)
-                self._scripts += [value] if isinstance(value, ScriptModule) else []
-            elif isinstance(value, nn.Parameter):
-                self._parameters[id(value)] = value
-            elif isinstance(value, FunctionType):
-                targets = [each for each in _referred_to(value) if isinstance(each, nn.Module | Tensor)]
-                if targets or value.__closure__:
-                    self._functions[value] = None
-                    pending += targets
+        self._contents, self._dtype = contents, dtype
+        self._shared = {id(thing): thing for thing in contents.shared}
+        self._parameters = contents.of_type(nn.Parameter)
+        self._scripts, self._wrappers = contents.of_type(ScriptModule), contents.of_type(DistributedDataParallel)
+        # `deepcopy` shares functions, and a shared hook would go on writing to the user's own model.
+        self._functions = [
+            function
+            for function in contents.of_type(FunctionType)
+            if contents.leads_to_state(function)
+            or any(isinstance(part, Tensor) for part in referred_to(function).values())
+        ]
+        self._bound = contents.of_type(MethodType)
+        twinned = set(self._functions)
+        self._methods = [
+            (thing, name, method)
+            for thing in contents.of_type(object)
+            for name, method in contents.methods_of(thing).items()
+            if method in twinned and hasattr(thing, "__dict__") and name not in vars(thing)
+        ]
+        # Whether some tensor's device has no float64.
+        self.moves_to_cpu = False
+        # The latest copy of each thing, by the original's id.
+        self.copies: dict[int, Any] = {}
 
     def widened(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self._wider.get(tensor.dtype, tensor.dtype), copy=True)
+        if lacks(tensor.device, self._dtype):
+            tensor, self.moves_to_cpu = tensor.detach().cpu(), True
+        return tensor.detach().to(WIDER[self._dtype].get(tensor.dtype, tensor.dtype), copy=True)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Also lets go of the graph behind carried state, which `deepcopy` refuses to copy."""
@@ -64,56 +72,49 @@ class Copier(TorchFunctionMode):
 
     def copy(self, things: T, stand_ins: Mapping[int, Tensor]) -> T:
         """`stand_ins` replace the tensors with those ids."""
-        memo: dict[int, Any] = dict(stand_ins)
-        for key, parameter in self._parameters.items():
-            if key not in memo:
-                memo[key] = leaf_like(parameter, self.widened(parameter))
-        # `deepcopy` shares functions, and a shared hook would go on writing to the user's own model.
-        for function in self._functions:
-            memo[id(function)] = _blank_twin(function)
+        memo = self.copies = {**self._shared, **stand_ins}
+        for parameter in self._parameters:
+            if id(parameter) not in memo:
+                memo[id(parameter)] = leaf_like(parameter, self.widened(parameter))
+        memo.update((id(function), _blank_twin(function)) for function in self._functions)
         with self:
+            for wrapper in self._wrappers:
+                # A copy of it would wait for the other ranks.
+                inner = memo[id(wrapper)] = copy.deepcopy(wrapper.module, memo)
+                vars(inner).setdefault("module", inner)
+            for method in (each for each in self._bound if id(each.__func__) in memo):
+                memo[id(method)] = MethodType(memo[id(method.__func__)], copy.deepcopy(method.__self__, memo))
             copied = copy.deepcopy(things, memo)
             for function in self._functions:
-                _fill(memo[id(function)], function, memo)
+                self._fill(memo[id(function)], function)
+        for thing, name, method in self._methods:
+            if (twin := memo.get(id(thing), thing)) is not thing:
+                vars(twin)[name] = MethodType(memo[id(method)], twin)
         # TorchScript copies its parameters without consulting the memo.
         for script in (each for each in self._scripts if id(each) in memo):
             for name, parameter in script.named_parameters(remove_duplicate=False):
-                path, _, attribute = name.rpartition(".")
-                owner = reduce(getattr, path.split("."), memo[id(script)]) if path else memo[id(script)]
-                is_known = id(parameter) in stand_ins
-                setattr(owner, attribute, stand_ins[id(parameter)] if is_known else self.widened(parameter))
+                *path, attribute = name.split(".")
+                stand_in = stand_ins[id(parameter)] if id(parameter) in stand_ins else self.widened(parameter)
+                setattr(reduce(getattr, path, memo[id(script)]), attribute, stand_in)
         return copied
 
+    def _fill(self, twin: FunctionType, function: FunctionType) -> None:
+        def counterpart(value: object) -> object:
+            if isinstance(value, Tensor) or self._contents.leads_to_state(value):
+                return copy.deepcopy(value, self.copies)
+            return self.copies.get(id(value), value)
 
-def _held_by(module: nn.Module) -> Iterator[object]:
-    for value in vars(module).values():
-        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-        yield from (each for each in inner if isinstance(each, nn.Module | nn.Parameter | FunctionType))
-
-
-def _referred_to(function: FunctionType) -> Iterator[object]:
-    for cell in function.__closure__ or ():
-        with suppress(ValueError):
-            yield cell.cell_contents
-    yield from function.__defaults__ or ()
-    yield from (function.__globals__.get(name) for name in function.__code__.co_names)
+        for blank, cell in zip(twin.__closure__ or (), function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not assigned yet
+                blank.cell_contents = counterpart(cell.cell_contents)
+        twin.__defaults__ = tuple(map(counterpart, function.__defaults__ or ())) or None
+        twin.__kwdefaults__ = {name: counterpart(value) for name, value in (function.__kwdefaults__ or {}).items()}
+        for name in function.__globals__.keys() & referred_to(function).keys():
+            twin.__globals__[name] = counterpart(function.__globals__[name])
 
 
 def _blank_twin(function: FunctionType) -> FunctionType:
     cells = tuple(CellType() for _ in function.__closure__ or ())
     twin = FunctionType(function.__code__, dict(function.__globals__), function.__name__, None, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
     vars(twin).update(vars(function))
     return twin
-
-
-def _fill(twin: FunctionType, function: FunctionType, memo: dict[int, Any]) -> None:
-    def counterpart(value: object) -> object:
-        return copy.deepcopy(value, memo) if isinstance(value, nn.Module | Tensor) else memo.get(id(value), value)
-
-    for blank, cell in zip(twin.__closure__ or (), function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            blank.cell_contents = counterpart(cell.cell_contents)
-    twin.__defaults__ = tuple(map(counterpart, function.__defaults__ or ())) or None
-    for name in function.__globals__.keys() & function.__code__.co_names:
-        twin.__globals__[name] = counterpart(function.__globals__[name])

@@ -76,7 +76,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Agreement:
     outcome: Literal["agrees", "differs", "undecided"]
     comparison: Comparison
 
@@ -155,7 +155,7 @@ class FiniteDifferences:
                 break
         return agreed == _AGREEMENTS
 
-    def judge(self, variables: Sequence[Variable], evaluate: Evaluate | None = None) -> Judgement:
+    def judge(self, variables: Sequence[Variable], evaluate: Evaluate | None = None) -> Agreement:
         """A difference must be clear along two directions, and keep in proportion to the step, as noise would not."""
         agreed = differed = 0
         for seed, size in enumerate(self.scale.sizes):
@@ -163,11 +163,11 @@ class FiniteDifferences:
             agreed += comparison.agrees
             differed += comparison.clearly_differs
             if agreed >= _AGREEMENTS and differed < 2:
-                return Judgement("agrees", comparison)
+                return Agreement("agrees", comparison)
             if differed >= 2 and comparison.clearly_differs:
                 factor = self.scale.again if size <= 1 else self.scale.again**-0.5
                 other = self.compare(variables, evaluate, seed, size * factor)
                 slack = min(abs(comparison.gap), max(abs(comparison.numeric), 4 * self._no_bend)) / 4
                 if abs(other.numeric / factor - comparison.numeric) < slack:
-                    return Judgement("differs", comparison)
-        return Judgement("undecided", comparison)
+                    return Agreement("differs", comparison)
+        return Agreement("undecided", comparison)

@@ -17,7 +17,7 @@ from gradblame.verify.suspects import Execution, Suspect
 from gradblame.verify.tensors import is_inexact
 
 
-class Recording(Observer):
+class SuspectLog(Observer):
     def __init__(self, locator: Locator) -> None:
         super().__init__(locator, {})
         self._sums = Sums()

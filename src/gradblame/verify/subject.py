@@ -6,14 +6,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from gradblame.compat.precision import Widening
+from gradblame.compat.precision import OnCpu, Widening
 from gradblame.compat.randomness import RandomStreams
 from gradblame.graph.walk import Graph
+from gradblame.verify.contents import Contents
 from gradblame.verify.copies import Copier, leaf_like
 from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in
 
@@ -53,21 +55,36 @@ class Subject:
         loss: Callable[[Any], Tensor] | None,
         name: str = "",
         dtype: torch.dtype = torch.float64,
+        is_user: Callable[[CodeType], bool] = lambda code: False,
     ) -> None:
-        self._parts = model, args, dict(kwargs), loss
-        self._copier = Copier([model, loss, *args], dtype)
-        self.dtype = dtype
+        contents = Contents(
+            {name: model if name else None, "loss": loss, "args": list(args), "kwargs": dict(kwargs)}, is_user
+        )
+        self._parts, self._modules = (model, args, dict(kwargs), loss), contents.modules
+        self._copier, self.dtype = Copier(contents, dtype), dtype
+        self.widened = self._copier.widened
         self._streams = RandomStreams()
         self.on_run: Callable[[], None] = lambda: None
         self._must_widen = False
         self._default_loss = _RandomLoss()
         # The `arrivals` of the last run that was differentiated.
         self.arrived: list[Tensor] = []
-        parameters = model.named_parameters(name) if isinstance(model, nn.Module) else ()
-        owned = [(name.rpartition(".")[0], parameter) for name, parameter in parameters]
+        # A module is checked by itself, though its loss may use other networks.
+        if isinstance(model, nn.Module):
+            owned = [(path.rpartition(".")[0], parameter) for path, parameter in model.named_parameters(name)]
+        else:
+            networks = {f"args[{place}]": arg for place, arg in enumerate(args)} | dict(kwargs)
+            networks = {path: arg for path, arg in networks.items() if callable(arg)}
+            owned = Contents({name: model, **networks}, is_user).weights if name else []
+        if any(nn.parameter.is_lazy(parameter) for _, parameter in owned):
+            raise ValueError("the model has lazy parameters; run the model once first")
         seen = {id(parameter) for _, parameter in owned}
-        given = [*tensors_in(args, "args", seen), *tensors_in(kwargs, "kwargs", seen)]
-        self.owners = [*owned, *((name, tensor) for name, tensor in given if tensor.requires_grad)]
+        self.inputs = [*tensors_in(args, "args", seen), *tensors_in(kwargs, "kwargs", seen)]
+        self.owners = [*owned, *((path, tensor) for path, tensor in self.inputs if tensor.requires_grad)]
+        # The shapes of parameters that the loss reached, and that were neither found nor copied.
+        self.strays: list[list[int]] = []
+        self._is_module = isinstance(model, nn.Module)
+        self.buffers = [buffer for _, module in self._modules.values() for buffer in module.buffers(recurse=False)]
         self.variables = [
             Variable(owner, tensor, self._copier.widened(tensor), seed)
             for seed, (owner, tensor) in enumerate(self.owners)
@@ -87,6 +104,17 @@ class Subject:
         with Widening(self.dtype) as widening:
             self._forward(parts, None)
         return list(widening.arrivals)
+
+    def output(self, stand_ins: Mapping[int, Tensor], around: Around) -> Any:
+        """What the model returns, with these tensors in place of the inputs that have those ids."""
+        (model, args, kwargs, _), _ = self._copy({}, 1.0, stand_ins)
+        with Widening(self.dtype):
+            return self._call(model, args, kwargs, None, around)
+
+    def names_of_copies(self) -> dict[int, str]:
+        """By the id of each module's latest copy."""
+        copies = self._copier.copies
+        return {id(copies[key]): name for key, (name, _) in self._modules.items() if key in copies}
 
     def move(self) -> None:
         """Call after changing the variables' values."""
@@ -109,7 +137,9 @@ class Subject:
         }
         return float(loss.detach()), gradients
 
-    def _copy(self, shifts: Mapping[Variable, Tensor], sign: float) -> tuple[Any, dict[Variable, Tensor]]:
+    def _copy(
+        self, shifts: Mapping[Variable, Tensor], sign: float, inputs: Mapping[int, Tensor] | None = None
+    ) -> tuple[Any, dict[Variable, Tensor]]:
         self.on_run()
         leaves = {
             each: leaf_like(
@@ -118,20 +148,26 @@ class Subject:
             for each in self.variables
         }
         try:
-            parts = self._copier.copy(self._parts, {id(each.original): leaf for each, leaf in leaves.items()})
+            stand_ins = {id(variable.original): leaf for variable, leaf in leaves.items()}
+            parts = self._copier.copy(self._parts, {**stand_ins, **(inputs or {})})
         except Exception as error:
             raise TypeError(f"check_gradients works on a copy, and copy.deepcopy failed: {error}") from error
         self._streams.restore()
         return parts, leaves
 
-    def _forward(self, parts: Any, around: Around | None) -> Tensor:
-        model, args, kwargs, loss = parts
+    def _call(self, model: Any, args: Any, kwargs: Any, loss: Any, around: Around | None) -> Any:
         # In-place layers may write an input, which a leaf forbids.
         args = [each.clone() if isinstance(each, Tensor) and each.requires_grad else each for each in args]
-        with around or nullcontext(), _explained("the forward pass"):
+        with (
+            around or nullcontext(),
+            OnCpu() if self._copier.moves_to_cpu else nullcontext(),
+            _explained("the forward pass"),
+        ):
             result = model(*args, **kwargs)
-            if loss is not None:
-                result = loss(result)
+            return result if loss is None else loss(result)
+
+    def _forward(self, parts: Any, around: Around | None) -> Tensor:
+        result, loss = self._call(*parts, around), parts[-1]  # type: ignore[call-arg]
         if loss is None:
             return self._default_loss(result)
         if not isinstance(result, Tensor) or result.numel() != 1 or not result.is_floating_point():
@@ -148,6 +184,10 @@ class Subject:
         others = {id(leaf): (leaf, leaf.grad) for leaf in Graph([loss.grad_fn]).leaves.values() if id(leaf) not in ours}
         for variable in self.variables:
             variable.escaped = id(variable.original) in others
+        if not self._is_module:
+            known = set(map(id, self._copier.copies.values())) | {id(each.original) for each in self.variables}
+            strays = (leaf for key, (leaf, _) in others.items() if key not in known and isinstance(leaf, nn.Parameter))
+            self.strays = [list(leaf.shape) for leaf in strays if leaf.dtype is not self.dtype]
         try:
             for leaf, _ in others.values():
                 leaf.grad = None
