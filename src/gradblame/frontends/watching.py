@@ -49,6 +49,6 @@ def watch(level: Level | None = None, focus: int | None = None, halt: bool = Fal
     """Watch the training inside a `with` block, and print findings to stderr as `gradblame run` does.
 
     `level` is "light", "normal" or "deep"; by default the project's setting, or else "normal".
-    `focus` is a step to watch closely. With `halt`, the first error or warning raises `SystemExit(1)`.
+    `focus` is a step to trace. With `halt`, the first error or warning raises `SystemExit(1)`.
     """
     return Watch(load_options(level=level, focus=focus, halt=halt))

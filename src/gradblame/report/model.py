@@ -105,7 +105,7 @@ class Run:
     # The script and its arguments, or "-m" and the module's, or "--" and the command's; empty for `watch()`.
     program: list[str] = field(default_factory=list)
     passes: int = 0
-    # The [first, last] steps of each close watch.
+    # The [first, last] steps of each traced stretch.
     watched_closely: list[list[int]] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
