@@ -9,6 +9,7 @@ from casebook import all_cases
 from record.rig import watched
 from scripts import run_script
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from gradblame.report.codec import to_json
 
@@ -165,9 +166,10 @@ def test_a_nan_loss_that_sends_a_finite_gradient_is_an_error():
     assert (found.severity, found.message) == ("error", "a NaN from `log` of a negative number reaches the loss")
 
 
-def test_an_overflow_that_the_scaler_skips_is_counted_as_a_step():
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_overflow_that_the_scaler_skips_is_counted_as_a_step(fused):
     model, scaler = nn.Linear(4, 1), torch.amp.GradScaler("cpu", init_scale=2.0**24)
-    optimizer = torch.optim.SGD(model.parameters(), 1e-3)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, fused=fused)
     with watched() as session:
         for _ in range(20):
             with torch.autocast("cpu", torch.float16):
@@ -178,3 +180,30 @@ def test_an_overflow_that_the_scaler_skips_is_counted_as_a_step():
             scaler.update()
     run = session.result.run
     assert (session.result.findings, run.steps, 2.0 ** (24 - run.skipped_updates)) == ([], 20, scaler.get_scale())
+
+
+def test_what_the_last_update_did_is_seen_at_the_end():
+    def loss_of(model, batch, step):
+        out = model(batch)
+        out.register_hook(lambda gradient: gradient / batch * batch)
+        return out.mean()
+
+    (found,) = late(loss_of, steps=70)[0].findings
+    assert (found.severity, found.step, found.rerun) == ("error", 70, ["--focus", "70"])
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_hides_where_data_came_in_so_its_root_is_not_blamed(reentrant):
+    def loss_of(model, batch, step):
+        batch[3] = torch.nan if step == 70 else 1.0
+        start = torch.ones(1, requires_grad=True)
+        return checkpoint(lambda one: (model(batch).square() * one + 1).sqrt(), start, use_reentrant=reentrant).mean()
+
+    (found,) = late(loss_of)[0].findings
+    assert (found.step, found.blame, found.rerun) == (70, None, ["--focus", "70"])
+
+
+def test_values_that_cannot_be_read_are_named_in_the_summary():
+    with watched() as session:
+        torch.ones(2, device="meta", requires_grad=True).sum().backward()
+    assert [(each.what, each.names) for each in session.result.run.unchecked] == [("values", ["meta tensors"])]

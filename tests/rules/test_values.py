@@ -31,13 +31,16 @@ class Bench:
         )
         evidence = SimpleNamespace(
             journal=self.journal,
+            accounts=self.journal.accounts,
             values=self.values,
             found=set(),
             search_was_cut_short=False,
             focus_for=lambda step: step,
         )
         self.update = Update(0, self.journal.optimizer_ref(self.optimizer), None, 0, 0, False)
-        self.dispatcher = Dispatcher([NonFiniteValues], evidence, lambda request: None, pytest.fail)
+        self.dispatcher = Dispatcher(
+            [NonFiniteValues], evidence, lambda request: None, lambda error: pytest.fail(repr(error))
+        )
 
     def tell(self, event):
         return [(each.cause.fate, each.cause.severity) for each in self.dispatcher.verdicts(event)]

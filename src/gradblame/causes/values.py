@@ -76,8 +76,8 @@ class UnsetRead(Cause):
     at: CallStack | None
     # If the garbage was non-finite.
     fate: Fate | None = None
-    # For a library's tensor: how the user's code can reach it.
-    outside_name: str | None = None
+    # How the user's code can reach the tensors that this call into a library left unset, this one first.
+    outside_names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

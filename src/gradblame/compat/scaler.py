@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 
@@ -41,3 +42,9 @@ def watch_skipped_updates(patches: Patches, skipped: Callable[[Optimizer], None]
         return result
 
     patches.set(GradScaler, "_maybe_opt_step", _maybe_opt_step)
+
+
+def overflow_flag(optimizer: Optimizer) -> Tensor | None:
+    """During a fused optimizer's step under GradScaler: nonzero if it is to skip the update itself."""
+    flag = vars(optimizer).get("found_inf")
+    return flag if type(flag) is Tensor else None

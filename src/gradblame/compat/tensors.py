@@ -5,7 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -84,10 +84,20 @@ def is_finite(tensor: Tensor) -> bool:
     return not worst_of(tensor)
 
 
-def may_hold_non_finite(tensors: Iterable[Tensor]) -> bool:
-    """For many at once, with one wait for a device. A sum that overflows counts too."""
-    sums = [each.detach().sum() for each in tensors if each.dtype in _CHECKED_DTYPES and is_readable(each)]
-    return bool(sums) and not all(map(cmath.isfinite, read_numbers(sums)))
+def worst_of_each(tensors: Sequence[Tensor]) -> list[float]:
+    """As `worst_of`, with one wait for a device. There, a sum that overflows float32 counts as an Inf."""
+    readable = {
+        at: each.detach() for at, each in enumerate(tensors) if each.dtype in _CHECKED_DTYPES and is_readable(each)
+    }
+    sums = [
+        each.sum(dtype=torch.float32 if each.element_size() == 2 and not each.is_cpu else None)
+        for each in readable.values()
+    ]
+    found = [0.0] * len(tensors)
+    for (at, each), total in zip(readable.items(), read_numbers(sums), strict=False):
+        if not cmath.isfinite(total):
+            found[at] = worst_of(each) if each.is_cpu else abs(total)
+    return found
 
 
 def read_numbers(scalars: list[Tensor]) -> list[float]:

@@ -10,7 +10,16 @@ import torch
 from torch import Tensor
 
 from gradblame.causes.values import Birth, Fact, Phase
-from gradblame.compat.nodes import Node, custom_function, made_at, operation, producer, saved_by, sequence
+from gradblame.compat.nodes import (
+    Node,
+    custom_function,
+    made_at,
+    operation,
+    producer,
+    saved_by,
+    saves_tensors,
+    sequence,
+)
 from gradblame.compat.operations import DISCARDS, PRODUCTS, RISKY, SOFTMAXES, STEEP, SUMS, Ops, canonical
 from gradblame.compat.tensors import ByMemory, is_readable, memory_of, worst_of
 from gradblame.graph.walk import Graph
@@ -28,6 +37,7 @@ _OPERANDS = frozenset(
 _REPEATABLE = Ops("log log2 log10 log1p acos asin acosh atanh sinh cosh erfinv lgamma digamma pow div mul xlogy")
 # They take in operands that have no graph, and don't save them.
 _MIXING = Ops("cat where masked_fill copy_slices index_put", SUMS)
+_ONLY_OVERFLOW = Ops("exp exp2 expm1 reciprocal")
 _GROWING = Ops("mul pow mse_loss to_copy", PRODUCTS)
 # What a NaN or an Inf from one of these says of an operand that was not saved.
 _IMPLIED: dict[tuple[str, bool], Fact] = {
@@ -157,17 +167,19 @@ class BirthSearch:
             return self._born_in(start, clue)
         masks = [node for node in region if node.name() in _MIXING and _has_operand_without_graph(node)]
         risky = [node for node in region if node not in self._cleared and (node.name() in RISKY or _is_opaque(node))]
+        risky = [node for node in risky if not (clue.is_nan and node is start and node.name() in _ONLY_OVERFLOW)]
         if masks and clue.is_nan and is_softmax(start) and not risky:
             return replace(self._born_in(start, clue), facts=frozenset({"masked row"}))
         if not risky and masks and (clue.is_nan or not self._is_near_overflow(region)):
             return self._from_data(masks, clue)
         suspects = _one_for_each_line(risky or [node for node in region if node.name() in _GROWING] or region)
-        if len(suspects) == 1:
+        # What a checkpoint saved can't be read, so data may have come in anywhere.
+        unseen = masks or [node for node in region if saves_tensors(node) and not any(saved_by(node))]
+        if len(suspects) == 1 and not (unseen and clue.is_nan) and operation(suspects[0]) != "CheckpointFunction":
             return self._born_in(suspects[0], clue)
         unplaced = Birth("", None, self._update_count, clue.is_nan, "forward", extent=extent_of(clue.tensor))
-        return replace(
-            unplaced, suspects=tuple(self._at(node, clue.is_nan, "forward") for node in suspects[:_MOST_SUSPECTS])
-        )
+        possible = [self._born_in(node, clue) for node in suspects[:_MOST_SUSPECTS]]
+        return replace(unplaced, suspects=tuple(possible), entered=made_at(unseen[0]) if unseen else None)
 
     def _is_near_overflow(self, region: list[Node]) -> bool:
         """Whether a product of two of the saved operands could leave the range of their type."""

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # A device's losses are read this many at a time, so that the host seldom waits.
 LOSSES_PER_READ = 32
+# So many bad losses in a row are no chance run of empty batches.
+_LASTING = 5
 _MOST_SENTINELS = 4
 
 
@@ -53,6 +55,7 @@ class FiniteChecks:
         self.is_alert = False
         # The sequence number of the first loss that the last read from a device found not to be finite.
         self._missed: int | None = None
+        self.has_lasted = False
         self._unread: list[tuple[int, Tensor, bool]] = []
         # For each line that calls backward: the size of its graph, and its sentinels' places in their optimizers.
         self._learnt: dict[object, tuple[int, list[tuple[OptimizerRef, int, int]]]] = {}
@@ -86,12 +89,17 @@ class FiniteChecks:
 
     def read(self) -> bool:
         unread, self._unread = self._unread, []
-        self._missed = None
-        for (sequence, _, may_overflow), value in zip(unread, read_numbers([each[1] for each in unread]), strict=False):
-            if math.isnan(value) or (math.isinf(value) and not may_overflow):
-                self._missed = sequence
-                return True
-        return False
+        values = zip(unread, read_numbers([loss for _, loss, _ in unread]), strict=False)
+        bad = [
+            sequence
+            for (sequence, _, may_overflow), value in values
+            if math.isnan(value) or (math.isinf(value) and not may_overflow)
+        ]
+        self._missed = bad[0] if bad else None
+        self.has_lasted = (
+            bad[-_LASTING:] == [sequence for sequence, _, _ in unread[-_LASTING:]] and len(bad) >= _LASTING
+        )
+        return bool(bad)
 
     def gradient_is_suspect(self) -> bool:
         """After a pass. A device needs no such check: the next loss shows it."""

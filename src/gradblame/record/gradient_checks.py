@@ -14,7 +14,7 @@ from gradblame.causes.values import Birth
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, made_at, operation, saved_by
 from gradblame.compat.operations import RISKY
-from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, may_hold_non_finite, quietly, worst_of
+from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, quietly, worst_of_each
 from gradblame.graph.walk import Graph
 from gradblame.record.birth_search import BIRTH_KEY, is_steep
 from gradblame.record.data_lineage import DataLineage
@@ -78,11 +78,12 @@ class GradientChecks:
         else:
             gradients = {id(each): grad for each, grad in zip(active.wanted, result, strict=False) if grad is not None}
         latest, received, self._latest, self._received, self.bad = self._latest, self._received, None, {}, None
-        if not may_hold_non_finite(gradients.values()):
-            self.were_zero = loss_was_bad and all(is_readable(grad) and not grad.any() for grad in gradients.values())
-            return
-        self.were_zero = False
-        spoilt = {key: worst for key, grad in gradients.items() if (worst := worst_of(grad))}
+        spoilt = {
+            key: worst for key, worst in zip(gradients, worst_of_each([*gradients.values()]), strict=True) if worst
+        }
+        self.were_zero = loss_was_bad and all(is_readable(grad) and not grad.any() for grad in gradients.values())
+        for key in gradients.keys() - spoilt if self._births.entries else ():
+            self._births.discard(gradients[key])
         for key in spoilt:
             # A gradient that was spoilt before stays so as more is added.
             birth = received.get(key) or self._births.get(gradients[key]) or self.bad or latest

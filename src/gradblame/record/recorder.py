@@ -271,6 +271,7 @@ class Recorder:
 
     def last_look(self) -> None:
         """See whether the weights have moved by the end, unless another thread may still be training them."""
+        self.updates.count_overflows()
         if not self.light and self.may_look() and not any(record.foreign for record in self.journal.passes):
             with quietly():
                 for optimizer in self.journal.optimizers.values():

@@ -49,6 +49,11 @@ def needed_by(node: Node, active: ActivePass) -> list[Tensor]:
     return [tensor for saved in needed for tensor in saved.tensors if is_readable(tensor)]
 
 
+def _is_after(snapshot: Snapshot, node: Node) -> bool:
+    # A node with no stamp was made by a hook, perhaps on an engine thread, which numbers its nodes apart.
+    return sequence(node) < (snapshot.sequence if stamp_of(node) is not None else snapshot.in_pass or 0)
+
+
 class SavedChecks:
     """For one pass."""
 
@@ -75,7 +80,7 @@ class SavedChecks:
         for snapshot in taken.copy():
             if snapshot.sequence > oldest:
                 savers = self._savers.get(snapshot.swapped or snapshot.memory, ())
-                self._watch([node for node in savers if sequence(node) < snapshot.sequence])
+                self._watch([node for node in savers if _is_after(snapshot, node)])
 
     def watch_savers_of(self, tensor: Tensor) -> None:
         self._watch(self._savers.get(memory_of(tensor), []))
@@ -94,8 +99,7 @@ class SavedChecks:
             self._guard.call(self._compare, node)
 
     def _compare(self, node: Node) -> None:
-        made = sequence(node)
-        since = [snapshot for snapshot in self._snapshots.all.copy() if snapshot.sequence > made]
+        since = [snapshot for snapshot in self._snapshots.all.copy() if _is_after(snapshot, node)]
         for tensor in needed_by(node, self._active):
             memory, itself = memory_of(tensor), identity(tensor)
             own = [each for each in since if each.swapped == itself or (not each.swapped and each.memory == memory)]

@@ -106,7 +106,8 @@ class Snapshot:
     shared_at: CallStack | None
     # For `x.data = y`, which swaps the memory: x itself.
     swapped: int | None
-    in_pass: bool
+    # If it was taken during a pass: the sequence number of the thread that ran the hook.
+    in_pass: int | None
 
     def now(self) -> Tensor | None:
         storage = self.storage()
@@ -229,7 +230,8 @@ class Snapshots:
             return
         snapshot = Snapshot(
             *(weakref.ref(storage), memory, storage.nbytes(), layout, part, values.clone(), sequence),
-            *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None, since is not None),
+            *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None),
+            None if since is None else next_sequence(),
         )
         self.all.append(snapshot)
         self._bytes += snapshot.values.nbytes

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from threading import get_ident, local
 from typing import TYPE_CHECKING
 
+from torch import Tensor
 from torch.optim import Optimizer
 
 from gradblame.compat import hooks
+from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import next_sequence
-from gradblame.compat.tensors import quietly
+from gradblame.compat.scaler import overflow_flag
+from gradblame.compat.tensors import is_readable, quietly, read_numbers
 from gradblame.record import events
 from gradblame.record.fast_log import BATCH
 from gradblame.record.finite_checks import SuspectUpdate
@@ -39,6 +42,7 @@ class UpdateHooks:
         self._listener = recorder.listener
         self._tracer = recorder.tracer
         self._stepping = _Stepping()
+        self._overflows: list[Tensor] = []
         self._spot_checks = SpotChecks(recorder.journal, recorder.stamps)
 
     @property
@@ -99,6 +103,8 @@ class UpdateHooks:
     def after(self, optimizer: Optimizer) -> None:
         log = self._log
         try:
+            if (flag := overflow_flag(optimizer)) is not None:
+                self._note_overflow(flag)
             if log.room > 0 and (stack := log.updates.caller()) is not None and get_ident() == self._recorder.thread:
                 known = self._journal.optimizers.get(id(optimizer))
                 if known is not None and known.ref() is optimizer:
@@ -152,6 +158,19 @@ class UpdateHooks:
             self._guard.call(self._count_skipped, optimizer)
         if self._listener.may_stop:
             self._listener.maybe_stop(self._journal.steps)
+
+    def _note_overflow(self, flag: Tensor) -> None:
+        if is_plain_eager():
+            with quietly():
+                self._overflows += [flag] if is_readable(flag) else []
+        if len(self._overflows) >= BATCH:
+            self.count_overflows()
+
+    def count_overflows(self) -> None:
+        """Those that fused optimizers skipped. Reading each at once would make the host wait for the device."""
+        flags, self._overflows = self._overflows, []
+        with quietly():
+            self._journal.skipped_updates += sum(map(bool, read_numbers([flag.sum() for flag in flags])))
 
     def _count_skipped(self, optimizer: Optimizer) -> None:
         self._recorder.catch_up()

@@ -67,7 +67,10 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
     else:
         # An array has no `clone`.
         names = cause.names if shared_at else out.names
-        out.remedies.insert(0, OutOfPlace(write.spans, names[0] if names else "the tensor"))
+        how = "`x = x * y` for `x *= y`, or a `.copy()` of the array" if shared_at else "`x = x * y` for `x.data *= y`"
+        words = f"compute a new value in place of the write on {out.terms.lines(write.spans[-1:])}: {how}."
+        out.offer(OutOfPlace(write.spans, names[0] if names else "the tensor"), words)
+        out.remedies.insert(0, out.remedies.pop())
 
 
 @describe.register

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 
 from gradblame.causes.values import Birth, Extent, Fate, NonFinite
 from gradblame.compat.operations import DISCARDS
@@ -27,7 +28,7 @@ _FATES: dict[Fate, str] = {
 
 _AFTERMATHS: dict[Fate, str] = {
     "harmless": "it sent no gradient, so the weights are unharmed. Only the number is spoilt, and any average of it.",
-    "passing": "the device's losses are read some steps late. By then the loss and the weights were finite.",
+    "passing": "the device's losses are read some steps late. By then the weights were still finite.",
     "gradients": "no update was made with those gradients.",
 }
 
@@ -67,7 +68,7 @@ def _(cause: NonFinite, out: FindingBuilder) -> None:
             "this step was not traced, so the line was found by elimination: nothing else on the way is apt to make "
             f"one. `--focus {cause.focus or step}` shows it directly."
         )
-    if birth is not None and birth.extent is not None and birth.phase != "weight":
+    if birth is not None and birth.extent is not None and math.prod(birth.extent.shape) > 1:
         out.notes.append(_extent(birth.extent, birth.operand_shapes))
     if out.severity == "note":
         out.notes.append(_AFTERMATHS[cause.fate])
@@ -116,7 +117,8 @@ def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
         out.add_event("used", birth.entered, "it joins the graph here", step)
     if in_library and birth.phase != "update":
         out.help.append(
-            "look at what this call is given at this step, and keep that inside the range that it can handle."
+            "keep what you hand this call away from the values that lead to this: clamp them, or start from small "
+            "random ones in place of zeros."
         )
         out.blame_library(birth.stack, cure)
     else:

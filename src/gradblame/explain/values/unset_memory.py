@@ -3,6 +3,7 @@
 from gradblame.causes.values import UnsetRead
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.explain.values.non_finite import add_fate
+from gradblame.report.remedies import listed
 from gradblame.source.flow import assigned_names
 from gradblame.source.repairs import initialisers
 from gradblame.source.syntax import callee_of, source_at
@@ -13,7 +14,7 @@ def _(cause: UnsetRead, out: FindingBuilder) -> None:
     made = cause.allocation
     piece = source_at(made.stack.origin)
     call = callee.text if (callee := callee_of(piece)) else made.operation
-    out.name(cause.outside_name, *assigned_names(made.stack, in_library=True))
+    out.name(*cause.outside_names, *assigned_names(made.stack, in_library=True))
     amount = "all of it is written" if made.partly_written else "anything is written to it"
     out.message = f"{out.subject} is read before {amount}: `{call}` gives uninitialised memory"
     out.add_event("made", made.stack, "allocated here, with whatever was in memory", cause.made_in, blamed=True)
@@ -21,10 +22,10 @@ def _(cause: UnsetRead, out: FindingBuilder) -> None:
     add_fate(out, cause.fate or "loss", cause.at, "the garbage, non-finite this time," if cause.fate else "it")
     cure = "use `torch.zeros` or `torch.randn`, or fill it first, as `nn.init` does."
     if made.stack.inner:
-        if cause.outside_name:
+        if cause.outside_names:
             out.help.append(
-                f"fill it yourself before training: load its weights from a checkpoint, or call `nn.init.normal_` or "
-                f"`nn.init.zeros_` on `{cause.outside_name}`."
+                "set the values yourself before training: load them from a checkpoint, or call `nn.init.normal_` or "
+                f"`nn.init.zeros_` on {listed(cause.outside_names, most=6)}."
             )
         out.blame_library(made.stack, *(initialisers(piece)[:1] or [cure]))
     elif remedies := initialisers(piece):

@@ -20,8 +20,11 @@ def narrowed(birth: Birth, evidence: Evidence) -> Birth:
     sites = [suspect.stack and suspect.stack.origin for suspect in makers]
     if len({site and (site.file, site.line) for site in sites}) != 1:
         return birth
+    # A reentrant checkpoint only stands for the program's operations inside it.
+    if makers[0].operation == "CheckpointFunction":
+        return birth
     entered = birth.stack if birth.phase == "unseen" else None
-    may_be_data = entered or len(makers) < len(birth.suspects)
+    may_be_data = entered or birth.entered or len(makers) < len(birth.suspects)
     if may_be_data and makers[0].phase != "input" and _data_holds_nan(birth, makers[0], evidence):
         return birth
     return replace(makers[0], extent=birth.extent, suspects=tuple(makers), entered=entered)
@@ -31,6 +34,6 @@ def _data_holds_nan(birth: Birth, maker: Birth, evidence: Evidence) -> bool:
     """Whether a tensor with no graph holds one, besides those that the suspect's result went into."""
     entry = source_at(birth.stack.site) if birth.stack else None
     results = {*assigned_names(maker.stack), *(each.text for each in (operands_of(entry) if entry else ()))}
-    data = evidence.holders().where(lambda tensor: not tensor.requires_grad and tensor.numel() <= _MOST_ELEMENTS)
+    data = evidence.holders().where(lambda tensor: not tensor.requires_grad and 1 < tensor.numel() <= _MOST_ELEMENTS)
     others = (each.thing for each in data if each.name not in results and memory_of(each.thing) != birth.memory)
     return any(map(has_nan, others))

@@ -72,7 +72,7 @@ class HiddenWrites(Rule):
             saved_at=made_at(node),
             saved_in=journal.step_of(node),
             backward=active.record.stack,
-            in_pass=isinstance(by, Snapshot) and by.in_pass,
+            in_pass=isinstance(by, Snapshot) and by.in_pass is not None,
             is_leaf=is_leaf,
             is_attribute=any(holder.attribute for holder in held),
             holder_keys={holder.key for holder in held},

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import math
+
 from torch import Tensor
 
 from gradblame.causes.values import Birth, Fate, NonFinite, UnsetRead
 from gradblame.compat.errors import Failure
 from gradblame.compat.hooks import skips_overflows
-from gradblame.compat.tensors import has_nan, is_finite, may_hold_non_finite
+from gradblame.compat.tensors import has_nan, is_finite, is_readable, worst_of_each
 from gradblame.names.holders import variables_of
 from gradblame.record.calls import tensors_in
-from gradblame.record.events import Failed, LossReady, PassFinished, RunEnded, UpdateFinished, UpdateStarting
+from gradblame.record.events import (
+    Failed,
+    LossReady,
+    NotChecked,
+    PassFinished,
+    RunEnded,
+    UpdateFinished,
+    UpdateStarting,
+)
 from gradblame.record.finite_checks import SuspectPass, SuspectUpdate
 from gradblame.record.journal import Pass
 from gradblame.record.values import ReadLosses, StopChecking
@@ -63,8 +73,9 @@ class NonFiniteValues(Rule):
         """On a device, a loss that was read some steps late."""
         if (record := self.evidence.values.checks.missed) is not None:
             step = self.journal.step_at(record.update_count)
-            weights = self.journal.trained_parameters().values()
-            if record is not running and (not weights or may_hold_non_finite(weights)):
+            weights = [*self.journal.trained_parameters().values()]
+            has_lasted = self.evidence.values.checks.has_lasted and self.evidence.values.bad_loss is None
+            if record is not running and (has_lasted or not weights or any(worst_of_each(weights))):
                 yield from self._found(None, "loss", record.stack, step=step)
             elif self.evidence.values.bad_loss is None:
                 yield from self._found(None, "passing", record.stack, "note", step)
@@ -75,6 +86,11 @@ class NonFiniteValues(Rule):
         birth, record = self.evidence.values.bad_loss, event.active.record
         if record.parent is not None:
             return
+        for root in event.active.roots:
+            if not is_readable(root):
+                yield NotChecked(
+                    "values", f"{root.device.type} tensors" if type(root) is Tensor else type(root).__name__
+                )
         yield from self._unfinished_pass()
         if birth is not None and self.evidence.values.checks.missed is None:
             yield ReadLosses()
@@ -131,6 +147,12 @@ class NonFiniteValues(Rule):
         if self._bad_passes:
             was_skipped = self.journal.optimizers or self.journal.updates
             yield from self._found(self._gradient, "gradients", self._gradient_at, "note" if was_skipped else "error")
+        elif self.evidence.values.checks.enabled and not any(record.foreign for record in self.journal.passes):
+            # No later loss has shown what the last update did.
+            accounts, weights = self.evidence.accounts, self.journal.trained_parameters().values()
+            sound = [param for param in weights if (weight := accounts.get(param)) and weight.was_finite]
+            if self.journal.updates and any(map(math.isnan, worst_of_each(sound))):
+                yield from self._found(None, "weights", self.journal.updates[-1].stack, step=self.journal.steps)
 
     @on(Failed)
     def _failed(self, event: Failed) -> Found:

@@ -10,14 +10,23 @@ from gradblame.source.sites import CallStack
 
 def unset_read(evidence: Evidence, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:
     journal, in_library = evidence.journal, bool(made.stack.inner)
-    held = evidence.holders().where(lambda each: evidence.unset.allocation_of(each) is made) if in_library else []
-    outside = [holder for holder in held if not holder.in_library and holder.expression]
+    outside: dict[Allocation, str] = {}
+    for holder in evidence.holders().tensors if in_library else ():
+        other = evidence.unset.allocation_of(holder.thing)
+        if (
+            other
+            and other.first_read
+            and other.stack.calls == made.stack.calls
+            and holder.expression
+            and not holder.in_library
+        ):
+            outside.setdefault(other, holder.expression)
     return UnsetRead(
         made,
         journal.step_at(made.update_count),
         at,
         fate,
-        next((holder.expression for holder in outside), None),
+        tuple(outside[each] for each in sorted(outside, key=lambda each: each is not made)),
         kind="unset-memory",
         step=journal.step,
         # A library may have had compiled code fill it, with values that happen to be those that were there.
