@@ -27,7 +27,7 @@ class Trial:
 
     def __init__(self, case, script, rewrites, seed, parent):
         self.rewrites, self.level = rewrites, case.level
-        sources = {name: text for name, text in case.files.items() if name.endswith("")}
+        sources = {name: text for name, text in case.files.items() if name.endswith(".py")}
         # The case's other script is no part of this program.
         sources.pop({"broken.py": "fixed.py", "fixed.py": "broken.py"}[script], None)
         self.respelt = respell(sources, rewrites, seed)
@@ -53,7 +53,9 @@ def complaint(case, original, trial, outcome):
         return f"{verdict(original)} became {verdict(outcome)}"
     accepted, before = case.labelled("blame"), original.alarms and original.alarms[0].blame
     if before and case.statement(before.file, before.line) in accepted:
-        blame = outcome.alarms[0].blame
+        blame, rerun = outcome.alarms[0].blame, outcome.alarms[0].rerun
+        if blame is None and rerun:
+            blame = run_script(trial.path, case.level, focus=int(rerun[-1])).alarms[0].blame
         if blame is None:
             return "the blame was lost"
         # A helper that a rewrite added has no origin, and may be blamed for any of its callers.
