@@ -60,7 +60,9 @@ class UnheldWeights(Rule):
             return
         unheld = {weight: leaf for leaf in active.fed.values() if (weight := accounts.get(leaf)) and _is_unheld(weight)}
         if unheld and len(self._accounted_for) < 100_000 and len(self._suspects) < _MOST_SUSPECTS:
-            self._look_for_rebuilt(active, [weight for weight in unheld if weight.passes == 1])
+            # One that takes the place of an optimizer's weight is a cut.
+            replacing = {weight for replacement in self.journal.replacements for weight in replacement.new}
+            self._look_for_rebuilt(active, [weight for weight in unheld.keys() - replacing if weight.passes == 1])
             lasting = {weight: leaf for weight, leaf in unheld.items() if weight.passes > 1}
             if lasting and self._is_sighted_enough(active.record.stack):
                 self._look_at_lasting(active, lasting)
