@@ -125,6 +125,10 @@ class Judgement:
             raise MakesTermConstant(
                 "the loss compares the old value with a fresh one, and would compare it with itself"
             )
+        if self.rerun(True, 0).measures.uses_as_given:
+            raise Rejected(
+                "the value is the loss's target or weight, and no trial can tell whether it is meant to learn"
+            )
         new = self.after.measures.passes
         for number, each in self.before.measures.passes.items():
             if each.reused and number in new and number - 1 in new and not new[number - 1].updates:

@@ -9,7 +9,7 @@ from functools import cached_property
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, output_shape, producer
-from gradblame.compat.operations import RESHAPES, Ops, canonical
+from gradblame.compat.operations import PRODUCTS, RESHAPES, Ops, canonical
 from gradblame.graph.walk import Graph, reach
 
 # A node, and one of its outputs.
@@ -19,6 +19,7 @@ _FIRST_PASS_KEY = "gradblame.trial_pass"
 # With one input that has a graph, they only weigh or add up what it holds.
 _WEIGHINGS = Ops("neg mean sum mul div add sub rsub", RESHAPES)
 _LISTINGS = Ops("stack cat")
+_LOSSES_WITH_TARGET = Ops("mse_loss smooth_l1_loss huber_loss binary_cross_entropy binary_cross_entropy_with_logits")
 _ADDITIONS = Ops("add sub")
 
 
@@ -61,7 +62,7 @@ class PassGraph(Graph):
             newest = max(map(self._first_pass.__getitem__, alike))
             newer = [node for node in alike if self._first_pass[node] == newest]
             old = [node for node in old if self._first_pass[node] < newest]
-            own = reach(newer, lambda node: (child for child in self.inputs[node] if child not in self.reused))
+            own = reach(newer, self._fresh_inputs)
             weights = self.leaves.keys() & own
             # A loop over layers also makes each value on one line, but from other weights each time.
             if not weights or weights.intersection(self.upstream(old)):
@@ -74,6 +75,27 @@ class PassGraph(Graph):
         newer = {node for nodes in self.successors.values() for node in nodes}
         behind = self.upstream(child for node in newer for child in self.inputs[node])
         return self.successors.keys() & behind
+
+    @property
+    def uses_as_given(self) -> bool:
+        """Whether a reused value is a loss's target or weight, from layers that the pass also trains in another way."""
+        stale = self.reused - self.successors.keys()
+        fresh = set(reach(self.roots, self._fresh_inputs)) if stale else set()
+        # Those that get all of their graph from reused values.
+        borrowed = set(self.downstream(stale)) - set(self._above_fresh_leaves(fresh)) if stale else set()
+        for node in fresh - borrowed:
+            if node.name() in _LOSSES_WITH_TARGET or canonical(node.name()) == "mul":
+                sides = [child for child, _ in node.next_functions][node.name() in _LOSSES_WITH_TARGET :]
+                behind = self.upstream(borrowed.intersection(sides))
+                if any(each.name() in PRODUCTS for each in behind) and fresh.intersection(self.leaves.keys() & behind):
+                    return True
+        return False
+
+    def _above_fresh_leaves(self, fresh: set[Node]) -> list[Node]:
+        return reach(fresh & self.leaves.keys(), lambda node: fresh.intersection(self.consumers[node]))
+
+    def _fresh_inputs(self, node: Node) -> list[Node]:
+        return [child for child in self.inputs[node] if child not in self.reused]
 
 
 def _place(node: Node) -> object:

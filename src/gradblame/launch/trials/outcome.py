@@ -110,6 +110,8 @@ class Measures:
     written: set[str] = field(default_factory=set)
     # For a lenient run: whether each of the first terms with a reused value compares it with a fresh twin,
     cancelling: list[bool] = field(default_factory=list)
+    # whether one has a reused value for its target or weight,
+    uses_as_given: bool = False
     # and the first pass after a write whose meaning had to be guessed.
     guessed_at: int | None = None
     # The ways to the request's function, innermost call first, and whether each was taken with recording on.

@@ -96,6 +96,7 @@ class RunRecorder:
     def _look_closer(self, graph: PassGraph, leaves: dict[Node, Leaf], measured: MeasuredPass) -> None:
         if self._probes_left and measured.reused - measured.carried:
             self._probes_left -= 1
+            self.measures.uses_as_given |= graph.uses_as_given
             # A reentrant checkpoint, for one, allows no pass but the program's own.
             with suppress(RuntimeError):
                 self.measures.cancelling += lenient.cancelling_terms(graph)

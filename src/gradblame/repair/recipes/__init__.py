@@ -13,7 +13,7 @@ from typing import Any
 
 from gradblame.repair.candidate import Candidate
 from gradblame.repair.drafts import CannotEdit, Project
-from gradblame.repair.recipes import cuts, expressions, gradients, hoisted, order, retain, state, writes
+from gradblame.repair.recipes import code, cuts, expressions, gradients, hoisted, order, resets, retain, state, writes
 from gradblame.report import remedies
 from gradblame.report.model import Finding, Role
 
@@ -27,7 +27,7 @@ _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
     remedies.SetArgument: expressions.set_argument,
     remedies.KeepGraph: cuts.keep_graph,
     remedies.DetachState: state.detach_state,
-    remedies.ResetState: state.reset_state,
+    remedies.ResetState: resets.reset_state,
     remedies.Recompute: hoisted.recompute,
     remedies.DetachConstant: hoisted.detach_constant,
     remedies.Delay: order.delay,
@@ -46,6 +46,11 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
         with suppress(CannotEdit):
             project.file(event.file)
     found = []
+    with suppress(CannotEdit):
+        if any(map(hoisted.uncached, code.statements_at(project, _spans(finding, "made")[:1]))):
+            # What is computed only when it is missing is no state, though new entries come at every step.
+            kept = [each for each in finding.remedies if not isinstance(each, remedies.DetachState)]
+            finding = replace(finding, remedies=kept)
     fallbacks = _fallbacks(finding)
     for remedy in [*finding.remedies, *fallbacks]:
         # The user's files only: a remedy that points into a library gives nothing.

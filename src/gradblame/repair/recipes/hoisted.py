@@ -29,7 +29,7 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
         )
 
     for statement in reversed(made):
-        if edits := _uncached(statement):
+        if edits := uncached(statement):
             yield candidate(f"at {code.line_of(statement)}, with no cache", edits)
     assignments = [each for each in made if isinstance(each.node, ast.Assign | ast.AnnAssign | ast.AugAssign)]
     for statement in reversed(assignments):
@@ -101,7 +101,7 @@ def _builds_a_module(statement: SourceNode) -> bool:
     return is_module and getattr(statement.scope, "name", "") == "__init__"
 
 
-def _uncached(statement: SourceNode) -> list[Edit]:
+def uncached(statement: SourceNode) -> list[Edit]:
     """Undo a caching decorator, or an `if` that computes a value only when it is missing."""
     function = statement.scope
     if isinstance(function, ast.FunctionDef):
