@@ -52,6 +52,8 @@ class Promise:
     resets: bool = False
     # It gives a loss another value than the one that the script had.
     replaces: bool = False
+    # It hides a write from autograd.
+    hides: bool = False
     # It makes a write later.
     delays: bool = False
     # It makes one update of several.

@@ -81,7 +81,11 @@ def changed_first_passes(before: Outcome, after: Outcome) -> set[Leaf]:
     """Trained weights to which a pass before the first update gives another gradient."""
     old, new = completed(before), completed(after)
     numbers = (each for each in comparable(before, after, SameLosses.ALWAYS) if each in old and each in new)
-    plain = (each for each in numbers if not old[each].after_update and not new[each].carried)
+    plain = (
+        each
+        for each in numbers
+        if not (old[each].after_update or new[each].carried or each == before.measures.guessed_at)
+    )
     weights = before.measures.trained
     return {leaf for each in plain for leaf in other_gradients(old[each], new[each], weights & old[each].leaves)}
 

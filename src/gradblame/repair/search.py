@@ -11,15 +11,22 @@ from functools import partial, reduce
 from gradblame.launch.trials.outcome import Limits, Outcome, TrialRequest
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import numbers, recipes, sharing
-from gradblame.repair.candidate import Candidate, MakesTermConstant, Promise, Rejected, SameLosses
+from gradblame.repair.candidate import Candidate, Harmful, MakesTermConstant, Promise, Rejected, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import apply
 from gradblame.repair.recipes.retain import calls_at, without_retain
 from gradblame.repair.scopes import check_names
 from gradblame.repair.verdict import Judgement
 from gradblame.report.model import Finding
-from gradblame.report.remedies import DetachState, DropRetain, ResetState, UseName
+from gradblame.report.remedies import DetachState, DropRetain, OutOfPlace, ResetState, UseName, UseNoGrad
 from gradblame.settings import Options
+
+# Remedies that can both be sound and train differently: for each, the other one and the failure that rules that out.
+_CHOICES: dict[type, tuple[type | None, type[Rejected]]] = {
+    DetachState: (ResetState, MakesTermConstant),
+    ResetState: (DetachState, MakesTermConstant),
+    UseNoGrad: (OutOfPlace, Harmful),
+}
 
 
 @dataclass(frozen=True)
@@ -104,18 +111,16 @@ class Search:
         passed: set[str] = set()
         failures: set[type] = set()
         offered = sorted(recipes.candidates(finding, version.project), key=lambda pair: pair[1].last_resort)
-        choices = [type(each) for each in finding.remedies if isinstance(each, DetachState | ResetState)]
+        kinds = [type(each) for each in finding.remedies]
         for remedy, candidate in offered:
             if candidate.meaning in passed or (candidate.last_resort and passed):
                 continue
             if candidate.only_after and candidate.only_after not in failures:
                 continue
-            # Both are sound, and train differently. That the likelier one has no edit says nothing for the other.
-            if (
-                type(remedy) in choices[1:]
-                and type(remedy) is not choices[0]
-                and not (passed or MakesTermConstant in failures)
-            ):
+            # That the likelier of two choices has no edit says nothing for the other, unless it is ruled out.
+            rival, ruled_out_by = _CHOICES.get(type(remedy), (None, Rejected))
+            is_second = rival in kinds[: kinds.index(type(remedy))] if type(remedy) in kinds else False
+            if is_second and not passed and not any(issubclass(each, ruled_out_by) for each in failures):
                 continue
             if self.trials >= self._budget.most_trials or time.monotonic() > self._ends:
                 self.gave_up = True

@@ -34,6 +34,8 @@ class Judgement:
             self._check_recomputed()
         if self.promise.retains:
             self._check_retained()
+        if self.promise.hides and len(self.rerun(True, 0).measures.outputs_written) > 1:
+            raise Rejected("a layer's output is written in each step, and would train nothing under `no_grad`")
         self._check_updates()
         self._check_numbers(self.promise)
 
@@ -118,7 +120,7 @@ class Judgement:
             paths.leaves_behind(each, each.reused - each.carried) & cut for each in self.before.measures.passes.values()
         ):
             raise Harmful(f"it cuts a gradient path inside one forward pass, in step {failed.step}")
-        raise Rejected(f"it cuts a path on which {named(cut)} gets part of its gradient, in step {failed.step}")
+        raise Rejected(f"it cuts a path of the gradient to {named(cut)}, in step {failed.step}")
 
     def _check_recomputed(self) -> None:
         if any(self.rerun(True, 0).measures.cancelling):
@@ -126,9 +128,7 @@ class Judgement:
                 "the loss compares the old value with a fresh one, and would compare it with itself"
             )
         if self.rerun(True, 0).measures.uses_as_given:
-            raise Rejected(
-                "the value is the loss's target or weight, and no trial can tell whether it is meant to learn"
-            )
+            raise Rejected("it is the loss's target or weight, and no trial can tell whether it is meant to learn")
         new = self.after.measures.passes
         for number, each in self.before.measures.passes.items():
             if each.reused and number in new and number - 1 in new and not new[number - 1].updates:

@@ -17,10 +17,15 @@ from torch.utils.hooks import RemovableHandle
 
 from gradblame.compat.errors import Failure, failure_of
 from gradblame.compat.nodes import Node
+from gradblame.compat.operations import FILLS, PARTIAL_WRITES, PRODUCTS, Ops
+from gradblame.graph.walk import Graph
 from gradblame.launch.trials.graphs import Edge, PassGraph
+from gradblame.launch.trials.outcome import Measures
 
 _REFUSALS = (Failure.LEAF_WRITTEN, Failure.VIEW_WRITTEN, Failure.BASE_WRITTEN)
 _ENGINE = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
+# Writes that do no more when they are made again.
+_SETTINGS = Ops("clamp clamp_min clamp_max clip renorm abs relu", FILLS, PARTIAL_WRITES)
 _MOST_TERMS = 16
 # One update apart, a value and its fresh twin give gradients that cancel far better than this.
 _CANCELLED = 0.25
@@ -34,17 +39,25 @@ def keep_graphs() -> None:
 
 
 @contextmanager
-def writes_allowed(has_had_a_pass: Callable[[Tensor], bool], on_guess: Callable[[], None]) -> Iterator[None]:
-    """`on_guess` is called for a write to a weight, which may have been meant to set it or to compute from it."""
+def writes_allowed(has_had_a_pass: Callable[[Tensor], bool], measures: Measures) -> Iterator[None]:
     copies = saved_tensors_hooks(lambda saved: saved.detach().clone(), lambda saved: saved)
-    with copies, _Retrying(has_had_a_pass, on_guess):
+    with copies, _Retrying(has_had_a_pass, measures):
         yield
 
 
 class _Retrying(TorchFunctionMode):
-    def __init__(self, has_had_a_pass: Callable[[Tensor], bool], on_guess: Callable[[], None]) -> None:
+    def __init__(self, has_had_a_pass: Callable[[Tensor], bool], measures: Measures) -> None:
         self._has_had_a_pass = has_had_a_pass
-        self._on_guess = on_guess
+        self._measures = measures
+
+    def _note_write_to_weight(self, name: str, sources: list[Node]) -> None:
+        measures = self._measures
+        is_output = any(node.name() in PRODUCTS for node in Graph(sources).nodes)
+        if is_output:
+            measures.outputs_written.add(measures.pass_count)
+        # `w *= scale` may have been meant to set the weight, or to compute from it.
+        if measures.guessed_at is None and (is_output or name not in _SETTINGS):
+            measures.guessed_at = measures.pass_count
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -57,9 +70,9 @@ class _Retrying(TorchFunctionMode):
         target = args[0]
         base = target._base if isinstance(target, Tensor) and target._base is not None else target
         if failure is not Failure.BASE_WRITTEN and isinstance(base, Tensor) and base.is_leaf and base.requires_grad:
-            has_graph = any(isinstance(each, Tensor) and each.grad_fn is not None for each in args[1:])
-            if isinstance(base, nn.Parameter) or self._has_had_a_pass(base) or not has_graph:
-                self._on_guess()
+            sources = [each.grad_fn for each in args[1:] if isinstance(each, Tensor) and each.grad_fn is not None]
+            if isinstance(base, nn.Parameter) or self._has_had_a_pass(base) or not sources:
+                self._note_write_to_weight(getattr(func, "__name__", ""), sources)
                 with torch.no_grad():
                     return func(*args, **kwargs)
             # It is only room for results, and needs no gradient of its own.

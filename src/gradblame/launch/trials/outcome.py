@@ -112,6 +112,8 @@ class Measures:
     cancelling: list[bool] = field(default_factory=list)
     # whether one has a reused value for its target or weight,
     uses_as_given: bool = False
+    # the passes before which a layer's output was written into a weight,
+    outputs_written: set[int] = field(default_factory=set)
     # and the first pass after a write whose meaning had to be guessed.
     guessed_at: int | None = None
     # The ways to the request's function, innermost call first, and whether each was taken with recording on.

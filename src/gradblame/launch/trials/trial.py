@@ -67,7 +67,7 @@ class _TrialProcess:
             ownership = Ownership(request.options.libraries, request.options.script)
             state.note_callers(request.function, ownership, recorder.measures)
         with (
-            lenient.writes_allowed(recorder.leaves.known.__contains__, self._guessed)
+            lenient.writes_allowed(recorder.leaves.known.__contains__, recorder.measures)
             if request.lenient
             else nullcontext()
         ):
@@ -82,11 +82,6 @@ class _TrialProcess:
             self._deliver("exception", f"{type(error).__name__}: {_gist(error)}", error)
         wait_for_threads()
         self._deliver("steps" if self._had_enough else "finished", f"exit status {status}" if status else None)
-
-    def _guessed(self) -> None:
-        measures = self._recorder.measures
-        if measures.guessed_at is None:
-            measures.guessed_at = measures.pass_count
 
     def _passing(self, roots: tuple[torch.Tensor, ...]) -> None:
         if self._had_enough:

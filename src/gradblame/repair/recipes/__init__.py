@@ -13,9 +13,22 @@ from typing import Any
 
 from gradblame.repair.candidate import Candidate
 from gradblame.repair.drafts import CannotEdit, Project
-from gradblame.repair.recipes import code, cuts, expressions, gradients, hoisted, order, resets, retain, state, writes
+from gradblame.repair.recipes import (
+    code,
+    cuts,
+    expressions,
+    gradients,
+    guards,
+    hoisted,
+    order,
+    resets,
+    retain,
+    state,
+    writes,
+)
 from gradblame.report import remedies
 from gradblame.report.model import Finding, Role
+from gradblame.source.syntax import source_nodes
 
 _MOST_CANDIDATES = 10
 _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
@@ -46,11 +59,7 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
         with suppress(CannotEdit):
             project.file(event.file)
     found = []
-    with suppress(CannotEdit):
-        if any(map(hoisted.uncached, code.statements_at(project, _spans(finding, "made")[:1]))):
-            # What is computed only when it is missing is no state, though new entries come at every step.
-            kept = [each for each in finding.remedies if not isinstance(each, remedies.DetachState)]
-            finding = replace(finding, remedies=kept)
+    finding = replace(finding, remedies=[_unless_cached(each, project) for each in finding.remedies])
     fallbacks = _fallbacks(finding)
     for remedy in [*finding.remedies, *fallbacks]:
         # The user's files only: a remedy that points into a library gives nothing.
@@ -61,6 +70,19 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
     return found
 
 
+def _unless_cached(remedy: remedies.Remedy, project: Project) -> remedies.Remedy:
+    """What is only ever computed when it is missing is no state, though new entries may come at every step."""
+    if not isinstance(remedy, remedies.DetachState):
+        return remedy
+    names = code.attributes(map(state.holder_of, remedy.state))
+    statements = (each for file in project.files() for each in source_nodes(file) if isinstance(each.node, code.SIMPLE))
+    fills = [each for each in statements if names & code.attributes(code.assigns(each.node))]
+    fills = [each for each in fills if not any(guards.starts_empty(each.node, name) for name in names)]
+    if fills and all(map(hoisted.uncached, fills)):
+        return remedies.Recompute([fills[0].span], remedy.used, remedy.names[0] if remedy.names else "it")
+    return remedy
+
+
 def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
     """Not worth a line of advice, but worth a trial."""
     given: dict[type, Any] = {type(remedy): remedy for remedy in finding.remedies}
@@ -68,6 +90,8 @@ def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
     if finding.kind == "inplace-write" and remedies.OutOfPlace in given and remedies.CloneSaved not in given:
         # Something may rely on the write.
         return [remedies.CloneSaved([span], name) for span in _spans(finding, "saved")]
+    if (write := given.get(remedies.UseNoGrad)) and remedies.OutOfPlace not in given:
+        return [remedies.OutOfPlace(write.write, name)]
     if anew := given.get(remedies.Recompute):
         # A value that must not be computed anew is a snapshot.
         return [] if remedies.DetachConstant in given else [remedies.DetachConstant(anew.made, anew.name)]

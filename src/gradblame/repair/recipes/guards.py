@@ -102,6 +102,13 @@ def _values_for(statement: ast.AST, name: str) -> Iterator[ast.expr]:
                 yield parts[index] if parts else value
 
 
+def starts_empty(statement: ast.AST, name: str) -> bool:
+    """Whether it gives the name None, a number or an empty container."""
+    return any(
+        _may_be_plain(each) or callee_name(each) in ("dict", "OrderedDict") for each in _values_for(statement, name)
+    )
+
+
 def _assignments(node: ast.expr, near: SourceNode, project: Project) -> list[SourceNode]:
     """The values that a variable gets in its function, or an attribute anywhere."""
     pieces: Iterable[SourceNode] = (piece for file in project.files() for piece in source_nodes(file))

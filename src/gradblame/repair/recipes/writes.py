@@ -308,7 +308,10 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
 
     def candidate(what: str, edit: Edit) -> Candidate:
         return Candidate(
-            f"put {what} under `torch.no_grad()`", [edit, *code.importing(write)], Promise(SameLosses.ALWAYS), meaning
+            f"put {what} under `torch.no_grad()`",
+            [edit, *code.importing(write)],
+            Promise(SameLosses.ALWAYS, hides=True),
+            meaning,
         )
 
     function = write.scope
