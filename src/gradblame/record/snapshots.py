@@ -136,7 +136,7 @@ def _sampled_like(view: Tensor, values: Tensor) -> Tensor:
 
 
 def _lie_in(tensor: Tensor, offsets: Tensor) -> Tensor:
-    rest = offsets - tensor.storage_offset()
+    rest = offsets - int(tensor.storage_offset())
     for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True):
         if stride:
             rest = rest - (rest // stride).clamp(0, size - 1) * stride

@@ -27,7 +27,7 @@ def _(cause: UnsetRead, out: FindingBuilder) -> None:
                 "set the values yourself before training: load them from a checkpoint, or call `nn.init.normal_` or "
                 f"`nn.init.zeros_` on {listed(cause.outside_names, most=6)}."
             )
-        out.blame_library(made.stack, *(initialisers(piece)[:1] or [cure]))
+        out.blame_library(made.stack, next(iter(initialisers(piece)), cure))
     elif remedies := initialisers(piece):
         out.remedies += remedies
     else:
