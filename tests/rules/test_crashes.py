@@ -160,7 +160,7 @@ STALE = {
         for _ in range(3):
             update(optimizer, F.mse_loss(net(x), y))
         """,
-        "keep the `nn.Parameter` itself",
+        "itself in the module, as an `nn.Parameter`",
         r"no_grad|\.detach\(\)",
     ),
     "features of a network that is gone": Crash(
@@ -277,9 +277,110 @@ STALE = {
         "detach `self.last`",
         "cache",
     ),
+    "state beside a gain that is made once": Crash(
+        "stale-graph",
+        """
+        cell = nn.GRUCell(4, 4)
+        optimizer, gain = sgd(cell), cell.bias_ih[:4].exp()
+        hidden = torch.zeros(6, 4)
+        for _ in range(3):
+            hidden = cell(x, hidden)  # blamed
+            update(optimizer, (hidden * gain).sum())
+        """,
+        "detach `hidden` after.*compute `gain` anew",
+        "and `gain`",
+    ),
+    "state of which a helper detaches half": Crash(
+        "stale-graph",
+        """
+        def forget(pair):
+            return pair[0].detach(), pair[1]
+
+        cell = nn.LSTMCell(4, 4)
+        optimizer, state = sgd(cell), (y, y)
+        for _ in range(3):
+            state = forget(state)
+            state = cell(x, state)  # blamed
+            update(optimizer, state[0].sum())
+        """,
+        r"return pair\[0\].*despite this",
+    ),
+    "prototypes that are made once for each seed": Crash(
+        "stale-graph",
+        """
+        def train(net):
+            optimizer, prototypes = sgd(net), net(y)
+            for _ in range(3):
+                update(optimizer, (net(x) @ prototypes.T).logsumexp(1).sum())  # blamed
+
+        for seed in range(2):
+            train(mlp())
+        """,
+        "help: compute `prototypes` anew.*help: use",
+    ),
+    "state inside a reentrant checkpoint": Crash(
+        "stale-graph",
+        """
+        enter, mix, state = mlp(), mlp(), y
+        optimizer = sgd(enter, mix)
+        for _ in range(3):
+            features = enter(x)
+            out = checkpoint(lambda rows: mix(rows) * mix(state), features.clone(), use_reentrant=True)  # blamed
+            update(optimizer, out.sum() + features.sum())
+            state = features
+        """,
+        "detach `state`",
+        "no other way|term of the loss",
+    ),
+    "a baseline in the loss of another optimizer": Crash(
+        "stale-graph",
+        """
+        actor, critic = mlp(), mlp()
+        optimizers = sgd(actor), sgd(critic)
+        advantage = y - critic(x)
+        first, second = (actor(x) * advantage).sum(), advantage.square().sum()
+        first.backward()  # blamed
+        second.backward()
+        """,
+        r"use `advantage\.detach\(\)`",
+        "is right",
+    ),
 }
 
 WRITES = {
+    "results that are gathered in a leaf": Crash(
+        "inplace-write",
+        """
+        net, results = mlp(), torch.zeros(6, 4, requires_grad=True)
+        results[0] = net(x[0])  # blamed
+        """,
+        "make it without `requires_grad`",
+        "no_grad",
+    ),
+    "losses that take turns at the same two lines": Crash(
+        "early-step",
+        """
+        net = mlp()
+        optimizer = sgd(net)
+        for loss in [net(x).sum(), net(y).sum()]:
+            loss.backward()
+            optimizer.step()  # blamed
+        """,
+        r"hold `optimizer.step\(\)` \(line \d+\) back until",
+        "help: move",
+    ),
+    "an update before a pass that is sometimes skipped": Crash(
+        "early-step",
+        """
+        maker, critic = mlp(), mlp()
+        optimizer, score = sgd(critic), critic(maker(x)).sum()
+        critic(y).sum().backward()
+        optimizer.step()  # blamed
+        if len(x):
+            score.backward()
+        """,
+        "help: compute this loss after the update.*must still run",
+    ),
     "the second of two in-place layers": Crash(
         "inplace-write",
         """
@@ -726,12 +827,14 @@ def test_watching_leaves_the_layers_classes_as_they_were(tmp_path):
         (
             "cut-gradient",
             "without `torch.compile`",
-            "out = net(x.requires_grad_())  # blamed\ntorch.autograd.grad(out.sum(), x, create_graph=True)[0].sum().backward()",
+            "(slope,) = torch.autograd.grad(net(x.requires_grad_()).sum(), x, create_graph=True)\n"
+            "slope.sum().backward()  # blamed",
         ),
     ],
 )
 def test_an_error_of_a_compiled_backward(kind, says, ending, tmp_path):
-    start = "torch.compiler.reset()\nnet = torch.compile(nn.Sequential(mlp(), nn.LayerNorm(4), nn.GELU()), backend='aot_eager')\n"
+    start = "torch.compiler.reset()\nnet = nn.Sequential(mlp(), nn.LayerNorm(4), nn.GELU())\n"
+    start += "net = torch.compile(net, backend='aot_eager')\n"
     script = write(tmp_path / "train.py", PRELUDE + start + ending)
     (finding,) = run_script(script).alarms
     assert (finding.kind, says in " ".join(finding.help)) == (kind, True)

@@ -75,6 +75,8 @@ class CarriedState(OldGraph):
     # The state's name in each module that holds some.
     in_modules: Sequence[str] = ()
     has_reset_method: bool = False
+    # A detach that was meant for the state.
+    missed_by: SourceNode | None = None
     # Whether the loss has no other way to the weights behind the state.
     is_only_way: bool = False
     # How many of the calls that lead to a pass are in functions that can name the state; 0 for all.
@@ -141,6 +143,8 @@ class SharedForward(OldGraph):
     both_fill_grad: bool
     # False where an update by hand could have gone unseen.
     saw_no_change: bool
+    # Whether the first loss may be meant for another optimizer alone.
+    may_intrude: bool
 
 
 class WritingLayer(NamedTuple):
@@ -166,6 +170,7 @@ class Writer(NamedTuple):
     handed_over: str | None = None
     # Whether the name is a module's Parameter, which no other tensor can be assigned to.
     is_parameter: bool = False
+    hits_weight: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -91,6 +91,22 @@ def is_handed_in(name: str, place: SourceNode) -> bool:
     return name in parameters_of(place.scope) and name not in map(ast.unparse, rebound)
 
 
+def always_follows(first: CallStack | None, second: CallStack | None) -> bool:
+    """Whether no `if` around the second call, and no `continue` between the two, can skip it after the first."""
+    before, after = all_calls(first), all_calls(second)
+    conditions = [
+        {node for call in calls for node in call.around() if isinstance(node, ast.If)} for calls in (before, after)
+    ]
+    spans = ((one, other) for one, other in zip(before, after, strict=False) if one.scope is other.scope)
+    jumps = (
+        n
+        for one, other in spans
+        for n in nodes_in(one.scope)
+        if isinstance(n, ast.Continue) and one.line < n.lineno < other.line
+    )
+    return conditions[1] <= conditions[0] and not any(jumps)
+
+
 def as_callers_pass(calls: list[SourceNode], name: str, known: Collection[str] = ()) -> SourceNode | None:
     """What the callers call a value that the last of the calls knows only as a parameter.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gradblame.causes import crashes as causes
@@ -65,14 +64,16 @@ class _Story:
                 return f"take the cache out, and compute {'the value' if cause.store else f'`{name}`'} at every call."
             case Recompute(name=name), causes.Unregistered():
                 return (
-                    f"keep the `nn.Parameter` itself as an attribute of the module, and compute `{name}` from it in "
+                    f"keep that tensor itself in the module, as an `nn.Parameter`, and compute `{name}` from it in "
                     "`forward`."
                 )
-            case Recompute(name=name), causes.CarriedState():
+            case Recompute(name=name), causes.CarriedState(is_only_way=True):
                 return (
                     f"compute `{name}` anew in each pass, from the weights and from detached inputs. To change the "
                     "weights themselves, write them in place under `torch.no_grad()`."
                 )
+            case Recompute(name=name), causes.CarriedState():
+                return f"in either case, compute `{name}` anew for each pass: it is no state, and must not be detached."
             case Recompute(name=name), causes.Reused(is_other_loss=True):
                 return (
                     f"compute `{name}` anew for this loss, from inputs that are detached unless it should train them."
@@ -121,11 +122,17 @@ def _advise(cause: OldGraph, out: FindingBuilder, words: str) -> None:
         out.blame_library(cause.library_fault, words)
 
 
-def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str, others: Sequence[SourceNode] = ()) -> None:
+def _in_order(
+    cause: OldGraph,
+    out: FindingBuilder,
+    retaining: str,
+) -> None:
+    carried = cause if isinstance(cause, causes.CarriedState) else None
     with _Story(cause, out) as story:
         story.passed()
+        out.add_event("kept", carried.missed_by if carried else None, "despite this, some of it still has its graph")
         story.add("used", cause.used, "used again here", blamed=True)
-        for use in others[:_MOST_OTHER_USES]:
+        for use in carried.other_uses[:_MOST_OTHER_USES] if carried else ():
             out.add_event("used", use, "and this one here", cause.step)
         story.note_retain(retaining)
 
@@ -168,7 +175,7 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
             "evaluation needs the same reset between its batches. Detaching instead stops the error, but lets "
             "one batch leak into the next."
         )
-    _in_order(cause, out, _ALL_BATCHES, cause.other_uses)
+    _in_order(cause, out, _ALL_BATCHES)
     if cause.is_only_way:
         out.notes.append(f"don't just detach {out.subject}: the weights behind it have no other way to the loss.")
     carry = "carry their graphs" if len(cause.carriers) > 1 else "carries its graph"
@@ -216,8 +223,8 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
 
 @describe.register
 def _unregistered(cause: causes.Unregistered, out: FindingBuilder) -> None:
-    _in_order(cause, out, "would at best stop the error: no optimizer has that Parameter.")
-    out.message = f"{out.subject} is computed once, from an `nn.Parameter` that no module has registered"
+    _in_order(cause, out, "would at best stop the error: no optimizer has that tensor.")
+    out.message = f"{out.subject} is computed once, from a tensor that could learn but that no module has registered"
     out.notes.append(f"don't detach {out.subject}, unless it is meant to keep its first value.")
 
 
@@ -281,6 +288,11 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
     elif cause.library_fault is not None:
         if cause.first.site is not cause.failed.site:
             out.help.append(f"give {out.called(cause.first, 'that call')} a forward pass of its own.")
+    elif cause.may_intrude:
+        out.notes.append(
+            f"the first loss also feeds another optimizer. With retain_graph=True it trains what made {out.subject} "
+            "too, which is wrong for a baseline or a target: detach that."
+        )
     else:
         if cause.both_fill_grad and not cause.is_same_loss:
             # A bare `loss.backward()` would miss a framework's scaling.

@@ -6,8 +6,10 @@ import ast
 from collections.abc import Sequence
 
 from gradblame.causes.crashes import CompiledWrite, Overwritten, RefusedWrite, StaleView, Writer, WritingLayer
+from gradblame.explain.advice import advice
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.report.remedies import Delay, OutOfPlace, Remedy, Rewrite, listed
+from gradblame.source.flow import always_follows
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 
@@ -39,17 +41,24 @@ def _early_step(cause: Overwritten, out: FindingBuilder) -> None:
     if update is None:
         return
     out.add_event("updated", update, "updated here, too early", cause.written_in, blamed=True)
-    again = "or compute this loss after the update, from a new forward pass."
-    if update.inner and update.site is failed.site:
-        out.blame_library(
-            update, Delay(update.all_spans, failed.all_spans, out.called(update, "the update", inside=True))
-        )
-    elif update.origin is failed.origin:
-        # One line starts the loop of a framework, or of code that can't be seen.
-        out.help.append("make this update only after the last backward pass that needs the old weights.")
+    inside = bool(update.inner) and update.site is failed.site
+    what = out.called(update, "the update", inside)
+    spans = (update.all_spans, failed.all_spans) if inside else (update.spans, failed.spans)
+    delay, again = Delay(*spans, what), "compute this loss after the update, from a new forward pass."
+    first, second = (update.origin, failed.origin) if inside else (update.site, failed.site)
+    moving = advice(delay, out.terms)
+    if first and second and first.code is second.code and first.line >= second.line and not out.terms.loop_at(failed):
+        # These lines run more than once, so moving one below the other would change nothing.
+        line = out.terms.lines(delay.backward[-1:])
+        moving = [f"hold {what} back until {line} has run for every loss that was computed from the old weights."]
+    if inside:
+        out.blame_library(update, moving[0])
+    elif out.terms.loop_at(failed):
+        out.offer(delay, *moving)
+    elif failed.library is None and not always_follows(update, failed):
+        out.offer(delay, again, f"or {moving[0]} It must still run when that pass is skipped.")
     else:
-        out.remedies.append(Delay(update.spans, failed.spans, out.called(update, "the update")))
-        out.help += [] if out.terms.loop_at(failed) else [again]
+        out.offer(delay, *moving, f"or {again}")
 
 
 def _write(cause: Overwritten, out: FindingBuilder) -> None:
@@ -94,10 +103,7 @@ def _advise(writer: Writer, remedies: Sequence[Remedy], out: FindingBuilder, wor
     if layer is not None and layer.setting == "inplace":
         _advise_layer(layer, stack, remedies, out)
         return
-    worded = [
-        (each, (words or _out_of_place(writer, stack, out)) if isinstance(each, OutOfPlace) else "")
-        for each in remedies
-    ]
+    worded = [(each, _own_words(each, writer, stack, out, words)) for each in remedies]
     if stack.inner:
         if name := writer.handed_over:
             line = out.terms.lines(stack.spans[-1:])
@@ -108,6 +114,15 @@ def _advise(writer: Writer, remedies: Sequence[Remedy], out: FindingBuilder, wor
         return
     for remedy, text in worded:
         out.offer(remedy, *filter(None, [text]))
+
+
+def _own_words(remedy: Remedy, writer: Writer, stack: CallStack, out: FindingBuilder, words: str) -> str:
+    if isinstance(remedy, OutOfPlace):
+        return words or _out_of_place(writer, stack, out)
+    if isinstance(remedy, Delay) and writer.hits_weight and not out.terms.loop:
+        # Directly after backward, the old weights' gradient would be applied to the new ones.
+        return "make the write before the forward pass, or after the update that follows the backward pass."
+    return ""
 
 
 def _advise_layer(layer: WritingLayer, write: CallStack, remedies: Sequence[Remedy], out: FindingBuilder) -> None:
@@ -145,11 +160,8 @@ def _out_of_place(writer: Writer, stack: CallStack, out: FindingBuilder) -> str:
         how = f"put `{name} = {name}.clone()` before it"
     else:
         how = "compute a new tensor, and use that from there on"
-    also = (
-        f" `{writer.shared_with}` then no longer changes: if it must, give it the new values too."
-        if writer.shared_with
-        else ""
-    )
+    other = f"The caller's `{name}`" if writer.shared_with == name else f"`{writer.shared_with}`"
+    also = f" {other} then no longer changes: if it must, give it the new values too." if writer.shared_with else ""
     return f"make the write on {where} out of place: {how}.{also}"
 
 

@@ -36,6 +36,7 @@ class Culprit:
         self._makers: dict[str, set[tuple[CallStack | None, int]]] = defaultdict(set)
         for seam in seams:
             self._makers[seam.source.name()].add((made_at(seam.source), seam.output))
+        self._made_again: set[tuple[str, CallStack | None]] = set()
         # Holders of the very tensors, and of newer ones that were made the same way.
         self.exact: list[Holder] = []
         self.successors: list[Holder] = []
@@ -47,13 +48,18 @@ class Culprit:
             elif node is not None and self._succeeds(node, output):
                 self.successors.append(holder)
         self.held = [*self.exact, *self.successors]
-        self.is_made_again = any(graph.inputs[node] and self._succeeds(node) for node in graph.nodes)
+        self.is_made_again = bool([node for node in graph.nodes if graph.inputs[node] and self._succeeds(node)])
         # Whether the code that made the old tensors has run again since their pass.
         self.recurs = self.is_made_again or bool(self.successors)
 
     def _succeeds(self, node: Node, output: int | None = None) -> bool:
         makers = self._makers.get(node.name(), ()) if born(node) >= self.seams[0].earlier.sequence else ()
-        return any(_same_way(made, made_at(node)) and output in (None, its_output) for made, its_output in makers)
+        alike = [made for made, its_output in makers if _same_way(made, made_at(node)) and output in (None, its_output)]
+        self._made_again.update((node.name(), made) for made in alike)
+        return bool(alike)
+
+    def has_recurred(self, seam: Seam) -> bool:
+        return (seam.source.name(), made_at(seam.source)) in self._made_again
 
     def flow(self, source: Node, calls: _Calls) -> Flow:
         flow, made = Flow(), made_at(source)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import nn
 
-from gradblame.compat.nodes import Node, output_shape, saved_by, saved_operands
+from gradblame.compat.nodes import Node, custom_function, output_shape, saved_by, saved_operands
 from gradblame.compat.operations import LINEAR, SCALINGS, SUBTRACTIONS, Ops
 from gradblame.graph.walk import reach
 from gradblame.rules.crashes.reuse import Reuse
@@ -19,13 +19,15 @@ _MOST_ASKED = 200
 def detach_drops_a_term(reuse: Reuse) -> bool:
     """Whether something that is added to the loss would be a constant without the old tensors."""
     graph, new = reuse.graph, set(reuse.new_nodes)
+    # A nested pass sees only a part of the loss, and a custom Function may train weights of its own.
+    trainers = (node for node in new if node in graph.leaves or custom_function(node))
+    if reuse.current.parent is not None:
+        return False
 
     def adds(node: Node) -> bool:
         return node.name() in _ADDING or (node.name() in SCALINGS and len(graph.inputs[node]) == 1)
 
-    alive = set(
-        reach((node for node in new if node in graph.leaves), lambda node: new.intersection(graph.consumers[node]))
-    )
+    alive = set(reach(trainers, lambda node: new.intersection(graph.consumers[node])))
     terms = reach(graph.roots, lambda node: graph.inputs[node] if node in new and adds(node) else ())
     return not alive.issuperset(terms)
 
@@ -33,7 +35,8 @@ def detach_drops_a_term(reuse: Reuse) -> bool:
 def detach_freezes_all(reuse: Reuse) -> bool:
     """Whether this very loss trains the weights behind the old tensors, and reaches none of them another way."""
     trained = reuse.weights.keys() & reuse.trained
-    return bool(trained) and reuse.earlier.same_call(reuse.current) and trained.isdisjoint(reuse.new_leaves)
+    is_same_loss = reuse.current.parent is None and reuse.earlier.same_call(reuse.current)
+    return bool(trained) and is_same_loss and trained.isdisjoint(reuse.new_leaves)
 
 
 def is_snapshot(reuse: Reuse) -> bool:
@@ -81,8 +84,26 @@ def ends_in_a_replaced_leaf(reuse: Reuse) -> bool:
 
 
 def has_unregistered_parameter(reuse: Reuse) -> bool:
-    """Whether the old tensors come from an `nn.Parameter` that no module, optimizer or variable has."""
+    """Whether the old tensors come from a leaf that is meant to learn, and that no module or variable has."""
     holders, accounts = reuse.culprit.holders, reuse.evidence.accounts
     known = {id(holder.thing) for holder in holders.tensors} | reuse.trained
-    loose = (leaf for key, leaf in reuse.weights.items() if isinstance(leaf, nn.Parameter) and key not in known)
+    # A plain tensor requires grad for a reason too: unless it is differentiated by, it is a module's weight.
+    in_init = reuse.made is not None and any(site.code.co_name == "__init__" for site in reuse.made.frames)
+    is_weight = in_init and any(each.modules for each in reuse.culprit.exact) and not reuse.is_differentiated
+    loose = (
+        leaf
+        for key, leaf in reuse.weights.items()
+        if (is_weight or isinstance(leaf, nn.Parameter)) and key not in known
+    )
     return not holders.cut_short and any(not (weight := accounts.get(leaf)) or not weight.made for leaf in loose)
+
+
+def first_loss_has_own_optimizer(reuse: Reuse) -> bool:
+    """Whether the earlier pass also fed another optimizer's weights, which the failing loss has nothing to do with."""
+    last, accounts = reuse.evidence.ledger.last, reuse.evidence.accounts
+    if last is None or last.by is not reuse.earlier:
+        return False
+    mine = {
+        each for leaf in reuse.graph.leaves.values() if (weight := accounts.get(leaf)) for each in weight.optimizers
+    }
+    return bool(mine) and any(weight.optimizers and mine.isdisjoint(weight.optimizers) for weight in last.weights)

@@ -57,7 +57,9 @@ class Refusals(Rule):
             case Failure.NO_SECOND_DERIVATIVE:
                 named = re.search(r"(\w+)_backward'? is not", message_of(event.error))
                 wanted = canonical(named[1] if named else "CompiledFunction")
-                found = self._about_a_node(cause, event, lambda node: canonical(node.name()) == wanted)
+                found = self._about_a_node(
+                    cause, event, lambda node: canonical(node.name()) == wanted and made_at(node)
+                )
                 yield replace(found or cause, detail=wanted)
             case Failure.DONATED_BUFFERS:
                 yield self._about_a_node(cause, event, lambda node: operation(node) == "CompiledFunction") or cause

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 from gradblame.causes.crashes import RefusedWrite, Spot, StaleView, Writer
 from gradblame.compat.errors import Failure, message_of, viewed_operation
 from gradblame.compat.tensors import base_of, memory_of, version
+from gradblame.names.holders import Holders
 from gradblame.record.events import Failed
 from gradblame.record.layers import writing_layer
 from gradblame.report.remedies import OutOfPlace, Remedy, UseNoGrad
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.crashes.writers import callers_name, describe_layer, handed_over, local_name
-from gradblame.source.syntax import operands_of, source_at
+from gradblame.source.syntax import SourceNode, operands_of, source_at
 
 
 class RefusedWrites(Rule):
@@ -35,10 +36,9 @@ class RefusedWrites(Rule):
         if is_leaf := event.failure is Failure.LEAF_WRITTEN:
             is_weight = is_weight or (base is not None and base.grad is not None)
             # In a module's forward pass, a write is more likely arithmetic than an update.
-            if not any(site.code.co_name == "forward" for site in stack.frames):
-                remedies = [*([] if is_weight else remedies), UseNoGrad(stack.all_spans)]
-            elif is_weight:
-                remedies.append(UseNoGrad(stack.all_spans))
+            in_forward = any(site.code.co_name == "forward" for site in stack.frames)
+            if is_weight or not (in_forward or _has_graph(line, holders, base)):
+                remedies = [*([] if is_weight and not in_forward else remedies), UseNoGrad(stack.all_spans)]
         forwards = (frame for frame in self.evidence.unwound or () if frame.f_code.co_name == "forward")
         layer = next(map(writing_layer, forwards), None)
         shared = passed or (base_name if base is not tensor and not is_leaf else None)
@@ -99,6 +99,12 @@ class RefusedWrites(Rule):
             written_in=journal.step_at(write.update_count) if write else None,
             update=update,
         )
+
+
+def _has_graph(write: SourceNode | None, holders: Holders, target: Tensor | None) -> bool:
+    """Whether the statement reads another tensor or a module that requires grad, whose graph `no_grad` would cut."""
+    others = holders.where(lambda tensor: tensor.requires_grad and base_of(tensor) is not target)
+    return write is not None and any(each.variable.key in write.statement.variables for each in others)
 
 
 def _refuses(view: Tensor) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from functools import cached_property
 
 from gradblame.causes.crashes import Symptom
@@ -14,9 +13,9 @@ from gradblame.record.journal import Update
 from gradblame.record.passes import ActivePass
 from gradblame.rules.crashes.culprit import Culprit, UseSite, find_use
 from gradblame.rules.crashes.seams import EarlierPasses, Seam, seams_in_time
-from gradblame.source.flow import all_calls, user_calls
+from gradblame.source.flow import all_calls, always_follows, user_calls
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import assigned_to
+from gradblame.source.syntax import assigned_to, source_at
 
 _MOST_USES = 50
 
@@ -38,7 +37,7 @@ class Reuse:
                 self.culprit = later
         self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
         self.made = made_at(self.seam.source)
-        self.use = self._use_of(self.seam)
+        self.use = self.use_of(self.seam)
         # Whether the tensor had been used for the failing loss before the earlier pass.
         self.existed = self.seam.consumer is not None and born(self.seam.consumer) < earlier.sequence
         # Whether this very call has made a pass since the old tensor was made.
@@ -61,20 +60,43 @@ class Reuse:
         self.change = min(self.changes.values(), key=lambda each: each.update_count, default=None)
         self.update = self.change if isinstance(self.change, Update) else None
 
-    def _use_of(self, seam: Seam) -> UseSite | None:
+    def use_of(self, seam: Seam) -> UseSite | None:
         used = made_at(seam.consumer) if seam.consumer is not None else None
         return find_use(self.culprit, seam.source, used, self.current.stack, self.culprit.recurs)
 
     @cached_property
     def uses(self) -> list[UseSite]:
-        by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in self.seams if seam.consumer}
-        uses = map(self._use_of, list(by_place.values())[:_MOST_USES])
+        return self._uses_of([seam for seam in self.seams if seam not in self.hoisted])
+
+    @cached_property
+    def hoisted(self) -> set[Seam]:
+        """Beside state that comes round, the seams at values that were made once, from trained weights."""
+        culprit, graph = self.culprit, self.graph
+        once = [seam for seam in self.seams[:_MOST_USES] if not culprit.has_recurred(seam)]
+        if not culprit.has_recurred(self.seam):
+            return set()
+        behind = {seam: (graph.leaves.get(node) for node in graph.upstream([seam.source])) for seam in once}
+        return {seam for seam, leaves in behind.items() if any(id(leaf) in self.trained for leaf in leaves)}
+
+    def _uses_of(self, seams: list[Seam]) -> list[UseSite]:
+        by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in seams if seam.consumer}
+        uses = map(self.use_of, list(by_place.values())[:_MOST_USES])
         return sorted({use.target: use for use in uses if use}.values(), key=lambda use: use.target.line)
+
+    @property
+    def is_differentiated(self) -> bool:
+        """Whether the program takes derivatives that go into its loss, perhaps by the old tensor."""
+        return any(each.keeps_graph and not each.fills_grad for each in self.journal.passes)
 
     @property
     def is_made_once(self) -> bool:
         """Outside any loop. A run that fails at once can't show this, and it only chooses between remedies."""
-        return self.made is not None and self.made.whole and not any(call.loops for call in all_calls(self.made))
+        if self.made is None or not self.made.whole:
+            return False
+        # A loop around the whole of the training, as over seeds, does not count.
+        around = set(self.current.stack.frames)
+        calls = (source_at(site) for site in self.made.frames if site not in around)
+        return not any(call and call.loops for call in calls)
 
     @property
     def is_hoisted(self) -> bool:
@@ -149,11 +171,8 @@ class Reuse:
     @property
     def updates_each_time(self) -> bool:
         """False where the update stands under a condition that the pass doesn't, as when gradients accumulate."""
-        stacks = self.earlier.stack, self.update.stack if self.update else None
-        passed, updated = (
-            {n for call in all_calls(each) for n in call.around() if isinstance(n, ast.If)} for each in stacks
-        )
-        return updated <= passed or self.earlier.stack.library is not None
+        update = self.update.stack if self.update else None
+        return self.earlier.stack.library is not None or always_follows(self.earlier.stack, update)
 
     @cached_property
     def store(self) -> Holder | None:

@@ -152,14 +152,16 @@ class _Victim:
             OutOfPlace(stack.all_spans, name or (names or ["x"])[0], write.operation if write else "")
         ]
         layer = self.evidence.layers.writer_of(write.memory, write.versions[1]) if write else None
+        shared, hits_weight = passed or _base_name(name, held), bool(write and write.to_weight)
+        clone = clone_where_saved(saved, {each.key for each in held}, names, bool(stack.inner))
         if any(holder.attribute for holder in held) or (write and not write.recorded):
             # The write is meant to last, so it must stay in place if it can.
             delay = Delay(stack.all_spans, cause.failed.all_spans if stack.inner else cause.failed.spans, "the write")
-            clone = clone_where_saved(saved, {each.key for each in held}, names, bool(stack.inner))
-            remedies = [*clone, delay] if clone else [delay] if write and write.to_weight else [delay, *remedies]
-        writer = Writer(
-            stack, name, describe_layer(self.evidence, holders, layer, stack), passed or _base_name(name, held), handed
-        )
+            remedies = [*clone] if clone and layer else [*clone, delay] if clone or hits_weight else [delay, *remedies]
+        elif passed and not self.is_output and not stack.inner:
+            remedies[:0] = clone
+        layer_facts = describe_layer(self.evidence, holders, layer, stack)
+        writer = Writer(stack, name, layer_facts, shared, handed, hits_weight=hits_weight)
         return replace(cause, kind="inplace-write", names=names, writer=writer, remedies=remedies)
 
     def _tracked_write(self, held: list[Holder]) -> CallStack | None:

@@ -11,7 +11,7 @@ from gradblame.names.holders import Holder
 from gradblame.report.remedies import ResetState, State
 from gradblame.rules.crashes.reuse import Reuse
 from gradblame.source.flow import nodes_in, references_in
-from gradblame.source.syntax import SourceNode, targets_of
+from gradblame.source.syntax import SourceNode, callee_name, targets_of
 
 _MOST_STATES = 200
 # For a package: how it resets a whole network, and the import for that.
@@ -111,3 +111,22 @@ def _first_assignment(name: str, state: list[str], use: SourceNode) -> str | Non
         parts = dict(zip(map(ast.unparse, target.elts), map(ast.unparse, value.elts), strict=True))
         return f"{name} = {parts[name]}" if name in parts else None
     return ast.unparse(last) if set(map(ast.unparse, targets_of(last))) <= set(state) else None
+
+
+def detach_of(names: list[str], use: SourceNode) -> SourceNode | None:
+    """A statement that sets out to detach the state: one beside the use, or one in a helper that is given it."""
+    helpers = {node.name: node for node in use.file.parents if isinstance(node, ast.FunctionDef)}
+    for call in sorted((n for n in nodes_in(use.scope) if isinstance(n, ast.Call)), key=lambda node: node.lineno):
+        if call is not use.node and not references_in(call).isdisjoint(names):
+            helper = helpers.get(call.func.id) if isinstance(call.func, ast.Name) else None
+            statement = use.at(call).statement.node
+            # One that is kept under another name, as for a log, is not meant for the state.
+            if not (isinstance(statement, ast.Expr) or set(names) & set(map(ast.unparse, targets_of(statement)))):
+                continue
+            if helper or isinstance(statement, ast.Assign) or use.file.parents[call] is statement:
+                detaches = (
+                    n for n in ast.walk(helper or call) if isinstance(n, ast.Call) and callee_name(n) == "detach"
+                )
+                if found := next(detaches, None):
+                    return use.at(found).statement
+    return None

@@ -17,9 +17,9 @@ from gradblame.names.holders import Holder, attributes_of
 from gradblame.record.journal import mark_of
 from gradblame.report.remedies import Calls, DetachConstant, DetachState, DetachValue, Recompute, Remedy, RetainGraph
 from gradblame.rules.crashes import effects
-from gradblame.rules.crashes.culprit import find_use, made_place
+from gradblame.rules.crashes.culprit import UseSite, find_use, made_place
 from gradblame.rules.crashes.reuse import Reuse
-from gradblame.rules.crashes.state import reset_of, states_of
+from gradblame.rules.crashes.state import detach_of, reset_of, states_of
 from gradblame.rules.crashes.typos import misspelt_detach, misspelt_result
 from gradblame.source.flow import all_calls, assigned_names, key_of, references_in
 from gradblame.source.repairs import needless_retains
@@ -168,11 +168,17 @@ class _Ways:
         return self._cause(causes.SecondBackward, *again, cell_ran_twice=it.cell_ran_twice)
 
     def _shared_forward(self) -> OldGraph:
-        it = self.it
+        it, fault = self.it, self.it.earlier.stack if self.it.earlier.stack.inner else None
+        entry = self._entry() if effects.first_loss_has_own_optimizer(it) and not fault else None
+        # A factor of the other loss may be a baseline. What goes through its network is meant to learn.
+        is_factor = entry is not None and isinstance(entry.piece.node, ast.BinOp) and not entry.piece.file.in_library
+        detach = _detach_at(entry) if entry and is_factor else []
         return self._cause(
             causes.SharedForward,
             *self._retain(),
-            fault=it.earlier.stack if it.earlier.stack.inner else None,
+            *detach,
+            fault=fault,
+            may_intrude=bool(detach),
             first=it.earlier.stack,
             is_same_loss=it.seam.consumer is None,
             existed=it.existed,
@@ -240,11 +246,19 @@ class _Ways:
             remedies = [self._recompute()]
         elif typo := misspelt_detach(it):
             remedies.insert(0, typo)
+        once = {
+            use.name: (seam, use) for seam in it.seams if seam in it.hoisted and (use := it.use_of(seam)) and use.name
+        }
+        for name, (seam, _) in once.items():
+            stacks = map(self._spans, (made_at(seam.source), made_at(seam.consumer)))
+            remedies.append(Recompute(next(stacks), next(stacks), name, self._spans(it.current.stack)))
+        others = [*it.uses, *(use for _, use in once.values())]
         return self._cause(
             causes.CarriedState,
             *remedies,
             carriers=names,
-            other_uses=[each.target for each in it.uses if it.use and each.target != it.use.target and not kept],
+            other_uses=[each.target for each in others if it.use and each.target != it.use.target and not kept],
+            missed_by=None if kept or it.use is None else detach_of(names, it.use.piece),
             in_modules=[] if kept else list({id(e.modules[-1].thing): e.name for e in held if e.modules}.values()),
             has_reset_method=has_reset_method,
             is_only_way=freezes,
@@ -258,9 +272,8 @@ class _Ways:
         if not it.is_trained and effects.has_unregistered_parameter(it):
             return self._cause(causes.Unregistered, recompute)
         if it.journal.optimizers and not it.is_trained and it.change is None:
-            differentiated = any(each.keeps_graph and not each.fills_grad for each in it.journal.passes)
             constant = DetachConstant(recompute.made, recompute.name)
-            return self._cause(causes.Reused, constant, *detach, is_differentiated=differentiated)
+            return self._cause(causes.Reused, constant, *detach, is_differentiated=it.is_differentiated)
         if effects.detach_drops_a_term(it):
             return self._cause(causes.Reused, recompute, drops_a_term=True, is_other_loss=not it.same_loop)
         if effects.is_snapshot(it):
@@ -275,9 +288,13 @@ class _Ways:
         remedies: list[Remedy] = [*detach, recompute] if detach_first else [recompute, *detach]
         return self._cause(causes.Reused, *remedies, trains_later_layers=trains_others, is_other_loss=not it.same_loop)
 
-    def _intruder(self) -> OldGraph:
+    def _entry(self) -> UseSite | None:
+        """Where the tensor went into the earlier pass's loss."""
         it, mark = self.it, mark_of(self.it.seam.source)
-        entry = find_use(it.culprit, it.seam.source, mark[1], it.earlier.stack, False) if mark else None
+        return find_use(it.culprit, it.seam.source, mark[1], it.earlier.stack, False) if mark else None
+
+    def _intruder(self) -> OldGraph:
+        it, entry = self.it, self._entry()
         discarded = all(weight.grad is None or not weight.grad.any() for weight in it.weights.values())
         remedies: list[Remedy] = []
         spot, fault = Spot(), None
@@ -286,8 +303,7 @@ class _Ways:
             fault = entry.target if entry.piece.file.in_library else None
         if entry and entry.name:
             self.names.insert(0, entry.name)
-            places = [_with_subscripts(each) for each in entry.sightings]
-            remedies.append(DetachValue([each.span for each in places], places[0].text))
+            remedies += _detach_at(entry)
         remedies += [] if discarded or bool(it.earlier.stack.inner) != bool(fault) else self._retain()
         return self._cause(
             causes.Intruder, *remedies, fault=fault, entry=spot, update=it.updates[0].stack, discarded=discarded
@@ -307,6 +323,11 @@ class _Ways:
             inner=inner.stack if starts_itself else None,
             host=Spot(host, self.it.journal.step, via=inner.host),
         )
+
+
+def _detach_at(use: UseSite) -> list[DetachValue]:
+    places = [_with_subscripts(each) for each in use.sightings]
+    return [DetachValue([each.span for each in places], places[0].text)] if places else []
 
 
 def _depth_of(state: Holder, stack: CallStack) -> int:
