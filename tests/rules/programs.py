@@ -49,5 +49,5 @@ def only_alarm(folder, source, spelling="", kind="cut-gradient", **options):
 
 def assert_quiet(folder, source, spelling="", **options):
     outcome, _ = run(folder, source, spelling, **options)
-    assert (outcome.error, [found.message for found in outcome.alarms]) == (None, [])
+    assert (outcome.error, outcome.alarms) == (None, []), (outcome.error, [found.message for found in outcome.alarms])
     return outcome.findings

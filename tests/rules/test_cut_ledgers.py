@@ -1,25 +1,26 @@
 """The judging of cuts alone, on evidence that is built by hand."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from ledgers import Books
 
-from gradblame.causes.cut_gradient import CutKind
+from gradblame.causes.cut_gradient import CutKind, LostPath
 from gradblame.record.cuts import Cut, CutSite, Doubt
 from gradblame.rules.cut_gradient.accidents import AccidentalCuts, Suspect
 from gradblame.rules.cut_gradient.blame import cut_off, likeliest
 
 
-def cut_of(books, kind, *weights, **facts):
-    return Cut(CutSite(kind, "", books.line(kind.name), None, leaves=set(weights)), 0, 0, **facts)
+def cut_of(kind, *weights, **facts):
+    return Cut(CutSite(kind, "", None, None, leaves=set(weights)), 0, 0, **facts)
 
 
 def test_of_several_cuts_the_least_deliberate_is_blamed():
     books = Books(AccidentalCuts)
     weight, other = books.weight("w"), books.weight("other")
-    target, threshold = cut_of(books, CutKind.DETACH, weight), cut_of(books, CutKind.DISCRETE, weight)
-    elsewhere = cut_of(books, CutKind.WRAP, other)
+    target, threshold = cut_of(CutKind.DETACH, weight), cut_of(CutKind.DISCRETE, weight)
+    elsewhere = cut_of(CutKind.WRAP, other)
     assert likeliest([elsewhere, target, threshold], {weight}) is threshold
     assert likeliest([replace(threshold, doubt=Doubt.TIMING), target], {weight}) is target
     assert cut_off([elsewhere], {weight}) is None
@@ -31,9 +32,11 @@ def test_of_several_cuts_the_least_deliberate_is_blamed():
 )
 def test_a_constant_term_must_recur_and_change_and_concern_the_update(values, updates_it, verdicts):
     books = Books(AccidentalCuts)
+    books._dispatcher.rules[0].evidence.origins = SimpleNamespace(sites=SimpleNamespace(all={}))
     rule, weight = books._dispatcher.rules[0], books.weight("w")
-    cut, causes = cut_of(books, CutKind.DISCRETE, weight), []
+    cut, causes = cut_of(CutKind.DISCRETE, weight), []
     for step, value in enumerate(values, 1):
         rule.suspects = [Suspect("constant term", [cut], None, value=value, step=step)]
-        causes += rule.judge({weight if updates_it else books.weight("other")})
+        found = rule.judge({weight if updates_it else books.weight("other")})
+        causes += [cause for cause in found if isinstance(cause, LostPath)]
     assert [(cause.step, cause.weights) for cause in causes] == [(1, ["w"])] * verdicts

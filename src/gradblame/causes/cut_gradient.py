@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 from typing import TYPE_CHECKING, Literal
 
 from gradblame.causes.base import Cause
@@ -14,7 +15,7 @@ from gradblame.source.sites import CallStack, Site
 if TYPE_CHECKING:
     from gradblame.record.cuts import Cut
 
-Sign = Literal["fresh leaf", "constant term", "sample", "math"]
+Sign = Literal["fresh leaf", "constant term", "sample", "math", "actor", "gather", "reduce"]
 
 
 class CutKind(Enum):
@@ -28,6 +29,13 @@ class CutKind(Enum):
     FLAT = auto()  # it has a graph, along which only zeros flow back
     FROZEN = auto()
     GRADIENT = auto()  # `autograd.grad` without `create_graph`
+    COLLECTIVE = auto()
+
+
+def shared_frames(one: CallStack, other: CallStack) -> tuple[Site, ...]:
+    """The innermost calls that both stacks make, outermost first."""
+    pairs = zip(reversed(one.frames), reversed(other.frames), strict=False)
+    return tuple(pair[0] for pair in takewhile(lambda pair: pair[0] is pair[1], pairs))[::-1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +47,8 @@ class CutCause(Cause):
     cut_step: int | None = None
     # Where the cut value went into a graph again.
     joined: CallStack | None = None
+    # Another way to the same line, by which its cut is rightful.
+    other_caller: CallStack | None = None
     # The names of the weights that get no gradient.
     weights: Sequence[str] = ()
 
@@ -76,6 +86,9 @@ class Starved(CutCause):
     """An optimizer's weights never got a gradient."""
 
     run_finished: bool = True
+    # GradScaler refused the update.
+    refused: bool = False
+    optimizer: CallStack | None = None
 
 
 @dataclass(frozen=True)
@@ -85,3 +98,31 @@ class Replaced(CutCause):
     optimizer: CallStack | None
     # None if that is unknown, or the model's were there first.
     replaced: Site | None
+
+
+@dataclass(frozen=True)
+class ZeroGradient(CutCause):
+    """Weights got a gradient, and it was all zeros at every update."""
+
+    # The operation that takes a gradient and hands back zeros.
+    operation: str
+    line: CallStack | None
+    why: Literal["deadlock", "one element", "saturated", "other"]
+
+
+@dataclass(frozen=True)
+class NothingToScale(CutCause):
+    """GradScaler found no gradient in the optimizer, and no cut is the reason."""
+
+    why: Literal["cleared", "no pass", "frozen"]
+    line: CallStack | None
+
+
+@dataclass(frozen=True)
+class Refused(CutCause):
+    """A call needs a leaf, or a tensor with no graph, or one that can have a gradient."""
+
+    need: Literal["optimizer", "copy", "pickle", "flag", "parameter", "float", "numpy", "derivative"]
+    # What computed the tensor, and where.
+    operation: str | None = None
+    made: CallStack | None = None

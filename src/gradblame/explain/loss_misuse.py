@@ -22,8 +22,9 @@ _TAKES = {
 _WITHOUT_LOGITS = {"binary_cross_entropy_with_logits": "binary_cross_entropy", "BCEWithLogitsLoss": "BCELoss"}
 
 
-def _is_primary(piece: SourceNode) -> bool:
-    return isinstance(piece.node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+def _enclosed(piece: SourceNode) -> str:
+    is_primary = isinstance(piece.node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+    return piece.text if is_primary else f"({piece.text})"
 
 
 def _pair(piece: SourceNode | None) -> list[SourceNode]:
@@ -58,7 +59,7 @@ def _(cause: AccidentalTable, out: FindingBuilder) -> None:
     elif len(operands) == 2 and axis is not None and stack.library is None:
         # Which of the two shapes the later lines expect is for a trial to show.
         for operand, method, shape in ((operands[wide], "squeeze", short), (operands[1 - wide], "unsqueeze", long)):
-            new = f"{operand.text if _is_primary(operand) else f'({operand.text})'}.{method}({axis})"
+            new = f"{_enclosed(operand)}.{method}({axis})"
             remedy = Rewrite(operand.span, operand.text, new, f"both are then {list(shape)}")
             out.offer(remedy, f"{'or ' * (method == 'unsqueeze')}write `{new}` for `{operand.text}`: {remedy.why}.")
     else:
@@ -80,7 +81,7 @@ def _without_activation(call: SourceNode) -> str | None:
     receiver = call.at(node.func.value) if isinstance(node.func, ast.Attribute) else None
     is_method = receiver is not None and receiver.text.rpartition(".")[2] not in ("torch", "F", "functional", "special")
     operand = receiver if is_method else call.at(node.args[0]) if node.args else None
-    return operand and (operand.text if _is_primary(operand) else f"({operand.text})")
+    return _enclosed(operand) if operand else None
 
 
 def _rewrite(cause: ActivatedTwice, call: SourceNode | None, layer: SourceNode | None) -> Rewrite | None:

@@ -38,10 +38,16 @@ class CutSite:
     leaves: set[Weight] = field(default_factory=set)
     nearest: set[Weight] = field(default_factory=set)
     count: int = 0
+    # Where the last value that it cut was computed.
+    source_made: CallStack | None = None
     # The program looked at the gradient of a new leaf that was made from it.
     grad_was_read: bool = False
     # For a sample: whether its distribution has `rsample`.
     has_rsample: bool = False
+    # For a collective: the program had itself detached what it sent, or switched recording off.
+    was_cut_before: bool = False
+    # The cuts whose values had gone into the graphs that this one cut.
+    behind: set[CutSite] = field(default_factory=set)
 
     def cuts_off(self, leaf: Tensor) -> bool:
         return self.accounts.get(leaf) in self.leaves
@@ -69,3 +75,5 @@ class Cut:
     returned: bool = False
     function: str | None = None
     doubt: Doubt = Doubt.NONE
+    # A sample or a gathered tensor that the program went on to cut itself, so it expects no gradient.
+    waived: bool = False

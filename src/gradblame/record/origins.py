@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import takewhile
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,88 +11,40 @@ from torch import Tensor
 
 from gradblame.causes.cut_gradient import CutKind
 from gradblame.compat.hooks import CONVERSION_CODE, extends_graph, handles_grads_routinely
-from gradblame.compat.nodes import LEAF_SEQUENCE, Node, leaf_of, made_at, next_sequence, producer, sequence
-from gradblame.compat.operations import FILLS, ROUNDINGS, SUBTRACTIONS, SUMS, OpKind, Ops
+from gradblame.compat.nodes import LEAF_SEQUENCE, Node, made_at, next_sequence, operation, producer
+from gradblame.compat.operations import FILLS, ROUNDINGS, SUMS, OpKind, Ops
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
-from gradblame.graph.walk import inputs_of, reach
 from gradblame.record.calls import Call, tensors_in
+from gradblame.record.collectives import exchange_of
+from gradblame.record.cut_sites import MOST_LEAVES, CutSites
 from gradblame.record.cuts import Cut, CutSite, kind_of_cut
-from gradblame.record.journal import Journal, mark_of
+from gradblame.record.journal import Journal, Pass
 from gradblame.record.ledger import Weight
 from gradblame.record.round_trips import RoundTrips
+from gradblame.record.tags import JOIN_KEY, Allocation, Join, Origin, Tag, cuts_among, join_of, merged
 from gradblame.record.tracker import PRODUCING, Tracker
-from gradblame.source.sites import CallStack, Locator, frames_from
+from gradblame.source.sites import CallStack, Locator
 
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
 
-JOIN_KEY = "gradblame.join"
-_MOST_ORIGINS = 6
-_MOST_LEAVES = 100_000
-_TORCH = os.path.dirname(torch.__file__) + os.sep
 _FLAT = Ops("normal bernoulli poisson", ROUNDINGS)
-_CUTTERS = {
-    "Module.state_dict": "state_dict",
-    "CheckpointFunction.forward": "checkpoint",
-    "Parameter.__deepcopy__": "deepcopy",
-}
+_WAIVABLE = (CutKind.SAMPLE, CutKind.COLLECTIVE)
 
-
-@dataclass(slots=True, eq=False)
-class Allocation:
-    """Memory that was handed out with no values in it."""
-
-    operation: str
-    stack: CallStack
-    update_count: int
-    first_read: CallStack | None = None
-    partly_written: bool = False
-
-    @property
-    def site(self) -> CallStack:
-        return self.stack
-
-
-Origin = Cut | Allocation
-
-
-@dataclass(slots=True, eq=False)
-class Tag:
-    origins: tuple[Origin, ...]
-    # Where the tensor was made a leaf that requires grad, and the sequence number then.
-    rewrapped: CallStack | None = None
-    since: int = 0
-
-
-@dataclass(slots=True, eq=False)
-class Join:
-    """Left on a node, some of whose operands had no graph."""
-
-    origins: tuple[Origin, ...]
-    is_scalar: bool
-    # The number that was added, where only its changing from step to step can show that a cut lost something.
-    value: float | None = None
-
-
-def join_of(node: Node) -> Join | None:
-    return node.metadata.get(JOIN_KEY)  # type: ignore[no-any-return]
-
-
-def cuts_among(origins: Iterable[Origin]) -> list[Cut]:
-    return [origin for origin in origins if isinstance(origin, Cut)]
+__all__ = ["Allocation", "Origins", "join_of"]
 
 
 @dataclass(frozen=True, slots=True)
 class Use:
-    """The last time that a pass ran through a cut's value: where that had joined the graph, and the pass's index."""
+    """The last time that a pass ran through a cut's value, and where that had joined the graph."""
 
     cut: Cut
     joined: CallStack | None
-    index: int
+    by: Pass
 
 
 class Origins(Tracker):
-    kinds = frozenset(OpKind) - {OpKind.CREATE, OpKind.ALLOCATE, OpKind.EXPOSE, OpKind.SET_GRAD}
+    kinds = frozenset(OpKind) - {OpKind.CREATE, OpKind.ALLOCATE, OpKind.SET_GRAD}
 
     def __init__(self, journal: Journal, locator: Locator) -> None:
         self._journal = journal
@@ -107,15 +55,13 @@ class Origins(Tracker):
         # Of the pass that is starting: its joins, and its leaves that were made from cut values.
         self.joins: dict[Node, Join] = {}
         self.tagged_leaves: list[tuple[Tensor, Tag]] = []
-        self._sites: dict[tuple[CallStack, CutKind], CutSite] = {}
+        self.sites = CutSites(journal, locator)
         self._trips: RoundTrips[Origin] = RoundTrips(locator)
         self._frozen: dict[Weight | None, Cut] = {}
         # The last parameters that `.data` was taken of: their memory, id and account.
         self._behind_data: deque[tuple[int, int, Weight | None]] = deque(maxlen=4)
-        self._last_pass_sequence = 0
-        # Where recording was switched off, and by which function of PyTorch's.
-        self._switch: CallStack | None = None
-        self._switched_by: str | None = None
+        # The tensor of the last call that raised: where it was computed, by what, and the cuts behind it.
+        self.refused: tuple[CallStack | None, str | None, list[Cut]] = (None, None, [])
 
     def before(self, call: Call) -> None:
         if call.operation.kind is OpKind.SWITCH_GRAD:
@@ -128,9 +74,11 @@ class Origins(Tracker):
         if kind in PRODUCING:
             self._follow(call)
         elif kind is OpKind.SWITCH_GRAD:
-            self._switched(call)
+            self.sites.switched(call)
         elif not call.inputs:
             return
+        elif kind is OpKind.EXPOSE:
+            self._exchanged(call)
         elif kind is OpKind.ESCAPE:
             self._escaped(call, call.inputs[0])
         elif kind is OpKind.SET_DATA:
@@ -143,9 +91,14 @@ class Origins(Tracker):
         elif kind is OpKind.HOOK or not handles_grads_routinely(call.frame.f_code):
             self._grad_read(call.inputs[0])
 
+    def raised(self, call: Call) -> None:
+        for tensor in call.inputs[:1]:
+            node = producer(tensor)
+            self.refused = node and made_at(node), node and operation(node), self.cuts_of(tensor)
+
     def before_pass(self, active: ActivePass) -> None:
         self.leave_pass(active)
-        if not self._sites:
+        if not self.sites.all:
             return
         for tensor in active.wanted:
             self._grad_read(tensor)
@@ -155,18 +108,21 @@ class Origins(Tracker):
         self.tagged_leaves = [(leaf, tag) for leaf in leaves if (tag := self.tags.get(leaf)) and tag.origins]
         uses = [(tag.origins, tag.rewrapped) for _, tag in self.tagged_leaves]
         uses += [(join.origins, made_at(node)) for node, join in self.joins.items()]
-        for origins, joined in reversed(uses):
-            self.in_losses |= {cut.site: Use(cut, joined, active.record.index) for cut in cuts_among(origins)}
+        seen: dict[CutSite, Use] = {}
+        for origins, joined in uses:
+            for cut in cuts_among(origins):
+                seen.setdefault(cut.site, Use(cut, joined, active.record))
+        self.in_losses |= seen
 
     def leave_pass(self, active: ActivePass) -> None:
         self.joins, self.tagged_leaves = {}, []
 
     def after_pass(self, active: ActivePass, result: Any) -> None:
         """Without `create_graph`, what `autograd.grad` returns has no graph of its own."""
-        record, kind = active.record, CutKind.GRADIENT
+        record = active.record
         if not (record.fills_grad or record.foreign or extends_graph(active.call)):
-            site = self._sites.setdefault((record.stack, kind), CutSite(kind, "grad", record.stack, self._accounts))
-            if len(site.leaves) < _MOST_LEAVES:
+            site = self.sites.at(record.stack, CutKind.GRADIENT, "grad")
+            if len(site.leaves) < MOST_LEAVES:
                 site.leaves.update(map(self._accounts.of, active.graph.leaves.values()))
             tag = Tag((Cut(site, self._journal.update_count, LEAF_SEQUENCE),))
             for gradient in tensors_in(result):
@@ -186,11 +142,11 @@ class Origins(Tracker):
 
     def forget_leaves(self) -> None:
         """Each site learns them again at its next cut, which may be another model's."""
-        for site in self._sites.values():
+        for site in self.sites.all.values():
             site.count = 0
 
     def _passed(self, sequence: int) -> None:
-        self._last_pass_sequence = sequence
+        self.sites.last_pass_sequence = sequence
         self._trips.next_round()
         self.tags.forget_parameters()
 
@@ -204,24 +160,18 @@ class Origins(Tracker):
     def freezing_of(self, tensor: Tensor) -> Cut | None:
         return None if tensor.requires_grad else self._frozen.get(self._accounts.get(tensor))
 
-    def _switched(self, call: Call) -> None:
-        restoring = call.frame.f_code.co_name == "__exit__"
-        if not torch.is_grad_enabled() and not restoring and (call.was or self._switch is None):
-            called = _called_in_torch(call.frame)
-            self._switch, self._switched_by = self._locator.stack(call.frame), called and called[0]
-
     def _grad_read(self, tensor: Tensor) -> None:
         for cut in self.cuts_of(tensor):
             cut.site.grad_was_read = True
 
     def _requires_grad_set(self, call: Call, tensor: Tensor) -> None:
-        if call.was and not tensor.requires_grad and len(self._frozen) < _MOST_LEAVES:
-            self._frozen[self._accounts.of(tensor)] = self._cut(CutKind.FROZEN, call, [tensor])
+        if call.was and not tensor.requires_grad and len(self._frozen) < MOST_LEAVES:
+            self._frozen[self._accounts.of(tensor)] = self.sites.cut(CutKind.FROZEN, call, [tensor])
         elif tensor.requires_grad and not call.was:
             self.tags.set(tensor, Tag(self.origins_of(tensor), self._locator.stack(call.frame), next_sequence()))
 
     def _leaving(self, kind: CutKind, call: Call, tensor: Tensor) -> tuple[Origin, ...]:
-        return (self._cut(kind, call, [tensor]),) if _is_tracked(tensor) else self.origins_of(tensor)
+        return (self.sites.cut(kind, call, [tensor]),) if _is_tracked(tensor) else self.origins_of(tensor)
 
     def _escaped(self, call: Call, tensor: Tensor) -> None:
         origins = (*self._leaving(CutKind.ESCAPE, call, tensor), *call.unset)
@@ -251,22 +201,25 @@ class Origins(Tracker):
                 origins.append(origin)
         recording = torch.is_grad_enabled()
         if recording:
-            self._switch = None
+            self.sites.switch = None
         if recording and (node := _node_made_by(call)) is not None:
             if name in _FLAT and tracked:
-                origins.append(self._cut(CutKind.FLAT, call, tracked))
+                origins.append(self.sites.cut(CutKind.FLAT, call, tracked))
             if origins:
-                node.metadata[JOIN_KEY] = _join(call, _merged(origins))
+                node.metadata[JOIN_KEY] = _join(call, merged(origins))
             return
+        cuts_again = origins and (not recording or name in ("detach", "data") or not outputs[0].is_floating_point())
+        if cuts_again and not call.frame.f_globals.get("__name__", "").startswith("torch."):
+            origins = list(map(_waived, origins))
         # A parameter that is updated in place, or passed through unchanged, loses nothing.
         sources = [each for each in tracked if not any(each is output for output in outputs)]
         if sources:
             kind = CutKind.WRAP if call.operation.kind is OpKind.WRAP else kind_of_cut(name, recording)
-            origins.insert(0, self._cut(kind, call, sources))
+            origins.insert(0, self.sites.cut(kind, call, sources))
         elif self._frozen and not tracked:
             origins += filter(None, map(self.freezing_of, call.inputs))
         if origins:
-            self._tag(call, _merged(origins))
+            self._tag(call, merged(origins))
 
     def _overwritten(self, targets: list[Tensor]) -> None:
         for target in targets:
@@ -284,47 +237,38 @@ class Origins(Tracker):
             self._behind_data.append((memory_of(param), id(param), self._accounts.get(param)))
         for target in call.targets:
             if base_of(target) is not target:
-                self.tags.set(base_of(target), Tag(_merged([*self.origins_of(base_of(target)), *origins])))
+                self.tags.set(base_of(target), Tag(merged([*self.origins_of(base_of(target)), *origins])))
             # `weight.data.copy_(x)` puts x's values in the weight.
             for memory, owner, weight in self._behind_data:
                 if memory == memory_of(target):
                     others = (each for each in origins if not isinstance(each, Cut) or weight not in each.site.leaves)
                     self.tags.entries[owner] = memory, Tag(tuple(others))
 
-    def _site(self, kind: CutKind, call: Call) -> CutSite:
-        switch = self._switch if kind is CutKind.NO_GRAD else None
-        by_program = switch is not None and self._switched_by != "sample"
-        name, caller = (None if by_program else _called_in_torch(call.frame)) or (call.operation.name, call.frame)
-        if name == "sample":
-            kind, switch = CutKind.SAMPLE, None
-        # All that runs under one `no_grad` is one cut.
-        key = switch or self._locator.stack(call.frame), kind
-        if key not in self._sites:
-            name = (switch and self._switched_by) or name
-            family = caller.f_code.co_qualname.partition(".")[0]
-            has_rsample = family == "Distribution" or getattr(caller.f_globals.get(family), "has_rsample", 0) is True
-            self._sites[key] = CutSite(kind, name, self._locator.stack(call.frame), self._accounts, switch)
-            self._sites[key].has_rsample = name == "sample" and has_rsample
-        return self._sites[key]
+    def _exchanged(self, call: Call) -> None:
+        """A collective has no backward. This rank's own part of the result is what could have kept its graph."""
+        exchange = exchange_of(call)
+        if exchange is None:
+            return
+        sent, own = exchange
+        if _is_tracked(sent) and producer(sent) is not None:
+            cut = self.sites.cut(CutKind.COLLECTIVE, call, [sent])
+            cut.site.was_cut_before = not torch.is_grad_enabled()
+        elif own is not sent and (cuts := [cut for cut in self.cuts_of(sent) if not cut.spent]):
+            cut = replace(
+                cuts[0], site=self.sites.at(self._locator.stack(call.frame), CutKind.COLLECTIVE, call.operation.name)
+            )
+            cut.site.was_cut_before, cut.site.leaves, cut.site.nearest = True, cuts[0].site.leaves, cuts[0].site.nearest
+        else:
+            return
+        if (node := producer(own)) is None:
+            self.tags.set(own, Tag((cut,)))
+        elif torch.is_grad_enabled():
+            earlier = join_of(node)
+            node.metadata[JOIN_KEY] = Join((cut, *(earlier.origins if earlier else ())), False)
 
-    def _cut(self, kind: CutKind, call: Call, sources: list[Tensor]) -> Cut:
-        site, account_of = self._site(kind, call), self._accounts.of
-        site.count += 1
-        nodes = [node for node in map(producer, sources) if node is not None]
-        if len(site.leaves) < _MOST_LEAVES:
-            leaves = [account_of(base_of(each)) for each in sources if producer(each) is None]
-            # A walk for every cut would make long recurrences quadratic.
-            if nodes and site.count & (site.count - 1) == 0:
-                leaves += [account_of(leaf) for node in reach(nodes, inputs_of) if (leaf := leaf_of(node)) is not None]
-            site.leaves.update(leaves)
-            site.nearest.update([leaf for leaf in leaves if leaf.is_parameter or leaf.optimizers][:1] or leaves[:1])
-        if not nodes:
-            return Cut(site, self._journal.update_count, LEAF_SEQUENCE)
-        node = nodes[0]
-        spent = mark_of(node) is not None or sequence(node) < self._last_pass_sequence
-        sides = inputs_of(node) if node.name() in SUBTRACTIONS else ()
-        scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
-        return Cut(site, self._journal.update_count, sequence(node), scalars, spent)
+
+def _waived(origin: Origin) -> Origin:
+    return replace(origin, waived=True) if isinstance(origin, Cut) and origin.site.kind in _WAIVABLE else origin
 
 
 def _join(call: Call, origins: tuple[Origin, ...]) -> Join:
@@ -351,24 +295,3 @@ def _node_made_by(call: Call) -> Node | None:
 def _is_tracked(tensor: Tensor) -> bool:
     # A view made under no_grad claims to require grad, though nothing flows through it.
     return tensor.requires_grad and (base_of(tensor) is tensor or version(tensor) > 0 or tensor.grad_fn is not None)
-
-
-def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:
-    """The function of PyTorch's that cuts on the program's behalf, if one is running; of several, the outermost."""
-    found = None
-    for caller in takewhile(lambda each: each.f_code.co_filename.startswith(_TORCH), frames_from(frame)):
-        name = caller.f_code.co_qualname
-        if name in _CUTTERS or name.endswith(".sample"):
-            found = _CUTTERS.get(name, "sample"), caller
-    return found
-
-
-def _merged(origins: list[Origin]) -> tuple[Origin, ...]:
-    """One origin for each place, the newest, in the order of the operands."""
-    if len(origins) == 1:
-        return (origins[0],)
-    newest: dict[object, Origin] = {}
-    for origin in origins:
-        if origin.site not in newest or origin.update_count > newest[origin.site].update_count:
-            newest[origin.site] = origin
-    return tuple(newest.values())[:_MOST_ORIGINS]

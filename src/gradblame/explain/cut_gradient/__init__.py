@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from gradblame.causes.cut_gradient import (
     CutCause,
     LostPath,
@@ -10,8 +12,10 @@ from gradblame.causes.cut_gradient import (
     Starved,
     UnfinishedReduction,
     UnreachedInput,
+    ZeroGradient,
 )
 from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.explain.cut_gradient import refusals  # noqa: F401 (it registers its causes)
 from gradblame.explain.cut_gradient.cuts import add_cut
 from gradblame.report.model import Role
 from gradblame.report.remedies import listed
@@ -31,6 +35,15 @@ _SIGNS = {
     "math": (
         "{} turns a weight into a plain number, which passes no gradient back",
         "that number goes into the loss here",
+    ),
+    "actor": (
+        "{} passes no gradient back, so the term that judges the sample teaches the policy nothing",
+        "the sample is judged here",
+    ),
+    "gather": ("{} passes no gradient back, and the loss is computed from what it gathered", "its result is used here"),
+    "reduce": (
+        "{} has no backward, so this rank never learns how its values bear on the other ranks' losses",
+        "the sum meets this rank's own values here",
     ),
     "sample": (
         "{} passes no gradient back, and the sample's probability is not in the loss either",
@@ -60,7 +73,7 @@ _UNREACHED: dict[str, tuple[str, Role, str, str]] = {
 
 
 def _cutter(cause: CutCause, out: FindingBuilder) -> str | None:
-    return add_cut(out, cause.cut, cause.cut_step) if cause.cut else None
+    return add_cut(out, cause, cause.cut) if cause.cut else None
 
 
 def _subject(cause: CutCause, argument: int, otherwise: str) -> str:
@@ -123,7 +136,7 @@ def _(cause: UnfinishedReduction, out: FindingBuilder) -> None:
 def _(cause: LostPath, out: FindingBuilder) -> None:
     headline, use = _SIGNS[cause.sign]
     out.message = headline.format(_cutter(cause, out))
-    if cause.cut and cause.joined and cause.joined.site is not cause.cut.site.stack.site:
+    if cause.cut and cause.joined and cause.joined.origin is not cause.cut.site.stack.origin:
         out.add_event("used", cause.joined, use, cause.step)
         out.name(*(target.text for call in user_calls(cause.joined)[-1:] for target in assigned_to(call)))
     out.add_event("passed", cause.at, "this pass misses that path", cause.step)
@@ -138,10 +151,18 @@ def _(cause: Starved, out: FindingBuilder) -> None:
     if cutter := _cutter(cause, out):
         out.message = f"{weights} never got a gradient, because {cutter} cuts the path to the loss"
         out.add_event("used", cause.joined, "its result goes into the loss here", cause.step)
-        out.help.append("if they are meant to stay as they are, say so with `requires_grad_(False)`.")
+        out.help += (
+            [] if cause.refused else ["if they are meant to stay as they are, say so with `requires_grad_(False)`."]
+        )
+    elif cause.refused:
+        out.message = f"{weights} got no gradient: the loss was not computed from this optimizer's weights"
+        out.add_event("made", cause.optimizer, "the optimizer is given them here", blamed=True)
+        out.help.append("give the optimizer the weights that the loss uses, or skip its step when it has no part.")
     else:
         out.message = f"{weights} never got a gradient; no cut was seen, so the loss may not use them"
-    out.add_event("updated", cause.at, "this update finds no gradient for them", cause.step)
+    out.add_event(
+        "failed" if cause.refused else "updated", cause.at, "this update finds no gradient for them", cause.step
+    )
     out.notes += [] if cause.run_finished else ["the run did not finish, and they may have been due to learn later."]
     out.name(*cause.weights)
 
@@ -152,7 +173,12 @@ def _(cause: Replaced, out: FindingBuilder) -> None:
     out.name(*(target.text for target in (assigned_to(line) if line else ())), *cause.weights)
     out.add_event("made", cause.optimizer, "the optimizer is given the old parameters here", blamed=not cause.replaced)
     out.add_event("cut", cause.replaced, "replaced here", cause.cut_step, blamed=True)
-    out.add_event("updated", cause.at, "this still updates the old ones, which get no gradient", cause.step)
+    out.add_event(
+        "failed" if cause.severity == "error" else "updated",
+        cause.at,
+        "this still updates the old ones, which get no gradient",
+        cause.step,
+    )
     if cause.replaced:
         out.message = f"{out.subject} was replaced after the optimizer was built, so it is never updated"
         out.help.append(
@@ -162,3 +188,27 @@ def _(cause: Replaced, out: FindingBuilder) -> None:
         out.message = f"the optimizer holds tensors that the model does not use, so {out.subject} is never updated"
         out.help.append("build the optimizer from the model that runs, after the last line that makes or replaces it.")
     out.notes += [f"no optimizer holds {listed(cause.weights)}."] if cause.weights else []
+
+
+# The end of the headline, and the advice.
+_ZEROS = {
+    "deadlock": ("both factors of a product are zero", "start one of the two from random values."),
+    "one element": ("`{}` over a single element is constant", "normalise over another dimension, or not at all."),
+    "saturated": (
+        "`{}` is flat for every value that it gets",
+        "start the values inside the range where it has a slope, or use a function that has one everywhere.",
+    ),
+    "other": ("`{}` hands back only zeros", "look there for a mask, a factor or an input that is zero throughout."),
+}
+
+
+@describe.register
+def _(cause: ZeroGradient, out: FindingBuilder) -> None:
+    reason, cure = _ZEROS[cause.why]
+    weights = listed(cause.weights) or "some of the optimizer's tensors"
+    name = re.sub(r"(?<=.)(?=[A-Z])", "_", cause.operation).lower().removeprefix("native_")
+    out.message = f"the gradient of {weights} was all zeros at every update, because {reason.format(name)}"
+    out.add_event("cut", cause.line, "a gradient arrives here, and only zeros go on", cause.step, blamed=True)
+    out.add_event("updated", cause.at, "so this update has nothing to go by", cause.step)
+    out.help += [cure, "if they are meant to stay as they are, say so with `requires_grad_(False)`."]
+    out.name(*cause.weights)

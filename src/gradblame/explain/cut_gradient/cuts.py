@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from gradblame.causes.cut_gradient import CutKind
+from gradblame.causes.cut_gradient import CutCause, CutKind, shared_frames
 from gradblame.compat.operations import COMPARISONS, MATH_FUNCTIONS
 from gradblame.explain.builder import FindingBuilder
 from gradblame.report.remedies import KeepGraph, Rewrite
 from gradblame.source.flow import assigned_names
 from gradblame.source.landmarks import grad_switch_around
+from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at
 
 if TYPE_CHECKING:
     from gradblame.record.cuts import Cut
 
 _STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
-_RELAX = "use a relaxation such as `F.gumbel_softmax`"
 _REMOVABLE = (CutKind.DETACH, CutKind.DATA, CutKind.ESCAPE, CutKind.WRAP, CutKind.GRADIENT)
 # By operation, or else by kind.
 _WORDS: dict[object, tuple[str, str]] = {
@@ -28,6 +28,15 @@ _WORDS: dict[object, tuple[str, str]] = {
         "pass `use_reentrant=False`: the reentrant kind builds no graph unless one of its inputs requires grad.",
     ),
     "normal": ("`normal`", "write `mean + std * torch.randn_like(std)`."),
+    "all_reduce": (
+        "`all_reduce`",
+        "use `torch.distributed.nn.functional.all_reduce`, which returns the sum and has a backward.",
+    ),
+    CutKind.COLLECTIVE: (
+        "`{}`",
+        "use `torch.distributed.nn.functional.all_gather`, which has a backward, "
+        "or put this rank's own tensor back in its place among the gathered ones.",
+    ),
     "comparison": (
         "a comparison",
         "a comparison has no derivative. Take the loss from the scores before it, or use a sigmoid.",
@@ -43,7 +52,10 @@ _WORDS: dict[object, tuple[str, str]] = {
         "that copies the values and drops their history. Use the tensor itself, or `torch.stack` to join several.",
     ),
     CutKind.NO_GRAD: ("`no_grad`", "compute what the loss needs with gradient recording on."),
-    CutKind.SAMPLE: ("`sample()`", f"{_RELAX}, or put the sample's `log_prob` in the loss."),
+    CutKind.SAMPLE: (
+        "`sample()`",
+        "use a relaxation such as `F.gumbel_softmax`, or put the sample's `log_prob` in the loss.",
+    ),
     CutKind.DISCRETE: (
         "`{}`",
         "`{}` has no derivative. Take the loss from the scores before it, or use a soft version.",
@@ -59,7 +71,8 @@ _WORDS: dict[object, tuple[str, str]] = {
 
 def cutter_and_cure(kind: CutKind, operation: str) -> tuple[str, str]:
     """What did the cutting, as the subject of a sentence, and the advice."""
-    name = "numpy" if operation == "__array__" else operation.strip("_")
+    name = "all_gather" if operation.startswith("all_gather") else operation
+    name = "numpy" if operation == "__array__" else name.strip("_")
     key = "comparison" if name in COMPARISONS else name
     cutter, cure = (_WORDS.get(key) if kind is not CutKind.NO_GRAD or key == "checkpoint" else None) or _WORDS[kind]
     if kind is CutKind.WRAP and not name.startswith(("new", "Var")):
@@ -67,29 +80,67 @@ def cutter_and_cure(kind: CutKind, operation: str) -> tuple[str, str]:
     return cutter.format(name), cure.format(name)
 
 
-def add_cut(out: FindingBuilder, cut: Cut, step: int | None) -> str:
+def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
     """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
-    site, switch = cut.site, None
-    piece = source_at(site.stack.site)
-    if site.kind is not CutKind.FROZEN and piece is not None:
-        out.name(*assigned_names(site.stack)[:1], *(operand.text for operand in operands_of(piece)[:2]))
+    site, step, switch = cut.site, cause.cut_step, None
+    stack, piece = site.stack, source_at(site.stack.origin)
+    if site.kind is not CutKind.FROZEN and (call := source_at(stack.site)):
+        out.name(*assigned_names(stack)[:1], *(operand.text for operand in operands_of(call)[:2]))
     if site.kind is CutKind.NO_GRAD:
-        switch = grad_switch_around(site.stack) or source_at(site.switch.site if site.switch else None)
-    if switch is not None:
-        out.add_event("cut", switch, "gradient recording is switched off here", step, blamed=True)
-        out.add_event("made", site.stack, "so this builds no graph", step)
-    else:
-        out.add_event("cut", site.stack, "the gradient is cut here", step, blamed=True)
-    out.add_library_event("cut", site.stack, "by this line", step)
+        switch = grad_switch_around(stack) or source_at(site.switch.origin if site.switch else None)
     cutter, cure = _words(cut, switch)
-    is_removable = site.kind in _REMOVABLE or (switch is not None and site.operation != "checkpoint")
-    if piece is not None and site.stack.library is None and (rewrite := _rewrite(cut, piece)):
+    caller = _caller(stack, cause.other_caller) if cause.other_caller else None
+    if caller is not None:
+        out.add_event("cut", caller, "this call gives a value with no graph", step, blamed=True)
+        out.name(*(operand.text for call in filter(None, [source_at(caller)]) for operand in operands_of(call)[:2]))
+    if switch is not None:
+        out.add_event("cut", switch, "gradient recording is switched off here", step, not caller, via=stack)
+        out.add_event("made", stack, "so this builds no graph", step)
+    else:
+        out.add_event("cut", stack, "the gradient is cut here", step, blamed=not caller)
+    out.add_library_event("cut", stack, "by this line", step)
+    place = switch or piece
+    if caller is not None and cause.other_caller is not None:
+        other = _caller(cause.other_caller, stack)
+        where = out.terms.lines([other.span]) if other else "another caller"
+        out.help.append(
+            f"compute the loss without this call, or give it a way round the cut. "
+            f"Leave the cut itself: {where} relies on it."
+        )
+    elif place is not None and place.file.in_library:
+        _advise_on_library(out, cause, cut, place, cure)
+    elif piece is not None and stack.library is None and (rewrite := _rewrite(cut, piece)):
         out.remedies.append(rewrite)
-    elif piece is not None and site.stack.library is None and is_removable:
-        out.remedies.append(KeepGraph((switch or piece).span, cure))
+    elif place is not None and stack.library is None and _is_removable(cut, switch):
+        out.remedies.append(KeepGraph(place.span, cure))
     else:
         out.help.append(cure)
     return cutter
+
+
+def _is_removable(cut: Cut, switch: SourceNode | None) -> bool:
+    return cut.site.kind in _REMOVABLE or (switch is not None and cut.site.operation != "checkpoint")
+
+
+def _caller(stack: CallStack, other: CallStack) -> Site | None:
+    """The user's last call before the code that both stacks run."""
+    own = stack.frames[: -len(shared_frames(stack, other))]
+    return next((site for site in reversed(own) if not site.file.in_library), None)
+
+
+def _advise_on_library(out: FindingBuilder, cause: CutCause, cut: Cut, place: SourceNode, cure: str) -> None:
+    """A function that cuts all that it is given, or all that it does, may well mean to. Otherwise it is at fault."""
+    is_whole = isinstance(place.statement.node, ast.FunctionDef)
+    is_given = cut.site.source_made is not None and not cut.site.source_made.inner
+    is_meant = (is_whole or is_given) and not (cause.joined is not None and cause.joined.inner)
+    if is_meant:
+        call, package = out.called(cut.site.stack, "the call"), out.terms.package(place.file)
+        out.help.append(
+            f"{call} gives a result with no graph. Look in {package} for a differentiable form of it, "
+            "or compute that part in torch yourself."
+        )
+    if not is_meant or cut.site.kind not in (CutKind.DETACH, CutKind.NO_GRAD):
+        out.blame_library(place, cure)
 
 
 def _words(cut: Cut, switch: SourceNode | None) -> tuple[str, str]:
@@ -103,12 +154,12 @@ def _words(cut: Cut, switch: SourceNode | None) -> tuple[str, str]:
         return f"`{function.text}`", _STAY_IN_TORCH
     if cut.returned and site.operation in ("detach", "data"):
         return "leaving PyTorch", _STAY_IN_TORCH
-    return cutter, cure.replace(_RELAX, "use `rsample()`") if site.has_rsample else cure
+    return cutter, "use `rsample()`, which keeps the gradient." if site.has_rsample else cure
 
 
 def _math_function(cut: Cut) -> SourceNode | None:
     """The function that took a tensor for a number."""
-    function = callee_of(source_at(cut.site.stack.site)) if cut.site.operation == "__float__" else None
+    function = callee_of(source_at(cut.site.stack.origin)) if cut.site.operation == "__float__" else None
     return function if function and function.text != "float" else None
 
 

@@ -13,10 +13,10 @@ from gradblame.compat.nodes import made_at, node_of, sequence
 from gradblame.graph.walk import Graph
 from gradblame.record.cuts import Cut
 from gradblame.record.events import Failed
-from gradblame.record.origins import cuts_among, join_of
 from gradblame.record.passes import ActivePass
+from gradblame.record.tags import cuts_among, join_of
 from gradblame.rules.base import Found, Rule, on
-from gradblame.rules.cut_gradient.blame import cut_off, likeliest
+from gradblame.rules.cut_gradient.blame import cut_off, latest_uses, likeliest, other_caller
 
 
 class MissingGraphs(Rule):
@@ -32,7 +32,8 @@ class MissingGraphs(Rule):
             cause = self._unreached_input(active, failure)
         if cause is not None:
             cut_step = self.journal.step_at(cause.cut.update_count) if cause.cut else cause.cut_step
-            yield replace(cause, cut_step=cut_step, focus=self.evidence.focus_for(cause.step))
+            other = other_caller(self.evidence, cause.cut, None) if isinstance(cause, NoGraph) and cause.cut else None
+            yield replace(cause, cut_step=cut_step, other_caller=other, focus=self.evidence.focus_for(cause.step))
 
     def _names_of(self, tensor: Tensor) -> list[str]:
         return [holder.name for holder in self.evidence.holders().where(lambda each: each is tensor)][:1]
@@ -87,7 +88,7 @@ class MissingGraphs(Rule):
         wrapper = next((owner for owner in owners if isinstance(owner, DistributedDataParallel)), None)
         params = reduced_parameters(wrapper, unreduced_indices(message_of(event.error))) if wrapper is not None else {}
         idle = {evidence.accounts.of(param): name for name, param in params.items()}
-        cut = cut_off((use.cut for use in evidence.origins.in_losses.values()), idle)
+        cut = cut_off((use.cut for use in latest_uses(evidence).values()), idle)
         last = journal.passes[-1] if journal.passes else None
         return UnfinishedReduction(
             last.stack if last else None,

@@ -6,13 +6,16 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from gradblame.compat.nodes import Node, sequence
-from gradblame.compat.operations import LINEAR, RESHAPES, canonical
+from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops, canonical
 from gradblame.graph.walk import Graph, reach
 from gradblame.record.accounts import Accounts
 from gradblame.record.cuts import CutSite
+from gradblame.record.ledger import Weight
+
+_COMBINATIONS = Ops("", MOVES, PARTIAL_WRITES, SUMS)
 
 
-class Paths:
+class LossPaths:
     def __init__(self, graph: Graph, accounts: Accounts) -> None:
         self.graph = graph
         self._accounts = accounts
@@ -27,16 +30,34 @@ class Paths:
         is_scaling = name == "mul" or (name == "div" and node.next_functions[0][0] is not None)
         return not (name in LINEAR or (is_scaling and len(self.graph.inputs[node]) == 1))
 
-    def meetings(self, site: CutSite, users: Collection[Node], blocked: Collection[int] = ()) -> set[Node]:
-        """What is computed both from the users and from the cut's last layer, but for the terms of the loss.
-
-        Paths from that layer end at the nodes with the `blocked` sequence numbers.
-        """
+    def beside(self, site: CutSite, blocked: Collection[int] = ()) -> set[Node]:
+        """What is computed from the cut's last layer. Paths end at the nodes with the `blocked` sequence numbers."""
         graph = self.graph
         layer = [node for node, leaf in graph.leaves.items() if self._accounts.get(leaf) in site.nearest]
-        beside = reach(layer, lambda node: (user for user in graph.consumers[node] if sequence(user) not in blocked))
-        met = set(graph.downstream(users)).intersection(beside)
+        return set(reach(layer, lambda node: (user for user in graph.consumers[node] if sequence(user) not in blocked)))
+
+    def meetings(self, site: CutSite, users: Collection[Node], blocked: Collection[int] = ()) -> set[Node]:
+        """What is computed both from the users and from the cut's last layer, but for the terms of the loss."""
+        met = self.beside(site, blocked).intersection(self.graph.downstream(users))
         return {node for node in met if node not in self.final_sum or (node in users and node.name() not in LINEAR)}
+
+    def judges(self, site: CutSite, users: Collection[Node]) -> set[Weight]:
+        """The weights of a term of the loss that takes a sample, and nothing else from the sample's source."""
+        graph, beside = self.graph, self.beside(site)
+        after = set(graph.downstream(user for user in users if user not in beside))
+        if not after & beside <= self.final_sum:
+            return set()
+        return {self._accounts.of(graph.leaves[n]) for n in graph.upstream(after - beside) if n in graph.leaves}
+
+    def is_put_back(self, site: CutSite, users: Collection[Node]) -> bool:
+        """Whether the first thing done with a gathered tensor is to combine it with this rank's own."""
+        graph = self.graph
+        # A gather into one tensor leaves a node that passes nothing back.
+        dummies = [user for user in users if "NotImplemented" in user.name()]
+        views = reach(dummies, lambda node: (user for user in graph.consumers[node] if user.name() in VIEWS))
+        first = {*users, *(user for view in views for user in graph.consumers[view])}
+        beside = self.beside(site, set(map(sequence, dummies)))
+        return any(node in beside and node.name() in _COMBINATIONS for node in first)
 
     def goes_through_weights(self, users: Iterable[Node]) -> bool:
         graph = self.graph

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
 from torch import Tensor
+from torch.optim import Optimizer
 
-from gradblame.causes.cut_gradient import CutKind, Replaced, Starved
-from gradblame.compat.tensors import is_readable, memory_of, version
+from gradblame.causes.cut_gradient import CutKind, NothingToScale, Replaced, Starved
+from gradblame.compat.errors import Failure
+from gradblame.compat.nodes import LEAF_SEQUENCE
+from gradblame.compat.tensors import memory_of, version
 from gradblame.names.holders import Holders
 from gradblame.record import events
 from gradblame.record.cuts import Cut, Doubt
 from gradblame.record.evidence import Evidence
-from gradblame.record.journal import Replacement, Update
+from gradblame.record.journal import OptimizerRef, Replacement
 from gradblame.record.ledger import Weight
 from gradblame.record.round_trips import is_before
 from gradblame.rules.base import Found, Rule, on
-from gradblame.rules.cut_gradient.blame import cut_off
+from gradblame.rules.cut_gradient.blame import cut_off, is_frameworks, latest_uses, other_caller
+from gradblame.rules.cut_gradient.refusals import variable_in
+from gradblame.source.sites import CallStack
 
 
 @dataclass
@@ -41,6 +47,9 @@ class StarvedWeights(Rule):
         super().__init__(evidence)
         self._settled: set[Weight] = set()
         self._waiting: list[_Waiting] = []
+        # Spares the look-up of every other weight's account, at every update of the run.
+        self._waiting_ids: set[int] = set()
+        self._left_idle: set[OptimizerRef] = set()
         # Some code goes on using a parameter that it has taken out of its module.
         self._still_used: set[Replacement] = set()
 
@@ -51,49 +60,87 @@ class StarvedWeights(Rule):
     @on(events.UpdateStarting)
     def _update_starting(self, event: events.UpdateStarting) -> Found:
         update, evidence = event.update, self.evidence
-        params = {evidence.accounts.of(param): param for param in update.optimizer.parameters}
+        held = update.optimizer.parameters
+        params = {evidence.accounts.of(p): p for p in held if evidence.tracing or id(p) in self._waiting_ids}
         for waiting in self._waiting:
             for weight in [weight for weight in waiting.weights if weight in params]:
-                if not self._still_waits(waiting, weight, params[weight]):
+                if not _still_waits(waiting, weight, params[weight]):
                     del waiting.weights[weight]
-        if not evidence.tracing:
+        if not evidence.tracing or not update.passes:
             return
-        yield from self._replaced(update, params)
-        new = {weight: param for weight, param in params.items() if weight not in self._settled and param.requires_grad}
-        cuts = [use.cut for use in evidence.origins.in_losses.values()] if new else []
-        flat = {weight for cut in cuts if cut.site.kind is CutKind.FLAT for weight in cut.site.leaves}
-        self._settled.update(weight for weight, param in new.items() if _has_gradient(param, weight in flat))
-        unfed = {weight: param for weight, param in new.items() if weight not in self._settled and update.passes}
-        # What is known only by its timing needs a second step to be borne out.
-        is_early = self.journal.steps < 1
-        while cut := cut_off((cut for cut in cuts if not (cut.doubt is Doubt.TIMING and is_early)), unfed):
-            self._hold(update, {weight: unfed.pop(weight) for weight in list(unfed) if weight in cut.site.leaves}, cut)
-        # By then the cuts of the first steps are known.
-        if unfed and self.journal.steps >= 2:
-            self._hold(update, unfed, None)
+        yield from self._replaced(update.optimizer, update.stack, params)
+        unfed = {weight: param for weight, param in params.items() if param.grad is None and param.requires_grad}
+        if len(unfed) == len(params) and update.optimizer not in self._left_idle and any(w.updates for w in unfed):
+            # The model that it had been training may have been copied or made anew.
+            self._left_idle.add(update.optimizer)
+            cause, names = self._cause(update.optimizer, update.stack, unfed, self._cut_off(unfed))
+            if isinstance(cause, Replaced):
+                self._hold(cause, unfed, names)
+        self._settled.update(weight for weight, param in params.items() if param.grad is not None)
+        unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
+        # By the third step the cuts of the first ones are known.
+        while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= 2):
+            lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or weight in cut.site.leaves}
+            cause, names = self._cause(update.optimizer, update.stack, lost, cut)
+            self._hold(cause, lost, names)
 
-    def _still_waits(self, waiting: _Waiting, weight: Weight, param: Tensor) -> bool:
-        """Not if it has had a gradient by now, is frozen, or is set by other means as a teacher's weights are."""
-        cut = waiting.cause.cut
-        is_flat = cut is not None and cut.site.kind is CutKind.FLAT
-        is_written = weight.written is not None and weight.written.passes >= waiting.since
-        is_set = not is_flat and (is_written or _state(param) != waiting.weights[weight][1])
-        return param.requires_grad and not is_set and not _has_gradient(param, is_flat)
+    def _cut_off(self, weights: Collection[Weight]) -> Cut | None:
+        """What is known only by its timing needs a second step to be borne out."""
+        cuts = (use.cut for use in latest_uses(self.evidence).values())
+        return cut_off((cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps), weights)
 
-    def _hold(self, update: Update, params: dict[Weight, Tensor], cut: Cut | None) -> None:
+    def _hold(self, cause: Starved | Replaced, params: dict[Weight, Tensor], names: dict[Weight, str]) -> None:
+        self._settled.update(params)
+        self._waiting_ids.update(map(id, params.values()))
+        weights = {weight: (names.get(weight), _state(params[weight])) for weight in (*names, *params)}
+        self._waiting.append(_Waiting(cause, weights, self.journal.pass_count))
+
+    def _cause(
+        self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor], cut: Cut | None
+    ) -> tuple[Starved | Replaced, dict[Weight, str]]:
         evidence, step = self.evidence, self.journal.step
         holders = evidence.holders()
         names = evidence.names_of(params, holders)
-        cause: Starved | Replaced = Starved(severity="note", step=step, at=update.stack, cut=cut, cut_step=step)
         # They were copied, or only the optimizer still knows them.
-        if cut.site.operation == "deepcopy" if cut else not names:
-            cause = self._heirs(update, params, holders, cut) or cause
-        elif cut and not self._looks_frozen(params, holders, cut) and cut.site.stack.library is None:
-            cause = replace(cause, severity="warning")
-        cause = replace(cause, joined=evidence.origins.in_losses[cut.site].joined) if cut else cause
-        self._settled.update(params)
-        weights = {weight: (names.get(weight), _state(params[weight])) for weight in (*names, *params)}
-        self._waiting.append(_Waiting(cause, weights, update.passes))
+        is_copy = cut is not None and (cut.site.operation == "deepcopy" or (cut.source == LEAF_SEQUENCE and not names))
+        if (is_copy or not (cut or names)) and (heirs := self._heirs(optimizer, at, params, holders, cut)):
+            return heirs, names
+        cause = Starved(optimizer=optimizer.made, severity="note", step=step, at=at, cut=cut, cut_step=step)
+        if cut is not None:
+            use = evidence.origins.in_losses[cut.site]
+            cause = replace(cause, joined=use.joined, other_caller=other_caller(evidence, cut, use.joined))
+            if not self._looks_frozen(params, holders, cut) and not is_frameworks(cut.site.stack):
+                cause = replace(cause, severity="warning")
+        return cause, names
+
+    @on(events.Failed)
+    def _failed(self, event: events.Failed) -> Found:
+        """GradScaler raises where a plain optimizer would skip the update."""
+        evidence, step, at = self.evidence, self.journal.step, event.stack
+        real = variable_in(evidence.unwound, "optimizer") if event.failure is Failure.NO_INF_CHECKS else None
+        if not isinstance(real, Optimizer):
+            return
+        optimizer, self._waiting = self.journal.optimizer_ref(real), []
+        params = {evidence.accounts.of(param): param for param in optimizer.parameters if param.requires_grad}
+        last = self.journal.passes[-1] if self.journal.passes else None
+        clears = [weight.cleared for weight in params if weight.cleared and weight.filled_by is last]
+        if not params:
+            yield NothingToScale("frozen", optimizer.made, step=step, at=at)
+        elif last is None or any(
+            update.optimizer is optimizer for update in self.journal.updates_since(last.update_count)
+        ):
+            yield NothingToScale("no pass", at, kind="early-step", step=step, at=at)
+        elif clears:
+            yield NothingToScale("cleared", clears[0].stack, kind="stale-grad", step=step, at=at)
+        elif replaced := next(iter(self._replaced(optimizer, at, params)), None):
+            yield replace(replaced, severity="error")
+        else:
+            cause, names = self._cause(optimizer, at, params, self._cut_off(params))
+            if isinstance(cause, Starved):
+                cause = replace(cause, refused=True, weights=list(names.values()))
+            if cause.cut is None and not evidence.tracing:
+                cause = replace(cause, optimizer=None, focus=evidence.focus_for(step))
+            yield replace(cause, severity="error", key=cause.cut.site if cause.cut else None)
 
     def _looks_frozen(self, params: dict[Weight, Tensor], holders: Holders, cut: Cut) -> bool:
         """A deliberate cut after modules that alone are in eval mode: a way of freezing them, if a wasteful one."""
@@ -102,9 +149,11 @@ class StarvedWeights(Rule):
         others_train = any(model.training for model in holders.models.values())
         return cut.site.kind in (CutKind.NO_GRAD, CutKind.DETACH) and modes == {False} and others_train
 
-    def _heirs(self, update: Update, old: dict[Weight, Tensor], holders: Holders, copy: Cut | None) -> Replaced | None:
+    def _heirs(
+        self, optimizer: OptimizerRef, at: CallStack, old: dict[Weight, Tensor], holders: Holders, copy: Cut | None
+    ) -> Replaced | None:
         """Weights that get the gradients and are in no optimizer. A model that is built anew shares only its shapes."""
-        shapes, made = {weight.shape for weight in old}, update.optimizer.made
+        shapes, made = {weight.shape for weight in old}, optimizer.made
         found = ((holder, self.evidence.accounts.get(holder.thing)) for holder in holders.tensors)
         heirs = [
             (holder, weight)
@@ -118,9 +167,9 @@ class StarvedWeights(Rule):
         if not copy and made and built and is_before(made, built):
             replaced = next((site for site in built.calls if site not in made.calls), None)
         names = list(dict.fromkeys(holder.name for holder, _ in heirs))
-        return Replaced(made, replaced, severity="warning", step=self.journal.step, at=update.stack, weights=names)
+        return Replaced(made, replaced, severity="warning", step=self.journal.step, at=at, weights=names)
 
-    def _replaced(self, update: Update, params: dict[Weight, Tensor]) -> Found:
+    def _replaced(self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor]) -> Iterator[Replaced]:
         evidence, journal = self.evidence, self.journal
         for change in journal.replacements:
             if change in evidence.found or change in self._still_used or change.old.isdisjoint(params):
@@ -132,12 +181,12 @@ class StarvedWeights(Rule):
             elif orphans and all(other.new.isdisjoint(change.old) for other in journal.replacements):
                 self._settled.update(change.old)
                 yield Replaced(
-                    update.optimizer.made,
+                    optimizer.made,
                     change.stack.site,
                     severity="warning",
                     step=journal.step,
                     key=change,
-                    at=update.stack,
+                    at=at,
                     cut_step=journal.step_at(change.update_count),
                     weights=list(evidence.names_of(orphans).values()),
                 )
@@ -153,11 +202,12 @@ class StarvedWeights(Rule):
             if isinstance(cause, Starved):
                 cause = replace(cause, weights=list(filter(None, left)), run_finished=event.finished)
             # One that joined the optimizer near the end has hardly had its chance.
-            is_late = (cause.step or 1) > self.journal.steps / 2 + 3
+            is_late = isinstance(cause, Starved) and (cause.step or 1) > self.journal.steps / 2 + 3
             if not is_late or cause.severity != "note":
-                yield replace(cause, severity="note") if is_late or not event.finished else cause
+                yield replace(cause, severity="note") if is_late or not (event.finished or event.limited) else cause
 
 
-def _has_gradient(param: Tensor, may_be_zeros: bool) -> bool:
-    grad = param.grad
-    return grad is not None and not (may_be_zeros and is_readable(grad) and not grad.any())
+def _still_waits(waiting: _Waiting, weight: Weight, param: Tensor) -> bool:
+    """Not if it has had a gradient by now, is frozen, or is set by other means as a teacher's weights are."""
+    is_written = weight.written is not None and weight.written.passes >= waiting.since
+    return param.requires_grad and param.grad is None and not is_written and _state(param) == waiting.weights[weight][1]

@@ -32,7 +32,7 @@ class ExtraActivations(Rule):
             activations = [node for node in graph.nodes if canonical(node.name()) == name]
             users = {node: _users(node, graph) for node in activations}
             losses = {user: _loss(user, node, graph) for node in activations for user in users[node]}
-            for node, user in ((node, user) for node in activations for user in users[node]):
+            for node, user in ((source, taker) for source in activations for taker in users[source]):
                 key = "activated", made_at(node)
                 if (loss := losses[user]) and key not in self.evidence.found:
                     facts: Any = name, made_at(node), loss, made_at(user), all(losses.values())

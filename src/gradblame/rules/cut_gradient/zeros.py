@@ -1,0 +1,134 @@
+"""Weights that get a gradient at every update, and nothing in it but zeros."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from gradblame.causes.cut_gradient import CutKind, Starved, ZeroGradient
+from gradblame.compat.operations import PRODUCTS, Ops
+from gradblame.compat.tensors import is_readable
+from gradblame.record import events
+from gradblame.record.cuts import Cut
+from gradblame.record.evidence import Evidence
+from gradblame.record.journal import OptimizerRef, Update
+from gradblame.record.ledger import Weight
+from gradblame.record.samples import numbers
+from gradblame.record.zero_gradients import Blocker, LocateZeros
+from gradblame.rules.base import Found, Rule, on
+from gradblame.rules.cut_gradient.blame import cut_off, latest_uses
+
+_SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid sigmoid tanh abs maximum minimum")
+
+
+@dataclass
+class _Zeros:
+    """Of one optimizer."""
+
+    # Whether each weight has had any other gradient. That stays on its device until it is read.
+    flags: dict[Weight, Tensor]
+    ids: set[int]
+    # How many elements get a gradient of any sort.
+    size: int = 0
+    updates: int = 0
+
+
+class AllZeros(Rule):
+    """A layer behind one that starts from zero gets zeros at first, so this waits for the end of the run."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        super().__init__(evidence)
+        self._met: set[Weight] = set()
+        self._zeros: dict[OptimizerRef, _Zeros] = defaultdict(lambda: _Zeros({}, set()))
+        self._asked: set[Weight] = set()
+        self._causes: dict[Weight, tuple[Starved | ZeroGradient, str | None]] = {}
+
+    @property
+    def needs_every_update(self) -> bool:
+        return any(zeros.flags for zeros in self._zeros.values())
+
+    @on(events.UpdateStarting)
+    def _update_starting(self, event: events.UpdateStarting) -> Found:
+        update, evidence = event.update, self.evidence
+        zeros = self._zeros[update.optimizer]
+        for param in update.optimizer.parameters if evidence.tracing or zeros.flags else ():
+            if (grad := param.grad if evidence.tracing or id(param) in zeros.ids else None) is None:
+                continue
+            weight = evidence.accounts.of(param)
+            if weight in zeros.flags and is_readable(grad):
+                zeros.flags[weight] = zeros.flags[weight].to(grad.device) | grad.any()
+            elif weight not in self._met and is_readable(grad) and grad.numel():
+                self._met.add(weight)
+                zeros.flags[weight], zeros.size, zeros.updates = grad.any(), zeros.size + grad.numel(), 0
+                zeros.ids.add(id(param))
+        zeros.updates += 1
+        if zeros.updates & (zeros.updates - 1) == 0 or zeros.updates == 3:
+            _read(zeros)
+        if evidence.tracing and zeros.flags:
+            yield from self._look_into(update, zeros)
+
+    def _look_into(self, update: Update, zeros: _Zeros) -> Found:
+        evidence, step = self.evidence, self.journal.step
+        flat = [use for use in latest_uses(evidence).values() if use.cut.site.kind is CutKind.FLAT]
+        found: dict[Weight, Starved | ZeroGradient] = {}
+        groups: dict[Cut | Blocker, Starved | ZeroGradient] = {}
+        for weight in [weight for weight in zeros.flags if weight not in self._causes]:
+            if cut := cut_off((use.cut for use in flat), [weight]):
+                facts: Any = {"cut": cut, "cut_step": step, "joined": evidence.origins.in_losses[cut.site].joined}
+                found[weight] = groups.setdefault(cut, Starved(severity="warning", step=step, at=update.stack, **facts))
+            elif blocker := evidence.zeros.blockers.get(weight):
+                found[weight] = groups.setdefault(blocker, _blocked(blocker, update, step))
+            elif weight in evidence.zeros.blockers:
+                del zeros.flags[weight]
+            elif zeros.updates >= 2 and weight not in self._asked:
+                self._asked.add(weight)
+                yield LocateZeros([weight])
+        names = evidence.names_of(found) if found else {}
+        self._causes |= {weight: (found[weight], names.get(weight)) for weight in (*names, *found)}
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        found = self.evidence.found
+        # A recomputation that differs from its forward pass has been reported with the weights that it starves.
+        if any(type(key) is tuple and key[0] == "recomputed" for key in found):
+            return
+        for zeros in self._zeros.values():
+            _read(zeros)
+            share = sum(math.prod(weight.shape) for weight in zeros.flags) / max(zeros.size, 1)
+            groups: dict[int, tuple[Starved | ZeroGradient, list[str]]] = {}
+            for cause, name in (pair for weight, pair in self._causes.items() if weight in zeros.flags):
+                groups.setdefault(id(cause), (cause, []))[1].extend([name] if name else [])
+            for cause, names in groups.values():
+                # A dead unit or a term that is switched off is common. A model that is mostly dead is not.
+                if isinstance(cause, ZeroGradient) and share >= (0.5 if cause.why == "saturated" else 1):
+                    cause = replace(cause, severity="warning")
+                # A bias whose gradients cancel, or a layer whose input is zero, is not worth a note.
+                elif isinstance(cause, ZeroGradient) and cause.why == "other" and cause.operation in PRODUCTS:
+                    continue
+                if not (cause.cut and cause.cut.site in found):
+                    is_sure = event.finished or event.limited
+                    yield replace(cause, weights=names, severity=cause.severity if is_sure else "note")
+
+
+def _read(zeros: _Zeros) -> None:
+    flags = zip(zeros.flags.items(), numbers(list(zeros.flags.values())), strict=True)
+    zeros.flags = dict(pair for pair, is_nonzero in flags if not is_nonzero)
+
+
+def _blocked(blocker: Blocker, update: Update, step: int) -> ZeroGradient:
+    """A warning where no data could ever revive the weights."""
+    name = blocker.operation
+    why: Any = "other"
+    if blocker.zero_operands > 1 and (name in PRODUCTS or name == "Mul"):
+        why = "deadlock"
+    # Attention to a single token is sound, if idle.
+    elif blocker.is_over_one_element and blocker.behind not in ("bmm", "baddbmm"):
+        why = "one element"
+    elif name in _SATURATING:
+        why = "saturated"
+    is_sure = why in ("deadlock", "one element") or (why == "saturated" and not blocker.takes_data)
+    return ZeroGradient(name, blocker.stack, why, severity="warning" if is_sure else "note", step=step, at=update.stack)
