@@ -501,7 +501,19 @@ _PACKAGE = os.path.dirname(os.path.dirname(session_module.__file__))
 _PARTS = tuple(os.path.join(_PACKAGE, part) for part in ("record", "rules", "explain", "graph", "names", "session"))
 _HOOKS = ("recorder.py", "_hooks.py", "tracer.py", "stamps.py", "session.py", "dispatcher.py", "guard.py")
 # These are the guards themselves, or do no more than undo, raise Stop and hand out what there is.
-_BOOKKEEPING = {"_settle", "_raised", "_learn", "maybe_stop", "call", "caught", "_unhook", "pause", "stop", "report"}
+_BOOKKEEPING = {
+    "_settle",
+    "_raised",
+    "_learn",
+    "maybe_stop",
+    "call",
+    "caught",
+    "_unhook",
+    "pause",
+    "add_trackers",
+    "stop",
+    "report",
+}
 
 
 def called_by_hooks(level, **options):
@@ -545,8 +557,10 @@ def bugs_are_survived(monkeypatch):
     train(1)
 
 
+@pytest.mark.slow
+@pytest.mark.one_torch
 @pytest.mark.usefixtures("bugs_are_survived")
-def test_a_bug_in_any_hook_or_detector_changes_no_number_and_is_reported_once(monkeypatch, capsys, recwarn):
+def test_a_bug_in_any_hook_or_rule_changes_no_number_and_is_reported_once(monkeypatch, capsys, recwarn):
     warnings.simplefilter("always")
     with pytest.raises(RuntimeError) as plain:
         eventful()

@@ -134,13 +134,13 @@ class OpTracer(TorchFunctionMode):
         if was_open:
             self.blind_at = self._journal.update_count
             for tracker in self.trackers:
-                tracker.stop()
+                self._guard.call(tracker.stop)
 
     def _first_seen(self, frame: FrameType) -> None:
         site = self._locator.site(frame.f_code, frame.f_lasti)
         if site not in self._sites and len(self._sites) < _MOST_SITES:
             self._sites.add(site)
-            self._on_new_call()
+            self._guard.call(self._on_new_call)
 
     def step_aside(self) -> Callable[[], None]:
         """Leave the stack until the returned function is called."""

@@ -20,7 +20,7 @@ from gradblame.record.passes import ActivePass
 from gradblame.record.recorder import Recorder
 from gradblame.record.replica_export import exported
 from gradblame.render.printer import Printer
-from gradblame.report.model import Ending, Finding, Report
+from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.session.dispatcher import Dispatcher, Verdict
 from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
@@ -126,7 +126,8 @@ class Session:
         waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
         findings = [*waiting, *self.findings]
         modules, losses = (figures and self._guard.call(figures.result)) or ([], [])
-        run = totals(self._recorder, self.options, ended)
+        run = self._guard.call(totals, self._recorder, self.options, ended)
+        run = run or Run(self.options.level, 0, ended, self._guard.errors, list(self.options.program))
         is_ignored = "split-replicas" in self.options.ignore
         replicas = [] if is_ignored else self._guard.call(exported, self._recorder.replicas, self._locator) or []
         return Report(run, findings, modules=modules, losses=losses, replicas=replicas)
