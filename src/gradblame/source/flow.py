@@ -204,8 +204,12 @@ class Flow:
         """The names for the value inside a piece, each with its subscripts and attributes."""
         found: list[SourceNode] = []
         scope, parents = piece.scope, piece.file.parents
+        own = {*parameters_of(scope), *(key_of(target) for node in nodes_in(scope) for target in targets_of(node))}
+        outer = [node for node in piece.around() if isinstance(node, Function | ast.Module)]
         for node in ast.walk(piece.node):
-            if isinstance(node, ast.expr) and self.names(node, scope):
+            # A name that the function does not bind is that of a function around it, or a global.
+            scopes = [scope] if key_of(node) in own else outer
+            if isinstance(node, ast.expr) and any(self.names(node, each) for each in scopes):
                 parent = parents.get(node)
                 if isinstance(parent, ast.Call) and parent.func is node:
                     continue

@@ -28,6 +28,12 @@ class Seam:
 
 def settle_clock(journal: Journal, active: ActivePass) -> None:
     """Call before comparing the age of the pass's nodes with anything."""
+    outermost = active.record
+    while outermost.parent is not None:
+        outermost = outermost.parent
+    if outermost.foreign:
+        # Another thread does the training, and its passes and updates go by the same clock as its nodes.
+        return
     own = (each for each in journal.passes if not each.foreign and each is not active.record)
     settle(active.graph, [each.sequence for each in own if each.keeps_graph], active.record.sequence, mark_of)
 
