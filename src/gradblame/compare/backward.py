@@ -9,7 +9,7 @@ from typing import Literal
 
 from gradblame.compare.flows import is_scalar, moment_gap, order_gap
 from gradblame.compare.parting import Flows
-from gradblame.compare.recording import Value
+from gradblame.compare.recording import COMPILED, Value
 
 How = Literal["cut", "uncut", "function", "hook", "checkpoint", "operation"]
 
@@ -50,8 +50,8 @@ class Backward:
     def _is_like(self, old: Value, new: Value, factor: float) -> bool:
         if old.gradient is None or new.gradient is None:
             return not any(each.gradient and each.gradient.moments[1] for each in (old, new))
-        if is_scalar(new):
-            return True
+        if is_scalar(new) or not (old.gradient.finite and new.gradient.finite):
+            return old.gradient.finite == new.gradient.finite
         expected, got = old.gradient.times(factor), new.gradient
         if old.summary.count == new.summary.count and expected.count != got.count:
             # One run reaches it in several passes. Only what is linear adds up over those.
@@ -91,7 +91,10 @@ class Backward:
     def in_weights(self, weights: Iterable[int]) -> BackwardCulprit | None:
         """For gradients that are right for every activation, and wrong for these weights."""
         wrong = set(weights)
-        return self._among([each for each, value in enumerate(self._values) if wrong.intersection(value.weights)][-8:])
+        users = [each for each, value in enumerate(self._values) if wrong.intersection(value.weights)]
+        # Which weights compiled code uses is not known.
+        compiled = [each for each, value in enumerate(self._values) if value.operation == COMPILED]
+        return self._among(users[-8:] or compiled[-1:])
 
     def _is_only_logged(self, position: int) -> bool:
         return self._values[position].origin == "escaped" and any(

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gradblame.compare.divergence import Divergence, StepPair, listed, module_of, names_in
-from gradblame.compare.gaps import Gap, gaps_by_step, plain_update, share_of
+from gradblame.compare.gaps import Gap, Gauge, plain_update, share_of
 from gradblame.compare.matching import Matching, Pair, match
 from gradblame.compare.recording import Recording
 from gradblame.compare.runs import RecordedRun
 from gradblame.compare.stages.forward import in_forward, in_inputs
 from gradblame.compare.stages.gradients import Gradients
-from gradblame.compare.stages.update import in_update
+from gradblame.compare.stages.loss import scaled_loss, weighting
+from gradblame.compare.stages.update import in_update, never_updated
 from gradblame.compare.stages.weights import in_weights
 from gradblame.render.text import counted
 from gradblame.report.model import Finding, Report, Run
@@ -88,7 +89,7 @@ def _compare_ranks(
     matching = match(old, new)
     steps: list[StepPair] = []
     reason, divergence = _obstacle(olds, news, matching), None
-    for gaps in gaps_by_step(old, new, matching.pairs):
+    for gaps in Gauge(old, new, matching.pairs).steps():
         steps.append(at := StepPair(olds, news, old, new, matching, gaps))
         reason = reason or _obstacle_in(at)
         if reason or (divergence := _divergence(at)):
@@ -116,14 +117,12 @@ def _divergence(at: StepPair) -> Divergence | None:
     has_no_pairs = not gaps.gradients and not gaps.updates
     if (in_gradients or starts_apart or has_no_pairs) and (found := in_weights(at)):
         return found
+    if found := never_updated(at):
+        return found
     if in_gradients:
         gradients = Gradients(at)
         return (
-            in_inputs(at)
-            or gradients.scaled_loss()
-            or gradients.weighting()
-            or in_forward(at)
-            or gradients.divergence()
+            in_inputs(at) or scaled_loss(gradients) or weighting(gradients) or in_forward(at) or gradients.divergence()
         )
     return in_update(at) if any(each.is_real for each in gaps.updates.values()) else None
 
@@ -183,7 +182,7 @@ def _figures(at: StepPair) -> StepFigures:
 
 def _modules(at: StepPair) -> Iterator[ModuleGaps]:
     modules: dict[str, list[Pair]] = defaultdict(list)
-    for pair in at.matching.pairs:
+    for pair in at.along_the_model(at.matching.pairs):
         if pair in at.gaps.gradients or pair in at.gaps.updates or not pair.starts_equal:
             modules[module_of(names_in(at.new, pair.new)[0])].append(pair)
     for name, pairs in modules.items():
@@ -216,6 +215,8 @@ def _notes(at: StepPair) -> Iterator[str]:
     for which, run, only in (("old", at.old, at.matching.only_old), ("new", at.new, at.matching.only_new)):
         if names := [run.weights[each].name for each in only if each not in run.trained]:
             yield f"not compared, as they are frozen and only the {which} run has them: {listed(names)}"
+    if names := at.names(at.gaps.compensated):
+        yield f"the optimizer is given other gradients for {listed(names)}, and makes the same updates from them"
     old, new = (run.process.steps[at.step - 1] for run in (at.old, at.new))
     if old.precision != new.precision:
         yield f"the old run computes in {old.precision}, and the new one in {new.precision}"

@@ -36,8 +36,8 @@ class StepPair:
     @cached_property
     def flows(self) -> Flows:
         old, new = (
-            StepFlow([run, *(each for each in runs if each is not run)], self.step)
-            for run, runs in ((self.old, self.olds), (self.new, self.news))
+            StepFlow([run, *(each for each in runs if each is not run)], self.step, passes)
+            for run, runs, passes in zip((self.old, self.new), (self.olds, self.news), self.gaps.passes, strict=True)
         )
         return Flows(old, new, self.gaps.tolerance.values, self.computes_anew)
 
@@ -54,6 +54,12 @@ class StepPair:
         known = [each for each in stacks if self.new.line(each)]
         return next(filter(self.is_new, known), known[0] if known else None)
 
+    def along_the_model(self, pairs: Iterable[Pair]) -> list[Pair]:
+        """In the order of their first use. Where that is unknown, in the order in which they were made."""
+        used = [weight for value in self.new.process.steps[self.step - 1].values for weight in value.weights]
+        places = {weight: place for place, weight in enumerate(dict.fromkeys(used))}
+        return sorted(pairs, key=lambda pair: min(places.get(each, len(places)) for each in pair.new.members))
+
     def names(self, pairs: Iterable[Pair]) -> list[str]:
         return [name for pair in pairs for name in names_in(self.new, pair.new)]
 
@@ -63,8 +69,7 @@ def names_in(run: RecordedRun, group: Group) -> list[str]:
 
 
 def module_of(name: str) -> str:
-    stem, _, last = name.rpartition(".")
-    return stem if stem and last in ("weight", "bias") else name
+    return name.rpartition(".")[0] or name
 
 
 def listed(names: Sequence[str]) -> str:

@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 from gradblame.compare.recording import Summary, Value
 from gradblame.compare.runs import RecordedRun
 from gradblame.compat.operations import CONVERSIONS, SCALINGS, Ops
 
+_RESCALING = Ops("", SCALINGS, CONVERSIONS)
 # Sums over this many elements average their rounding away, and a real difference with it.
 _MANY = 64
 
@@ -20,7 +22,8 @@ _MANY = 64
 class StepFlow:
     """One step's values, over all ranks. Their gradients are as they would be in one process with no GradScaler."""
 
-    def __init__(self, runs: Sequence[RecordedRun], step: int) -> None:
+    def __init__(self, runs: Sequence[RecordedRun], step: int, passes: float) -> None:
+        """Only the first `passes` backward passes count."""
         self.run = runs[0]
         self.step = self.run.process.steps[step - 1]
         merged: dict[Hashable, Value] = {}
@@ -34,7 +37,16 @@ class StepFlow:
                 elif first := merged.get(key):
                     gradient = first.gradient + gradient if first.gradient and gradient else first.gradient
                     merged[key] = replace(first, summary=first.summary + value.summary, gradient=gradient)
-        self.values = list(merged.values())
+        values = list(takewhile(lambda value: value.first_pass <= passes, merged.values()))
+        self.values = [
+            replace(
+                value,
+                inputs=[each for each in value.inputs if each < len(values)],
+                graph=value.graph if value.last_pass <= passes else "hidden",
+            )
+            for value in values
+        ]
+        self.passes = [stack for number, stack in enumerate(self.step.passes, 1) if number <= passes]
         self.consumers: list[list[int]] = [[] for _ in self.values]
         for position, value in enumerate(self.values):
             for each in value.inputs:
@@ -47,7 +59,7 @@ class StepFlow:
 
     @cached_property
     def loops(self) -> list[tuple[list[int], Value]]:
-        """The results of a call that a loop repeats, added up: the other run may compute them all at once."""
+        """What the other run may compute all at once: the results of a call in a loop, and the parts' losses."""
         groups = defaultdict(list)
         for position, value in enumerate(self.values):
             groups[self._call(self.run, value)].append(position)
@@ -55,6 +67,11 @@ class StepFlow:
         for group in (each for each in groups.values() if len(each) > 1):
             first, *others = (self.values[each] for each in group)
             found.append((group, replace(first, summary=sum((each.summary for each in others), first.summary))))
+        for position, value in enumerate(self.values):
+            if is_scalar(value) and value.summary.calls > 1:
+                total = value.summary.moments[0] / self.run.process.world_size
+                whole = replace(value.summary, calls=1, count=1, moments=[total, abs(total), total * total])
+                found.append(([position], replace(value, summary=whole)))
         return found
 
     def forget_order(self) -> None:
@@ -78,7 +95,7 @@ class StepFlow:
         """For each backward pass: what it starts from, and before that the same number as yet unscaled."""
         chains = [[position] for position, value in enumerate(self.values) if value.is_loss]
         for chain in chains:
-            while (value := self.values[chain[-1]]).operation in Ops("", SCALINGS, CONVERSIONS):
+            while (value := self.values[chain[-1]]).operation in _RESCALING:
                 inputs = [each for each in value.inputs if self.values[each].graph == "yes" and each not in chain]
                 if len(inputs) != 1:
                     break
@@ -148,7 +165,12 @@ def likeness(flow: StepFlow, other: StepFlow, tolerance: float) -> Likeness:
         alike = [each for each in candidates[window][:256] if moment_gap(each[1].summary, value.summary) <= limit]
         gaps = [order_gap(each.summary, value.summary, each.shape, value.shape) for _, each in alike]
         ordered = [gap <= tolerance for gap in gaps if gap is not None]
-        if ordered and not any(ordered):
+        # Where the batch is divided in another way, shapes can agree by chance.
+        is_divided = any(
+            gap is None and each.operation == value.operation and each.summary.calls != value.summary.calls
+            for (_, each), gap in zip(alike, gaps, strict=True)
+        )
+        if ordered and not any(ordered) and not is_divided:
             found.reordered.update(positions)
             return
         equals = [

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gradblame.compare.matching import Pair
 from gradblame.compare.recording import Hyperparameter, Updater
-from gradblame.compare.runs import RecordedRun
+from gradblame.compare.runs import Group, RecordedRun
 from gradblame.compare.sketches import Vector, common_factor
 from gradblame.compare.tolerance import Tolerance, rounding_of, tolerance_for
 
@@ -64,43 +64,86 @@ def uniform_factor(gaps: Iterable[Gap]) -> float | None:
     return factor if all(each.distance <= each.allowed + 1e-5 * whole for each in rest) else None
 
 
-@dataclass(frozen=True)
+@dataclass
 class StepGaps:
     step: int
     tolerance: Tolerance
-    gradients: dict[Pair, Gap]
-    updates: dict[Pair, Gap]
+    gradients: dict[Pair, Gap] = field(default_factory=dict)
+    updates: dict[Pair, Gap] = field(default_factory=dict)
+    # Weights with other gradients, from which another rule makes the same updates.
+    compensated: list[Pair] = field(default_factory=list)
+    # Where the runs part before the step's last update: how many backward passes each had made by then.
+    passes: tuple[float, float] = math.inf, math.inf
+
+    @property
+    def are_real(self) -> bool:
+        return any(gap.is_real for gap in (*self.gradients.values(), *self.updates.values()))
 
 
-def gaps_by_step(old: RecordedRun, new: RecordedRun, pairs: list[Pair]) -> Iterator[StepGaps]:
-    noise: dict[Pair, float] = defaultdict(float)
-    apart: dict[Pair, float] = defaultdict(float)
-    extent: dict[Pair, float] = {pair: old.start(pair.old).norm for pair in pairs}
-    for step, steps in enumerate(zip(old.process.steps, new.process.steps, strict=False), 1):
-        size = math.hypot(*(extent[pair] for pair in apart))
-        drift = math.hypot(*apart.values()) / size if size else 0.0
-        tolerance = tolerance_for(*steps, drift)
-        applied = [pair for pair in pairs if _has_gradients(old, new, pair, step)]
+class Gauge:
+    """Measures one step after another, and keeps account of the rounding that each leaves to the next."""
+
+    def __init__(self, old: RecordedRun, new: RecordedRun, pairs: list[Pair]) -> None:
+        self._old, self._new, self._pairs = old, new, pairs
+        # For each weight: the largest relative difference in its gradients, how far apart it is, and how large.
+        self._noise: dict[Pair, float] = defaultdict(float)
+        self._apart: dict[Pair, float] = defaultdict(float)
+        self._extent = {pair: old.start(pair.old).norm for pair in pairs}
+
+    def steps(self) -> Iterator[StepGaps]:
+        for step in range(1, min(len(self._old.process.steps), len(self._new.process.steps)) + 1):
+            # A GAN's generator learns from the discriminator as this step has left it, so updates are taken in turn.
+            turns: dict[float, list[Pair]] = defaultdict(list)
+            for pair in self._pairs:
+                turns[_passes_before(self._new, pair.new, step)].append(pair)
+            gaps = StepGaps(step, self._tolerance(step))
+            for passes, pairs in sorted(turns.items()):
+                if any(_has_gradients(self._old, self._new, pair, step) for pair in pairs):
+                    gaps.tolerance = self._tolerance(step)
+                self._measure(pairs, gaps)
+                if gaps.are_real and passes < len(self._new.process.steps[step - 1].passes):
+                    gaps.passes = max(_passes_before(self._old, pair.old, step) for pair in pairs), passes
+                    break
+            yield gaps
+
+    def _tolerance(self, step: int) -> Tolerance:
+        size = math.hypot(*(self._extent[pair] for pair in self._apart))
+        drift = math.hypot(*self._apart.values()) / size if size else 0.0
+        return tolerance_for(self._old.process.steps[step - 1], self._new.process.steps[step - 1], drift)
+
+    def _measure(self, pairs: list[Pair], gaps: StepGaps) -> None:
+        old, new, step, noise = self._old, self._new, gaps.step, self._noise
         vectors = {
-            pair: (old.vector(pair.old, step, "gradient"), new.vector(pair.new, step, "gradient")) for pair in applied
+            pair: (old.vector(pair.old, step, "gradient"), new.vector(pair.new, step, "gradient"))
+            for pair in pairs
+            if _has_gradients(old, new, pair, step)
         }
-        gradients = gradient_gaps(vectors, tolerance)
-        for pair, gap in gradients.items():
-            noise[pair] = max(noise[pair], gap.distance / gap.size if gap.size else 0.0)
+        gaps.gradients |= gradient_gaps(vectors, gaps.tolerance)
         # A weight that follows the others, as a moving average does, has their noise.
-        worst = max((share_of([each]) for pair in applied if (each := plain_update(old, new, pair, step))), default=0.0)
-        updates = {}
+        trained = (plain_update(old, new, pair, step) for pair in gaps.gradients)
+        worst = max((share_of([each]) for each in trained if each), default=0.0)
         for pair in pairs:
-            plain = plain_update(old, new, pair, step, _LEAST + 3 * worst)
-            if plain is not None:
-                gradient = gradients.get(pair)
-                updates[pair] = _update_gap(old, new, pair, step, noise[pair]) if gradient and gradient.size else plain
-                extent[pair] += plain.old.norm
+            gradient, plain = gaps.gradients.get(pair), plain_update(old, new, pair, step, _LEAST + 3 * worst)
+            if gradient and (update := _compensated(old, new, pair, step, gradient)):
+                gaps.compensated.append(pair)
+                gaps.gradients[pair] = Gap(gradient.old, gradient.old, share_of([update]) * gradient.old.norm, math.inf)
+            elif gradient and gradient.size:
+                noise[pair] = max(noise[pair], gradient.distance / gradient.size)
+                update = plain and _update_gap(old, new, pair, step, noise[pair])
+            else:
+                update = plain
+            if plain and update:
+                gaps.updates[pair] = update
+                self._extent[pair] += plain.old.norm
                 # Where the gradient is nothing but rounding, the weight has no effect on the loss.
                 if noise[pair] < _LOOSE:
-                    apart[pair] += min(plain.distance, _UNSEEN * share_of([updates[pair]]) * plain.size)
-        _forgive_folded_factors(old, new, step, gradients, updates, noise)
-        yield StepGaps(step, tolerance, gradients, updates)
+                    self._apart[pair] += min(plain.distance, _UNSEEN * share_of([update]) * plain.size)
+
+
+def _passes_before(run: RecordedRun, group: Group, step: int) -> float:
+    """A weight that nothing updates goes with the step's last update."""
+    updaters = run.updaters(group, step) or run.process.steps[step - 1].updaters
+    return max((each.passes for each in updaters), default=math.inf)
 
 
 def gradient_gaps(vectors: dict[Pair, tuple[Vector, Vector]], tolerance: Tolerance) -> dict[Pair, Gap]:
@@ -175,25 +218,23 @@ def other_settings(olds: list[Updater], news: list[Updater]) -> list[tuple[Hyper
     ]
 
 
-def _forgive_folded_factors(
-    old: RecordedRun,
-    new: RecordedRun,
-    step: int,
-    gradients: dict[Pair, Gap],
-    updates: dict[Pair, Gap],
-    noise: dict[Pair, float],
-) -> None:
-    """In `p -= lr / 4 * p.grad`, nothing tells the 4 from the learning rate. So there the update alone decides."""
-    for pair, gap in gradients.items():
-        runs = (old, pair.old), (new, pair.new)
-        by_hand = [(run, group) for run, group in runs if any(not each.kind for each in run.updaters(group, step))]
-        plain = (
-            plain_update(old, new, pair, step, gap.allowed / gap.size) if by_hand and gap.is_real and gap.size else None
-        )
-        if plain is not None and not plain.is_real:
-            cosines = (
-                run.vector(group, step, "update").cosine(run.vector(group, step, "gradient")) for run, group in by_hand
-            )
-            if all(each < -0.999 for each in cosines):
-                gradients[pair] = Gap(gap.old, gap.old, plain.distance / plain.size * gap.old.norm, math.inf)
-                updates[pair], noise[pair] = plain, plain.distance / plain.size
+def _compensated(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, gradient: Gap) -> Gap | None:
+    """The updates, if they agree though the gradients don't, because a part of the rule has moved to the other side.
+
+    A penalty may become weight decay, and a factor may go from the loss into SGD's learning rate. That Adam hides a
+    factor is no such case.
+    """
+    if not gradient.is_real or not gradient.size:
+        return None
+    update = plain_update(old, new, pair, step, gradient.allowed / gradient.size)
+    if update is None or update.is_real or 4 * update.allowed * gradient.size > gradient.distance * update.size:
+        return None
+    olds, news = old.updaters(pair.old, step), new.updaters(pair.new, step)
+    if any(setting.name in ("weight_decay", "maximize") for setting, _ in other_settings(olds, news)):
+        return update
+    sides = (olds, update.old, gradient.old), (news, update.new, gradient.new)
+    is_linear = all(
+        updaters and all(each.kind == "SGD" or (not each.kind and moved.cosine(given) < -0.999) for each in updaters)
+        for updaters, moved, given in sides
+    )
+    return update if is_linear and gradient.old.norm and gradient.new.norm else None

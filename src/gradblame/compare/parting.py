@@ -26,6 +26,8 @@ class Parting:
     is_shared: bool = False
     # What it is computed from, where that is a value that the old run had but took further before using it.
     given: Value | None = None
+    # Where it is one of several steps on a new way, any of which may be the wrong one: the last of those.
+    last: Value | None = None
 
 
 class Flows:
@@ -121,7 +123,19 @@ class Flows:
             if self._is_new(value)
             else next((values[each] for each in skipped if self._is_new(values[each])), None)
         )
-        return Parting(value, old, position in self._forward.reordered, given=given)
+        return Parting(value, old, position in self._forward.reordered, given=given, last=self._last_step(position))
+
+    def _last_step(self, start: int) -> Value | None:
+        """The new statements that a value leads through, in its own module, end in one that surely differs."""
+        values, lost = self.new.values, set(self._astray)
+
+        def is_on_the_way(position: int) -> bool:
+            value = values[position]
+            return position in lost and self._is_new(value) and value.module == values[start].module
+
+        way = [values[each] for each in sorted(self.new.downstream([start], is_on_the_way)) if is_on_the_way(each)]
+        lines = {self.new.run.line(value.stack) for value in way if value.operation not in _REARRANGING}
+        return way[-1] if len({(each.file, each.statement) for each in lines if each}) > 1 else None
 
     def in_loss(self) -> list[Value]:
         """The single numbers that the loss is made from and that differ, the surest first."""
@@ -158,7 +172,7 @@ class Flows:
             return None
         for old in self._old_by_operation.get(canonical(value.operation), ()):
             has_inputs = all(not set(equals[each]).isdisjoint(old.inputs) for each in value.inputs)
-            is_as_large = old.summary.count == value.summary.count or is_scalar(old) and is_scalar(value)
+            is_as_large = old.summary.count == value.summary.count or value.operation not in _REARRANGING
             if (
                 has_inputs
                 and is_as_large

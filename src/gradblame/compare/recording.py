@@ -19,6 +19,8 @@ FLAT_FREQUENCIES = _DRAWN[:16]
 # For rows and for columns. Each pair is followed by its mirror image, which is what a transposed matrix has.
 GRID_FREQUENCIES = [(_DRAWN[16 + index], _DRAWN[16 + (index ^ 1)]) for index in range(8)]
 PROJECTIONS = 4
+# The operation behind a value that a compiled function returned.
+COMPILED = "compiled code"
 
 # A position in `RecordedRank.stacks`.
 StackId = int
@@ -52,17 +54,21 @@ class Summary:
     # Random projections of each sample: added up as they are, and with a random weight for each sample.
     samples: list[float]
     ordered: list[float]
+    # A NaN or an Inf counts as 0 in the sums.
+    finite: bool = True
 
     def __add__(self, other: Summary) -> Summary:
         pairs = (self.moments, other.moments), (self.samples, other.samples), (self.ordered, other.ordered)
-        sums = ([first + second for first, second in zip(*pair, strict=True)] for pair in pairs)
-        return Summary(self.calls + other.calls, self.count + other.count, *sums)
+        moments, samples, ordered = ([a + b for a, b in zip(*pair, strict=True)] for pair in pairs)
+        return Summary(
+            self.calls + other.calls, self.count + other.count, moments, samples, ordered, self.finite and other.finite
+        )
 
     def times(self, factor: float) -> Summary:
         total, magnitude, squares = self.moments
         moments = [total * factor, magnitude * abs(factor), squares * factor * factor]
         samples, ordered = ([each * factor for each in numbers] for numbers in (self.samples, self.ordered))
-        return Summary(self.calls, self.count, moments, samples, ordered)
+        return Summary(self.calls, self.count, moments, samples, ordered, self.finite)
 
 
 @dataclass(frozen=True)
@@ -130,6 +136,11 @@ class Value:
     checkpoint: StackId | None = None
     # For ReLU and its like: how near to the kink the nearest input lay, over the inputs' root mean square.
     margin: float | None = None
+    # Where its module is called by another.
+    module_called: StackId | None = None
+    # Which of the step's backward passes first started from it, and which last gave it a gradient, from 1.
+    first_pass: int = 1
+    last_pass: int = 1
 
 
 @dataclass(frozen=True)
@@ -153,6 +164,8 @@ class Updater:
     schedule_steps: int = 0
     schedule_made: StackId | None = None
     schedule_stepped: StackId | None = None
+    # How many of the step's backward passes came before it.
+    passes: int = 0
 
 
 @dataclass(frozen=True)
@@ -184,6 +197,7 @@ class Step:
     values: list[Value]
     changes: list[Change]
     updaters: list[Updater]
+    # The call of each backward pass.
     passes: list[StackId]
     # The coarsest number format that was used.
     precision: str

@@ -79,7 +79,7 @@ def names_of(wanted: Collection[int], locator: Locator) -> dict[int, str]:
     found = {key: variables[key] for key in wanted if key in variables}
     for key, (root, name) in names.items():
         title = variables.get(id(root), type(root).__name__)
-        is_clear = name and len(models) == 1 and not name[0].isdigit()
+        is_clear = name and len(models) == 1 and root._modules and not name[0].isdigit()
         found[key] = name if is_clear else f"{title}.{name}".rstrip(".")
     return found
 

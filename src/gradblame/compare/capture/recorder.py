@@ -176,7 +176,7 @@ class StepRecorder:
         names = names_of({*positions, *modules, *self._steps.unread}, places.locator)
 
         def name(tensor: Tensor) -> str:
-            return names.get(id(tensor)) or f"a tensor of shape {list(tensor.shape)}"
+            return names.get(id(tensor)) or f"tensor{list(tensor.shape)}"
 
         stacks = self._made, self._tracing.frozen, self._tracing.hooked
         weights = [
@@ -210,11 +210,12 @@ class StepRecorder:
             if id(weight.tensor) in positions
         ]
         formats = [*map(_format_name, step.formats), *_matmul_formats(list(self._steps.weights.values()))]
+        earlier = sum(len(each.passes) for each in self._steps.rounds[: self._steps.rounds.index(step)])
         return Step(
-            saved_values(step.values, places, names, positions, modules.made.get, modules.evaluated.get),
+            saved_values(step.values, places, names, positions, modules.made.get, modules.evaluated.get, earlier),
             changes,
             step.updaters,
-            list(dict.fromkeys(map(places.number, step.passes))),
+            list(map(places.number, step.passes)),
             max((each for each in formats if each in ROUNDING), key=ROUNDING.__getitem__, default="float32"),
             step.loss_scale,
             places.optional(step.overflowed),

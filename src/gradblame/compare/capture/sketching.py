@@ -114,13 +114,15 @@ def _noise(device: torch.device) -> Tensor:
 
 
 def summarise(tensor: Tensor) -> Summary:
-    """The first axis is taken for the samples. NaN and Inf count as 0."""
+    """The first axis is taken for the samples."""
     matrix = _matrix(tensor)
     sums: Tensor | None = None
+    is_finite = True
     for rows, columns in _windows(matrix):
         block = _wide(matrix[rows, columns])
         squares = torch.linalg.vector_norm(block)
         if not squares < _HUGE:
+            is_finite = False
             block = block.where(block.abs() < _HUGE, 0.0)
             squares = torch.linalg.vector_norm(block)
         by_column, by_row, by_block = _noise(block.device).split(PROJECTIONS, 1)
@@ -131,7 +133,7 @@ def summarise(tensor: Tensor) -> Summary:
         sums = part if sums is None else sums + part
     assert sums is not None
     numbers = sums.tolist()
-    return Summary(1, matrix.numel(), numbers[:3], numbers[3 : 3 + PROJECTIONS], numbers[3 + PROJECTIONS :])
+    return Summary(1, matrix.numel(), numbers[:3], numbers[3 : 3 + PROJECTIONS], numbers[3 + PROJECTIONS :], is_finite)
 
 
 def margin(tensor: Tensor) -> float | None:

@@ -211,7 +211,7 @@ class Steps:
         step = self._absorb()
         for weight, updater in zip(weights, updaters, strict=True):
             if weight not in self._updated_after:
-                if updater not in step.updaters:
+                if (updater := replace(updater, passes=len(step.passes))) not in step.updaters:
                     step.updaters.append(updater)
                 draft, weight.draft = weight.draft, ChangeDraft()
                 earlier = step.drafts.get(weight, ChangeDraft())

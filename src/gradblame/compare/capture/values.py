@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from gradblame.compare.capture.places import Places
 from gradblame.compare.capture.sketching import can_read, margin, summarise, unobserved
-from gradblame.compare.recording import Origin, Summary, Value
+from gradblame.compare.recording import COMPILED, Origin, Summary, Value
 from gradblame.compat.dynamo import compiles_backward, unseen
 from gradblame.compat.nodes import operation
 from gradblame.compat.operations import Ops
@@ -44,6 +44,7 @@ class Context:
     modules: list[nn.Module] = field(default_factory=list)
     checkpoint: CallStack | None = None
     in_layer: bool = False
+    module_called: CallStack | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -67,6 +68,9 @@ class Traced:
     hooked: CallStack | None = None
     gradient: Summary | None = None
     is_loss: bool = False
+    # Counts of the backward passes so far, when it was collected and when its last gradient came.
+    first_pass: int = 0
+    last_pass: int = 0
     # The same in each micro-batch. None until a backward pass has started from it, or from what it led to.
     key: tuple[Hashable, int] | None = None
 
@@ -74,7 +78,7 @@ class Traced:
 class TracedValues:
     def __init__(self, places: Places, guard: Guard, is_weight: Callable[[Tensor], bool]) -> None:
         self._places = places
-        self._guard = guard
+        self._on_gradient = unseen(lambda value, gradient: guard.call(self._add_gradient, value, gradient))
         self._is_weight = is_weight
         self._numbers = count()
         self._traced: ByTensor[Traced] = ByTensor()
@@ -84,7 +88,7 @@ class TracedValues:
         # Those that the backward passes since the last update started from.
         self.pending: list[Traced] = []
         self._escaped: deque[Traced] = deque(maxlen=_MOST_ESCAPED)
-        self._since_pass = 0
+        self._since_pass = self._passes = 0
 
     @property
     def is_full(self) -> bool:
@@ -97,6 +101,10 @@ class TracedValues:
             code = caller.f_code
             if code is _CALL_CODE:
                 context.modules.append(caller.f_locals["self"])
+                if len(context.modules) == 1:
+                    call = self._places.locator.stack(caller)
+                elif context.module_called is None and self._places.locator.stack(caller) is not call:
+                    context.module_called = call
             elif code.co_filename == _CHECKPOINT_FILE and context.checkpoint is None:
                 context.checkpoint = self._places.locator.stack(caller)
             elif not context.modules and code.co_filename.startswith(_LAYERS_FOLDER):
@@ -136,9 +144,7 @@ class TracedValues:
             return value
         if tensor.grad_fn is not None:
             made_by, inputs = self._compiled_call or (context, [])
-            return self.add(
-                "compiled code" if self._compiled_call else operation(tensor.grad_fn), tensor, made_by, inputs
-            )
+            return self.add(COMPILED if self._compiled_call else operation(tensor.grad_fn), tensor, made_by, inputs)
         kept = (each for module in context.modules for each in (*module._buffers.values(), *vars(module).values()))
         is_constant = any(tensor is each for each in kept)
         value = self._new("data", tensor, Context(self._made.get(tensor) or context.stack), [], [])
@@ -171,7 +177,7 @@ class TracedValues:
         value.is_training = not context.modules or context.modules[0].training
         self._traced.set(tensor, value)
         if value.graph == "yes":
-            tensor.register_hook(partial(_gradient_arrived, self._guard, value))
+            tensor.register_hook(partial(self._on_gradient, value))
         return value
 
     def entering_compiled(self, tensors: list[Tensor], frame: FrameType) -> None:
@@ -181,6 +187,7 @@ class TracedValues:
     def collect(self, roots: Iterable[Tensor], context: Context, are_losses: bool) -> list[Traced]:
         """Keep what a backward pass starts from, and all that it was computed from."""
         self._since_pass = 0
+        self._passes += 1
         found = [value for value in self.operands(roots, context) if not self.is_full]
         for value in found:
             value.is_loss |= are_losses
@@ -195,21 +202,17 @@ class TracedValues:
         repeats: Counter[Hashable] = Counter()
         for value in found:
             call = value.context.stack, value.operation, *map(id, value.context.modules[:1])
-            value.key = call, repeats[call]
+            value.key, value.first_pass = (call, repeats[call]), self._passes
             repeats[call] += 1
         self.pending += found
         return found
 
-
-@unseen
-def _gradient_arrived(guard: Guard, value: Traced, gradient: Tensor | None) -> None:
-    try:
+    def _add_gradient(self, value: Traced, gradient: Tensor | None) -> None:
         with unobserved():
             if gradient is not None and can_read(gradient):
                 summary = summarise(gradient)
                 value.gradient = summary if value.gradient is None else value.gradient + summary
-    except Exception as error:
-        guard.caught(error)
+                value.last_pass = self._passes
 
 
 def margin_for(name: str, tensors: list[Tensor]) -> float | None:
@@ -236,6 +239,7 @@ def saved_values(
     weights: Mapping[int, int],
     made: Callable[[nn.Module], CallStack | None],
     evaluated: Callable[[nn.Module], CallStack | None],
+    earlier_passes: int,
 ) -> list[Value]:
     """A step's values as the file holds them, with those of its micro-batches added up."""
     if len(traced) > MOST_VALUES:
@@ -271,6 +275,9 @@ def saved_values(
                 places.optional(first.hooked),
                 places.optional(context.checkpoint),
                 min((each.margin for each in group if each.margin is not None), default=None),
+                places.optional(context.module_called),
+                first.first_pass - earlier_passes,
+                max(each.last_pass or each.first_pass for each in group) - earlier_passes,
             )
         )
     return values

@@ -10,6 +10,7 @@ from gradblame.compare.gaps import share_of
 from gradblame.compare.parting import Parting
 from gradblame.compare.recording import Value
 from gradblame.compat.operations import DRAWS, Ops, canonical
+from gradblame.render.text import counted
 
 _RANDOM = Ops("dropout dropout1d dropout2d dropout3d alpha_dropout gumbel_softmax", DRAWS)
 _ACROSS_SAMPLES = Ops("batch_norm")
@@ -33,8 +34,13 @@ def in_inputs(at: StepPair) -> Divergence | None:
             "`DataLoader(..., generator=torch.Generator().manual_seed(0))`: any other use of the global one shifts it"
         )
     out = Divergence(at, "inputs", f"the runs get different data: an input of shape {new.shape} holds {how}")
-    out.show("made", new.stack, "this input differs", True)
     flow = at.flows.new
+    updaters = flow.step.updaters
+    # Parts of the same size, and another number of them.
+    if old.summary.calls != new.summary.calls and old.shape == new.shape and updaters and len(at.olds) == len(at.news):
+        passes = counted(new.summary.calls, "backward pass", "backward passes")
+        out.show("updated", updaters[0].stack, f"this comes after {passes}, and came after {old.summary.calls}", True)
+    out.show("made", new.stack, "this input differs", not out.events)
     users = [
         flow.values[each]
         for position, value in enumerate(flow.values)
@@ -97,6 +103,8 @@ def _how(parting: Parting, is_same_call: bool) -> str:
     old, new = parting.old, parting.new
     if parting.is_reordered:
         return ": it gives the old run's numbers in another order"
+    if parting.last is not None:
+        return ", or in what follows it: the old run takes another way, to another result"
     if parting.is_shared:
         return ": the old run has this value too, and takes it further to make its loss"
     if parting.given is not None:
@@ -126,6 +134,11 @@ def _blame(out: Divergence, parting: Parting, is_other_layer: bool) -> None:
         out.show("used", new.stack, here)
     elif parting.is_shared:
         out.show("made", new.stack, "this is the whole loss now", True)
+    elif parting.last is not None:
+        called = new.module_called if at.new.line(new.module_called) else None
+        out.show("made", new.stack, "from here on, the old run has nothing to compare with")
+        out.show("made", parting.last.stack, "by here the result differs", called is None)
+        out.show("used", called, f"`{new.module}` gives another result than before", True)
     elif (
         is_other_layer
         and new.layer_made is not None

@@ -8,6 +8,20 @@ from gradblame.compare.recording import Hyperparameter, StackId, Updater
 from gradblame.render.text import counted, joined
 
 
+def never_updated(at: StepPair) -> Divergence | None:
+    """Without an update a step never ends, so nothing else in the two runs is comparable."""
+    old, new = (run.process.steps[at.step - 1] for run in (at.old, at.new))
+    if bool(old.updaters) == bool(new.updaters):
+        return None
+    out = Divergence(at, "update", f"the {'old' if new.updaters else 'new'} run never updates its weights")
+    if new.updaters:
+        out.show("updated", new.updaters[0].stack, "the old run has no such update", True)
+    else:
+        out.show("passed", at.changed(*new.passes[-1:]), "no update follows this pass", True)
+        out.recall("the old run updates them", old.updaters[0].stack)
+    return out
+
+
 def in_update(at: StepPair) -> Divergence:
     step, updates = at.step, at.gaps.updates
     wrong = [pair for pair, gap in updates.items() if gap.is_real]

@@ -41,6 +41,15 @@ def in_weights(at: StepPair) -> Divergence | None:
     out.names = at.names(unequal or misplaced)
     first = at.new.members((unequal or misplaced)[0].new)[0]
     out.message = f"the runs start from different values of {listed(out.names)}"
+    if first.step > 1 and first.made is None:
+        # The program makes new weights in each step, in place of updating them.
+        out = Divergence(
+            at, "update", f"the gradients agree; the weights that step {first.step - 1} makes don't", out.names
+        )
+        out.show(
+            "passed", at.changed(*at.new.process.steps[at.step - 1].passes), "this pass is the first to use them", True
+        )
+        return out
     out.show("made", first.made, f"`{first.name}` is made here", True)
     if misplaced:
         out.notes.append("the old run has the same values under another name, or transposed")
