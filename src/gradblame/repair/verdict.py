@@ -66,9 +66,7 @@ class Judgement:
         old, new = self.before.measures, self.after.measures
         # `inputs=` withholds gradients without changing the graph. Otherwise to be reached is no claim to one:
         # a last bias rightly gets none from a loss on the derivative.
-        reached = (
-            {leaf for each in old.passes.values() for leaf in each.leaves} if self.promise.same_gradients else set()
-        )
+        reached = {leaf for each in old.passes.values() for leaf in each.leaves if self.promise.same_gradients}
         judged = new.held if self.after.finished or new.pass_count > old.pass_count else set()
         if starved := ((reached | old.fed) & judged) - new.fed - (old.held - old.fed):
             raise Harmful(self._loss_of(starved))
@@ -108,26 +106,23 @@ class Judgement:
         if reference.measures.cancelling and all(reference.measures.cancelling):
             return
         old, new = numbers.completed(reference), numbers.completed(self.after)
-        compared = [each for each in numbers.comparable(reference, self.after, SameLosses.ALWAYS) if each >= number]
-        compared = [each for each in compared if each in old and each in new and number in old]
-        compared = [each for each in compared if old[each].site == old[number].site]
-        changed = (numbers.other_gradients(old[each], new[each], cut, strict=True) for each in compared)
-        if number in compared and old[number].gradients and not any(changed):
-            self.cut_idle_path = True
-            return
-        failed = self.before.measures.passes[number]
-        if not any(
-            paths.leaves_behind(each, each.reused - each.carried) & cut for each in self.before.measures.passes.values()
-        ):
-            raise Harmful(f"it cuts a gradient path inside one forward pass, in step {failed.step}")
-        raise Rejected(f"it cuts a path of the gradient to {named(cut)}, in step {failed.step}")
+        if number in old and number in new and old[number].gradients:
+            later = (each for each in new if each >= number and each in old and old[each].site == old[number].site)
+            if not any(numbers.other_gradients(old[each], new[each], cut, strict=True) for each in later):
+                self.cut_idle_path = True
+                return
+        passes = self.before.measures.passes
+        if not any(paths.leaves_behind(each, each.reused - each.carried) & cut for each in passes.values()):
+            raise Harmful(f"it cuts a gradient path inside one forward pass, in step {passes[number].step}")
+        raise Rejected(f"it cuts a path of the gradient to {named(cut)}, in step {passes[number].step}")
 
     def _check_recomputed(self) -> None:
-        if any(self.rerun(True, 0).measures.cancelling):
-            raise MakesTermConstant(
-                "the loss compares the old value with a fresh one, and would compare it with itself"
-            )
-        if self.rerun(True, 0).measures.uses_as_given:
+        reference = self.rerun(True, 0).measures
+        if reference.pass_count < self.before.measures.pass_count:
+            self.caveat = "it could not be checked whether the old value was meant as a snapshot"
+        if any(reference.cancelling):
+            raise MakesTermConstant("the loss would compare the value with itself, and not with an older one")
+        if self.before.measures.uses_as_given:
             raise Rejected("it is the loss's target or weight, and no trial can tell whether it is meant to learn")
         new = self.after.measures.passes
         for number, each in self.before.measures.passes.items():

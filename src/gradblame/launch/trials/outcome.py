@@ -105,13 +105,13 @@ class Measures:
     written_before_update: set[Leaf] = field(default_factory=set)
     # Behind a reused value, and made to learn, but registered nowhere.
     strays: set[Leaf] = field(default_factory=set)
+    # Whether a loss has a reused value for its target or weight.
+    uses_as_given: bool = False
     # The program's other tensors early in the run, by name, and those that it keeps and writes in place.
     state: dict[str, Sketch] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     # For a lenient run: whether each of the first terms with a reused value compares it with a fresh twin,
     cancelling: list[bool] = field(default_factory=list)
-    # whether one has a reused value for its target or weight,
-    uses_as_given: bool = False
     # the passes before which a layer's output was written into a weight,
     outputs_written: set[int] = field(default_factory=set)
     # and the first pass after a write whose meaning had to be guessed.

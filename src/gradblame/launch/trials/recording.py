@@ -41,7 +41,7 @@ class RunRecorder:
         self._checksums: dict[Leaf, float] = {}
         # On the nodes of the last pass.
         self._hooks: list[RemovableHandle] = []
-        self._probes_left = _PROBED_PASSES if request.lenient else 0
+        self._probes_left = _PROBED_PASSES
         self._last_step = 0
         self._in_sight: dict[str, tuple[weakref.ref[Tensor], Sketch]] = {}
         # Of the leaves, when a pass last reached them.
@@ -83,8 +83,10 @@ class RunRecorder:
         )
         if self._request.lenient:
             self._hooks += lenient.block(graph.successors)
+        if self._probes_left and measured.reused - measured.carried:
+            self._probe(graph)
         if number < _FIRST_PASSES or number in self._request.wanted:
-            self._look_closer(graph, leaves, measured)
+            self._hooks += [node.register_prehook(partial(_note, measured, leaf)) for node, leaf in leaves.items()]
         else:
             self._latest.append(number)
             if len(self._latest) > _LAST_PASSES:
@@ -93,14 +95,12 @@ class RunRecorder:
             measures.strays.update(map(self.leaves.of, self._strays(graph)))
         measures.pass_count += 1
 
-    def _look_closer(self, graph: PassGraph, leaves: dict[Node, Leaf], measured: MeasuredPass) -> None:
-        if self._probes_left and measured.reused - measured.carried:
-            self._probes_left -= 1
-            self.measures.uses_as_given |= graph.uses_as_given
-            # A reentrant checkpoint, for one, allows no pass but the program's own.
-            with suppress(RuntimeError):
-                self.measures.cancelling += lenient.cancelling_terms(graph)
-        self._hooks += [node.register_prehook(partial(_note, measured, leaf)) for node, leaf in leaves.items()]
+    def _probe(self, graph: PassGraph) -> None:
+        self._probes_left -= 1
+        self.measures.uses_as_given |= graph.uses_as_given
+        # A reentrant checkpoint, for one, allows no pass but the program's own.
+        with suppress(RuntimeError):
+            self.measures.cancelling += lenient.cancelling_terms(graph) if self._request.lenient else []
 
     def _strays(self, graph: PassGraph) -> list[Tensor]:
         """Leaves behind a reused value that were made to learn, though no optimizer can have come by them."""

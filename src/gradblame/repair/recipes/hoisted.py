@@ -8,7 +8,7 @@ from copy import deepcopy
 
 from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import Project
-from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Wrap
+from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace, Wrap
 from gradblame.repair.recipes import code, constructors, guards
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachConstant, Recompute, listed
@@ -30,7 +30,8 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
 
     for statement in reversed(made):
         if edits := uncached(statement):
-            yield candidate(f"at {code.line_of(statement)}, with no cache", edits)
+            for way in filter(None, [_inlined(statement), edits]):
+                yield candidate(f"at {code.line_of(statement)}, with no cache", way)
     assignments = [each for each in made if isinstance(each.node, ast.Assign | ast.AnnAssign | ast.AugAssign)]
     for statement in reversed(assignments):
         yield from (candidate(how, edits) for how, edits in constructors.at_each_use(statement))
@@ -119,6 +120,23 @@ def uncached(statement: SourceNode) -> list[Edit]:
             if filled & asked and outer is not statement:
                 return [*(Move(outer.at(each), outer, after=False) for each in node.body), Remove(outer)]
     return []
+
+
+def _inlined(statement: SourceNode) -> list[Edit]:
+    """`return f(key)` for `if key not in cache: cache[key] = f(key)` and `return cache[key]`, if that is all its use."""
+    test = code.parent_of(statement)
+    if not (isinstance(test, ast.If) and test.body == [statement.node] and isinstance(statement.node, ast.Assign)):
+        return []
+    entry = statement.at(statement.node.targets[0])
+    reads = [use for each in code.following(statement.at(test))[:1] for use in code.mentions(each, entry.text)]
+    name = last_name(entry.node)
+    loads = (each for each in statement.file.parents if isinstance(getattr(each, "ctx", None), ast.Load))
+    inside = {*ast.walk(test), *(node for use in reads for node in ast.walk(use.node))}
+    if len(reads) != 1 or any(last_name(each) == name and each not in inside for each in loads):
+        return []
+    value = statement.at(statement.node.value)
+    stands_alone = isinstance(code.parent_of(reads[0]), ast.stmt) or isinstance(value.node, ast.Call)
+    return [Remove(statement.at(test)), Replace(reads[0].span, value.text if stands_alone else f"({value.text})")]
 
 
 def _places_in_loops(statement: SourceNode, used: list[SourceNode], passes: list[SourceNode]) -> list[SourceNode]:
