@@ -83,8 +83,11 @@ class RunRecorder:
         )
         if self._request.lenient:
             self._hooks += lenient.block(graph.successors)
-        if self._probes_left and measured.reused - measured.carried:
-            self._probe(graph)
+        if measured.reused - measured.carried:
+            measures.uses_as_given = measures.uses_as_given or graph.uses_as_given
+            # The last pass that is wanted is the one that failed.
+            if self._request.lenient and (self._probes_left > 0 or number == max(self._request.wanted, default=0)):
+                self._probe(graph)
         if number < _FIRST_PASSES or number in self._request.wanted:
             self._hooks += [node.register_prehook(partial(_note, measured, leaf)) for node, leaf in leaves.items()]
         else:
@@ -97,10 +100,9 @@ class RunRecorder:
 
     def _probe(self, graph: PassGraph) -> None:
         self._probes_left -= 1
-        self.measures.uses_as_given |= graph.uses_as_given
         # A reentrant checkpoint, for one, allows no pass but the program's own.
         with suppress(RuntimeError):
-            self.measures.cancelling += lenient.cancelling_terms(graph) if self._request.lenient else []
+            self.measures.cancelling += lenient.cancelling_terms(graph)
 
     def _strays(self, graph: PassGraph) -> list[Tensor]:
         """Leaves behind a reused value that were made to learn, though no optimizer can have come by them."""

@@ -123,7 +123,7 @@ def uncached(statement: SourceNode) -> list[Edit]:
 
 
 def _inlined(statement: SourceNode) -> list[Edit]:
-    """`return f(key)` for `if key not in cache: cache[key] = f(key)` and `return cache[key]`, if that is all its use."""
+    """`return f(key)` for `if key not in cache: cache[key] = f(key)` and `return cache[key]`."""
     test = code.parent_of(statement)
     if not (isinstance(test, ast.If) and test.body == [statement.node] and isinstance(statement.node, ast.Assign)):
         return []
