@@ -58,15 +58,19 @@ def _skipping(updates: list[SourceNode], passes: list[SourceNode]) -> tuple[Sour
 def place_clip(remedy: PlaceClip, project: Project, finding: Finding) -> Iterator[Candidate]:
     clips, updates = code.statements_at(project, remedy.clip), code.statements_at(project, remedy.update)
     meaning = "each update applies the gradients that it is made for, clipped to the limit that is given"
-    if remedy.unscale:
-        for clip in reversed(clips):
-            edits: list[Edit] = [Insert(clip, remedy.unscale, after=False)]
-            yield Candidate(f"call `{remedy.unscale}` before {code.line_of(clip)}", edits, Promise(), meaning)
-        return
+    unscaling = f"call `{remedy.unscale}` before"
     for clip, update in zip(clips, updates, strict=False):
-        if clip != update and (pair := code.side_by_side(clip, update)):
-            # An `if` around the clip goes with it, unless it does other things too.
-            whole, inside = pair[0], [node for node in ast.walk(pair[0].node) if isinstance(node, ast.stmt)]
-            if all(node is clip.node or isinstance(node, ast.If | ast.For) for node in inside):
-                title = f"move {code.short(whole)} to just before {code.line_of(update)}"
-                yield Candidate(title, [Move(whole, update, after=False)], Promise(), meaning)
+        if clip == update or not (pair := code.side_by_side(clip, update)):
+            continue
+        # An `if` around the clip goes with it, unless it does other things too.
+        whole, inside = pair[0], [node for node in ast.walk(pair[0].node) if isinstance(node, ast.stmt)]
+        if remedy.unscale and not guards.extra_conditions(update, clip) and update.loops == clip.loops:
+            for each in reversed(clips[clips.index(clip) :]):
+                edits: list[Edit] = [Insert(each, remedy.unscale, after=False)]
+                yield Candidate(f"{unscaling} {code.line_of(each)}", edits, Promise(), meaning)
+        elif all(node is clip.node or isinstance(node, ast.If | ast.For) for node in inside):
+            # Gradients can be unscaled only once for each update.
+            edits = [Insert(update, remedy.unscale, after=False)] if remedy.unscale else []
+            title = f"move {code.short(whole)} to just before {code.line_of(update)}"
+            title += f", and {unscaling} it" * bool(remedy.unscale)
+            yield Candidate(title, [*edits, Move(whole, update, after=False)], Promise(), meaning)
