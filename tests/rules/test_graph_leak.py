@@ -120,3 +120,11 @@ def test_the_advice_suits_the_value(leaks, tmp_path, name):
     assert found.severity == "warning" and advice in found.help[0]
     assert "kept" in next(event.code for event in found.events if event.blamed)
     assert any(event.in_library for event in found.events) == ("tools" in setup)
+
+
+AS_DATA = "kept.append(model(x))\nx = x + 0.01 * kept[-1].detach()\n"
+
+
+def test_graphs_whose_values_are_used_as_data_leak_only_if_they_are_never_let_go(leaks):
+    assert leaks("kept = []", AS_DATA + "if step % 25 == 24:\n    kept.clear()", 70) == []
+    assert [found.severity for found in leaks("kept = []", AS_DATA, 70)] == ["warning"]

@@ -72,6 +72,22 @@ def test_an_argument_excuses_a_mismatch_only_if_the_backward_alone_uses_it():
     assert (feedback.purpose, unused.purpose) == ("feedback", None)
 
 
+def test_a_weight_that_is_known_by_two_ways_is_one_variable():
+    class Again(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, layer, *weights):
+            ctx.layer, ctx.weights = layer, weights
+            return layer(W.to(weights[0]))
+
+        @staticmethod
+        def backward(ctx, grad):
+            with torch.enable_grad():
+                return None, *torch.autograd.grad(ctx.layer(W.to(grad)), ctx.weights, grad)
+
+    layer = torch.nn.Linear(6, 2)
+    assert mismatches(Again.apply, [layer, *layer.parameters()]) == []
+
+
 def train(effect, wrap=lambda apply, x: apply(x)):
     """Two steps through a wrong backward that calls `effect`. Returns the findings."""
     function = function_of(torch.sin, lambda g, x: (effect(), 2 * g * x.cos())[1])
@@ -126,3 +142,54 @@ def test_what_cannot_be_put_back_does_not_happen(capsys, tmp_path):
 
 def test_a_function_inside_a_checkpoint_is_checked_without_upsetting_it():
     assert train(lambda: None, lambda apply, x: checkpoint(apply, x, use_reentrant=False)) == ["wrong-backward"]
+
+
+class Moments(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, options):
+        return options["scale"][0] * x, x * x
+
+    @staticmethod
+    def backward(ctx, grad, _):
+        return 2 * grad, None
+
+
+class Attach(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, value, slope):
+        ctx.slope = slope
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx, _):
+        return ctx.slope, None, None
+
+
+def attach(x):
+    return Attach.apply(x, x.detach().square().sum(), 2 * x.detach())
+
+
+USES = {
+    "an output whose gradient is dropped": (lambda x: sum(Moments.apply(x, {"scale": [2.0]})).sum(), "warning"),
+    "the same, if no loss uses it": (lambda x: Moments.apply(x, {"scale": [2.0]})[0].sum(), "note"),
+    "a weight inside an argument": (lambda x: Moments.apply(x + 0, {"scale": [x + 1]})[0].sum(), "warning"),
+    "a ready-made gradient that ignores the incoming one": (lambda x: 0.1 * attach(x), "warning"),
+    "the same, if that is always one": (lambda x: attach(x) + x.sum(), "note"),
+}
+
+
+@pytest.mark.parametrize("name", USES)
+def test_the_severity_follows_what_the_pass_asks_of_the_function(name):
+    loss_of, severity = USES[name]
+    with gradblame.watch(level="deep") as watch:
+        loss_of(torch.ones(3, requires_grad=True)).backward()
+    assert [(finding.kind, finding.severity) for finding in watch.findings] == [("wrong-backward", severity)]
+
+
+@pytest.mark.parametrize(("level", "words"), [("normal", "--level deep"), ("deep", "can't be run again")])
+def test_the_summary_names_a_function_that_was_not_checked(capsys, level, words):
+    function = function_of(torch.sin, lambda g, x: print() or g * x.cos())
+    with gradblame.watch(level=level):
+        function.apply(torch.ones(3, requires_grad=True)).sum().backward()
+    summary = " ".join(capsys.readouterr().err.split())
+    assert words in summary and "Custom" in summary

@@ -1,6 +1,7 @@
 """`batch_dim` and `causal_dim`: a leak is found at its module and line, and models that have none pass."""
 
 import itertools
+import re
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradblame
+from gradblame.explain.lessons import lesson
 
 
 @pytest.fixture(autouse=True)
@@ -157,3 +159,10 @@ def test_a_model_that_does_not_repeat_itself_is_undecided():
 def test_a_wrong_axis_is_explained(axes, error, text):
     with pytest.raises(error, match=text):
         gradblame.check_gradients(nn.Linear(4, 4), torch.randn(1, 4), **axes)
+
+
+@pytest.mark.parametrize(("heading", "kinds"), [("Failing", ["sample-leak"]), ("Mended", [])])
+def test_the_lessons_examples(heading, kinds):
+    names = {}
+    exec(re.search(f"## {heading}\n\n```python\n(.*?)```", lesson("sample-leak"), re.DOTALL)[1], names)
+    assert [finding.kind for finding in names["result"].findings] == kinds

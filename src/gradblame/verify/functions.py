@@ -92,8 +92,8 @@ class _Application:
         gap, slope = (math.hypot(*column) for column in zip(*pairs, strict=True))
         place = next(n for n, arg in enumerate(self._args) if any(first.original is t for _, t in tensors_in(arg)))
         found = Mismatch(output, place, len(wrong) == 1, gap / (slope or gap))
-        gradient, value = differences.gradient(first), self._output_at(output)
-        if any(each.value.shape == value.shape and torch.equal(each.value, value) for each in self._subject.variables):
+        gradient = differences.gradient(first)
+        if any(self._is_identity(output, variable) for variable in self._subject.variables):
             yield replace(found, purpose="identity")
         elif self._weighing(output, 0).gradient(first).any():
             yield replace(found, flaw="constant")
@@ -104,6 +104,12 @@ class _Application:
         else:
             is_linear = norm(self._weighing(output, -1).gradient(first) + gradient) <= 1e-3 * norm(gradient)
             yield replace(found, flaw=None if is_linear else "nonlinear")
+
+    def _is_identity(self, output: int, variable: Variable) -> bool:
+        """At another point than the given one, where many a function of zeros or ones is."""
+        if variable.value.shape != self._outputs[output].shape:
+            return False
+        return torch.equal(self._output_at(output, variable, _WAY), variable.value + variable.shift(_WAY))
 
     def _purpose(self, output: int, wrong: list[Variable], differences: FiniteDifferences) -> Purpose | None:
         """One argument is enough: a quantiser's scale has a made-up gradient just as its input does."""

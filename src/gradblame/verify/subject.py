@@ -157,7 +157,7 @@ class Subject:
 
     def _call(self, model: Any, args: Any, kwargs: Any, loss: Any, around: Around | None) -> Any:
         # In-place layers may write an input, which a leaf forbids.
-        args = [each.clone() if isinstance(each, Tensor) and each.requires_grad else each for each in args]
+        args = [arg.clone() if _is_input_leaf(arg) else arg for arg in args]
         with (
             around or nullcontext(),
             OnCpu() if self._copier.moves_to_cpu else nullcontext(),
@@ -223,6 +223,11 @@ class _RandomLoss:
                 term = (weights * (output - first).masked_fill(first.isinf(), 0)).sum().real
             terms.append(term.cpu())
         return torch.stack(terms).sum()
+
+
+def _is_input_leaf(arg: object) -> bool:
+    """A parameter must stay itself, as the model may know it by another way too."""
+    return isinstance(arg, Tensor) and arg.requires_grad and not isinstance(arg, nn.Parameter)
 
 
 @contextmanager

@@ -84,7 +84,8 @@ class _Search:
 def _arguments(call: SourceNode) -> list[SourceNode]:
     node = call.node
     given = [*node.args, *(keyword.value for keyword in node.keywords)] if isinstance(node, ast.Call) else []
-    return [call.at(value) for value in given if not isinstance(value, ast.Constant | ast.Starred)]
+    spread = (getattr(value.value, "elts", []) if isinstance(value, ast.Starred) else [value] for value in given)
+    return [call.at(value) for values in spread for value in values if not isinstance(value, ast.Constant)]
 
 
 def _mentions(node: ast.AST, names: frozenset[str]) -> bool:

@@ -7,6 +7,7 @@ import ast
 from gradblame.causes.recomputation import CheckpointWithoutGraph, RecomputationDiffers
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.report.remedies import SetArgument, listed
+from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_name, callee_of, is_reference, source_at
 
 
@@ -38,6 +39,10 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
     keyword = call.keyword("preserve_rng_state") if call and cause.reason == "redrawn" else None
     if keyword and (name := callee_name(call.node) if call else None):
         out.remedies.append(SetArgument(name, "preserve_rng_state", "True", "it then draws the same numbers again"))
+    elif in_library and stack and cause.reason == "redrawn" and not cause.function and not _sets_it_itself(stack):
+        out.help.append(
+            "leave `preserve_rng_state` at True in the options that you give the library for its checkpoints."
+        )
     elif in_library and cause.reason in ("redrawn", "other weights"):
         outside = "set the block's dropout to 0, or " if cause.reason == "redrawn" else ""
         out.help.append(f"{outside}switch the library's recomputation off, at the cost of more memory.")
@@ -48,6 +53,12 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
         out.notes.append("where the forward pass saved {}, the recomputation saved {}.".format(*cause.saved))
     if cause.error is not None:
         out.notes.append(f"the recomputed values are off by {cause.error:.{0 if cause.error > 0.02 else 1}%}.")
+
+
+def _sets_it_itself(stack: CallStack) -> bool:
+    call = source_at(stack.origin)
+    value = call.keyword("preserve_rng_state") if call else None
+    return value is not None and isinstance(value.node, ast.Constant)
 
 
 def _how(cause: RecomputationDiffers) -> str:

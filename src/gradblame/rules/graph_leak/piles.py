@@ -46,6 +46,9 @@ class _Pile:
     seen: int
     # None for a pile that was made within one step, as by an evaluation. That grows with the data, not with time.
     pause: int | None
+    # How often it has grown, and whether it ever shrank.
+    rises: int = 0
+    has_fallen: bool = False
 
     @property
     def graphs(self) -> int:
@@ -54,10 +57,15 @@ class _Pile:
     def is_level(self, pauses: int) -> bool:
         return self.pause is not None and self.seen - self.grew > pauses * self.pause
 
+    @property
+    def only_grows(self) -> bool:
+        return self.pause is not None and not self.has_fallen and not self.is_level(1)
+
     def count(self, live: int, step: int) -> None:
         if live > self.peak:
             self.pause = self.pause and max(self.pause, step - self.grew)
-            self.peak, self.grew = live, step
+            self.peak, self.grew, self.rises = live, step, self.rises + 1
+        self.has_fallen |= live < self.peak
         self.seen = step
 
     def verdict(self) -> GraphsKept:
@@ -72,6 +80,7 @@ class GraphLeaks(Rule):
         self._threshold: float = PILE
         self._searches = 0
         self._has_resumed = False
+        self._rollouts: set[CallStack | None] = set()
         # The size of each pile that was made between traced steps, when it was last seen.
         self._glimpsed: dict[str, int] = {}
         self._piles: dict[CallStack | None, _Pile] = {}
@@ -143,16 +152,23 @@ class GraphLeaks(Rule):
             is_large = pile.graphs > _MOST_GRAPHS or pile.graphs * pile.cause.bytes_each > _MOST_BYTES
             is_overdue = step - (pile.cause.step or 0) >= _PATIENCE_STEPS
             # A pile that is dropped all at once, as at the end of an epoch, grew for as long as it could.
-            is_settled = 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES) or self._is_rollout(pile)
+            is_settled = 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES)
+            is_settled |= (made in self.evidence.stamps.passed or not pile.only_grows) and self._is_rollout(pile)
             if is_settled or is_overdue or (pile.last and is_large):
                 yield from self._judge(made)
             else:
                 yield KeepTracing(step + 2)
 
     def _is_rollout(self, pile: _Pile) -> bool:
-        """It keeps its graphs until their pass, or until they are detached and used as data."""
+        """It keeps its graphs until their pass, or until they are used as data; and then it lets them go."""
+        if pile.last is not None:
+            return False
+        if pile.cause.made in self.evidence.stamps.passed or pile.cause.made in self._rollouts:
+            return True
         is_data = any(not site.leaves.isdisjoint(pile.leaves) for site in self.evidence.origins.in_losses)
-        return pile.last is None and (is_data or pile.cause.made in self.evidence.stamps.passed)
+        if is_data and pile.has_fallen:
+            self._rollouts.add(pile.cause.made)
+        return is_data and not (pile.only_grows and pile.rises >= 3 * PILE)
 
     def _judge(self, made: CallStack | None) -> Found:
         pile = self._piles.pop(made)
