@@ -224,7 +224,11 @@ def test_a_value_made_in_a_constructor_becomes_a_local_or_a_property(script: Mak
     [
         (
             "def bias(self):\n    if self.kept is None:\n        self.kept = f()\n    return self.kept\n",
-            "def bias(self):\n    self.kept = f()\n    return self.kept\n",
+            "def bias(self):\n    return f()\n",
+        ),
+        (
+            "if not kept:\n    kept = f()\nuse(kept, kept)\n",
+            "kept = f()\nuse(kept, kept)\n",
         ),
         ("@lru_cache(8)\ndef bias(self):\n    return f()\n", "def bias(self):\n    return f()\n"),
         ("@cached_property\ndef bias(self):\n    return f()\n", "@property\ndef bias(self):\n    return f()\n"),
