@@ -14,7 +14,7 @@ import gradblame as package
 from gradblame.launch.commands import is_python_source
 from gradblame.report.files import read_report
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.one_torch]
 
 COUNTS_SIGNALS = """
 import signal, sys, time
@@ -40,6 +40,10 @@ def started(folder, *args, **env):
 def test_arguments_stdin_and_the_status_pass_through(tmp_path):
     done = gradblame(tmp_path, "run", "--", "sh", "-c", 'cat; echo "$@"; exit 7', "sh", "--json", "a b", input="in\n")
     assert (done.returncode, done.stdout) == (7, "in\n--json a b\n")
+
+
+def test_many_arguments_do_not_overfill_the_environment(tmp_path):
+    assert gradblame(tmp_path, "run", "--", "sh", "-c", "echo $#", *["x" * 100] * 1500).stdout == "1499\n"
 
 
 def test_a_command_that_dies_of_a_signal_takes_us_with_it_after_the_report(tmp_path):

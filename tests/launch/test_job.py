@@ -110,6 +110,12 @@ def test_a_child_that_cannot_be_watched_is_named_and_fails_strict(tmp_path):
     assert (done.returncode, unchecked.what) == (1, "processes") and unchecked.names[0].endswith(" hidden.py")
 
 
+def test_a_child_that_is_killed_keeps_its_findings_and_is_named(tmp_path):
+    ending = "in_child(lambda: (train(term=lambda w: (-w).sqrt()), os.kill(os.getpid(), 9))).join()  # fault"
+    done, report = run(tmp_path, ending)
+    assert blamed(tmp_path, report) == {"fault": "non-finite"} and "which was killed" in done.stderr
+
+
 @pytest.mark.parametrize(("flag", "status", "ended"), [("--steps=2", 0, "steps"), ("--halt", 1, "halted")])
 def test_a_stop_unwinds_a_parent_that_waits_for_results(tmp_path, flag, status, ended):
     ending = """

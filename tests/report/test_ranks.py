@@ -1,9 +1,11 @@
+import os
 from dataclasses import replace
 
+import pytest
 from support import typo_finding
 
 from gradblame.report.model import Finding, Place, Report, Run
-from gradblame.report.ranks import from_ranks, merge
+from gradblame.report.ranks import from_ranks, launcher_rank, merge
 
 TYPO = typo_finding()
 
@@ -33,3 +35,33 @@ def test_causes_that_differ_stay_apart():
 def test_one_ranks_root_cause_comes_before_what_it_did_to_the_others():
     merged = merge([rank(0, Finding("unexplained", "error", "connection reset")), rank(1, TYPO)])
     assert [finding.kind for finding in merged.findings] == ["stale-graph", "unexplained"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("RANK=3 WORLD_SIZE=8 SLURM_PROCID=1 SLURM_NTASKS=2", 3),
+        ("RANK=3", None),
+        ("SLURM_PROCID=1 SLURM_NTASKS=2", 1),
+        ("SLURM_PROCID=0 SLURM_NTASKS=1", None),
+        ("SLURM_PROCID=0 SLURM_NTASKS=4 ENVIRONMENT=BATCH", None),
+        ("SLURM_PROCID=0 SLURM_NTASKS=4 ENVIRONMENT=BATCH SLURM_STEP_ID=0", 0),
+        ("OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 SLURM_PROCID=1 SLURM_NTASKS=2", 5),
+        ("PMI_RANK=2 PMI_SIZE=4", 2),
+    ],
+)
+def test_the_innermost_launcher_gives_the_rank(monkeypatch, variables, expected):
+    monkeypatch.setattr(os, "environ", dict(pair.split("=") for pair in variables.split()))
+    assert launcher_rank() == expected
+
+
+def test_a_crash_on_one_rank_comes_before_a_warning_on_another():
+    merged = merge([rank(0, replace(TYPO, kind="stale-grad", severity="warning")), rank(1, TYPO)])
+    assert [finding.kind for finding in merged.findings] == ["stale-graph", "stale-grad"]
+
+
+@pytest.mark.parametrize(("step", "kept"), [(3, 1), (2, 2)])
+def test_a_nan_that_another_rank_made_is_that_ranks_finding(step, kept):
+    born = Finding("non-finite", "error", "born", Place("train.py", 3), step=3)
+    merged = merge([rank(0, Finding("non-finite", "error", "a NaN gradient", step=step)), rank(1, born)])
+    assert len(merged.findings) == kept and born.message in [finding.message for finding in merged.findings]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gradblame.causes.base import Cause
-from gradblame.report.replicas import Line
+from gradblame.report.replicas import SavedLine
 
 
-class Parting(Enum):
+class Drift(Enum):
     # Of weights that DistributedDataParallel should average.
     BYPASSED = auto()
     NO_SYNC = auto()
@@ -32,7 +32,7 @@ class Parting(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class SplitReplicas(Cause):
-    parting: Parting
+    drift: Drift
     weights: Sequence[str]
     # How many there are, named or not.
     count: int
@@ -41,11 +41,11 @@ class SplitReplicas(Cause):
     # The last steps at which they were seen equal, and seen at all.
     equal_at: int | None
     last_step: int
-    culprit: Line | None
+    culprit: SavedLine | None
     wrapper: str | None = None
-    wrapped: Line | None = None
-    forward: Line | None = None
-    update: Line | None = None
+    wrapped: SavedLine | None = None
+    forward: SavedLine | None = None
+    update: SavedLine | None = None
     # The collective, as torch.distributed names it.
     operation: str = ""
     # They differed from the start, or have an optimizer of their own, as a head for each rank would.

@@ -28,7 +28,7 @@ _COLLECTIVES = {
 }
 
 
-class Observer(Protocol):
+class ReplicationObserver(Protocol):
     def wrapping(self, wrapper: DistributedDataParallel, averaged: list[torch.Tensor]) -> None: ...
 
     def forward_starting(self, wrapper: DistributedDataParallel) -> None: ...
@@ -40,7 +40,7 @@ class Observer(Protocol):
     def exchanging(self, operation: str, group: Any, tensors: object) -> None: ...
 
 
-def watch_replication(patches: Patches, observer: Observer, guarded: Callable[..., object]) -> None:
+def watch_replication(patches: Patches, observer: ReplicationObserver, guarded: Callable[..., object]) -> None:
     if not dist.is_available():
         return
 

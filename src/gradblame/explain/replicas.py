@@ -2,92 +2,92 @@
 
 from __future__ import annotations
 
-from gradblame.causes.replicas import Parting, SplitReplicas
+from gradblame.causes.replicas import Drift, SplitReplicas
 from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.report.model import Event, Role
-from gradblame.report.replicas import Line
+from gradblame.report.replicas import SavedLine
 
-# For each way of parting: the end of the message, the role and the text of the blamed line, and the advice.
-_WORDS: dict[Parting, tuple[str, Role, str, str]] = {
-    Parting.BYPASSED: (
+# For each way of drifting: the end of the message, the role and the text of the blamed line, and the advice.
+_WORDS: dict[Drift, tuple[str, Role, str, str]] = {
+    Drift.BYPASSED: (
         "the forward pass goes past DistributedDataParallel",
         "used",
         "uses the weights without calling the wrapper, so no averaging follows",
         "call {wrapper} itself, and not its `.module` or the model that it wraps. If you need a method other than "
         "`forward`, have `forward` call it.",
     ),
-    Parting.NO_SYNC: (
+    Drift.NO_SYNC: (
         "the last backward pass before the update is not synchronised",
         "cut",
         "no averaging follows this",
         "run the last forward and backward pass before each update with synchronisation on, outside `no_sync()`. It "
         "averages all that the earlier ones have added up.",
     ),
-    Parting.REWORKED_GRADIENTS: (
+    Drift.REWORKED_GRADIENTS: (
         "the ranks update from different gradients, though DistributedDataParallel ran",
         "written",
         "the gradients differ after this",
         "whatever follows the averaging must be the same on every rank: no scale or noise of a rank's own, no second "
         "backward pass from one forward pass, and no update that only some ranks skip.",
     ),
-    Parting.ADDED_LATE: (
+    Drift.ADDED_LATE: (
         "DistributedDataParallel averages only what was trainable when it wrapped the model",
         "made",
         "the wrapper never learns of {them}",
         "add or unfreeze {them} before the model is wrapped, or wrap the model anew afterwards.",
     ),
-    Parting.OUTSIDE: (
+    Drift.OUTSIDE: (
         "no DistributedDataParallel holds {them}",
         "made",
         "outside the wrapper",
         "make {them} part of the model before it is wrapped, or wrap {them} too and call that wrapper.",
     ),
-    Parting.NEVER_AVERAGED: (
+    Drift.NEVER_AVERAGED: (
         "nothing averages the gradients",
         "passed",
         "each rank keeps its own gradients",
         "if the ranks are to train one model, wrap it in DistributedDataParallel and call the wrapper.",
     ),
-    Parting.LEFT_OUT: (
+    Drift.LEFT_OUT: (
         "the average of the gradients leaves {them} out",
         "used",
         "averages other gradients, but not these",
         "average the gradient of every parameter that the optimizer holds.",
     ),
-    Parting.AVERAGED_COPY: (
+    Drift.AVERAGED_COPY: (
         "the average never reaches `.grad`",
         "used",
         "this {operation} works on a copy",
         "copy the result back into each `.grad` before the update, or call `all_reduce` on `.grad` itself.",
     ),
-    Parting.AVERAGED_LATE: (
+    Drift.AVERAGED_LATE: (
         "the ranks' exchange does not come between backward and the update",
         "used",
         "this {operation} comes too late for the update, and leaves the weights as they are",
         "average the gradients after the last backward pass and before every update. To average weights instead, "
         "write the result back into them.",
     ),
-    Parting.AVERAGE_FAILED: (
+    Drift.AVERAGE_FAILED: (
         "the gradients still differ after the {operation}",
         "used",
         "does not leave every rank with the same gradients",
         "use `all_reduce`, which gives the result to every rank; wait for it if it is asynchronous; and divide by the "
         "same number on every rank.",
     ),
-    Parting.STARTED_APART: (
+    Drift.STARTED_APART: (
         "the gradients are averaged, but the starting values were never shared",
         "made",
         "starts with other values on each rank",
         "broadcast the weights from rank 0 before the training, or use one seed while the model is made.",
     ),
-    Parting.REWRITTEN: (
+    Drift.REWRITTEN: (
         "a write outside the optimizer is not the same on every rank",
         "written",
         "gives each rank other values",
         "load or initialise the weights before the model is wrapped; make a later write the same on every rank, or "
         "broadcast them after it.",
     ),
-    Parting.UPDATED_APART: (
+    Drift.UPDATED_APART: (
         "equal gradients give different updates",
         "updated",
         "moves the weights differently on each rank",
@@ -105,16 +105,16 @@ def _(cause: SplitReplicas, out: FindingBuilder) -> None:
         "wrapper": f"`{cause.wrapper}`" if cause.wrapper else "the wrapper",
         "operation": f"`{cause.operation}`",
     }
-    why, role, text, advice = _WORDS[cause.parting]
+    why, role, text, advice = _WORDS[cause.drift]
     subject = _subject(cause)
     if is_measured:
         out.message = f"{subject} {'differs' if is_one else 'differ'} between the ranks: {why.format(**terms)}"
     else:
         out.message = f"{subject} {'is' if is_one else 'are'} updated from one rank's gradients: {why.format(**terms)}"
 
-    told: set[Line] = set()
+    told: set[SavedLine] = set()
 
-    def add(role: Role, line: Line | None, text: str, step: int | None = None) -> None:
+    def add(role: Role, line: SavedLine | None, text: str, step: int | None = None) -> None:
         if line is not None and line not in told:
             told.add(line)
             blamed = line == cause.culprit
@@ -124,13 +124,13 @@ def _(cause: SplitReplicas, out: FindingBuilder) -> None:
 
     is_setup = role == "made"
     if cause.wrapped != cause.culprit:
-        add("made", cause.wrapped, "wrapped here" if cause.parting is not Parting.OUTSIDE else "only this is wrapped")
-    if cause.parting is Parting.AVERAGED_LATE:
+        add("made", cause.wrapped, "wrapped here" if cause.drift is not Drift.OUTSIDE else "only this is wrapped")
+    if cause.drift is Drift.AVERAGED_LATE:
         add("updated", cause.update, "each rank updates from its own gradients", cause.step)
     add(role, cause.culprit, text.format(**terms), None if is_setup else cause.step)
-    if cause.parting is Parting.NO_SYNC:
+    if cause.drift is Drift.NO_SYNC:
         add("used", cause.forward, "the last forward pass before the update", cause.step)
-    if cause.parting not in (Parting.STARTED_APART, Parting.REWRITTEN) and not cause.may_be_own:
+    if cause.drift not in (Drift.STARTED_APART, Drift.REWRITTEN) and not cause.may_be_own:
         add("updated", cause.update, "the ranks part here" if is_measured else "updated here", cause.step)
 
     out.help.append(advice.format(**terms))
@@ -141,7 +141,7 @@ def _(cause: SplitReplicas, out: FindingBuilder) -> None:
         if is_measured
         else "only this rank's record was read. `gradblame report` on all the ranks' files compares their weights."
     )
-    if cause.may_be_own or cause.parting in (Parting.OUTSIDE, Parting.LEFT_OUT):
+    if cause.may_be_own or cause.drift in (Drift.OUTSIDE, Drift.LEFT_OUT):
         out.notes.append(
             "if each rank is meant to have its own, put `# gradblame: ignore[split-replicas]` on the blamed line."
         )

@@ -14,20 +14,22 @@ import click
 
 from gradblame.frontends import comparing
 from gradblame.frontends.arguments import POSITIVE, ProgramCommand, ScriptCommand, Work, html_option, options_for, show
-from gradblame.launch.outputs import Outputs, Paths
+from gradblame.launch.outputs import OutputPaths, Outputs
 from gradblame.launch.program import INTERRUPTED, ProgramError, leave
 from gradblame.launch.run import RunCommand
 from gradblame.launch.watched import check_watchable
+from gradblame.render.modules import format_modules
 from gradblame.render.printer import Printer, screen_width, wants_colour
 from gradblame.render.terminal import format_finding, format_summary
 from gradblame.report.codec import ReportError
 from gradblame.report.files import read_report
 from gradblame.report.model import KINDS, LEVELS
-from gradblame.report.ranks import merge
+from gradblame.session.merging import combine
 from gradblame.settings import SettingsError, not_one_of
 
 _WRONG_CALL = 2
 _notes_option = click.option("--notes", is_flag=True, help="Also show findings that may well be intended.")
+_table_option = click.option("--table", is_flag=True, help="Show how each module trained.")
 _sarif_option = click.option("--sarif", metavar="PATH", help="Write the findings as SARIF, for code scanning.")
 
 
@@ -75,11 +77,18 @@ def _watch_options(command: Callable[..., Work]) -> Callable[..., Work]:
 @click.option("--strict", is_flag=True, help="Exit 1 if the program succeeds with an error or warning.")
 @click.option("--baseline", metavar="REPORT.json", help="Only count the findings that this saved report has.")
 @_notes_option
+@_table_option
 @click.option("--json", metavar="PATH", help="Write the report, however the program ends.")
 @html_option
 @_sarif_option
 def run(
-    strict: bool, baseline: str | None, json: str | None, html: str | None, sarif: str | None, **watching: Any
+    strict: bool,
+    table: bool,
+    baseline: str | None,
+    json: str | None,
+    html: str | None,
+    sarif: str | None,
+    **watching: Any,
 ) -> Work:
     """Run a program and name its gradient faults.
 
@@ -90,7 +99,7 @@ def run(
         gradblame run train.py --epochs 3
         gradblame run -- torchrun --nproc-per-node 2 train.py
     """
-    return RunCommand(options_for(**watching), Paths(json, html, sarif), strict, False, baseline).run
+    return RunCommand(options_for(**watching), OutputPaths(json, html, sarif), strict, table, baseline).run
 
 
 @_commands.command(cls=ScriptCommand)
@@ -112,18 +121,20 @@ def fix(write: bool, option: int | None, **watching: Any) -> Work:
 @_commands.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE.json...")
 @_notes_option
+@_table_option
 @html_option
 @_sarif_option
-def report(files: tuple[str, ...], notes: bool, html: str | None, sarif: str | None) -> Work:
+def report(files: tuple[str, ...], notes: bool, table: bool, html: str | None, sarif: str | None) -> Work:
     """Show saved reports, merging those of several ranks or machines."""
-    merged = merge([read_report(file) for file in files])
-    Outputs(Paths(None, html, sarif), inputs=files).write(merged)
+    merged = combine([read_report(file) for file in files])
+    Outputs(OutputPaths(None, html, sarif), inputs=files).write(merged)
     width, colour = screen_width(sys.stdout), wants_colour(sys.stdout)
     parts = [
         format_finding(finding, width=width, program=merged.run.program, colour=colour, launched=merged.run.launched)
         for finding in merged.findings
         if notes or finding.severity != "note"
     ]
+    parts += [format_modules(merged, width, colour)] if table else []
     return lambda: show("\n\n".join([*parts, format_summary(merged, notes=notes, colour=colour)]))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,25 +82,28 @@ class Board:
     def write(self, path: Path, data: bytes | str) -> bool:
         """Readers never see half of it."""
         draft = self.folder / f"{os.urandom(6).hex()}.tmp"
-        try:
-            draft.write_bytes(data.encode() if isinstance(data, str) else data)
-            draft.replace(path)
-        except OSError:
-            return False
-        return True
+        content = data.encode() if isinstance(data, str) else data
+        return _succeeds(lambda: (draft.write_bytes(content), draft.replace(path)))
 
     def raise_flag(self, name: str) -> bool:
         """Whether this process was the first to."""
-        try:
-            (self.folder / name).touch(exist_ok=False)
-        except OSError:
-            return False
-        return True
+        return _succeeds(lambda: (self.folder / name).touch(exist_ok=False))
 
     def has_flag(self, name: str) -> bool:
-        return os.path.exists(self.folder / name)
+        return _succeeds((self.folder / name).stat)
 
     def ending(self, flag: str) -> Ending | None:
         """Why the job is `STOPPING` or `STOPPED`, if it is."""
         endings: tuple[Ending, ...] = ("halted", "steps")
         return next((ending for ending in endings if self.has_flag(f"{flag}.{ending}")), None)
+
+
+def _succeeds(action: Callable[[], object]) -> bool:
+    try:
+        action()
+    except OSError as error:
+        # Then it is not the system's, but a TimeoutError from the program's own signal handler.
+        if error.errno is None:
+            raise
+        return False
+    return True

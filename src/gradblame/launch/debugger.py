@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType, TracebackType
 from typing import TextIO
 
-from gradblame.source.sites import entries, frames_from
+from gradblame.source.sites import STAND_IN, entries, frames_from
 
 IsUser = Callable[[FrameType], bool]
 
@@ -25,11 +25,13 @@ class Debugger:
     def pause(self) -> bool:
         """Stop the running program where it is. Returns whether the user wants it to go on."""
         frames = list(frames_from(sys._getframe(1)))
-        frame = next(filter(self._is_user, frames), frames[-1])
+        own = [each for each in frames if each.f_code.co_name != STAND_IN and self._is_user(each)] or frames[-1:]
+        frame = own[0]
         with self._opened() as (debugger, streams):
             # `set_trace` would only stop at the next line, and so after an update that is about to begin.
             for each in frames_from(frame):
-                each.f_trace, debugger.botframe = debugger.trace_dispatch, each
+                each.f_trace = debugger.trace_dispatch
+            debugger.botframe = own[-1]
             debugger.interaction(frame, None)
             goes_on = not debugger.quitting
             if goes_on and (debugger.breaks or debugger.stoplineno != -1):

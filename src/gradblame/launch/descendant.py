@@ -51,7 +51,7 @@ class _Descendant:
             if self._is_over:
                 return
             self._is_over = member.is_ending = True
-            ended = "interrupted" if sudden else member.stopped_by or member.swept_up_by or ending_of(_behind(error))
+            ended = "interrupted" if sudden else member.stopped_by or member.swept_up_by or ending_of(error)
             try:
                 self._task.finish(ended, error)
             finally:
@@ -64,8 +64,6 @@ class _Descendant:
         if self.member.is_forked or getattr(sys, "last_value", None) is not error or hasattr(sys, "ps1"):
             self._excepthook(kind, error, traceback)
             return
-        from gradblame.compat.tracebacks import clean_traceback
-
         clean_traceback(error)
         if not self.member.swept_up_by:
             self._excepthook(kind, error, error.__traceback__)
@@ -126,6 +124,12 @@ def follow_forks(plan: Plan) -> None:
     os.register_at_fork(after_in_child=forked)
 
 
+def clean_traceback(error: BaseException) -> None:
+    """Take our hooks' frames out, if there are hooks."""
+    if tracebacks := sys.modules.get("gradblame.compat.tracebacks"):
+        tracebacks.clean_traceback(error)
+
+
 @contextmanager
 def no_collection() -> Iterator[None]:
     """Our imports would tip the collector into a full pass over all of torch, which doubles start-up."""
@@ -160,8 +164,9 @@ def _start_with_target(plan: Plan) -> None:
                 real_run()
             except BaseException as error:
                 drop_own_frame(error)
-                import_module("gradblame.compat.tracebacks").clean_traceback(error)
-                descendant.end(error)
+                clean_traceback(error)
+                # `mp.spawn` turns its target's exception into `sys.exit(1)`.
+                descendant.end(error.__context__ or error if isinstance(error, SystemExit) and error.code else error)
                 if isinstance(error, Exception) and descendant.member.swept_up_by:
                     sys.exit(1)
                 raise
@@ -172,8 +177,3 @@ def _start_with_target(plan: Plan) -> None:
         return bootstrap(process, *args, **kwargs)
 
     process_class._bootstrap = _bootstrap
-
-
-def _behind(error: BaseException | None) -> BaseException | None:
-    """`mp.spawn` turns its target's exception into `sys.exit(1)`."""
-    return error.__context__ or error if isinstance(error, SystemExit) and error.code else error

@@ -85,7 +85,7 @@ class Job:
 
     def wait(self, patient: bool = True) -> None:
         """Once the program has ended: give the processes that still train a moment to save their results."""
-        self._until(lambda: bool(self.stopped_by) or not self._training(), _CATCH_UP_S if patient else 2)
+        self._until(lambda: bool(self.stopped_by) or not self.training(), _CATCH_UP_S if patient else 2)
         self._is_over = True
         # The job's thread may still be stopping them.
         with self._polling:
@@ -101,10 +101,12 @@ class Job:
         """The command lines of processes that loaded torch without the task."""
         return list(dict.fromkeys(self._unwatched.values()))
 
-    def still_training(self) -> list[str]:
-        return [shown(status.command) for status in self._training()]
+    def unfinished(self) -> list[str]:
+        """The same for those that began to train, and have not saved their last results."""
+        begun = (each for each in self._others() if each.trains and each.ended is None)
+        return [f"{shown(each.command)}, which {'still runs' if each.is_at_work else 'was killed'}" for each in begun]
 
-    def _training(self) -> list[Status]:
+    def training(self) -> list[Status]:
         return [each for each in self._others() if each.trains and each.is_at_work]
 
     def _others(self) -> list[Status]:
@@ -155,6 +157,9 @@ class Job:
         def nobody(is_busy: Callable[[Status], bool]) -> Callable[[], bool]:
             return lambda: not any(is_busy(status) and status.is_at_work for status in self.processes())
 
+        if self._command is None and not self._others():
+            # A program that runs alone in this process unwinds in its own time.
+            return
         self._until(nobody(lambda status: status.in_debugger), float("inf"))
         behind = nobody(lambda status: status.trains and not status.stopping)
         self._until(lambda: self.stopped_by == "halted" or behind(), _CATCH_UP_S)

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from gradblame.launch import ARRIVALS
 from gradblame.launch.board import STOPPED, STOPPING, Board, Plan, Status
 from gradblame.launch.processes import Process
 from gradblame.report.model import Ending
@@ -30,7 +31,7 @@ class Member:
         self.board = Board(plan.folder)
         me = Process.of(os.getpid())
         stem = str(self.board.folder / f"{time.time_ns()}-{me.pid}")
-        self._status = Status(stem, me.pid, me.started, list(sys.orig_argv), rank=launcher_rank())
+        self._status = Status(stem, me.pid, me.started, sys.orig_argv[:40], rank=launcher_rank())
         self._on_training = on_training
         # Why this process was unwound, if it was.
         self.stopped_by: Ending | None = None
@@ -43,7 +44,7 @@ class Member:
     @property
     def is_connected(self) -> bool:
         """False on a machine that doesn't share the job's folder, and once the job is over."""
-        return os.path.isdir(self.board.folder)
+        return self.board.has_flag(ARRIVALS)
 
     @property
     def is_forked(self) -> bool:

@@ -14,7 +14,7 @@ from gradblame.report.model import KINDS, Report
 
 
 @dataclass(frozen=True)
-class Paths:
+class OutputPaths:
     json: str | None = None
     html: str | None = None
     sarif: str | None = None
@@ -23,7 +23,7 @@ class Paths:
 class Outputs:
     """Refuses, when it is made, a path that can't be written or that is one of `inputs`."""
 
-    def __init__(self, paths: Paths, rank: int | None = None, inputs: Sequence[str] = ()) -> None:
+    def __init__(self, paths: OutputPaths, rank: int | None = None, inputs: Sequence[str] = ()) -> None:
         self._files = {form: Destination(path, rank) for form, path in vars(paths).items() if path is not None}
         taken: dict[str, str] = {}
         for form, file in self._files.items():

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import math
 import os
-import sys
 import threading
 import time
 from contextlib import nullcontext, suppress
@@ -13,10 +13,10 @@ from dataclasses import asdict, replace
 from gradblame.compat.imports import AfterImport
 from gradblame.launch.clashes import own_imports
 from gradblame.launch.commands import command_for
-from gradblame.launch.descendant import follow_forks, join, no_collection
+from gradblame.launch.descendant import clean_traceback, follow_forks, join, no_collection
 from gradblame.launch.job import Job
 from gradblame.launch.member import Member
-from gradblame.launch.outputs import Outputs, Paths
+from gradblame.launch.outputs import OutputPaths, Outputs
 from gradblame.launch.program import announce, run_program, wait_for_threads
 from gradblame.launch.sigterm import before_sigterm
 from gradblame.launch.watched import BASELINE, REPORT, ProcessWatch, check_watchable, shown_flag
@@ -25,11 +25,11 @@ from gradblame.report.baseline import Baseline
 from gradblame.report.codec import ReportError, to_json
 from gradblame.report.files import read_report
 from gradblame.report.model import Ending, Finding, Report, Run, Unchecked
-from gradblame.report.ranks import launcher_rank, merge
+from gradblame.report.ranks import launcher_rank
 from gradblame.session.ending import ending_of
+from gradblame.session.merging import combine
 from gradblame.settings import Options
 
-# How long the finding for a child's crash waits for the job's end, so as to come after the launcher's traceback.
 _HOLD_S = 15
 
 
@@ -37,7 +37,12 @@ class RunCommand:
     """Refuses a missing program, a damaged baseline or an unwritable path when it is made, before any training."""
 
     def __init__(
-        self, options: Options, paths: Paths, strict: bool = False, table: bool = False, baseline: str | None = None
+        self,
+        options: Options,
+        paths: OutputPaths,
+        strict: bool = False,
+        table: bool = False,
+        baseline: str | None = None,
     ) -> None:
         check_watchable(options)
         self._known = None if baseline is None else _read_baseline(baseline)
@@ -49,7 +54,9 @@ class RunCommand:
         self._strict, self._table = strict or options.halt, table
         self._printer = Printer(options.notes, options.program, self._rank is not None)
         may_stop = options.halt or options.pdb or options.steps is not None
-        self._job = Job("gradblame.launch.watched:InheritedWatch", asdict(options), may_stop)
+        # They travel in the environment, where a long list of arguments would keep every child from starting.
+        inherited = options if len(ascii(options.program)) < 10_000 else replace(options, program=options.program[:2])
+        self._job = Job("gradblame.launch.watched:InheritedWatch", asdict(inherited), may_stop)
         self._job.on_poll, self._job.on_stuck = self._hear_children, self._abandon
         # This process's own, if the program runs in it.
         self._member: Member | None = None
@@ -57,6 +64,7 @@ class RunCommand:
         self._watch: ProcessWatch | None = None
         # By the stem of each child's files: how often it had saved, and its report.
         self._children: dict[str, tuple[int, Report]] = {}
+        self._pending: list[Finding] = []
         self._shown: set[str] = set()
         self._heard_at: dict[str, float] = {}
         self._lock = threading.RLock()
@@ -76,13 +84,12 @@ class RunCommand:
 
     def _run_command(self) -> tuple[Ending, int]:
         status = self._job.run(command_for(self._options.program))
-        endings = {process.ended for process in self._job.processes()} if status else set()
-        if status < 0 or (status > 128 and "interrupted" in endings):
+        if status < 0:
             return "interrupted", status
-        return (
-            "exception" if "exception" in endings else "interrupted" if "interrupted" in endings else "finished",
-            status,
-        )
+        # A launcher's status says only that something went wrong.
+        endings = {process.ended for process in self._job.processes() if status}
+        telling: tuple[Ending, ...] = ("exception", "interrupted")
+        return next((ending for ending in telling if ending in endings), "finished"), status
 
     def _run_script(self) -> tuple[Ending, int]:
         plan = self._job.plan
@@ -92,17 +99,15 @@ class RunCommand:
         AfterImport("torch", lambda _: join(plan) if member.is_forked else self._start(watch), not_during="gradblame")
         error = run_program(self._options.program)
         member.is_ending = True
-        if error is not None and "gradblame.session.session" in sys.modules:
-            sys.modules["gradblame.session.session"].clean_traceback(error)
+        if error is not None:
+            clean_traceback(error)
         status = 1 if isinstance(error, Exception) and member.swept_up_by else announce(error)
         ended = member.stopped_by or ending_of(error)
         wait_for_threads()
         if member.is_forked:
             return ended, status
-        self._so_far, self._watch = (
-            watch.finish(ended, error if isinstance(error, Exception | KeyboardInterrupt) else None),
-            None,
-        )
+        self._so_far = watch.finish(ended, None if isinstance(error, SystemExit) else error)
+        self._watch = None
         member.sign_off(ended)
         self._write_draft()
         # Now, since these are what ends the children of multiprocessing, or waits for them.
@@ -121,6 +126,8 @@ class RunCommand:
             report = self._merged(self._job.stopped_by or ended, final=True)
             for finding in report.findings:
                 self._show(finding)
+            if self._table:
+                self._printer.table(report)
             self._printer.summary(report)
             self._write(report)
         if report.run.ended == "halted":
@@ -137,23 +144,25 @@ class RunCommand:
         if own.run.passes or own.run.steps or own.findings or own.run.internal_errors or not reports:
             reports.insert(0, own)
         with own_imports() if final else nullcontext():
-            report = merge(reports)
+            report = combine(reports, compare=final)
         unseen = [Unchecked("processes", names)] if final and (names := self._unseen()) else []
-        run = replace(report.run, ended=ended, unchecked=[*report.run.unchecked, *unseen])
+        run = replace(report.run, ended=ended, program=own.run.program, unchecked=[*report.run.unchecked, *unseen])
         if self._rank is not None:
             run = replace(run, launched=True, ranks=run.ranks or [self._rank])
         return self._baseline.applied_to(replace(report, run=run))
 
     def _unseen(self) -> list[str]:
-        return [*self._job.unwatched(), *(f"{command} (still running)" for command in self._job.still_training())]
+        return [*self._job.unwatched(), *self._job.unfinished()]
 
     def _hear_own(self, finding: Finding | None) -> None:
         if finding is None or self._watch is None:
             return
         with self._lock:
             self._so_far = self._watch.snapshot()
-            if not (self._children and _needs_the_others(finding)):
+            if finding.kind != "split-replicas" and (finding.blame or not self._children):
                 self._show(finding)
+            else:
+                self._pending.append(finding)
             self._write_draft()
 
     def _hear_children(self) -> None:
@@ -162,13 +171,19 @@ class RunCommand:
                 return
             if self._read_children():
                 self._write_draft()
-            # A process that trains may be killed when its peer crashes, as Lightning's is, and so can't wait.
-            patience = 0 if self._member and self._member.trains else _HOLD_S
-            for finding in [each for _, report in self._children.values() for each in report.findings]:
+                self._pending = self._merged("interrupted").findings
+            for finding in self._pending:
                 waited = time.monotonic() - self._heard_at.setdefault(shown_flag(finding), time.monotonic())
-                is_crash = any(event.role == "failed" for event in finding.events)
-                if not _needs_the_others(finding) and (not is_crash or waited >= patience):
+                if waited >= self._patience(finding):
                     self._show(finding)
+
+    def _patience(self, finding: Finding) -> float:
+        """How long it waits for the job's end: to follow the launcher's traceback, or for its cause on another rank."""
+        if finding.kind == "split-replicas":
+            return math.inf
+        is_crash = any(event.role == "failed" for event in finding.events)
+        # A process that trains may be killed when its peer crashes, as Lightning's is, and so can't wait.
+        return _HOLD_S if not finding.blame or (is_crash and not (self._member and self._member.trains)) else 0
 
     def _read_children(self) -> bool:
         """Whether any had news."""
@@ -196,7 +211,7 @@ class RunCommand:
             self._catch_up()
             # The signal may have gone to the whole job, whose other processes are saving their reports too.
             deadline = time.monotonic() + 2
-            while self._job.still_training() and time.monotonic() < deadline:
+            while self._job.training() and time.monotonic() < deadline:
                 time.sleep(0.05)
             self._read_children()
             self._write(self._merged("interrupted", final=True))
@@ -223,11 +238,6 @@ class RunCommand:
             raise error
         else:
             self._printer.line(f"gradblame: internal error while writing the report: {error!r}")
-
-
-def _needs_the_others(finding: Finding) -> bool:
-    """Whether another process's report may put it in its place, as a crash does a lost connection."""
-    return finding.kind in ("unexplained", "split-replicas")
 
 
 def _read_baseline(path: str) -> Report:

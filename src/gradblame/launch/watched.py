@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
+from zlib import crc32
 
 from gradblame.launch.clashes import own_imports
 from gradblame.launch.commands import check_runnable
@@ -75,7 +76,7 @@ class ProcessWatch:
         if error is not None and not self._member.swept_up_by:
             session.explain(error)
             if self._to_debug is not None and ended == "exception":
-                self._debug(lambda debugger: debugger.after_error(_raised(error)))
+                self._debug(lambda debugger: debugger.after_error(error))
         report = session.stop(session.stopped_by or ended)
         if self._to_debug is not None and ended == "finished":
             self._debug(lambda debugger: debugger.after_end())
@@ -162,8 +163,6 @@ class InheritedWatch:
 
 def shown_flag(finding: Finding) -> str:
     """The flag that whoever prints this finding raises, so that the job shows it once."""
-    from zlib import crc32
-
     return f"shown.{crc32(ascii((cause_of(finding), finding.severity)).encode()):x}"
 
 
@@ -171,10 +170,6 @@ def _own_script() -> str | None:
     main = sys.modules.get("__main__")
     file = getattr(main, "__file__", None) or ""
     return os.path.abspath(file) if file.endswith(".py") and getattr(main, "__spec__", None) is None else None
-
-
-def _raised(error: BaseException) -> BaseException:
-    return error.__context__ or error if isinstance(error, SystemExit) else error
 
 
 def _is_idle() -> bool:

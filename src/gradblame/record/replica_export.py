@@ -9,7 +9,7 @@ from gradblame.record.averaging import Exchanged
 from gradblame.record.ledger import Weight
 from gradblame.record.replicas import Reading, Replicas
 from gradblame.report.model import Place
-from gradblame.report.replicas import Copy, Exchange, Forward, Line, Replica, Snapshot, Wrapper, packed
+from gradblame.report.replicas import Copy, Exchange, Forward, Replica, SavedLine, UpdateChecksums, Wrapper, packed
 from gradblame.source.events import event_at
 from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import CallStack, Locator, Site
@@ -69,7 +69,7 @@ class _Export:
         made = self._at(_outside_constructors(weight.made)) if standing in ("outside", "late") else None
         return Copy(key, list(weight.shape), self._replicas.names.get(weight), made, wrapper, standing, constant)
 
-    def _snapshot(self, optimizer: int, reading: Reading) -> Snapshot:
+    def _snapshot(self, optimizer: int, reading: Reading) -> UpdateChecksums:
         keys = self._key_lists.setdefault(tuple(weight.key for weight in reading.weights), len(self._key_lists))
         before, gradients, after = (packed(each.values) for each in (reading.before, reading.gradients, reading.after))
         forwards = [
@@ -77,7 +77,7 @@ class _Export:
             Forward(self._wrappings.index(wrapping), sync, self._at(at or wrapping.bypass_at), self._at(no_sync))
             for wrapping, sync, at, no_sync in reading.forwards
         ]
-        return Snapshot(
+        return UpdateChecksums(
             reading.step,
             optimizer,
             reading.count,
@@ -107,10 +107,10 @@ class _Export:
     def _at(self, site: Site | None) -> int | None:
         return None if site is None else self._sites.setdefault(site, len(self._sites))
 
-    def _line(self, site: Site) -> Line:
+    def _line(self, site: Site) -> SavedLine:
         event = event_at("made", site, "")
         silenced = "split-replicas" in ignored_at(Place(event.file, event.line), self._locator)
-        return Line(event.file, event.line, event.code, event.column, event.end_column, silenced)
+        return SavedLine(event.file, event.line, event.code, event.column, event.end_column, silenced)
 
 
 def _outside_constructors(stack: CallStack | None) -> Site | None:

@@ -37,7 +37,7 @@ _FETCH_AT_FIRST, _FETCH_EVERY = 4, 32
 
 @dataclass(eq=False)
 class Reading:
-    """One update, as `report.replicas.Snapshot` will have it."""
+    """One update, as `report.replicas.UpdateChecksums` will have it."""
 
     count: int
     weights: list[Weight]

@@ -66,6 +66,9 @@ class Destination:
                 with staged(self.path, data) as draft:
                     os.replace(draft, self.path)
         except OSError as error:
+            # Then it is not the system's, but a TimeoutError from the program's own signal handler.
+            if error.errno is None:
+                raise
             raise self._refusal(error) from None
 
     def _refusal(self, error: OSError) -> ReportError:

@@ -85,7 +85,16 @@ def _merged_by_cause(lists: Iterable[list[Finding]]) -> list[Finding]:
             seen[key] += 1
             causes.setdefault((key, seen[key]), []).append((position, finding))
     by_position = sorted(causes.values(), key=lambda same: min(position for position, _ in same))
-    return in_order(_merged([finding for _, finding in same]) for same in by_position)
+    merged = [_merged([finding for _, finding in same]) for same in by_position]
+    return in_order(finding for finding in merged if not any(_has_spread(other, finding) for other in merged))
+
+
+def _has_spread(cause: Finding, effect: Finding) -> bool:
+    """Averaging takes one rank's NaN to all the others, where nothing made it."""
+    is_elsewhere = bool(cause.ranks and effect.ranks) and not set(effect.ranks) <= set(cause.ranks)
+    is_earlier = cause.step is not None and effect.step is not None and cause.step <= effect.step
+    is_nan = cause.kind == effect.kind == "non-finite" and cause.severity == "error"
+    return is_nan and is_elsewhere and is_earlier and cause.blame is not None and effect.blame is None
 
 
 def _merged(findings: list[Finding]) -> Finding:

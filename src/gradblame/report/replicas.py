@@ -18,7 +18,7 @@ Payload = Literal["weights", "gradients", "copies"]
 
 
 @dataclass(frozen=True)
-class Line:
+class SavedLine:
     """A call of the user's, as `Event` shows one."""
 
     file: str
@@ -81,7 +81,7 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class UpdateChecksums:
     """One update. Its checksums are `packed`, one for each weight of `keys`; NaN is unknown."""
 
     step: int
@@ -107,13 +107,13 @@ class Replica:
     job: str
     rank: int
     world_size: int
-    lines: list[Line] = field(default_factory=list)
+    lines: list[SavedLine] = field(default_factory=list)
     wrappers: list[Wrapper] = field(default_factory=list)
     weights: list[Copy] = field(default_factory=list)
     # The line that made each optimizer.
     optimizers: list[int | None] = field(default_factory=list)
     key_lists: list[list[int | None]] = field(default_factory=list)
-    snapshots: list[Snapshot] = field(default_factory=list)
+    snapshots: list[UpdateChecksums] = field(default_factory=list)
     # Those that followed the last update.
     last_exchanges: list[Exchange] = field(default_factory=list)
 

@@ -18,7 +18,11 @@ def combine(reports: Sequence[Report], compare: bool = True) -> Report:
     """Checksums are kept only while some of their job's ranks are missing, to be compared when those arrive."""
     replicas = [replica for report in reports for replica in report.replicas]
     if not (compare and replicas):
-        return replace(merge(reports), replicas=replicas)
+        merged = merge(reports)
+        if merged.run.level == "light" and len(merged.run.ranks) > 1:
+            merged = _without_comparison(merged)
+            merged.run.unchecked.append(Unchecked(_OTHER_RANKS))
+        return replace(merged, replicas=replicas)
     merged = merge([_without_comparison(report) if report.replicas else report for report in reports])
     findings, waiting, missing = list(merged.findings), [], set()
     for job in _jobs(replicas):

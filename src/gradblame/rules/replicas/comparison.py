@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from gradblame.causes.replicas import Parting, SplitReplicas
+from gradblame.causes.replicas import Drift, SplitReplicas
 from gradblame.report.replicas import Exchange, Replica
-from gradblame.rules.replicas.tracks import Pair, Point, Track, differ, item, tracks_of
+from gradblame.rules.replicas.tracks import Point, Track, TrackPair, differ, item, tracks_of
 
 _WRITING = ("all_reduce", "broadcast", "recv")
 
 
 @dataclass(frozen=True)
 class _Verdict:
-    parting: Parting
+    drift: Drift
     # The rank on which the culprit was seen, and its line there.
     track: Track
     point: Point
@@ -28,7 +28,7 @@ class _Comparison:
     """All the weights that two ranks have in common."""
 
     def __init__(self, mine: dict[object, Track], theirs: dict[object, Track], rank: int) -> None:
-        pairs = (Pair(track, theirs[key]) for key, track in mine.items() if key in theirs)
+        pairs = (TrackPair(track, theirs[key]) for key, track in mine.items() if key in theirs)
         self._pairs = [pair for pair in pairs if pair.points and _may_be_peers(pair.mine, rank)]
         own = [pair.mine for pair in self._pairs if pair.started_apart and pair.mine.copy.standing != "averaged"]
         # Layers and variables with a weight that started differently on each rank, or has another shape there.
@@ -40,7 +40,7 @@ class _Comparison:
         self._shared_passes = {track.first.snapshot.backward for track in shared}
         self._averages_weights = any(pair.rejoined for pair in self._pairs)
 
-    def verdicts(self) -> Iterator[tuple[Pair, _Verdict]]:
+    def verdicts(self) -> Iterator[tuple[TrackPair, _Verdict]]:
         for pair in self._pairs:
             track = pair.mine
             if not pair.is_split or track.copy.standing == "ignored" or pair.is_negligible:
@@ -51,7 +51,7 @@ class _Comparison:
                 is_doubtful = verdict.is_doubtful or self._averages_weights or is_exchanged is None
                 yield pair, replace(verdict, is_doubtful=is_doubtful)
 
-    def _wrapped(self, pair: Pair) -> _Verdict | None:
+    def _wrapped(self, pair: TrackPair) -> _Verdict | None:
         mine, theirs = pair.points[pair.index]
         if not all(track.wrapper and track.wrapper.comparable for track in (pair.mine, pair.theirs)):
             return None
@@ -71,10 +71,10 @@ class _Comparison:
             track, point = (pair.mine, mine) if mine.snapshot.reworked is not None else (pair.theirs, theirs)
             snapshot = point.snapshot
             culprit = snapshot.backward if snapshot.reworked is None else snapshot.reworked
-            return _Verdict(Parting.REWORKED_GRADIENTS, track, point, culprit)
-        return _Verdict(Parting.UPDATED_APART, pair.mine, mine, mine.snapshot.update)
+            return _Verdict(Drift.REWORKED_GRADIENTS, track, point, culprit)
+        return _Verdict(Drift.UPDATED_APART, pair.mine, mine, mine.snapshot.update)
 
-    def _unwrapped(self, pair: Pair) -> _Verdict | None:
+    def _unwrapped(self, pair: TrackPair) -> _Verdict | None:
         track, (point, theirs) = pair.mine, pair.points[pair.index]
         if pair.is_one_sided or track.owner in self._uneven:
             return None
@@ -88,14 +88,14 @@ class _Comparison:
         if is_own:
             is_averaged = any(each.payload == "gradients" and track.is_in(each) for _, each in averages)
             if pair.started_apart and averaging and (pair.shares_gradients or is_averaged):
-                return _Verdict(Parting.STARTED_APART, track, point, made, operation=averaging.operation)
+                return _Verdict(Drift.STARTED_APART, track, point, made, operation=averaging.operation)
             if averaging or optimizer not in self._shared_optimizers or not track.replica.wrappers:
                 return None
             return self._outside(track, point, made, may_be_own=True)
         if not pair.in_update and (verdict := _rewritten(pair)):
             return verdict
         if averaging and pair.in_update and point.gradient and differ(point.gradient, theirs.gradient) is False:
-            return _Verdict(Parting.UPDATED_APART, track, point, point.snapshot.update)
+            return _Verdict(Drift.UPDATED_APART, track, point, point.snapshot.update)
         # A flat buffer doesn't say whose gradients it holds. If some weights are shared, it held theirs.
         if averaging and (averaging.keys or not self._shared_optimizers):
             return _wrong_average(track, point, averages)
@@ -106,8 +106,8 @@ class _Comparison:
             return self._outside(track, point, made, may_be_own)
         if self._shared_optimizers and averages:
             exchange = averages[0][1]
-            return _Verdict(Parting.LEFT_OUT, track, point, exchange.at, may_be_own, may_be_own, exchange.operation)
-        return _Verdict(Parting.NEVER_AVERAGED, track, point, point.snapshot.backward, is_doubtful=True)
+            return _Verdict(Drift.LEFT_OUT, track, point, exchange.at, may_be_own, may_be_own, exchange.operation)
+        return _Verdict(Drift.NEVER_AVERAGED, track, point, point.snapshot.backward, is_doubtful=True)
 
     def _is_drawn(self, track: Track) -> bool:
         return any(not pair.mine.copy.constant for pair in self._pairs if pair.mine.owner == track.owner)
@@ -119,9 +119,9 @@ class _Comparison:
             lines = track.line(made), track.line(track.wrapper.made)
             is_older = lines[0] and lines[1] and (lines[0].file != lines[1].file or lines[0].line <= lines[1].line)
             return _Verdict(
-                Parting.ADDED_LATE, track, point, track.wrapper.made if is_older else made, may_be_own, may_be_own
+                Drift.ADDED_LATE, track, point, track.wrapper.made if is_older else made, may_be_own, may_be_own
             )
-        return _Verdict(Parting.OUTSIDE, track, point, made, may_be_own, may_be_own)
+        return _Verdict(Drift.OUTSIDE, track, point, made, may_be_own, may_be_own)
 
 
 def splits(replicas: Sequence[Replica]) -> list[SplitReplicas]:
@@ -158,15 +158,15 @@ def _unaveraged(track: Track, point: Point) -> _Verdict | None:
     if forward is None or forward.sync == "averaged" or point.gradient == 0:
         return None
     if forward.sync == "bypassed":
-        return _Verdict(Parting.BYPASSED, track, point, point.snapshot.backward if forward.at is None else forward.at)
-    return _Verdict(Parting.NO_SYNC, track, point, forward.at if forward.no_sync is None else forward.no_sync)
+        return _Verdict(Drift.BYPASSED, track, point, point.snapshot.backward if forward.at is None else forward.at)
+    return _Verdict(Drift.NO_SYNC, track, point, forward.at if forward.no_sync is None else forward.no_sync)
 
 
-def _rewritten(pair: Pair) -> _Verdict | None:
+def _rewritten(pair: TrackPair) -> _Verdict | None:
     both = list(zip((pair.mine, pair.theirs), pair.points[pair.index], strict=True))
     changed = [(track, point) for track, point in both if pair.started_apart or track.changed_before(point)]
     changed.sort(key=lambda found: found[1].snapshot.written is None)
-    return _Verdict(Parting.REWRITTEN, *changed[0], changed[0][1].snapshot.written) if changed else None
+    return _Verdict(Drift.REWRITTEN, *changed[0], changed[0][1].snapshot.written) if changed else None
 
 
 def _wrong_average(track: Track, point: Point, averages: list[tuple[Point, Exchange]]) -> _Verdict:
@@ -174,14 +174,14 @@ def _wrong_average(track: Track, point: Point, averages: list[tuple[Point, Excha
     at, exchange = min(relevant, key=lambda found: (found[0] is not point, not found[1].after_backward))
     if point.snapshot.update is None:
         # With no optimizer, neither the gradients nor the moment of the update were seen.
-        return _Verdict(Parting.AVERAGE_FAILED, track, point, exchange.at, True, operation=exchange.operation)
+        return _Verdict(Drift.AVERAGE_FAILED, track, point, exchange.at, True, operation=exchange.operation)
     if not exchange.after_backward or at is not point:
-        parting = Parting.AVERAGED_LATE
+        drift = Drift.AVERAGED_LATE
     else:
-        parting = Parting.AVERAGE_FAILED if exchange.payload == "gradients" else Parting.AVERAGED_COPY
+        drift = Drift.AVERAGE_FAILED if exchange.payload == "gradients" else Drift.AVERAGED_COPY
     # A flat buffer that is gathered, or passed along a pipeline, need not be an average at all.
     is_doubtful = exchange.payload == "copies" and not exchange.keys and "reduce" not in exchange.operation
-    return _Verdict(parting, track, point, exchange.at, is_doubtful, operation=exchange.operation)
+    return _Verdict(drift, track, point, exchange.at, is_doubtful, operation=exchange.operation)
 
 
 def _may_be_peers(track: Track, rank: int) -> bool:
@@ -209,7 +209,7 @@ def _causes(found: list[tuple[_Verdict, set[int], int | None]]) -> list[SplitRep
     groups: dict[object, list[tuple[_Verdict, set[int], int | None]]] = {}
     for each in found:
         line = each[0].track.line(each[0].culprit)
-        groups.setdefault((line.file, line.line) if line else each[0].parting, []).append(each)
+        groups.setdefault((line.file, line.line) if line else each[0].drift, []).append(each)
     causes = []
     for group in groups.values():
         verdict, _, equal_at = min(group, key=lambda each: (each[0].is_doubtful, each[0].point.snapshot.step))
@@ -225,7 +225,7 @@ def _causes(found: list[tuple[_Verdict, set[int], int | None]]) -> list[SplitRep
                 step=snapshot.step,
                 severity="note" if verdict.is_doubtful else "warning",
                 names=[*weights[:1], *filter(None, [holder]), *weights[1:]],
-                parting=verdict.parting,
+                drift=verdict.drift,
                 weights=weights,
                 count=len(copies),
                 ranks=sorted({rank for _, ranks, _ in group for rank in ranks}),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from gradblame.report.replicas import Copy, Exchange, Forward, Line, Replica, Snapshot, Wrapper, unpacked
+from gradblame.report.replicas import Copy, Exchange, Forward, Replica, SavedLine, UpdateChecksums, Wrapper, unpacked
 
 _T = TypeVar("_T")
 # Machines may add up in different orders.
@@ -20,7 +20,7 @@ _NEGLIGIBLE = 1e-4
 class Point:
     """One weight around one update."""
 
-    snapshot: Snapshot
+    snapshot: UpdateChecksums
     before: float
     gradient: float
     after: float
@@ -52,7 +52,7 @@ class Track:
     def layer(self) -> str:
         return (self.copy.name or "").rpartition(".")[0] or f"#{self.copy.key}"
 
-    def line(self, index: int | None) -> Line | None:
+    def line(self, index: int | None) -> SavedLine | None:
         return item(self.replica.lines, index)
 
     def forward(self, point: Point) -> Forward | None:
@@ -74,7 +74,7 @@ class Track:
         return differ(earlier.after, point.before) if earlier else None
 
 
-class Pair:
+class TrackPair:
     """One weight on two ranks."""
 
     def __init__(self, mine: Track, theirs: Track) -> None:
