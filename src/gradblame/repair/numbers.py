@@ -101,12 +101,12 @@ def changed_at_same_losses(one: Outcome, other: Outcome) -> set[Leaf]:
     return changed
 
 
-def changed_first_updates(before: Outcome, after: Outcome) -> set[Leaf]:
+def changed_first_updates(before: Outcome, after: Outcome, only_first: bool) -> set[Leaf]:
+    """Weights to which the first update, or any of the first step, applies another gradient."""
     old, new = before.measures.first_gradients, after.measures.first_gradients
-    # After its first step, a run has other weights than one in which an update was moved.
-    first = [each for each in before.measures.passes.values() if each.updates][:1]
-    steps = [each for each in before.measures.passes.values() if first and each.step == first[0].step]
-    early = {leaf for each in steps for update in each.updates for leaf in update.fed}
+    passes = [each for each in before.measures.passes.values() if each.updates]
+    updates = [update for each in passes if each.step == passes[0].step for update in each.updates]
+    early = {leaf for update in updates[: 1 if only_first else None] for leaf in update.fed}
     floor = _FLOOR * max(map(abs, old.values()), default=0)
     return {
         leaf for leaf in early & old.keys() & new.keys() if not close(old[leaf], new[leaf]) and abs(old[leaf]) > floor

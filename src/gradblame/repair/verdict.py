@@ -222,7 +222,9 @@ class Judgement:
         self.caveat = "the script's numbers differ from run to run, so not all losses could be compared"
 
     def _other_change(self, expected: Outcome, after: Outcome, promise: Promise) -> str | None:
-        if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after)):
+        # A loss that is computed after the update is meant to give other gradients.
+        only_first = promise.replaces and not expected.failure
+        if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after, only_first)):
             return f"it changes the gradient that {named(leaves)} would be updated with"
         if promise.values is not SameLosses.ALWAYS:
             return None
