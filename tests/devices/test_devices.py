@@ -45,6 +45,14 @@ def test_every_case_that_runs_there_gets_its_kind_and_line_and_correct_ones_stay
 def test_programs(options):
     selection = ["-k", "every_device"] if options else []
     done = on_device(
-        "-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "devices/programs.py", *selection, options=options
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        TESTS / "devices/crashes.py",
+        TESTS / "devices/programs.py",
+        *selection,
+        options=options,
     )
     assert done.returncode == 0, done.stdout + done.stderr

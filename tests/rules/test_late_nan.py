@@ -11,6 +11,7 @@ from scripts import run_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from gradblame.record.schedule import Schedule
 from gradblame.report.codec import to_json
 
 # Their forward pass is finite throughout, or the NaN is in the data that PyTorch is given.
@@ -63,7 +64,10 @@ exec(broken, {{"__name__": "__main__"}})
 
 @pytest.mark.slow
 @pytest.mark.one_torch
-def test_most_cases_born_in_the_forward_pass_get_their_line_after_step_300(tmp_path):
+def test_most_cases_born_in_the_forward_pass_get_their_line_after_step_300(tmp_path, monkeypatch):
+    # Each repeat's new optimizer earns traced steps, which a real run would not get.
+    is_traced = Schedule.is_traced
+    monkeypatch.setattr(Schedule, "is_traced", lambda self, step: step < 330 and is_traced(self, step))
     placed, unplaced = [], []
     for case in FORWARD:
         folder = case.write(tmp_path / case.name)
@@ -148,6 +152,8 @@ def test_a_sound_operation_is_not_blamed_for_bad_data():
     [
         lambda out, is_empty: out[: 0 if is_empty else 8].mean(),
         lambda out, is_empty: out.square().mean() + out[: 0 if is_empty else 8].abs().mean(),
+        lambda out, is_empty: out.mean() + F.mse_loss(*out[torch.full((8,), not is_empty)].chunk(2, 1)),
+        lambda out, is_empty: out.mean() + out[: 0 if is_empty else 8].sum() / torch.tensor(0 if is_empty else 8),
         lambda out, is_empty: out.mean() + F.cross_entropy(out, torch.full((8,), -100 if is_empty else 1)),
     ],
 )
@@ -207,3 +213,15 @@ def test_values_that_cannot_be_read_are_named_in_the_summary():
     with watched() as session:
         torch.ones(2, device="meta", requires_grad=True).sum().backward()
     assert [(each.what, each.names) for each in session.result.run.unchecked] == [("values", ["meta tensors"])]
+
+
+def test_with_no_optimizer_the_next_loss_names_the_operations():
+    with watched() as session:
+        weight = torch.ones(3, requires_grad=True)
+        for step in range(1, 80):
+            weight.grad = None
+            (weight.square().sum() * (step != 70)).sqrt().backward()
+            weight.data -= 1e-3 * weight.grad
+    (found,) = session.result.findings
+    assert (found.blame, found.rerun) == (None, ["--focus", "71"])
+    assert "this `sqrt` can have made it" in [event.text for event in found.events]

@@ -90,8 +90,7 @@ DRAWS = Ops("rand randn randint randperm rand_like randn_like randint_like norma
 RISKY = Ops(
     "sqrt rsqrt log log2 log10 log1p xlogy logit logdet div rdiv reciprocal pow rpow exp exp2 expm1 sinh cosh acos "
     "arccos asin arcsin acosh atanh arctanh erfinv lgamma digamma fmod remainder prod cumprod mean median std var "
-    "std_mean var_mean nll_loss nll_loss2d cross_entropy ctc_loss kl_div normalize addcdiv linalg_inv_ex "
-    "linalg_solve_ex"
+    "std_mean var_mean nll_loss nll_loss2d cross_entropy ctc_loss kl_div normalize addcdiv"
 )
 # They give a NaN for a row that is masked everywhere.
 SOFTMAXES = Ops("softmax log_softmax logsumexp multi_head_attention_forward scaled_dot_product_attention")

@@ -20,7 +20,19 @@ from gradblame.compat.nodes import (
     saves_tensors,
     sequence,
 )
-from gradblame.compat.operations import DISCARDS, PRODUCTS, RISKY, SOFTMAXES, STEEP, SUMS, Ops, canonical
+from gradblame.compat.operations import (
+    DISCARDS,
+    LINEAR,
+    MOVES,
+    PRODUCTS,
+    RISKY,
+    SOFTMAXES,
+    STEEP,
+    SUMS,
+    VIEWS,
+    Ops,
+    canonical,
+)
 from gradblame.compat.tensors import ByMemory, is_readable, memory_of, worst_of
 from gradblame.graph.walk import Graph
 from gradblame.record.data_lineage import DataLineage
@@ -28,6 +40,8 @@ from gradblame.record.facts import extent_of, with_facts
 
 BIRTH_KEY = "gradblame.birth"
 _MOST_SUSPECTS = 6
+# A loss's `reduction`.
+_MEAN = 1
 # The slots that hold operands. Others hold results, or what a kernel keeps for itself.
 _OPERANDS = frozenset(
     "self other input target weight exponent mat1 mat2 vec batch1 batch2 tensor1 tensor2 x1 x2 query key value "
@@ -36,8 +50,9 @@ _OPERANDS = frozenset(
 # They save all their operands and not their result, which is cheap to compute again.
 _REPEATABLE = Ops("log log2 log10 log1p acos asin acosh atanh sinh cosh erfinv lgamma digamma pow div mul xlogy")
 # They take in operands that have no graph, and don't save them.
-_MIXING = Ops("cat where masked_fill copy_slices index_put", SUMS)
+_MIXING = Ops("cat where masked_fill copy_slices index_put baddbmm", SUMS)
 _ONLY_OVERFLOW = Ops("exp exp2 expm1 reciprocal")
+_PASSIVE = Ops("mul", LINEAR, MOVES, PRODUCTS, VIEWS)
 _GROWING = Ops("mul pow mse_loss to_copy", PRODUCTS)
 # What a NaN or an Inf from one of these says of an operand that was not saved.
 _IMPLIED: dict[tuple[str, bool], Fact] = {
@@ -166,13 +181,15 @@ class BirthSearch:
         if (result := self._computed(start)) is not None and worst_of(result):
             return self._born_in(start, clue)
         masks = [node for node in region if node.name() in _MIXING and _has_operand_without_graph(node)]
-        risky = [node for node in region if node not in self._cleared and (node.name() in RISKY or _is_opaque(node))]
+        risky = [node for node in region if node not in self._cleared and _is_risky(node)]
         risky = [node for node in risky if not (clue.is_nan and node is start and node.name() in _ONLY_OVERFLOW)]
         if masks and clue.is_nan and is_softmax(start) and not risky:
             return replace(self._born_in(start, clue), facts=frozenset({"masked row"}))
         if not risky and masks and (clue.is_nan or not self._is_near_overflow(region)):
             return self._from_data(masks, clue)
-        suspects = _one_for_each_line(risky or [node for node in region if node.name() in _GROWING] or region)
+        may_overflow = not clue.is_nan or self._is_near_overflow(region)
+        growing = [node for node in region if may_overflow and node.name() in _GROWING]
+        suspects = _one_for_each_line(risky or growing or [node for node in region if node.name() not in _PASSIVE])
         # What a checkpoint saved can't be read, so data may have come in anywhere.
         unseen = masks or [node for node in region if saves_tensors(node) and not any(saved_by(node))]
         if len(suspects) == 1 and not (unseen and clue.is_nan) and operation(suspects[0]) != "CheckpointFunction":
@@ -212,6 +229,10 @@ def is_steep(node: Node) -> bool:
     return (node.name() in STEEP and not is_plain_power(node)) or _is_opaque(node)
 
 
+def _is_risky(node: Node) -> bool:
+    return node.name() in RISKY or node.name().startswith("Linalg") or _is_opaque(node)
+
+
 def is_softmax(node: Node) -> bool:
     return node.name() in SOFTMAXES or "Attention" in node.name()
 
@@ -229,8 +250,13 @@ def _is_opaque(node: Node) -> bool:
 def _averages_nothing(node: Node) -> bool:
     if node.name().startswith("Mean"):
         return bool(node._saved_self_sym_numel == 0)
-    weights = [saved for saved in saved_by(node) if saved.slot == "total_weight"] if "Nll" in node.name() else []
-    return any(node._saved_reduction == 1 and not each.any() for saved in weights for each in saved.tensors)
+    if getattr(node, "_saved_reduction", None) != _MEAN:
+        return False
+    saved = [(each.slot, tensor) for each in saved_by(node) for tensor in each.tensors]
+    return any(
+        not tensor.numel() or (slot == "total_weight" and is_readable(tensor) and not tensor.any())
+        for slot, tensor in saved
+    )
 
 
 def _has_operand_without_graph(node: Node) -> bool:

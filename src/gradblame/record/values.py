@@ -35,6 +35,7 @@ from gradblame.record.events import Request
 from gradblame.record.facts import extent_of, with_facts
 from gradblame.record.finite_checks import FiniteChecks, may_overflow_on_purpose
 from gradblame.record.gradient_checks import GradientChecks
+from gradblame.record.gradient_suspects import birth_in_backward
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Update
 from gradblame.record.tracker import Tracker
@@ -233,6 +234,11 @@ class Values(Tracker):
         birth = BirthSearch(graph, self._journal.update_count, self.births, self._lineage).birth_of(
             tensor, producer(tensor)
         )
+        if birth.phase == "weight" and self._journal.update_count:
+            # The step before most likely had the same graph.
+            spoilt = [node for node, leaf in graph.leaves.items() if not is_finite(leaf)]
+            before = replace(birth, stack=None, phase="backward")
+            return replace(birth, suspects=birth_in_backward(graph, spoilt, [], self._lineage, before).suspects)
         # Had an operation made it from finite data, that would have been seen.
         was_watched = self._is_tracing and (self.thorough or tensor.is_cpu)
         return (

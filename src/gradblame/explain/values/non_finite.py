@@ -49,6 +49,7 @@ def _(cause: NonFinite, out: FindingBuilder) -> None:
         _suspects(out, birth, value, fate, step)
     elif birth.phase == "weight":
         out.message = f"a weight holds {value}, and its birth was not seen"
+        _add_suspects(out, birth, None)
         out.add_event("used", birth.stack, "the weight is non-finite by here", step, blamed=not birth.update_count)
     elif birth.phase in ("input", "data", "unseen", "constant"):
         _arrival(out, birth, value, step)

@@ -38,7 +38,6 @@ _REASONS = (
      "a target that is longer than its input has no alignment. Drop it, or pass `zero_infinity=True`."),
     ("std var std_mean var_mean", "forward", "single", "`{}` of a single value",
      "skip this for a batch of one, or pass `correction=0`."),
-    ("mean std var", "forward", "empty", "`{}` of no values", "skip this term when the selection is empty."),
     ("cross_entropy nll_loss nll_loss2d", "forward", "empty", "`{}` of no targets",
      "skip a batch that is empty, or whose targets are all ignored."),
     ("cross_entropy nll_loss nll_loss2d", "forward", "", "`{}`", "check for a target whose class is masked."),
@@ -57,7 +56,7 @@ _REASONS = (
 
 def shown(operation: str) -> str:
     """`log_softmax` for `LogSoftmax`; `div` for `div_`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", operation).strip("_").lower()
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[0-9])(?=[A-Z][a-z])", "_", operation).strip("_").lower()
 
 
 def reason_for(birth: Birth) -> tuple[str, str]:
@@ -75,6 +74,8 @@ def reason_for(birth: Birth) -> tuple[str, str]:
         is_named = birth.operation in Ops(known_names) or fact == "masked row" and "Attention" in birth.operation
         if is_named and phase in ("", birth.phase) and fact in ("", *birth.facts):
             return known.format(name), cure
+    if birth.is_nan and "empty" in birth.facts:
+        return f"{what} of no values", "skip this term when the selection is empty."
     if birth.is_nan or birth.suspects:
         return what, "look at this operation's operands at this step."
     if "half" in birth.facts:

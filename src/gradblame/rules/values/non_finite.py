@@ -9,6 +9,7 @@ from torch import Tensor
 from gradblame.causes.values import Birth, Fate, NonFinite, UnsetRead
 from gradblame.compat.errors import Failure
 from gradblame.compat.hooks import skips_overflows
+from gradblame.compat.operations import canonical
 from gradblame.compat.tensors import has_nan, is_finite, is_readable, worst_of_each
 from gradblame.names.holders import variables_of
 from gradblame.record.calls import tensors_in
@@ -58,7 +59,7 @@ class NonFiniteValues(Rule):
             yield StopChecking()
         if birth is not None and birth.phase == "weight":
             birth = self._gradient or birth
-        if birth is not None and birth.suspects:
+        if birth is not None and birth.suspects and birth.phase != "weight":
             birth = narrowed(birth, self.evidence)
         if birth is None or birth.allocation is None:
             born_in = journal.step_at(birth.update_count) if birth else step
@@ -113,7 +114,7 @@ class NonFiniteValues(Rule):
         gradients, record = self.evidence.values.gradients, event.active.record
         if record.parent is None and (loss := self._loss) is not None:
             self._loss = None
-            if gradients.bad is None and (gradients.were_zero or "empty" in loss.facts):
+            if gradients.bad is None and (gradients.were_zero or _sends_nothing(loss)):
                 yield from self._found(loss, "harmless", record.stack, "note")
             else:
                 yield from self._found(loss, "loss", record.stack)
@@ -170,3 +171,8 @@ class NonFiniteValues(Rule):
                 missed = values.checks.missed if birth is None or birth.phase == "weight" else None
                 step = self.journal.step_at(missed.update_count) if missed else None
                 yield from self._found(None if missed else birth, "refused", event.stack, step=step)
+
+
+def _sends_nothing(birth: Birth) -> bool:
+    """Given that the gradients are finite. The derivative of 0/0 is not, so it can have reached no weight."""
+    return "empty" in birth.facts or (canonical(birth.operation) == "div" and "zero" in birth.facts)
