@@ -59,6 +59,8 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
         remedy = PlaceClip(cause.clip.all_spans, cause.update.all_spans, unscale)
         if cause.clip.inner:
             out.blame_library(cause.clip.origin, remedy)
+        elif unscale:
+            out.offer(remedy, f"call `{unscale}` before the clip, and do both only once, just before the update.")
         else:
             out.remedies.append(remedy)
     if cause.found == "scaled":
