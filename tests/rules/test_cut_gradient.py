@@ -70,6 +70,24 @@ FAULTS = {
         """,
         *("Normal(mean, 1.0).sample()", "torch.normal(mean, 1.0)"),
     ),
+    "a sample whose probability is merely added": (
+        """
+        for step in range(4):
+            posterior = $
+            z = posterior.sample()  #: blame
+            update(F.mse_loss(b(z), x) + (posterior.log_prob(z).sum() - Normal(0.0, 1.0).log_prob(z).sum()))
+        """,
+        *("Normal(a(x), s.exp())", "torch.distributions.Independent(Normal(a(x), s.exp()), 1)"),
+    ),
+    "a branch that comes into use, cut": (
+        """
+        for step in range(14):
+            out = a(x) + s
+            if step >= 8:
+                out = out + b(x).detach()  #: blame
+            update(F.mse_loss(out, y))
+        """,
+    ),
     "a model that is made again after its optimizer": (
         """
         def build():
@@ -93,6 +111,16 @@ LOOK_ALIKES = {
             update(F.cross_entropy(out, labels) + $)
         """,
         *("1e-8", "0.5 * math.log(2 * math.pi)", "torch.tensor(np.log(2.0))", "step / 10 * out.square().mean()"),
+    ),
+    "a constant that follows a schedule": (
+        """
+        for step in range(6):
+            out = b(a(x)) + s
+            error, sigma = F.mse_loss(out, y), 1 + step / 7
+            aside = $
+            update(error / sigma**2 + math.log(sigma))
+        """,
+        *("error.item()", "torch.as_tensor(torch.cdist(out, y).detach().numpy().argmin(1))"),
     ),
     "a weight that is logged, and a schedule": (
         """

@@ -28,6 +28,8 @@ FAULTS = [
     "F.cross_entropy(F.softmax(logits, -1).view(-1, 4)[:8], labels[:8], label_smoothing=0.1)",
     "F.cross_entropy(torch.sigmoid(logits), y.softmax(1))",
     "F.nll_loss(logits.softmax(1), labels)",
+    "F.cross_entropy(logits.softmax(1) / 2, labels)",
+    "F.multilabel_soft_margin_loss(logits.sigmoid(), (y > 0).float())",
     "F.nll_loss(logits.softmax(1).log_softmax(1), labels)",
     "F.binary_cross_entropy_with_logits(column.sigmoid().squeeze(1), (flat > 0).float())",
     "F.binary_cross_entropy(column.sigmoid().sigmoid(), (flat[:, None] > 0).float())",

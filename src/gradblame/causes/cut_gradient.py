@@ -108,6 +108,8 @@ class ZeroGradient(CutCause):
     operation: str
     line: CallStack | None
     why: Literal["deadlock", "one element", "saturated", "other"]
+    # Later updates were not looked at.
+    so_far: bool = False
 
 
 @dataclass(frozen=True)

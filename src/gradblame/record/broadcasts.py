@@ -111,7 +111,7 @@ class Broadcasts(Tracker):
             for _, each in tables:
                 each.broadcast.is_structured = True
             return
-        is_square = (name == "pow" and call.args[1:] == (2,) and len(found) == 1) or (
+        is_square = (name == "pow" and len(found) == 1 and call.args[1:] == (2,)) or (
             name == "mul" and len(tables) == 2
         )
         if name not in _KEEPING and name not in _TOTALS:

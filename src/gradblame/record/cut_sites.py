@@ -14,6 +14,7 @@ from gradblame.compat.nodes import LEAF_SEQUENCE, leaf_of, made_at, producer, se
 from gradblame.compat.operations import SUBTRACTIONS
 from gradblame.compat.tensors import base_of
 from gradblame.graph.walk import inputs_of, reach
+from gradblame.names.holders import variables_of
 from gradblame.record.calls import Call
 from gradblame.record.cuts import Cut, CutSite
 from gradblame.record.journal import Journal, mark_of
@@ -62,11 +63,8 @@ class CutSites:
             site = self.all[switch, kind] = CutSite(kind, self._switched_by or name, stack, self._accounts, switch)
             return site
         site = self.at(stack, CutKind.SAMPLE if name == "sample" else kind, name)
-        if name == "sample":
-            family = caller.f_code.co_qualname.partition(".")[0]
-            site.has_rsample = (
-                family == "Distribution" or getattr(caller.f_globals.get(family), "has_rsample", 0) is True
-            )
+        if name == "sample" and not site.count:
+            site.has_rsample = getattr(variables_of(caller).get("self"), "has_rsample", False) is True
         return site
 
     def cut(self, kind: CutKind, call: Call, sources: list[Tensor]) -> Cut:

@@ -30,6 +30,8 @@ class _Escape(Generic[_T]):
     is_implicit: bool
     changed: bool | None
     numbers: list[float] = field(default_factory=list)
+    # An array has come in since, which was presumably what it left for.
+    is_answered: bool = False
 
 
 class RoundTrips(Generic[_T]):
@@ -39,13 +41,14 @@ class RoundTrips(Generic[_T]):
         self.pending: dict[CallStack, _Escape[_T]] = {}
         # For each line: the last round between two passes that ran it, what it saw then, and if that was a change.
         self._seen: dict[CallStack, tuple[int, float, bool | None]] = {}
+        self._given: dict[CallStack, float] = {}
         self._round = 0
 
     def next_round(self) -> None:
         self._round += 1
         self.pending.clear()
         if len(self._seen) > 10_000:
-            self._seen.clear()
+            self._seen, self._given = {}, {}
 
     def leave(self, call: Call, origins: tuple[_T, ...]) -> None:
         stack, numbers = self._locator.stack(call.frame), _numbers_in(call.result)
@@ -71,13 +74,20 @@ class RoundTrips(Generic[_T]):
         if call.frame.f_globals.get("__name__", "").startswith("torch."):
             return []
         stack = self._locator.stack(call.frame)
-        changed = self._changed(stack, numbers)
+        # The very same object as before is a setting, and no result.
+        if self._given.get(stack) is numbers[0] and type(numbers[0]) is float:
+            return []
+        self._given[stack], changed = numbers[0], self._changed(stack, numbers)
         found: list[tuple[_T, Doubt, str | None]] = []
         for left, escape in reversed(self.pending.items()):
             # A number that stands still while the other moves was not computed from it.
             in_step = changed is None or escape.changed is None or changed == escape.changed
             is_near = bool(left.site and stack.site and left.site.code is stack.site.code)
-            if in_step and is_before(left, stack) and (wraps or is_near or (changed and escape.changed)):
+            is_likely = wraps or (not escape.is_answered and (is_near or (changed and escape.changed)))
+            if not is_before(left, stack):
+                continue
+            escape.is_answered |= wraps and len(numbers) > 1
+            if in_step and is_likely:
                 doubt = Doubt.ARRAY if wraps and escape.is_array else Doubt.TIMING
                 found += [(origin, doubt, None) for origin in escape.origins]
         return found[:3]

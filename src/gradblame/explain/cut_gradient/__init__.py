@@ -37,8 +37,8 @@ _SIGNS = {
         "that number goes into the loss here",
     ),
     "actor": (
-        "{} passes no gradient back, so the term that judges the sample teaches the policy nothing",
-        "the sample is judged here",
+        "{} passes no gradient back, so a term of the loss teaches nothing to the weights that drew the sample",
+        "that term takes the sample here",
     ),
     "gather": ("{} passes no gradient back, and the loss is computed from what it gathered", "its result is used here"),
     "reduce": (
@@ -207,7 +207,8 @@ def _(cause: ZeroGradient, out: FindingBuilder) -> None:
     reason, cure = _ZEROS[cause.why]
     weights = listed(cause.weights) or "some of the optimizer's tensors"
     name = re.sub(r"(?<=.)(?=[A-Z])", "_", cause.operation).lower().removeprefix("native_")
-    out.message = f"the gradient of {weights} was all zeros at every update, because {reason.format(name)}"
+    when = "in the first updates" if cause.so_far else "at every update"
+    out.message = f"the gradient of {weights} was all zeros {when}, because {reason.format(name)}"
     out.add_event("cut", cause.line, "a gradient arrives here, and only zeros go on", cause.step, blamed=True)
     out.add_event("updated", cause.at, "so this update has nothing to go by", cause.step)
     out.help += [cure, "if they are meant to stay as they are, say so with `requires_grad_(False)`."]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from gradblame.compat.nodes import Node, sequence
+from gradblame.compat.nodes import Node, made_at, sequence
 from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops, canonical
 from gradblame.graph.walk import Graph, reach
 from gradblame.record.accounts import Accounts
@@ -48,6 +48,14 @@ class LossPaths:
         if not after & beside <= self.final_sum:
             return set()
         return {self._accounts.of(graph.leaves[n]) for n in graph.upstream(after - beside) if n in graph.leaves}
+
+    def is_weighted(self, scorers: list[Node]) -> bool:
+        """False only if the first of these nodes is part of a formula, such as `log_prob`, that is merely added up."""
+        call = made_at(min(scorers, key=sequence)) if scorers else None
+        after = self.graph.downstream(scorers)
+        formula = [node for node in after if made_at(node) is call]
+        is_formula = len({node.name() for node in formula}) > 2
+        return not is_formula or any(made_at(node) is not call and node.name() not in LINEAR for node in after)
 
     def is_put_back(self, site: CutSite, users: Collection[Node]) -> bool:
         """Whether the first thing done with a gathered tensor is to combine it with this rank's own."""

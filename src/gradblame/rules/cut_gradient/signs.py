@@ -107,7 +107,9 @@ class Signs:
         if critic := paths.judges(site, users):
             beside = paths.beside(site)
             node = next(node for node in users if node not in beside)
-            yield Suspect("actor", [users[node]], made_at(node), critic=critic)
+            # Unweighted, a sample's own log-probability has a gradient of zero on average, and estimates nothing.
+            is_weighted = paths.is_weighted([user for user in users if user in beside])
+            yield Suspect("actor", [users[node]], made_at(node), critic=critic if is_weighted else set())
 
     def collectives(self) -> Iterator[Suspect]:
         for site, users in self._users(CutKind.COLLECTIVE).items():
@@ -147,5 +149,8 @@ class Signs:
         sites, scalars = {cut.site for cut in used}, {cut.source for cut in used if cut.scalars}
         for node in (node for node in terms if node not in swapped):
             idle = (cut for cut in cuts[node] if cut.site not in sites and cut.source not in scalars)
-            lost = [cut for cut in idle if cut.site.kind is not CutKind.FROZEN]
+            # A number that is in the loss with its graph was only being logged.
+            lost = [
+                cut for cut in idle if cut.site.kind is not CutKind.FROZEN and self._reached.isdisjoint(cut.scalars)
+            ]
             yield Suspect("constant term", lost, made_at(node), bool(swaps), joins[node].value)

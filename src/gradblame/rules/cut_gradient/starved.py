@@ -76,6 +76,12 @@ class StarvedWeights(Rule):
             cause, names = self._cause(update.optimizer, update.stack, unfed, self._cut_off(unfed))
             if isinstance(cause, Replaced):
                 self._hold(cause, unfed, names)
+        for waiting in self._waiting:
+            # A branch that was unused at first may have come into use, with a cut in it.
+            idle = [weight for weight in waiting.weights if weight in params] if waiting.cause.cut is None else []
+            if idle and isinstance(waiting.cause, Starved) and (cut := self._cut_off(idle)):
+                self._settled -= cut.site.leaves.intersection(idle)
+                waiting.weights = {weight: pair for weight, pair in waiting.weights.items() if weight in self._settled}
         self._settled.update(weight for weight, param in params.items() if param.grad is not None)
         unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
         # By the third step the cuts of the first ones are known.

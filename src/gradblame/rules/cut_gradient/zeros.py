@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,8 @@ from gradblame.record.zero_gradients import Blocker, LocateZeros
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.cut_gradient.blame import cut_off, latest_uses
 
+# In updates; a power of two, as the flags are read at those.
+_PATIENCE = 64
 _SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid sigmoid tanh abs maximum minimum")
 
 
@@ -70,6 +73,8 @@ class AllZeros(Rule):
             _read(zeros)
         if evidence.tracing and zeros.flags:
             yield from self._look_into(update, zeros)
+        if zeros.updates == _PATIENCE:
+            yield from self._settle_notes(zeros)
 
     def _look_into(self, update: Update, zeros: _Zeros) -> Found:
         evidence, step = self.evidence, self.journal.step
@@ -92,26 +97,40 @@ class AllZeros(Rule):
 
     @on(events.RunEnded)
     def _run_ended(self, event: events.RunEnded) -> Found:
+        for zeros in self._zeros.values():
+            _read(zeros)
+            for cause, _ in self._verdicts(zeros):
+                yield cause if event.finished or event.limited else replace(cause, severity="note")
+
+    def _settle_notes(self, zeros: _Zeros) -> Found:
+        """Only a warning is worth a look at every update of a long run."""
+        verdicts = list(self._verdicts(zeros))
+        grave = {weight for cause, weights in verdicts if cause.severity != "note" for weight in weights}
+        zeros.flags = {weight: flag for weight, flag in zeros.flags.items() if weight in grave}
+        return [
+            replace(cause, so_far=True)
+            for cause, _ in verdicts
+            if isinstance(cause, ZeroGradient) and cause.severity == "note"
+        ]
+
+    def _verdicts(self, zeros: _Zeros) -> Iterator[tuple[Starved | ZeroGradient, list[Weight]]]:
         found = self.evidence.found
         # A recomputation that differs from its forward pass has been reported with the weights that it starves.
         if any(type(key) is tuple and key[0] == "recomputed" for key in found):
             return
-        for zeros in self._zeros.values():
-            _read(zeros)
-            share = sum(math.prod(weight.shape) for weight in zeros.flags) / max(zeros.size, 1)
-            groups: dict[int, tuple[Starved | ZeroGradient, list[str]]] = {}
-            for cause, name in (pair for weight, pair in self._causes.items() if weight in zeros.flags):
-                groups.setdefault(id(cause), (cause, []))[1].extend([name] if name else [])
-            for cause, names in groups.values():
-                # A dead unit or a term that is switched off is common. A model that is mostly dead is not.
-                if isinstance(cause, ZeroGradient) and share >= (0.5 if cause.why == "saturated" else 1):
-                    cause = replace(cause, severity="warning")
-                # A bias whose gradients cancel, or a layer whose input is zero, is not worth a note.
-                elif isinstance(cause, ZeroGradient) and cause.why == "other" and cause.operation in PRODUCTS:
-                    continue
-                if not (cause.cut and cause.cut.site in found):
-                    is_sure = event.finished or event.limited
-                    yield replace(cause, weights=names, severity=cause.severity if is_sure else "note")
+        share = sum(math.prod(weight.shape) for weight in zeros.flags) / max(zeros.size, 1)
+        groups: dict[int, list[Weight]] = defaultdict(list)
+        for weight, (cause, _) in self._causes.items():
+            if weight in zeros.flags and not (cause.cut and cause.cut.site in found):
+                groups[id(cause)].append(weight)
+        for weights in groups.values():
+            cause = replace(self._causes[weights[0]][0], weights=[n for w in weights if (n := self._causes[w][1])])
+            # A dead unit or a term that is switched off is common. A model that is mostly dead is not.
+            if isinstance(cause, ZeroGradient) and share >= (0.5 if cause.why == "saturated" else 1):
+                yield replace(cause, severity="warning"), weights
+            # A bias whose gradients cancel, or a layer whose input is zero, is not worth a note.
+            elif not (isinstance(cause, ZeroGradient) and cause.why == "other" and cause.operation in PRODUCTS):
+                yield cause, weights
 
 
 def _read(zeros: _Zeros) -> None:

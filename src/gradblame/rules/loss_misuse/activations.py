@@ -6,15 +6,16 @@ from typing import Any
 
 from gradblame.causes.loss_misuse import ActivatedTwice, Loss
 from gradblame.compat.nodes import Node, made_at
-from gradblame.compat.operations import RESHAPES, VIEWS, Ops, canonical
+from gradblame.compat.operations import RESHAPES, SCALINGS, VIEWS, Ops, canonical
 from gradblame.graph.walk import Graph, reach
 from gradblame.record.events import PassStarting
 from gradblame.record.evidence import Evidence
 from gradblame.rules.base import Found, Rule, on
 
-# What they make of probabilities are probabilities. Scaling is not among them: it says that a bound is meant.
-_KEEPING = Ops("index index_select gather masked_select cat stack mean avg_pool2d", RESHAPES, VIEWS)
+# What they make of probabilities are probabilities.
+_KEEPING = Ops("index index_select gather masked_select cat stack mean avg_pool2d native_dropout", RESHAPES, VIEWS)
 _NLL = Ops("nll_loss nll_loss2d")
+_TAKERS = Ops("log_softmax logsumexp sigmoid log_sigmoid binary_cross_entropy_with_logits", _NLL)
 
 
 class ExtraActivations(Rule):
@@ -41,27 +42,31 @@ class ExtraActivations(Rule):
                     )
 
 
-def _is_passing(node: Node) -> bool:
-    return node.name() in _KEEPING or node.name().startswith("Upsample")
+def _is_passing(node: Node, graph: Graph, activation: Node) -> bool:
+    # A sigmoid that is scaled is a bound on the logits, and meant. After a softmax it is a temperature, or dropout.
+    is_scaling = node.name() in SCALINGS and len(graph.inputs[node]) == 1 and canonical(activation.name()) == "softmax"
+    return is_scaling or node.name() in _KEEPING or node.name().startswith("Upsample")
 
 
 def _users(node: Node, graph: Graph) -> list[Node]:
     """The nodes that compute with its values."""
-    way = reach(graph.consumers[node], lambda user: graph.consumers[user] if _is_passing(user) else ())
-    return [user for user in way if not _is_passing(user)]
+    way = reach(graph.consumers[node], lambda user: graph.consumers[user] if _is_passing(user, graph, node) else ())
+    return [user for user in way if not _is_passing(user, graph, node)]
 
 
 def _loss(user: Node, activation: Node, graph: Graph) -> Loss | None:
     name, kind = canonical(user.name()), canonical(activation.name())
-    if name not in ("logsoftmax", "logsumexp", "sigmoid", "binarycrossentropywithlogits") and name not in _NLL:
+    if name not in _TAKERS:
         return None
     # Only the first operand takes logits: a target may be soft.
     first = user.next_functions[0][0]
-    way = reach(filter(None, [first]), lambda node: graph.inputs[node] if _is_passing(node) else ())
-    if activation not in way or any(not _is_passing(node) and canonical(node.name()) != kind for node in way):
+    way = reach(filter(None, [first]), lambda node: graph.inputs[node] if _is_passing(node, graph, activation) else ())
+    if activation not in way or any(
+        not _is_passing(node, graph, activation) and canonical(node.name()) != kind for node in way
+    ):
         return None
     after = _users(user, graph)
-    if name == "binarycrossentropywithlogits":
+    if name in ("binarycrossentropywithlogits", "logsigmoid"):
         return "with logits"
     if name == "sigmoid":
         return "binary" if any(canonical(node.name()) == "binarycrossentropy" for node in after) else None
