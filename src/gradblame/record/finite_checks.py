@@ -116,6 +116,11 @@ class FiniteChecks:
                         return True
         return False
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the sentinels may belong to an optimizer that has been replaced."""
+        return bool(self.sentinels) and self._optimizers is not self._journal.optimizers
+
     def learn(self, active: ActivePass) -> None:
         """Choose the sentinels: weights that a NaN from any of the graph's steep or masking nodes flows back to."""
         graph, site = active.graph, active.record.stack.site

@@ -119,6 +119,8 @@ class PassHooks:
             elif record.parent is None and self._finite.is_alert and modes.is_plain_eager():
                 self._values.look_at_loss(active)
                 listener.announce(events.LossReady(active, False))
+            elif record.parent is None and record.fills_grad and self._finite.is_outdated and recorder.may_look():
+                self._finite.learn(active)
 
     def _leave(self, active: ActivePass) -> None:
         recorder = self._recorder
