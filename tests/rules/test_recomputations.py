@@ -133,10 +133,10 @@ SOUND = {
     """,
     "one layer many times": "train(lambda h: functools.reduce(lambda t, _: Again.apply(plain, t), range(4), h))",
     "attention under autocast": """
-        layer = nn.TransformerEncoderLayer(6, 2, 8)
+        one, two = nn.TransformerEncoderLayer(6, 2, 8), nn.TransformerEncoderLayer(6, 2, 8)
         def forward(h):
             with torch.autocast("cpu"):
-                return checkpoint(layer, checkpoint(layer, h, use_reentrant=True), use_reentrant=False).float()
+                return checkpoint(two, checkpoint(one, h, use_reentrant=True), use_reentrant=False).float()
         train(forward)
     """,
     "an LSTM": "lstm = nn.LSTM(6, 6)\ntrain(lambda h: checkpoint(lambda t: lstm(t)[0], h, use_reentrant=False))",

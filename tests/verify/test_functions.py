@@ -172,7 +172,7 @@ def attach(x):
 USES = {
     "an output whose gradient is dropped": (lambda x: sum(Moments.apply(x, {"scale": [2.0]})).sum(), "warning"),
     "the same, if no loss uses it": (lambda x: Moments.apply(x, {"scale": [2.0]})[0].sum(), "note"),
-    "a weight inside an argument": (lambda x: Moments.apply(x + 0, {"scale": [x + 1]})[0].sum(), "warning"),
+    "a weight inside an argument": (lambda x: Moments.apply(3 * x, {"scale": [x + 1]})[0].sum(), "warning"),
     "a ready-made gradient that ignores the incoming one": (lambda x: 0.1 * attach(x), "warning"),
     "the same, if that is always one": (lambda x: attach(x) + x.sum(), "note"),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.utils import checkpoint
@@ -34,18 +34,17 @@ def no_recomputation() -> Iterator[None]:
         patches.undo()
 
 
-class SavedWatcher(Protocol):
+class SavedWatcher(NamedTuple):
     save: Callable[[Tensor], None]
     close: Callable[[], None]
-
-
-_Watcher = TypeVar("_Watcher", bound=SavedWatcher)
+    # Handed back at each recomputation.
+    notes: Any = None
 
 
 def watch_checkpoints(
     patches: Patches,
-    forward: Callable[[], _Watcher | None],
-    recomputing: Callable[[_Watcher], SavedWatcher | None],
+    forward: Callable[[], SavedWatcher | None],
+    recomputing: Callable[[Any], SavedWatcher | None],
 ) -> None:
     """Shows what a non-reentrant checkpoint saves to the watcher that each callback returns, if any."""
 
@@ -57,7 +56,7 @@ def watch_checkpoints(
     @unseen
     def second(frame_ref: Any) -> SavedWatcher | None:
         watcher = getattr(frame_ref(), "gradblame_watcher", None)
-        return watcher and recomputing(watcher)
+        return recomputing(watcher.notes) if watcher else None
 
     _watch_hooks(patches, checkpoint._checkpoint_hook, first)
     _watch_hooks(patches, checkpoint._recomputation_hook, second)

@@ -7,14 +7,13 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from gradblame.compat.checkpoints import is_reentrant_checkpoint, watch_checkpoints
+from gradblame.compat.checkpoints import SavedWatcher, is_reentrant_checkpoint, watch_checkpoints
 from gradblame.compat.interception import around_custom_functions
 from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import custom_function, producer, running_node
@@ -91,13 +90,6 @@ class Recomputation:
     starts_from_inputs: bool = False
 
 
-@dataclass(slots=True)
-class _Watcher:
-    block: Block
-    save: Callable[[Tensor], None]
-    close: Callable[[], None]
-
-
 class Recomputations(Tracker):
     def __init__(self, journal: Journal, locator: Locator, guard: Guard, is_tracing: Callable[[], bool]) -> None:
         self._journal, self._locator, self._guard, self._is_tracing = journal, locator, guard, is_tracing
@@ -115,7 +107,7 @@ class Recomputations(Tracker):
     def install(self, patches: Patches) -> None:
         guarded = self._guard.call
         around_custom_functions(patches, lambda function, args: guarded(self._applying, function, args))
-        watch_checkpoints(patches, lambda: guarded(self._checkpointing), lambda it: guarded(self._repeating, it.block))
+        watch_checkpoints(patches, lambda: guarded(self._checkpointing), lambda block: guarded(self._repeating, block))
 
     def start(self) -> None:
         self._passes = 0
@@ -187,11 +179,12 @@ class Recomputations(Tracker):
             self._places[key] = torch.arange(min(count, _SAMPLED_ELEMENTS), device=device) * _STRIDE % count
         return self._places[key]
 
-    def _checkpointing(self) -> _Watcher | None:
-        block = self._begin(None)
-        return block and _Watcher(block, self._saver(block.samples), lambda: self._guard.call(self._end, block))
+    def _checkpointing(self) -> SavedWatcher | None:
+        if (block := self._begin(None)) is None:
+            return None
+        return SavedWatcher(self._saver(block.samples), lambda: self._guard.call(self._end, block), block)
 
-    def _repeating(self, block: Block) -> _Watcher | None:
+    def _repeating(self, block: Block) -> SavedWatcher | None:
         # Before the block has ended, it is a pass inside the block that asks.
         if len(block.torch_states) < 2 or len(self.made) > _MOST_SAMPLES:
             return None
@@ -199,7 +192,7 @@ class Recomputations(Tracker):
             is_redrawn = block.draw is not None and torch_random_state() != block.torch_states[0]
         again = Recomputation(block, self._locator.stack(sys._getframe(1)), is_redrawn)
         self.made.append(again)
-        return _Watcher(block, self._saver(again.samples), lambda: None)
+        return SavedWatcher(self._saver(again.samples), lambda: None)
 
     def _saver(self, samples: list[TensorSample]) -> Callable[[Tensor], None]:
         def save(tensor: Tensor) -> None:
@@ -221,13 +214,13 @@ class Recomputations(Tracker):
         if (block := self._begin(function)) is None:
             return None
         self.functions[function] += 1
-        return partial(self._guard.call, self._applied, block, args)
+        return lambda result: self._guard.call(self._applied, block, args, result)
 
     def _applied(self, block: Block, args: tuple[Any, ...], result: Any) -> None:
         self._end(block)
         with quietly():
             outputs = [tensor for tensor in tensors_in([result]) if tensor.requires_grad]
-            nodes = [node for node in map(producer, outputs) if custom_function(node) is block.function]
+            nodes = [node for node in map(producer, outputs) if node and custom_function(node) is block.function]
             if nodes:
                 block.samples += map(self._sample, outputs)
                 block.outputs = len(outputs)

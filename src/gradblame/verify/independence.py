@@ -135,4 +135,5 @@ def _others(values: Tensor) -> Tensor:
         return values + noise_like(values, 0).abs() if values.is_floating_point() else (values == 0).to(values.dtype)
     # A random step, as a fixed one could leave a mean, a sum or a difference as it was.
     shares = noise_like(torch.empty(values.shape, device="cpu"), 0).mul(1000).remainder(1)
-    return known[(places + 1 + (shares * (len(known) - 1)).long().to(values.device)) % len(known)]
+    steps = 1 + (shares * (len(known) - 1)).long().to(values.device)
+    return torch.take(known, (places + steps) % len(known))

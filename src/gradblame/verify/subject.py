@@ -70,6 +70,7 @@ class Subject:
         # The `arrivals` of the last run that was differentiated.
         self.arrived: list[Tensor] = []
         # A module is checked by itself, though its loss may use other networks.
+        owned: list[tuple[str, Tensor]]
         if isinstance(model, nn.Module):
             owned = [(path.rpartition(".")[0], parameter) for path, parameter in model.named_parameters(name)]
         else:

@@ -76,7 +76,7 @@ class _Search:
         if len(calls) < 2 or calls[-2] in self._busy or not isinstance(call := calls[-2].node, ast.Call):
             return []
         names = [name for name in parameters_of(value.scope) if name not in ("self", "cls")]
-        given = {**dict(zip(names, call.args, strict=False)), **{each.arg: each.value for each in call.keywords}}
+        given = {**dict(zip(names, call.args, strict=False)), **{each.arg or "": each.value for each in call.keywords}}
         is_known = value.text in given and not any(isinstance(arg, ast.Starred) for arg in call.args)
         return [(calls[-2].at(given[value.text]), "")] if is_known else []
 
