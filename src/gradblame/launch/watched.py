@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
@@ -106,7 +107,7 @@ class ProcessWatch:
         assert self._session is not None
         finding = replace(finding, ranks=self._ranks())
         if finding.severity != "note" and not self._baseline.covers(finding):
-            if self._may_debug and self._claim_debugger():
+            if self._may_debug and self._claim_debugger(finding):
                 self._to_debug = finding
                 # From here, or it would come after the prompt.
                 if self._member.board.raise_flag(shown_flag(finding)) or not self._member.is_connected:
@@ -116,9 +117,12 @@ class ProcessWatch:
                 self._session.halt()
         self._on_news(finding)
 
-    def _claim_debugger(self) -> bool:
+    def _claim_debugger(self, finding: Finding) -> bool:
         """Only one process of a job gets the terminal, and only once."""
         self._may_debug = False
+        if finding.ranks and finding.blame is None:
+            # It may have come from another rank, which knows the line.
+            time.sleep(1)
         return self._member.board.raise_flag("debugger")
 
     def _pause(self) -> None:
