@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import random
+import re
 from collections.abc import Callable, Iterator
 
 # Names that suggest a role which the thing doesn't have.
@@ -151,5 +152,6 @@ def expression(template: str, **parts: ast.AST) -> ast.expr:
 def method_of(node: ast.AST) -> str | None:
     """`step` for the call `x.step(...)`, unless x is `super()`."""
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and "super" not in words(node.func):
-        return node.func.attr
+        # A known limit: `torch.FloatTensor` must stay the real type, so a call of it through a variable isn't seen.
+        return None if re.fullmatch(r"[A-Z]\w+Tensor", node.func.attr) else node.func.attr
     return None

@@ -5,7 +5,7 @@ Advice: The library's backward must squeeze only its own axis; from outside, dro
 report = "https://github.com/deep-spin/entmax/issues/13"
 pins = ["entmax==1.0"]
 kinds = ["wrong-backward"]
-fault = ["activations.py:157", "activations.py:163", "activations.py:166"]
+fault = ["activations.py:157", "activations.py:163", "activations.py:165", "activations.py:166"]
 level = "deep"
 """
 
