@@ -70,11 +70,13 @@ def _copied(index: Any) -> Any:
     return index.clone() if isinstance(index, Tensor) else index.copy() if hasattr(index, "copy") else index
 
 
-def _sampled(view: Tensor) -> Tensor:
-    if view.numel() * view.element_size() > _LARGEST_COPY_BYTES:
-        while view.numel() > _SAMPLES:
-            longest = max(range(view.dim()), key=view.size)
-            view = view[(*[slice(None)] * longest, slice(None, None, 2))]
+def _sampled(view: Tensor, like: Tensor | None = None) -> Tensor:
+    """`like`: samples that were taken of a view of this shape."""
+    is_large = view.numel() * view.element_size() > _LARGEST_COPY_BYTES
+    most = like.numel() if like is not None else _SAMPLES if is_large else view.numel()
+    while view.numel() > most:
+        longest = max(range(view.dim()), key=view.size)
+        view = view[(*[slice(None)] * longest, slice(None, None, 2))]
     return view
 
 
@@ -124,15 +126,8 @@ class Snapshot:
         for dim, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
             shape = [size if each == dim else 1 for each in range(len(sizes))]
             along = (torch.arange(size, device=found.device) * stride).view(shape).expand(sizes)
-            found += along if self.part is None else _sampled_like(self.part(along), self.values)
+            found += along if self.part is None else _sampled(self.part(along), self.values)
         return found
-
-
-def _sampled_like(view: Tensor, values: Tensor) -> Tensor:
-    while view.shape != values.shape:
-        longest = max(range(view.dim()), key=view.size)
-        view = view[(*[slice(None)] * longest, slice(None, None, 2))]
-    return view
 
 
 def _lie_in(tensor: Tensor, offsets: Tensor) -> Tensor:

@@ -108,7 +108,8 @@ class UnsetMemory(Tracker):
     def stop(self) -> None:
         self.blocks.entries.clear()
 
-    missed = stop
+    def missed(self) -> None:
+        self.blocks.entries.clear()
 
     def before(self, call: Call) -> None:
         if self.blocks.entries and any(map(self.blocks.get, call.inputs)):
