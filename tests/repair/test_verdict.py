@@ -96,7 +96,7 @@ HOISTED = script("""
 
 def test_a_value_that_trains_its_encoder_is_recomputed_and_not_detached(diagnose: Diagnose) -> None:
     search = diagnose(HOISTED)
-    with pytest.raises(Rejected, match="`Linear.bias` and 1 other parameter would lose a gradient"):
+    with pytest.raises(Rejected, match="`encoder.bias` and 1 other parameter would lose a gradient"):
         attempt(search, DETACHES, (".tanh()", ".tanh().detach()"))
     with pytest.raises(Rejected, match="fault remains|leads on to"):
         attempt(search, Promise(), ("loss.backward()", "loss.backward(retain_graph=True)"))

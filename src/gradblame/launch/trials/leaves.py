@@ -44,7 +44,8 @@ class Leaves:
         self._owners.setdefault(id(parent), (type(parent).__name__, None))
         self._owners[id(module)] = name, id(parent)
 
-    def of(self, tensor: Tensor) -> Leaf:
+    def of(self, tensor: Tensor, variable: str | None = None) -> Leaf:
+        """`variable` is what the program calls it, if that is known at first sight."""
         leaf: Leaf | None = self.known.get(tensor)
         if leaf is None:
             shape, is_parameter = tuple(tensor.shape), isinstance(tensor, nn.Parameter)
@@ -60,7 +61,7 @@ class Leaves:
                 # Bare and copied tensors are known by the values that they start with.
                 key = self._key(f"{shape} {size(tensor):.5g}")
                 name = f"a {'Parameter' if is_parameter else 'tensor'} of shape {list(shape)}"
-            leaf = self.known[tensor] = Leaf(key, name, shape, is_parameter)
+            leaf = self.known[tensor] = Leaf(key, f"`{variable}`" if variable else name, shape, is_parameter)
         return leaf
 
     def unregistered(self, tensors: list[Tensor]) -> list[Tensor]:

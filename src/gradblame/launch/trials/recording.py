@@ -26,7 +26,7 @@ from gradblame.launch.trials.state import tensors_in_sight
 from gradblame.source.sites import frames_from
 
 _FIRST_PASSES, _LAST_PASSES = 48, 12
-_PROBED_PASSES = 3
+_PROBED_PASSES = _NAMED_PASSES = 3
 _SURVEYED_STEPS = (2, 3)
 
 
@@ -55,7 +55,8 @@ class RunRecorder:
         while self._hooks:
             self._hooks.pop().remove()
         graph = PassGraph(roots, number)
-        leaves = {node: self.leaves.of(tensor) for node, tensor in graph.leaves.items()}
+        variables = {} if number >= _NAMED_PASSES else _variables()
+        leaves = {node: self.leaves.of(tensor, variables.get(id(tensor))) for node, tensor in graph.leaves.items()}
         self._versions.update(
             (leaves[node], tensor._version) for node, tensor in graph.leaves.items() if leaves[node].is_parameter
         )
@@ -154,6 +155,12 @@ class RunRecorder:
         if measures.pass_count:
             update = MeasuredUpdate(frozenset(gradients), frozenset(fed))
             measures.passes[measures.pass_count - 1].updates.append(update)
+
+
+def _variables() -> dict[int, str]:
+    """A name for each tensor in sight. An attribute says more than a loop's variable, or an item of a list."""
+    found = sorted(tensors_in_sight(sys._getframe()).items(), key=lambda pair: ("[" not in pair[0], "." in pair[0]))
+    return {id(tensor): name for name, tensor in found}
 
 
 def _note(measured: MeasuredPass, leaf: Leaf, gradients: tuple[Tensor | None, ...]) -> None:
