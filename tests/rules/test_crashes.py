@@ -827,7 +827,7 @@ def test_watching_leaves_the_layers_classes_as_they_were(tmp_path):
         (
             "cut-gradient",
             "without `torch.compile`",
-            "(slope,) = torch.autograd.grad(net(x.requires_grad_()).sum(), x, create_graph=True)\n"
+            "(slope,) = torch.autograd.grad(net(x.requires_grad_()).sum(), x, create_graph=True); "
             "slope.sum().backward()  # blamed",
         ),
     ],

@@ -10,7 +10,7 @@ from gradblame.source.sites import Locator
 
 def add_pass(journal, root, line, keeps_graph=False):
     locator = Locator()
-    stack = locator.stack_of_site(locator.site(compile("pass", "train.py", "exec"), line))
+    stack = locator.stack_of_site(locator.site(compile("a.b = c.d", "train.py", "exec"), line))
     record = Pass(journal.pass_count, stack, 0, next_sequence(), sequence(root.grad_fn), keeps_graph, True)
     record.finished = True
     journal.add_pass(record)

@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
-from gradblame.explain.advice import advice
 from gradblame.explain.builder import FindingBuilder, describe
+from gradblame.explain.crashes.story import GraphStory
 from gradblame.render.text import counted
 from gradblame.report.model import Role
 from gradblame.report.remedies import (
     Delay,
-    DetachState,
-    DetachValue,
-    Recompute,
-    Remedy,
-    ResetState,
     Rewrite,
     SetArgument,
     listed,
@@ -24,94 +17,9 @@ from gradblame.report.remedies import (
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 
 _MOST_OTHER_USES = 3
-_HEADLINES = {
-    "freed": "belongs to a graph that an earlier backward pass freed",
-    "outdated": "belongs to an earlier pass's graph, whose saved tensors have changed since",
-    "silent": "was computed from weights that have changed since",
-}
 _ALL_BATCHES = "would make each pass run back through all earlier batches, and add their gradients again."
 _SAME_GRAPH = "would at best stop the error: every pass would then run back through the same old graph."
 _OLD_LEAF = "is no cure: this graph ends in an earlier round's input, so the new input would miss that gradient."
-
-
-class _Story:
-    """The events of an old graph, for each wording to put in its own order."""
-
-    def __init__(self, cause: OldGraph, out: FindingBuilder, made: str = "made here", blamed: bool = False) -> None:
-        self.cause, self.out = cause, out
-        out.name(*cause.names)
-        out.message = f"{out.subject} {_HEADLINES[cause.symptom]}"
-        for remedy in cause.remedies:
-            out.offer(remedy, *filter(None, [self._words(remedy)]))
-        out.blame_library(cause.library_fault, *(self._words(each) or each for each in cause.patches))
-        self.add("made", cause.made, made, blamed)
-
-    def _words(self, remedy: Remedy) -> str | None:
-        """Where the cause knows better than the remedy's usual words."""
-        cause, lines = self.cause, self.out.terms.lines
-        match remedy, cause:
-            case DetachValue(name=name), _ if name in cause.containers:
-                unless = "unless that loss should also train what made them"
-                return f"detach each tensor in `{name}` on {lines(remedy.at)}, {unless}."
-            case DetachValue(name=name), causes.Reused(is_snapshot=True):
-                return f"use `{name}.detach()` on {lines(remedy.at)}, or detach it where it is made."
-            case DetachState(), causes.CarriedState(depth=depth) if depth:
-                nearer = replace(remedy, backward=remedy.backward[:depth], update=remedy.update[:depth])
-                return advice(nearer, self.out.terms)[0]
-            case ResetState(), causes.Cached():
-                return f"empty `{cause.store}` after each update."
-            case Recompute(name=name), causes.Cached():
-                return f"take the cache out, and compute {'the value' if cause.store else f'`{name}`'} at every call."
-            case Recompute(name=name), causes.Unregistered():
-                return (
-                    f"keep that tensor itself in the module, as an `nn.Parameter`, and compute `{name}` from it in "
-                    "`forward`."
-                )
-            case Recompute(name=name), causes.CarriedState(is_only_way=True):
-                return (
-                    f"compute `{name}` anew in each pass, from the weights and from detached inputs. To change the "
-                    "weights themselves, write them in place under `torch.no_grad()`."
-                )
-            case Recompute(name=name), causes.CarriedState():
-                return f"in either case, compute `{name}` anew for each pass: it is no state, and must not be detached."
-            case Recompute(name=name), causes.Reused(is_other_loss=True):
-                return (
-                    f"compute `{name}` anew for this loss, from inputs that are detached unless it should train them."
-                )
-        return None
-
-    def add(self, role: Role, spot: Spot, text: str, blamed: bool = False) -> None:
-        self.out.add_event(role, spot.where, text, spot.step, blamed and spot.certain, spot.via)
-
-    def passed(self, blamed: bool = False) -> None:
-        cause = self.cause
-        text = "its graph was freed here" if cause.symptom == "freed" else "its graph had its pass here"
-        self.add("passed", cause.passed, text, blamed)
-        if cause.symptom != "freed":
-            self.out.add_event("updated", cause.changed, "its weights were changed here", cause.changed_in)
-
-    def note_retain(self, otherwise: str) -> None:
-        cause, notes = self.cause, self.out.notes
-        changer = self.out.called(cause.changed, "an update", inside=cause.library_fault is not None)
-        if cause.symptom == "silent":
-            notes.append("PyTorch raises nothing here, but the loss and the gradients come from the old values.")
-        elif cause.changed is None:
-            notes.append(f"retain_graph=True {otherwise}")
-        elif cause.retaining_fails:
-            verdict = "only changed the error" if cause.was_retained else "won't help"
-            notes.append(f"retain_graph=True {verdict}: {changer} changed the weights that this graph was built on.")
-        else:
-            notes.append(
-                f"retain_graph=True may stop the error, but gradients would then run back through a graph from before "
-                f"{changer}."
-            )
-
-    def __enter__(self) -> _Story:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.cause.symptom != "silent":
-            self.out.add_event("failed", self.cause.failed, "fails here", self.cause.step)
 
 
 def _advise(cause: OldGraph, out: FindingBuilder, words: str) -> None:
@@ -128,7 +36,7 @@ def _in_order(
     retaining: str,
 ) -> None:
     carried = cause if isinstance(cause, causes.CarriedState) else None
-    with _Story(cause, out) as story:
+    with GraphStory(cause, out) as story:
         story.passed()
         out.add_event("kept", carried.missed_by if carried else None, "despite this, some of it still has its graph")
         story.add("used", cause.used, "used again here", blamed=True)
@@ -139,7 +47,7 @@ def _in_order(
 
 @describe.register
 def _uncertain(cause: OldGraph, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
+    with GraphStory(cause, out) as story:
         story.passed()
         story.add("used", cause.used, "an older tensor is used here")
         story.note_retain("helps only if two passes share one forward, with no update between them.")
@@ -147,7 +55,7 @@ def _uncertain(cause: OldGraph, out: FindingBuilder) -> None:
 
 @describe.register
 def _second_backward(cause: causes.SecondBackward, out: FindingBuilder) -> None:
-    story = _Story(cause, out)
+    story = GraphStory(cause, out)
     out.message = f"{out.subject} is backpropagated a second time, with no new forward pass"
     story.passed()
     role: Role = "used" if cause.symptom == "silent" else "failed"
@@ -203,7 +111,7 @@ def _kept_for_later(cause: causes.KeptForLater, out: FindingBuilder) -> None:
 
 @describe.register
 def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
-    with _Story(cause, out, "computed and cached here", blamed=True) as story:
+    with GraphStory(cause, out, "computed and cached here", blamed=True) as story:
         story.passed()
         story.add("used", cause.used, "taken from the cache, and used here")
         story.note_retain(_OLD_LEAF if cause.leaf_is_replaced else _SAME_GRAPH)
@@ -244,7 +152,7 @@ def _reused(cause: causes.Reused, out: FindingBuilder) -> None:
 
 @describe.register
 def _intruder(cause: causes.Intruder, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
+    with GraphStory(cause, out) as story:
         story.add("used", cause.entry, "it goes into the other loss here", cause.discarded)
         story.passed(blamed=not (cause.discarded and cause.entry.certain))
         story.add("used", cause.used, "needed again here")
@@ -262,7 +170,7 @@ def _intruder(cause: causes.Intruder, out: FindingBuilder) -> None:
 
 @describe.register
 def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
-    with _Story(cause, out) as story:
+    with GraphStory(cause, out) as story:
         story.add("used", cause.used if cause.existed else Spot(), "the second loss uses it here")
         story.passed(blamed=True)
         story.add("used", Spot() if cause.existed else cause.used, "needed again here")
@@ -312,7 +220,7 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
     inner, frees = cause.inner, "the nested pass frees its graph here"
     is_users = inner is not None and inner.library is None
     host = Spot() if is_users else cause.host
-    with _Story(cause, out) as story:
+    with GraphStory(cause, out) as story:
         story.add("used", host, "this starts a pass of its own during backward", blamed=True)
         story.add("used", cause.used, "the outer pass has yet to come this way", not (is_users or host.where))
         out.add_event("passed", inner.origin if inner else None, frees, cause.step, blamed=is_users)

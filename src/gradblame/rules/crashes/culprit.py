@@ -48,9 +48,9 @@ class Culprit:
             elif node is not None and self._succeeds(node, output):
                 self.successors.append(holder)
         self.held = [*self.exact, *self.successors]
-        self.is_made_again = bool([node for node in graph.nodes if graph.inputs[node] and self._succeeds(node)])
+        self.remade = [node for node in graph.nodes if graph.inputs[node] and self._succeeds(node)]
         # Whether the code that made the old tensors has run again since their pass.
-        self.recurs = self.is_made_again or bool(self.successors)
+        self.recurs = bool(self.remade or self.successors)
 
     def _succeeds(self, node: Node, output: int | None = None) -> bool:
         makers = self._makers.get(node.name(), ()) if born(node) >= self.seams[0].earlier.sequence else ()

@@ -55,11 +55,10 @@ def is_snapshot(reuse: Reuse) -> bool:
 
 
 def saved_a_changed_weight(reuse: Reuse) -> bool:
-    """Whether a retained graph would have been refused too, for a weight that has changed since."""
+    """Whether a retained graph would be refused too, for a weight that the updates change: now, or a round later."""
     graph = reuse.graph
-    readers = [
-        node for node in reuse.old_nodes if any(id(leaf) in reuse.changes for leaf in graph.leaves_read_by(node))
-    ]
+    nodes = graph.upstream([*reuse.old_nodes, *reuse.culprit.remade])
+    readers = [node for node in nodes if any(id(leaf) in reuse.changes for leaf in graph.leaves_read_by(node))]
     return any(
         id(leaf) in reuse.changes
         for node in readers[:_MOST_ASKED]

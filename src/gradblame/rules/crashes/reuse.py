@@ -69,14 +69,14 @@ class Reuse:
         return self._uses_of([seam for seam in self.seams if seam not in self.hoisted])
 
     @cached_property
-    def hoisted(self) -> set[Seam]:
+    def hoisted(self) -> list[Seam]:
         """Beside state that comes round, the seams at values that were made once, from trained weights."""
         culprit, graph = self.culprit, self.graph
         once = [seam for seam in self.seams[:_MOST_USES] if not culprit.has_recurred(seam)]
         if not culprit.has_recurred(self.seam):
-            return set()
+            return []
         behind = {seam: (graph.leaves.get(node) for node in graph.upstream([seam.source])) for seam in once}
-        return {seam for seam, leaves in behind.items() if any(id(leaf) in self.trained for leaf in leaves)}
+        return [seam for seam, leaves in behind.items() if any(id(leaf) in self.trained for leaf in leaves)]
 
     def _uses_of(self, seams: list[Seam]) -> list[UseSite]:
         by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in seams if seam.consumer}
@@ -130,7 +130,7 @@ class Reuse:
     @property
     def is_cached(self) -> bool:
         """Whether this forward pass took the old tensor where an earlier one computed it."""
-        if self.existed or self.culprit.is_made_again or self.made is None:
+        if self.existed or self.culprit.remade or self.made is None:
             return False
         if self.culprit.successors:
             return self.cache is not None
