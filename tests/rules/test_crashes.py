@@ -85,6 +85,32 @@ STALE = {
         "earlier round's input",
         "is right|pass `retain_graph",
     ),
+    "a value that the loop itself makes when it is missing": Crash(
+        "stale-graph",
+        """
+        net, scale = mlp(), None
+        optimizer = sgd(net)
+        for _ in range(3):
+            if scale is None:
+                scale = net[2].bias.exp()  # blamed
+            update(optimizer, (net(x) * scale).sum())
+        """,
+        "take the cache out",
+        r"\.detach\(\)",
+    ),
+    "weights for the loss that are refreshed now and then": Crash(
+        "stale-graph",
+        """
+        net = mlp()
+        optimizer = sgd(net)
+        for round in range(3):
+            if round % 10 == 0:
+                confidence = net(x).sigmoid()
+            update(optimizer, (net(x) * confidence).sum())  # blamed
+        """,
+        r"confidence\.detach\(\)",
+        "cache",
+    ),
     "rows of a Jacobian": Crash(
         "stale-graph",
         """
@@ -606,6 +632,44 @@ IN_LIBRARIES = {
                 if self.taps is None or not self.use_cache:
                     self.taps = self.raw.softmax(0)  # shown
                 return rows * self.taps
+        """,
+    ),
+    "caches in a global": Crash(
+        "stale-graph",
+        """
+        net = mlp()
+        optimizer = sgd(net)
+        for _ in range(3):
+            waves = lib.table(net[2].bias, 3)  # blamed
+            update(optimizer, (net(x) * waves).sum())
+        """,
+        "inside kit.*take the cache out",
+        r"\.detach\(\)",
+        """
+        TABLES = {}
+
+        def table(phases, count):
+            if count not in TABLES:
+                TABLES[count] = (phases * count).sin()  # shown
+            return TABLES[count]
+        """,
+    ),
+    "writes the user's weight": Crash(
+        "inplace-write",
+        "net = mlp()\nlib.normalise(net[0].weight)  # blamed",
+        "from outside.*no_grad",
+        r"weight = ",
+        "def normalise(weight):\n    weight /= weight.norm()  # shown",
+    ),
+    "writes the parts of its own tensor": Crash(
+        "inplace-write",
+        "lib.capped(mlp()(x))  # blamed",
+        "a copy of `part` would be lost",
+        "clone",
+        """
+        def capped(scores):
+            for part in (2 * scores).split(2, 1):
+                part.clamp_(max=0.5)  # shown
         """,
     ),
     "frees the user's graph with a pass of its own": Crash(

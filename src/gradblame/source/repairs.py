@@ -33,8 +33,14 @@ def clone_where_saved(
 ) -> list[CloneSaved]:
     """Copy those operands of the saving operation that have one of the tensor's names, or a `Holder.key` of it."""
     operands = (operand for call in (all_calls if inside else user_calls)(saved)[-1:] for operand in operands_of(call))
+    operands = (_without_transposes(each) for each in operands)
     found = [each for each in operands if each.text in names or key_of(each.node) in keys]
     return [CloneSaved([each.span for each in found], found[0].text)] if found else []
+
+
+def _without_transposes(operand: SourceNode) -> SourceNode:
+    node = operand.node
+    return operand.at(node.value) if isinstance(node, ast.Attribute) and node.attr in ("T", "mT") else operand
 
 
 def reconnections(cut: SourceNode | None, cure: str) -> list[KeepGraph]:

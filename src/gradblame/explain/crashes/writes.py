@@ -11,7 +11,7 @@ from gradblame.explain.builder import FindingBuilder, describe
 from gradblame.report.remedies import Delay, OutOfPlace, Remedy, Rewrite, listed
 from gradblame.source.flow import always_follows
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, callee_of, source_at
+from gradblame.source.syntax import SourceNode, callee_of, source_at, targets_of
 
 _NO_PASS_FAILED = "retain_graph=True has nothing to do with this: no backward pass has failed."
 _LONGEST_CODE = 70
@@ -51,6 +51,10 @@ def _early_step(cause: Overwritten, out: FindingBuilder) -> None:
         # These lines run more than once, so moving one below the other would change nothing.
         line = out.terms.lines(delay.backward[-1:])
         moving = [f"hold {what} back until {line} has run for every loss that was computed from the old weights."]
+        callers = next(((a, b) for a, b in zip(*spans, strict=False) if a != b), None)
+        if callers and callers[0] != spans[0][-1]:
+            early, late = (out.terms.lines([each]) for each in callers)
+            out.notes.insert(0, f"the call on {early} updates the weights before the one on {late} has had its pass.")
     if inside:
         out.blame_library(update, moving[0])
     elif out.terms.loop_at(failed):
@@ -105,8 +109,13 @@ def _advise(writer: Writer, remedies: Sequence[Remedy], out: FindingBuilder, wor
         return
     worded = [(each, _own_words(each, writer, stack, out, words)) for each in remedies]
     if stack.inner:
-        if name := writer.handed_over:
-            line = out.terms.lines(stack.spans[-1:])
+        name, line = writer.handed_over, out.terms.lines(stack.spans[-1:]) if stack.spans else ""
+        if name and writer.hits_weight:
+            out.help.append(
+                f"from outside, if {line} is meant to change `{name}`, run it under `torch.no_grad()`; "
+                f"if not, pass `{name}.clone()`."
+            )
+        elif name:
             out.help.append(
                 f"from outside, put `{name} = {name}.clone()` before {line}: the library then writes to the copy."
             )
@@ -150,6 +159,11 @@ def _advise_layer(layer: WritingLayer, write: CallStack, remedies: Sequence[Reme
 def _out_of_place(writer: Writer, stack: CallStack, out: FindingBuilder) -> str:
     """The new tensor goes to the same name, so that the write keeps its effect."""
     line, name, where = source_at(stack.origin), writer.name, out.terms.lines(stack.all_spans[-1:])
+    if line is not None and any(ast.unparse(target) == name for loop in line.loops for target in targets_of(loop)):
+        return (
+            f"make the write on {where} out of place: gather new tensors, and put them together or back after the "
+            f"loop. A write to a copy of `{name}` would be lost."
+        )
     if writer.is_parameter:
         how = f"leave `{name}` as it is, and compute the new values into a variable of their own"
     elif line is not None and (code := _as_assignment(line)):

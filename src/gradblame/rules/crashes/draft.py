@@ -50,7 +50,9 @@ class Draft:
         if consumer is not None:
             stack, step = made_at(consumer), journal.step_of(consumer)
             used = reuse.use.spot(step) if reuse.use else Spot(stack, step, bool(stack and stack.whole))
-        made = made_place(reuse.made, reuse.use, reuse.is_librarys_own or reuse.is_all_in_library)
+        made = facts.pop("made", None) or made_place(
+            reuse.made, reuse.use, reuse.is_librarys_own or reuse.is_all_in_library
+        )
         drop = needless_retains(*(each.stack for each in (reuse.earlier, reuse.current) if each.keeps_graph))
         if drop and way not in (causes.SharedForward, causes.Intruder, causes.NestedPass):
             remedies = (*remedies, drop)

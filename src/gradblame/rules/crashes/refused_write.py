@@ -63,6 +63,7 @@ class RefusedWrites(Rule):
                 shared,
                 handed,
                 isinstance(tensor, nn.Parameter) and "." in (name or ""),
+                is_leaf and is_weight,
             ),
             is_scratch=is_leaf and not is_weight,
         )

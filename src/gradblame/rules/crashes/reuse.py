@@ -14,7 +14,6 @@ from gradblame.record.passes import ActivePass
 from gradblame.rules.crashes.culprit import Culprit, UseSite, find_use
 from gradblame.rules.crashes.seams import EarlierPasses, Seam, seams_in_time
 from gradblame.source.flow import all_calls, always_follows, user_calls
-from gradblame.source.sites import CallStack
 from gradblame.source.syntax import assigned_to, source_at
 
 _MOST_USES = 50
@@ -120,27 +119,6 @@ class Reuse:
             return False
         return first.position == again.position and first.file.text == again.file.text
 
-    @cached_property
-    def cache(self) -> Holder | None:
-        """A dict that still holds the old tensor."""
-        return next(
-            (each.parent for each in self.culprit.exact if each.parent and isinstance(each.parent.thing, dict)), None
-        )
-
-    @property
-    def is_cached(self) -> bool:
-        """Whether this forward pass took the old tensor where an earlier one computed it."""
-        if self.existed or self.culprit.remade or self.made is None:
-            return False
-        if self.culprit.successors:
-            return self.cache is not None
-        # Then a call that made it has been made again, beneath the function that runs the passes.
-        depth = max(_shared_depth(self.made, each.stack) for each in (self.earlier, self.current))
-        again = {
-            made_at(node) for node in self.new_nodes if self.graph.inputs[node] and born(node) >= self.earlier.sequence
-        }
-        return self.made.whole and any(each and each.whole and _shared_depth(self.made, each) > depth for each in again)
-
     @property
     def is_all_in_library(self) -> bool:
         """Whether one call of the user's both made the tensor and runs the failing pass."""
@@ -213,11 +191,3 @@ class Reuse:
         if consumer is None or operation(consumer) != "Add" or output_shape(source, self.seam.output) not in ((), (1,)):
             return False
         return made_at(consumer) is self.made or born(source) == self.earlier.root_sequence
-
-
-def _shared_depth(first: CallStack, second: CallStack) -> int:
-    """In how many functions, from the outermost, both stacks are inside calls made by the same line."""
-    for depth, (one, other) in enumerate(zip(first.frames, second.frames, strict=False)):
-        if one is not other:
-            return depth + (one.code is other.code)
-    return min(len(first.frames), len(second.frames))

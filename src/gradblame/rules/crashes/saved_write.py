@@ -141,7 +141,12 @@ class _Victim:
         stack = write.stack if write else self._tracked_write(held)
         line, name, passed = source_at(stack.origin) if stack else None, local_name(stack), callers_name(stack, held)
         handed = handed_over(stack, held) if stack and stack.inner else None
-        names = [*filter(None, [handed, passed, name]), *cause.names]
+        theirs = (
+            next((each.name for each in held if each.attribute and not each.in_library), None)
+            if stack and stack.inner
+            else None
+        )
+        names = [*filter(None, [handed, theirs, passed, name]), *cause.names]
         # Within one call of a stack of layers, the tensor may well have no name.
         if not (stack and saved and stack.origin is saved.origin):
             names += assigned_names(saved, bool(stack and stack.inner)) if self.is_output and not names else []

@@ -6,9 +6,8 @@ import ast
 
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
-from gradblame.names.holders import Holder, attributes_of
 from gradblame.report.remedies import DetachConstant, Remedy
-from gradblame.rules.crashes import effects
+from gradblame.rules.crashes import caches, effects
 from gradblame.rules.crashes.carried import carried
 from gradblame.rules.crashes.draft import Draft, detach_at
 from gradblame.rules.crashes.reuse import Reuse
@@ -34,8 +33,9 @@ def cause_of(reuse: Reuse) -> OldGraph:
     if typo := misspelt_result(reuse):
         draft.names.append(typo.wrote)
         return draft.cause(causes.Misspelt, typo)
-    if reuse.is_cached:
-        is_constant = (reuse.journal.optimizers and not reuse.is_trained) or effects.is_snapshot(reuse)
+    if caches.is_cached(reuse):
+        is_untrained = reuse.journal.optimizers and not reuse.is_trained and not effects.ends_in_a_replaced_leaf(reuse)
+        is_constant = is_untrained or effects.is_snapshot(reuse)
         return _reused(draft) if is_constant else _cached(draft)
     if reuse.culprit.recurs and not reuse.existed:
         if not reuse.is_used_after_its_pass:
@@ -86,7 +86,10 @@ def _shared_forward(draft: Draft) -> OldGraph:
 
 
 def _cached(draft: Draft) -> OldGraph:
-    reuse, cache = draft.reuse, draft.reuse.cache
+    reuse, cache = draft.reuse, caches.dict_of(draft.reuse)
+    filled = caches.filled_at(reuse)
+    if filled is not None and filled.file.in_library:
+        draft.fault = filled
     empty = []
     if cache is not None:
         draft.names[1:1] = [cache.name]
@@ -100,8 +103,9 @@ def _cached(draft: Draft) -> OldGraph:
         causes.Cached,
         draft.recompute(),
         outside=empty,
+        made=filled,
         store=cache.name if cache else None,
-        switches=list(dict.fromkeys(flag for each in draft.library_state[:1] for flag in _cache_flags(each))),
+        switches=list(dict.fromkeys(flag for each in draft.library_state[:1] for flag in caches.switches_of(each))),
         weights=list(reuse.culprit.holders.names_by_id(reuse.weights).values()),
         may_be_constant=bool(may_be_constant),
         leaf_is_replaced=not reuse.is_trained and effects.ends_in_a_replaced_leaf(reuse),
@@ -163,9 +167,3 @@ def _nested(draft: Draft) -> OldGraph:
         inner=inner.stack if starts_itself else None,
         host=Spot(host, draft.reuse.journal.step, via=inner.host),
     )
-
-
-def _cache_flags(state: Holder) -> list[str]:
-    owner = state.attribute.parent if state.attribute and not state.in_library else None
-    flags = attributes_of(owner.thing) if owner and owner.expression else ()
-    return [f"{owner.expression}.{name}" for (_, name), value in flags if owner and value is True and "cach" in name]
