@@ -106,6 +106,40 @@ LOOK_ALIKES = {
         "hidden + 0.0 * spare(x)",
         "(spare(x)[:, None] @ y[:, :, None]).softmax(-1)[:, 0] * hidden",
     ),
+    "an unused head, and a teacher that is averaged from all of the weights": (
+        """
+        student = nn.ModuleList([a, b])
+        teacher = copy.deepcopy(student).requires_grad_(False)
+        for step in range(6):
+            update(F.mse_loss(a(x) + s, teacher[0](y)))
+            for old, new in zip(teacher.parameters(), student.parameters()):
+                $
+        """,
+        "old.data = 0.9 * old.data + 0.1 * new.data",
+        "old.data.lerp_(new.detach(), 0.1)",
+        "with torch.no_grad(): old.mul_(0.9).add_(0.1 * new)",
+    ),
+    "a discriminator whose time has not come": (
+        """
+        judge_opt, opt = torch.optim.SGD(b.parameters(), 0.1), torch.optim.SGD(a.parameters(), 0.1)
+        for step in range(5):
+            update(F.mse_loss(a(x), y))
+            update((step > 500) * b(y).mean(), judge_opt)
+        """,
+    ),
+    "a line search that converges at once": (
+        """
+        search = torch.optim.LBFGS([s], line_search_fn="strong_wolfe")
+
+        def closure():
+            search.zero_grad()
+            (loss := (s - 1) ** 2).backward()
+            return loss
+
+        for step in range(5):
+            search.step(closure)
+        """,
+    ),
     "PyTorch's own checkers": (
         """
         point = torch.randn(3, dtype=torch.float64, requires_grad=True)
@@ -181,6 +215,27 @@ def test_a_cut_in_shared_code_is_left_alone(tmp_path, cut):
 def test_a_cut_in_a_model_that_was_also_run_for_a_look_is_blamed_itself(tmp_path):
     source = "def model(t):\n    return a(t).detach()  #: blame\nprint(model(y).shape)\nupdate(model(x).sum())"
     assert only_alarm(tmp_path, source).remedies
+
+
+def test_a_straight_through_estimator_is_not_taken_out(tmp_path):
+    source = """
+        for step in range(4):
+            z = a(x) + s
+            update(F.mse_loss(z + (b(y) - z).detach(), y))  #: blame
+    """
+    finding = only_alarm(tmp_path, source)
+    assert finding.remedies == [] and "a term of their own" in finding.help[0]
+
+
+def test_gradients_that_are_cleared_too_soon_are_not_put_down_to_a_teacher(tmp_path):
+    source = """
+        teacher = copy.deepcopy(a).requires_grad_(False)
+        for step in range(5):
+            F.mse_loss(b(a(x)) + s, teacher(y)).backward()
+            opt.zero_grad()  #: blame
+            opt.step()
+    """
+    only_alarm(tmp_path, source, kind="stale-grad")
 
 
 def test_a_tensor_that_is_bound_anew_is_said_to_be_replaced(tmp_path):

@@ -126,7 +126,10 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
     out.add_event(
         "used", cause.used, "they are taken for logits here" if cause.loss != "nll" else "used here", cause.step
     )
-    if stack is not None and stack.inner:
+    if stack is not None and stack.inner and cause.used is not None and cause.used.inner:
+        out.help.append("from outside, compute the loss yourself, or override the method that does.")
+        out.blame_library(stack, f"pass the loss the values from before the {name}.")
+    elif stack is not None and stack.inner:
         undo = "torch.logit(p, eps=1e-6)" if name == "sigmoid" else "p.clamp_min(1e-12).log()"
         out.help.append(f"ask the library for logits, or pass the loss `{undo}` in place of the probabilities `p`.")
     elif rewrite := _rewrite(cause, call, layer):

@@ -87,6 +87,7 @@ class CutSites:
         site.source_made = made_at(node)
         spent = mark_of(node) is not None or sequence(node) < self.last_pass_sequence
         sides = inputs_of(node) if node.name() in SUBTRACTIONS else ()
+        site.cuts_difference = len(sides) == 2
         scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
         return Cut(site, self._journal.update_count, sequence(node), scalars, spent)
 

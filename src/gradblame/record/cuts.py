@@ -38,8 +38,12 @@ class CutSite:
     leaves: set[Weight] = field(default_factory=set)
     nearest: set[Weight] = field(default_factory=set)
     count: int = 0
+    # It put the values of weights into other weights.
+    copies_weights: bool = False
     # Where the last value that it cut was computed.
     source_made: CallStack | None = None
+    # Whether that was the difference of two values with graphs, as in a straight-through estimator.
+    cuts_difference: bool = False
     # The program looked at the gradient of a new leaf that was made from it.
     grad_was_read: bool = False
     # For a sample: whether its distribution has `rsample`.

@@ -86,6 +86,7 @@ class Origins(Tracker):
             is_cut = len(call.inputs) == 2 and call.frame.f_code is not CONVERSION_CODE
             if is_cut and (origins := self._leaving(CutKind.DATA, call, call.inputs[1])):
                 self.tags.set(call.inputs[0], Tag(origins))
+                self._stored(call.inputs[0], origins)
         elif kind is OpKind.SET_REQUIRES_GRAD:
             self._requires_grad_set(call, call.inputs[0])
         elif kind is OpKind.HOOK or not handles_grads_routinely(call.frame.f_code):
@@ -228,6 +229,11 @@ class Origins(Tracker):
                 for owner in (owner for memory, owner, _ in self._behind_data if memory == memory_of(target)):
                     self.tags.entries.pop(owner, None)
 
+    def _stored(self, target: Tensor, origins: tuple[Origin, ...]) -> None:
+        if self._accounts.get(target) or self._accounts.behind(target):
+            for cut in cuts_among(origins):
+                cut.site.copies_weights |= cut.source == LEAF_SEQUENCE
+
     def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
         is_new_leaf = call.operation.kind is OpKind.WRAP and call.outputs[0].requires_grad
         tag = Tag(origins, self._locator.stack(call.frame) if is_new_leaf else None)
@@ -236,6 +242,7 @@ class Origins(Tracker):
         if call.operation.name == "data" and (param := call.inputs[0]).requires_grad:
             self._behind_data.append((memory_of(param), id(param), self._accounts.get(param)))
         for target in call.targets:
+            self._stored(target, origins)
             if base_of(target) is not target:
                 self.tags.set(base_of(target), Tag(merged([*self.origins_of(base_of(target)), *origins])))
             # `weight.data.copy_(x)` puts x's values in the weight.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING
 
-from gradblame.causes.cut_gradient import CutCause, CutKind, shared_frames
+from gradblame.causes.cut_gradient import CutCause, CutKind, Starved, shared_frames
 from gradblame.compat.operations import COMPARISONS, MATH_FUNCTIONS
 from gradblame.explain.builder import FindingBuilder
 from gradblame.report.remedies import KeepGraph, Rewrite
@@ -107,6 +107,13 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
             f"compute the loss without this call, or give it a way round the cut. "
             f"Leave the cut itself: {where} relies on it."
         )
+    elif isinstance(cause, Starved) and site.kind is CutKind.DETACH and site.cuts_difference:
+        out.help.append(
+            "a detached difference is usually meant, as in a straight-through estimator or an advantage. "
+            "Leave it, and give these weights a term of their own in the loss."
+        )
+        if place is not None and place.file.in_library:
+            out.blame_library(place)
     elif place is not None and place.file.in_library:
         _advise_on_library(out, cause, cut, place, cure)
     elif piece is not None and stack.library is None and (rewrite := _rewrite(cut, piece)):
@@ -131,15 +138,22 @@ def _caller(stack: CallStack, other: CallStack) -> Site | None:
 def _advise_on_library(out: FindingBuilder, cause: CutCause, cut: Cut, place: SourceNode, cure: str) -> None:
     """A function that cuts all that it is given, or all that it does, may well mean to. Otherwise it is at fault."""
     is_whole = isinstance(place.statement.node, ast.FunctionDef)
-    is_given = cut.site.source_made is not None and not cut.site.source_made.inner
+    package, call = out.terms.package(place.file), out.called(cut.site.stack, "the call")
+    makers = (weight.made.origin for weight in cut.site.nearest if weight.made and weight.made.inner)
+    is_given = not any(maker and out.terms.package(maker.file) == package for maker in makers)
     is_meant = (is_whole or is_given) and not (cause.joined is not None and cause.joined.inner)
-    if is_meant:
-        call, package = out.called(cut.site.stack, "the call"), out.terms.package(place.file)
+    if cut.site.operation == "checkpoint":
+        is_meant = False
+        out.help.append(
+            "make the checkpointed layers' input require grad, or have the library pass `use_reentrant=False`. "
+            "For a model of Transformers, call `model.enable_input_require_grads()`."
+        )
+    elif is_meant:
         out.help.append(
             f"{call} gives a result with no graph. Look in {package} for a differentiable form of it, "
             "or compute that part in torch yourself."
         )
-    if not is_meant or cut.site.kind not in (CutKind.DETACH, CutKind.NO_GRAD):
+    if not is_meant or cut.site.kind in (CutKind.DATA, CutKind.WRAP, CutKind.SAMPLE, CutKind.GRADIENT):
         out.blame_library(place, cure)
 
 

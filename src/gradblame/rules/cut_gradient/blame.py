@@ -27,7 +27,8 @@ def likeliest(cuts: Iterable[Cut], weights: Collection[Weight]) -> Cut | None:
         return (
             site not in losing,
             cut.doubt is Doubt.TIMING,
-            site in hidden or cut.waived or (site.kind is CutKind.NO_GRAD and site.operation == "sample"),
+            site in hidden or cut.waived or site.operation == "deepcopy",
+            site.kind is CutKind.NO_GRAD and site.operation == "sample",
             is_deliberate(cut),
             site.kind is CutKind.FROZEN or cut.doubt is Doubt.ARRAY,
         )

@@ -76,13 +76,16 @@ class StarvedWeights(Rule):
             cause, names = self._cause(update.optimizer, update.stack, unfed, self._cut_off(unfed))
             if isinstance(cause, Replaced):
                 self._hold(cause, unfed, names)
+        last = evidence.ledger.applications[-1] if evidence.ledger.applications else None
+        cleared = {weight for weights in (last.lost.values() if last else ()) for weight in weights}
         for waiting in self._waiting:
             # A branch that was unused at first may have come into use, with a cut in it.
             idle = [weight for weight in waiting.weights if weight in params] if waiting.cause.cut is None else []
-            if idle and isinstance(waiting.cause, Starved) and (cut := self._cut_off(idle)):
+            if isinstance(waiting.cause, Starved) and (cut := self._cut_off(idle)) and cut.site.operation != "deepcopy":
                 self._settled -= cut.site.leaves.intersection(idle)
                 waiting.weights = {weight: pair for weight, pair in waiting.weights.items() if weight in self._settled}
-        self._settled.update(weight for weight, param in params.items() if param.grad is not None)
+        # A gradient that was cleared too soon is another kind's business.
+        self._settled.update(w for w, param in params.items() if param.grad is not None or w in cleared)
         unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
         # By the third step the cuts of the first ones are known.
         while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= 2):
@@ -92,7 +95,9 @@ class StarvedWeights(Rule):
 
     def _cut_off(self, weights: Collection[Weight]) -> Cut | None:
         """What is known only by its timing needs a second step to be borne out."""
-        cuts = (use.cut for use in latest_uses(self.evidence).values())
+        # A teacher is averaged from all of its student's weights, whether the loss uses them or not.
+        uses = latest_uses(self.evidence).items()
+        cuts = (use.cut for site, use in uses if not (site.copies_weights and any(w.fills for w in site.leaves)))
         return cut_off((cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps), weights)
 
     def _hold(self, cause: Starved | Replaced, params: dict[Weight, Tensor], names: dict[Weight, str]) -> None:
@@ -111,6 +116,8 @@ class StarvedWeights(Rule):
         is_copy = cut is not None and (cut.site.operation == "deepcopy" or (cut.source == LEAF_SEQUENCE and not names))
         if (is_copy or not (cut or names)) and (heirs := self._heirs(optimizer, at, params, holders, cut)):
             return heirs, names
+        # A copy that nothing trains is a teacher, and no reason.
+        cut = None if cut and cut.site.operation == "deepcopy" else cut
         cause = Starved(optimizer=optimizer.made, severity="note", step=step, at=at, cut=cut, cut_step=step)
         if cut is not None:
             use = evidence.origins.in_losses[cut.site]

@@ -57,6 +57,9 @@ class AllZeros(Rule):
     @on(events.UpdateStarting)
     def _update_starting(self, event: events.UpdateStarting) -> Found:
         update, evidence = event.update, self.evidence
+        # After a closure, the gradients are those of the point that it found.
+        if update.had_closure:
+            return
         zeros = self._zeros[update.optimizer]
         for param in update.optimizer.parameters if evidence.tracing or zeros.flags else ():
             if (grad := param.grad if evidence.tracing or id(param) in zeros.ids else None) is None:
@@ -99,6 +102,7 @@ class AllZeros(Rule):
     def _run_ended(self, event: events.RunEnded) -> Found:
         for zeros in self._zeros.values():
             _read(zeros)
+        for zeros in self._zeros.values():
             for cause, _ in self._verdicts(zeros):
                 yield cause if event.finished or event.limited else replace(cause, severity="note")
 
@@ -118,7 +122,9 @@ class AllZeros(Rule):
         # A recomputation that differs from its forward pass has been reported with the weights that it starves.
         if any(type(key) is tuple and key[0] == "recomputed" for key in found):
             return
-        share = sum(math.prod(weight.shape) for weight in zeros.flags) / max(zeros.size, 1)
+        is_mostly_dead = 2 * _dead_size(zeros) >= zeros.size
+        # One optimizer's loss may be switched off for a while, as a discriminator's is.
+        nothing_learns = all(_dead_size(other) == other.size for other in self._zeros.values())
         groups: dict[int, list[Weight]] = defaultdict(list)
         for weight, (cause, _) in self._causes.items():
             if weight in zeros.flags and not (cause.cut and cause.cut.site in found):
@@ -126,11 +132,15 @@ class AllZeros(Rule):
         for weights in groups.values():
             cause = replace(self._causes[weights[0]][0], weights=[n for w in weights if (n := self._causes[w][1])])
             # A dead unit or a term that is switched off is common. A model that is mostly dead is not.
-            if isinstance(cause, ZeroGradient) and share >= (0.5 if cause.why == "saturated" else 1):
+            if isinstance(cause, ZeroGradient) and (is_mostly_dead if cause.why == "saturated" else nothing_learns):
                 yield replace(cause, severity="warning"), weights
             # A bias whose gradients cancel, or a layer whose input is zero, is not worth a note.
             elif not (isinstance(cause, ZeroGradient) and cause.why == "other" and cause.operation in PRODUCTS):
                 yield cause, weights
+
+
+def _dead_size(zeros: _Zeros) -> int:
+    return sum(math.prod(weight.shape) for weight in zeros.flags)
 
 
 def _read(zeros: _Zeros) -> None:
