@@ -30,6 +30,8 @@ def project(tmp_path, monkeypatch):
         (json.__file__, Owner.PLUMBING),
         (gradblame.__file__, Owner.PLUMBING),
         ("/var/torchinductor_me/ab/cabc.py", Owner.PLUMBING),
+        ("/tmp/torch.nn.conv_propagate_x1.py", Owner.PLUMBING),
+        ("train.v2.py", Owner.USER),
         ("<eval_with_key>.4", Owner.PLUMBING),
         ("", Owner.PLUMBING),
     ],

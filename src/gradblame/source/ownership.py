@@ -58,6 +58,9 @@ class Ownership:
             return Owner.PLUMBING
         if any(part.startswith("torchinductor_") for part in path.parts):
             return Owner.PLUMBING
+        # A library names the code that it generates after its own modules. No file that a user imports has such a name.
+        if "." in path.stem and path.stem.partition(".")[0] in sys.modules:
+            return Owner.PLUMBING
         # Some installers fill site-packages with links into their cache.
         if not _SITE_FOLDERS.isdisjoint((*path.parts, *Path(filename).parts)):
             return _kind_of_library(filename)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import NamedTuple
 
 from gradblame.causes.crashes import Refusal
@@ -156,6 +157,9 @@ def _refusal(cause: Refusal, out: FindingBuilder) -> None:
     if (
         cause.reason == "INFERENCE_TENSOR"
         and cause.source is None
-        and (loop := out.terms.loop_at(cause.failed.spans[:1]) or out.terms.loop)
+        and {"lightning", "pytorch_lightning"} & sys.modules.keys()
     ):
-        out.notes.append(f"{loop.name} may evaluate under `inference_mode`: look for a value that is cached then.")
+        out.notes.append(
+            "Lightning validates under `inference_mode`. If the tensor is cached then, pass `inference_mode=False` "
+            "to the Trainer."
+        )
