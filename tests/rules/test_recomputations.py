@@ -125,6 +125,10 @@ BY_HAND = {
 }
 SOUND = {
     "BatchNorm and dropout": "for way in (True, False):\n    train(lambda h: checkpoint(normed, h, use_reentrant=way))",
+    "InstanceNorm's statistics": """
+        norm = nn.InstanceNorm1d(16, affine=True, track_running_stats=True)
+        train(lambda h: checkpoint(norm, h[None], use_reentrant=False))
+    """,
     "nested checkpoints": """
         for outer in (True, False):
             for inner in (True, False):

@@ -11,7 +11,9 @@ from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode
 
 # Why a gradient is taken to differ from the derivative on purpose.
-Purpose = Literal["identity", "flat", "steps", "feedback", "rescaling", "straight-through", "constraint", "library"]
+Purpose = Literal[
+    "identity", "flat", "steps", "feedback", "filter", "rescaling", "straight-through", "constraint", "library"
+]
 
 
 @dataclass(frozen=True)

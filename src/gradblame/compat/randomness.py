@@ -26,10 +26,10 @@ class RandomStreams:
         torch.cuda.set_rng_state_all(self._cuda)
 
 
-def torch_random_state() -> object:
+def torch_random_state() -> int:
     """Equal to an earlier one if PyTorch's stream, on the CPU and the current GPU, stands where it did."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return [ctypes.string_at(state.data_ptr(), state.nbytes) for state in states]
+    return hash(tuple(ctypes.string_at(state.data_ptr(), state.nbytes) for state in states))
 
 
 def python_random_state() -> object:

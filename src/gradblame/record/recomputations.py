@@ -7,17 +7,19 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from gradblame.compat.checkpoints import SavedWatcher, is_reentrant_checkpoint, watch_checkpoints
 from gradblame.compat.interception import around_custom_functions
 from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import custom_function, producer, running_node
-from gradblame.compat.operations import COMPARISONS, ROUNDINGS, Ops
+from gradblame.compat.operations import COMPARISONS, DRAWS, FILLS, ROUNDINGS, Ops
 from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import python_random_state, torch_random_state
 from gradblame.compat.tensors import base_of, is_readable, quietly, shape_of, version
@@ -26,7 +28,7 @@ from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
 from gradblame.record.ledger import Weight
 from gradblame.record.tracker import Tracker
-from gradblame.source.sites import CallStack, Locator
+from gradblame.source.sites import CallStack, Locator, frames_from
 
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 _BLOCK_KEY = "gradblame.block"
 _SAMPLED_ELEMENTS, _STRIDE = 256, 1_000_003
 _MOST_SAMPLES = 2000
+_RANDOM = Ops("scaled_dot_product_attention multi_head_attention_forward lstm gru rrelu gumbel_softmax", DRAWS, FILLS)
+_NORMS = (F.batch_norm.__code__, F.instance_norm.__code__)
 _STEPS = Ops("argmax argmin heaviside", COMPARISONS, ROUNDINGS)
 # Blocks are sampled before the first passes of a traced stretch, and then before one in so many.
 _FIRST_PASSES, _PASSES_APART = 4, 8
@@ -73,9 +77,10 @@ class Block:
     has_own_stream: bool = False
     # Whether it compared or rounded, so that its backward may well differentiate something smoother.
     has_steps: bool = False
-    # The random states when it began and ended.
+    # The random states when it began, and each that PyTorch's came to after that.
     python_state: object = None
-    torch_states: list[object] = field(default_factory=list)
+    torch_states: list[int] = field(default_factory=list)
+    has_ended: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -90,6 +95,12 @@ class Recomputation:
     starts_from_inputs: bool = False
 
 
+def _is_running_statistic(tensor: Tensor) -> bool:
+    """A norm saves those, and updates them at each run, though in training its backward doesn't use them."""
+    callers = islice(frames_from(sys._getframe(1)), 10)
+    return tensor.dim() == 1 and not tensor.requires_grad and any(frame.f_code in _NORMS for frame in callers)
+
+
 class Recomputations(Tracker):
     def __init__(self, journal: Journal, locator: Locator, guard: Guard, is_tracing: Callable[[], bool]) -> None:
         self._journal, self._locator, self._guard, self._is_tracing = journal, locator, guard, is_tracing
@@ -100,7 +111,7 @@ class Recomputations(Tracker):
         self.functions: Counter[type] = Counter()
         self._hosts: set[type] = set()
         self._places: dict[tuple[int, torch.device], Tensor] = {}
-        self._state_before_pass: object = None
+        self._state_before_pass: int | None = None
         # Those of the outermost pass that is running, or that ran last.
         self.made: list[Recomputation] = []
 
@@ -129,14 +140,18 @@ class Recomputations(Tracker):
         bases = (base_of(tensor) for tensor in call.inputs)
         weights = [self._journal.accounts.of(base) for base in bases if isinstance(base, torch.nn.Parameter)]
         is_view = bool(call.outputs) and base_of(call.outputs[0]) is not call.outputs[0]
+        state = torch_random_state()
         for block in self._open:
             block.weights.update(
                 () if is_view and isinstance(base_of(call.outputs[0]), torch.nn.Parameter) else weights
             )
             block.has_own_stream |= call.kwargs.get("generator") not in (None, torch.default_generator)
             block.has_steps |= call.operation.name in _STEPS
-            if block.draw is None and torch_random_state() != block.torch_states[0]:
-                block.draw = call.operation.name, self._locator.stack(call.frame)
+            if state != block.torch_states[-1]:
+                block.torch_states.append(state)
+                # The program may also have seeded it just before.
+                if block.draw is None and (call.operation.name in _RANDOM or "dropout" in call.operation.name):
+                    block.draw = call.operation.name, self._locator.stack(call.frame)
             if block.function and not is_reentrant_checkpoint(block.function) and len(block.samples) < _MOST_SAMPLES:
                 block.samples += map(self._sample, call.outputs)
 
@@ -153,9 +168,7 @@ class Recomputations(Tracker):
     def _end(self, block: Block) -> None:
         self._open = [other for other in self._open if other is not block]
         block.has_own_stream |= python_random_state() != block.python_state
-        block.python_state = None
-        with quietly():
-            block.torch_states.append(torch_random_state())
+        block.python_state, block.has_ended = None, True
 
     def _sample(self, tensor: Tensor, stack: CallStack | None = None) -> TensorSample:
         values = storage = None
@@ -186,10 +199,10 @@ class Recomputations(Tracker):
 
     def _repeating(self, block: Block) -> SavedWatcher | None:
         # Before the block has ended, it is a pass inside the block that asks.
-        if len(block.torch_states) < 2 or len(self.made) > _MOST_SAMPLES:
+        if not block.has_ended or len(self.made) > _MOST_SAMPLES:
             return None
         with quietly():
-            is_redrawn = block.draw is not None and torch_random_state() != block.torch_states[0]
+            is_redrawn = len(block.torch_states) > 1 and torch_random_state() != block.torch_states[0]
         again = Recomputation(block, self._locator.stack(sys._getframe(1)), is_redrawn)
         self.made.append(again)
         return SavedWatcher(self._saver(again.samples), lambda: None)
@@ -199,7 +212,7 @@ class Recomputations(Tracker):
             with quietly():
                 stack = self._locator.stack(sys._getframe(1))
                 # Selective checkpointing counts operations, so it must not see ours.
-                is_free = is_plain_eager() and len(samples) < _MOST_SAMPLES
+                is_free = is_plain_eager() and len(samples) < _MOST_SAMPLES and not _is_running_statistic(tensor)
                 samples.append(
                     self._sample(tensor, stack)
                     if is_free
@@ -234,11 +247,9 @@ class Recomputations(Tracker):
         if block is None or len(self.made) > _MOST_SAMPLES:
             return
         self._hosts.add(block.function)
-        # One that restores the state either still has the block's, or has gone back to the one before the pass.
-        is_redrawn = block.draw is not None and torch_random_state() not in (
-            block.torch_states[1],
-            self._state_before_pass,
-        )
+        # One that restores the state has come to one of the block's again, or gone back to the one before the pass.
+        restored = (*block.torch_states, self._state_before_pass)
+        is_redrawn = len(block.torch_states) > 1 and torch_random_state() not in restored
         again = Recomputation(block, active.record.stack, is_redrawn, [self._sample(root) for root in active.roots])
         inputs = [storage() for storage in block.inputs]
         for node, leaf in active.graph.leaves.items():

@@ -20,12 +20,13 @@ from gradblame.source.landmarks import formula_in
 from gradblame.source.sites import CallStack, Locator, Site
 from gradblame.source.syntax import SourceNode, source_nodes
 from gradblame.verify.differences import FiniteDifferences
-from gradblame.verify.subject import Subject, Variable
+from gradblame.verify.subject import Subject, Variable, output_weights
 from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in
 
 # A jump is sought along a shift of this share of an argument. Halving the way so often leaves a smooth change far
 # below this share of the whole.
 _WAY, _HALVINGS, _JUMP = 0.3, 20, 1e-4
+_FAINT = 1e-4
 
 
 def mismatches(
@@ -97,13 +98,28 @@ class _Application:
             yield replace(found, purpose="identity")
         elif self._weighing(output, 0).gradient(first).any():
             yield replace(found, flaw="constant")
-        elif purpose := self._purpose(output, wrong, differences):
-            yield replace(found, purpose=purpose)
-        elif not gradient.any():
-            yield replace(found, flaw="missing" if self._args[place] is first.original else "nested")
         else:
-            is_linear = norm(self._weighing(output, -1).gradient(first) + gradient) <= 1e-3 * norm(gradient)
-            yield replace(found, flaw=None if is_linear else "nonlinear")
+            is_linear = norm(self._weighing(output, -2).gradient(first) + 2 * gradient) <= 1e-3 * norm(gradient)
+            # A value that was computed outside has no slope to compare with, but the chain rule holds for it too.
+            is_ready_made = torch.equal(self._output_at(output), self._output_at(output, first, _WAY))
+            is_scalar = self._outputs[output].numel() == 1
+            if (is_linear or not (is_ready_made and is_scalar)) and (
+                purpose := self._purpose(output, wrong, differences)
+            ):
+                yield replace(found, purpose=purpose)
+            elif not gradient.any():
+                yield replace(found, flaw="missing" if self._args[place] is first.original else "nested")
+            elif is_linear:
+                yield found
+            elif self._is_right_for_a_faint_gradient(output, first):
+                yield replace(found, purpose="filter")
+            else:
+                yield replace(found, flaw="nonlinear")
+
+    def _is_right_for_a_faint_gradient(self, output: int, variable: Variable) -> bool:
+        """One that is small and positive gets past clipping, and past guided backpropagation's mask."""
+        factor = _FAINT * output_weights(self._outputs[output], output).sgn()
+        return self._weighing(output, factor).judge([variable]).outcome == "agrees"
 
     def _is_identity(self, output: int, variable: Variable) -> bool:
         """At another point than the given one, where many a function of zeros or ones is."""

@@ -198,6 +198,10 @@ class Subject:
                 leaf.grad = gradient
 
 
+def output_weights(output: Tensor, place: int) -> Tensor:
+    return noise_like(output, _WEIGHTS_SEED, place)
+
+
 class _RandomLoss:
     """Weighs every floating-point output at random.
 
@@ -212,9 +216,7 @@ class _RandomLoss:
         if not outputs:
             raise ValueError("the model returned no floating-point tensor; pass `loss` to make one from its output")
         if not self._first:
-            self._first = [
-                (each.detach().clone(), noise_like(each, _WEIGHTS_SEED, n)) for n, each in enumerate(outputs)
-            ]
+            self._first = [(each.detach().clone(), output_weights(each, n)) for n, each in enumerate(outputs)]
         if [each.shape for each in outputs] != [first.shape for first, _ in self._first]:
             return torch.full((), math.nan)
         terms = []

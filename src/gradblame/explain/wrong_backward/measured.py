@@ -13,6 +13,7 @@ _PURPOSES: dict[Purpose, str] = {
     "flat": "a surrogate or ready-made gradient, since it differs only where its forward is flat",
     "steps": "a straight-through estimator, since its forward has steps",
     "feedback": "a made-up gradient, since it is given a tensor that only its backward uses",
+    "filter": "a clipping or masking of the incoming gradient, since it is right for a small positive one",
     "rescaling": "a scaling or reversal of the gradient",
     "straight-through": "a straight-through estimator",
     "constraint": "a constraint on a parameter",

@@ -156,7 +156,7 @@ def _first_difference(again: Recomputation) -> tuple[TensorSample, TensorSample,
     pairs = [
         (then, now)
         for then, now in zip(again.block.samples, again.samples, strict=False)
-        # BatchNorm's statistics change with no new version, and backward doesn't use them.
+        # The very same tensor, such as a weight.
         if _can_be_compared(then, now) and not (_share_memory(then, now) and then.version == now.version)
     ]
     differing = [
