@@ -60,7 +60,7 @@ def test_under_a_scaler_a_lasting_nan_is_found_and_its_steps_are_counted():
         return (model(batch) * torch.full((8, 1), 80.0 - step, device="cuda").sqrt() / 9).square().mean()
 
     report = train(loss_of, 150, torch.amp.GradScaler("cuda"))
-    assert [(found.kind, found.severity) for found in report.findings] == [("non-finite", "error")]
+    assert [(found.kind, found.severity, found.step) for found in report.findings] == [("non-finite", "error", 81)]
     assert (report.run.steps, report.run.skipped_updates) == (150, 70)
 
 

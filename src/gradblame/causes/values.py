@@ -67,6 +67,8 @@ class NonFinite(Cause):
     born_in: int | None
     fate: Fate
     at: CallStack | None
+    # The later step in which the birth was looked for, if the first bad loss was read too late for that.
+    seen_in: int | None = None
 
 
 @dataclass(frozen=True)

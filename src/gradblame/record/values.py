@@ -39,7 +39,7 @@ from gradblame.record.gradient_suspects import birth_in_backward
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal, Update
 from gradblame.record.tracker import Tracker
-from gradblame.source.sites import Locator
+from gradblame.source.sites import CallStack, Locator
 
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
@@ -87,6 +87,8 @@ class Values(Tracker):
         # The births of a NaN or Inf in the arguments of the last call that raised, in the loss of the last outermost
         # pass, and in the last update.
         self.rejected: Birth | None = None
+        # On a device, the call that will turn out to have refused it.
+        self.rejected_at: CallStack | None = None
         self.bad_loss: Birth | None = None
         self.bad_update: Birth | None = None
         self._is_tracing = False
@@ -144,7 +146,8 @@ class Values(Tracker):
                 self.births.discard(output)
             elif not output.is_cpu and name in REFUSE_NAN:
                 # The device has failed, if it was handed a NaN, and the program will hear of it later.
-                self.rejected = next(filter(None, map(self.births.get, call.inputs)), self.rejected)
+                if birth := next(filter(None, map(self.births.get, call.inputs)), None):
+                    self.rejected, self.rejected_at = birth, self._locator.stack(call.frame)
 
     def _is_alias(self, call: Call, output: Tensor) -> bool:
         """Whether the call touched none of the output's elements, so that neither may the check."""

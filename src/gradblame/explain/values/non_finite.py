@@ -71,6 +71,10 @@ def _(cause: NonFinite, out: FindingBuilder) -> None:
         )
     if birth is not None and birth.extent is not None and math.prod(birth.extent.shape) > 1:
         out.notes.append(_extent(birth.extent, birth.operand_shapes))
+    if cause.seen_in is not None:
+        out.notes.append(
+            f"a device's losses are read late, so this is from step {cause.seen_in}, whose loss was bad too."
+        )
     if out.severity == "note":
         out.notes.append(_AFTERMATHS[cause.fate])
 

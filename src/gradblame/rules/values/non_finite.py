@@ -39,6 +39,8 @@ class NonFiniteValues(Rule):
     # A NaN loss whose pass is running, and that pass's line. Its gradients will tell how grave it is.
     _loss: Birth | None = None
     _loss_at: CallStack | None = None
+    # The step of an earlier bad loss, which was read from a device only now.
+    _since: int | None = None
     # A gradient that came out non-finite, which matters only if it is used; its pass; and how many such in a row.
     _gradient: Birth | None = None
     _gradient_at: CallStack | None = None
@@ -63,10 +65,20 @@ class NonFiniteValues(Rule):
             birth = narrowed(birth, self.evidence)
         if birth is None or birth.allocation is None:
             born_in = journal.step_at(birth.update_count) if birth else step
-            step = step or journal.step
+            born_in, step = self._since or born_in, step or self._since or journal.step
             # A thorough step has seen all that a second run could.
             focus = self.evidence.focus_for(born_in or step) if values.thorough else born_in or step
-            yield NonFinite(birth, born_in, fate, at, kind="non-finite", step=step, severity=severity, focus=focus)
+            yield NonFinite(
+                birth,
+                born_in,
+                fate,
+                at,
+                kind="non-finite",
+                step=step,
+                severity=severity,
+                focus=focus,
+                seen_in=journal.step if birth and self._since else None,
+            )
         elif fate != "loss" or (UnsetRead, birth.allocation.stack) not in self.evidence.found:
             yield unset_read(self.evidence, birth.allocation, at, fate)
 
@@ -95,6 +107,8 @@ class NonFiniteValues(Rule):
         yield from self._unfinished_pass()
         if birth is not None and self.evidence.values.checks.missed is None:
             yield ReadLosses()
+        missed = self.evidence.values.checks.missed
+        self._since = self.journal.step_at(missed.update_count) if missed and birth and missed is not record else None
         yield from self._missed_loss(record)
         if birth is None:
             return
@@ -170,7 +184,9 @@ class NonFiniteValues(Rule):
                 yield ReadLosses()
                 missed = values.checks.missed if birth is None or birth.phase == "weight" else None
                 step = self.journal.step_at(missed.update_count) if missed else None
-                yield from self._found(None if missed else birth, "refused", event.stack, step=step)
+                yield from self._found(
+                    None if missed else birth, "refused", values.rejected_at or event.stack, step=step
+                )
 
 
 def _sends_nothing(birth: Birth) -> bool:
