@@ -144,10 +144,9 @@ class Values(Tracker):
                 self._note(output, self._birth(call, output, math.isnan(worst)))
             elif call.targets and self.births.entries and base_of(output) is output:
                 self.births.discard(output)
-            elif not output.is_cpu and name in REFUSE_NAN:
+            elif not output.is_cpu and name in REFUSE_NAN and any(births := [*map(self.births.get, call.inputs)]):
                 # The device has failed, if it was handed a NaN, and the program will hear of it later.
-                if birth := next(filter(None, map(self.births.get, call.inputs)), None):
-                    self.rejected, self.rejected_at = birth, self._locator.stack(call.frame)
+                self.rejected, self.rejected_at = next(filter(None, births)), self._locator.stack(call.frame)
 
     def _is_alias(self, call: Call, output: Tensor) -> bool:
         """Whether the call touched none of the output's elements, so that neither may the check."""
