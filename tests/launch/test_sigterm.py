@@ -45,6 +45,24 @@ def test_the_programs_own_handler_replaces_ours_and_outlives_it(tmp_path, handle
     assert (done.returncode, done.stdout) == (0, "")
 
 
+def test_a_last_act_that_is_busy_is_called_again_from_another_thread(tmp_path):
+    source = """
+    import signal, threading, time
+    from gradblame.launch.sigterm import Busy, arm
+    main = threading.get_ident()
+    def last_act():
+        if threading.get_ident() == main:
+            raise Busy
+        print("last act", flush=True)
+    arm(last_act)
+    signal.raise_signal(15)
+    print("went on", flush=True)
+    time.sleep(60)
+    """
+    done = python(tmp_path, str(write(tmp_path / "script.py", source)))
+    assert (done.returncode, sorted(done.stdout.splitlines())) == (-signal.SIGTERM, ["last act", "went on"])
+
+
 def test_a_terminated_child_dies_alone(tmp_path):
     lines = ["for _ in range(20):", "    child = os.fork() or signal.pause()", "    os.kill(child, 15)"]
     lines += ["    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)", "threading.Event().wait(1)"]

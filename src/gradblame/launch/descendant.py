@@ -36,7 +36,7 @@ class _Descendant:
     def __init__(self, plan: Plan) -> None:
         self.member = Member(plan, self._guard_the_exits)
         self._ending = threading.RLock()
-        self._is_over = False
+        self._is_over = self._is_finishing = False
         module, _, name = plan.entry.partition(":")
         with no_collection():
             self._task: Task = getattr(import_module(module), name)(plan.options, self.member)
@@ -48,14 +48,18 @@ class _Descendant:
         if member.is_forked:
             return
         with self._ending:
+            if self._is_finishing and sudden:
+                # A pool tells its workers to end, and terminates them as they do.
+                raise sigterm.Busy
             if self._is_over:
                 return
-            self._is_over = member.is_ending = True
+            self._is_over = self._is_finishing = member.is_ending = True
             ended = "interrupted" if sudden else member.stopped_by or member.swept_up_by or ending_of(error)
             try:
                 self._task.finish(ended, error)
             finally:
                 member.sign_off(ended)
+                self._is_finishing = False
         if not sudden:
             member.linger()
 

@@ -20,6 +20,10 @@ _HEAD_START_S = 0.5
 _DEADLINE_S = 10
 
 
+class Busy(Exception):
+    """From a last act that has interrupted the very work it would do. It is called again, from another thread."""
+
+
 class _Handler(int):
     """Equals SIG_DFL, so `getsignal` reports the default: Lightning, for one, calls any other handler from its own."""
 
@@ -32,8 +36,11 @@ class _Handler(int):
     def __call__(self, *_: object) -> None:
         try:
             self.last_act()
-        finally:
-            _die()
+        except Busy:
+            return
+        except BaseException:
+            pass
+        _die()
 
 
 @contextmanager
