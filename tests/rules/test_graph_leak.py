@@ -58,6 +58,7 @@ def test_a_plateau_is_a_note(leaks, name):
     assert [(found.kind, found.severity) for found in leaks(*BOUNDED[name])] == [("graph-leak", "note")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GROWING)
 def test_growth_is_a_warning(leaks, name):
     (found,) = leaks(*GROWING[name])
@@ -102,6 +103,8 @@ ADVICE = {
     "a total in place": ("kept = torch.zeros(())", "kept.add_(loss)", "keep `loss.detach()`"),
     "a library's total": ("kept = tools.Meter()", "kept.add(loss, weight=step)", "keep `loss.detach()`"),
     "a library's list": ("kept = tools.Meter()", "kept.remember(loss)", "keep `loss.detach()`"),
+    "a library's global": ("import tools as kept", "kept.log('loss', loss)", "keep `loss.detach()`"),
+    "the same, by its function": ("from tools import log as kept", "kept('loss', loss)", "keep `loss.detach()`"),
     "a dict for a library": ("kept = tools.Meter()", "row = {'a': loss}\nkept.add_all(row)", '`row["a"].detach()`'),
     "a library that is on the loss's path": (
         "kept = tools.Meter()",

@@ -12,11 +12,11 @@ from gradblame.report.remedies import listed
 def _(cause: MalformedBackward, out: FindingBuilder) -> None:
     backward = f"`{cause.function}.backward`"
     argument = f"`{cause.arguments[cause.argument]}`" if cause.argument is not None else "an argument"
-    order = f"one for each argument of the forward, in order ({listed(cause.arguments, most=8)})"
+    order = f"one gradient for each argument of the forward, in order ({listed(cause.arguments, most=8)})"
     if cause.fault == "count":
         given = counted(int(cause.expected), "argument")
         out.message = f"{backward} returns {counted(int(cause.got), 'gradient')}, but the forward was given {given}"
-        label, cure = "returned here", f"return {order}, with None for those that need no gradient."
+        label, cure = "returned here", f"return {order}, with None for those that need none."
     elif cause.fault == "shape":
         out.message = f"{backward} returns a gradient of {cause.got} for {argument}, which has {cause.expected}"
         label = "the gradient comes from here"

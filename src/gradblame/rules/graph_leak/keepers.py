@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict, deque
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 
 from gradblame.compat.nodes import Node, made_at, producer, sequence
 from gradblame.graph.walk import Graph
@@ -11,8 +13,28 @@ from gradblame.names.holders import Holder, Holders
 from gradblame.record.evidence import Evidence
 from gradblame.record.journal import mark_of
 from gradblame.record.stamps import PILE
+from gradblame.source.ownership import Owner
+from gradblame.source.sites import Locator, frames_from
 
 _MOST_GROUPS = 40
+
+
+class HoldersInLibraries(Holders):
+    """Also searches the globals of the libraries whose modules or functions the user's variables hold."""
+
+    def __init__(self, locator: Locator) -> None:
+        super().__init__(frames_from(sys._getframe(1)), locator)
+        for holder in list(self._first.values()):
+            thing = holder.thing
+            names = (
+                thing.__globals__ if type(thing) is FunctionType else vars(thing) if type(thing) is ModuleType else {}
+            )
+            if type(file := names.get("__file__")) is str and locator.ownership.of(file) is Owner.LIBRARY:
+                name = names.get("__name__", "")
+                home = Holder(sys.modules.get(name), None, ("variable", name))
+                parts = [(key, part) for key, part in names.items() if not key.startswith("__")]
+                self._search(Holder(part, home, ("attribute", key)) for key, part in parts)
+                self._others.setdefault(id(home.thing), []).append(holder)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -17,10 +18,10 @@ from gradblame.record.passes import ActivePass
 from gradblame.record.stamps import PILE
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.graph_leak.facts import cause_for
-from gradblame.rules.graph_leak.keepers import keepers_of
+from gradblame.rules.graph_leak.keepers import HoldersInLibraries, keepers_of
 from gradblame.source.sites import CallStack
 
-# Each is a search of the heap.
+# Each is a search of the heap. So many for graphs that have had a pass, and so many for others.
 _MOST_SEARCHES = 8
 # Growth keeps so many more steps traced, and does so only so often.
 _SUSPICIOUS_STEPS, _MOST_SUSPICIONS = 12, 50
@@ -78,7 +79,7 @@ class GraphLeaks(Rule):
         self._visits: list[tuple[int, weakref.ref[Visit]]] = []
         self._most_left = self._most_old = self._suspicions = 0
         self._threshold: float = PILE
-        self._searches = 0
+        self._searches: Counter[bool] = Counter()
         self._has_resumed = False
         self._rollouts: set[CallStack | None] = set()
         # The size of each pile that was made between traced steps, when it was last seen.
@@ -117,11 +118,14 @@ class GraphLeaks(Rule):
         return self._search(None)
 
     def _search(self, last: Pass | None) -> Found:
-        self._searches += 1
-        if self._searches > _MOST_SEARCHES:
+        self._searches[last is None] += 1
+        if self._searches[last is None] > _MOST_SEARCHES:
             return
         holders, step = self.evidence.holders(), self.journal.step
         keepers = keepers_of(holders, self.evidence, last is not None)
+        if not keepers and last is not None:
+            holders = HoldersInLibraries(self.evidence.locator)
+            keepers = keepers_of(holders, self.evidence, passed=True)
         if not keepers:
             return
         keeper, cause = keepers[0], cause_for(keepers, holders, last, self.evidence)
