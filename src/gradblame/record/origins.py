@@ -12,7 +12,7 @@ from torch import Tensor
 from gradblame.causes.cut_gradient import CutKind
 from gradblame.compat.hooks import CONVERSION_CODE, extends_graph, handles_grads_routinely
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, made_at, next_sequence, operation, producer
-from gradblame.compat.operations import FILLS, ROUNDINGS, SUMS, OpKind, Ops
+from gradblame.compat.operations import FILLS, ROUNDINGS, SUMS, OpKind, canonical
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
 from gradblame.record.calls import Call, tensors_in
 from gradblame.record.collectives import exchange_of
@@ -28,7 +28,7 @@ from gradblame.source.sites import CallStack, Locator
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
 
-_FLAT = Ops("normal bernoulli poisson", ROUNDINGS)
+_FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson"}
 _WAIVABLE = (CutKind.SAMPLE, CutKind.COLLECTIVE)
 
 __all__ = ["Allocation", "Origins", "join_of"]
@@ -185,9 +185,15 @@ class Origins(Tracker):
         outputs, name = call.outputs, call.operation.name
         if not outputs:
             return
+        entries = self.tags.entries
+        # Most calls only add a node to a graph.
+        if call.operation.kind is OpKind.COMPUTE and outputs[0].requires_grad and torch.is_grad_enabled():
+            is_marked = call.unset or self._trips.pending or not entries.keys().isdisjoint(map(id, call.inputs))
+            if not (is_marked or call.targets or canonical(name) in _FLAT):
+                self.sites.switch = None
+                return
         origins: list[Origin] = list(call.unset)
         tracked = []
-        entries = self.tags.entries
         if entries and call.operation.in_place and name in FILLS:
             self._overwritten(call.targets)
         for tensor in call.inputs:
@@ -204,7 +210,7 @@ class Origins(Tracker):
         if recording:
             self.sites.switch = None
         if recording and (node := _node_made_by(call)) is not None:
-            if name in _FLAT and tracked:
+            if tracked and canonical(name) in _FLAT:
                 origins.append(self.sites.cut(CutKind.FLAT, call, tracked))
             if origins:
                 node.metadata[JOIN_KEY] = _join(call, merged(origins))
