@@ -6,7 +6,7 @@ import ast
 from typing import TYPE_CHECKING
 
 from gradblame.causes.cut_gradient import CutCause, CutKind, Starved, shared_frames
-from gradblame.compat.operations import COMPARISONS, MATH_FUNCTIONS
+from gradblame.compat.operations import COMPARISONS, CONVERSIONS, MATH_FUNCTIONS
 from gradblame.explain.builder import FindingBuilder
 from gradblame.report.remedies import KeepGraph, Rewrite
 from gradblame.source.flow import assigned_names
@@ -36,6 +36,10 @@ _WORDS: dict[object, tuple[str, str]] = {
         "`{}`",
         "use `torch.distributed.nn.functional.all_gather`, which has a backward, "
         "or put this rank's own tensor back in its place among the gathered ones.",
+    ),
+    "conversion": (
+        "a conversion to integers",
+        "integers have no derivative. Keep the values in floating point, or use a straight-through estimator.",
     ),
     "comparison": (
         "a comparison",
@@ -74,6 +78,7 @@ def cutter_and_cure(kind: CutKind, operation: str) -> tuple[str, str]:
     name = "all_gather" if operation.startswith("all_gather") else operation
     name = "numpy" if operation == "__array__" else name.strip("_")
     key = "comparison" if name in COMPARISONS else name
+    key = "conversion" if kind is CutKind.DISCRETE and name in CONVERSIONS else key
     cutter, cure = (_WORDS.get(key) if kind is not CutKind.NO_GRAD or key == "checkpoint" else None) or _WORDS[kind]
     if kind is CutKind.WRAP and not name.startswith(("new", "Var")):
         name = f"nn.{name}" if name == "Parameter" else f"torch.{name}"
