@@ -144,7 +144,7 @@ class Backward:
         if source is not None and (uncut := self._no_longer_cut(source)):
             return uncut
         kinds: list[tuple[How, Callable[[Value], object]]] = [
-            ("function", lambda value: value.backward is not None),
+            ("function", lambda value: value.backward),
             ("hook", lambda value: value.hooked is not None),
             (
                 "checkpoint",

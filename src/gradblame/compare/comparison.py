@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gradblame.compare.divergence import Divergence, StepPair, listed, module_of, names_in
+from gradblame.compare.divergence import Divergence, StepPair, figure, listed, module_of, names_in
 from gradblame.compare.gaps import Gap, Gauge, plain_update, share_of
 from gradblame.compare.matching import Matching, Pair, match
 from gradblame.compare.recording import Recording
@@ -22,8 +22,8 @@ from gradblame.render.text import counted
 from gradblame.report.model import Finding, Report, Run
 
 Answer = Literal["same", "different", "unknown"]
-# With a tolerance as wide as this, "the same" would say nothing.
-_WIDEST = 0.5
+# Gradients this far apart are not called the same, whatever the tolerance.
+_WIDEST = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class StepFigures:
     update: float
     tolerance: float
     precision: str
+    # What is allowed besides, for weights that come before a ReLU or its like.
+    kinks: float
 
 
 @dataclass(frozen=True)
@@ -149,9 +151,10 @@ def _obstacle_in(at: StepPair) -> str:
         )
     if any(not each.old.finite and not each.new.finite for each in at.gaps.gradients.values()):
         return f"both runs have NaN or Inf gradients in step {at.step}; `gradblame run` finds their source"
-    if at.gaps.tolerance.relative > _WIDEST:
+    if not at.gaps.are_real and (share := share_of(at.gaps.gradients.values())) > _WIDEST:
         return (
-            f"by step {at.step}, rounding in {at.gaps.tolerance.precision} could hide any fault; record fewer --steps"
+            f"the gradients of step {at.step} differ by {figure(share)}, which rounding in "
+            f"{at.gaps.tolerance.precision} may explain in this model; compare fewer --steps, or in a finer precision"
         )
     return ""
 
@@ -177,7 +180,9 @@ def _shown_updates(at: StepPair, pairs: Iterable[Pair]) -> list[Gap]:
 def _figures(at: StepPair) -> StepFigures:
     gaps = at.gaps
     gradient, update = share_of(gaps.gradients.values()), share_of(_shown_updates(at, gaps.updates))
-    return StepFigures(at.step, gradient, update, gaps.tolerance.relative, gaps.tolerance.precision)
+    return StepFigures(
+        at.step, gradient, update, gaps.tolerance.relative, gaps.tolerance.precision, gaps.tolerance.kinks
+    )
 
 
 def _modules(at: StepPair) -> Iterator[ModuleGaps]:

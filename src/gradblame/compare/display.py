@@ -36,10 +36,12 @@ def verdict(comparison: RunComparison) -> str:
     else:
         how = f"The gradients differ by at most {figure(worst.gradient)}"
     widest = max(each.tolerance for each in steps)
-    later = f", and up to {figure(widest)} later" if figure(widest) != figure(steps[0].tolerance) else ""
+    later = f" in step 1, and up to {figure(widest)} later" if figure(widest) != figure(steps[0].tolerance) else ""
+    if (kinks := max(each.kinks for each in steps)) and worst.gradient:
+        later += f"; {figure(kinks)} more for layers before a ReLU or its like, where a unit may flip"
     return (
         f"the same up to rounding in {counted(len(steps), 'step')}. {how}; "
-        f"the tolerance for {steps[0].precision} is {figure(steps[0].tolerance)}{' in step 1' if later else ''}{later}."
+        f"the tolerance for {steps[0].precision} is {figure(steps[0].tolerance)}{later}."
     )
 
 
@@ -137,7 +139,7 @@ def _plot(modules: Sequence[ModuleGaps]) -> _Plot | None:
 
 def render_comparison(comparison: RunComparison) -> str:
     steps = [
-        [str(each.step), _cell(each.gradient), _cell(each.update), figure(each.tolerance), each.precision]
+        [str(each.step), _cell(each.gradient), _cell(each.update), figure(each.tolerance + each.kinks), each.precision]
         for each in comparison.steps
     ]
     body = fill(

@@ -116,7 +116,7 @@ def _check_step(step: Step, process: RecordedRank) -> None:
     stacks: list[int | None] = [*step.passes, step.overflowed]
     _require(1 / _LARGEST < step.loss_scale < _LARGEST, "a loss scale is impossible")
     for value in step.values:
-        stacks += [value.stack, value.layer_made, value.evaluated, value.backward, value.hooked, value.checkpoint]
+        stacks += [value.stack, value.layer_made, value.evaluated, *value.backward, value.hooked, value.checkpoint]
         stacks.append(value.module_called)
         _check_positions(value.inputs, step.values, "value")
         _check_positions(value.weights, process.weights, "weight")

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import takewhile
 
 from gradblame.compare.recording import Summary, Value
-from gradblame.compare.runs import RecordedRun
+from gradblame.compare.runs import RecordedRun, reach
 from gradblame.compat.operations import CONVERSIONS, SCALINGS, Ops
 
 _RESCALING = Ops("", SCALINGS, CONVERSIONS)
@@ -85,15 +85,19 @@ class StepFlow:
         vars(self).pop("loops", None)
 
     def upstream(self, starts: Iterable[int]) -> set[int]:
-        return _reach(starts, lambda position: self.values[position].inputs)
+        return reach(starts, lambda position: self.values[position].inputs)
 
     def downstream(self, starts: Iterable[int], through: Callable[[int], bool] = lambda _: True) -> set[int]:
-        return _reach(starts, lambda position: self.consumers[position] if through(position) else [])
+        return reach(starts, lambda position: self.consumers[position] if through(position) else [])
 
     @cached_property
     def losses(self) -> list[list[int]]:
         """For each backward pass: what it starts from, and before that the same number as yet unscaled."""
         chains = [[position] for position, value in enumerate(self.values) if value.is_loss]
+        # A program may get its gradients from `autograd.grad` alone.
+        chains = chains or [
+            [each] for each, value in enumerate(self.values) if value.gradient and not self.consumers[each]
+        ]
         for chain in chains:
             while (value := self.values[chain[-1]]).operation in _RESCALING:
                 inputs = [each for each in value.inputs if self.values[each].graph == "yes" and each not in chain]
@@ -101,16 +105,6 @@ class StepFlow:
                     break
                 chain += inputs
         return chains
-
-
-def _reach(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
-    seen = set(starts)
-    waiting = list(seen)
-    while waiting:
-        fresh = set(neighbours(waiting.pop())) - seen
-        seen |= fresh
-        waiting += fresh
-    return seen
 
 
 def is_scalar(value: Value) -> bool:

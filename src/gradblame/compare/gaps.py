@@ -152,7 +152,8 @@ def gradient_gaps(vectors: dict[Pair, tuple[Vector, Vector]], tolerance: Toleran
     for pair, (old, new) in vectors.items():
         size = max(old.norm, new.norm)
         is_noise = min(old.norm, new.norm) > 0 and size < min(_NOISE, 1e-3 / tolerance.floor) * floor
-        allowed = 4 * size if is_noise and abs(old.cosine(new)) < 0.9 else tolerance.relative * size + floor
+        relative = tolerance.for_weights(pair.old.members, pair.new.members)
+        allowed = 4 * size if is_noise and abs(old.cosine(new)) < 0.9 else relative * size + floor
         gaps[pair] = Gap(old, new, new.distance(old), allowed)
     return gaps
 
@@ -167,8 +168,11 @@ def _has_gradients(old: RecordedRun, new: RecordedRun, pair: Pair, step: int) ->
     return bool(updaters or nothing_updates) and any(each.gradient for each in changes)
 
 
-def _weight_rounding(old: RecordedRun, new: RecordedRun, pair: Pair) -> float:
-    return 2 * rounding_of(*(each.dtype for each in (*old.members(pair.old), *new.members(pair.new))))
+def _weight_rounding(old: RecordedRun, new: RecordedRun, pair: Pair, weight: float, update: float) -> float:
+    """How much of an update is lost as it is added to the weight. For one run alone to lose most is a difference."""
+    formats = {each.dtype for each in (*old.members(pair.old), *new.members(pair.new))}
+    lost = 2 * rounding_of(*formats) * (weight + update)
+    return min(lost, update / 2) if len(formats) > 1 and rounding_of(*formats) > rounding_of("float32") else lost
 
 
 def plain_update(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, share: float = 0.0) -> Gap | None:
@@ -176,7 +180,7 @@ def plain_update(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, shar
     size = max(before.norm, after.norm)
     if not size and before.finite and after.finite:
         return None
-    rounding = _weight_rounding(old, new, pair) * (old.start(pair.old).norm + size)
+    rounding = _weight_rounding(old, new, pair, old.start(pair.old).norm, size)
     return Gap(before, after, after.distance(before), share * size + rounding)
 
 
@@ -198,7 +202,7 @@ def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise
         return plain
     before, after = old.vector(pair.old, step, "descent"), new.vector(pair.new, step, "descent")
     size = max(before.norm, after.norm)
-    rounding = _weight_rounding(old, new, pair) * (math.hypot(*(each.descent_scale for each in changes)) + size)
+    rounding = _weight_rounding(old, new, pair, math.hypot(*(each.descent_scale for each in changes)), size)
     return Gap(before, after, after.distance(before), share * size + rounding)
 
 

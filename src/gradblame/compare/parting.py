@@ -52,12 +52,14 @@ class Flows:
     def losses_agree(self) -> bool:
         """Up to a last scaling, and however the losses are divided among backward passes."""
         sides = (self.new, self._forward, self.old), (self.old, self._back, self.new)
-        if all(
+        return self.totals_agree or all(
             any(not set(alike.equals[each]).isdisjoint(theirs) for each in chain for theirs in other.losses)
             for flow, alike, other in sides
             for chain in flow.losses
-        ):
-            return True
+        )
+
+    @property
+    def totals_agree(self) -> bool:
         totals = [
             sum(flow.values[chain[0]].summary.moments[0] for chain in flow.losses)
             / (flow.step.loss_scale * flow.run.process.world_size)
@@ -149,11 +151,11 @@ class Flows:
     def _idle(self) -> Parting | None:
         """An operation that changed its input in the old run and now hands it on, as dropout in eval mode does."""
         old = self._first_old()
-        if old is None or len(old.inputs) != 1:
+        if old is None:
             return None
         for position, value in enumerate(self.new.values):
-            is_alike = value.operation == old.operation and len(value.inputs) == 1
-            if is_alike and all(old.inputs[0] in self._forward.equals[each] for each in (position, *value.inputs)):
+            is_alike = value.operation == old.operation and value.inputs
+            if is_alike and all(old.inputs[0] in self._forward.equals[each] for each in (position, value.inputs[0])):
                 return Parting(value, old)
         return None
 

@@ -130,8 +130,8 @@ class Value:
     # For one of PyTorch's own layers, where it was made. For a module in eval mode, where it was put into that.
     layer_made: StackId | None = None
     evaluated: StackId | None = None
-    # What else shapes its gradient: a Function's `backward`, a hook, or the checkpoint that computes it again.
-    backward: StackId | None = None
+    # What else shapes its gradient: the lines of a Function's `backward`, a hook, or a checkpoint.
+    backward: list[StackId] = field(default_factory=list)
     hooked: StackId | None = None
     checkpoint: StackId | None = None
     # For ReLU and its like: how near to the kink the nearest input lay, over the inputs' root mean square.

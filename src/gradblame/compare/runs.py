@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -72,3 +73,13 @@ class RecordedRun:
 
 def _moved(change: Change) -> bool:
     return change.update is not None and change.update.norm > 0
+
+
+def reach(starts: Iterable[int], neighbours: Callable[[int], Iterable[int]]) -> set[int]:
+    seen = set(starts)
+    waiting = list(seen)
+    while waiting:
+        fresh = set(neighbours(waiting.pop())) - seen
+        seen |= fresh
+        waiting += fresh
+    return seen

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gradblame.compare.recording import Step
+from gradblame.compare.runs import reach
 
 # The gap between 1 and the next number.
 ROUNDING = {
@@ -27,6 +29,8 @@ _SHARES = {
 _SENSITIVITY = 20
 # A unit at ReLU's kink passes all of its gradient or none. This allows for one that weighs more than most.
 _KINK_WEIGHT = 4
+# Fewer numbers than this may agree bit for bit by chance.
+_FEW = 16
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,13 @@ class Tolerance:
     floor: float
     # For activations and their gradients, which only place a difference and never decide that there is one.
     values: float
+    # What is allowed besides, but for the weights of each run that no kink can affect.
+    kinks: float = 0.0
+    calm: tuple[frozenset[int], frozenset[int]] = frozenset(), frozenset()
+
+    def for_weights(self, old: Iterable[int], new: Iterable[int]) -> float:
+        is_calm = self.calm[0].issuperset(old) or self.calm[1].issuperset(new)
+        return self.relative + (0.0 if is_calm else self.kinks)
 
 
 def rounding_of(*formats: str) -> float:
@@ -43,19 +54,41 @@ def rounding_of(*formats: str) -> float:
 
 
 def tolerance_for(old: Step, new: Step, drift: float) -> Tolerance:
-    """`drift` is how far apart the earlier steps have left the weights, as a share of their norm."""
+    """`drift` is how far apart the earlier updates have left the weights, as a share of their norm."""
     precision = max(old.precision, new.precision, key=rounding_of)
     relative, floor = _SHARES.get(precision, _SHARES["bfloat16"])
-    carried = _SENSITIVITY * drift
-    kinks = _kinks(old, new, rounding_of(precision) + drift)
-    return Tolerance(precision, relative + carried + kinks, floor + (carried + kinks) / 30, (relative + carried) / 2)
+    carried, noise = _SENSITIVITY * drift, rounding_of(precision) + drift
+    values = (relative + carried) / 2
+    if _round_alike(old, new):
+        share = 1 / 3 if rounding_of(precision) > ROUNDING["float32"] else 1
+        return Tolerance(precision, share * relative + carried, share * floor + carried / 30, share * values)
+    at_risk = [
+        [each for each, value in enumerate(step.values) if value.margin is not None and value.margin < 2 * noise]
+        for step in (old, new)
+    ]
+    counts = [
+        step.values[each].summary.count for step, found in zip((old, new), at_risk, strict=True) for each in found
+    ]
+    kinks = _KINK_WEIGHT * math.sqrt(max(1 / min(counts), noise / 8)) if counts else 0.0
+    calm = _calm(old, at_risk[0]), _calm(new, at_risk[1])
+    return Tolerance(precision, relative + carried, floor + carried / 30, values, kinks, calm)
 
 
-def _kinks(old: Step, new: Step, noise: float) -> float:
-    """What it does to a gradient that inputs within `noise` of a kink fall on its other side."""
-    kinked = [[value for value in step.values if value.margin is not None] for step in (old, new)]
-    if [value.summary for value in kinked[0]] == [value.summary for value in kinked[1]]:
-        return 0.0
-    at_risk = [value for values in kinked for value in values if (value.margin or 0) < 2 * noise]
-    share = max((max(1 / value.summary.count, noise / 8) for value in at_risk), default=0.0)
-    return _KINK_WEIGHT * math.sqrt(share)
+def _round_alike(old: Step, new: Step) -> bool:
+    """Whether the forward passes agree bit for bit, so that only the backward passes can round apart."""
+    last = [
+        next((each.summary for each in reversed(step.values) if each.weights and each.inputs), None)
+        for step in (old, new)
+    ]
+    if not last[0] or not last[1] or old.precision != new.precision or last[0].count < _FEW:
+        return False
+    return math.isclose(last[0].moments[2], last[1].moments[2], rel_tol=1e-13) and last[0].moments[2] > 0
+
+
+def _calm(step: Step, kinks: list[int]) -> frozenset[int]:
+    """The weights that are used only after the kinks. There are none where a gradient is part of the loss."""
+    if not kinks or any(value.operation == "grad" for value in step.values):
+        return frozenset()
+    before = reach(kinks, lambda each: step.values[each].inputs)
+    affected = {weight for each in before for weight in step.values[each].weights}
+    return frozenset(weight for value in step.values for weight in value.weights) - affected

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from numbers import Real
@@ -19,7 +20,7 @@ from gradblame.compare.recording import Hyperparameter, Updater
 from gradblame.compat import hooks
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
 from gradblame.compat.patches import Patches
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, frames_from
 
 # They choose an implementation, and not what it computes.
 _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable")
@@ -50,7 +51,12 @@ class Optimizers:
 
     def _made(self, optimizer: Optimizer) -> None:
         known = self._of(optimizer)
-        known.made = known.made or self._places.here()
+        # Outside its constructors, which may be the user's too.
+        frames = frames_from(sys._getframe(1))
+        inside = [
+            each for each in frames if each.f_code.co_name == "__init__" and each.f_locals.get("self") is optimizer
+        ]
+        known.made = known.made or self._places.locator.stack(inside[-1].f_back if inside else sys._getframe(1))
 
     def _schedule_stepped(self, schedule: Any) -> None:
         # Accelerate hands a schedule its wrapper of the optimizer.

@@ -32,13 +32,12 @@ class Places:
     def here(self) -> CallStack:
         return self.locator.stack(sys._getframe(1))
 
-    def of_function(self, code: CodeType) -> CallStack | None:
-        """The line of a function's last instruction, which is where it returns its result."""
+    def statements_of(self, code: CodeType) -> list[CallStack]:
+        """Each line of one of the user's functions, by its last instruction."""
         if not self.locator.is_user(code):
-            return None
-        lines = [(line, start) for start, _, line in code.co_lines() if line is not None]
-        last = max(line for line, _ in lines)
-        return self.locator.stack_of_site(self.locator.site(code, max(at for line, at in lines if line == last)))
+            return []
+        lines = {line: end - 2 for _, end, line in code.co_lines() if line and line > code.co_firstlineno}
+        return [self.locator.stack_of_site(self.locator.site(code, lines[line])) for line in sorted(lines)]
 
     def number(self, stack: CallStack) -> StackId:
         return self._numbers.setdefault(stack, len(self._numbers))

@@ -113,7 +113,7 @@ class StepRecorder:
                 context = self._values.context(sys._getframe(1))
                 steps.begin_pass(context.stack, reached, self._optimizers.holds)
                 roots = [root for root in call[0] if isinstance(root, Tensor)]
-                for value in self._values.collect(roots, context, not hooks.extends_graph(call)):
+                for value in self._values.collect(roots, context, hooks.fills_grad(call)):
                     steps.follow(value.weights, used=True)
                     steps.coming.formats.add(value.dtype)
         self._open_passes += 1

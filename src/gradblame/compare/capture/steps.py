@@ -122,6 +122,8 @@ class Steps:
             each in waiting or is_held(each.tensor) or isinstance(each.tensor, torch.nn.Parameter) for each in reached
         ):
             self._close_unapplied(waiting)
+            for weight in reached:
+                weight.step = len(self.rounds) + 1
 
     def _close_unapplied(self, weights: list[Followed]) -> None:
         self._begin_round()

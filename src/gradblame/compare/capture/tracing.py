@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterable
@@ -17,7 +18,7 @@ from gradblame.compare.capture.makers import Optimizers
 from gradblame.compare.capture.places import Places
 from gradblame.compare.capture.sketching import can_read, unobserved
 from gradblame.compare.capture.steps import Steps
-from gradblame.compare.capture.values import Context, Traced, TracedValues, margin_for, plain_arguments
+from gradblame.compare.capture.values import Context, Traced, TracedValues, has_node, margin_for, plain_arguments
 from gradblame.compare.recording import Updater
 from gradblame.compat import modes
 from gradblame.compat.dynamo import around_compiled_calls
@@ -112,13 +113,13 @@ class Tracing(TorchFunctionMode):
     def _add_function(self, function: Any, args: tuple[Any, ...], result: Any, frame: FrameType) -> None:
         with unobserved():
             context, tensors = self._values.context(frame), tensors_in(args)
-            code = getattr(function.backward, "__code__", None)
-            outputs = [each for each in tensors_in([result]) if can_read(each) and each.grad_fn is not None]
+            code = getattr(inspect.unwrap(function.backward), "__code__", None)
+            outputs = [each for each in tensors_in([result]) if can_read(each) and has_node(each)]
             operands = self._values.operands(tensors, context) if outputs else []
             for output in outputs:
                 inside = self._values.known(output)
                 value = self._values.add(f"{function.__name__}.apply", output, context, operands + inside, tensors)
-                value.backward = self._places.of_function(code) if code else None
+                value.backward = self._places.statements_of(code) if code else []
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -151,6 +152,10 @@ class Tracing(TorchFunctionMode):
                 return None
             if kind in (OpKind.SET_GRAD, OpKind.SET_REQUIRES_GRAD, OpKind.HOOK):
                 self._note(operation, args, kwargs)
+            if kwargs.get("max_norm") is not None and operation.name.startswith("embedding"):
+                # It rescales the rows that it reads, which is part of the step to come.
+                self._steps.measure_updates()
+                self._steps.follow(args[1:2])
             if kind is OpKind.ESCAPE:
                 values.note_escape(operation.name, args[0], frame)
             if kind not in _PRODUCING or is_full or operation.name == "backward":
@@ -208,7 +213,7 @@ class Tracing(TorchFunctionMode):
             if call.operands is None:
                 return self._values.note_data(outputs, call.context.stack)
             for output in filter(can_read, outputs):
-                if output.is_leaf and output.requires_grad:
+                if output.requires_grad and output._base is None and output.is_leaf:
                     continue
                 value = self._values.add(call.name, output, call.context, call.operands, call.tensors)
                 value.arguments, value.margin = plain_arguments(args, kwargs), call.margin
@@ -216,7 +221,7 @@ class Tracing(TorchFunctionMode):
                     whole = [*self._values.known(output._base), value]
                     self._values.add(call.name, output._base, call.context, whole)
             # A new forward pass has begun, so the last update is over. Its gradients need not be kept any longer.
-            if any(each.grad_fn is not None for each in outputs):
+            if any(map(has_node, outputs)):
                 self._steps.measure_updates()
 
     def _unscaled(self, found_inf: Tensor, inverse_scale: Tensor) -> None:

@@ -30,7 +30,12 @@ MOST_VALUES = 20_000
 _CALL_CODE = nn.Module._call_impl.__code__
 _CHECKPOINT_FILE = torch.utils.checkpoint.__file__
 _LAYERS_FOLDER = os.path.dirname(nn.modules.__file__)
-_KINKED = Ops("relu leaky_relu relu6 prelu abs")
+_KINKED_AT_ZERO, _KINKED_WHERE_EQUAL = Ops("relu leaky_relu relu6 prelu abs"), Ops("l1_loss max min maximum minimum")
+_KINKED = Ops(
+    " ".join(f"{kind}max_pool{n}d{more}" for kind in ("", "adaptive_") for n in "123" for more in ("", "_with_indices"))
+    + " amax amin topk sort clamp clamp_min clamp_max clip hardtanh hardswish hardsigmoid rnn_relu",
+    _KINKED_WHERE_EQUAL,
+)
 _MOST_ESCAPED = 256
 _MOST_ARGUMENTS, _LONGEST_ARGUMENT = 12, 40
 
@@ -63,8 +68,10 @@ class Traced:
     origin: Origin = "computed"
     arguments: list[str] = field(default_factory=list)
     is_training: bool = True
+    # Whether it has a graph, or was computed from something that has.
+    had_graph: bool = False
     margin: float | None = None
-    backward: CallStack | None = None
+    backward: list[CallStack] = field(default_factory=list)
     hooked: CallStack | None = None
     gradient: Summary | None = None
     is_loss: bool = False
@@ -128,7 +135,7 @@ class TracedValues:
     def note_escape(self, name: str, tensor: Tensor, frame: FrameType) -> None:
         """Of a value with a graph that no backward pass has reached yet."""
         value = self._traced.get(tensor)
-        if value is not None and value.key is None and "yes" in (each.graph for each in (value, *value.inputs)):
+        if value is not None and value.key is None and value.had_graph:
             facts = value.shape, value.dtype, value.summary
             self._escaped.append(
                 Traced(next(self._numbers), name, self.context(frame), [], [], *facts, "no", "escaped")
@@ -142,7 +149,7 @@ class TracedValues:
     def _operand(self, tensor: Tensor, context: Context) -> Traced:
         if value := self._traced.get(tensor):
             return value
-        if tensor.grad_fn is not None:
+        if has_node(tensor):
             made_by, inputs = self._compiled_call or (context, [])
             return self.add(COMPILED if self._compiled_call else operation(tensor.grad_fn), tensor, made_by, inputs)
         kept = (each for module in context.modules for each in (*module._buffers.values(), *vars(module).values()))
@@ -157,7 +164,7 @@ class TracedValues:
         self._since_pass += 1
         # PyTorch switches forward-mode gradients off inside a custom Function's `forward`.
         is_hidden = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-        graph: Any = "hidden" if is_hidden or compiles_backward() else "yes" if tensor.requires_grad else "no"
+        graph: Any = "hidden" if is_hidden or compiles_backward() else "yes" if has_node(tensor) else "no"
         return Traced(
             next(self._numbers),
             name,
@@ -174,6 +181,7 @@ class TracedValues:
         self, name: str, tensor: Tensor, context: Context, inputs: list[Traced], operands: Iterable[Tensor] = ()
     ) -> Traced:
         value = self._new(name, tensor, context, inputs, [each for each in operands if self._is_weight(each)])
+        value.had_graph = value.graph == "yes" or any(each.had_graph for each in inputs)
         value.is_training = not context.modules or context.modules[0].training
         self._traced.set(tensor, value)
         if value.graph == "yes":
@@ -215,8 +223,24 @@ class TracedValues:
                 value.last_pass = self._passes
 
 
+def has_node(tensor: Tensor) -> bool:
+    try:
+        return tensor.grad_fn is not None
+    except RuntimeError:
+        # PyTorch won't say, for a view that was taken with no graph and has been written since.
+        return False
+
+
 def margin_for(name: str, tensors: list[Tensor]) -> float | None:
-    return margin(tensors[0]) if name in _KINKED and tensors and can_read(tensors[0]) else None
+    """For an operation whose gradient jumps at a kink: how near to it the nearest input lies."""
+    if not tensors or not all(map(can_read, tensors)) or not tensors[0].is_floating_point():
+        return None
+    if name in _KINKED_AT_ZERO:
+        return margin(tensors[0])
+    if name in _KINKED_WHERE_EQUAL and len(tensors) == 2 and tensors[0].shape == tensors[1].shape:
+        return margin(tensors[0] - tensors[1])
+    # As near as one of so many numbers is likely to come.
+    return 1 / tensors[0].numel() if name in _KINKED else None
 
 
 def plain_arguments(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[str]:
@@ -271,7 +295,7 @@ def saved_values(
                 names.get(id(module), ""),
                 places.optional(made(module) if module is not None and context.in_layer else None),
                 places.optional(evaluated(module) if module is not None and not first.is_training else None),
-                places.optional(first.backward),
+                list(map(places.number, first.backward)),
                 places.optional(first.hooked),
                 places.optional(context.checkpoint),
                 min((each.margin for each in group if each.margin is not None), default=None),

@@ -63,7 +63,7 @@ class Gradients:
         if not any(self.raw[pair].is_real for pair in self.wrong) and (out := self._after_backward()):
             return out
         backward = self.backward()
-        if out := self._frozen() or self._in_backward(backward.in_values()):
+        if out := self._frozen() or self.in_backward(backward.in_values()):
             return out
         # Every activation gets the right gradient, so the fault lies in what becomes of the weights' own.
         clearing = self._left_over, self._cleared, self._no_longer_cleared
@@ -75,7 +75,7 @@ class Gradients:
         weights = [index for pair in self.wrong for index in pair.new.members]
         culprit = backward.in_weights(weights)
         is_telling = culprit and (culprit.how != "operation" or len(self.wrong) < len(self.gaps))
-        if is_telling and (out := self._in_backward(culprit)):
+        if is_telling and (out := self.in_backward(culprit)):
             return out
         out = self.opened(f"the forward pass agrees; {self.extent}" if self.at.flows.can_tell else self.extent)
         out.show("passed", self.at.changed(*reversed(self.passes)), "the gradients come from this pass", True)
@@ -120,7 +120,7 @@ class Gradients:
             return out
         return None
 
-    def _in_backward(self, culprit: BackwardCulprit | None) -> Divergence | None:
+    def in_backward(self, culprit: BackwardCulprit | None) -> Divergence | None:
         if culprit is None:
             return None
         at, value = self.at, culprit.value
@@ -139,11 +139,11 @@ class Gradients:
             out.show("used", value.stack, "the old run gave this a value with no graph", True)
             out.recall("the old run cut it", culprit.old.stack)
         elif culprit.how == "function":
-            blamed = value.stack if at.new.line(value.stack) else value.backward
+            # A Function that the old run applied too has changed within.
+            inside = at.changed(*reversed(value.backward))
+            blamed = inside if at.is_new(inside) and not at.is_new(value.stack) else at.changed(value.stack)
             out.show_one_of(
-                ("made", value.stack, "the Function is applied here"),
-                ("passed", value.backward, passes_on),
-                blamed=blamed,
+                ("made", value.stack, "the Function is applied here"), ("passed", inside, passes_on), blamed=blamed
             )
             out.help.append("`gradblame.check_gradients` tests a backward against finite differences")
         elif culprit.how == "hook":
@@ -177,11 +177,15 @@ class Gradients:
         for run, which in ((at.new, "new"), (at.old, "old")):
             if all(has_leftover(run, pair) for pair in self.wrong):
                 out = self.opened(f"the {which} run adds each gradient to that of the step before: {self.extent}")
-                out.show("passed", self.passes[0] if self.passes else None, "this adds to what `.grad` holds", True)
-                out.show("updated", self._update(), "the sum is applied here", not out.events)
+                self._show_sum(out)
                 out.help.append("call `zero_grad()` once between each update and the next backward pass")
                 return out
         return None
+
+    def _show_sum(self, out: Divergence) -> None:
+        update = self._update()
+        out.show("passed", self.passes[-1] if self.passes else None, "this adds to what `.grad` holds", update is None)
+        out.show("updated", update, "the sum is applied here", True)
 
     def _cleared(self) -> Divergence | None:
         if self._discarded is None or self._was_discarded is not None:
@@ -195,8 +199,7 @@ class Gradients:
         if self._was_discarded is None or self._discarded is not None:
             return None
         out = self.opened(f"the update applies what an earlier pass left behind: {self.extent}")
-        out.show("passed", self.passes[-1] if self.passes else None, "this adds to what `.grad` holds", True)
-        out.show("updated", self._update(), "the sum is applied here", not out.events)
+        self._show_sum(out)
         out.recall("the old run cleared it first", self._was_discarded)
         return out
 

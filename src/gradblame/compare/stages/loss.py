@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gradblame.compare.backward import BackwardCulprit
 from gradblame.compare.divergence import Divergence, times
 from gradblame.compare.flows import is_scalar
 from gradblame.compare.gaps import plain_update, share_of, uniform_factor
@@ -18,12 +19,13 @@ def scaled_loss(gradients: Gradients) -> Divergence | None:
     is_passed_on = applied is not None and abs(applied / factor - 1) < 0.01
     if not is_passed_on and any(map(gradients.at.is_new, gradients.handled)):
         return None
-    if (
-        gradients.at.flows.can_tell
-        and (culprit := gradients.backward().in_values())
-        and culprit.how in ("function", "hook")
-    ):
+    flows, backward = gradients.at.flows, gradients.backward()
+    if (culprit := backward.in_values()) and (culprit.how in ("function", "hook") or backward.factor == 1):
         return None
+    # Where the loss itself is what it was, the factor can only come from a backward.
+    functions = [value for value in flows.new.values if value.backward]
+    if functions and flows.can_tell and flows.totals_agree:
+        return gradients.in_backward(BackwardCulprit(functions[-1], "function", factor))
     out = gradients.opened(f"every gradient is {times(factor)}{'' if is_passed_on else ' as backward leaves it'}")
     out.names = []
     _blame_loss(gradients, out)

@@ -53,6 +53,9 @@ def in_update(at: StepPair) -> Divergence:
         after.name: f"`{after.name}` is {_shown(after)} and was {_shown(before)}" for before, after in settings
     }:
         out.notes.append(joined(list(changed.values())))
+    before, after = at.old.members(wrong[0].old)[0], at.new.members(wrong[0].new)[0]
+    if before.dtype != after.dtype:
+        out.notes.append(f"`{after.name}` is {after.dtype} and was {before.dtype}; small updates round away in 16 bits")
     if was_written:
         out.recall("the old run also writes the weights", was_written[0])
     new = news[0] if news else None
