@@ -102,7 +102,9 @@ class Pair:
 
     @property
     def is_slow(self) -> bool:
-        return any(word in self.old + self.new for word in ("multiprocessing", "torch.compile", "lightning"))
+        return any(
+            word in self.old + self.new for word in ("multiprocessing", "torch.compile", "lightning", "accelerate")
+        )
 
     def compared(self, folder: Path) -> tuple[RunComparison, RunComparison]:
         """The old with the new, and the other way round."""

@@ -13,7 +13,7 @@ from gradblame.compare.comparison import compare
 from gradblame.compare.files import read_recording
 from gradblame.report.files import read_report
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.one_torch]
 
 # With no optimizer there is no compiler to import, which halves the time of a run.
 MODEL = """

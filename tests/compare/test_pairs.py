@@ -6,7 +6,16 @@ from recordings import all_pairs
 
 from gradblame.compare.display import format_comparison, render_comparison
 
-PAIRS = [pytest.param(pair, id=pair.name, marks=[pytest.mark.slow] * pair.is_slow) for pair in all_pairs()]
+# One pair with ranks is enough for the other releases of torch.
+EVERY_TORCH = "ranks-divide-twice"
+
+
+def marks_of(pair):
+    is_costly = "multiprocessing" in pair.new and pair.name != EVERY_TORCH
+    return [pytest.mark.slow] * pair.is_slow + [pytest.mark.one_torch] * is_costly
+
+
+PAIRS = [pytest.param(pair, id=pair.name, marks=marks_of(pair)) for pair in all_pairs()]
 
 
 def statement_at(text, line):

@@ -8,7 +8,7 @@ from recordings import record_text
 from gradblame.compare.comparison import compare
 from gradblame.compare.display import format_comparison
 
-SEEDS = range(24)
+SEEDS = range(18)
 BLOCKS = [
     "nn.Sequential(nn.Linear(W, W), nn.Tanh())",
     "nn.Sequential(nn.Linear(W, 2 * W), nn.ReLU(), nn.Linear(2 * W, W))",

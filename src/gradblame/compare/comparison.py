@@ -18,12 +18,15 @@ from gradblame.compare.stages.gradients import Gradients
 from gradblame.compare.stages.loss import scaled_loss, weighting
 from gradblame.compare.stages.update import in_update, never_updated
 from gradblame.compare.stages.weights import in_weights
+from gradblame.compare.tolerance import rounding_of
 from gradblame.render.text import counted
 from gradblame.report.model import Finding, Report, Run
 
 Answer = Literal["same", "different", "unknown"]
 # Gradients this far apart are not called the same, whatever the tolerance.
 _WIDEST = 0.25
+# Up to this many times an estimated tolerance, neither are they called different.
+_BORDER = 2
 
 
 @dataclass(frozen=True)
@@ -151,12 +154,21 @@ def _obstacle_in(at: StepPair) -> str:
         )
     if any(not each.old.finite and not each.new.finite for each in at.gaps.gradients.values()):
         return f"both runs have NaN or Inf gradients in step {at.step}; `gradblame run` finds their source"
-    if not at.gaps.are_real and (share := share_of(at.gaps.gradients.values())) > _WIDEST:
+    share = share_of(at.gaps.gradients.values())
+    if _is_borderline(at) or (not at.gaps.are_real and share > _WIDEST):
         return (
             f"the gradients of step {at.step} differ by {figure(share)}, which rounding in "
             f"{at.gaps.tolerance.precision} may explain in this model; compare fewer --steps, or in a finer precision"
         )
     return ""
+
+
+def _is_borderline(at: StepPair) -> bool:
+    """In 16 bits, what kinks and earlier updates do to a gradient can only be estimated."""
+    tolerance, real = at.gaps.tolerance, [gap for gap in at.gaps.gradients.values() if gap.is_real]
+    is_estimate = rounding_of(tolerance.precision) > rounding_of("float32") and (tolerance.kinks > 0 or at.step > 1)
+    is_matched = all(pair.starts_equal for pair in at.matching.pairs)
+    return is_estimate and is_matched and bool(real) and all(gap.distance < _BORDER * gap.allowed for gap in real)
 
 
 def _unmatched(at: StepPair) -> str:

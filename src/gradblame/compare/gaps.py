@@ -21,7 +21,7 @@ _LEAST, _SAME_RULE, _OTHER_SETTINGS, _LOOSE = 2e-4, 0.05, 1e-5, 0.3
 # A gradient this many times the floor, and unlike the other run's, may still be nothing but rounding.
 _NOISE = 30
 # How many times more an update may matter for later steps than its descent shows.
-_UNSEEN = 30
+_UNSEEN = 200
 
 
 @dataclass(frozen=True)

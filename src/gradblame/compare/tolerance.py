@@ -29,6 +29,8 @@ _SHARES = {
 _SENSITIVITY = 20
 # A unit at ReLU's kink passes all of its gradient or none. This allows for one that weighs more than most.
 _KINK_WEIGHT = 4
+# Layers' flips add up as noise does. A loop's many calls each carry only a part of the gradient.
+_MOST_KINKED_LAYERS = 6
 # Fewer numbers than this may agree bit for bit by chance.
 _FEW = 16
 
@@ -69,7 +71,8 @@ def tolerance_for(old: Step, new: Step, drift: float) -> Tolerance:
     counts = [
         step.values[each].summary.count for step, found in zip((old, new), at_risk, strict=True) for each in found
     ]
-    kinks = _KINK_WEIGHT * math.sqrt(max(1 / min(counts), noise / 8)) if counts else 0.0
+    layers = min(max(map(len, at_risk)), _MOST_KINKED_LAYERS)
+    kinks = _KINK_WEIGHT * math.sqrt(layers * max(1 / min(counts), noise / 8)) if counts else 0.0
     calm = _calm(old, at_risk[0]), _calm(new, at_risk[1])
     return Tolerance(precision, relative + carried, floor + carried / 30, values, kinks, calm)
 
