@@ -156,7 +156,8 @@ class Gradients:
             )
         elif culprit.how == "checkpoint":
             out.show("saved", value.checkpoint, "this checkpoint computes its forward again during backward", True)
-            out.show("passed", value.stack, passes_on)
+            if at.new.line(value.stack) != at.new.line(value.checkpoint):
+                out.show("passed", value.stack, passes_on)
             out.help.append(
                 "the second run of a checkpoint must see the same random numbers, variables and state as the first"
             )
