@@ -176,6 +176,9 @@ class Bookkeeper(Tracker):
         for param in update.optimizer.parameters:
             if self._first_version == (id(param), version(param)):
                 update.optimizer.uncounted = update
+            # Some optimizers put another tensor in `.grad`, and so does compiling one. That clears nothing.
+            if param.grad is not None and (weight := self._accounts.get(param)) is not None:
+                self._grads[weight] = identity(param.grad)
         if len(self._grads) > 100_000:
             self.stop()
 
