@@ -355,3 +355,8 @@ def test_gradients_are_cleared_under_a_counter_and_outside_a_guard(diagnose: Dia
                 optimizer.step()
     """)
     assert f"\n{' ' * indent}optimizer.zero_grad()" in diagnose(uncleared).repairs()[0].project.file("broken.py").text
+
+
+def test_a_trials_own_hooks_excuse_no_fault(diagnose: Diagnose) -> None:
+    # A pass whose gradients the program hooks may be cleared unused.
+    assert [each.kind for each in diagnose("engine-with-micro-batches").original.outcome.faults] == ["stale-grad"]

@@ -51,7 +51,11 @@ class Judgement:
         moved = {leaf for leaf in self.before.measures.strays if leaf.shape in registered}
         if self.promise.recomputes and not self.promise.detaches:
             moved |= paths.replaced(self.before.measures, number)
-        return {leaf for leaf in (old.leaves & self._trained) - moved if not paths.is_another_losses(leaf, new, number)}
+        return {
+            leaf
+            for leaf in old.leaves - moved
+            if leaf in self._trained and not paths.is_another_losses(leaf, new, number)
+        }
 
     def _judged(self) -> Iterator[int]:
         """The passes that both runs made. Once their losses part, their graphs may too."""
@@ -68,7 +72,7 @@ class Judgement:
         # a last bias rightly gets none from a loss on the derivative.
         reached = {leaf for each in old.passes.values() for leaf in each.leaves if self.promise.same_gradients}
         judged = new.held if self.after.finished or new.pass_count > old.pass_count else set()
-        if starved := ((reached | old.fed) & judged) - new.fed - (old.held - old.fed):
+        if starved := {leaf for leaf in reached | old.fed if leaf in judged} - new.fed - (old.held - old.fed):
             raise Harmful(self._loss_of(starved))
 
     def _loss_of(self, leaves: set[Leaf]) -> str:

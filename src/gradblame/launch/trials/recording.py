@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -27,6 +28,7 @@ from gradblame.source.sites import frames_from
 
 _FIRST_PASSES, _LAST_PASSES = 48, 12
 _PROBED_PASSES = _NAMED_PASSES = 3
+_HOOK_NUMBERS = count(1 << 40)
 _SURVEYED_STEPS = (2, 3)
 
 
@@ -90,7 +92,7 @@ class RunRecorder:
             if self._request.lenient and (self._probes_left > 0 or number == max(self._request.wanted, default=0)):
                 self._probe(graph)
         if number < _FIRST_PASSES or number in self._request.wanted:
-            self._hooks += [node.register_prehook(partial(_note, measured, leaf)) for node, leaf in leaves.items()]
+            self._hooks += [_hook(node, partial(_note, measured, leaf)) for node, leaf in leaves.items()]
         else:
             self._latest.append(number)
             if len(self._latest) > _LAST_PASSES:
@@ -161,6 +163,15 @@ def _variables() -> dict[int, str]:
     """A name for each tensor in sight. An attribute says more than a loop's variable, or an item of a list."""
     found = sorted(tensors_in_sight(sys._getframe()).items(), key=lambda pair: ("[" not in pair[0], "." in pair[0]))
     return {id(tensor): name for name, tensor in found}
+
+
+def _hook(node: Node, function: Callable[..., None]) -> RemovableHandle:
+    """The watch tells by PyTorch's count of hooks whether the program has set one, so ours are numbered apart."""
+    programs, RemovableHandle.next_id = RemovableHandle.next_id, next(_HOOK_NUMBERS)
+    try:
+        return node.register_prehook(function)  # type: ignore[no-any-return]
+    finally:
+        RemovableHandle.next_id = programs
 
 
 def _note(measured: MeasuredPass, leaf: Leaf, gradients: tuple[Tensor | None, ...]) -> None:
