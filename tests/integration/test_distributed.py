@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from gradblame.report.files import read_report
 from gradblame.report.ranks import merge
+from gradblame.session.merging import combine
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 # On a CPU, FSDP2 fails in torch 2.6 even unwatched. There DDP takes its place.
@@ -37,7 +38,7 @@ def torchrun(tmp_path, monkeypatch):
     return torchrun
 
 
-def merged_report():
+def merged_report(merge=merge):
     return merge([read_report(Path(f"r.rank{rank}.json")) for rank in (0, 1)])
 
 
@@ -48,7 +49,7 @@ def test_correct_runs_are_untouched(torchrun):
         return [Path(f"digest{rank}.txt").read_text() for rank in (0, 1)]
 
     assert digests() == digests(*WATCHED)
-    report = merged_report()
+    report = merged_report(combine)
     assert (report.findings, report.run.passes, report.run.internal_errors) == ([], 3 * 108, 0)
 
 

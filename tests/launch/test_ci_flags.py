@@ -35,6 +35,7 @@ def train():
 """
 
 
+@pytest.mark.one_torch
 def test_a_baseline_hides_the_known_finding_after_it_has_moved_but_not_a_new_one(tmp_path):
     write(tmp_path / "train.py", TRAINING + "train(6)")
     first = gradblame(tmp_path, "run", "--json", "known.json", "--sarif", "r.sarif", "--table", "train.py")
@@ -56,6 +57,7 @@ def test_a_baseline_hides_the_known_finding_after_it_has_moved_but_not_a_new_one
     assert "stale-grad" not in done.stderr and "1 finding in the baseline" in done.stderr
 
 
+@pytest.mark.one_torch
 def test_a_known_finding_fails_nothing_and_opens_no_debugger(tmp_path):
     write(tmp_path / "train.py", NAN + "train()")
     gradblame(tmp_path, "run", "--json", "known.json", "train.py")

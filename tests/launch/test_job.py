@@ -79,6 +79,20 @@ in_child(lambda: (time.sleep(0.5), train(term=lambda w: (w + 1).asin())))  # nev
     ]
 
 
+@pytest.mark.one_torch
+def test_a_crash_that_a_pool_raises_again_is_the_workers_finding(tmp_path):
+    ending = """
+def twice():
+    loss = torch.ones(1, requires_grad=True).exp()
+    loss.backward()
+    loss.backward()  # fault
+with fork.Pool(1) as pool:
+    pool.apply(twice)
+"""
+    done, report = run(tmp_path, ending)
+    assert (done.returncode, len(report.findings), blamed(tmp_path, report)) == (1, 1, {"fault": "stale-graph"})
+
+
 def test_data_loader_workers_are_left_alone(tmp_path):
     ending = """
 class Data(torch.utils.data.Dataset):
@@ -102,6 +116,7 @@ def test_a_shell_script_in_another_folder_keeps_pythons_traceback_and_the_names_
     assert (done.returncode, report.run.ended, report.findings[0].blame.file) == (1, "exception", "train.py")
 
 
+@pytest.mark.one_torch
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's /proc")
 def test_a_child_that_cannot_be_watched_is_named_and_fails_strict(tmp_path):
     write(tmp_path / "hidden.py", "import time, torch\ntime.sleep(1)")
@@ -110,12 +125,14 @@ def test_a_child_that_cannot_be_watched_is_named_and_fails_strict(tmp_path):
     assert (done.returncode, unchecked.what) == (1, "processes") and unchecked.names[0].endswith(" hidden.py")
 
 
+@pytest.mark.one_torch
 def test_a_child_that_is_killed_keeps_its_findings_and_is_named(tmp_path):
     ending = "in_child(lambda: (train(term=lambda w: (-w).sqrt()), os.kill(os.getpid(), 9))).join()  # fault"
     done, report = run(tmp_path, ending)
     assert blamed(tmp_path, report) == {"fault": "non-finite"} and "which was killed" in done.stderr
 
 
+@pytest.mark.one_torch
 @pytest.mark.parametrize(("flag", "status", "ended"), [("--steps=2", 0, "steps"), ("--halt", 1, "halted")])
 def test_a_stop_unwinds_a_parent_that_waits_for_results(tmp_path, flag, status, ended):
     ending = """
@@ -132,6 +149,7 @@ finally:
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.one_torch
 def test_a_stop_keeps_a_shell_script_from_going_on(tmp_path):
     script = f"{PYTHON} train.py; touch published"
     done, report = run(tmp_path, "train(9)", "--steps", "2", "--", "sh", "-c", script)
@@ -139,6 +157,7 @@ def test_a_stop_keeps_a_shell_script_from_going_on(tmp_path):
     assert not (tmp_path / "published").exists()
 
 
+@pytest.mark.one_torch
 def test_halt_ends_a_job_that_is_stuck_outside_python(tmp_path):
     ending = """
 import ctypes, gradblame.launch.job
@@ -154,6 +173,7 @@ hang()
     assert (done.returncode, report.run.ended, blamed(tmp_path, report)) == (1, "halted", {"fault": "non-finite"})
 
 
+@pytest.mark.one_torch
 def test_a_process_that_cannot_reach_the_job_reports_for_itself(tmp_path):
     script = f'rm -r "$GRADBLAME_JOB"; {PYTHON} train.py'
     done, _ = run(tmp_path, "train(term=lambda w: (-w).sqrt())", "--", "sh", "-c", script)

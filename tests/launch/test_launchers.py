@@ -1,6 +1,7 @@
 """`gradblame run` around the real launchers, with two gloo ranks on loopback."""
 
 import shlex
+import signal
 import socket
 import sys
 
@@ -95,9 +96,9 @@ def run(tmp_path, port):
         report = read_report(tmp_path / "r.json")
         assert [path.name for path in tmp_path.glob("*.json")] == ["r.json"]
         assert (report.run.ranks, report.run.internal_errors) == ([0, 1], 0), done.stderr
-        assert done.stderr.count("gradblame (") == 1 and not any(
-            part.what == "processes" for part in report.run.unchecked
-        )
+        assert not any(part.what == "processes" for part in report.run.unchecked)
+        # Lightning kills rank 0, and with it gradblame, if it finds rank 1 dead first.
+        assert done.stderr.count("gradblame (") == 1 or done.returncode == -signal.SIGKILL
         alarms = [finding for finding in report.findings if finding.severity != "note"]
         return (
             done,

@@ -75,8 +75,9 @@ class Member:
 
     def save(self, suffix: str, data: bytes | str) -> bool:
         """Whether the job will get it."""
-        self._status.saves += 1
-        return self.board.write(self.path(suffix), data) and self._post()
+        is_written = self.board.write(self.path(suffix), data)
+        self._status.saves += is_written
+        return is_written and self._post()
 
     def began_training(self) -> None:
         """From now on the job waits for this process's results."""

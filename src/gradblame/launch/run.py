@@ -155,10 +155,10 @@ class RunCommand:
         return [*self._job.unwatched(), *self._job.unfinished()]
 
     def _hear_own(self, finding: Finding | None) -> None:
-        if finding is None or self._watch is None:
-            return
         with self._lock:
-            self._so_far = self._watch.snapshot()
+            self._catch_up()
+            if finding is None:
+                return
             if finding.kind != "split-replicas" and (finding.blame or not self._children):
                 self._show(finding)
             else:
@@ -189,8 +189,12 @@ class RunCommand:
         """Whether any had news."""
         fresh = [each for each in self._job.processes() if each.saves > self._children.get(each.stem, (0,))[0]]
         for process in fresh:
-            with suppress(ReportError):
-                self._children[process.stem] = process.saves, read_report(process.files(REPORT))
+            try:
+                report = read_report(process.files(REPORT))
+            except ReportError:
+                # Counted, so that the job can't pass for a clean one.
+                report = Report(Run(self._options.level, 0, "interrupted", internal_errors=1))
+            self._children[process.stem] = process.saves, report
         return bool(fresh)
 
     def _show(self, finding: Finding) -> None:

@@ -74,7 +74,9 @@ class ProcessWatch:
         if session is None or (ended == "interrupted" and error is None and not _is_idle()):
             return self.snapshot(ended)
         self._may_debug &= ended in ("finished", "exception")
-        if error is not None and not self._member.swept_up_by:
+        # A pool raises its worker's exception again, here, where nothing was seen of it.
+        is_a_workers = error is not None and type(error.__cause__).__name__.endswith("RemoteTraceback")
+        if error is not None and not is_a_workers and not self._member.swept_up_by:
             session.explain(error)
             if self._to_debug is not None and ended == "exception":
                 self._debug(lambda debugger: debugger.after_error(error))

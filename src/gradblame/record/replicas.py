@@ -31,7 +31,8 @@ _FIRST_UPDATES, _UPDATES_APART = 20, 20
 _FREE_CHANGES, _UPDATES_PER_CHANGE = 16, 200
 # The newest readings are all kept; of the regular ones before them, one for each doubling of the count.
 _NEWEST_KEPT = 4
-_MOST_READINGS = 400
+# To bound the size of a report, a model with many weights keeps fewer.
+_MOST_READINGS, _FEWEST_READINGS, _MOST_CHECKSUMS = 400, 40, 100_000
 _FETCH_AT_FIRST, _FETCH_EVERY = 4, 32
 
 
@@ -137,9 +138,8 @@ class Replicas(Tracker):
             return
         self._is_stepping, self._inner_steps, self._before = True, 0, None
         series = self._series_of(optimizer)
-        if (
-            _is_due(series.count + 1) or series.reads_next or self._has_changed(series, optimizer)
-        ) and modes.is_plain_eager():
+        is_wanted = _is_due(series.count + 1) or series.reads_next or self._has_changed(series, optimizer)
+        if is_wanted and modes.is_plain_eager():
             with quietly():
                 self._read_before(_whole_parameters(optimizer))
 
@@ -246,8 +246,9 @@ class Replicas(Tracker):
         if len(readings) > _NEWEST_KEPT:
             old = readings[-_NEWEST_KEPT - 1]
             rounds = old.count // _UPDATES_APART
-            is_spare = old.is_regular and rounds & (rounds - 1) and not old.exchanges and rounds > _FREE_CHANGES
-            if is_spare or len(readings) > _MOST_READINGS:
+            is_spare = old.is_regular and rounds & (rounds - 1) and rounds > _FREE_CHANGES
+            room = max(min(_MOST_CHECKSUMS // max(len(reading.weights), 1), _MOST_READINGS), _FEWEST_READINGS)
+            if is_spare or len(readings) > room:
                 del readings[-_NEWEST_KEPT - 1]
         self._unfetched += [each for each in (reading.before, reading.gradients, reading.after) if not each.is_fetched]
         self._taken += 1
