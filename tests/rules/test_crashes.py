@@ -903,3 +903,25 @@ def test_an_error_of_a_compiled_backward(kind, says, ending, tmp_path):
     (finding,) = run_script(script).alarms
     assert (finding.kind, says in " ".join(finding.help)) == (kind, True)
     assert script.read_text().split("\n")[finding.blame.line - 1].endswith("# blamed")
+
+
+@pytest.mark.slow
+def test_layers_that_are_built_under_a_watch_still_compile_script_and_pickle(tmp_path):
+    source = """
+import inspect, pickle
+torch.compiler.reset()
+net = nn.Sequential(mlp(), nn.ReLU(True), nn.Dropout(0.0, inplace=True))
+building = torch.compile(lambda rows: nn.ELU(inplace=True)(net(rows) * 2), backend="eager", fullgraph=True)
+def broken_up(rows):
+    torch._dynamo.graph_break()
+    return nn.ReLU6(inplace=True)(rows * 2)
+
+
+in_parts = torch.compile(broken_up, backend="eager")
+for each in (building, in_parts, torch.jit.script(net), pickle.loads(pickle.dumps(net))):
+    print(each(x).sum().item())
+print(inspect.signature(nn.Dropout))
+"""
+    script = write(tmp_path / "train.py", PRELUDE + source)
+    watched, plain = run_script(script), run_script(script, None)
+    assert (watched.error, watched.stdout, watched.findings) == (None, plain.stdout, [])

@@ -61,6 +61,10 @@ class Layers(Tracker):
             patches.set(cls, "__init__", self._noting(vars(cls)["__init__"]))
 
     def _noting(self, original: Callable[..., None]) -> Callable[..., None]:
+        # Dynamo traces a constructor that a compiled call runs, and takes only functions from its closure.
+        def note(layer: nn.Module) -> None:
+            self._guard.call(self._note_built, layer)
+
         @wraps(original)
         def __init__(layer: nn.Module, /, *args: Any, **kwargs: Any) -> None:
             try:
@@ -69,7 +73,7 @@ class Layers(Tracker):
                 drop_own_frame(error)
                 raise
             if not torch.compiler.is_compiling():
-                self._guard.call(self._note_built, layer)
+                note(layer)
 
         return __init__
 
