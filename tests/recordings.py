@@ -18,6 +18,7 @@ from gradblame.compare.capture.recorder import StepRecorder
 from gradblame.compare.comparison import RunComparison, compare
 from gradblame.compare.files import read_recording, to_bytes
 from gradblame.compare.recording import Recording
+from gradblame.compare.running import DEFAULT_STEPS, MOST_DEFAULT_STEPS
 from gradblame.record.guard import Guard
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import Locator
@@ -30,7 +31,7 @@ class _Enough(BaseException):
     pass
 
 
-def record_script(path: Path, steps: int = 3) -> Recording:
+def record_script(path: Path, steps: int | None = None) -> Recording:
     """It goes through a file, so that every test also checks the format."""
     parts = []
 
@@ -40,7 +41,13 @@ def record_script(path: Path, steps: int = 3) -> Recording:
 
     with _as_fresh_process(path.parent), contextlib.redirect_stdout(io.StringIO()):
         random.seed(0)
-        recorder = StepRecorder(steps, Locator(Ownership(script=str(path))), Guard(print), enough)
+        recorder = StepRecorder(
+            steps or DEFAULT_STEPS,
+            Locator(Ownership(script=str(path))),
+            Guard(print),
+            enough,
+            most_steps=steps or MOST_DEFAULT_STEPS,
+        )
         recorder.start()
         try:
             _variables = runpy.run_path(str(path), run_name="__main__")
@@ -49,26 +56,24 @@ def record_script(path: Path, steps: int = 3) -> Recording:
             pass
         finally:
             recorder.stop()
-    path.with_suffix(".rec").write_bytes(to_bytes(Recording([path.name], steps, parts)))
+    path.with_suffix(".rec").write_bytes(to_bytes(Recording([path.name], steps or DEFAULT_STEPS, parts)))
     return read_recording(path.with_suffix(".rec"))
 
 
-def record_process(path: Path, steps: int = 3) -> Recording:
+def record_process(path: Path) -> Recording:
     saved = path.with_suffix(".rec")
-    done = gradblame(
-        path.parent, "record", "--steps", str(steps), "-o", saved.name, path.name, env={"GLOO_SOCKET_IFNAME": "lo"}
-    )
+    done = gradblame(path.parent, "record", "-o", saved.name, path.name, env={"GLOO_SOCKET_IFNAME": "lo"})
     assert done.returncode == 0, done.stderr
     return read_recording(saved)
 
 
-def record_text(path: Path, text: str, steps: int = 3) -> Recording:
+def record_text(path: Path, text: str) -> Recording:
     path.write_text(text)
-    return (record_process if "multiprocessing" in text else record_script)(path, steps)
+    return (record_process if "multiprocessing" in text else record_script)(path)
 
 
-def compare_texts(folder: Path, old: str, new: str, steps: int = 3) -> RunComparison:
-    return compare(record_text(folder / "old.py", old, steps), record_text(folder / "new.py", new, steps))
+def compare_texts(folder: Path, old: str, new: str) -> RunComparison:
+    return compare(record_text(folder / "old.py", old), record_text(folder / "new.py", new))
 
 
 @dataclass(frozen=True)

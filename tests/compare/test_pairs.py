@@ -2,8 +2,9 @@ import ast
 import re
 
 import pytest
-from recordings import all_pairs
+from recordings import all_pairs, record_script
 
+from gradblame.compare.comparison import compare
 from gradblame.compare.display import format_comparison, render_comparison
 
 # One pair with ranks is enough for the other releases of torch.
@@ -48,3 +49,11 @@ def test_the_answer_is_right_and_both_ways_round(pair, tmp_path):
         )
     if "names" in truth:
         assert any(words(name) & words(wanted) for name in finding.names[:3] for wanted in truth["names"]), shown
+
+
+def test_weights_that_no_recorded_step_updates_are_named(tmp_path):
+    pair = next(each for each in all_pairs() if each.name == "generator-waits-for-the-critic")
+    (tmp_path / "train.py").write_text(pair.new)
+    recording = record_script(tmp_path / "train.py", steps=2)
+    (note,) = compare(recording, recording).notes
+    assert note.startswith("not compared, as their optimizer had yet to step: `gen.weight` and `gen.bias`")

@@ -232,6 +232,10 @@ def _notes(at: StepPair) -> Iterator[str]:
     for which, run, only in (("old", at.old, at.matching.only_old), ("new", at.new, at.matching.only_new)):
         if names := [run.weights[each].name for each in only if each not in run.trained]:
             yield f"not compared, as they are frozen and only the {which} run has them: {listed(names)}"
+    if names := [
+        each.name for index, each in enumerate(at.new.weights) if each.is_waiting and index not in at.new.trained
+    ]:
+        yield f"not compared, as their optimizer had yet to step: {listed(names)}; record more --steps"
     if names := at.names(at.gaps.compensated):
         yield f"the optimizer is given other gradients for {listed(names)}, and makes the same updates from them"
     old, new = (run.process.steps[at.step - 1] for run in (at.old, at.new))

@@ -96,6 +96,8 @@ class RecordedWeight:
     made: StackId | None = None
     frozen: StackId | None = None
     hooked: StackId | None = None
+    # Whether it is held by an optimizer that had made no update when the recording ended.
+    is_waiting: bool = False
 
     @property
     def size(self) -> int:

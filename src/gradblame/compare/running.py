@@ -23,12 +23,15 @@ from gradblame.settings import Options
 # The suffixes of what each process may save: its part of the recording, or why there is none.
 PART, FAILURE = ".part", ".failure"
 DEFAULT_STEPS = 3
+# Unless a number is asked for, it goes on up to this many while some optimizer has yet to step.
+MOST_DEFAULT_STEPS = 12
 
 
 def record(options: Options, overlay: Mapping[str, bytes] | None = None, stdout: IO[str] | None = None) -> Recording:
     """The program runs in `options.folder`, and sees the `overlay` in place of the files at those paths."""
     folder, steps = options.folder or os.getcwd(), options.steps or DEFAULT_STEPS
     plan = {"steps": steps, "libraries": options.libraries, "script": options.script, "folder": folder}
+    plan["most_steps"] = options.steps or MOST_DEFAULT_STEPS
     command = command_for(options.program)
     if options.program[0] == "--" and not shutil.which(command[0]):
         command[0] = os.path.join(os.curdir, command[0])

@@ -74,6 +74,17 @@ class Optimizers:
     def holds(self, tensor: Tensor) -> bool:
         return id(tensor) in self._held
 
+    def rules_out_hand_updates(self, tensor: Tensor) -> bool:
+        """Beside an optimizer, a bare tensor that follows its gradient is an input, such as an adversarial example."""
+        return self.holds(tensor) or (bool(self._held) and not isinstance(tensor, nn.Parameter))
+
+    def waiting(self) -> set[int]:
+        """The ids of the weights whose optimizers are all yet to step."""
+        held: dict[bool, set[int]] = {True: set(), False: set()}
+        for optimizer, known in list(self._known.items()):
+            held[bool(known.age)].update(id(each) for each in hooks.parameters_of(optimizer) if each.requires_grad)
+        return held[False] - held[True]
+
     def stepping(self, optimizer: Optimizer, stack: CallStack) -> Iterator[tuple[Tensor, Updater]]:
         known, number = self._of(optimizer), self._places.optional
         known.age += 1

@@ -37,7 +37,9 @@ class StepRecorder:
         guard: Guard,
         enough: Callable[[RecordedRank], NoReturn],
         began: Callable[[], None] = lambda: None,
+        most_steps: int = 0,
     ) -> None:
+        self._wanted, self._most = steps, max(steps, most_steps)
         self._guard = guard
         self._enough = enough
         self._began = began
@@ -45,7 +47,7 @@ class StepRecorder:
         self._places = places = Places(locator)
         self._optimizers, self._modules = Optimizers(places), Modules(places)
         self._values = TracedValues(places, guard, self._is_weight)
-        self._steps = Steps(steps, self._values, self._complete)
+        self._steps = Steps(self._steps_wanted, self._values, self._complete)
         self._tracing = Tracing(places, guard, self._values, self._steps, self._optimizers)
         self._made: dict[int, CallStack] = {}
         self._open_passes = 0
@@ -75,13 +77,18 @@ class StepRecorder:
         """For a program that has ended by itself. None if it trained nothing."""
         self.stop()
         with unobserved():
-            self._steps.finish(self._optimizers.holds)
+            self._steps.finish(self._optimizers.rules_out_hand_updates)
             return self._process() if self._steps.rounds else None
+
+    def _steps_wanted(self) -> int:
+        """More, while an optimizer has yet to step: a generator's may wait for five of the critic's."""
+        waiting = self._optimizers.waiting() - {id(each.tensor) for step in self._steps.rounds for each in step.drafts}
+        return self._most if waiting else self._wanted
 
     def _complete(self) -> NoReturn:
         self._steps.measure_updates()
         if not self._steps.rounds:
-            self._steps.finish(self._optimizers.holds)
+            self._steps.finish(self._optimizers.rules_out_hand_updates)
         self._enough(self._process())
 
     def _is_weight(self, tensor: Tensor) -> bool:
@@ -111,7 +118,7 @@ class StepRecorder:
                 self._follow_all()
                 reached = steps.follow(leaves, used=True)
                 context = self._values.context(sys._getframe(1))
-                steps.begin_pass(context.stack, reached, self._optimizers.holds)
+                steps.begin_pass(context.stack, reached, self._optimizers.rules_out_hand_updates)
                 roots = [root for root in call[0] if isinstance(root, Tensor)]
                 for value in self._values.collect(roots, context, hooks.fills_grad(call)):
                     steps.follow(value.weights, used=True)
@@ -163,7 +170,7 @@ class StepRecorder:
         self._tracing.before_write, self._tracing.is_updating = None, False
         if self._steps.rounds:
             with unobserved():
-                self._steps.note_unapplied(self._optimizers.holds)
+                self._steps.note_unapplied(self._optimizers.rules_out_hand_updates)
 
     def _process(self) -> RecordedRank:
         rounds, places = self._steps.rounds, self._places
@@ -178,7 +185,7 @@ class StepRecorder:
         def name(tensor: Tensor) -> str:
             return names.get(id(tensor)) or f"tensor{list(tensor.shape)}"
 
-        stacks = self._made, self._tracing.frozen, self._tracing.hooked
+        waiting = self._optimizers.waiting()
         weights = [
             RecordedWeight(
                 name(weight.tensor),
@@ -187,7 +194,10 @@ class StepRecorder:
                 weight.step,
                 weight.start,
                 weight.used,
-                *(places.optional(each.get(id(weight.tensor))) for each in stacks),
+                places.optional(self._made.get(id(weight.tensor))),
+                places.optional(self._tracing.frozen.get(id(weight.tensor))),
+                places.optional(self._tracing.hooked.get(id(weight.tensor))),
+                id(weight.tensor) in waiting,
             )
             for weight in followed
         ]

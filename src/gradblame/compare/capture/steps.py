@@ -69,7 +69,7 @@ class Round:
 class Steps:
     """`enough` is called, and doesn't return, as one step more than was wanted begins its update."""
 
-    def __init__(self, wanted: int, values: TracedValues, enough: Callable[[], None]) -> None:
+    def __init__(self, wanted: Callable[[], int], values: TracedValues, enough: Callable[[], None]) -> None:
         self._wanted = wanted
         self._values = values
         self._enough = enough
@@ -118,8 +118,13 @@ class Steps:
         if moved:
             self._round_for(moved, [Updater("", None)] * len(moved))
             self._moving.update(dict.fromkeys(moved))
-        elif waiting and not any(
-            each in waiting or is_held(each.tensor) or isinstance(each.tensor, torch.nn.Parameter) for each in reached
+        elif (
+            waiting
+            and not any(step.updaters for step in self.rounds)
+            and not any(
+                each in waiting or is_held(each.tensor) or isinstance(each.tensor, torch.nn.Parameter)
+                for each in reached
+            )
         ):
             self._close_unapplied(waiting)
             for weight in reached:
@@ -225,7 +230,7 @@ class Steps:
         return step
 
     def _begin_round(self) -> None:
-        if len(self.rounds) >= self._wanted:
+        if len(self.rounds) >= self._wanted():
             self._enough()
         self.rounds.append(Round())
         self._updated_after.clear()
@@ -272,7 +277,7 @@ class Steps:
     def finish(self, is_held: Callable[[Tensor], bool]) -> None:
         """For a program that has ended by itself. One that only computes a gradient has that for its one step."""
         waiting = [each for each in self.weights.values() if each.is_fed]
-        if waiting and len(self.rounds) < self._wanted:
+        if waiting and len(self.rounds) < self._wanted():
             self._notice_unseen_updates([], is_held)
         if waiting and not self.rounds:
             self._close_unapplied(waiting)

@@ -25,7 +25,9 @@ class RecordingTask:
             lambda text: self._fail(text.partition(". ")[0] + "; GRADBLAME_RAISE=1 shows its traceback")
         )
         locator = Locator(Ownership(options["libraries"], options["script"]), options["folder"])
-        self._recorder = StepRecorder(options["steps"], locator, self._guard, self._enough, member.began_training)
+        self._recorder = StepRecorder(
+            options["steps"], locator, self._guard, self._enough, member.began_training, options["most_steps"]
+        )
         self._is_saved = False
         self._recorder.start()
         if hasattr(os, "register_at_fork"):

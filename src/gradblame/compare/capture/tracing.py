@@ -183,7 +183,9 @@ class Tracing(TorchFunctionMode):
                     steps.clearing_gradient(weight, stack)
                 else:
                     steps.handling_gradient(weight, None if operation.name == _UNSCALE else stack)
-            by_hand = [each for each in weights if each.is_fed and not self._optimizers.holds(each.tensor)]
+            by_hand = [
+                each for each in weights if each.is_fed and not self._optimizers.rules_out_hand_updates(each.tensor)
+            ]
             for weight in set(weights).difference(by_hand):
                 steps.writing(weight, stack)
             if by_hand:
