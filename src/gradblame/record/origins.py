@@ -28,7 +28,7 @@ from gradblame.source.sites import CallStack, Locator
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
 
-_FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson"}
+_FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson", "floordiv", "floordivide"}
 _WAIVABLE = (CutKind.SAMPLE, CutKind.COLLECTIVE)
 
 __all__ = ["Allocation", "Origins", "join_of"]

@@ -8,13 +8,15 @@ from typing import Any
 
 from torch import Tensor
 
-from gradblame.causes.cut_gradient import Refused
+from gradblame.causes.cut_gradient import CutKind, Refused
 from gradblame.compat.errors import Failure
-from gradblame.compat.nodes import made_at, node_of, operation
+from gradblame.compat.nodes import Node, made_at, node_of, operation
 from gradblame.names.holders import variables_of
 from gradblame.record.events import Failed
+from gradblame.record.tags import cuts_among, join_of
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.cut_gradient.blame import likeliest
+from gradblame.source.sites import CallStack
 
 # What the call needs, and what PyTorch's own frame calls the tensor. Without a frame, the tracer has seen it.
 _NEEDS: dict[Failure, tuple[Any, str | None]] = {
@@ -34,13 +36,20 @@ def variable_in(frames: Iterable[FrameType] | None, name: str) -> object:
     return next((variables[name] for variables in map(variables_of, torchs) if name in variables), None)
 
 
+def _made(node: Node) -> CallStack | None:
+    """From torch 2.14 such a node gets no stamp, but the tracer has noted a floor division as a cut."""
+    join = join_of(node)
+    flat = (cut.site.stack for cut in cuts_among(join.origins if join else ()) if cut.site.kind is CutKind.FLAT)
+    return made_at(node) or next(flat, None)
+
+
 class RefusedTensors(Rule):
     @on(Failed)
     def _failed(self, event: Failed) -> Found:
         evidence, step = self.evidence, self.journal.step
         if event.failure is Failure.NO_DERIVATIVE and event.active is not None:
             nodes = (node for node in event.active.executed if node.name().endswith("::NotImplemented"))
-            made = next(map(made_at, nodes), None)
+            made = next(map(_made, nodes), None)
             yield Refused("derivative", None, made, step=step, at=event.stack, focus=evidence.focus_for(step))
         if event.failure not in _NEEDS:
             return
