@@ -21,7 +21,7 @@ from gradblame.record.events import Request
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
 from gradblame.source.files import own_warnings_ignored
-from gradblame.source.sites import CallStack, Locator, Site, frames_from
+from gradblame.source.sites import CallStack, Locator, frames_from
 
 if TYPE_CHECKING:
     from gradblame.record.recorder import Recorder
@@ -190,7 +190,7 @@ class Snapshots:
         self._bytes = 0
         # The last of each view that NumPy shares.
         self._shared: dict[tuple[int, Layout], Snapshot] = {}
-        self._last_line: Site | None = None
+        self._last_line: CallStack | None = None
 
     def clear(self) -> None:
         self.watch_lines(False)
@@ -243,12 +243,12 @@ class Snapshots:
         if sys.gettrace() == old:
             sys.settrace(new)
             for frame in frames_from(sys._getframe()):
-                if self._locator.is_user(frame.f_code):
+                if self._locator.is_program(frame.f_code):
                     frame.f_trace = self._on_line if is_on else None
         self._last_line = None
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
-        return self._on_line if self._locator.is_user(frame.f_code) else None
+        return self._on_line if self._locator.is_program(frame.f_code) else None
 
     def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
         self._guard.call(self._poll, frame.f_back if event == "return" else frame)
@@ -259,6 +259,6 @@ class Snapshots:
             for snapshot in self._shared.copy().values() if self._last_line is not None else ():
                 is_recent = snapshot.write is None and snapshot.update_count >= self._journal.update_count - 2
                 now = snapshot.now() if is_recent else None
-                if now is not None and self._last_line is not None and not same_values(snapshot.values, now):
-                    snapshot.write = self._locator.stack_of_site(self._last_line)
-        self._last_line = self._locator.stack(frame, whole=False).site
+                if now is not None and not same_values(snapshot.values, now):
+                    snapshot.write = self._last_line
+        self._last_line = self._locator.stack(frame, whole=False)

@@ -20,7 +20,8 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
     write, shared_at, is_update = cause.write, cause.shared_at, cause.how == "optimizer"
     sharing = source_at(shared_at and shared_at.origin)
     writing = _writing(write) if write and not is_update else None
-    out.name(written_name(writing), *cause.names)
+    # The user can spell a holder's name, but not a library's own.
+    out.name(*(cause.names if write and write.inner else ()), written_name(writing), *cause.names)
     out.name(*(each.text for each in (operands_of(sharing) if sharing else ())), *assigned_names(shared_at))
     out.message = f"{out.subject} was changed {_WAYS[cause.how]} after it had been saved for backward"
     out.add_event("made", shared_at, "its memory is shared with NumPy from here", blamed=write is None)
@@ -35,10 +36,12 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
     )
     out.add_event("passed", cause.backward, "this pass computes gradients from the changed values", cause.step)
     if write is not None and write.inner and not is_update:
-        out.help.append("hand this call a `.clone()` of the tensor, or make the call after the backward pass.")
-        out.blame_library(
-            write, "write to a copy, or put the old values back only after the backward pass that needs the new ones."
+        out.help.append(
+            "the library makes this write during backward: train without the hook or the option that does it."
+            if cause.in_pass
+            else "if the tensor is yours, hand this call a `.clone()` of it, or make the call after the backward pass."
         )
+        out.blame_library(write, "write to a copy, or only after the backward pass that needs the saved values.")
         return
     if (
         (function := callee_of(sharing))
