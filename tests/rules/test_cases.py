@@ -10,11 +10,12 @@ CASES = all_cases()
 
 
 def each(cases, slow=lambda case: False):
-    marked = [
-        pytest.param(case, marks=[pytest.mark.slow] * bool(slow(case) or case.truth.get("own_process")))
-        for case in cases
-    ]
-    return pytest.mark.parametrize("case", marked, ids=str)
+    def marks(case):
+        if case.truth.get("own_process"):
+            return [pytest.mark.slow, pytest.mark.one_torch]
+        return [pytest.mark.slow] if slow(case) else []
+
+    return pytest.mark.parametrize("case", [pytest.param(case, marks=marks(case)) for case in cases], ids=str)
 
 
 @pytest.fixture

@@ -1,6 +1,9 @@
 """A Trial with weight decay and clipping as callbacks.
 
+The clipping callback keeps its weights in an iterator, which the first step empties, so bad-clip is a true finding.
+
 pins = ["torchbearer==0.5.5"]
+also = ["bad-clip"]
 """
 
 import torch
