@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from typing import Any, NoReturn
 
 from gradblame.compare.capture.recorder import StepRecorder
@@ -16,6 +17,9 @@ from gradblame.report.codec import encoded
 from gradblame.report.model import Ending
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import Locator
+
+# For the other ranks' parts.
+_LONGEST_WAIT_S = 90
 
 
 class RecordingTask:
@@ -44,6 +48,10 @@ class RecordingTask:
     def _enough(self, process: RecordedRank) -> NoReturn:
         self._recorder.stop()
         self._save(process)
+        # The job allows stragglers only moments once it is told to stop, and a large model takes longer to save.
+        deadline, folder = time.monotonic() + _LONGEST_WAIT_S, self._member.path(PART).parent
+        while len(list(folder.glob(f"*{PART}"))) < process.world_size and time.monotonic() < deadline:
+            time.sleep(0.05)
         self._member.stop_job("steps")
         raise SystemExit(0)
 
