@@ -22,12 +22,17 @@ SLOW_FILES = {"integration/test_compile.py"}
 SLOW_FIXTURES = {"runner"}
 # Their slow tests vary what other tests cover, or test what lies between Python and the user, not torch.
 ONE_TORCH_FILES = [
+    "compare/test_pairs.py",
+    "compare/test_random_models.py",
     "frontends/test_cli.py",
     "frontends/test_ipython.py",
     "frontends/test_pytest_plugin.py",
+    "launch/test_ci_flags.py",
+    "launch/test_launchers.py",
     "render/*",
     "repair/test_cases.py",
     "repair/test_command.py",
+    "repair/test_verdict.py",
     "report/*",
 ]
 
