@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from gradblame.causes.values import Birth
 from gradblame.compat.modes import is_plain_eager
-from gradblame.compat.nodes import Node, next_sequence
+from gradblame.compat.nodes import Node, made_at, next_sequence, operation
 from gradblame.compat.operations import DISCARDS, SCALINGS
 from gradblame.compat.tensors import is_finite, is_readable, quietly, read_numbers
-from gradblame.record.birth_search import is_steep
+from gradblame.record.birth_search import is_plain_power, is_steep
 from gradblame.record.journal import Journal, OptimizerRef, Pass, Update
+from gradblame.source.sites import CallStack, Site
 
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
@@ -59,6 +61,7 @@ class FiniteChecks:
         self._unread: list[tuple[int, Tensor, bool]] = []
         # For each line that calls backward: the size of its graph, and its sentinels' places in their optimizers.
         self._learnt: dict[object, tuple[int, list[tuple[OptimizerRef, int, int]]]] = {}
+        self._inside: dict[tuple[Site | None, str], dict[Site | None, CallStack]] = {}
         self._optimizers = journal.optimizers
         self.sentinels: list[tuple[OptimizerRef, int, int]] = []
 
@@ -121,6 +124,14 @@ class FiniteChecks:
         """Whether the sentinels may belong to an optimizer that has been replaced."""
         return bool(self.sentinels) and self._optimizers is not self._journal.optimizers
 
+    def inside_library(self, birth: Birth) -> Birth:
+        """An untraced node knows only the user's call. Traced ones may show where its library makes that operation."""
+        known = (
+            self._inside.get((birth.stack.site, birth.operation), {}) if birth.stack and not birth.stack.whole else {}
+        )
+        possible = tuple(replace(birth, stack=stack) for stack in known.values())
+        return replace(birth, suspects=possible) if len(possible) > 1 else possible[0] if possible else birth
+
     def learn(self, active: ActivePass) -> None:
         """Choose the sentinels: weights that a NaN from any of the graph's steep or masking nodes flows back to."""
         graph, site = active.graph, active.record.stack.site
@@ -128,6 +139,9 @@ class FiniteChecks:
             self._optimizers, self._learnt = self._journal.optimizers, {}
         if self._learnt.get(site, (0,))[0] == len(graph.nodes) or len(self._learnt) > 100:
             return
+        for node in graph.nodes:
+            if (stack := made_at(node)) and stack.inner and not is_plain_power(node):
+                self._inside.setdefault((stack.site, operation(node)), {})[stack.origin] = stack
         places = {
             id(param): (known, group, place)
             for known in self._journal.optimizers.values()

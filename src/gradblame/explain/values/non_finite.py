@@ -109,12 +109,15 @@ def _extent(extent: Extent, operands: tuple[tuple[int, ...], ...]) -> str:
 def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
     what, cure = reason_for(birth)
     out.name(*assigned_names(birth.stack)[:1], *_operands(source_at(birth.stack and birth.stack.site)))
-    in_library = birth.stack is not None and bool(birth.stack.inner)
+    in_library = any(each.stack and each.stack.inner for each in (birth, *birth.suspects))
+    is_placed = birth.stack is not None and bool(birth.stack.inner)
     if in_library:
         out.name(*assigned_names(birth.stack, in_library=True)[:1])
     out.add_event("made", birth.source, "an operand has been non-finite since here", step)
     labels = {"backward": "born here, in this operation's backward", "update": "born in this update"}
     out.add_event("born", birth.stack, labels.get(birth.phase, "born here"), step, blamed=True)
+    for suspect in birth.suspects if in_library and not is_placed else ():
+        out.add_event("born", suspect.stack and suspect.stack.origin, "this line can have made it", step)
     turn = "it comes back in this backward" if birth.discarded else "it becomes a NaN here"
     if birth.turned and birth.stack and birth.turned.origin is not birth.stack.origin:
         out.add_event("used", birth.turned, turn, step)
@@ -125,7 +128,10 @@ def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
             "keep what you hand this call away from the values that lead to this: clamp them, or start from small "
             "random ones in place of zeros."
         )
-        out.blame_library(birth.stack, cure)
+        if is_placed:
+            out.blame_library(birth.stack, cure)
+        else:
+            out.help.append(f"to patch the library: {cure}")
     else:
         out.help.append(cure)
     if birth.discarded:

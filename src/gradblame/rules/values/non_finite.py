@@ -63,6 +63,7 @@ class NonFiniteValues(Rule):
             birth = self._gradient or birth
         if birth is not None and birth.suspects and birth.phase != "weight":
             birth = narrowed(birth, self.evidence)
+        birth = values.checks.inside_library(birth) if birth else None
         if birth is None or birth.allocation is None:
             born_in = journal.step_at(birth.update_count) if birth else step
             born_in, step = self._since or born_in, step or self._since or journal.step
