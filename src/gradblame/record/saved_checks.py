@@ -25,7 +25,7 @@ _CHANGE_KEY = "gradblame.change"
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class SavedChange:
     """Left on a node that ran on other values than it had saved."""
 
     snapshot: Snapshot
@@ -33,7 +33,7 @@ class Change:
     is_leaf: bool
 
 
-def change_in(node: Node) -> Change | None:
+def change_in(node: Node) -> SavedChange | None:
     return node.metadata.get(_CHANGE_KEY)  # type: ignore[no-any-return]
 
 
@@ -104,5 +104,5 @@ class SavedChecks:
             memory, itself = memory_of(tensor), identity(tensor)
             own = [each for each in since if each.swapped == itself or (not each.swapped and each.memory == memory)]
             if guilty := guilty_snapshot(tensor, own):
-                node.metadata[_CHANGE_KEY] = Change(guilty, memory, base_of(tensor).is_leaf)
+                node.metadata[_CHANGE_KEY] = SavedChange(guilty, memory, base_of(tensor).is_leaf)
                 self.saw_change = True

@@ -9,7 +9,7 @@ from gradblame.graph.fold import fold
 from gradblame.record.events import KeepTracing, PassFinished, PassStarting, RunEnded, UpdateFinished
 from gradblame.record.journal import Update, mark_of
 from gradblame.record.passes import ActivePass
-from gradblame.record.saved_checks import Change, change_in, needed_by
+from gradblame.record.saved_checks import SavedChange, change_in, needed_by
 from gradblame.record.snapshots import Snapshot, WatchLines
 from gradblame.rules.base import Found, Rule, on
 
@@ -37,7 +37,7 @@ class HiddenWrites(Rule):
                         if memory_of(tensor) in stepped and self._is_new(update.stack):
                             yield self._cause(active, node, update, memory_of(tensor), base_of(tensor).is_leaf)
 
-    def _changed(self, active: ActivePass, node: Node, change: Change) -> Found:
+    def _changed(self, active: ActivePass, node: Node, change: SavedChange) -> Found:
         guilty = change.snapshot
         if not self._is_new(guilty.shared_at or guilty.write):
             return
