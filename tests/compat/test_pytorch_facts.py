@@ -37,7 +37,7 @@ class Names(TorchFunctionMode):
 
 
 def test_every_private_part_is_there():
-    assert (support.obstacle_to_watching(), support.obstacle_to_close_watching()) == (None, None)
+    assert (support.obstacle_to_watching(), support.obstacle_to_tracing()) == (None, None)
 
 
 def test_every_pass_goes_through_one_function_with_these_arguments(monkeypatch):
@@ -242,7 +242,8 @@ ERRORS = {
     Failure.NAN_GRADIENT: nan_in_anomaly_mode,
     Failure.BAD_VALUES: lambda: torch.distributions.Normal(torch.tensor(torch.nan), 1),
     Failure.MAYBE_NAN: lambda: nn.BCELoss()(torch.tensor([torch.nan]), torch.ones(1)),
-    Failure.OTHER: lambda: leaf().numpy(),
+    Failure.NUMPY_OF_GRAPH: lambda: leaf().numpy(),
+    Failure.OTHER: lambda: torch.autograd.backward([leaf(1).exp()], inputs=[]),
     None: lambda: torch.ones(2) @ torch.ones(3),
 }
 

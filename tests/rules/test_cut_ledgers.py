@@ -8,7 +8,7 @@ from ledgers import Books
 
 from gradblame.causes.cut_gradient import CutKind, LostPath
 from gradblame.record.cuts import Cut, CutSite, Doubt
-from gradblame.rules.cut_gradient.accidents import AccidentalCuts, Suspect
+from gradblame.rules.cut_gradient.accidents import AccidentalCuts, SuspectCut
 from gradblame.rules.cut_gradient.blame import cut_off, likeliest
 
 
@@ -36,7 +36,7 @@ def test_a_constant_term_must_recur_and_change_and_concern_the_update(values, up
     rule, weight = books._dispatcher.rules[0], books.weight("w")
     cut, causes = cut_of(CutKind.DISCRETE, weight), []
     for step, value in enumerate(values, 1):
-        rule.suspects = [Suspect("constant term", [cut], None, value=value, step=step)]
+        rule.suspects = [SuspectCut("constant term", [cut], None, value=value, step=step)]
         found = rule.judge({weight if updates_it else books.weight("other")})
         causes += [cause for cause in found if isinstance(cause, LostPath)]
     assert [(cause.step, cause.weights) for cause in causes] == [(1, ["w"])] * verdicts

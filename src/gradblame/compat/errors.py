@@ -63,7 +63,9 @@ class Failure(Enum):
     NO_SECOND_DERIVATIVE = r"derivative for '?\S+_backward'? is not implemented|not currently support double backward"
     NO_DERIVATIVE = r"derivative for .* is not implemented"
     DONATED_BUFFERS = r"compiled with non-empty donated buffers"
-    CHECKPOINT_MISMATCH = r"Recomputed values for the following|different number of tensors was saved|save more tensors during"
+    CHECKPOINT_MISMATCH = (
+        r"Recomputed values for the following|different number of tensors was saved|save more tensors during"
+    )
     CHECKPOINT_WITHOUT_GRAPH = r"none of output has requires_grad=True"
     CHECKPOINT_WITH_INPUTS = r"(?i)checkpoint(ing)? is (in|not )compatible with \.grad\(\)"
     GRADIENT_COUNT = r"returned an incorrect number of gradients"

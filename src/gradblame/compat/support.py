@@ -21,7 +21,7 @@ _FOR_ANY_WATCH = (
     "_C._are_functorch_transforms_active",
     "_C.DisableTorchFunction",
 )
-_FOR_CLOSE_WATCH = (
+_FOR_TRACING = (
     "_C._len_torch_function_stack",
     "_C._get_function_stack_at",
     "_C._push_on_torch_function_stack",
@@ -53,4 +53,4 @@ def obstacle_to_watching() -> str | None:
 def obstacle_to_tracing() -> str | None:
     import torch.fx.traceback  # noqa: F401
 
-    return _missing(_FOR_CLOSE_WATCH)
+    return _missing(_FOR_TRACING)

@@ -61,8 +61,8 @@ def _commands() -> None:
 
 def _watch_options(command: Callable[..., Work]) -> Callable[..., Work]:
     options = [
-        click.option("--level", type=click.Choice(LEVELS), help="How closely to watch.  [default: normal]"),
-        click.option("--focus", type=POSITIVE, metavar="STEP", help="Watch closely around this step."),
+        click.option("--level", type=click.Choice(LEVELS), help="How much to watch.  [default: normal]"),
+        click.option("--focus", type=POSITIVE, metavar="STEP", help="Also trace every call around this step."),
         click.option("--steps", type=POSITIVE, metavar="N", help="Stop the program after N steps."),
     ]
     for option in reversed(options):

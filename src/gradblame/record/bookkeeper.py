@@ -13,6 +13,7 @@ from gradblame.compat.tensors import ByTensor, identity, is_readable, memory_of,
 from gradblame.record.calls import Call
 from gradblame.record.journal import Journal, OptimizerRef, Update
 from gradblame.record.ledger import Application, Contribution, Moment, Weight
+from gradblame.record.samples import numbers
 from gradblame.record.tracker import PRODUCING, Tracker
 from gradblame.source.sites import Locator
 
@@ -184,20 +185,18 @@ class Bookkeeper(Tracker):
 
     def _look(self, pairs: list[tuple[Tensor, Weight]], before_pass: bool) -> None:
         """Catch up with what was done to the gradients where no call is seen: in hooks, updates or compiled code."""
-        is_zero: dict[tuple[Contribution, object], bool] = {}
+        suspects = []
         for param, weight in pairs:
             if not weight.holds:
                 continue
-            grad, newest = param.grad, weight.holds[-1]
-            is_gone = grad is None or identity(grad) != self._grads.get(weight)
-            is_suspect = before_pass and newest.applied
-            if grad is not None and not is_gone and is_suspect and is_readable(grad):
-                # A write through `.data` shows in no version. One weight answers for its optimizer's.
-                group = newest, tuple(weight.optimizers)
-                if group not in is_zero:
-                    is_zero[group] = not grad.any()
-                is_gone = is_zero[group]
-            if is_gone:
+            grad = param.grad
+            if grad is None or identity(grad) != self._grads.get(weight):
+                self._ledger.release(weight)
+            elif before_pass and weight.holds[-1].applied and is_readable(grad):
+                # A write through `.data` shows in no version.
+                suspects.append((weight, grad.any()))
+        for (weight, _), is_left in zip(suspects, numbers([found for _, found in suspects]), strict=True):
+            if not is_left:
                 self._ledger.release(weight)
 
 

@@ -14,10 +14,13 @@ _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def checksum(tensor: Tensor) -> Tensor:
-    """Of the bits, so that the smallest change shows. It wraps around, and so needs no wider copy."""
+    """Of the bits, so that the smallest change shows. It wraps around, so a large tensor needs no copy."""
     values = tensor.detach().resolve_conj()
     values = torch.view_as_real(values) if values.is_complex() else values
     bits = _INTEGERS[values.element_size()]
+    if values.numel() <= _MOST_ELEMENTS:
+        # Among few elements, equal and opposite updates often cancel in a plain sum.
+        return values.view(bits).long().square().sum()
     return values.view(bits).sum(dtype=bits).long()
 
 

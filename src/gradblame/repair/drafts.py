@@ -21,10 +21,10 @@ class CannotEdit(Exception):
     """Why an edit can't be made, fit to show."""
 
 
-class Draft(SourceFile):
+class FileVersion(SourceFile):
     """One version of a file."""
 
-    def __init__(self, path: str, start_folder: str, data: bytes, original: Draft | None = None) -> None:
+    def __init__(self, path: str, start_folder: str, data: bytes, original: FileVersion | None = None) -> None:
         self.data = data
         self.original = original or self
         self._start_folder = start_folder
@@ -48,12 +48,12 @@ class Draft(SourceFile):
             raise CannotEdit(f"{self.name} would not survive being written in {self.encoding}")
         return text
 
-    def revised(self, text: str) -> Draft:
+    def revised(self, text: str) -> FileVersion:
         try:
             data = text.encode(self.encoding)
         except UnicodeError:
             raise CannotEdit(f"the edit can't be written in {self.encoding}") from None
-        draft = Draft(self.filename, self._start_folder, data, self.original)
+        draft = FileVersion(self.filename, self._start_folder, data, self.original)
         if draft.tree is None:
             raise CannotEdit(f"the edit would leave {self.name} with a syntax error")
         return draft
@@ -80,30 +80,30 @@ class Project:
 
     def __init__(self, ownership: Ownership, folder: str | None = None) -> None:
         self.folder = folder or os.getcwd()
-        self.edited: Mapping[str, Draft] = {}
+        self.edited: Mapping[str, FileVersion] = {}
         self._ownership = ownership
-        self._originals: dict[str, Draft] = {}
+        self._originals: dict[str, FileVersion] = {}
 
-    def with_drafts(self, drafts: list[Draft]) -> Project:
+    def with_drafts(self, drafts: list[FileVersion]) -> Project:
         project = Project(self._ownership, self.folder)
         project._originals = self._originals
         merged = {**self.edited, **{draft.filename: draft for draft in drafts}}
         project.edited = {path: draft for path, draft in sorted(merged.items()) if draft.data != draft.original.data}
         return project
 
-    def file(self, name: str) -> Draft:
+    def file(self, name: str) -> FileVersion:
         path = os.path.realpath(os.path.join(self.folder, name))
         if path not in self._originals:
             if self._ownership.of(path) is not Owner.USER:
                 raise CannotEdit(f"{name} belongs to a library")
             try:
                 with open(path, "rb") as file:
-                    self._originals[path] = Draft(path, self.folder, file.read())
+                    self._originals[path] = FileVersion(path, self.folder, file.read())
             except OSError as error:
                 raise CannotEdit(f"{name} cannot be read: {error.strerror}") from None
         return self.edited.get(path, self._originals[path])
 
-    def files(self) -> Iterator[Draft]:
+    def files(self) -> Iterator[FileVersion]:
         """Those that have been asked for."""
         return (self.file(path) for path in list(self._originals))
 

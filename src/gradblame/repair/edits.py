@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import libcst as cst
 
-from gradblame.repair.drafts import CannotEdit, Draft, Project
+from gradblame.repair.drafts import CannotEdit, FileVersion, Project
 from gradblame.report.remedies import Span
 from gradblame.source.syntax import SourceNode
 
@@ -73,7 +73,7 @@ _Node = TypeVar("_Node", bound=cst.CSTNode)
 
 def apply(project: Project, edits: Iterable[Edit]) -> Project:
     """The project with all the edits made at once; they all speak of the text as it is now."""
-    by_file: dict[Draft, list[Edit]] = defaultdict(list)
+    by_file: dict[FileVersion, list[Edit]] = defaultdict(list)
     for edit in dict.fromkeys(edits):
         parts: list[Edit] = [edit]
         if isinstance(edit, Move) and edit.statement.file is not edit.anchor.file:
@@ -89,7 +89,7 @@ def _file_of(edit: Edit) -> str:
     return (edit.anchor if isinstance(edit, Insert) else edit.statement).file.filename
 
 
-def _revise(draft: Draft, edits: list[Edit]) -> Draft:
+def _revise(draft: FileVersion, edits: list[Edit]) -> FileVersion:
     text = _splice(draft.exact_text, [edit for edit in edits if isinstance(edit, Replace)])
     rest = [edit for edit in edits if not isinstance(edit, Replace)]
     return draft.revised(_rearrange(text, draft.statements, rest) if rest else text)

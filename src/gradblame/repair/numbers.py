@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 
-from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures, Outcome, Sketch
+from gradblame.launch.trials.outcome import Fingerprint, Leaf, MeasuredPass, Measures, Outcome
 from gradblame.render.text import counted
 from gradblame.repair.candidate import SameLosses
 
@@ -13,7 +13,7 @@ from gradblame.repair.candidate import SameLosses
 _TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6
 _SAME_TOLERANCE = 1e-5
 _COMPARED_PASSES = 24
-_NOTHING = Sketch(0, 0)
+_NOTHING = Fingerprint(0, 0)
 
 
 def differ(old: MeasuredPass, new: MeasuredPass, tolerance: float | None = None) -> bool:
@@ -27,7 +27,7 @@ def close(old: float, new: float, tolerance: float = _TRAINED_TOLERANCE) -> bool
     return not math.isfinite(old) or math.isclose(old, new, rel_tol=tolerance, abs_tol=_FLOOR)
 
 
-def _apart(old: Sketch, new: Sketch, tolerance: float, floor: float) -> bool:
+def _apart(old: Fingerprint, new: Fingerprint, tolerance: float, floor: float) -> bool:
     return max(abs(old.norm - new.norm), abs(old.projection - new.projection)) > tolerance * old.norm + floor
 
 

@@ -222,7 +222,7 @@ class Search:
             self._on_trial(f"watch again with {' '.join(rerun)}")
             limits = replace(request.limits, least_steps=max(request.limits.least_steps, outcome.steps))
             outcome = self._run(replace(request, options=options, limits=limits), project)
-            # Later trials must watch that step as closely, or the fault would seem to have gone.
+            # Later trials must trace that step too, or the fault would seem to have gone.
             self._options = options
         return outcome
 
@@ -277,7 +277,7 @@ def _closer_look(outcome: Outcome) -> list[str] | None:
     for finding in outcome.faults[:1]:
         if finding.blame is None:
             return finding.rerun
-        # Outside a close watch only the innermost call is recorded, and edits need the others.
+        # In a step that isn't traced, only the innermost call is recorded, and edits need the others.
         step, ranges = finding.step, outcome.watched_closely
         if step and ranges and finding.remedies and not any(first <= step <= last for first, last in ranges):
             return ["--focus", str(step)]

@@ -36,8 +36,10 @@ class Places:
         """Each line of one of the user's functions, by its last instruction."""
         if not self.locator.is_user(code):
             return []
-        lines = {line: end - 2 for _, end, line in code.co_lines() if line and line > code.co_firstlineno}
-        return [self.locator.stack_of_site(self.locator.site(code, lines[line])) for line in sorted(lines)]
+        lines = {line: end - 2 for _, end, line in code.co_lines() if line}
+        # The first is only its heading, unless it is a lambda.
+        body = sorted(lines)[1:] or list(lines)
+        return [self.locator.stack_of_site(self.locator.site(code, lines[line])) for line in body]
 
     def number(self, stack: CallStack) -> StackId:
         return self._numbers.setdefault(stack, len(self._numbers))

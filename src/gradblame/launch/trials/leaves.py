@@ -15,7 +15,7 @@ from torch.nn.modules.module import register_module_module_registration_hook as 
 from torch.nn.modules.module import register_module_parameter_registration_hook as on_new_parameter
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradblame.launch.trials.outcome import Leaf, Sketch
+from gradblame.launch.trials.outcome import Fingerprint, Leaf
 
 
 class Leaves:
@@ -84,13 +84,13 @@ def size(tensor: Tensor) -> float:
         return math.nan
 
 
-def sketch(tensor: Tensor) -> Sketch:
+def fingerprint(tensor: Tensor) -> Fingerprint:
     try:
         values = _flat(tensor)
         direction = torch.arange(values.numel(), device=values.device).remainder(8191).float().square().cos()
-        return Sketch(float(torch.linalg.vector_norm(values)), float(values @ direction))
+        return Fingerprint(float(torch.linalg.vector_norm(values)), float(values @ direction))
     except (RuntimeError, TypeError):
-        return Sketch(math.nan, math.nan)
+        return Fingerprint(math.nan, math.nan)
 
 
 def _flat(tensor: Tensor) -> Tensor:

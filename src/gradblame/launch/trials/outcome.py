@@ -47,7 +47,7 @@ class Leaf:
     is_parameter: bool = field(compare=False)
 
 
-class Sketch(NamedTuple):
+class Fingerprint(NamedTuple):
     """Enough of a tensor to tell whether another is the same."""
 
     norm: float
@@ -82,7 +82,7 @@ class MeasuredPass:
     carried: frozenset[int | Leaf]
     recurrent: frozenset[int | Leaf]
     # What it added to each `.grad`.
-    gradients: dict[Leaf, Sketch] = field(default_factory=dict)
+    gradients: dict[Leaf, Fingerprint] = field(default_factory=dict)
     # The updates between this pass and the next.
     updates: list[MeasuredUpdate] = field(default_factory=list)
 
@@ -108,7 +108,7 @@ class Measures:
     # Whether a loss has a reused value for its target or weight.
     uses_as_given: bool = False
     # The program's other tensors early in the run, by name, and those that it keeps and writes in place.
-    state: dict[str, Sketch] = field(default_factory=dict)
+    state: dict[str, Fingerprint] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     # For a lenient run: whether each of the first terms with a reused value compares it with a fresh twin,
     cancelling: list[bool] = field(default_factory=list)
@@ -143,7 +143,7 @@ class Outcome:
     faults: list[Finding] = field(default_factory=list)
     measures: Measures = field(default_factory=Measures)
     internal_errors: int = 0
-    # The [first, last] steps of each close watch.
+    # The [first, last] steps of each traced stretch.
     watched_closely: list[list[int]] = field(default_factory=list)
     # The end of what the script wrote to stderr.
     said: str = ""

@@ -21,8 +21,8 @@ from gradblame.compat.nodes import Node, made_at, sequence
 from gradblame.compat.tensors import quietly
 from gradblame.launch.trials import lenient
 from gradblame.launch.trials.graphs import PassGraph
-from gradblame.launch.trials.leaves import Leaves, size, sketch
-from gradblame.launch.trials.outcome import Leaf, MeasuredPass, MeasuredUpdate, Measures, Sketch, TrialRequest
+from gradblame.launch.trials.leaves import Leaves, fingerprint, size
+from gradblame.launch.trials.outcome import Fingerprint, Leaf, MeasuredPass, MeasuredUpdate, Measures, TrialRequest
 from gradblame.launch.trials.state import tensors_in_sight
 from gradblame.source.sites import frames_from
 
@@ -45,7 +45,7 @@ class RunRecorder:
         self._hooks: list[RemovableHandle] = []
         self._probes_left = _PROBED_PASSES
         self._last_step = 0
-        self._in_sight: dict[str, tuple[weakref.ref[Tensor], Sketch]] = {}
+        self._in_sight: dict[str, tuple[weakref.ref[Tensor], Fingerprint]] = {}
         # Of the leaves, when a pass last reached them.
         self._versions: dict[Leaf, int] = {}
         register_optimizer_step_pre_hook(torch.compiler.disable(self._updating))
@@ -133,7 +133,7 @@ class RunRecorder:
         tensors = {
             name: tensor for name, tensor in found.items() if self.leaves.known.get(tensor) not in self.measures.held
         }
-        now = self.measures.state = {name: sketch(tensor) for name, tensor in tensors.items()}
+        now = self.measures.state = {name: fingerprint(tensor) for name, tensor in tensors.items()}
         kept = (name for name in now.keys() & before.keys() if before[name][0]() is tensors[name])
         self.measures.written = {name for name in kept if now[name] != before[name][1]}
         self._in_sight = {name: (weakref.ref(tensors[name]), now[name]) for name in now}
@@ -177,10 +177,10 @@ def _hook(node: Node, function: Callable[..., None]) -> RemovableHandle:
 def _note(measured: MeasuredPass, leaf: Leaf, gradients: tuple[Tensor | None, ...]) -> None:
     if gradients[0] is not None:
         with quietly():
-            new = sketch(gradients[0])
+            new = fingerprint(gradients[0])
         # A nested pass may come by too.
-        old = measured.gradients.get(leaf, Sketch(0, 0))
-        measured.gradients[leaf] = Sketch(old.norm + new.norm, old.projection + new.projection)
+        old = measured.gradients.get(leaf, Fingerprint(0, 0))
+        measured.gradients[leaf] = Fingerprint(old.norm + new.norm, old.projection + new.projection)
 
 
 def _is_from_constructor(node: Node) -> bool:

@@ -12,7 +12,7 @@ from gradblame.record.evidence import Evidence
 from gradblame.record.ledger import Contribution, Weight
 from gradblame.rules.base import Found, Rule, on
 from gradblame.rules.cut_gradient.blame import cut_off, is_frameworks, likeliest, other_caller
-from gradblame.rules.cut_gradient.signs import MOST_SUSPECTS, Signs, Suspect
+from gradblame.rules.cut_gradient.signs import MOST_SUSPECTS, Signs, SuspectCut
 
 # For how many steps a sign that was seen once is looked out for.
 _PATIENCE = 12
@@ -20,7 +20,7 @@ _PATIENCE = 12
 
 @dataclass
 class _FirstSight:
-    suspect: Suspect
+    suspect: SuspectCut
     cause: LostPath | Replaced
     # What the pass gave the suspect's critic.
     given: list[Contribution]
@@ -29,7 +29,7 @@ class _FirstSight:
 class AccidentalCuts(Rule):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
-        self.suspects: list[Suspect] = []
+        self.suspects: list[SuspectCut] = []
         self._updated_since = False
         # Samples that are scored, and states that are truncated.
         self._meant: set[CutSite] = set()
@@ -97,7 +97,7 @@ class AccidentalCuts(Rule):
             if varies and is_new and not _trains_critic(first):
                 yield first.cause
 
-    def _is_meant(self, suspect: Suspect, site: CutSite) -> bool:
+    def _is_meant(self, suspect: SuspectCut, site: CutSite) -> bool:
         if suspect.sign == "fresh leaf":
             return site.grad_was_read or site in self._meant
         return suspect.sign != "actor" and site in self._meant and site.kind in (CutKind.SAMPLE, CutKind.FLAT)
@@ -108,7 +108,7 @@ class AccidentalCuts(Rule):
             if first.suspect.value is None and not self._is_meant(first.suspect, site) and not _trains_critic(first):
                 yield first.cause
 
-    def _cause(self, suspect: Suspect, cut: Cut, lost: set[Weight]) -> LostPath | Replaced:
+    def _cause(self, suspect: SuspectCut, cut: Cut, lost: set[Weight]) -> LostPath | Replaced:
         names, site, step = self.evidence.names_of(lost), cut.site, suspect.step
         optimizer = next((optimizer for weight in lost for optimizer in weight.optimizers), None)
         if suspect.sign == "fresh leaf" and cut.source == LEAF_SEQUENCE and optimizer and suspect.joined and not names:

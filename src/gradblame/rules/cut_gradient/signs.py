@@ -22,7 +22,7 @@ MOST_SUSPECTS = 200
 
 
 @dataclass
-class Suspect:
+class SuspectCut:
     sign: Sign
     cuts: list[Cut]
     joined: CallStack | None
@@ -47,7 +47,7 @@ class Signs:
     def _is_open(self, site: CutSite) -> bool:
         return site not in self._meant and site not in self.evidence.found
 
-    def fresh_leaves(self) -> Iterator[Suspect]:
+    def fresh_leaves(self) -> Iterator[SuspectCut]:
         evidence, graph = self.evidence, self._paths.graph
         for leaf, tag in evidence.origins.tagged_leaves[:MOST_SUSPECTS]:
             # An array that left a graph which the pass runs through may only have been logged.
@@ -67,7 +67,7 @@ class Signs:
             self._meant |= {
                 c.site for c in cuts if self._is_open(c.site) and self._paths.meetings(c.site, own, [c.source])
             }
-            yield Suspect("fresh leaf", cuts, tag.rewrapped)
+            yield SuspectCut("fresh leaf", cuts, tag.rewrapped)
 
     def _users(self, *kinds: CutKind) -> dict[CutSite, dict[Node, Cut]]:
         users: dict[CutSite, dict[Node, Cut]] = defaultdict(dict)
@@ -77,7 +77,7 @@ class Signs:
                     users[cut.site][node] = cut
         return users
 
-    def samples(self) -> Iterator[Suspect]:
+    def samples(self) -> Iterator[SuspectCut]:
         paths = self._paths
         for site, users in self._users(CutKind.SAMPLE, CutKind.FLAT).items():
             is_flat = site.kind is CutKind.FLAT
@@ -92,26 +92,26 @@ class Signs:
             node, cut = next(iter(expecting.items()))
             if site not in self._meant:
                 # One that no layer takes may be a target.
-                yield Suspect("sample", [cut], made_at(node), not paths.goes_through_weights(expecting))
+                yield SuspectCut("sample", [cut], made_at(node), not paths.goes_through_weights(expecting))
             elif site.has_rsample:
                 yield from self._actors(site, expecting)
 
-    def _actors(self, site: CutSite, users: dict[Node, Cut]) -> Iterator[Suspect]:
+    def _actors(self, site: CutSite, users: dict[Node, Cut]) -> Iterator[SuspectCut]:
         """A critic's opinion of a sample that is merely added to the loss can teach only through the sample."""
         paths, joins = self._paths, self.evidence.origins.joins
         for node, cut in users.items():
             is_frozen = any(other.site.kind is CutKind.FROZEN for other in cuts_among(joins[node].origins))
             if is_frozen and node.name() in SUMS and node in paths.final_sum:
-                yield Suspect("actor", [cut], made_at(node))
+                yield SuspectCut("actor", [cut], made_at(node))
                 return
         if critic := paths.judges(site, users):
             beside = paths.beside(site)
             node = next(node for node in users if node not in beside)
             # Unweighted, a sample's own log-probability has a gradient of zero on average, and estimates nothing.
             is_weighted = paths.is_weighted([user for user in users if user in beside])
-            yield Suspect("actor", [users[node]], made_at(node), critic=critic if is_weighted else set())
+            yield SuspectCut("actor", [users[node]], made_at(node), critic=critic if is_weighted else set())
 
-    def collectives(self) -> Iterator[Suspect]:
+    def collectives(self) -> Iterator[SuspectCut]:
         for site, users in self._users(CutKind.COLLECTIVE).items():
             expecting = {node: cut for node, cut in users.items() if not cut.waived}
             if not expecting:
@@ -121,18 +121,18 @@ class Signs:
                 if not self._paths.is_put_back(site, expecting):
                     # Some backends need the detach. It says little if the features are then compared, as in CLIP.
                     is_compared = cut.source in self._reached and any(user.name() in PRODUCTS for user in expecting)
-                    yield Suspect("gather", [cut], made_at(node), site.was_cut_before and not is_compared)
+                    yield SuspectCut("gather", [cut], made_at(node), site.was_cut_before and not is_compared)
             # If all that follows is the same on every rank, the gradient is right but for its scale.
             elif met := self._paths.meetings(site, expecting, set(map(sequence, expecting))):
-                yield Suspect("reduce", [cut], made_at(min(met, key=sequence)))
+                yield SuspectCut("reduce", [cut], made_at(min(met, key=sequence)))
 
-    def numbers(self) -> Iterator[Suspect]:
+    def numbers(self) -> Iterator[SuspectCut]:
         """Unlike `item()`, a function of `math` does not say that a cut is meant. Statistics of a batch often are."""
         for node, join in self.evidence.origins.joins.items():
             if cuts := [c for c in cuts_among(join.origins) if c.function and not c.doubt and len(c.site.leaves) == 1]:
-                yield Suspect("math", cuts, made_at(node))
+                yield SuspectCut("math", cuts, made_at(node))
 
-    def constant_terms(self) -> Iterator[Suspect]:
+    def constant_terms(self) -> Iterator[SuspectCut]:
         """Scalars with no graph that are merely added to the loss, and so change no gradient."""
         joins, graph = self.evidence.origins.joins, self._paths.graph
         cuts = {node: cuts_among(join.origins) for node, join in joins.items()}
@@ -153,4 +153,4 @@ class Signs:
             lost = [
                 cut for cut in idle if cut.site.kind is not CutKind.FROZEN and self._reached.isdisjoint(cut.scalars)
             ]
-            yield Suspect("constant term", lost, made_at(node), bool(swaps), joins[node].value)
+            yield SuspectCut("constant term", lost, made_at(node), bool(swaps), joins[node].value)
