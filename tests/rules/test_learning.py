@@ -3,7 +3,9 @@
 import textwrap
 
 import pytest
+import torch
 from scripts import run_script
+from torch import nn
 
 from gradblame.render.terminal import format_summary
 
@@ -378,6 +380,25 @@ def test_a_backbone_that_is_left_out_is_a_note_and_counts_as_unmoved(script):
     outcome = run_script(script(CORRECT["a backbone that is left out"]))
     assert [(finding.kind, finding.severity) for finding in outcome.findings] == [("lost-update", "note")]
     assert "4 of 8 trainable weights moved." in format_summary(outcome.report)
+
+
+def test_an_idle_optimizer_over_weights_of_the_same_shapes_hides_nothing(script):
+    """As one from a notebook's earlier cell."""
+    earlier = torch.optim.SGD(nn.Linear(4, 4).parameters())
+    path = script("""
+        first, left_out = nn.Linear(4, 4), nn.Linear(4, 4)
+        train(SGD(first.parameters(), 0.1), lambda: F.mse_loss(left_out(first(x)), y))
+    """)
+    assert [(finding.kind, finding.severity) for finding in run_script(path).findings] == [("lost-update", "note")]
+    del earlier
+
+
+def test_updates_that_cancel_in_a_sum_still_count_as_a_move(script):
+    path = script("""
+        pair = nn.Parameter(torch.full([2], 1.5))
+        train(SGD([pair], 2**-10), lambda: pair[0] - pair[1])
+    """)
+    assert "1 of 1 trainable weight moved." in format_summary(run_script(path).report)
 
 
 def test_the_summary_says_how_many_moved_and_claims_nothing_at_level_light(script):

@@ -42,7 +42,7 @@ def _is_unheld(weight: Weight) -> bool:
 
 
 def _is_left_behind(weight: Weight) -> bool:
-    return bool(weight.optimizers) and not weight.fills and weight.moved is not None
+    return any(optimizer.updates for optimizer in weight.optimizers) and not weight.fills and weight.moved is not None
 
 
 class UnheldWeights(Rule):
@@ -60,9 +60,10 @@ class UnheldWeights(Rule):
             return
         unheld = {weight: leaf for leaf in active.fed.values() if (weight := accounts.get(leaf)) and _is_unheld(weight)}
         if unheld and len(self._accounted_for) < 100_000 and len(self._suspects) < _MOST_SUSPECTS:
-            # One that takes the place of an optimizer's weight is a cut.
-            replacing = {weight for replacement in self.journal.replacements for weight in replacement.new}
-            self._look_for_rebuilt(active, [weight for weight in unheld.keys() - replacing if weight.passes == 1])
+            # One that takes the place of an optimizer's weight, or wraps a value with a graph, is a cut.
+            cut = {weight for replacement in self.journal.replacements for weight in replacement.new}
+            cut |= {weight for weight, leaf in unheld.items() if self.evidence.origins.cuts_of(leaf)}
+            self._look_for_rebuilt(active, [weight for weight in unheld.keys() - cut if weight.passes == 1])
             lasting = {weight: leaf for weight, leaf in unheld.items() if weight.passes > 1}
             if lasting and self._is_sighted_enough(active.record.stack):
                 self._look_at_lasting(active, lasting)
