@@ -8,7 +8,7 @@ from casebook import all_cases
 from scripts import run_script
 from support import SNAPSHOTS, assert_snapshot
 
-from gradblame.render.terminal import format_finding
+from gradblame.render.terminal import format_finding, format_summary
 
 ROOT = Path(__file__).parents[2]
 LIBRARIES = {"reversible_skip": "memcnn", "spiking_unet": "spikingjelly"}
@@ -46,3 +46,12 @@ def test_the_tutorial_shows_what_its_script_gives(tmp_path):
     assert report_of(script) in tutorial
     script.write_text(script.read_text().replace("cell(frame, hidden)", "cell(frame, hidden).detach()"))
     assert report_of(script).partition("\n  -->")[0] in tutorial
+    script.write_text(script.read_text().replace(").detach()", ")") + "    hidden = hidden.detach()\n")
+    assert format_summary(run_script(script).report) in tutorial
+
+
+def test_the_page_on_learning_shows_what_its_script_gives(tmp_path):
+    page = (ROOT / "docs/learning.md").read_text()
+    script = tmp_path / "train.py"
+    script.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    assert report_of(script) in page

@@ -150,7 +150,8 @@ class Bookkeeper(Tracker):
         for leaf, weight in zip(active.fed.values(), known, strict=True):
             if isinstance(leaf, nn.Parameter) or (weight and weight.has_optimizer) or not self._journal.optimizers:
                 weights[weight or self._accounts.of(leaf)] = leaf
-        for weight, leaf in weights.items():
+        # A walk of the graph meets the last layer first.
+        for weight, leaf in reversed(weights.items()):
             self._ledger.enter(weight)
             self._grads[weight] = 0 if leaf.grad is None else identity(leaf.grad)
         hooked = self._hooked or any(map(_has_hooks, weights.values()))
