@@ -11,6 +11,7 @@ from scripts import run_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import gradblame
 from gradblame.record.schedule import Schedule
 from gradblame.report.codec import to_json
 
@@ -165,6 +166,18 @@ def test_a_nan_that_sends_no_gradient_is_a_note_and_the_search_goes_on(term, at)
     real, harmless = late(loss_of, at=0, steps=92)[0].findings[0], late(loss_of, at=0, steps=80)[0].findings
     assert [(found.severity, found.step) for found in harmless] == [("note", at)]
     assert (real.severity, real.step) == ("error", 90)
+
+
+def test_a_nan_loss_whose_gradients_a_hook_takes_away_is_an_error():
+    def update(weight):
+        weight.data -= 0.1 * weight.grad
+        weight.grad = None
+
+    weight = nn.Parameter(-torch.ones(3))
+    weight.register_post_accumulate_grad_hook(update)
+    with gradblame.watch() as watch:
+        weight.sqrt().sum().backward()
+    assert [(found.kind, found.severity) for found in watch.findings] == [("non-finite", "error")]
 
 
 def test_a_nan_loss_that_sends_a_finite_gradient_is_an_error():

@@ -81,7 +81,11 @@ class GradientChecks:
         spoilt = {
             key: worst for key, worst in zip(gradients, worst_of_each([*gradients.values()]), strict=True) if worst
         }
-        self.were_zero = loss_was_bad and all(is_readable(grad) and not grad.any() for grad in gradients.values())
+        # A hook may have used a gradient and taken it away, as FSDP's do.
+        are_all_there = not active.record.fills_grad or len(gradients) == len(active.fed)
+        self.were_zero = (
+            loss_was_bad and are_all_there and all(is_readable(grad) and not grad.any() for grad in gradients.values())
+        )
         for key in gradients.keys() - spoilt if self._births.entries else ():
             self._births.discard(gradients[key])
         for key in spoilt:

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.causes.cut_gradient import CutKind, Starved, ZeroGradient
-from gradblame.causes.values import HiddenWrite
+from gradblame.causes.values import HiddenWrite, UnsetRead
 from gradblame.compat.operations import PRODUCTS, Ops
 from gradblame.compat.tensors import is_readable
 from gradblame.record import events
@@ -120,8 +120,8 @@ class AllZeros(Rule):
 
     def _verdicts(self, zeros: _Zeros) -> Iterator[tuple[Starved | ZeroGradient, list[Weight]]]:
         found = self.evidence.found
-        # After a recomputation that differs from its forward pass, or a hidden write, zeros are only a symptom.
-        if any(type(key) is tuple and key[0] in ("recomputed", HiddenWrite) for key in found):
+        # After a recomputation that differs from its forward pass, a hidden write or unset memory, zeros are a symptom.
+        if any(type(key) is tuple and key[0] in ("recomputed", HiddenWrite, UnsetRead) for key in found):
             return
         is_mostly_dead = 2 * _dead_size(zeros) >= zeros.size
         # One optimizer's loss may be switched off for a while, as a discriminator's is.
