@@ -103,6 +103,27 @@ FAULTS = {
         m.requires_grad_(True)
         train(opt, lambda: F.mse_loss(m(x), y))
     """,
+    ("lost-update", "layers that are unfrozen late", "add_param_group"): """
+        m = mlp()
+        m[0].requires_grad_(False)
+        opt = Adam([p for p in m.parameters() if p.requires_grad])  # blamed
+        for steps in (120, 60):
+            train(opt, lambda: F.mse_loss(m(x), y), steps)
+            m.requires_grad_(True)
+    """,
+    ("lost-update", "layers that are unfrozen early", "add_param_group"): """
+        m = mlp()
+        m[0].requires_grad_(False)
+        opt = Adam(m[2].parameters())  # blamed
+        for _ in range(2):
+            train(opt, lambda: F.mse_loss(m(x), y), 15)
+            m.requires_grad_(True)
+    """,
+    ("bad-clip", "a clip in the first micro-batch of two", "before"): clipped(
+        BACKWARD,
+        "if step % 2 == 0: clip_grad_norm_(m.parameters(), 0.1)  # blamed",
+        "if step % 2 == 1: opt.step(), opt.zero_grad()",
+    ),
     ("lost-update", "no step", "`opt.step()`"): """
         def main():
             m = mlp()
@@ -217,6 +238,22 @@ FAULTS = {
     """,
 }
 CORRECT = {
+    "layers that are unfrozen and handed to the optimizer": """
+        m = mlp()
+        m[0].requires_grad_(False)
+        opt = Adam(m[2].parameters())
+        train(opt, lambda: F.mse_loss(m(x), y), 120)
+        m.requires_grad_(True)
+        opt.add_param_group({"params": m[0].parameters()})
+        train(opt, lambda: F.mse_loss(m(x), y), 60)
+    """,
+    "a penalty that is added after the clip": clipped(
+        "opt.zero_grad()",
+        BACKWARD,
+        "clip_grad_norm_(m.parameters(), 0.1)",
+        "sum(p.abs().sum() for p in m.parameters()).backward()",
+        "opt.step()",
+    ),
     "a backbone that is left out": """
         backbone, head = mlp(), mlp()
         train(Adam(head.parameters()), lambda: F.mse_loss(head(backbone(x)), y))
@@ -389,7 +426,9 @@ def test_an_idle_optimizer_over_weights_of_the_same_shapes_hides_nothing(script)
         first, left_out = nn.Linear(4, 4), nn.Linear(4, 4)
         train(SGD(first.parameters(), 0.1), lambda: F.mse_loss(left_out(first(x)), y))
     """)
-    assert [(finding.kind, finding.severity) for finding in run_script(path).findings] == [("lost-update", "note")]
+    outcome = run_script(path)
+    assert [(finding.kind, finding.severity) for finding in outcome.findings] == [("lost-update", "note")]
+    assert "2 of 4 trainable weights moved." in format_summary(outcome.report)
     del earlier
 
 

@@ -34,6 +34,8 @@ FAULTS = [
     "F.binary_cross_entropy_with_logits(column.sigmoid().squeeze(1), (flat > 0).float())",
     "F.binary_cross_entropy(column.sigmoid().sigmoid(), (flat[:, None] > 0).float())",
     "-Categorical(logits=logits.softmax(1)).log_prob(labels).mean()",
+    "F.kl_div(logits.softmax(1), y.softmax(1), reduction='batchmean')",
+    "nn.KLDivLoss(reduction='sum')(logits.softmax(1), a(y).softmax(1))",
 ]
 SOUND = [
     "F.mse_loss(column.squeeze(1), flat)",
@@ -42,6 +44,9 @@ SOUND = [
     "F.relu(1 - (column[:8] - column[8:, 0])).mean()",
     "(-((column - flat) ** 2)).exp().mean()",
     "2 * (column - flat).abs().mean() - (column - column.squeeze(1)).abs().mean()",
+    "2 * (column - flat).abs().mean() - (column - column.T).abs().mean()",
+    "(1 - y * logits.softmax(1)).mean()",
+    "F.poisson_nll_loss(logits.softmax(1), y.abs(), log_input=False)",
     "F.cross_entropy(-(column - flat).square(), torch.arange(16))",
     "(column - flat).abs().min(1).values.mean()",
     "((column - flat).abs() * torch.rand(16, 16)).sum()",
@@ -77,6 +82,7 @@ def test_a_look_alike_is_quiet(tmp_path, loss):
         ("F.cross_entropy(F.softmax(logits, 1), labels)", "F.cross_entropy(logits, labels)"),
         ("F.cross_entropy((logits + 1).softmax(1), labels)", "F.cross_entropy((logits + 1), labels)"),
         ("F.nll_loss(logits.softmax(1), labels)", "F.nll_loss(logits.log_softmax(1), labels)"),
+        ("F.kl_div(logits.softmax(1), y.abs())", "F.kl_div(logits.log_softmax(1), y.abs())"),
         ("nn.BCEWithLogitsLoss()(logits.sigmoid(), x.sigmoid())", "nn.BCELoss()(logits.sigmoid(), x.sigmoid())"),
     ],
 )

@@ -15,8 +15,8 @@ class BadClip(Cause):
     kind: Kind = "bad-clip"
     severity: Severity = "warning"
     # What the clip found: gradients that an update had used, none, no tensors, tensors that never get
-    # a gradient, or gradients with the loss scale.
-    found: Literal["used", "cleared", "nothing", "others", "scaled"]
+    # a gradient, gradients with the loss scale, or those of all but the last pass.
+    found: Literal["used", "cleared", "nothing", "others", "scaled", "partial"]
     clip: CallStack
     backward: CallStack
     update: CallStack

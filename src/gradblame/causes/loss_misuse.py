@@ -8,7 +8,7 @@ from typing import Literal
 from gradblame.causes.base import Cause
 from gradblame.source.sites import CallStack
 
-Loss = Literal["cross entropy", "with logits", "binary", "nll", "distribution"]
+Loss = Literal["cross entropy", "with logits", "binary", "nll", "kl", "distribution"]
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,12 @@ class LostUpdate(Cause):
 @dataclass(frozen=True, kw_only=True)
 class InNoOptimizer(LostUpdate):
     # Why it is taken for an accident; None if nothing says so.
-    sign: Literal["unregistered", "late", "rebuilt", "idle term"] | None
+    sign: Literal["unregistered", "late", "rebuilt", "idle term", "unfrozen"] | None
     made: CallStack | None
     # The term of the loss that trains nothing.
     term: CallStack | None = None
+    # Where weights that were unfrozen during the training had been frozen.
+    frozen: CallStack | None = None
     # For a layer that its owner doesn't register: the owner's constructors, and the attribute with its type's name.
     constructors: tuple[Site, ...] = ()
     attribute: str = ""

@@ -17,8 +17,10 @@ _TAKES = {
     "with logits": "a loss that takes logits and applies a sigmoid itself",
     "binary": "a second sigmoid before the loss",
     "nll": "`nll_loss`, which takes log-probabilities",
+    "kl": "`kl_div` as its input, which must be log-probabilities",
     "distribution": "a distribution as its logits, and so through a second softmax",
 }
+_TAKE_LOGARITHMS = ("nll", "kl")
 _WITHOUT_LOGITS = {"binary_cross_entropy_with_logits": "binary_cross_entropy", "BCEWithLogitsLoss": "BCELoss"}
 
 
@@ -99,7 +101,7 @@ def _rewrite(cause: ActivatedTwice, call: SourceNode | None, layer: SourceNode |
     target = call or layer
     if not cause.is_only_use or target is None or (function := callee_of(target)) is None:
         return None
-    if cause.loss == "nll":
+    if cause.loss in _TAKE_LOGARITHMS:
         new = function.text[: -len("softmax")] + ("log_softmax" if call else "LogSoftmax")
         return Rewrite(function.span, function.text, new, "the loss takes log-probabilities") if "." in new else None
     owner = function.text.rpartition(".")[0]
@@ -123,9 +125,8 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
     out.message = f"the output of a {name} goes into {_TAKES[cause.loss]}"
     out.add_event("made", layer, f"the {name} is built here", blamed=True)
     out.add_event("made", stack, f"the {name} makes probabilities here", cause.step, blamed=layer is None)
-    out.add_event(
-        "used", cause.used, "they are taken for logits here" if cause.loss != "nll" else "used here", cause.step
-    )
+    taken_for = "their logarithms" if cause.loss in _TAKE_LOGARITHMS else "logits"
+    out.add_event("used", cause.used, f"they are taken for {taken_for} here", cause.step)
     if stack is not None and stack.inner and cause.used is not None and cause.used.inner:
         out.help.append("from outside, compute the loss yourself, or override the method that does.")
         out.blame_library(stack, f"pass the loss the values from before the {name}.")
@@ -137,7 +138,11 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
     else:
         out.help.append(
             "pass the loss the logarithm of the probabilities, from `log_softmax`."
-            if cause.loss == "nll"
+            if cause.loss in _TAKE_LOGARITHMS
             else f"pass the loss the values from before the {name}."
         )
-    out.notes.append("the loss can't fall to zero, and the samples that are most wrong get the least gradient.")
+    out.notes.append(
+        "the loss is then least for all probability on the target's likeliest class, and not for the target itself."
+        if cause.loss == "kl"
+        else "the loss can't fall to zero, and the samples that are most wrong get the least gradient."
+    )

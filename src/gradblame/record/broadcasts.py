@@ -74,7 +74,7 @@ class Broadcasts(Tracker):
         inputs, entries = call.inputs, self._tables.entries
         if entries and call.outputs and any(id(tensor) in entries for tensor in inputs):
             self._follow(call, call.outputs[0])
-        elif len(inputs) > 1 and inputs[0].dim() != inputs[1].dim() and call.operation.name in _PAIRING:
+        elif len(inputs) > 1 and call.operation.name in _PAIRING and shape_of(inputs[0]) != shape_of(inputs[1]):
             self._paired(call, inputs[0], inputs[1])
 
     def _paired(self, call: Call, first: Tensor, second: Tensor) -> None:
@@ -89,6 +89,9 @@ class Broadcasts(Tracker):
         if memories[0] == memories[1]:
             if len(self.self_paired) < _MOST_TOTALS:
                 self.self_paired.add(memories[0])
+            return
+        # With as many axes, one of the two was transposed on purpose.
+        if first.dim() == second.dim():
             return
         name, stack = canonical(call.operation.name), self._locator.stack(call.frame)
         is_inserted, both = base_of(column).dim() < column.dim(), first.requires_grad and second.requires_grad

@@ -161,6 +161,9 @@ class Origins(Tracker):
     def freezing_of(self, tensor: Tensor) -> Cut | None:
         return None if tensor.requires_grad else self._frozen.get(self._accounts.get(tensor))
 
+    def last_freezing_of(self, weight: Weight) -> Cut | None:
+        return self._frozen.get(weight)
+
     def _grad_read(self, tensor: Tensor) -> None:
         for cut in self.cuts_of(tensor):
             cut.site.grad_was_read = True

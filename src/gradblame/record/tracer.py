@@ -78,7 +78,7 @@ class OpTracer(TorchFunctionMode):
         # Open, it shows each call to the trackers. If it is only on, it looks out for calls from new lines.
         self.is_open = self.is_on = False
         self._on_new_call = on_new_call
-        self._sites: set[Site] = set()
+        self._sites: set[Site | None] = set()
         self.calls_left = _MOST_CALLS_WITHOUT_PASS
         self._broken = False
         self._aside = 0
@@ -137,7 +137,9 @@ class OpTracer(TorchFunctionMode):
                 self._guard.call(tracker.stop)
 
     def _first_seen(self, frame: FrameType) -> None:
-        site = self._locator.site(frame.f_code, frame.f_lasti)
+        self._note_site(self._locator.site(frame.f_code, frame.f_lasti))
+
+    def _note_site(self, site: Site | None) -> None:
         if site not in self._sites and len(self._sites) < _MOST_SITES:
             self._sites.add(site)
             self._guard.call(self._on_new_call)
@@ -199,6 +201,9 @@ class OpTracer(TorchFunctionMode):
             call = None
             try:
                 relay = self._stand_ins.posing_as(frame)
+                if operation.kind is OpKind.SET_REQUIRES_GRAD:
+                    # One line of PyTorch's both freezes and unfreezes a module.
+                    self._note_site(self._locator.stack(frame, whole=False).site)
                 if self.is_open and operation.kind is not OpKind.BACKWARD:
                     if modes.is_plain_eager() and (not types or PLAIN_TYPES.issuperset(types)):
                         call = Call(func, operation, args, kwargs, frame)

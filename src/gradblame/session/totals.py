@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from gradblame.record.ledger import Weight
 from gradblame.record.recorder import Recorder
 from gradblame.report.model import Ending, Run, Unchecked
 from gradblame.settings import Options
+
+
+def _is_in_use(weight: Weight) -> bool:
+    """An optimizer from before the watch, as from a notebook's earlier cell, may have no part in this training."""
+    return any(optimizer.made or optimizer.updates or weight.passes for optimizer in weight.optimizers)
 
 
 def totals(recorder: Recorder, options: Options, ended: Ending) -> Run:
@@ -15,7 +21,7 @@ def totals(recorder: Recorder, options: Options, ended: Ending) -> Run:
     if not recorder.light and any(record.foreign and record.parent is None for record in journal.passes):
         unchecked.append(Unchecked("writes, cuts and values in other threads"))
     # A leaf that only one pass reached is an input.
-    weights = [weight for weight in list(journal.ledger.weights) if weight.optimizers or weight.passes > 1]
+    weights = [weight for weight in list(journal.ledger.weights) if _is_in_use(weight) or weight.passes > 1]
     measured = [weight.moved for weight in weights if weight.moved is not None]
     if weights and not measured:
         unchecked.append(Unchecked("whether the weights move"))

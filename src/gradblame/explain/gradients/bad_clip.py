@@ -16,6 +16,7 @@ _MESSAGES = {
     "nothing": "clipping is given no tensors, so the update applies the gradients unclipped",
     "others": "clipping is given tensors that get no gradient, so the update applies the others' unclipped",
     "scaled": "gradients are clipped while they still carry GradScaler's loss scale",
+    "partial": "gradients are clipped before the last backward pass of their update, whose share goes unclipped",
 }
 
 
@@ -24,7 +25,10 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
     out.message = _MESSAGES[cause.found]
     if cause.found == "cleared":
         out.add_event("written", cause.clip, "there is nothing to clip yet", cause.step, blamed=True)
-    out.add_event("passed", cause.backward, "the gradients are made here", cause.step)
+    elif cause.found == "partial":
+        out.add_event("written", cause.clip, "what has been added up so far is clipped here", cause.step, blamed=True)
+    made = "more is added here" if cause.found == "partial" else "the gradients are made here"
+    out.add_event("passed", cause.backward, made, cause.step)
     if cause.found in ("nothing", "others"):
         out.add_event("written", cause.clip, "this finds none of them", cause.step, blamed=True)
     elif cause.found == "scaled":

@@ -44,6 +44,15 @@ def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
         out.add_event("made", cause.optimizer_made, "the optimizer is given the model's weights here")
         out.add_event("made", cause.made, "these are made later", blamed=True)
         out.help.append(f"make them before the optimizer, or hand them to it with `{cause.optimizer}.add_param_group`.")
+    elif cause.sign == "unfrozen":
+        out.name(common_owner(cause.names))
+        out.message = f"{_weights(cause)} were unfrozen during the training, but no optimizer holds them"
+        out.add_event("cut", cause.frozen, "frozen here")
+        out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
+        out.help.append(
+            f"hand them to `{cause.optimizer}.add_param_group` when you unfreeze them. Or give the optimizer the "
+            "frozen weights too from the start: it skips those that have no gradient."
+        )
     elif cause.sign == "unregistered":
         _unregistered(cause, out)
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from itertools import takewhile
+from typing import Any
 
 from gradblame.causes.bad_clip import BadClip, UnscaledTwice
 from gradblame.compat.errors import Failure, message_of
@@ -56,7 +57,7 @@ class BadClips(Rule):
             if clip.found == "fresh" and (clip.at.stack not in too_early or clip.at.passes == application.at.passes)
         ]
         suspects = (
-            [clip for clip in effective if clip.unscaled]
+            [clip for clip in effective if clip.unscaled] or _before_last_pass(effective, application)
             if effective
             else [clip for clip in clips if _is_meant_to_clip(clip)]
         )
@@ -69,17 +70,19 @@ class BadClips(Rule):
     def _cause(self, clip: Clip, application: Application) -> BadClip:
         evidence, holders = self.evidence, self.evidence.holders()
         unscale, scale = clip.unscaled or (None, 1.0)
+        found: Any = "others" if clip.weights and _reaches_nothing(clip) else clip.found
+        found = found if found != "fresh" else "scaled" if unscale else "partial"
+        passes = [each.by for each in next(each for each in application.found.values() if each)]
+        # A second loss, such as a penalty, may be left unclipped on purpose.
+        is_other_loss = found == "partial" and not any(each.same_call(passes[-1]) for each in passes[:-1])
+        is_allowed_for = unscale and (scale <= 1 or clip.limit >= _SCALED_LIMIT * scale)
         return BadClip(
             step=self.journal.step_at(application.at.update_count),
-            severity="note" if unscale and (scale <= 1 or clip.limit >= _SCALED_LIMIT * scale) else "warning",
+            severity="note" if is_allowed_for or is_other_loss else "warning",
             names=list(evidence.names_of(application.found, holders).values()),
-            found="scaled"
-            if clip.found == "fresh"
-            else "others"
-            if clip.weights and _reaches_nothing(clip)
-            else clip.found,
+            found=found,
             clip=clip.at.stack,
-            backward=next(iter(application.found.values()))[-1].by.stack,
+            backward=passes[-1].stack,
             update=application.at.stack,
             optimizer=evidence.name_of_optimizer(application.optimizer, holders) if application.optimizer else None,
             unscale=unscale,
@@ -92,6 +95,14 @@ class BadClips(Rule):
             yield UnscaledTwice(
                 step=self.journal.step, stack=event.stack, after_step="after step" in message_of(event.error)
             )
+
+
+def _before_last_pass(clips: list[Clip], application: Application) -> list[Clip]:
+    """The newest of the clips, if a pass added to all of its gradients afterwards."""
+    last = clips[0]
+    held = [parts for weight, parts in application.found.items() if weight in last.weights and parts]
+    is_early = held and all(parts[-1].by.index >= last.at.passes for parts in held)
+    return [last] if is_early and math.isfinite(last.limit) and last.limit < _OUT_OF_REACH else []
 
 
 def _reaches_nothing(clip: Clip) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from torch import Tensor
 
@@ -52,6 +53,7 @@ class UnheldWeights(Rule):
         self._rebuilt: dict[CallStack, list[Weight]] = defaultdict(list)
         self._suspects: list[_Suspect] = []
         self._accounted_for: set[object] = set()
+        self._first_steps: WeakKeyDictionary[Weight, int] = WeakKeyDictionary()
 
     @on(PassFinished)
     def _passed(self, event: PassFinished) -> Found:
@@ -67,6 +69,7 @@ class UnheldWeights(Rule):
             lasting = {weight: leaf for weight, leaf in unheld.items() if weight.passes > 1}
             if lasting and self._is_sighted_enough(active.record.stack):
                 self._look_at_lasting(active, lasting)
+            yield from self._look_for_newcomers(active, unheld)
         for suspect in [suspect for suspect in self._suspects if suspect.cause.sign]:
             if self._stands(suspect) and self.journal.step < (suspect.cause.step or 0) + _PATIENCE:
                 yield KeepTracing(self.journal.step + 1)
@@ -118,6 +121,18 @@ class UnheldWeights(Rule):
             if self._is_sighted_enough(made):
                 self._accounted_for.add(made)
                 self._suspect(active, self._rebuilt.pop(made), self.evidence.holders(), sign="rebuilt")
+
+    def _look_for_newcomers(self, active: ActivePass, unheld: dict[Weight, Tensor]) -> Found:
+        """Parameters that begin to get a gradient only after the first steps."""
+        step = self.journal.step
+        firsts = {weight: self._first_steps.setdefault(weight, step) for weight in unheld if weight.is_parameter}
+        late = [weight for weight, first in firsts.items() if first > _SIGHTINGS and weight not in self._accounted_for]
+        freezings = {weight: cut for weight in late if (cut := self.evidence.origins.last_freezing_of(weight))}
+        if freezings and min(firsts[weight] for weight in freezings) < step:
+            frozen = next(iter(freezings.values())).site.stack
+            self._suspect(active, list(freezings), self.evidence.holders(), sign="unfrozen", frozen=frozen)
+        elif freezings:
+            yield KeepTracing(step + 1)
 
     def _look_at_lasting(self, active: ActivePass, leaves: dict[Weight, Tensor]) -> None:
         new = {id(leaf): weight for weight, leaf in leaves.items() if weight not in self._accounted_for}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from gradblame.causes.loss_misuse import ActivatedTwice, Loss
@@ -54,16 +55,35 @@ def _users(node: Node, graph: Graph) -> list[Node]:
     return [user for user in way if not _is_passing(user, graph, node)]
 
 
+def _holds_only_probabilities(operand: Node | None, activation: Node, graph: Graph) -> bool:
+    def inputs(node: Node) -> Iterable[Node]:
+        return graph.inputs[node] if _is_passing(node, graph, activation) else ()
+
+    way = reach(filter(None, [operand]), inputs)
+    ends = {canonical(node.name()) for node in way if not _is_passing(node, graph, activation)}
+    return activation in way and ends == {canonical(activation.name())}
+
+
+def _is_input_of_kl_div(user: Node, activation: Node, graph: Graph) -> bool:
+    """`kl_div` has no node of its own: the one call makes `xlogy(target, target) - target * input`."""
+    for difference in (user, *graph.consumers[user]):
+        product = difference.next_functions[-1][0] if canonical(difference.name()) == "sub" else None
+        if product and canonical(product.name()) == "mul" and made_at(product) is made_at(difference) is not None:
+            return user in (product, difference) and _holds_only_probabilities(
+                product.next_functions[-1][0], activation, graph
+            )
+    return False
+
+
 def _loss(user: Node, activation: Node, graph: Graph) -> Loss | None:
     name, kind = canonical(user.name()), canonical(activation.name())
+    if name in ("mul", "sub") and kind == "softmax":
+        return "kl" if _is_input_of_kl_div(user, activation, graph) else None
     if name not in _TAKERS:
         return None
     # Only the first operand takes logits: a target may be soft.
     first = user.next_functions[0][0]
-    way = reach(filter(None, [first]), lambda node: graph.inputs[node] if _is_passing(node, graph, activation) else ())
-    if activation not in way or any(
-        not _is_passing(node, graph, activation) and canonical(node.name()) != kind for node in way
-    ):
+    if not _holds_only_probabilities(first, activation, graph):
         return None
     after = _users(user, graph)
     if name in ("binarycrossentropywithlogits", "logsigmoid"):
