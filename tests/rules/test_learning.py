@@ -119,6 +119,32 @@ FAULTS = {
             train(opt, lambda: F.mse_loss(m(x), y), 15)
             m.requires_grad_(True)
     """,
+    ("lost-update", "an iterator that was used up", "give them to `opt`"): """
+        body, head = mlp(), mlp()
+        weights = body.parameters()
+        print(sum(each.numel() for each in weights))
+        opt = Adam([{"params": weights}, {"params": head.parameters()}])  # blamed
+        train(opt, lambda: F.mse_loss(head(body(x)), y))
+    """,
+    ("lost-update", "a rate of 0 that is loaded from a finished run", "`lr`"): """
+        m = mlp()
+        first = Adam(m.parameters())
+        train(first, lambda: F.mse_loss(m(x), y))
+        first.param_groups[0]["lr"] = 0
+        second = Adam(m.parameters())  # blamed
+        second.load_state_dict(first.state_dict())
+        train(second, lambda: F.mse_loss(m(x), y))
+    """,
+    ("cut-gradient", "a residual with no graph to the weights", "create_graph"): """
+        m = mlp()
+
+        def loss():
+            at = x.clone().requires_grad_()
+            (slope,) = torch.autograd.grad(m(at).sum(), at)  # blamed
+            return (slope - at.cos()).square().mean() + m(y).square().mean()
+
+        train(Adam(m.parameters()), loss)
+    """,
     ("bad-clip", "a clip in the first micro-batch of two", "before"): clipped(
         BACKWARD,
         "if step % 2 == 0: clip_grad_norm_(m.parameters(), 0.1)  # blamed",
@@ -238,6 +264,32 @@ FAULTS = {
     """,
 }
 CORRECT = {
+    "a slope as the target of another network": """
+        m, other = mlp(), mlp()
+
+        def loss():
+            at = x.clone().requires_grad_()
+            (slope,) = torch.autograd.grad(m(at).sum(), at)
+            return (slope - other(at)).square().mean() + m(y).square().mean()
+
+        train(Adam([*m.parameters(), *other.parameters()]), loss)
+    """,
+    "an empty group, and a teacher in eval mode": """
+        teacher, student = mlp().eval(), mlp()
+        opt = Adam([{"params": student.parameters()}, {"params": []}])
+        train(opt, lambda: F.mse_loss(student(x), teacher(x)))
+    """,
+    "fixed features that are switched along with a critic": """
+        maker, features, head = mlp(), mlp(), mlp()
+        critic = nn.Sequential(features, head)
+        making, judging = Adam(maker.parameters()), Adam(head.parameters())
+        for step in range(40):
+            critic.requires_grad_(False)
+            train(making, lambda: critic(maker(x)).mean(), 1)
+            if step >= 10:
+                critic.requires_grad_(True)
+                train(judging, lambda: F.mse_loss(critic(x), y), 1)
+    """,
     "layers that are unfrozen and handed to the optimizer": """
         m = mlp()
         m[0].requires_grad_(False)

@@ -45,6 +45,7 @@ SOUND = [
     "(-((column - flat) ** 2)).exp().mean()",
     "2 * (column - flat).abs().mean() - (column - column.squeeze(1)).abs().mean()",
     "2 * (column - flat).abs().mean() - (column - column.T).abs().mean()",
+    "-torch.distributions.Exponential(column.exp()).log_prob(logits.softmax(1)).mean()",
     "(1 - y * logits.softmax(1)).mean()",
     "F.poisson_nll_loss(logits.softmax(1), y.abs(), log_input=False)",
     "F.cross_entropy(-(column - flat).square(), torch.arange(16))",

@@ -15,7 +15,7 @@ from gradblame.source.sites import CallStack, Site
 if TYPE_CHECKING:
     from gradblame.record.cuts import Cut
 
-Sign = Literal["fresh leaf", "constant term", "sample", "math", "actor", "gather", "reduce"]
+Sign = Literal["fresh leaf", "constant term", "idle term", "sample", "math", "actor", "gather", "reduce"]
 
 
 class CutKind(Enum):

@@ -23,7 +23,7 @@ class LostUpdate(Cause):
 @dataclass(frozen=True, kw_only=True)
 class InNoOptimizer(LostUpdate):
     # Why it is taken for an accident; None if nothing says so.
-    sign: Literal["unregistered", "late", "rebuilt", "idle term", "unfrozen"] | None
+    sign: Literal["unregistered", "late", "rebuilt", "idle term", "unfrozen", "empty group"] | None
     made: CallStack | None
     # The term of the loss that trains nothing.
     term: CallStack | None = None

@@ -32,6 +32,10 @@ _SIGNS = {
         "a term of the loss trains nothing, because {} cut it off from the weights",
         "it is added to the loss here, as a constant",
     ),
+    "idle term": (
+        "a term of the loss trains nothing, because {} cut it off from the weights",
+        "it goes into that term here, whose gradient reaches only inputs",
+    ),
     "math": (
         "{} turns a weight into a plain number, which passes no gradient back",
         "that number goes into the loss here",

@@ -64,6 +64,11 @@ def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
             f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.",
             _FREEZE,
         ]
+        if cause.sign == "empty group":
+            out.notes.append(
+                f"one of the groups of `{cause.optimizer}` is empty. An iterator that was already used leaves it so, "
+                "as does a filter that matches no name."
+            )
     out.add_event("passed", cause.at, "their gradient is made here, and never applied", cause.step)
 
 

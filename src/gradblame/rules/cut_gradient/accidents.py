@@ -58,6 +58,7 @@ class AccidentalCuts(Rule):
         for suspect in (
             *signs.fresh_leaves(),
             *signs.constant_terms(),
+            *signs.idle_terms(),
             *samples,
             *signs.numbers(),
             *signs.collectives(),

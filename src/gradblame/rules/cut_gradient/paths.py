@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from gradblame.compat.nodes import Node, made_at, sequence
+from gradblame.compat.nodes import Node, custom_function, made_at, sequence
 from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops, canonical
 from gradblame.graph.walk import Graph, reach
 from gradblame.record.accounts import Accounts
@@ -48,6 +48,15 @@ class LossPaths:
         if not after & beside <= self.final_sum:
             return set()
         return {self._accounts.of(graph.leaves[n]) for n in graph.upstream(after - beside) if n in graph.leaves}
+
+    def terms_reach_only_inputs(self, users: Collection[Node]) -> bool:
+        """Whether the terms of the loss that these nodes are part of depend on no weight."""
+        graph = self.graph
+        terms = [*users, *(node for node in graph.downstream(users) if node not in self.final_sum)]
+        behind = graph.upstream(terms)
+        weights = (self._accounts.of(graph.leaves[node]) for node in behind if node in graph.leaves)
+        # A reentrant checkpoint's node hides the weights inside it.
+        return not any(map(custom_function, behind)) and not any(w.is_parameter or w.optimizers for w in weights)
 
     def is_weighted(self, scorers: list[Node]) -> bool:
         """False only if the first of these nodes is part of a formula, such as `log_prob`, that is merely added up."""

@@ -132,6 +132,13 @@ class Signs:
             if cuts := [c for c in cuts_among(join.origins) if c.function and not c.doubt and len(c.site.leaves) == 1]:
                 yield SuspectCut("math", cuts, made_at(node))
 
+    def idle_terms(self) -> Iterator[SuspectCut]:
+        """A derivative with no graph, in a term that has one only through the inputs, as a PDE's residual may."""
+        for users in self._users(CutKind.GRADIENT).values() if self.evidence.journal.optimizers else ():
+            if self._paths.terms_reach_only_inputs(users):
+                node, cut = next(iter(users.items()))
+                yield SuspectCut("idle term", [cut], made_at(node))
+
     def constant_terms(self) -> Iterator[SuspectCut]:
         """Scalars with no graph that are merely added to the loss, and so change no gradient."""
         joins, graph = self.evidence.origins.joins, self._paths.graph

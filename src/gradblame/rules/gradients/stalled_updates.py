@@ -106,6 +106,8 @@ class StalledUpdates(Rule):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence)
         self._zero: dict[tuple[OptimizerRef, int], ZeroRate] = {}
+        # The count of updates when an optimizer's rate of 0 was noted.
+        self._zero_from: dict[OptimizerRef, int] = {}
         self._rounded: dict[OptimizerRef, tuple[RoundedAway, dict[Weight, str]]] = {}
 
     @on(WeightsMeasured)
@@ -138,6 +140,7 @@ class StalledUpdates(Rule):
             elif rate.zero_since and step - rate.zero_since >= _FEWEST_PASSES and len(self._zero) < 8:
                 weights = [weight for param in params if (weight := self.evidence.accounts.get(param)) and weight.fills]
                 if weights:
+                    self._zero_from.setdefault(optimizer, event.update.update_count)
                     self._zero[optimizer, group] = ZeroRate(
                         **_facts(self.evidence, optimizer, weights),
                         key=("zero rate", optimizer),
@@ -153,7 +156,9 @@ class StalledUpdates(Rule):
         if rate.zero_since and cause.key not in self.evidence.found:
             steps = cause.until - rate.zero_since + 1
             # A rate of 0 for one group, from the start, is a way to freeze it.
-            others = (*optimizer.rates, *(rate for known in self.journal.optimizers.values() for rate in known.rates))
+            journal = self.journal
+            beside = {each.optimizer for each in journal.updates if each.update_count >= self._zero_from[optimizer]}
+            others = [rate for known in {optimizer, *beside} for rate in known.rates]
             is_freezing = not rate.peak and any(other.peak for other in others)
             is_phase = bool(rate.peak) and not optimizer.scheduler and any(not other.zero_since for other in others)
             if steps >= _FEWEST_STEPS and steps >= share * cause.until:

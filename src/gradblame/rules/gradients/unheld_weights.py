@@ -15,10 +15,12 @@ from torch import Tensor
 from gradblame.causes.lost_update import InNoOptimizer
 from gradblame.compat.nodes import Node, custom_function, made_at, output_shape
 from gradblame.compat.operations import LINEAR, SCALINGS
+from gradblame.compat.training import rates_of
 from gradblame.graph.walk import Graph, reach
 from gradblame.names.holders import Holder, Holders
 from gradblame.record.events import KeepTracing, PassFinished, RunEnded
 from gradblame.record.evidence import Evidence
+from gradblame.record.journal import OptimizerRef
 from gradblame.record.ledger import Contribution, Weight
 from gradblame.record.passes import ActivePass
 from gradblame.rules.base import Found, Rule, on
@@ -87,7 +89,7 @@ class UnheldWeights(Rule):
         # If an optimizer holds their like, which the loss has stopped using, they were replaced: a cut.
         left_behind = {weight.shape for weight in self.evidence.ledger.weights if _is_left_behind(weight)}
         are_heirs = (
-            suspect.cause.sign in ("idle term", "late", None)
+            suspect.cause.sign in ("idle term", "late", "empty group", None)
             and {weight.shape for weight in suspect.weights} <= left_behind
         )
         return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_heirs)
@@ -100,8 +102,7 @@ class UnheldWeights(Rule):
         return is_last
 
     def _suspect(self, active: ActivePass, weights: list[Weight], holders: Holders, **facts: Any) -> None:
-        journal = self.journal
-        optimizer = journal.optimizer_after(active.record) or journal.updates[-1].optimizer
+        journal, optimizer = self.journal, self._optimizer_for(active)
         cause = InNoOptimizer(
             step=journal.step,
             names=list(self.evidence.names_of(set(weights), holders).values()),
@@ -127,7 +128,13 @@ class UnheldWeights(Rule):
         step = self.journal.step
         firsts = {weight: self._first_steps.setdefault(weight, step) for weight in unheld if weight.is_parameter}
         late = [weight for weight, first in firsts.items() if first > _SIGHTINGS and weight not in self._accounted_for]
-        freezings = {weight: cut for weight in late if (cut := self.evidence.origins.last_freezing_of(weight))}
+        # One that is frozen again in each step is switched along with the network around it, as a GAN's critic is.
+        freezings = {
+            weight: cut
+            for weight in late
+            if (cut := self.evidence.origins.last_freezing_of(weight))
+            and (self.journal.step_at(cut.update_count) or 0) < firsts[weight]
+        }
         if freezings and min(firsts[weight] for weight in freezings) < step:
             frozen = next(iter(freezings.values())).site.stack
             self._suspect(active, list(freezings), self.evidence.holders(), sign="unfrozen", frozen=frozen)
@@ -141,13 +148,16 @@ class UnheldWeights(Rule):
             return
         holders, trained = self.evidence.holders(), self.journal.trained_parameters()
         hidden: dict[tuple[type, str], tuple[Holder, list[Weight]]] = {}
-        late = []
+        late, in_training = [], set()
         for holder in holders.where(lambda tensor: id(tensor) in new):
             weight, modules = new[id(holder.thing)], holder.modules
             siblings = (param for param in modules[0].thing.parameters() if id(param) in trained) if modules else ()
             sibling = next(filter(None, map(self.evidence.accounts.get, siblings)), None)
             # A teacher is hidden or added on purpose, and then put in eval mode.
-            if sibling is None or not all(module.thing.training for module in modules):
+            if not all(module.thing.training for module in modules):
+                continue
+            in_training.add(weight)
+            if sibling is None:
                 continue
             if (link := _unregistered_link(holder)) is not None and link.parent is not None:
                 hidden.setdefault((type(link.parent.thing), link.step[1]), (link, []))[1].append(weight)
@@ -164,7 +174,16 @@ class UnheldWeights(Rule):
             weights = [weight for weight, leaf in leaves.items() if id(leaf) in behind]
             self._suspect(active, weights, holders, sign="idle term", term=made_at(term))
         if rest := [weight for weight in new.values() if weight not in self._accounted_for and weight.is_parameter]:
-            self._suspect(active, rest, holders, sign=None)
+            is_lost = in_training.issuperset(rest) and self._has_empty_group(active)
+            self._suspect(active, rest, holders, sign="empty group" if is_lost else None)
+
+    def _has_empty_group(self, active: ActivePass) -> bool:
+        """As an emptied iterator, or a filter that matches no name, leaves it."""
+        optimizer = self._optimizer_for(active).ref()
+        return optimizer is not None and not all(params for _, params in rates_of(optimizer))
+
+    def _optimizer_for(self, active: ActivePass) -> OptimizerRef:
+        return self.journal.optimizer_after(active.record) or self.journal.updates[-1].optimizer
 
     def _constructors(self, owner: type) -> tuple[Site, ...]:
         locator = self.evidence.locator

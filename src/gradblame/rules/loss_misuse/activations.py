@@ -67,11 +67,13 @@ def _holds_only_probabilities(operand: Node | None, activation: Node, graph: Gra
 def _is_input_of_kl_div(user: Node, activation: Node, graph: Graph) -> bool:
     """`kl_div` has no node of its own: the one call makes `xlogy(target, target) - target * input`."""
     for difference in (user, *graph.consumers[user]):
-        product = difference.next_functions[-1][0] if canonical(difference.name()) == "sub" else None
-        if product and canonical(product.name()) == "mul" and made_at(product) is made_at(difference) is not None:
-            return user in (product, difference) and _holds_only_probabilities(
-                product.next_functions[-1][0], activation, graph
-            )
+        if canonical(difference.name()) != "sub" or len(difference.next_functions) != 2:
+            continue
+        entropy, product = (node for node, _ in difference.next_functions)
+        is_entropy = entropy is None or canonical(entropy.name()) == "xlogy"
+        if is_entropy and product and canonical(product.name()) == "mul" and made_at(product) is made_at(difference):
+            operand = product.next_functions[-1][0]
+            return user in (product, difference) and _holds_only_probabilities(operand, activation, graph)
     return False
 
 
