@@ -82,6 +82,26 @@ def test_a_canvas_is_detached_at_each_update_and_not_at_each_stroke(diagnose: Di
     assert added(search.repairs()[0]) == ["loss.backward()", "canvas, ink = canvas.detach(), ink.detach()"]
 
 
+LEARNT_START = script("""
+    cell, start = nn.GRUCell(3, 4), nn.Parameter(torch.zeros(4))
+    optimizer = torch.optim.SGD([start, *cell.parameters()], lr=0.1)
+    for epoch in range({}):
+        state = start.tanh()
+        for frame in torch.randn(4, 3):
+            state = cell(frame, state)
+            optimizer.zero_grad()
+            state.sum().backward()
+            optimizer.step()
+""")
+
+
+@pytest.mark.parametrize(("epochs", "edit"), [(1, "state = start.tanh()"), (3, "state = state.detach()")])
+def test_a_state_is_detached_only_if_its_learnt_start_is_used_again(diagnose: Diagnose, epochs: int, edit: str) -> None:
+    search = diagnose(LEARNT_START.format(epochs))
+    assert "`start` will learn only when the state is reset" in " ".join(search.original.outcome.faults[0].notes)
+    assert added(search.repairs()[0]) == [edit]
+
+
 HOISTED = script("""
     encoder, head = nn.Linear(3, 3), nn.Linear(3, 1)
     optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)

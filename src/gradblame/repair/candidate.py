@@ -22,6 +22,10 @@ class MakesTermConstant(Harmful):
     """A term of the loss would no longer train anything."""
 
 
+class FreezesStart(Harmful):
+    """Weights that carried state starts from would learn only once."""
+
+
 class OutdatesGradient(Harmful):
     """Weights would be written between a pass and the update that applies its gradient."""
 

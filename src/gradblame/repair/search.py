@@ -11,7 +11,15 @@ from functools import partial, reduce
 from gradblame.launch.trials.outcome import Limits, Outcome, TrialRequest
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import numbers, recipes, sharing
-from gradblame.repair.candidate import Candidate, Harmful, MakesTermConstant, Promise, Rejected, SameLosses
+from gradblame.repair.candidate import (
+    Candidate,
+    FreezesStart,
+    Harmful,
+    MakesTermConstant,
+    Promise,
+    Rejected,
+    SameLosses,
+)
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.edits import apply
 from gradblame.repair.recipes.retain import calls_at, without_retain
@@ -22,9 +30,9 @@ from gradblame.report.remedies import DetachState, DropRetain, OutOfPlace, Reset
 from gradblame.settings import Options
 
 # Remedies that can both be sound and train differently: for each, the other one and the failure that rules that out.
-_CHOICES: dict[type, tuple[type | None, type[Rejected]]] = {
+_CHOICES: dict[type, tuple[type | None, type[Rejected] | tuple[type[Rejected], ...]]] = {
     DetachState: (ResetState, MakesTermConstant),
-    ResetState: (DetachState, MakesTermConstant),
+    ResetState: (DetachState, (MakesTermConstant, FreezesStart)),
     UseNoGrad: (OutOfPlace, Harmful),
 }
 

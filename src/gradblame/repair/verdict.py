@@ -9,7 +9,15 @@ from functools import cached_property
 
 from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Outcome
 from gradblame.repair import numbers, paths
-from gradblame.repair.candidate import Harmful, MakesTermConstant, OutdatesGradient, Promise, Rejected, SameLosses
+from gradblame.repair.candidate import (
+    FreezesStart,
+    Harmful,
+    MakesTermConstant,
+    OutdatesGradient,
+    Promise,
+    Rejected,
+    SameLosses,
+)
 from gradblame.repair.numbers import named
 
 
@@ -30,6 +38,8 @@ class Judgement:
         self._check_fed()
         for number in self._judged():
             self._check_paths(number)
+        if self.promise.detaches and not self.promise.resets:
+            self._check_start()
         if self.promise.recomputes:
             self._check_recomputed()
         if self.promise.retains:
@@ -103,6 +113,19 @@ class Judgement:
             had, has = paths.count_paths(old, carried), paths.count_paths(new)
             if cut := {leaf for leaf in weights if has[leaf] < had[leaf]}:
                 self._check_cut(number, cut)
+
+    def _check_start(self) -> None:
+        """A learnt initial state is reached only through the carried one, until the program starts from it again."""
+        old, new = self.before.measures.passes, self.after.measures
+        number = next((number for number, each in old.items() if each.carried), None)
+        if number is None or number not in new.passes:
+            return
+        behind = self._weights_of(number) - paths.leaves_behind(old[number], old[number].roots, old[number].carried)
+        unreached = behind.difference(*(each.leaves for later, each in new.passes.items() if later >= number))
+        if unreached and self.after.finished and len(new.passes) == new.pass_count > number + 1:
+            raise FreezesStart(f"{named(unreached)} would get no gradient from step {old[number].step} on")
+        if unreached:
+            self.caveat = f"{named(unreached)} will learn only in steps that start the state afresh"
 
     def _check_cut(self, number: int, cut: set[Leaf]) -> None:
         """A path may go if it only led to a snapshot, or if the gradients are the same without it."""

@@ -86,6 +86,8 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
     _in_order(cause, out, _ALL_BATCHES)
     if cause.is_only_way:
         out.notes.append(f"don't just detach {out.subject}: the weights behind it have no other way to the loss.")
+    elif cause.start_weights:
+        out.notes.append(f"if you detach it, {listed(cause.start_weights)} will learn only when the state is reset.")
     carry = "carry their graphs" if len(cause.carriers) > 1 else "carries its graph"
     since = "before the last update" if cause.changed else "the last pass"
     out.message = f"{listed(cause.carriers) or 'a tensor'} {carry} over from {since}"

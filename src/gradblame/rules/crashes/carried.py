@@ -41,6 +41,7 @@ def carried(draft: Draft) -> OldGraph:
     for name, (seam, _) in once.items():
         made, where = draft.spans(made_at(seam.source)), draft.spans(made_at(seam.consumer))
         remedies.append(Recompute(made, where, name, draft.spans(reuse.current.stack)))
+    starts = set(map(reuse.evidence.accounts.of, effects.weights_of_start(reuse)))
     others = [*reuse.uses, *(use for _, use in once.values())]
     return draft.cause(
         causes.CarriedState,
@@ -51,6 +52,7 @@ def carried(draft: Draft) -> OldGraph:
         in_modules=[] if kept else list({id(e.modules[-1].thing): e.name for e in held if e.modules}.values()),
         has_reset_method=has_reset_method,
         is_only_way=freezes,
+        start_weights=list(reuse.evidence.names_of(starts, reuse.culprit.holders).values()) if starts else [],
         depth=max((_depth_of(each, reuse.earlier.stack) for each in held[:1]), default=0) if not draft.fault else 0,
     )
 

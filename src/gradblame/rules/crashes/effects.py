@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torch import nn
+from torch import Tensor, nn
 
 from gradblame.compat.nodes import Node, custom_function, output_shape, saved_by, saved_operands
 from gradblame.compat.operations import LINEAR, SCALINGS, SUBTRACTIONS, Ops
@@ -37,6 +37,13 @@ def detach_freezes_all(reuse: Reuse) -> bool:
     trained = reuse.weights.keys() & reuse.trained
     is_same_loss = reuse.current.parent is None and reuse.earlier.same_call(reuse.current)
     return bool(trained) and is_same_loss and trained.isdisjoint(reuse.new_leaves)
+
+
+def weights_of_start(reuse: Reuse) -> list[Tensor]:
+    """The trained weights that this very loss reaches only through carried state, such as a learnt initial one."""
+    is_same_loss = reuse.current.parent is None and reuse.earlier.same_call(reuse.current)
+    only_old = reuse.trained - reuse.new_leaves if is_same_loss else set()
+    return [leaf for key, leaf in reuse.weights.items() if key in only_old]
 
 
 def is_snapshot(reuse: Reuse) -> bool:
