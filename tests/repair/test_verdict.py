@@ -102,6 +102,36 @@ def test_a_state_is_detached_only_if_its_learnt_start_is_used_again(diagnose: Di
     assert added(search.repairs()[0]) == [edit]
 
 
+OWN_INPUT = script("""
+    layer = nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.1)
+    x = torch.{}(8, 4)
+    for step in range(4):
+        x = layer(x).tanh()
+        optimizer.zero_grad()
+        x.sum().backward()
+        optimizer.step()
+""")
+
+
+def test_data_that_its_own_result_overwrites_is_not_taken_for_a_state(diagnose: Diagnose) -> None:
+    search = diagnose(OWN_INPUT.format("randn"))
+    assert "give the result another name" in search.original.outcome.faults[0].help[0]
+    assert search.repairs() == []
+    assert added(diagnose(OWN_INPUT.format("zeros")).repairs()[0]) == ["x = x.detach()"]
+
+
+def test_a_write_through_a_view_keeps_its_effect(diagnose: Diagnose) -> None:
+    source = """
+        boxes = nn.Linear(4, 4)(torch.randn(5, 4)).sigmoid()
+        corner = boxes[:, :2]
+        corner -= 0.5 * boxes[:, 2:]
+        boxes.sum().backward()
+    """
+    (repair,) = diagnose(script(source)).repairs()
+    assert added(repair) == ["boxes = nn.Linear(4, 4)(torch.randn(5, 4)).sigmoid().clone()"]
+
+
 HOISTED = script("""
     encoder, head = nn.Linear(3, 3), nn.Linear(3, 1)
     optimizer = torch.optim.SGD([*encoder.parameters(), *head.parameters()], lr=0.1)

@@ -79,6 +79,8 @@ class CarriedState(OldGraph):
     missed_by: SourceNode | None = None
     # Whether the loss has no other way to the weights behind the state.
     is_only_way: bool = False
+    # Whether it may be an input that its own result has overwritten.
+    may_be_input: bool = False
     # The weights that it reaches through the state alone.
     start_weights: Sequence[str] = ()
     # How many of the calls that lead to a pass are in functions that can name the state; 0 for all.

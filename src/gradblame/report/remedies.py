@@ -128,7 +128,7 @@ class OutOfPlace:
 
 @dataclass(frozen=True)
 class CloneSaved:
-    """Let the operation save a copy of a buffer that must go on being written in place."""
+    """Keep a write in place: let the operation save a copy of the buffer, or hand on a copy of its own result."""
 
     at: list[Span]
     name: str

@@ -38,6 +38,15 @@ def clone_where_saved(
     return [CloneSaved([each.span for each in found], found[0].text)] if found else []
 
 
+def clone_where_made(made: CallStack | None, names: Collection[str]) -> list[CloneSaved]:
+    """Copy the result of a call that saves its own output, if it is given one of the tensor's names."""
+    for call in user_calls(made)[-1:]:
+        statement = call.statement.node
+        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call) and statement.value is call.node:
+            return [CloneSaved([call.span], call.text)] if ast.unparse(statement.targets[0]) in names else []
+    return []
+
+
 def _without_transposes(operand: SourceNode) -> SourceNode:
     node = operand.node
     return operand.at(node.value) if isinstance(node, ast.Attribute) and node.attr in ("T", "mT") else operand

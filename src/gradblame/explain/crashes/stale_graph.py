@@ -84,6 +84,10 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
             "one batch leak into the next."
         )
     _in_order(cause, out, _ALL_BATCHES)
+    if cause.may_be_input:
+        name = f"`{cause.carriers[0]}`"
+        _advise(cause, out, f"if every step should start from the first {name}, give the result another name.")
+        _advise(cause, out, f"if each step should go on from the last one's values, detach {name} after the update.")
     if cause.is_only_way:
         out.notes.append(f"don't just detach {out.subject}: the weights behind it have no other way to the loss.")
     elif cause.start_weights:

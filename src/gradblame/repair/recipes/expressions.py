@@ -63,6 +63,10 @@ def _readings(project: Project, spans: list[Span], name: str, harmless: Ops) -> 
         parent = code.parent_of(use)
         return not (isinstance(parent, ast.Attribute) and parent.attr in harmless)
 
+    if results := [piece for piece in pieces if isinstance(piece.node, ast.Call) and piece.text == name]:
+        # The operation saves its own output.
+        yield results
+        return
     seen = []
     for scopes in (pieces, [piece.statement for piece in pieces if isinstance(piece.statement.node, code.SIMPLE)]):
         uses = list(dict.fromkeys(use for scope in scopes for use in code.mentions(scope, name) if counts(use)))

@@ -12,7 +12,7 @@ from gradblame.names.holders import Holder
 from gradblame.report.remedies import DetachState, Recompute, Remedy
 from gradblame.rules.crashes import effects
 from gradblame.rules.crashes.draft import Draft
-from gradblame.rules.crashes.state import detach_of, reset_of, states_of
+from gradblame.rules.crashes.state import detach_of, may_be_overwritten_input, reset_of, states_of
 from gradblame.rules.crashes.typos import misspelt_detach
 from gradblame.source.flow import references_in
 from gradblame.source.sites import CallStack
@@ -33,10 +33,14 @@ def carried(draft: Draft) -> OldGraph:
     detach = DetachState(states_of(held), names, reset.backward, reset.update, used)
     has_reset_method = any(each.modules for each in held) and bool(reset.code)
     remedies: list[Remedy] = [reset, detach] if has_reset_method or reuse.is_running_sum else [detach, reset]
+    may_be_input = False
     if freezes := effects.detach_freezes_all(reuse):
         remedies = [draft.recompute()]
     elif typo := misspelt_detach(reuse):
         remedies.insert(0, typo)
+    elif len(names) == 1 and reuse.use and may_be_overwritten_input(names[0], reuse.use.piece):
+        # No trial can tell this from a state that is meant to evolve, so the choice is left to the user.
+        remedies, may_be_input = [], True
     once = {use.name: (seam, use) for seam in reuse.hoisted if (use := reuse.use_of(seam)) and use.name}
     for name, (seam, _) in once.items():
         made, where = draft.spans(made_at(seam.source)), draft.spans(made_at(seam.consumer))
@@ -52,6 +56,7 @@ def carried(draft: Draft) -> OldGraph:
         in_modules=[] if kept else list({id(e.modules[-1].thing): e.name for e in held if e.modules}.values()),
         has_reset_method=has_reset_method,
         is_only_way=freezes,
+        may_be_input=may_be_input,
         start_weights=list(reuse.evidence.names_of(starts, reuse.culprit.holders).values()) if starts else [],
         depth=max((_depth_of(each, reuse.earlier.stack) for each in held[:1]), default=0) if not draft.fault else 0,
     )

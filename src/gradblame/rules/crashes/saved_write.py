@@ -36,7 +36,7 @@ from gradblame.rules.crashes.seams import EarlierPasses, settle_clock
 from gradblame.rules.crashes.stale_graph import outdated_graph
 from gradblame.rules.crashes.writers import callers_name, describe_layer, handed_over, local_name
 from gradblame.source.flow import assigned_names
-from gradblame.source.repairs import clone_where_saved
+from gradblame.source.repairs import clone_where_made, clone_where_saved
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import operands_of, source_at, written_by
 
@@ -165,6 +165,9 @@ class _Victim:
             remedies = [*clone] if clone and layer else [*clone, delay] if clone or hits_weight else [delay, *remedies]
         elif passed and not self.is_output and not stack.inner:
             remedies[:0] = clone
+        elif shared and self.is_output and not (stack.inner or layer):
+            # Out of place, the write would no longer reach the tensor under its other name.
+            remedies[:0] = clone_where_made(saved, [shared])
         layer_facts = describe_layer(self.evidence, holders, layer, stack)
         writer = Writer(stack, name, layer_facts, shared, handed, hits_weight=hits_weight)
         return replace(cause, kind="inplace-write", names=names, writer=writer, remedies=remedies)

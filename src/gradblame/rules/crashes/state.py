@@ -14,6 +14,7 @@ from gradblame.source.flow import nodes_in, references_in
 from gradblame.source.syntax import SourceNode, callee_name, targets_of
 
 _MOST_STATES = 200
+_BLANKS = frozenset(form.format(fill) for fill in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}"))
 # For a package: how it resets a whole network, and the import for that.
 _LIBRARY_RESETS = {
     "spikingjelly": ("functional.reset_net({})", "from spikingjelly.activation_based import functional"),
@@ -90,6 +91,20 @@ def _resets(method: object, state: Holder, module: Holder) -> bool:
     below = [link.step[1] for link in state.chain[len(module.chain) :]]
     touches = not {*below, *([] if module is state.modules[-1] else [code.co_name])}.isdisjoint(code.co_names)
     return touches and code.co_name.startswith(("reset", "clear")) and "parameters" not in code.co_name
+
+
+def may_be_overwritten_input(name: str, use: SourceNode) -> bool:
+    """Whether `x = f(x)` is all that varies in its loop, and `x` began as data and not as a blank state."""
+    statement = use.statement.node
+    if not (isinstance(statement, ast.Assign) and use.loops and list(map(ast.unparse, statement.targets)) == [name]):
+        return False
+    stored = (node for node in ast.walk(use.loops[-1]) if isinstance(getattr(node, "ctx", None), ast.Store))
+    varying = set(map(ast.unparse, stored)) - {name}
+    first = _first_assignment(name, [name], use)
+    if first is None or not varying.isdisjoint(references_in(statement.value)):
+        return False
+    is_random = any((callee_name(node) or "").startswith("rand") for node in ast.walk(statement.value))
+    return not is_random and _BLANKS.isdisjoint(callee_name(node) for node in ast.walk(ast.parse(first)))
 
 
 def _first_assignment(name: str, state: list[str], use: SourceNode) -> str | None:
