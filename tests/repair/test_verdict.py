@@ -121,6 +121,43 @@ def test_data_that_its_own_result_overwrites_is_not_taken_for_a_state(diagnose: 
     assert added(diagnose(OWN_INPUT.format("zeros")).repairs()[0]) == ["x = x.detach()"]
 
 
+def test_a_first_loss_that_later_ones_are_divided_by_is_not_computed_anew(diagnose: Diagnose) -> None:
+    source = """
+        net, first = nn.Linear(4, 2), None
+        optimizer = torch.optim.SGD(net.parameters(), 0.05)
+        for x in torch.randn(4, 5, 4):
+            a, b = (net(x) - 1).square().mean(0)
+            if first is None:
+                first = a + b
+            optimizer.zero_grad()
+            ((a + 2 * b) / first).backward()
+            optimizer.step()
+    """
+    search = diagnose(script(source))
+    assert "detach" in search.original.outcome.faults[0].help[0]
+    assert all("detach" in line for repair in search.repairs() for line in added(repair))
+
+
+@pytest.mark.parametrize(
+    ("once", "loss"),
+    [("net(data).mean(0)", "(net(x) - kept).square().mean()"), ("net(data)", "(net(x) @ kept.T).logsumexp(1).mean()")],
+)
+def test_an_old_output_beside_new_ones_is_not_computed_anew(diagnose: Diagnose, once: str, loss: str) -> None:
+    source = f"""
+        net, data = nn.Linear(4, 2), torch.randn(20, 4)
+        optimizer = torch.optim.SGD(net.parameters(), 0.05)
+        kept = {once}
+        for x in data.split(5):
+            loss = {loss}
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """
+    search = diagnose(script(source))
+    assert all("detach" in line for repair in search.repairs() for line in added(repair))
+    assert "meant to stay" in " ".join(map(str, search.rejections.values()))
+
+
 def test_a_write_through_a_view_keeps_its_effect(diagnose: Diagnose) -> None:
     source = """
         boxes = nn.Linear(4, 4)(torch.randn(5, 4)).sigmoid()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from torch import Tensor
@@ -90,6 +90,17 @@ class PassGraph(Graph):
                 if any(each.name() in PRODUCTS for each in behind) and fresh.intersection(self.leaves.keys() & behind):
                     return True
         return False
+
+    def reuses_output_of_running_layer(self, passes: Collection[int]) -> bool:
+        """Whether a value from one of those passes came through a layer that this pass also runs afresh."""
+        stale = [node for node in self.reused - self.successors.keys() if self._first_pass[node] in passes]
+        old, fresh = set(self.upstream(stale)), set(reach(self.roots, self._fresh_inputs)) - self.reused
+
+        def layers(nodes: set[Node]) -> set[tuple[str, int]]:
+            products = (node for node in nodes if node.name() in PRODUCTS)
+            return {(node.name(), id(leaf)) for node in products for leaf in self.leaves_read_by(node)}
+
+        return not layers(old).isdisjoint(layers(fresh - old))
 
     def _above_fresh_leaves(self, fresh: set[Node]) -> list[Node]:
         return reach(fresh & self.leaves.keys(), lambda node: fresh.intersection(self.consumers[node]))

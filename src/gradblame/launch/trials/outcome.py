@@ -107,6 +107,8 @@ class Measures:
     strays: set[Leaf] = field(default_factory=set)
     # Whether a loss has a reused value for its target or weight.
     uses_as_given: bool = False
+    # Whether a loss has an old output of layers beside new ones, as a fixed centre or a bank of features is.
+    may_be_reference: bool = False
     # The program's other tensors early in the run, by name, and those that it keeps and writes in place.
     state: dict[str, Fingerprint] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)

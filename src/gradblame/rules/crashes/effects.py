@@ -10,7 +10,7 @@ from gradblame.graph.walk import reach
 from gradblame.rules.crashes.reuse import Reuse
 
 _ADDING = Ops("cat", LINEAR)
-_COMPARING = Ops("mse_loss smooth_l1_loss huber_loss dist", SUBTRACTIONS)
+_COMPARING = Ops("mse_loss smooth_l1_loss huber_loss dist div", SUBTRACTIONS)
 _SELECTING = Ops("slice select index index_select narrow gather split split_with_sizes unbind masked_select")
 # Asking a freed node costs an exception.
 _MOST_ASKED = 200
