@@ -634,6 +634,30 @@ IN_LIBRARIES = {
                 return rows * self.taps
         """,
     ),
+    "caches a block of a matrix that the trained input is in": Crash(
+        "stale-graph",
+        """
+        field, wells = lib.Field(), torch.rand(2, requires_grad=True)
+        optimizer = torch.optim.SGD([wells], 0.1)
+        for _ in range(3):
+            loss = field(wells)  # blamed
+            loss.backward()
+            optimizer.step()
+        """,
+        "fill the cache before the loop",
+        "freeze",
+        """
+        class Field(nn.Module):
+            inverse = None
+
+            def forward(self, wells):
+                spots = torch.cat([torch.arange(3.0), wells])
+                joint = (-((spots[:, None] - spots) ** 2)).exp()
+                if self.inverse is None:
+                    self.inverse = torch.linalg.inv(joint[:3, :3])  # shown
+                return (joint[3:, :3] @ self.inverse).sum()
+        """,
+    ),
     "caches in a global": Crash(
         "stale-graph",
         """

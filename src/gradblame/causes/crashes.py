@@ -105,6 +105,8 @@ class Cached(OldGraph):
     # For a library's cache: the flags of its owner that speak of one, and the weights behind it.
     switches: Sequence[str]
     weights: Sequence[str]
+    # Then freezing those would leave nothing to train.
+    reaches_all_trained: bool
     # Whether its graph ends in an input that has since been replaced by a new one.
     leaf_is_replaced: bool
 

@@ -128,7 +128,9 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
         out.help += [f"from outside, try `{switch}` set to False." for switch in cause.switches]
         if cause.weights and cause.changed:
             freeze = f"freeze {listed(cause.weights)} with `.requires_grad_(False)`"
-            out.help.append(f"from outside, if the cached value need not learn, {freeze}.")
+            fill = "fill the cache before the loop, with one call under `torch.no_grad()`"
+            how = fill if cause.reaches_all_trained else freeze
+            out.help.append(f"from outside, if the cached value need not learn, {how}.")
     if not cause.may_be_constant:
         out.notes.append("don't detach what is cached: it would be a constant, and pass no gradient back.")
     elif cause.library_fault is None:

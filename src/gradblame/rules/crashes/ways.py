@@ -107,6 +107,7 @@ def _cached(draft: Draft) -> OldGraph:
         store=cache.name if cache else None,
         switches=list(dict.fromkeys(flag for each in draft.library_state[:1] for flag in caches.switches_of(each))),
         weights=list(reuse.culprit.holders.names_by_id(reuse.weights).values()),
+        reaches_all_trained=reuse.trained <= reuse.weights.keys(),
         may_be_constant=bool(may_be_constant),
         leaf_is_replaced=not reuse.is_trained and effects.ends_in_a_replaced_leaf(reuse),
     )
