@@ -140,7 +140,11 @@ def test_a_first_loss_that_later_ones_are_divided_by_is_not_computed_anew(diagno
 
 @pytest.mark.parametrize(
     ("once", "loss"),
-    [("net(data).mean(0)", "(net(x) - kept).square().mean()"), ("net(data)", "(net(x) @ kept.T).logsumexp(1).mean()")],
+    [
+        ("net.weight.abs()", "net(x).sum() + (net.weight - kept).square().sum()"),
+        ("net(data).mean(0)", "(net(x) - kept).square().mean()"),
+        ("net(data)", "(net(x) @ kept.T).logsumexp(1).mean()"),
+    ],
 )
 def test_an_old_output_beside_new_ones_is_not_computed_anew(diagnose: Diagnose, once: str, loss: str) -> None:
     source = f"""

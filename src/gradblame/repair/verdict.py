@@ -152,7 +152,7 @@ class Judgement:
         if self.before.measures.uses_as_given:
             raise Rejected("it is the loss's target or weight, and no trial can tell whether it is meant to learn")
         if self.before.measures.may_be_reference:
-            raise Rejected("the loss also has new outputs of its layers, and no trial can tell if it is meant to stay")
+            raise Rejected("the loss has it beside its new like, and no trial can tell whether it is meant to stay")
         new = self.after.measures.passes
         for number, each in self.before.measures.passes.items():
             if each.reused and number in new and number - 1 in new and not new[number - 1].updates:

@@ -91,8 +91,8 @@ class PassGraph(Graph):
                     return True
         return False
 
-    def reuses_output_of_running_layer(self, passes: Collection[int]) -> bool:
-        """Whether a value from one of those passes came through a layer that this pass also runs afresh."""
+    def has_old_beside_new(self, passes: Collection[int]) -> bool:
+        """Whether a value from one of those passes came from a layer that runs afresh, or a weight that it meets."""
         stale = [node for node in self.reused - self.successors.keys() if self._first_pass[node] in passes]
         old, fresh = set(self.upstream(stale)), set(reach(self.roots, self._fresh_inputs)) - self.reused
 
@@ -100,7 +100,9 @@ class PassGraph(Graph):
             products = (node for node in nodes if node.name() in PRODUCTS)
             return {(node.name(), id(leaf)) for node in products for leaf in self.leaves_read_by(node)}
 
-        return not layers(old).isdisjoint(layers(fresh - old))
+        differences = (user for node in stale for user in self.consumers[node] if canonical(user.name()) == "sub")
+        is_anchor = any(side in self.leaves and side in old for user in differences for side in self.inputs[user])
+        return is_anchor or not layers(old).isdisjoint(layers(fresh - old))
 
     def _above_fresh_leaves(self, fresh: set[Node]) -> list[Node]:
         return reach(fresh & self.leaves.keys(), lambda node: fresh.intersection(self.consumers[node]))

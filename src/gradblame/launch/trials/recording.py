@@ -89,7 +89,7 @@ class RunRecorder:
         if measured.reused - measured.carried:
             measures.uses_as_given = measures.uses_as_given or graph.uses_as_given
             same_loop = {each for each, earlier in measures.passes.items() if earlier.site == measured.site}
-            measures.may_be_reference = measures.may_be_reference or graph.reuses_output_of_running_layer(same_loop)
+            measures.may_be_reference = measures.may_be_reference or graph.has_old_beside_new(same_loop)
             # The last pass that is wanted is the one that failed.
             if self._request.lenient and (self._probes_left > 0 or number == max(self._request.wanted, default=0)):
                 self._probe(graph)
