@@ -1,4 +1,4 @@
-"""The close watch shares PyTorch's mode stack with the user, and comes and goes in the middle of their blocks."""
+"""The tracer shares PyTorch's mode stack with the user, and comes and goes in the middle of their blocks."""
 
 from contextlib import contextmanager
 
@@ -48,14 +48,14 @@ def all_together():
         yield mode
 
 
-# At level light, a focus on step 7 makes steps 4 to 8 the only close watch.
+# At level light, a focus on step 7 makes steps 4 to 8 the only traced ones.
 SPANS = {"its start": (1, 4, 6), "its end": (5, 6, 1), "all of it": (1, 9, 1), "a part of it": (4, 2, 5)}
 
 
 @pytest.mark.parametrize("span", SPANS)
 @each_of(train, descend, name="steps")
 @each_of(Functions, Operators, default_device, device_block, all_together, name="block")
-def test_a_users_block_may_span_the_edges_of_a_close_watch(block, steps, span):
+def test_a_users_block_may_span_the_edges_of_traced_steps(block, steps, span):
     before, inside, after = SPANS[span]
 
     def program():
@@ -86,7 +86,7 @@ def test_a_device_block_ends_where_it_should():
 
 
 @each_of(train, descend, name="steps")
-def test_the_mode_is_there_only_during_a_close_watch(steps):
+def test_the_mode_is_there_only_in_traced_steps(steps):
     with watched("light", focus=7):
         depths = [(steps(1), len(function_modes()))[1] for _ in range(10)]
     assert depths == [0, 0, 1, 1, 1, 1, 1, 0, 0, 0]

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import gradblame
 from gradblame.source.ownership import PACKAGE_FOLDER
 
-# Past the end of the opening close watch.
+# Past the first traced steps.
 STEPS = 54
 
 

@@ -121,7 +121,7 @@ def test_a_correct_run_is_untouched(fit, module, level):
     assert_untouched(lambda: fit(module()), level=level)
 
 
-def test_a_run_is_untouched_when_the_close_watch_ends_inside_it(fit):
+def test_a_run_is_untouched_when_tracing_ends_inside_it(fit):
     assert_untouched(lambda: fit(Automatic(), batches=56))
 
 

@@ -466,7 +466,7 @@ def test_an_error_keeps_its_text_and_its_traceback(program, level):
     assert_unchanged(program, level, raises=True)
 
 
-def test_an_exception_that_refuses_assignment_passes_through_outside_a_close_watch():
+def test_an_exception_that_refuses_assignment_passes_through_outside_traced_steps():
     """Under any function mode, PyTorch's own dispatch assigns to it."""
 
     def program():

@@ -12,12 +12,14 @@ from gradblame.launch.trials.runner import TrialRunner
 
 pytestmark = pytest.mark.slow
 TRAPS = [load(path) for path in sorted(Path(__file__).parent.glob("traps/*/*.py"))]
-# No edit that we can make is sound for these.
+# No edit that we can make can be shown to be sound for these.
 UNREPAIRED = {
     "advantage-made-before-the-epochs",
     "bootstrapped-target-made-once",
     "halves-written-through-chunks",
     "helper-shared-with-the-target",
+    # It runs just as a bank of features does, which must stay fixed.
+    "prototypes-from-the-same-encoder",
 }
 # The share of each kind's crashes that must get the case's own repair.
 FLOORS = {"stale-graph": 0.75, "inplace-write": 0.75, "early-step": 0.6, "cut-gradient": 0.3}

@@ -313,7 +313,7 @@ def test_fault_after_fault_is_repaired(diagnose: Diagnose) -> None:
     assert not first.outcome.faults
 
 
-def test_a_fault_too_late_for_the_close_watch_is_watched_again(diagnose: Diagnose) -> None:
+def test_a_fault_too_late_to_be_traced_is_watched_again(diagnose: Diagnose) -> None:
     late = script("""
         model, scale = nn.Linear(3, 3), torch.ones(3)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)

@@ -142,7 +142,7 @@ def test_a_step_is_one_round_of_updates(program, level):
     with watched(level) as session:
         loop = program()
         next(loop)
-        # Past the opening close watch.
+        # Past the first traced steps.
         run(loop, 60 // per_round)
     assert (session.result.run.steps, kinds(session)) == (60, [])
 
@@ -352,7 +352,7 @@ class Lifetimes:
 
     def __call__(self, *tensors):
         self.history.append([each() is not None for each in self.references])
-        # Unseen, as the close watch gives up on memory whose storage the program handles.
+        # Unseen, as tracing gives up on memory whose storage the program handles.
         with torch._C.DisableTorchFunction():
             self.references += [weakref.ref(part) for each in tensors for part in (each, each.untyped_storage())]
 
@@ -565,7 +565,7 @@ def test_a_bug_in_any_hook_or_rule_changes_no_number_and_is_reported_once(monkey
     with pytest.raises(RuntimeError) as plain:
         eventful()
     expected, places, faults = numbers[-1], {}, {}
-    # The first has a close watch that ends, and the hooks that work outside one.
+    # The first has traced steps that end, and the hooks that work outside them.
     for options in ({"level": "light", "focus": 1}, {"level": "deep"}):
         places = {label: (homes, options) for label, homes in called_by_hooks(**options).items()} | places
     assert {"StaleGrads", "Bookkeeper"} <= {label.partition(".")[0] for label in places}
@@ -640,7 +640,7 @@ def test_under_the_projects_tests_a_bug_raises_with_its_own_traceback(monkeypatc
     assert "verdicts" in [each.name for each in traceback.extract_tb(raised.value.__cause__.__traceback__)]
 
 
-def test_the_step_that_fails_counts_as_watched_closely():
+def test_the_step_that_fails_counts_as_traced():
     model, optimizer = player()
     with pytest.raises(RuntimeError), watched() as session:
         update(model, optimizer)

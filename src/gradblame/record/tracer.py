@@ -137,7 +137,7 @@ class OpTracer(TorchFunctionMode):
                 self._guard.call(tracker.stop)
 
     def _first_seen(self, frame: FrameType) -> None:
-        self._note_site(self._locator.site(frame.f_code, frame.f_lasti))
+        self._guard.call(lambda: self._note_site(self._locator.site(frame.f_code, frame.f_lasti)))
 
     def _note_site(self, site: Site | None) -> None:
         if site not in self._sites and len(self._sites) < _MOST_SITES:
