@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat import modes
 from gradblame.compat.constructors import watch_constructors
 from gradblame.compat.dynamo import around_compiled_calls
+from gradblame.compat.hooks import handles_grads_routinely
 from gradblame.compat.operations import Operation, OpKind, describe
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, quietly
@@ -39,6 +40,8 @@ _NO_KEYWORDS: dict[str, Any] = {}
 # A stretch this long with no backward pass is inference or data preparation, not worth the cost.
 _MOST_CALLS_WITHOUT_PASS = 200_000
 _MOST_SITES = 50_000
+# Looking a member up in its enum is slow, and these are needed for every call.
+_NOTHING, _SET_REQUIRES_GRAD = OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD
 
 
 class OpTracer(TorchFunctionMode):
@@ -137,7 +140,12 @@ class OpTracer(TorchFunctionMode):
                 self._guard.call(tracker.stop)
 
     def _first_seen(self, frame: FrameType) -> None:
-        self._guard.call(lambda: self._note_site(self._locator.site(frame.f_code, frame.f_lasti)))
+        self._guard.call(self._note_frame, frame)
+
+    def _note_frame(self, frame: FrameType) -> None:
+        # An optimizer's second round differs from its first, in any program.
+        if not handles_grads_routinely(frame.f_code):
+            self._note_site(self._locator.site(frame.f_code, frame.f_lasti))
 
     def _note_site(self, site: Site | None) -> None:
         if site not in self._sites and len(self._sites) < _MOST_SITES:
@@ -182,12 +190,13 @@ class OpTracer(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or _NO_KEYWORDS
         operation = self._operations.get(func) or self._learn(func)
+        kind = operation.kind
         frame: Any = sys._getframe(1)
         if operation.name == "dim" or self._is_hiding:
             self._guard.call(self._hide_in_fast_path, frame)
         # `zero_grad` alone makes half of a small model's calls.
         is_routine = operation.name == "grad" and not self.is_open and args and type(args[0]) is Parameter
-        if operation.kind is OpKind.NOTHING or is_routine:
+        if kind is _NOTHING or is_routine:
             return func(*args, **kwargs)
         from_python = frame.f_code is DISPATCH_CODE
         if from_python:
@@ -201,16 +210,16 @@ class OpTracer(TorchFunctionMode):
             call = None
             try:
                 relay = self._stand_ins.posing_as(frame)
-                if operation.kind is OpKind.SET_REQUIRES_GRAD:
+                if kind is _SET_REQUIRES_GRAD:
                     # One line of PyTorch's both freezes and unfreezes a module.
                     self._note_site(self._locator.stack(frame, whole=False).site)
-                if self.is_open and operation.kind is not OpKind.BACKWARD:
+                if self.is_open and kind is not OpKind.BACKWARD:
                     if modes.is_plain_eager() and (not types or PLAIN_TYPES.issuperset(types)):
                         call = Call(func, operation, args, kwargs, frame)
                         self._before(call)
                     else:
                         self.missed()
-                elif operation.kind in PRODUCING:
+                elif kind in PRODUCING:
                     self._count_call()
             except Exception as error:
                 relay, call = modes.relay, None
