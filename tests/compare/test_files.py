@@ -4,7 +4,8 @@ import random
 from pathlib import Path
 
 import pytest
-from recordings import record_text
+import torch
+from recordings import PAIRS, Pair, record_text
 
 from gradblame.compare import files
 from gradblame.compare.comparison import compare
@@ -104,3 +105,16 @@ def test_wrong_content_is_refused_or_compared_and_never_crashes(tmp_path):
         for result in (compare(released, odd), compare(odd, released)):
             assert "\x1b" not in format_comparison(result) and "<b>\x1b" not in render_comparison(result)
     assert 50 < refused < 190
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.parent.glob("*/*.rec")), ids=lambda path: path.stem)
+def test_a_released_recording_is_the_same_as_a_new_one_of_its_program(path, tmp_path):
+    """Each is of the old program of the pair with its name. They hold the random numbers of torch 2.13."""
+    if not torch.__version__.startswith("2.13"):
+        assert compare(read_recording(path), read_recording(path)).outcome == "same"
+        return
+    pair = Pair.read(PAIRS / f"{path.stem}.py")
+    for name, text in pair.helpers.items():
+        (tmp_path / name).write_text(text)
+    result = compare(read_recording(path), record_text(tmp_path / "old.py", pair.old))
+    assert result.outcome == "same", format_comparison(result)
