@@ -18,7 +18,7 @@ pytest.register_assert_rewrite("support")
 
 TESTS = Path(__file__).parent
 # Slow, though they don't name `subprocess`.
-SLOW_FILES = {"integration/test_compile.py"}
+SLOW_FILES = {"integration/test_compile.py", "launch/test_network.py", "launch/test_sandbox.py"}
 SLOW_FIXTURES = {"runner"}
 # Their slow tests vary what other tests cover, or test what lies between Python and the user, not torch.
 ONE_TORCH_FILES = [
@@ -29,6 +29,9 @@ ONE_TORCH_FILES = [
     "frontends/test_pytest_plugin.py",
     "launch/test_ci_flags.py",
     "launch/test_launchers.py",
+    "launch/test_network.py",
+    "launch/test_rerun.py",
+    "launch/test_sandbox.py",
     "render/*",
     "repair/test_cases.py",
     "repair/test_command.py",

@@ -43,6 +43,16 @@ class Options:
     program: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Permissions:
+    """What a rerun may do besides reading files."""
+
+    allow_network: bool = False
+    # Real paths, under which writes go to the real files.
+    allow_write: tuple[str, ...] = ()
+    no_sandbox: bool = False
+
+
 def load_options(**overrides: Any) -> Options:
     """The project's settings, overridden by each argument that is not None."""
     given = {key: _checked(key, value) for key, value in overrides.items() if value is not None}

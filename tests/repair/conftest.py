@@ -11,14 +11,14 @@ from support import environment, write
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair.drafts import Project
 from gradblame.repair.search import Budget, Search
-from gradblame.settings import Options
+from gradblame.settings import Options, Permissions
 from gradblame.source.ownership import Ownership
 
 
 @pytest.fixture(scope="session")
 def runner() -> Iterator[TrialRunner]:
     """One for all the tests, so that torch is imported once."""
-    with TrialRunner() as runner:
+    with TrialRunner(Permissions()) as runner:
         yield runner
 
 

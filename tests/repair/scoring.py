@@ -63,7 +63,7 @@ def _final_loss(stdout: str) -> float:
 
 def main(names: list[str]) -> None:
     grades: Counter[str] = Counter()
-    with TrialRunner() as runner:
+    with TrialRunner(Permissions()) as runner:
         for case in [case for case in all_cases() if case.name in names] if names else crashing_cases():
             with tempfile.TemporaryDirectory() as folder:
                 grade, reason = score(case, runner, Path(folder).resolve())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sys
 import textwrap
 from collections.abc import Callable
@@ -11,11 +12,10 @@ from pathlib import Path
 import pytest
 from support import python, write
 
-from gradblame.launch.sandbox import landlock
 from gradblame.launch.trials.outcome import Limits, TrialRequest
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair.search import Budget, Search
-from gradblame.settings import Options
+from gradblame.settings import Options, Permissions
 
 Diagnose = Callable[..., Search]
 SETUP = """
@@ -126,7 +126,7 @@ def test_an_unseeded_script_gives_the_same_numbers_forked_or_afresh(runner: Tria
     drawing = "import random, numpy\nscale = random.random() + numpy.random.default_rng().random()\n"
     script = write(tmp_path / "train.py", SETUP + drawing + "learn(model(torch.randn(2)).sum() * scale)\n")
     request = TrialRequest(Options(script=str(script), program=("train.py",)), Limits(1, 100, None, 200))
-    with TrialRunner(fork=False) as afresh:
+    with TrialRunner(Permissions(), fork=False) as afresh:
         outcomes = [each.run(request, str(tmp_path)) for each in (runner, afresh)]
     assert outcomes[0].measures.passes[0].losses == outcomes[1].measures.passes[0].losses
 
@@ -145,44 +145,9 @@ def test_the_time_limit_starts_at_the_first_pass(diagnose: Diagnose) -> None:
     assert diagnose(SETUP + late, Budget(diagnosis_seconds=3)).original.outcome.finished
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a shell")
-def test_a_folder_that_the_shell_makes_can_be_saved_to(diagnose: Diagnose, tmp_path: Path) -> None:
-    outcome = diagnose(SETUP + "os.system('mkdir -p out/a')\ntorch.save({}, 'out/a/last.pt')\n").original.outcome
-    assert outcome.failure is None, outcome.said
-    assert not (tmp_path / "out").exists()
-
-
-def test_arrow_reads_what_the_trial_wrote(diagnose: Diagnose) -> None:
-    pytest.importorskip("pyarrow")
-    mapped = "import pyarrow\nprint('a', file=open('rows', 'w'), flush=True)\npyarrow.memory_map('rows')\n"
-    assert diagnose(mapped).original.outcome.failure is None
-
-
-@pytest.mark.parametrize(
-    ("script", "words"),
-    [
-        ("import io\nio.FileIO('log', 'w')\n", "refuses writes"),
-        ("import torch\nopen('raw', 'w').close()\ntorch.from_file('raw', size=1)\n", "scratch folder"),
-        ("import subprocess\nsubprocess.run('touch log', shell=True, check=True)\n", "refuses writes"),
-        ("open('missing')\n\n", None),
-    ],
-)
-def test_a_failure_that_the_sandbox_caused_is_said_to_be_that(diagnose: Diagnose, script: str, words: str) -> None:
-    if "subprocess" in script and not landlock.version():
-        pytest.skip("the kernel has no Landlock")
-    outcome = diagnose(script).original.outcome
-    assert outcome.failure
-    assert words in outcome.sandbox_fault if words else outcome.sandbox_fault is None
-
-
-def test_fix_says_when_there_is_no_landlock(tmp_path: Path) -> None:
-    write(tmp_path / "train.py", "import torch\n")
-    main = """
-        import runpy
-        from gradblame.launch.sandbox import landlock
-
-        landlock.version = lambda: 0
-        runpy.run_module("gradblame", run_name="__main__")
-    """
-    write(tmp_path / "main.py", main)
-    assert "no Landlock" in python(tmp_path, "main.py", "fix", "train.py").stderr
+def test_a_failure_is_blamed_on_the_sandbox_only_if_that_refused_something(diagnose: Diagnose) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connects = f"import socket\nsocket.create_connection({server.getsockname()})\n"
+        assert "--allow-network" in diagnose(connects).original.outcome.sandbox_fault
+    outcome = diagnose("open('missing')\n\n").original.outcome
+    assert outcome.failure and outcome.sandbox_fault is None

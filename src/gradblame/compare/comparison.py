@@ -66,6 +66,8 @@ class RunComparison:
     # For `unknown`, why.
     reason: str = ""
     notes: list[str] = field(default_factory=list)
+    # For a job that runs more than one script: which of them the verdict is about.
+    scope: str = ""
 
     def report(self) -> Report:
         """Where it can't compare, there is a finding with no stage, so that the report can't pass for a clean one."""

@@ -25,6 +25,10 @@ _LOWEST, _HIGHEST = -17, 3
 
 
 def verdict(comparison: RunComparison) -> str:
+    return f"{_answer(comparison)} {comparison.scope}".rstrip()
+
+
+def _answer(comparison: RunComparison) -> str:
     if comparison.finding:
         return f"different: the runs part in step {comparison.finding.step}, at the stage `{comparison.finding.stage}`."
     if comparison.reason:

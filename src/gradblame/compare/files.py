@@ -75,10 +75,11 @@ def _parsed(text: bytes) -> Recording:
         raise RecordingError(f"written by a newer gradblame (version {version}; this one reads {VERSION}), so upgrade")
     try:
         recording: Recording = decoded(Recording, data, "recording")
-        ranks = [(process.rank, process.world_size) for process in recording.processes]
-        _require(ranks and ranks == [(rank, len(ranks)) for rank in range(len(ranks))], "a rank is missing")
-        for process in recording.processes:
-            _check_process(process)
+        for processes in (recording.processes, *(each.processes for each in recording.later)):
+            ranks = [(process.rank, process.world_size) for process in processes]
+            _require(ranks and ranks == [(rank, len(ranks)) for rank in range(len(ranks))], "a rank is missing")
+            for process in processes:
+                _check_process(process)
     except ReportError as error:
         reason = str(error).removeprefix("not a valid report: ")
         raise RecordingError(f"the recording is damaged ({reason}); record it again") from None

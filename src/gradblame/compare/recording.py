@@ -223,9 +223,19 @@ class RecordedRank:
 
 
 @dataclass(frozen=True)
+class RecordedTraining:
+    script: str
+    processes: list[RecordedRank]
+
+
+@dataclass(frozen=True)
 class Recording:
     program: list[str]
     # How many steps were asked for. A program that ended sooner has fewer.
     steps: int
-    # By rank.
+    # Of the job's first training, by rank, and the name of its script.
     processes: list[RecordedRank]
+    script: str = ""
+    later: list[RecordedTraining] = field(default_factory=list)
+    # Whether the program is a command that was stopped, and might have gone on to another training.
+    is_cut_short: bool = False

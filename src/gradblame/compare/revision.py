@@ -1,114 +1,109 @@
-"""An older revision of the program, in a temporary folder. It only reads the repository and the working tree."""
+"""`diff --rev`: the old run sees the revision's files in place of the working tree's, at the same paths.
+
+So it makes no difference how the program finds them: by an absolute path, PYTHONPATH or an editable install.
+"""
 
 from __future__ import annotations
 
 import os
-import shutil
-import subprocess
+import pickle
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from gradblame.compare.comparison import RunComparison
+from gradblame.compare.export import Export
 from gradblame.compare.files import RecordingError
+from gradblame.launch.rerun.runner import Runner
 from gradblame.settings import Options
 
-# Larger files that have not changed are linked. Code is copied: Python looks for modules beside a link's target.
-_LARGEST_COPY = 1 << 20
-_LINK, _SUBMODULE, _EXECUTABLE = "120000", "160000", "100755"
+_PROSE = (".md", ".rst")
+_MOST_NAMED = 3
 
 
-def _git(folder: Path, *arguments: str, otherwise: str = "git failed: {said}") -> bytes:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
-    except OSError as error:
-        raise RecordingError(f"--rev needs git, which cannot be run: {error.strerror}") from None
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise RecordingError(otherwise.replace("{said}", said))
-    return done.stdout
+def exported(runner: Runner, revision: str, options: Options) -> Export:
+    command = Options(program=("--", sys.executable, "-P", "-m", "gradblame.compare.export", revision))
+    with tempfile.TemporaryFile() as output:
+        rerun = runner.run(command, stdout=output)
+        output.seek(0)
+        answer = rerun.said.strip().rpartition("\n")[2] if rerun.status else pickle.load(output)
+    if not isinstance(answer, Export):
+        raise RecordingError("; ".join(filter(None, [answer, rerun.sandbox_fault])))
+    script = answer.overlay.get(os.path.realpath(options.script or ""))
+    if script is not None and script.data is None:
+        raise RecordingError(f"{revision} has no {options.program[0]}")
+    return answer
 
 
-def _listed(folder: Path, command: str, *arguments: str) -> list[str]:
-    return [os.fsdecode(each) for each in _git(folder, command, "-z", *arguments).split(b"\0") if each]
+def with_proof(
+    comparison: RunComparison, export: Export, old: set[str], new: set[str], is_cut_short: bool, is_confined: bool
+) -> RunComparison:
+    """Call two runs the same only if each ran its own version. `old` and `new` are the files that each opened.
 
-
-@contextmanager
-def at_revision(revision: str, options: Options) -> Iterator[tuple[Options, dict[str, bytes]]]:
-    """The options to run it with, and an overlay for what still finds its way to the working tree.
-
-    An editable install does that, and would otherwise mix new code into the old run.
+    `is_cut_short` says that a command was stopped, which might have gone on to run something else.
     """
-    here = Path.cwd().resolve()
-    found = _git(here, "rev-parse", "--show-toplevel", otherwise="--rev needs a git repository: {said}")
-    top = Path(os.fsdecode(found).rstrip("\n")).resolve()
-    unknown = f"git knows no revision {revision!r}"
-    commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", otherwise=unknown)
-    with tempfile.TemporaryDirectory(prefix="gradblame-") as temporary:
-        copy = Path(temporary).resolve() / top.name
-        try:
-            overlay = _export(top, commit.decode().strip(), copy)
-            folder = copy / here.relative_to(top)
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise RecordingError(f"cannot copy {revision} to {temporary}: {error.strerror}") from None
+    if comparison.outcome != "same":
+        return comparison
+    old, new = ({_source_of(path) for path in opened} for opened in (old, new))
+    changed = {path for path in export.overlay if not path.endswith(_PROSE)}
+    unread = changed - old - new
+    unread_code = {path for path in unread if path.endswith(".py")}
+    borrowed = export.untracked & old
+    removed = {path for path in unread_code if not os.path.lexists(path)}
 
-        def moved(word: str) -> str:
-            """Paths into the repository follow it, and relative ones out of it must not."""
-            path = Path(os.path.normpath(here / word))
-            if not word or word == "--" or not os.path.exists(path):
-                return word
-            path = path.parent.resolve() / path.name
-            if not path.is_relative_to(top):
-                return str(path)
-            return str(copy / path.relative_to(top)) if os.path.isabs(word) else word
-
-        program = tuple(map(moved, options.program))
-        script = options.script and str(folder / program[0])
-        if script and not os.path.exists(script):
-            raise RecordingError(f"{revision} has no {options.program[0]}")
-        yield replace(options, program=program, script=script, folder=str(folder)), overlay
-
-
-def _export(top: Path, commit: str, copy: Path) -> dict[str, bytes]:
-    """Files that git doesn't track, such as data, are the working tree's."""
-    copy.mkdir(parents=True, exist_ok=True)
-    changed = set(_listed(top, "diff-index", "--name-only", "--no-renames", commit, "--"))
-    overlay: dict[str, bytes] = {}
-    for entry in _listed(top, "ls-tree", "-r", commit):
-        facts, _, name = entry.partition("\t")
-        mode, _, content = facts.split()
-        source, target = top / name, copy / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if mode == _SUBMODULE:
-            if (source / ".git").exists():
-                overlay |= _export(source, content, target)
-        elif mode == _LINK:
-            link = os.fsdecode(_git(top, "cat-file", "blob", content))
-            leads_to = Path(os.path.normpath(source.parent / link))
-            target.symlink_to(link if leads_to.is_relative_to(top) else leads_to)
-        elif name in changed or not source.is_file():
-            data = _git(top, "cat-file", "--filters", f"--path={name}", content)
-            target.write_bytes(data)
-            target.chmod(0o755 if mode == _EXECUTABLE else 0o644)
-            if source.parent.is_dir() and not source.is_dir() and len(data) <= _LARGEST_COPY:
-                overlay[str(source)] = data
-        else:
-            _bring(source, target)
-    for name in _listed(top, "ls-files", "--others", "--directory"):
-        source, target = top / name, copy / name
-        if source.name != "__pycache__" and not os.path.lexists(target) and not target.parent.is_file():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            _bring(source, target)
-    if (top / ".git").exists():
-        # For programs that log their commit. The sandbox keeps them from writing there.
-        (copy / ".git").symlink_to(top / ".git")
-    return overlay
-
-
-def _bring(source: Path, target: Path) -> None:
-    if source.is_file() and os.access(source, os.R_OK) and source.stat().st_size <= _LARGEST_COPY:
-        shutil.copy(source, target)
+    if copy := _copy_of(unread_code, old & new, export):
+        doubt = f"both runs loaded {copy[0]}, and not {_named([copy[1]])}, which has changed"
+    elif borrowed and removed:
+        doubt = f"the old run loaded {_named(borrowed)}, which git doesn't track, and not {_named(removed)}"
+    elif not is_confined and (unproven := (unread - unread_code) | removed):
+        doubt = f"without the sandbox, the old run may have read today's {_named(unproven)}"
+    elif is_cut_short and unread_code and unread == changed:
+        doubt = f"the command was stopped before it read any file that has changed, such as {_named(unread_code)}"
     else:
-        target.symlink_to(source)
+        notes = [f"both runs used {_named(borrowed)}, which git doesn't track"] if borrowed else []
+        if not changed:
+            notes.append("the working tree has the same files as that revision")
+        elif unread_code:
+            notes.append(f"changed, but read by neither run: {_named(unread_code)}")
+        return replace(comparison, notes=[*comparison.notes, *notes])
+    return replace(comparison, outcome="unknown", reason=doubt)
+
+
+def _source_of(path: str) -> str:
+    """Python opens only a module's bytecode, if that is current."""
+    folder, name = os.path.split(path)
+    if os.path.basename(folder) != "__pycache__":
+        return path
+    return os.path.join(os.path.dirname(folder), name.partition(".")[0] + ".py")
+
+
+def _copy_of(unread: set[str], opened: set[str], export: Export) -> tuple[str, str] | None:
+    """A module that was loaded in place of a changed one, as after `pip install .`, and that changed one."""
+    by_name: dict[str, list[str]] = {}
+    for path in sorted(opened):
+        by_name.setdefault(os.path.basename(path), []).append(path)
+    for changed in sorted(unread):
+        name = os.path.basename(changed)
+        versions = {export.overlay[changed].data, _content(changed)} - {None, b""}
+        for other in by_name.get(name, ()):
+            if _module_name(other) == _module_name(changed) != Path(name) or _content(other) in versions:
+                return other, changed
+    return None
+
+
+def _module_name(path: str) -> Path:
+    """From its outermost package on, as it is imported."""
+    top = next((each for each in Path(path).parents if not (each / "__init__.py").exists()), "/")
+    return Path(path).relative_to(top)
+
+
+def _content(path: str) -> bytes | None:
+    return Path(path).read_bytes() if os.path.isfile(path) and os.access(path, os.R_OK) else None
+
+
+def _named(paths: Iterable[str]) -> str:
+    names = sorted(map(os.path.relpath, paths))
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

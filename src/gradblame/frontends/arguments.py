@@ -11,7 +11,7 @@ import click
 
 from gradblame.launch.commands import is_python_source
 from gradblame.report.codec import ReportError
-from gradblame.settings import Options, load_options
+from gradblame.settings import Options, Permissions, SettingsError, load_options
 
 # What a command returns: its work, which gives the exit status.
 Work = Callable[[], int]
@@ -44,15 +44,28 @@ class ProgramCommand(click.Command):
         return left
 
 
-class ScriptCommand(ProgramCommand):
-    """For work that needs the program in a process of its own making."""
+class RerunCommand(ProgramCommand):
+    """Runs its program in the sandbox. Its function gets what the user allows as `permissions`."""
 
-    usage = "(SCRIPT | -m MODULE) [ARGS...]"
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params += [
+            click.Option(
+                ["--allow-network"], is_flag=True, help="Let the program connect to other programs and hosts."
+            ),
+            click.Option(
+                ["--allow-write"], multiple=True, metavar="PATH", help="Let it really write there; repeatable."
+            ),
+            click.Option(["--no-sandbox"], is_flag=True, help="Let it write anywhere, for systems with no sandbox."),
+        ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         left = super().parse_args(ctx, args)
-        if ctx.params["program"][:1] == ("--",):
-            raise click.UsageError(f"{ctx.params['program'][1]} is no Python script; name the script itself.", ctx)
+        paths = tuple(os.path.realpath(path) for path in ctx.params.pop("allow_write"))
+        for path in paths:
+            if not os.path.isdir(os.path.dirname(path)):
+                raise SettingsError(f"--allow-write {path}: there is no folder {os.path.dirname(path)}")
+        ctx.params["permissions"] = Permissions(ctx.params.pop("allow_network"), paths, ctx.params.pop("no_sandbox"))
         return left
 
 

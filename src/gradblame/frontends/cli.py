@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from gradblame.frontends import comparing
-from gradblame.frontends.arguments import POSITIVE, ProgramCommand, ScriptCommand, Work, html_option, options_for, show
+from gradblame.frontends.arguments import POSITIVE, ProgramCommand, RerunCommand, Work, html_option, options_for, show
 from gradblame.launch.outputs import OutputPaths, Outputs
 from gradblame.launch.program import INTERRUPTED, ProgramError, leave
 from gradblame.launch.run import RunCommand
@@ -25,7 +25,7 @@ from gradblame.report.codec import ReportError
 from gradblame.report.files import read_report
 from gradblame.report.model import KINDS, LEVELS
 from gradblame.session.merging import combine
-from gradblame.settings import SettingsError, not_one_of
+from gradblame.settings import Permissions, SettingsError, not_one_of
 
 _WRONG_CALL = 2
 _notes_option = click.option("--notes", is_flag=True, help="Also show findings that may well be intended.")
@@ -102,11 +102,11 @@ def run(
     return RunCommand(options_for(**watching), OutputPaths(json, html, sarif), strict, table, baseline).run
 
 
-@_commands.command(cls=ScriptCommand)
+@_commands.command(cls=RerunCommand)
 @_watch_options
 @click.option("--write", is_flag=True, help="Change the files, and not only show the diff.")
 @click.option("--option", type=POSITIVE, metavar="N", help="Take repair N, and not the first.")
-def fix(write: bool, option: int | None, **watching: Any) -> Work:
+def fix(write: bool, option: int | None, permissions: Permissions, **watching: Any) -> Work:
     """Offer repairs that passed a trial run.
 
     Exits 0 with a repair or with nothing to repair, and 1 where there is none to offer.
@@ -115,7 +115,7 @@ def fix(write: bool, option: int | None, **watching: Any) -> Work:
     check_watchable(options)
     from gradblame.repair import command
 
-    return lambda: command.fix(options, write, option)
+    return lambda: command.fix(options, permissions, write, option)
 
 
 @_commands.command()

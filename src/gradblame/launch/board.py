@@ -28,6 +28,8 @@ class Plan:
     options: dict[str, Any]
     # Whether a process may ask for the whole job to stop.
     may_stop: bool
+    # Whether a process that has trained runs the program's `atexit` handlers.
+    exit_handlers: bool = True
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import ModuleType
 
-_DEPENDENCIES = {"click", "jinja2", "libcst", "markdown_it", "markupsafe", "pygments", "pygraphviz", "rich"}
+_DEPENDENCIES = {"click", "jinja2", "libcst", "markdown_it", "markupsafe", "psutil", "pygments", "pygraphviz", "rich"}
 # For the program's folder, the names there that gradblame may also need.
 _clashes: dict[str, set[str]] = {}
 

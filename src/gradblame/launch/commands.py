@@ -11,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from gradblame.launch.program import ProgramError, check_program
 
@@ -80,6 +80,21 @@ def run_command(command: Sequence[str], on_start: Callable[[int], None], **popen
         on_start(child.pid)
         relay.pass_to(child)
         return child.wait()
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """Replace this process with the command."""
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        path = _executable(command[0])
+        with suppress(OSError):
+            os.execv(path, list(command))
+    except ProgramError:
+        path = command[0]
+    # The shell runs a script with no #! line, or says what is wrong.
+    os.execv("/bin/sh", ["sh", "-c", '"$@"', "sh", path, *command[1:]])
 
 
 def _executable(name: str, folder: str | os.PathLike[str] = "") -> str:

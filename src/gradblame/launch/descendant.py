@@ -7,6 +7,7 @@ import gc
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -41,6 +42,9 @@ class _Descendant:
         with no_collection():
             self._task: Task = getattr(import_module(module), name)(plan.options, self.member)
         atexit.register(self._at_exit)
+        if not plan.exit_handlers:
+            # These are called before those of `atexit`.
+            threading._threading_atexits.insert(0, self._drop_exit_handlers)  # type: ignore[attr-defined]
         self._excepthook, sys.excepthook = sys.excepthook, self._uncaught
 
     def end(self, error: BaseException | None, sudden: bool = False) -> None:
@@ -82,6 +86,16 @@ class _Descendant:
         error = getattr(sys, "last_value", None)
         outermost = error is not None and error.__traceback__ and error.__traceback__.tb_frame.f_back is None
         self.end(error if outermost and not hasattr(sys, "ps1") else None)
+
+    def _drop_exit_handlers(self) -> None:
+        """They save and upload the model."""
+        if self.member.trains and not self.member.is_forked:
+            atexit._clear()
+            # torch needs its finalizers to run before Python takes the modules apart.
+            atexit.register(weakref.finalize._exitfunc)  # type: ignore[attr-defined]
+            atexit.register(self._at_exit)
+            if children := sys.modules.get("multiprocessing.util"):
+                atexit.register(children._exit_function)
 
     def _guard_the_exits(self) -> None:
         """Those that run no exit handlers."""

@@ -6,13 +6,10 @@ import _thread
 import json
 import os
 import shlex
-import shutil
 import signal
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,7 +19,7 @@ from gradblame.launch.board import STOPPED, STOPPING, Board, Plan, Status
 from gradblame.launch.commands import run_command
 from gradblame.launch.member import UNWIND
 from gradblame.launch.processes import Process, descendants
-from gradblame.launch.sigterm import above_the_streams
+from gradblame.launch.scratch import scratch_folder
 from gradblame.report.model import Ending
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
@@ -41,7 +38,8 @@ class Job:
     It returns a `descendant.Task`. What the tasks save lies in `folder` until the `with` block ends.
     """
 
-    def __init__(self, entry: str, options: dict[str, Any], may_stop: bool = False) -> None:
+    def __init__(self, entry: str, options: dict[str, Any], may_stop: bool = False, exit_handlers: bool = True) -> None:
+        self._exit_handlers = exit_handlers
         self._entry, self._options, self._may_stop = entry, options, may_stop
         # Both are called from the job's own thread: several times a second, and if this process won't unwind.
         self.on_poll: Callable[[], None] = lambda: None
@@ -57,7 +55,7 @@ class Job:
     def __enter__(self) -> Job:
         self.folder = Path(self._make_folder())
         self._board = Board(str(self.folder))
-        self.plan = Plan(str(self.folder), self._entry, self._options, self._may_stop)
+        self.plan = Plan(str(self.folder), self._entry, self._options, self._may_stop, self._exit_handlers)
         path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
         given = {FOLDER_VARIABLE: self.plan.folder, PLAN_VARIABLE: json.dumps(asdict(self.plan)), "PYTHONPATH": path}
         for name, value in given.items():
@@ -113,19 +111,13 @@ class Job:
         return [status for status in self.processes() if status.process != Process.of(self._pid)]
 
     def _make_folder(self) -> str:
-        chosen = tempfile.tempdir
         try:
-            folder = tempfile.mkdtemp(prefix="gradblame-")
+            folder = self._cleanup.enter_context(scratch_folder())
             os.mkdir(os.path.join(folder, ARRIVALS))
         except OSError:
             # Each child then reports for itself.
             return os.path.join(os.devnull, "gradblame")
-        finally:
-            # The program may yet set TMPDIR.
-            tempfile.tempdir = chosen
-        self._cleanup.callback(_remove_after_death(folder))
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        return os.path.abspath(folder)
+        return folder
 
     def _poll(self) -> None:
         began = due = time.monotonic()
@@ -210,27 +202,3 @@ def _set_variable(name: str, value: str | None) -> None:
         os.environ.pop(name, None)
     else:
         os.environ[name] = value
-
-
-def _remove_after_death(folder: str) -> Callable[[], None]:
-    """Leave a shell waiting to remove the folder, should this process be killed. Returns what dismisses it."""
-    if os.name != "posix":
-        return lambda: None
-    listening, holding = os.pipe()
-    # In the background, so that it is no child of ours, for which the program's `os.wait` would wait.
-    script = 'exec 3<&0; { read -r _ <&3 || rm -rf -- "$0"; } &'
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
-    with suppress(OSError):
-        subprocess.run(["/bin/sh", "-c", script, folder], stdin=listening, cwd="/", check=False, **quiet)
-    os.close(listening)
-    holding = above_the_streams(holding)
-    pipe = os.fstat(holding)
-
-    def dismiss() -> None:
-        with suppress(OSError):
-            # The program may have closed it, and opened a file of its own under that number.
-            if os.path.samestat(pipe, os.fstat(holding)):
-                os.write(holding, b"\n")
-                os.close(holding)
-
-    return dismiss

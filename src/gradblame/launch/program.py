@@ -90,6 +90,13 @@ def announce(error: BaseException | None) -> int:
     return INTERRUPTED if type(error) is KeyboardInterrupt else 1
 
 
+def flush_streams() -> None:
+    """For a process that will end without Python's help."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(Exception):
+            stream.flush()
+
+
 def wait_for_threads() -> None:
     """A program is not over until its threads are, and they may be the ones that train."""
     if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):

@@ -146,7 +146,7 @@ class InheritedWatch:
     def __init__(self, given: dict[str, Any], member: Member) -> None:
         given = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
         options = Options(**given)
-        options = replace(options, script=_own_script() or options.script)
+        options = replace(options, script=own_script() or options.script)
         known = member.board.folder / BASELINE
         self._baseline = Baseline(read_report(known) if os.path.exists(known) else None)
         self._member = member
@@ -172,7 +172,7 @@ def shown_flag(finding: Finding) -> str:
     return f"shown.{crc32(ascii((cause_of(finding), finding.severity)).encode()):x}"
 
 
-def _own_script() -> str | None:
+def own_script() -> str | None:
     main = sys.modules.get("__main__")
     file = getattr(main, "__file__", None) or ""
     return os.path.abspath(file) if file.endswith(".py") and getattr(main, "__spec__", None) is None else None

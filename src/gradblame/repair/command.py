@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 
-from gradblame.launch import sandbox
 from gradblame.launch.trials.outcome import Outcome
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.render.printer import Printer, screen_width
@@ -15,22 +13,19 @@ from gradblame.repair import numbers, patch
 from gradblame.repair.candidate import Harmful, SameLosses
 from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.search import Search, Version, located
-from gradblame.settings import Options
+from gradblame.settings import Options, Permissions
 from gradblame.source.ownership import Ownership
 
 _MOST_REJECTIONS = 5
 _TRACEBACK_LINES = 12
 
 
-def fix(options: Options, write: bool, option: int | None) -> int:
+def fix(options: Options, permissions: Permissions, write: bool, option: int | None) -> int:
     screen = _Screen(options)
     project = Project(Ownership(options.libraries, options.script))
-    # So that the scratch folder is removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    with TrialRunner() as runner:
-        screen.say("running the program, with its output hidden and its writes kept from your files")
-        if weakness := sandbox.weakness():
-            screen.say(weakness)
+    with TrialRunner(permissions, fork=options.program[0] != "--") as runner:
+        place = "with no sandbox" if permissions.no_sandbox else "in a sandbox"
+        screen.say(f"running the program {place}, with its output hidden")
         search = Search(options, project, runner, on_trial=lambda title: screen.say(title, "  trying: "))
         original = search.original.outcome
         if not original.faults:
@@ -83,13 +78,16 @@ class _Screen(Printer):
                 self.line("\n".join(outcome.said.splitlines()[-_TRACEBACK_LINES:]))
             self.say(f"no repair: the program failed ({outcome.failure}), and no gradient fault was found")
             if outcome.sandbox_fault:
-                self.say(f"the program may not be to blame: {outcome.sandbox_fault}. `gradblame run` has no sandbox.")
+                self.say(f"the program may not be to blame: {outcome.sandbox_fault}.")
             return 1
         if outcome.internal_errors:
             self.say("no repair: gradblame met an internal error, which `gradblame run` will show")
             return 1
+        if outcome.unwatched:
+            self.say(f"no repair: gradblame could not watch `{outcome.unwatched[0]}`")
+            return 1
         if not outcome.measures.pass_count:
-            self.say("nothing to repair: the program made no backward pass in its own process")
+            self.say("nothing to repair: the program made no backward pass")
         elif outcome.finished:
             self.say(f"nothing to repair in {counted(outcome.steps, 'step')}")
         else:

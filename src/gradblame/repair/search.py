@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+from gradblame.launch.rerun.task import Training
 from gradblame.launch.trials.outcome import Limits, Outcome, TrialRequest
 from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import numbers, recipes, sharing
@@ -100,6 +101,7 @@ class Search:
         self._on_trial = on_trial
         self._outcomes: dict[object, Outcome] = {}
         self._tried: set[object] = set()
+        self._process: tuple[Training, int] | None = None
         self.trials = 0
         # Titles of candidates, and why each failed.
         self.rejections: dict[str, Exception] = {}
@@ -266,7 +268,8 @@ class Search:
         key = tuple(request.overlay.items()), request.options, request.lenient, request.function, repeat
         if key not in self._outcomes:
             self.trials += 1
-            self._outcomes[key] = self._runner.run(request, project.folder)
+            self._outcomes[key] = outcome = self._runner.run(replace(request, process=self._process), project.folder)
+            self._process = self._process or outcome.process
         return self._outcomes[key]
 
 

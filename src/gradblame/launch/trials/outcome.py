@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gradblame.launch.rerun.task import Training
 from gradblame.report.model import Finding
 from gradblame.settings import Options
 
@@ -35,6 +36,8 @@ class TrialRequest:
     lenient: bool = False
     # The real path and first line of a function whose callers are wanted.
     function: tuple[str, int] | None = None
+    # The training and rank to measure. By default it is the one that shows a fault.
+    process: tuple[Training, int] | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -151,3 +154,7 @@ class Outcome:
     said: str = ""
     # Why the failure may be the sandbox's doing.
     sandbox_fault: str | None = None
+    # The training and rank that were measured.
+    process: tuple[Training, int] | None = None
+    # The command lines of processes that the trial did not get into.
+    unwatched: list[str] = field(default_factory=list)

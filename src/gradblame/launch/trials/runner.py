@@ -1,114 +1,79 @@
-"""Starts trials, each in a process and a scratch folder of its own, and collects their outcomes."""
+"""Reruns the program with some edits, and makes one outcome of what its processes measured."""
 
 from __future__ import annotations
 
-import os
-import pickle
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from typing import Self
 
-from gradblame.launch import sandbox
+from gradblame.launch.rerun.runner import Rerun, Runner, can_fork
+from gradblame.launch.rerun.task import Result
+from gradblame.launch.sandbox.rules import Content
 from gradblame.launch.trials.outcome import Outcome, TrialRequest
+from gradblame.session.merging import combine
+from gradblame.settings import Permissions
 
-_WORKER = [sys.executable, "-m", "gradblame.launch.trials.worker"]
-_ACCELERATORS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri", "/dev/accel")
-_LATE = "late"
-_TAIL_BYTES = 3000
-
-
-def can_fork() -> bool:
-    """Forking saves importing torch each time, but an accelerator's driver may not survive it, nor may macOS."""
-    return sys.platform == "linux" and not any(map(os.path.exists, _ACCELERATORS))
+_TASK = "gradblame.launch.trials.trial"
 
 
 class TrialRunner:
-    def __init__(self, fork: bool | None = None) -> None:
-        self._fork = can_fork() if fork is None else fork
-        self._scratch = os.path.realpath(tempfile.mkdtemp(prefix="gradblame-"))
-        self._caches = os.path.join(self._scratch, "caches")
-        os.mkdir(self._caches)
-        self._log = open(os.path.join(self._scratch, "stderr"), "ab")  # noqa: SIM115
-        self._numbers = count(1)
-        self._server: subprocess.Popen[bytes] | None = None
+    """Without `fork`, each trial starts a new Python, as it must for a command."""
+
+    def __init__(self, permissions: Permissions, fork: bool = True) -> None:
+        self._runner = Runner(permissions, _TASK if fork and can_fork() else None)
 
     def __enter__(self) -> Self:
+        self._runner.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._stop_server()
-        self._log.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._runner.__exit__()
 
     def run(self, request: TrialRequest, folder: str | None = None) -> Outcome:
         """Run the request's program from `folder`, or else from the working directory."""
-        own = os.path.join(self._scratch, str(next(self._numbers)))
-        os.mkdir(own)
-        try:
-            with open(os.path.join(own, "request"), "wb") as file:
-                pickle.dump((folder or os.getcwd(), request), file)
-            deadline = request.limits.deadline
-            status = self._forked(own, deadline) if self._fork else self._afresh(own, deadline)
-            said = _tail(os.path.join(own, "stderr")) or ("" if status == "0" else _tail(self._log.name))
-            with suppress(OSError, EOFError, pickle.UnpicklingError), open(os.path.join(own, "outcome"), "rb") as file:
-                outcome: Outcome = pickle.load(file)
-                return replace(outcome, said=said)
-            if status == _LATE:
-                return Outcome(f"it was still running after {deadline:.0f} s", said=said)
-            how = f"was killed by signal {status[1:]}" if status.startswith("-") else f"ended with status {status}"
-            return Outcome(f"its process {how} before it could report", said=said)
-        finally:
-            shutil.rmtree(own, ignore_errors=True)
-
-    def _start(self, *arguments: str) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            [*_WORKER, self._caches, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            # Sets of strings must come in the same order in every trial.
-            env={"PYTHONHASHSEED": "0", **os.environ, **sandbox.environment(self._caches)},
-            start_new_session=True,
-        )
-
-    def _forked(self, folder: str, deadline: float) -> str:
-        server = self._server = self._server or self._start()
-        assert server.stdin and server.stdout
-        with suppress(BrokenPipeError):
-            server.stdin.write(os.fsencode(f"{deadline} {folder}\n"))
-            server.stdin.flush()
-        if answer := server.stdout.readline():
-            return answer.decode().strip()
-        self._stop_server()
-        return str(server.returncode)
-
-    def _afresh(self, folder: str, deadline: float) -> str:
-        with self._start(folder) as process:
-            try:
-                return str(process.wait(deadline))
-            except subprocess.TimeoutExpired:
-                return _LATE
-            finally:
-                with suppress(OSError, AttributeError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.kill()
-
-    def _stop_server(self) -> None:
-        if server := self._server:
-            self._server = None
-            # At the end of its input it kills the trial that is running, and leaves.
-            with suppress(OSError), server:
-                pass
+        options = replace(request.options, folder=folder or request.options.folder)
+        overlay = {path: Content.like(path, data) for path, data in request.overlay.items()}
+        asked = replace(request, options=options, overlay={})
+        rerun = self._runner.run(options, f"{_TASK}:Trial", asked, overlay, deadline=request.limits.deadline)
+        outcome = _merged(rerun, request)
+        if failure := outcome.failure or _failure_of_job(rerun, request):
+            outcome = replace(outcome, failure=failure, sandbox_fault=rerun.sandbox_fault)
+        return replace(outcome, said=rerun.said.strip(), unwatched=rerun.unwatched)
 
 
-def _tail(path: str) -> str:
-    with suppress(OSError), open(path, "rb") as file:
-        file.seek(max(os.path.getsize(path) - _TAIL_BYTES, 0))
-        return file.read().decode(errors="replace").strip()
-    return ""
+def _merged(rerun: Rerun, request: TrialRequest) -> Outcome:
+    """The measures are those of one process: the one that showed the fault in the first trial."""
+    trainers = [each for each in rerun.results if each.training]
+    if not trainers:
+        return Outcome(None)
+
+    def rank_of(result: Result) -> tuple[bool, ...]:
+        outcome = result.value[0]
+        is_asked_for = (result.training, result.rank) == request.process
+        return is_asked_for, any(each.blame for each in outcome.faults), bool(outcome.faults), bool(result.error)
+
+    chosen = max(sorted(trainers, key=lambda each: each.rank), key=rank_of)
+    outcomes: list[Outcome] = [each.value[0] for each in (chosen, *trainers)]
+    outcome = outcomes[0]
+    if len(trainers) > 1:
+        findings = combine([each.value[1] for each in trainers]).findings
+        outcome = replace(outcome, faults=[each for each in findings if each.severity != "note"])
+    # A rank that only lost its peer has no fault of its own.
+    failed = sorted((each for each in trainers if each.error), key=lambda each: not each.value[0].faults)
+    return replace(
+        outcome,
+        failure=failed[0].gist if failed else None,
+        process=chosen.training and (chosen.training, chosen.rank),
+        set_up_seconds=max(rerun.seconds - outcome.seconds, 0),
+        internal_errors=max(each.internal_errors for each in outcomes),
+    )
+
+
+def _failure_of_job(rerun: Rerun, request: TrialRequest) -> str | None:
+    if rerun.is_late:
+        return f"it was still running after {request.limits.deadline:.0f} s"
+    if rerun.status and (errors := [each for each in rerun.results if each.error]):
+        # Launchers start first, and only pass on the news.
+        return errors[-1].gist
+    if rerun.status:
+        return f"exit status {rerun.status}" if rerun.status > 0 else f"it was killed by signal {-rerun.status}"
+    return None

@@ -1,0 +1,74 @@
+"""What the tasks of all reruns share: how a process gets its request, hands in its result, and stops."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+from zlib import crc32
+
+from gradblame.launch.member import Member
+from gradblame.launch.program import flush_streams
+
+# In the job's folder: what is asked of each process, and the suffix of its answer.
+REQUEST, RESULT = "request", ".result"
+
+
+class Training(NamedTuple):
+    """One of the trainings that a job runs, named so that it is found again in another run. Its ranks share it."""
+
+    script: str
+    # How many trainings of that script came before it.
+    number: int
+
+    @property
+    def flag(self) -> str:
+        return f"training.{crc32(ascii(self.script).encode())}.{self.number}"
+
+
+@dataclass(frozen=True)
+class Result:
+    # None for a process that only launched others, or prepared their data.
+    training: Training | None
+    rank: int
+    value: Any
+    # The exception that ended the process. Its stderr may go to a log, which is thrown away with the sandbox.
+    error: str | None = None
+
+    @property
+    def gist(self) -> str:
+        line = (self.error or "").partition("\n")[0]
+        return line if len(line) <= 120 else line[:117] + "..."
+
+
+class RerunTask:
+    def __init__(self, member: Member) -> None:
+        self.member = member
+        self.request = pickle.loads((member.board.folder / REQUEST).read_bytes())
+        self.training: Training | None = None
+
+    def began_training(self) -> None:
+        if self.training is not None:
+            return
+        self.member.began_training()
+        board, module = self.member.board, getattr(sys.modules.get("__main__"), "__spec__", None)
+        training = Training(module.name.removesuffix(".__main__") if module else os.path.basename(sys.argv[0]), 0)
+        while not board.raise_flag(own := f"{training.flag}.{self.member.rank}") and board.has_flag(own):
+            training = Training(training.script, training.number + 1)
+        board.raise_flag(training.flag)
+        self.training = training
+
+    def hand_in(self, value: object, error: BaseException | None = None) -> None:
+        text = f"{type(error).__name__}: {str(error).strip()}" if isinstance(error, Exception) else None
+        self.member.save(RESULT, pickle.dumps(Result(self.training, self.member.rank or 0, value, text)))
+
+    def stop(self) -> NoReturn:
+        """Wait to be killed. Unwinding would run the program's `finally` blocks, which save and upload the model."""
+        flush_streams()
+        self.member.stop_job("steps")
+        while self.member.is_connected:
+            time.sleep(0.5)
+        os._exit(0)
