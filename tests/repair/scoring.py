@@ -20,7 +20,7 @@ from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import patch
 from gradblame.repair.drafts import Project
 from gradblame.repair.search import Search
-from gradblame.settings import load_options
+from gradblame.settings import Permissions, load_options
 from gradblame.source.ownership import Ownership
 
 RIGHT, OTHER, DECLINED, PARTIAL, HARMFUL = "right", "another sound repair", "declined", "still at fault", "harmful"

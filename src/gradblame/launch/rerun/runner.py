@@ -213,6 +213,9 @@ class _Run:
         status = rerun.status
         self.end()
         rerun.status = status
+        if rerun.said and not rerun.said.endswith("\n"):
+            # A progress bar was cut off.
+            self._show(b"\n")
 
     def end(self) -> None:
         """Returns once all its processes are dead."""
@@ -242,14 +245,17 @@ class _Run:
     def _read_stderr(self) -> None:
         if not (data := os.read(self._stderr, 1 << 16)):
             raise EOFError
-        if self._is_shown and sys.stderr:
-            with suppress(OSError):
-                sys.stderr.buffer.write(data)
-                sys.stderr.flush()
+        self._show(data)
         rerun = self.rerun
         said = rerun.said + data.decode(errors="replace")
         rerun.refusals = list(dict.fromkeys([*rerun.refusals, *refusals.found_in(said)]))
         rerun.said = said[-_TAIL_CHARACTERS:]
+
+    def _show(self, data: bytes) -> None:
+        if self._is_shown and sys.stderr:
+            with suppress(OSError):
+                sys.stderr.buffer.write(data)
+                sys.stderr.flush()
 
 
 def _is_starting(job: Job) -> bool:

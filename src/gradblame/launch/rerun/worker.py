@@ -66,11 +66,9 @@ def serve(descriptor: int, preloaded: str | None = None) -> NoReturn:
 def _preload(module: str) -> None:
     # Importing torch's compiler makes temporary folders, which only an exit handler would remove.
     with scratch_folder() as tempfile.tempdir:
-        import torch
-
         importlib.import_module(module)
         # Every optimizer imports the compiler, which takes seconds. This does so by a public road.
-        torch.compiler.disable(_preload)
+        importlib.import_module("torch").compiler.disable(_preload)
     tempfile.tempdir = None
     # The collector then leaves torch's objects alone, in every run.
     gc.freeze()

@@ -81,8 +81,14 @@ class Files:
             call[argument.name] = call.lend(place)
 
     def look(self, call: Call) -> None:
+        # Importing torch makes 27,000 of these calls, mostly on the same few folders.
+        if call.text("path" if "path" in call else "link") in self._view.untouched:
+            return
         argument = self._argument(call)
-        self._direct(call, argument, self._view.existing(argument.path))
+        place = self._view.existing(argument.path)
+        self._direct(call, argument, place)
+        if argument.given == argument.path == place and not stat.S_ISLNK(mode_of(place)):
+            self._view.untouched.add(place)
 
     def open(self, call: Call) -> None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)

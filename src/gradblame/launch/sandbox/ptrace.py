@@ -71,6 +71,7 @@ class Call:
         # Gets the call's result, and returns the one that the program sees.
         self.afterwards: Callable[[int], int] | None = None
         self.is_changed = False
+        self._texts: dict[str, str] = {}
         # On old kernels and under gVisor, the thread stops once more before the call.
         self.has_begun = False
         self._free, self._end = thread.scratch, thread.scratch + _SCRATCH_BYTES
@@ -112,10 +113,12 @@ class Call:
             os.close(memory)
 
     def text(self, name: str) -> str:
-        data, end, _ = self.read(self[name], _LONGEST_PATH).partition(b"\0")
-        if not end:
-            raise fail(errno.ENAMETOOLONG)
-        return os.fsdecode(data)
+        if name not in self._texts:
+            data, end, _ = self.read(self[name], _LONGEST_PATH).partition(b"\0")
+            if not end:
+                raise fail(errno.ENAMETOOLONG)
+            self._texts[name] = os.fsdecode(data)
+        return self._texts[name]
 
     def lend(self, data: bytes | str) -> int:
         """The address of a copy in the program's memory, which lasts as long as the call."""

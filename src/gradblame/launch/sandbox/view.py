@@ -43,6 +43,8 @@ class View:
         # The other way round, for those that were renamed.
         self._new_names: dict[str, str] = {}
         self._folders: dict[str, str] = {}
+        # Paths that are known to be at their own place. Emptied whenever that may have changed.
+        self.untouched: set[str] = set()
 
     def upper(self, path: str) -> str:
         """The place of the program's own version of a path, whether or not it has one."""
@@ -172,6 +174,7 @@ class View:
         place, upper = self.existing(path), self.upper(path)
         if place == upper or self.is_real(path):
             return place
+        self.untouched.discard(path)
         os.makedirs(os.path.dirname(upper), exist_ok=True)
         try:
             shutil.copyfile(place if keep else os.devnull, upper, follow_symlinks=False)
@@ -187,7 +190,7 @@ class View:
     def show(self, path: str, place: str | None) -> None:
         """Let a real file or tree appear at a path, or nothing."""
         folder, name = os.path.split(path)
-        self._folders.clear()
+        self._forget()
         self._moved.pop(path, None)
         # Files that the program made need no entry, which keeps the table small.
         if place or mode_of(self._lower(path)):
@@ -224,7 +227,7 @@ class View:
             raise fail(errno.EINVAL)
         if self.find(target):
             self._require_removable(target, is_folder)
-        self._folders.clear()
+        self._forget()
         if self.is_real(source) and self.is_real(target):
             os.replace(source, target)
         elif self.is_real(source) or self.is_real(target):
@@ -255,6 +258,10 @@ class View:
         if mode_of(origin) or inside:
             shown = ((folder, *each) for folder, names in self._moved.items() for each in names.items())
             self._new_names = {place: os.path.join(folder, name) for folder, name, place in shown if place}
+
+    def _forget(self) -> None:
+        self._folders.clear()
+        self.untouched.clear()
 
     def _require_removable(self, path: str, is_folder: bool) -> None:
         if stat.S_ISDIR(mode_of(self.existing(path))) != is_folder:
