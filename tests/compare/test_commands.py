@@ -149,7 +149,7 @@ def test_a_program_that_fails_midway_leaves_no_recording(tmp_path):
     write(tmp_path / "train.py", ONCE.format(2) + "raise ValueError('its own')")
     done = gradblame(tmp_path, "record", "-o", "a.rec", "train.py")
     assert done.returncode == 2 and "ValueError: its own" in done.stderr
-    assert done.stderr.endswith("gradblame: nothing was recorded: the program failed with exit status 1\n")
+    assert done.stderr.endswith("gradblame: nothing was recorded: the program failed (ValueError: its own)\n")
     assert not (tmp_path / "a.rec").exists()
 
 
