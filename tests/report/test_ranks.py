@@ -48,6 +48,14 @@ def test_one_ranks_root_cause_comes_before_what_it_did_to_the_others():
         ("SLURM_PROCID=0 SLURM_NTASKS=4 ENVIRONMENT=BATCH SLURM_STEP_ID=0", 0),
         ("OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 SLURM_PROCID=1 SLURM_NTASKS=2", 5),
         ("PMI_RANK=2 PMI_SIZE=4", 2),
+        ("PALS_RANKID=0 PMI_RANK=0", 0),
+        ("PALS_RANKID=6", 6),
+        ("FLUX_TASK_RANK=3 FLUX_JOB_SIZE=4 SLURM_PROCID=1 SLURM_NTASKS=2", 3),
+        ("FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1", None),
+        ("FLUX_TASK_RANK=2", 2),
+        ("PMIX_RANK=0", 0),
+        ("PMIX_RANK=3 SLURM_PROCID=0 SLURM_NTASKS=1", 3),
+        ("PMIX_RANK=0 OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=1", None),
     ],
 )
 def test_the_innermost_launcher_gives_the_rank(monkeypatch, variables, expected):

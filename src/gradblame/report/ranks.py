@@ -13,24 +13,31 @@ from gradblame.report.model import Ending, Finding, Report, Severity, Unchecked
 # Most telling first: when one rank fails, the launcher interrupts the others.
 _ENDINGS: tuple[Ending, ...] = ("halted", "exception", "interrupted", "steps", "finished")
 _SEVERITIES = get_args(Severity)
-# The variables for a process's rank and for the number of ranks: of Open MPI, MPICH and Intel MPI, MVAPICH, SLURM.
+# The variables for a process's rank and for the number of ranks: of Open MPI, MPICH and Intel MPI, MVAPICH, Flux,
+# Cray's PALS, PMIx and SLURM. PALS and PMIx have none for the number.
 _SCHEDULERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
+    ("PALS_RANKID", None),
+    ("PMIX_RANK", None),
     ("SLURM_PROCID", "SLURM_NTASKS"),
 )
 
 
 def launcher_rank() -> int | None:
-    """This process's rank, if torchrun, MPI or SLURM gave it one. The innermost launcher counts."""
+    """This process's rank, if torchrun, MPI or a scheduler gave it one. The innermost launcher counts."""
     variables = os.environ
     if variables.get("RANK", "").isdecimal() and "WORLD_SIZE" in variables:
         return int(variables["RANK"])
     # sbatch sets its variables for the batch script too, which is no rank.
     is_batch_script = variables.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in variables
-    for rank, size in _SCHEDULERS[:-1] if is_batch_script else _SCHEDULERS:
-        if variables.get(rank, "").isdecimal() and variables.get(size, "1") != "1":
+    schedulers = _SCHEDULERS[:-1] if is_batch_script else _SCHEDULERS
+    is_alone = any(variables.get(size) == "1" for _, size in schedulers if size)
+    for rank, size in schedulers:
+        has_peers = variables.get(size, "1") != "1" if size else not is_alone
+        if variables.get(rank, "").isdecimal() and (has_peers or int(variables[rank]) > 0):
             return int(variables[rank])
     return None
 
