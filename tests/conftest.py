@@ -14,6 +14,9 @@ os.environ["GRADBLAME_RAISE"] = "1"
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A shell starts background jobs with Ctrl-C ignored, and the scripts that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The same for `nohup`. A handler, unlike an ignored signal, is not inherited.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 pytest.register_assert_rewrite("support")
 
 TESTS = Path(__file__).parent

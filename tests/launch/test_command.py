@@ -67,7 +67,7 @@ def test_steps_unwinds_a_clean_run_which_ends_with_one_line(tmp_path):
     assert done.stderr.count("\n") == 1 and "no faults found" in done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_the_script_as_it_would_have_and_the_report_is_current(tmp_path, number):
     done, report = run(tmp_path, f"train(8, clear=False)\nsignal.raise_signal({int(number)})\nprint('went on')")
     assert (done.returncode, done.stdout.split()[-1]) == (-number, "8")

@@ -17,10 +17,17 @@ def armed(folder, *lines):
     return str(write(folder / "script.py", ARMED + "".join(f"    {line}\n" for line in lines)))
 
 
-def test_the_program_sees_the_default_and_dies_on_the_spot(tmp_path):
-    look = "print(signal.getsignal(15) is signal.SIG_DFL, threading.active_count())"
-    done = python(tmp_path, armed(tmp_path, look, "signal.raise_signal(15)", "print('went on', flush=True)"))
-    assert (done.returncode, done.stdout, done.stderr) == (-signal.SIGTERM, "True 1\nlast act\n", "")
+@pytest.mark.parametrize("number", [int(signal.SIGTERM), int(signal.SIGHUP)])
+def test_the_program_sees_the_default_and_dies_on_the_spot(tmp_path, number):
+    look = f"print(signal.getsignal({number}) is signal.SIG_DFL, threading.active_count())"
+    done = python(tmp_path, armed(tmp_path, look, f"signal.raise_signal({number})", "print('went on', flush=True)"))
+    assert (done.returncode, done.stdout, done.stderr) == (-number, "True 1\nlast act\n", "")
+
+
+def test_under_nohup_a_hangup_is_ignored_and_sigterm_still_gets_its_last_act(tmp_path):
+    script = armed(tmp_path, "signal.raise_signal(1)", "print('went on', flush=True)", "signal.raise_signal(15)")
+    done = python(tmp_path, script, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, "went on\nlast act\n")
 
 
 def test_a_main_thread_that_is_stuck_outside_python_still_dies(tmp_path):

@@ -1,4 +1,4 @@
-"""A last act before SIGTERM ends the process, which the program can neither see nor delay.
+"""A last act before SIGTERM or SIGHUP ends the process, which the program can neither see nor delay.
 
 A Python handler stops the main thread at once, but only if that thread is running Python, and under torchrun it is
 often stuck in a collective. So `faulthandler`, whose handler is in C, also writes to a pipe that wakes a thread.
@@ -18,6 +18,7 @@ from contextlib import contextmanager
 
 _HEAD_START_S = 0.5
 _DEADLINE_S = 10
+_SIGNALS = [signal.SIGTERM, signal.SIGHUP] if hasattr(faulthandler, "register") else []
 
 
 class Busy(Exception):
@@ -28,6 +29,7 @@ class _Handler(int):
     """Equals SIG_DFL, so `getsignal` reports the default: Lightning, for one, calls any other handler from its own."""
 
     last_act: Callable[[], None]
+    number: int
 
     def __int__(self) -> int:
         # Or `signal.signal` would take this for SIG_DFL too.
@@ -40,35 +42,39 @@ class _Handler(int):
             return
         except BaseException:
             pass
-        _die()
+        _die(self.number)
 
 
 @contextmanager
 def before_sigterm(last_act: Callable[[], None]) -> Iterator[None]:
-    is_armed = arm(last_act)
+    armed = arm(last_act)
     pid = os.getpid()
     try:
         yield
     finally:
         # A forked child was disarmed at birth, and may since have armed for itself.
-        if is_armed and os.getpid() == pid:
-            _disarm()
+        if os.getpid() == pid:
+            _disarm(armed)
 
 
-def arm(last_act: Callable[[], None]) -> bool:
-    """Unless the program handles the signal. `last_act` may be called from the main thread, another, or both."""
-    if not hasattr(faulthandler, "register") or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        return False
-    handler = _Handler(signal.SIG_DFL)
-    handler.last_act = last_act
-    signal.signal(signal.SIGTERM, handler)
-    listening, ringing = map(above_the_streams, os.pipe())
-    os.set_blocking(ringing, False)
-    faulthandler.register(signal.SIGTERM, file=ringing, all_threads=False, chain=True)
-    _spare_forked_children()
-    # Not a `threading.Thread`, which the program would see.
-    _thread.start_new_thread(_stand_by, (listening, handler))
-    return True
+def arm(last_act: Callable[[], None]) -> list[int]:
+    """Returns the signals that it took: those that the program neither handles nor ignores.
+
+    `last_act` may be called from the main thread, another, or both.
+    """
+    numbers = [int(number) for number in _SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+    for number in numbers:
+        handler = _Handler(signal.SIG_DFL)
+        handler.last_act, handler.number = last_act, number
+        signal.signal(number, handler)
+        listening, ringing = map(above_the_streams, os.pipe())
+        os.set_blocking(ringing, False)
+        faulthandler.register(number, file=ringing, all_threads=False, chain=True)
+        # Not a `threading.Thread`, which the program would see.
+        _thread.start_new_thread(_stand_by, (listening, handler))
+    if numbers:
+        _spare_forked_children(numbers)
+    return numbers
 
 
 def above_the_streams(descriptor: int) -> int:
@@ -86,32 +92,33 @@ def _stand_by(pipe: int, handler: _Handler) -> None:
         time.sleep(_HEAD_START_S)
         _thread.start_new_thread(handler, ())
         time.sleep(_DEADLINE_S)
-        _die()
+        _die(handler.number)
 
 
-def _die() -> None:
+def _die(number: int) -> None:
     # `signal.signal` works in the main thread alone.
-    ctypes.pythonapi.PyOS_setsig(signal.SIGTERM, None)
-    os.kill(os.getpid(), signal.SIGTERM)
+    ctypes.pythonapi.PyOS_setsig(number, None)
+    os.kill(os.getpid(), number)
     # The first process of a container is immune to signals that it doesn't handle.
-    os._exit(128 + signal.SIGTERM)
+    os._exit(128 + number)
 
 
-def _disarm() -> None:
+def _disarm(numbers: list[int]) -> None:
     """Leave the program's own handler in place, or else the true default."""
-    if faulthandler.unregister(signal.SIGTERM):  # type: ignore[func-returns-value]
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+    for number in numbers:
+        if faulthandler.unregister(number):  # type: ignore[func-returns-value]
+            signal.signal(number, signal.getsignal(number))
 
 
-def _spare_forked_children() -> None:
-    """A child shares the pipe, so its SIGTERM is held back until it has disarmed, lest it end the parent."""
+def _spare_forked_children(numbers: list[int]) -> None:
+    """A child shares the pipes, so its signals are held back until it has disarmed. They would end the parent too."""
     masks = {}
 
     def hold() -> None:
-        masks[_thread.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        masks[_thread.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
 
     def release() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(_thread.get_ident()))
 
-    os.register_at_fork(after_in_child=_disarm)
+    os.register_at_fork(after_in_child=lambda: _disarm(numbers))
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release)
