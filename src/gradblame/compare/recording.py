@@ -229,3 +229,5 @@ class Recording:
     steps: int
     # By rank.
     processes: list[RecordedRank]
+    # Of gradblame, Python, torch and each library that has a line here.
+    versions: dict[str, str] = field(default_factory=dict)

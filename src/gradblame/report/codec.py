@@ -78,6 +78,10 @@ def decoded(hint: Any, value: Any, where: str) -> Any:
             raise _wrong(where, "a list")
         items = (decoded(arguments[0], item, f"{where}[{index}]") for index, item in enumerate(value))
         return origin(item for item in items if item is not MISSING)
+    if origin is dict:
+        if not isinstance(value, dict):
+            raise _wrong(where, "an object")
+        return {key: decoded(arguments[1], item, f"each of {where}") for key, item in value.items()}
     return _instance(hint, value, where)
 
 
