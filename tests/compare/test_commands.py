@@ -1,16 +1,18 @@
 """`record` and `diff` as a user runs them."""
 
+import gzip
 import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from recordings import record_text
 from support import environment, gradblame, python, write
 
 from gradblame.compare.comparison import compare
-from gradblame.compare.files import read_recording
+from gradblame.compare.files import read_recording, to_bytes
 from gradblame.report.files import read_report
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_torch]
@@ -124,9 +126,13 @@ def test_a_package_that_is_installed_from_the_working_tree_is_taken_from_the_rev
         ("record -o a.rec absent.py", "cannot open absent.py: no such file"),
         ("record -o data/no/a.rec train.py", "cannot write data/no/a.rec: No such file or directory"),
         ("record -o model.py train.py", "cannot write model.py: that is the name of a Python file"),
-        ("record -o log.txt fresh.py", "nothing was recorded: the program made no backward pass"),
-        ("record -o log.txt -- sh -c false", "nothing was recorded: the program failed with exit status 1"),
-        ("diff --json log.txt log.txt weights.pt", "cannot write log.txt: it is named twice"),
+        ("record -o a.rec fresh.py", "nothing was recorded: the program made no backward pass"),
+        ("record -o a.rec -- sh -c false", "nothing was recorded: the program failed with exit status 1"),
+        ("diff --json log.txt log.txt weights.pt", "cannot write log.txt: it is also an input of this command"),
+        (
+            "record -o weights.pt train.py",
+            "cannot write weights.pt: it exists, and is not gradblame's recording; choose another path, or remove it",
+        ),
         ("diff log.txt weights.pt", "log.txt: not a recording; `gradblame record -o FILE PROGRAM` makes one"),
     ],
 )
@@ -151,6 +157,24 @@ def test_a_program_that_fails_midway_leaves_no_recording(tmp_path):
     assert done.returncode == 2 and "ValueError: its own" in done.stderr
     assert done.stderr.endswith("gradblame: nothing was recorded: the program failed with exit status 1\n")
     assert not (tmp_path / "a.rec").exists()
+
+
+def test_no_secret_is_in_a_recording_or_in_the_comparison_with_an_older_one(tmp_path):
+    write(tmp_path / "site-packages" / "lib.py", "def scaled(x, key):\n    return x * 3")
+    write(tmp_path / "site-packages" / "lib-1.2.dist-info" / "RECORD", "lib.py,,")
+    source = "import lib, torch\nw = torch.ones(3, requires_grad=True)\nlib.scaled(w, 'SECRET').sum().backward()"
+    write(tmp_path / "new.py", source)
+    path = os.pathsep.join([str(tmp_path / "site-packages"), environment().get("PYTHONPATH", "")])
+    gradblame(tmp_path, "record", "-o", "new.rec", "new.py", "--key=SECRET", env={"PYTHONPATH": path})
+    assert b"SECRET" not in gzip.decompress((tmp_path / "new.rec").read_bytes())
+    versions = read_recording(tmp_path / "new.rec").versions
+    assert versions.keys() == {"gradblame", "python", "torch", "lib"} and versions["lib"] == "1.2"
+
+    old = replace(record_text(tmp_path / "old.py", ONCE.format("len('SECRET')")), program=["old.py", "SECRET"])
+    (tmp_path / "old.rec").write_bytes(to_bytes(old))
+    done = gradblame(tmp_path, "diff", "--json", "-", "--html", "r.html", "new.rec", "old.rec")
+    assert json.loads(done.stdout)["findings"][0]["kind"] == "divergence" and "error[divergence]" in done.stderr
+    assert "SECRET" not in done.stdout + done.stderr + (tmp_path / "r.html").read_text()
 
 
 def test_recordings_are_compared_without_torch(tmp_path):

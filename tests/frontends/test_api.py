@@ -120,6 +120,12 @@ def test_save_writes_svg_or_html_and_refuses_the_rest(tmp_path):
     assert "<td>NOT reached</td>" in (tmp_path / "graph.html").read_text(encoding="utf-8")
     with pytest.raises(ValueError, match=r"\.svg or \.html"):
         shown.save(tmp_path / "graph.png")
+    for suffix in (".svg", ".html"):
+        shown.save(tmp_path / f"graph{suffix}")
+        (tmp_path / f"mine{suffix}").write_text("<svg/>")
+        with pytest.raises(ValueError, match="is not gradblame's"):
+            shown.save(tmp_path / f"mine{suffix}")
+        assert (tmp_path / f"mine{suffix}").read_text() == "<svg/>"
     with pytest.raises(TypeError, match="must be a tensor"):
         gradblame.show(1.5, net)
     with pytest.raises(TypeError, match="must be a torch.nn.Module"):

@@ -1,7 +1,9 @@
 import importlib.util
 import os
+import platform
 import subprocess
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from support import gradblame, python, typo_finding, write
 
 from gradblame.explain.lessons import lesson
 from gradblame.render.terminal import format_finding
-from gradblame.report.codec import to_json
+from gradblame.report.codec import from_json, to_json
 from gradblame.report.model import KINDS, Report, Run
 from gradblame.report.ranks import from_ranks
 
@@ -42,7 +44,11 @@ def folder(tmp_path):
         ("report pack", "cannot read pack"),
         ("report r.json cut.json", "cut.json: not valid JSON"),
         ("report newer.json", "newer gradblame"),
-        ("report r.json --html r.json", "one of the reports"),
+        ("report r.json --html r.json", "also an input"),
+        ("report --html newer.json r.json", "is not gradblame's HTML page"),
+        ("run --json r.json train.py --old=r.json", "also an input"),
+        ("run --json newer.json train.py", "is not gradblame's JSON report"),
+        ("run --json - --sarif - train.py", "the same file"),
         ("explain stale_graph", "did you mean 'stale-graph'?"),
     ],
 )
@@ -89,6 +95,14 @@ def test_report_merges_ranks_and_shows_notes_on_request(folder):
     assert shown.count("error[stale-graph]:") == 1 and "step 1, ranks 0-1" in shown and "note[" not in shown
     assert "verdict_made" in (folder / "r.html").read_text()
     assert "note[stale-graph]" in gradblame(folder, "report", "--notes", "r.json").stdout
+
+
+@pytest.mark.parametrize("program", [["train.py"], ["--", "sh", "-c", "echo trained"]])
+def test_a_dash_gives_the_report_all_of_stdout(folder, program):
+    done = gradblame(folder, "run", "--json", "-", *program)
+    report = from_json(done.stdout)
+    assert (report.run.ended, done.stderr.splitlines()[0]) == ("finished", "trained") and not (folder / "-").exists()
+    assert report.versions == {"gradblame": version("gradblame"), "python": platform.python_version()}
 
 
 def test_explain_lists_the_kinds_and_gives_a_page(folder):

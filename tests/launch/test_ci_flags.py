@@ -71,7 +71,7 @@ def test_a_known_finding_fails_nothing_and_opens_no_debugger(tmp_path):
         ('{"schema": 1, "run": {"lev', [], "known.json: not valid JSON"),
         ('{"version": "2.1.0", "runs": []}', [], "not a gradblame report"),
         (None, [], "cannot read known.json"),
-        ('{"schema": 1, "run": {"level": "deep", "steps": 1, "ended": "steps"}}', ["--json", "known.json"], "are read"),
+        ('{"schema": 1, "run": {"level": "deep", "steps": 1, "ended": "steps"}}', ["--json", "known.json"], "an input"),
     ],
 )
 def test_a_bad_baseline_gets_one_line_before_anything_runs(tmp_path, text, flags, complaint):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support import event, gradblame, typo_finding
+from support import event, gradblame, typo_finding, write
 
 from gradblame.launch.outputs import OutputPaths, Outputs
 from gradblame.report.codec import to_json
@@ -72,6 +72,28 @@ def test_an_unknown_line_or_kind_still_has_a_place(sarif):
     [result] = sarif(Finding("from-the-future", "note", "odd", rerun=["--focus", "7"]))["results"]
     assert place(result["locations"][0]) == ("train.py", 1)
     assert "gradblame run --focus 7 train.py" in result["message"]["text"]
+
+
+@pytest.mark.parametrize(
+    ("program", "events", "expected"),
+    [
+        ("-m pkg.train", [], ("pkg/train.py", 1)),
+        ("-- python -m pkg.train", [], ("pkg/train.py", 1)),
+        ("-m tool", [event("failed", 5, "x", "x", "fails", file="lib/tool.py", in_library=True)], ("lib/tool.py", 5)),
+        ("-m tool", [], ("tool", 1)),
+        ("-- bash go.sh", [], ("go.sh", 1)),
+        ("-- llamafactory-cli", [], ("llamafactory-cli", 1)),
+        ("", [], ("unknown", 1)),
+        ("linked/train.py", [], ("pkg/train.py", 1)),
+    ],
+)
+def test_every_result_has_a_place_that_is_no_link(sarif, tmp_path, monkeypatch, program, events, expected):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "pkg" / "train.py", "")
+    (tmp_path / "linked").symlink_to("pkg")
+    finding = Finding("unexplained", "error", "odd", events=events)
+    [result] = sarif(finding, run=replace(RUN, program=program.split()))["results"]
+    assert [place(location) for location in result["locations"]] == [expected]
 
 
 def test_paths_become_uris_and_code_is_no_link(sarif):

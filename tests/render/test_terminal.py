@@ -81,11 +81,12 @@ def test_colour_adds_nothing_but_colour():
     assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == format_finding(typo_finding())
 
 
-def test_the_rerun_command_can_be_pasted():
+def test_the_rerun_command_is_quoted_and_leaves_out_the_arguments():
     late = finding(rerun=["--level", "normal", "--focus", "1237"])
     program = ["my runs/train.py", "--name", "it's $HOME", "x" * 100]
-    command = format_finding(late, program=program).splitlines()[-1]
-    assert shlex.split(command) == ["gradblame", "run", "--level", "normal", "--focus", "1237", *program]
+    *_, advice, command = format_finding(late, program=program).splitlines()
+    assert "your own arguments for `...`" in advice and "..." not in format_finding(late, program=program[:1])
+    assert shlex.split(command) == ["gradblame", "run", "--level", "normal", "--focus", "1237", program[0], "..."]
     assert format_finding(late).endswith('with gradblame.watch(level="normal", focus=1237):')
 
 

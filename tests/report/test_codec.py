@@ -45,13 +45,16 @@ def filled(hint):
         return arguments[-1]
     if origin in (Union, UnionType):
         return filled(arguments[0])
+    if origin is dict:
+        return {filled(arguments[0]): filled(arguments[1])}
     return origin([filled(arguments[0])]) if origin else {str: "é\udc80", int: 7, float: 0.5, bool: True}[hint]
 
 
 def full_report():
     remedies = [filled(remedy) for remedy in get_args(Remedy)]
     graph = Picture([filled(Box), Box("loss")], [Arrow(0, 1, guilty=True)], nodes=9)
-    return Report(filled(Run), [replace(typo_finding(), remedies=remedies, graph=graph, rerun=["--focus", "3"])])
+    finding = replace(typo_finding(), remedies=remedies, graph=graph, rerun=["--focus", "3"])
+    return Report(filled(Run), [finding], versions=filled(dict[str, str]))
 
 
 def test_every_field_and_every_remedy_survives_the_round_trip():

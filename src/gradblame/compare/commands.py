@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from gradblame.compare.comparison import RunComparison, compare
 from gradblame.compare.display import render_comparison
 from gradblame.compare.files import RecordingError, read_recording, to_bytes
+from gradblame.compare.recording import Recording
 from gradblame.compare.revision import at_revision
 from gradblame.compare.running import record
 from gradblame.launch import sandbox
@@ -16,16 +17,18 @@ from gradblame.launch.commands import check_runnable
 from gradblame.render.printer import Printer
 from gradblame.render.text import counted
 from gradblame.report.codec import to_json
-from gradblame.report.files import Destination
+from gradblame.report.files import Destination, Form, destinations
+from gradblame.report.redaction import redacted
+from gradblame.report.versions import PYTHON, library_versions, own_version
 from gradblame.settings import Options
+from gradblame.source.ownership import Ownership
 
 
 def record_to(path: str, options: Options) -> int:
     _check(options)
-    (destination,) = _destinations([path], options.program)
-    assert destination is not None
+    destination = destinations({"recording": path}, options.program)["recording"]
     recording = record(options)
-    data = to_bytes(recording)
+    data = to_bytes(redacted(_with_versions(recording)))
     destination.write(data)
     first = recording.processes[0]
     ranks = f" on {first.world_size} ranks" if first.world_size > 1 else ""
@@ -36,13 +39,13 @@ def record_to(path: str, options: Options) -> int:
 
 
 def diff_files(old: str, new: str, json: str | None, html: str | None) -> RunComparison:
-    destinations = _destinations([json, html], [old, new])
-    return _saved(compare(read_recording(old), read_recording(new)), *destinations)
+    files = destinations({"json": json, "html": html}, [old, new])
+    return _compared(read_recording(old), read_recording(new), files)
 
 
 def diff_revision(revision: str, options: Options, json: str | None, html: str | None) -> RunComparison:
     _check(options)
-    destinations = _destinations([json, html], options.program)
+    files = destinations({"json": json, "html": html}, options.program)
     # The program's own output goes to stderr, so that stdout has only the comparison.
     with at_revision(revision, options) as (old_options, overlay):
         Printer().line(f"gradblame: recording {revision}")
@@ -51,7 +54,7 @@ def diff_revision(revision: str, options: Options, json: str | None, html: str |
         except RecordingError as error:
             raise RecordingError(f"at {revision}, {error}") from None
     Printer().line("gradblame: recording the working tree")
-    return _saved(compare(old, record(options, stdout=sys.stderr)), *destinations)
+    return _compared(old, _with_versions(record(options, stdout=sys.stderr)), files)
 
 
 def _check(options: Options) -> None:
@@ -60,21 +63,23 @@ def _check(options: Options) -> None:
         Printer().line(f"gradblame: {weakness}.")
 
 
-def _destinations(paths: Sequence[str | None], inputs: Sequence[str]) -> list[Destination | None]:
-    """Checked before any work is done."""
-    taken = {os.path.realpath(each) for each in inputs if os.path.isfile(each)}
-    found = [None if path is None else Destination(path) for path in paths]
-    for path, destination in zip(paths, found, strict=True):
-        if destination is not None and not destination.is_stream:
-            if destination.path in taken:
-                raise RecordingError(f"cannot write {path}: it is named twice")
-            taken.add(destination.path)
-    return found
+def _with_versions(recording: Recording) -> Recording:
+    files = {line.file for process in recording.processes for line in process.lines if line.in_library}
+    versions = {"gradblame": own_version(), "torch": recording.processes[0].torch}
+    # A command may bring a Python of its own.
+    if recording.program[0] != "--":
+        versions["python"] = PYTHON
+    return replace(
+        recording, versions=library_versions(map(Ownership().package_of, files)) | versions | recording.versions
+    )
 
 
-def _saved(comparison: RunComparison, json: Destination | None, html: Destination | None) -> RunComparison:
-    if json:
-        json.write(to_json(comparison.report()))
-    if html:
-        html.write(render_comparison(comparison))
+def _compared(old: Recording, new: Recording, files: Mapping[Form, Destination]) -> RunComparison:
+    # Both, or a string that the first release saved would differ from the same string hidden.
+    comparison = compare(redacted(old), redacted(new))
+    if "json" in files:
+        versions = {"torch": new.processes[0].torch, **new.versions, "gradblame": own_version()}
+        files["json"].write(to_json(replace(comparison.report(), versions=versions)))
+    if "html" in files:
+        files["html"].write(render_comparison(comparison))
     return comparison

@@ -23,8 +23,10 @@ from gradblame.render.progress import Progress
 from gradblame.render.svg import render_svg
 from gradblame.render.tables import format_check, format_reach
 from gradblame.report.check import Axis, Check
+from gradblame.report.files import Destination
 from gradblame.report.model import Finding
 from gradblame.report.reach import Reach
+from gradblame.report.redaction import redacted
 from gradblame.settings import load_options
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import CallStack, Locator
@@ -62,12 +64,18 @@ class Shown:
         self._reach = reach
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture to a `.svg` file, or the table and the picture to a `.html` file."""
+        """Write the picture to a `.svg` file, or the table and the picture to a `.html` file.
+
+        A file that gradblame did not write is never replaced.
+        """
         suffix = Path(path).suffix.lower()
         if suffix not in (".svg", ".html"):
             raise ValueError(f"can't save to {os.fspath(path)!r}: the name must end in .svg or .html")
-        text = render_svg(self._reach.picture, alone=True) if suffix == ".svg" else render_reach(self._reach, True)
-        Path(path).write_text(text, encoding="utf-8")
+        reach = redacted(self._reach)
+        if suffix == ".svg":
+            Destination(os.fspath(path), "svg").write(render_svg(reach.picture, alone=True))
+        else:
+            Destination(os.fspath(path), "html").write(render_reach(reach, True))
 
     def __repr__(self) -> str:
         return format_reach(self._reach)

@@ -78,7 +78,7 @@ def _watch_options(command: Callable[..., Work]) -> Callable[..., Work]:
 @click.option("--baseline", metavar="REPORT.json", help="Only count the findings that this saved report has.")
 @_notes_option
 @_table_option
-@click.option("--json", metavar="PATH", help="Write the report, however the program ends.")
+@click.option("--json", metavar="PATH", help="Write the report, however the program ends. - is stdout.")
 @html_option
 @_sarif_option
 def run(

@@ -43,7 +43,7 @@ class _DiffCommand(ProgramCommand):
 @click.command(cls=_DiffCommand)
 @click.option("--rev", metavar="REV", help="Record PROGRAM at this git revision and as it is now, and compare those.")
 @_steps_option
-@click.option("--json", metavar="PATH", help="Write the result as a report.")
+@click.option("--json", metavar="PATH", help="Write the result as a report. - is stdout.")
 @click.option("--html", metavar="PATH", help="Write a self-contained page with a plot of the differences.")
 def diff(rev: str | None, steps: int | None, json: str | None, html: str | None, program: tuple[str, ...]) -> Work:
     """Say whether two runs train alike, or where they first part.

@@ -38,7 +38,8 @@ class Status:
     stem: str
     pid: int
     started: str
-    command: list[str]
+    # Without its arguments.
+    command: str
     host: str = field(default_factory=platform.node)
     rank: int | None = None
     trains: bool = False

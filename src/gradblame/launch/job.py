@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import json
 import os
-import shlex
 import shutil
 import signal
 import subprocess
@@ -24,6 +23,7 @@ from gradblame.launch.member import UNWIND
 from gradblame.launch.processes import Process, descendants
 from gradblame.launch.sigterm import above_the_streams
 from gradblame.report.model import Ending
+from gradblame.report.redaction import process_name
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _POLL_S = 0.2
@@ -98,13 +98,13 @@ class Job:
         return self._board.statuses()
 
     def unwatched(self) -> list[str]:
-        """The command lines of processes that loaded torch without the task."""
+        """The names of processes that loaded torch without the task."""
         return list(dict.fromkeys(self._unwatched.values()))
 
     def unfinished(self) -> list[str]:
         """The same for those that began to train, and have not saved their last results."""
         begun = (each for each in self._others() if each.trains and each.ended is None)
-        return [f"{shown(each.command)}, which {'still runs' if each.is_at_work else 'was killed'}" for each in begun]
+        return [f"{each.command}, which {'still runs' if each.is_at_work else 'was killed'}" for each in begun]
 
     def training(self) -> list[Status]:
         return [each for each in self._others() if each.trains and each.is_at_work]
@@ -149,7 +149,7 @@ class Job:
             if process.has_torch:
                 command = process.command
                 if command[0] and not any(part in word for word in command for part in _COMPILERS):
-                    self._unwatched[process] = shown(command)
+                    self._unwatched[process] = process_name(command)
 
     def _stop_all(self) -> None:
         """End the job as gently as it allows."""
@@ -193,11 +193,6 @@ class Job:
         while not (done := is_done()) and time.monotonic() < deadline:
             time.sleep(pause)
         return done
-
-
-def shown(command: Sequence[str]) -> str:
-    text = " ".join(shlex.join([os.path.basename(command[0]), *command[1:]]).split())
-    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def _send(processes: Iterable[Process], number: int | None) -> None:

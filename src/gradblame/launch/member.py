@@ -18,6 +18,7 @@ from gradblame.launch.board import STOPPED, STOPPING, Board, Plan, Status
 from gradblame.launch.processes import Process
 from gradblame.report.model import Ending
 from gradblame.report.ranks import launcher_rank
+from gradblame.report.redaction import process_name
 
 # Asks a member to unwind. Any process without a handler ignores it.
 UNWIND = getattr(signal, "SIGURG", None)
@@ -31,7 +32,7 @@ class Member:
         self.board = Board(plan.folder)
         me = Process.of(os.getpid())
         stem = str(self.board.folder / f"{time.time_ns()}-{me.pid}")
-        self._status = Status(stem, me.pid, me.started, sys.orig_argv[:40], rank=launcher_rank())
+        self._status = Status(stem, me.pid, me.started, process_name(sys.orig_argv or ["python"]), rank=launcher_rank())
         self._on_training = on_training
         # Why this process was unwound, if it was.
         self.stopped_by: Ending | None = None

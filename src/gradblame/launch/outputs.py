@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradblame.launch.clashes import own_imports
 from gradblame.report.codec import ReportError, to_json
-from gradblame.report.files import Destination
+from gradblame.report.files import Form, destinations
 from gradblame.report.model import KINDS, Report
+from gradblame.report.redaction import redacted
+from gradblame.report.versions import PYTHON, own_version
 
 
 @dataclass(frozen=True)
@@ -21,16 +23,13 @@ class OutputPaths:
 
 
 class Outputs:
-    """Refuses, when it is made, a path that can't be written or that is one of `inputs`."""
+    """Refuses, when it is made, a path that can't be written or that is one of `inputs`. It writes no secret."""
 
     def __init__(self, paths: OutputPaths, rank: int | None = None, inputs: Sequence[str] = ()) -> None:
-        self._files = {form: Destination(path, rank) for form, path in vars(paths).items() if path is not None}
-        taken: dict[str, str] = {}
-        for form, file in self._files.items():
-            if file.path in map(os.path.realpath, inputs):
-                raise ReportError(f"cannot write {getattr(paths, form)}: it is one of the reports that are read")
-            if taken.setdefault(file.path, form) != form:
-                raise ReportError(f"--{taken[file.path]} and --{form} name the same file")
+        self._files = destinations({"json": paths.json, "html": paths.html, "sarif": paths.sarif}, inputs, rank)
+        self._folder = os.getcwd()
+        # Now, as the program may change `sys.path`.
+        self._version = own_version() if paths.json or paths.sarif else ""
 
     def __bool__(self) -> bool:
         return bool(self._files)
@@ -39,34 +38,29 @@ class Outputs:
         """Keep the JSON current, for the endings that run no more Python: SIGKILL, a segfault, `os._exit`."""
         if (file := self._files.get("json")) and not file.is_stream:
             with suppress(ReportError):
-                file.write(to_json(report()))
+                file.write(self._text("json", report()))
 
     def write(self, report: Report, failed: Callable[[Exception], None] | None = None) -> None:
         """With `failed`, one file's error doesn't keep the others from being written."""
         for form, file in self._files.items():
             try:
                 with own_imports():
-                    file.write(_FORMS[form](report))
+                    file.write(self._text(form, report))
             except Exception as error:
                 if failed is None:
                     raise
                 failed(error)
 
+    def _text(self, form: Form, report: Report) -> str:
+        report = redacted(report)
+        if form == "json":
+            return to_json(replace(report, versions={"gradblame": self._version, "python": PYTHON, **report.versions}))
+        if form == "html":
+            from gradblame.render.html import render_page
 
-def _page(report: Report) -> str:
-    from gradblame.render.html import render_page
+            return render_page(report)
+        from gradblame.explain.lessons import lesson
+        from gradblame.render.sarif import render_sarif
 
-    return render_page(report)
-
-
-def _sarif(report: Report) -> str:
-    from importlib.metadata import version
-
-    from gradblame.explain.lessons import lesson
-    from gradblame.render.sarif import render_sarif
-
-    kinds = {finding.kind for finding in report.findings}.intersection(KINDS)
-    return render_sarif(report, {kind: lesson(kind) for kind in kinds}, version("gradblame"))
-
-
-_FORMS: dict[str, Callable[[Report], str]] = {"json": to_json, "html": _page, "sarif": _sarif}
+        kinds = {finding.kind for finding in report.findings}.intersection(KINDS)
+        return render_sarif(report, {kind: lesson(kind) for kind in kinds}, self._version, self._folder)

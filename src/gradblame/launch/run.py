@@ -48,7 +48,7 @@ class RunCommand:
         self._known = None if baseline is None else _read_baseline(baseline)
         self._baseline = Baseline(self._known)
         self._rank = launcher_rank()
-        self._outputs = Outputs(paths, self._rank, inputs=[] if baseline is None else [baseline])
+        self._outputs = Outputs(paths, self._rank, inputs=[*options.program, baseline or ""])
         figures, terminal = bool(table or paths.json or paths.html), _terminal() if options.pdb else None
         self._options = options = replace(options, folder=os.getcwd(), terminal=terminal, figures=figures)
         self._strict, self._table = strict or options.halt, table

@@ -12,7 +12,7 @@ from gradblame.render.plots import HEIGHT, WIDTH, plots_of
 from gradblame.render.svg import Link, render_svg
 from gradblame.render.tables import reach_headline, reach_table
 from gradblame.render.templates import fill
-from gradblame.render.terminal import format_summary, rerun_command
+from gradblame.render.terminal import format_summary, rerun_advice, rerun_command
 from gradblame.report.model import Event, Finding, Report
 from gradblame.report.reach import Reach
 
@@ -35,6 +35,7 @@ class _Card:
     finding: Finding
     steps: list[_Step]
     several_steps: bool
+    advice: str
     rerun: str | None
     svg: str | None
 
@@ -80,6 +81,7 @@ def _cards(findings: Sequence[Finding], program: Sequence[str], launched: bool =
                 finding,
                 steps,
                 len({event.step for event in finding.events} - {None}) > 1,
+                rerun_advice(finding, program),
                 rerun_command(finding.rerun, program, launched) if finding.rerun else None,
                 render_svg(picture, links) if picture and picture.boxes else None,
             )

@@ -8,11 +8,13 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gradblame.render.terminal import format_summary, rerun_command
+from gradblame.render.terminal import format_summary, rerun_advice, rerun_command
 from gradblame.report.baseline import fingerprint
 from gradblame.report.model import Event, Finding, Report, Run
 
@@ -20,8 +22,8 @@ _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sa
 Json = dict[str, Any]
 
 
-def render_sarif(report: Report, lessons: Mapping[str, str], version: str) -> str:
-    """`lessons` has the page of each kind that this release knows."""
+def render_sarif(report: Report, lessons: Mapping[str, str], version: str, root: str) -> str:
+    """`lessons` has the page of each kind that this release knows. File names are relative to the folder `root`."""
     kinds = list(dict.fromkeys(finding.kind for finding in report.findings))
     seen: Counter[str] = Counter()
     results = []
@@ -32,7 +34,7 @@ def render_sarif(report: Report, lessons: Mapping[str, str], version: str) -> st
             "ruleIndex": kinds.index(finding.kind),
             "partialFingerprints": {"cause/v1": f"{digest}:{seen[digest]}"},
         }
-        results.append(_result(finding, report.run) | identity)
+        results.append(_result(finding, report.run, root) | identity)
     run = report.run
     summary = {"level": "note", "message": _message(format_summary(report, notes=True).partition("\n")[0])}
     log = {
@@ -58,47 +60,60 @@ def _rule(kind: str, lessons: Mapping[str, str]) -> Json:
     }
 
 
-def _result(finding: Finding, run: Run) -> Json:
+def _result(finding: Finding, run: Run, root: str) -> Json:
     lines = [finding.message, *(f"help: {text}" for text in finding.help), *(f"note: {text}" for text in finding.notes)]
     if finding.rerun:
-        lines.append(f"help: run it again like this: {rerun_command(finding.rerun, run.program, run.launched)}")
+        command = rerun_command(finding.rerun, run.program, run.launched)
+        lines.append(f"help: {rerun_advice(finding, run.program)} {command}")
     result = {
         "ruleId": finding.kind,
         "level": finding.severity,
         "message": _message("\n".join(lines)),
-        "locations": _whereabouts(finding, run),
+        "locations": [_location(*_whereabouts(finding, run, root), root)],
         "occurrenceCount": max(finding.count, 1),
         "properties": {"names": finding.names, "step": finding.step, "ranks": finding.ranks},
     }
     if finding.events:
-        story = [_step(event, order) for order, event in enumerate(finding.events, 1)]
+        story = [_step(event, order, root) for order, event in enumerate(finding.events, 1)]
         result["codeFlows"] = [{"threadFlows": [{"locations": story}]}]
     return result
 
 
-def _whereabouts(finding: Finding, run: Run) -> list[Json]:
-    """GitHub refuses a result that has no place, so the story's end or the script stands in for an unknown line."""
+def _whereabouts(finding: Finding, run: Run, root: str) -> tuple[str, Json]:
+    """GitHub refuses the whole file if one result has no place, so the nearest one stands in for an unknown line."""
     own = [event for event in finding.events if not event.in_library]
     if blamed := next((event for event in finding.events if event.blamed), None):
-        return [_location(blamed.file, _region(blamed))]
+        return blamed.file, _region(blamed)
     if finding.blame:
-        return [_location(finding.blame.file, {"startLine": max(finding.blame.line, 1)})]
+        return finding.blame.file, {"startLine": max(finding.blame.line, 1)}
     if own:
-        return [_location(own[-1].file, _region(own[-1]))]
-    return [_location(word, {"startLine": 1}) for word in run.program if word.endswith(".py")][:1]
+        return own[-1].file, _region(own[-1])
+    files = [word for word in run.program if word.endswith((".py", ".sh"))]
+    for flag, module in pairwise(run.program):
+        if flag == "-m":
+            stem = module.replace(".", "/")
+            files += [file for file in (f"{stem}.py", f"{stem}/__main__.py") if os.path.isfile(Path(root, file))]
+    if finding.events and not files:
+        return finding.events[-1].file, _region(finding.events[-1])
+    # At worst the name of the module or command, which need not be a file's.
+    files += [word for word in run.program if word not in ("-m", "--")]
+    return next(filter(None, files), "unknown"), {"startLine": 1}
 
 
-def _step(event: Event, order: int) -> Json:
+def _step(event: Event, order: int, root: str) -> Json:
     text = event.text if event.step is None else f"{event.text} (step {event.step})"
     return {
-        "location": _location(event.file, _region(event)) | {"message": _message(text)},
+        "location": _location(event.file, _region(event), root) | {"message": _message(text)},
         "kinds": [event.role],
         "executionOrder": order,
         "importance": "essential" if event.blamed else "important",
     }
 
 
-def _location(file: str, region: Json) -> Json:
+def _location(file: str, region: Json, root: str) -> Json:
+    # GitHub shows no result in a file that is reached through a link.
+    with suppress(OSError, RuntimeError, ValueError):
+        file = str(Path(root, file).resolve(strict=True).relative_to(Path(root).resolve()))
     if os.path.isabs(file):
         artifact = {"uri": Path(file).as_uri()}
     else:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from gradblame.render.excerpt import Line, excerpt_lines, margin_of
 from gradblame.render.text import counted, harmless, joined, wrap
 from gradblame.report.model import Finding, Report, Run, Unchecked
+from gradblame.report.redaction import LEFT_OUT, redacted, without_arguments
 
 WIDTH = 100
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;32", "help": "1;36", "margin": "1;34", "strong": "1"}
@@ -61,10 +62,19 @@ def format_summary(report: Report, *, notes: bool = False, colour: bool = False)
     return _painted(lines, colour)
 
 
+def rerun_advice(finding: Finding, program: Sequence[str]) -> str:
+    """The sentence that comes before `rerun_command`."""
+    purpose = "to learn more" if finding.blame else "to find the line"
+    arguments = f", with your own arguments for `{LEFT_OUT}`" if LEFT_OUT in without_arguments(program) else ""
+    return f"{purpose}, run it again like this{arguments}:"
+
+
 def rerun_command(rerun: Sequence[str], program: Sequence[str], launched: bool = False) -> str:
     """What to type to watch again with the options `rerun`. `launched` says that torchrun started the program."""
     if program:
-        return f"{'torchrun ... -m ' if launched else ''}gradblame run {shlex.join([*rerun, *program])}"
+        # Logs are shared too.
+        words = [*rerun, *without_arguments(program)]
+        return f"{'torchrun ... -m ' if launched else ''}gradblame run {shlex.join(words)}"
     pairs = zip(rerun[::2], rerun[1::2], strict=False)
     arguments = [f"{flag.lstrip('-')}=" + (value if value.isdigit() else f'"{value}"') for flag, value in pairs]
     return f"with gradblame.watch({', '.join(arguments)}):"
@@ -107,8 +117,7 @@ def _remark(word: str, text: str, width: int) -> Iterator[Line]:
 
 def _rerun(finding: Finding, program: Sequence[str], launched: bool) -> Iterator[Line]:
     if finding.rerun:
-        purpose = "to learn more" if finding.blame else "to find the line"
-        yield [("help:", "help"), (f" {purpose}, run it again like this:", "")]
+        yield [("help:", "help"), (f" {rerun_advice(finding, program)}", "")]
         # Never wrapped, so that it can be pasted.
         yield [("      " + harmless(rerun_command(finding.rerun, program, launched)), "strong")]
 
@@ -136,7 +145,10 @@ def _coverage(run: Run) -> Iterator[str]:
 
 
 def _unchecked(part: Unchecked) -> str:
-    names = part.names if len(part.names) <= 4 else [*part.names[:3], f"{len(part.names) - 3:,} more"]
+    # A report of the first release has the command lines of processes.
+    names = redacted(part).names
+    if len(names) > 4:
+        names = [*names[:3], f"{len(names) - 3:,} more"]
     return harmless(f"{part.what} ({', '.join(names)})" if names else part.what)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gradblame.report.model import Finding, Report
+from gradblame.report.redaction import redacted_code, redacted_text
 
 
 class Baseline:
@@ -38,12 +39,15 @@ class Baseline:
 
 
 def fingerprint(finding: Finding) -> tuple[str, ...]:
-    """What stays the same when lines move, are indented or get a comment, and when the step differs."""
+    """What stays the same when lines move, are indented or get a comment, and when the step differs.
+
+    It is the same for a finding and for its saved copy, in which strings are hidden.
+    """
     code = next((event.code for event in finding.events if event.blamed), None)
     if finding.blame is None or code is None:
-        text = re.sub(r"\d+", "0", finding.message)
+        text = re.sub(r"\d+", "0", _without_lengths(redacted_text(finding.message)))
     else:
-        text = "".join(re.sub(r"\s#.*", "", code).split()).replace("'", '"')
+        text = "".join(_without_lengths(redacted_code(code)).split()).replace("'", '"')
     return finding.kind, finding.blame.file.replace("\\", "/") if finding.blame else "", text
 
 
@@ -53,4 +57,10 @@ def _is_alike(known: Finding, finding: Finding) -> bool:
 
 def _may_be_one_culprit(known: Sequence[str], found: Sequence[str]) -> bool:
     """Many lines read `loss.backward()`; the names tell their faults apart."""
-    return not known or not found or not set(known).isdisjoint(found)
+    old, new = ({_without_lengths(redacted_text(name)) for name in names} for names in (known, found))
+    return not old or not new or not old.isdisjoint(new)
+
+
+def _without_lengths(text: str) -> str:
+    """A hidden string may be a token that is replaced by a longer one. Two stars are Python's own."""
+    return re.sub(r"\*{3,}", "***", text)

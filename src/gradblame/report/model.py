@@ -103,6 +103,7 @@ class Run:
     ended: Ending
     internal_errors: int = 0
     # The script and its arguments, or "-m" and the module's, or "--" and the command's; empty for `watch()`.
+    # A saved report has "..." for the arguments.
     program: list[str] = field(default_factory=list)
     passes: int = 0
     # The [first, last] steps of each traced stretch.
@@ -168,3 +169,5 @@ class Report:
     baselined: list[Finding] = field(default_factory=list)
     # Checksums of each rank's weights, until they have been compared with all the other ranks'.
     replicas: list[Replica] = field(default_factory=list)
+    # Of gradblame, Python, torch and each library that has a line in a finding.
+    versions: dict[str, str] = field(default_factory=dict)

@@ -72,7 +72,8 @@ def merge(reports: Sequence[Report]) -> Report:
         baselined=len(baselined),
     )
     findings = _merged_by_cause([report.findings for report in reports])
-    return replace(longest, run=run, findings=findings, baselined=baselined)
+    versions = {name: version for report in (*reports, longest) for name, version in report.versions.items()}
+    return replace(longest, run=run, findings=findings, baselined=baselined, versions=versions)
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
