@@ -98,6 +98,11 @@ def test_pdb_opens_in_the_users_frame_before_the_update_and_can_step(tmp_path):
     assert answers[6].endswith("updated 5") and done.stderr.count("[stale-grad]:") == 1
 
 
+def test_the_end_of_piped_commands_lets_the_training_go_on(tmp_path):
+    done, answers = debugged(tmp_path, NAN + "train()", "p 40 + step")
+    assert (answers[1], answers[-1], done.returncode) == ("41", "went on", 0)
+
+
 def test_pdb_after_a_crash_opens_at_the_users_last_line(tmp_path):
     source = "import torch\ndef fail(answer=42):\n    torch.ones(1).sum().backward()\nfail()"
     done, answers = debugged(tmp_path, source, "p answer", "c")

@@ -89,6 +89,35 @@ def test_a_script_may_use_gradblame_before_it_imports_torch(tmp_path):
     assert done.returncode == 0 and "in 2 steps" in done.stderr
 
 
+def test_a_scripts_own_watch_counts_for_strict_and_pdb_does_not_halt_it_without_a_terminal(tmp_path):
+    ending = "import gradblame\nwith gradblame.watch() as watch:\n    train(8, clear=False)\nprint(len(watch.findings))"
+    done, report = run(tmp_path, ending, "--strict", "--pdb")
+    assert (done.returncode, done.stdout.split()) == (1, [*"12345678", "1"])
+    assert (kinds(report), report.run.steps, report.modules[0].name) == (["stale-grad"], 8, "model")
+    assert [done.stderr.count(text) for text in ("[stale-grad]:", "1 warning in", "was not opened")] == [1, 1, 1]
+    assert report.versions.keys() == {"gradblame", "python", "torch"}
+
+
+def test_no_secret_reaches_a_shared_file_and_the_report_names_its_libraries(tmp_path):
+    write(tmp_path / "site-packages" / "lib.py", "def root(x, key):\n    return (-x.abs()).sqrt()")
+    write(tmp_path / "site-packages" / "lib-1.2.dist-info" / "RECORD", "lib.py,,")
+    ending = """
+sys.path.append("site-packages")
+import lib
+kept = {sys.argv[1]: []}
+for step in range(70):
+    kept[sys.argv[1]].append(model(torch.randn(8, 4)).sum())
+    train(1)
+lib.root(model.weight, "SECRET").sum().backward()  # SECRET
+"""
+    write(tmp_path / "train.py", TRAINING + ending)
+    outputs = ["--json", "r.json", "--html", "r.html", "--sarif", "r.sarif"]
+    gradblame(tmp_path, "run", "--level", "deep", *outputs, "train.py", "MY_SECRET")
+    report = read_report(tmp_path / "r.json")
+    assert (sorted(kinds(report)), report.versions["lib"]) == (["graph-leak", "non-finite"], "1.2")
+    assert [name for name in outputs[1::2] if "SECRET" in (tmp_path / name).read_text()] == []
+
+
 def test_a_forked_child_neither_reports_nor_writes(tmp_path):
     write(tmp_path / "fork.py", "import os\nif os.fork():\n    os.wait()\n    print(open('r.json').read())")
     done = gradblame(tmp_path, "run", "--json", "r.json", "fork.py")

@@ -120,9 +120,9 @@ def test_a_shell_script_in_another_folder_keeps_pythons_traceback_and_the_names_
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's /proc")
 def test_a_child_that_cannot_be_watched_is_named_and_fails_strict(tmp_path):
     write(tmp_path / "hidden.py", "import time, torch\ntime.sleep(1)")
-    done, report = run(tmp_path, "", "--strict", "--", "env", "-u", "GRADBLAME_JOB", sys.executable, "hidden.py")
+    done, report = run(tmp_path, "", "--strict", "--", "env", "-u", "GRADBLAME_JOB", sys.executable, "hidden.py", "KEY")
     [unchecked] = report.run.unchecked
-    assert (done.returncode, unchecked.what) == (1, "processes") and unchecked.names[0].endswith(" hidden.py")
+    assert (done.returncode, unchecked.what) == (1, "processes") and unchecked.names[0].endswith(" hidden.py ...")
 
 
 @pytest.mark.one_torch
@@ -174,7 +174,28 @@ hang()
 
 
 @pytest.mark.one_torch
-def test_a_process_that_cannot_reach_the_job_reports_for_itself(tmp_path):
-    script = f'rm -r "$GRADBLAME_JOB"; {PYTHON} train.py'
-    done, _ = run(tmp_path, "train(term=lambda w: (-w).sqrt())", "--", "sh", "-c", script)
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's sockets with no file")
+@pytest.mark.parametrize(
+    "trouble",
+    ['rm -r "$GRADBLAME_JOB"', "ulimit -f 0"],
+    ids=["folder-removed", "no-room"],
+)
+def test_a_finding_reaches_the_job_without_its_folder(tmp_path, trouble):
+    script = f"{trouble}; {PYTHON} -B train.py"
+    done, report = run(tmp_path, "train(term=lambda w: (-w).sqrt())  # fault", "--strict", "--", "sh", "-c", script)
+    assert (done.returncode, blamed(tmp_path, report), report.run.unchecked) == (1, {"fault": "non-finite"}, [])
+    assert done.stderr.count("[non-finite]:") == done.stderr.count("gradblame:") == 1
+
+
+@pytest.mark.one_torch
+def test_a_process_that_cannot_reach_the_job_reports_for_itself_and_fails_strict(tmp_path):
+    ending = """
+import atexit
+if len(sys.argv) == 1:
+    os.execv(sys.executable, [sys.executable, "-c", "import time; time.sleep(0.5); import train", "again"])
+atexit.register(print, "cleaned up")
+train(term=lambda w: (-w).sqrt())
+"""
+    done, _ = run(tmp_path, ending, "--strict", "train.py")
     assert done.stderr.count("[non-finite]:") == 1 and "reports for itself" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "cleaned up\n")

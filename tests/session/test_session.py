@@ -211,7 +211,7 @@ def test_all_is_put_back_however_the_block_ends(program, level):
 
 
 @at_each_level
-def test_only_the_innermost_watch_records_and_the_outer_goes_on(level):
+def test_only_the_innermost_watch_records_and_the_outer_counts_it_and_goes_on(level):
     with leaving_no_trace(), pytest.raises(RuntimeError), watched() as outer:
         train(2)
         with watched(level) as inner:
@@ -219,7 +219,49 @@ def test_only_the_innermost_watch_records_and_the_outer_goes_on(level):
         assert len(function_modes()) == 1
         pass_twice()
     assert (inner.result.run.passes, kinds(inner)) == (3, [])
-    assert (outer.result.run.passes, kinds(outer)) == (4, ["stale-graph"])
+    assert (outer.result.run.passes, kinds(outer)) == (7, ["stale-graph"])
+
+
+def never_cleared(steps):
+    model, optimizer = player()
+    for _ in range(steps):
+        model(torch.randn(4, 2)).square().mean().backward()
+        optimizer.step()
+
+
+def test_an_inner_watch_hands_its_findings_and_steps_to_all_that_are_around_it(capsys):
+    with watched() as outer, watched() as middle:
+        with gradblame.watch() as inner:
+            never_cleared(8)
+            assert outer.report("interrupted").run.steps == 8
+        with gradblame.watch():
+            train(2)
+    assert kinds(outer) == kinds(middle) == [each.kind for each in inner.findings] == ["stale-grad"]
+    assert (outer.result.run.steps, outer.result.run.watched_closely[0][0]) == (10, 1)
+    assert "[stale-grad]" not in capsys.readouterr().err
+
+
+def write_to_a_leaf():
+    torch.ones(1, requires_grad=True).add_(1)
+
+
+@pytest.mark.parametrize(("program", "kind"), [(pass_twice, "stale-graph"), (write_to_a_leaf, "inplace-write")])
+def test_a_crash_in_an_inner_watch_is_one_finding_of_the_outer(program, kind):
+    with pytest.raises(RuntimeError), watched() as outer, gradblame.watch():
+        program()
+    assert [(each.kind, each.count) for each in outer.result.findings] == [(kind, 1)]
+
+
+def test_the_outer_watch_stops_the_program_inside_an_inner_one():
+    with leaving_no_trace(), pytest.raises(Stop), watched(steps=7) as outer:
+        train(2)
+        for _ in range(9):
+            with gradblame.watch():
+                train(3)
+    assert (outer.result.run.ended, outer.result.run.steps) == ("steps", 7)
+    with leaving_no_trace(), pytest.raises(Stop), watched(halt=True) as outer, gradblame.watch():
+        never_cleared(30)
+    assert outer.result.run.ended == "halted" and outer.result.run.steps < 30
 
 
 @at_each_level

@@ -31,7 +31,7 @@ class Watch:
         if self._is_running:
             raise RuntimeError("this watch is already running; call gradblame.watch() again to nest one")
         self._is_running = True
-        self._session = open_session(self._options, self._printer.finding)
+        self._session = open_session(self._options, self._show)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -40,9 +40,17 @@ class Watch:
             return
         from gradblame.session.session import clean_traceback
 
-        self._printer.summary(self._session.finish(error))
+        report, outer = self._session.finish(error), self._session.outer
+        # `gradblame run` ends with a summary of its own, which takes in this block.
+        if not (outer and outer.options.program):
+            self._printer.summary(report)
         if error is not None:
             clean_traceback(error)
+
+    def _show(self, finding: Finding) -> None:
+        """Inside another watch, that one shows it."""
+        if not (self._session and self._session.outer):
+            self._printer.finding(finding)
 
 
 def watch(level: Level | None = None, focus: int | None = None, halt: bool = False) -> Watch:

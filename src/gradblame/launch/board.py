@@ -1,4 +1,4 @@
-"""The folder through which the processes of a job talk. Failing to write there is never an error."""
+"""The folder through which the processes of a job talk. What can't be written there is sent to the job's inbox."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gradblame.launch.inbox import Inbox, send
 from gradblame.launch.processes import Process
 from gradblame.report.model import Ending
 
@@ -28,6 +29,8 @@ class Plan:
     options: dict[str, Any]
     # Whether a process may ask for the whole job to stop.
     may_stop: bool
+    # The address of the job's `Inbox`.
+    inbox: str = ""
 
 
 @dataclass
@@ -65,38 +68,62 @@ class Status:
 
 
 class Board:
-    def __init__(self, folder: str) -> None:
-        self.folder = Path(folder)
+    """Failing to write is never an error. Only the job's own process has the `inbox`, and sees what was sent."""
+
+    def __init__(self, plan: Plan, inbox: Inbox | None = None) -> None:
+        self.folder = Path(plan.folder)
+        self._address, self._inbox = plan.inbox, inbox
+        self._sent: set[str] = set()
         self._known: dict[str, Status] = {}
 
     def statuses(self) -> list[Status]:
         """In the order in which the processes joined."""
-        known = dict(self._known)
+        known, names = dict(self._known), set(self._received())
         with suppress(OSError):
-            for name in os.listdir(self.folder):
-                if name.endswith(".status") and (name not in known or known[name].ended is None):
-                    with suppress(OSError, ValueError, TypeError):
-                        known[name] = Status(**json.loads((self.folder / name).read_bytes()))
+            names.update(os.listdir(self.folder))
+        for name in names:
+            if name.endswith(".status") and (name not in known or known[name].ended is None):
+                with suppress(OSError, ValueError, TypeError):
+                    known[name] = Status(**json.loads(self.read(self.folder / name)))
         self._known = known
         return [known[name] for name in sorted(known)]
+
+    def read(self, path: Path) -> bytes:
+        received = self._received()
+        return received[path.name] if path.name in received else path.read_bytes()
 
     def write(self, path: Path, data: bytes | str) -> bool:
         """Readers never see half of it."""
         draft = self.folder / f"{os.urandom(6).hex()}.tmp"
         content = data.encode() if isinstance(data, str) else data
-        return _succeeds(lambda: (draft.write_bytes(content), draft.replace(path)))
+        # What was sent once is always sent, since it is read in place of the file.
+        if path.name not in self._sent and _succeeds(lambda: (draft.write_bytes(content), draft.replace(path))):
+            return True
+        _succeeds(draft.unlink)
+        return self._send(path.name, content)
 
     def raise_flag(self, name: str) -> bool:
         """Whether this process was the first to."""
-        return _succeeds(lambda: (self.folder / name).touch(exist_ok=False))
+        if _succeeds(lambda: (self.folder / name).touch(exist_ok=False)):
+            return True
+        return not self.has_flag(name) and self._send(name, b"")
 
     def has_flag(self, name: str) -> bool:
-        return _succeeds((self.folder / name).stat)
+        return _succeeds((self.folder / name).stat) or name in self._received()
 
     def ending(self, flag: str) -> Ending | None:
         """Why the job is `STOPPING` or `STOPPED`, if it is."""
         endings: tuple[Ending, ...] = ("halted", "steps")
         return next((ending for ending in endings if self.has_flag(f"{flag}.{ending}")), None)
+
+    def _send(self, name: str, data: bytes) -> bool:
+        is_sent = bool(self._address) and _succeeds(lambda: send(self._address, name, data))
+        if is_sent:
+            self._sent.add(name)
+        return is_sent
+
+    def _received(self) -> dict[str, bytes]:
+        return self._inbox.files() if self._inbox else {}
 
 
 def _succeeds(action: Callable[[], object]) -> bool:

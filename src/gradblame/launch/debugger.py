@@ -15,6 +15,24 @@ from gradblame.source.sites import STAND_IN, entries, frames_from
 IsUser = Callable[[FrameType], bool]
 
 
+def has_input() -> bool:
+    """Whether anybody could answer the prompt. A batch job's stdin is empty, or a pipe that stays silent."""
+    if os.isatty(0):
+        return True
+    with suppress(ImportError, OSError):
+        import fcntl
+        import termios
+
+        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+class _Pdb(pdb.Pdb):
+    def do_EOF(self, arg: str) -> bool | None:
+        """Ctrl-D quits. The end of a file of commands is nobody's wish to stop the training."""
+        return super().do_EOF(arg) if _is_terminal(self.stdin) else self.do_continue("")
+
+
 class Debugger:
     """`terminal` is the job's, for a process whose launcher has taken its own streams away."""
 
@@ -73,7 +91,7 @@ class Debugger:
                 # It gives its children an empty `sys.stdin`, but leaves the descriptor alone.
                 with suppress(OSError):
                     stdin, stdout = streams.enter_context(open(os.dup(0))), sys.stdout
-            debugger = pdb.Pdb(stdin=stdin, stdout=stdout, skip=["gradblame.*", "contextlib"], nosigint=True)
+            debugger = _Pdb(stdin=stdin, stdout=stdout, skip=["gradblame.*", "contextlib"], nosigint=True)
             debugger.reset()
             yield debugger, streams
 

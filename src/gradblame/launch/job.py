@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from typing import Any
 from gradblame.launch import ARRIVALS, FOLDER_VARIABLE, PLAN_VARIABLE
 from gradblame.launch.board import STOPPED, STOPPING, Board, Plan, Status
 from gradblame.launch.commands import run_command
+from gradblame.launch.inbox import Inbox
 from gradblame.launch.member import UNWIND
 from gradblame.launch.processes import Process, descendants
 from gradblame.launch.sigterm import above_the_streams
@@ -56,8 +57,9 @@ class Job:
 
     def __enter__(self) -> Job:
         self.folder = Path(self._make_folder())
-        self._board = Board(str(self.folder))
-        self.plan = Plan(str(self.folder), self._entry, self._options, self._may_stop)
+        inbox = self._cleanup.enter_context(closing(Inbox()))
+        self.plan = Plan(str(self.folder), self._entry, self._options, self._may_stop, inbox.address)
+        self.board = Board(self.plan, inbox)
         path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
         given = {FOLDER_VARIABLE: self.plan.folder, PLAN_VARIABLE: json.dumps(asdict(self.plan)), "PYTHONPATH": path}
         for name, value in given.items():
@@ -75,7 +77,7 @@ class Job:
 
     @property
     def stopped_by(self) -> Ending | None:
-        return self._board.ending(STOPPING)
+        return self.board.ending(STOPPING)
 
     def run(self, command: Sequence[str], **popen: Any) -> int:
         """Run the command to its end, and wait for the results. A negative status is the signal that ended it."""
@@ -95,11 +97,13 @@ class Job:
 
     def processes(self) -> list[Status]:
         """All that have imported torch, but for DataLoader workers."""
-        return self._board.statuses()
+        return self.board.statuses()
 
     def unwatched(self) -> list[str]:
         """The names of processes that loaded torch without the task."""
-        return list(dict.fromkeys(self._unwatched.values()))
+        # With a full folder, a process can't say that it has arrived, and may still join.
+        joined = {status.process for status in self.processes()}
+        return list(dict.fromkeys(name for process, name in self._unwatched.copy().items() if process not in joined))
 
     def unfinished(self) -> list[str]:
         """The same for those that began to train, and have not saved their last results."""
@@ -118,7 +122,7 @@ class Job:
             folder = tempfile.mkdtemp(prefix="gradblame-")
             os.mkdir(os.path.join(folder, ARRIVALS))
         except OSError:
-            # Each child then reports for itself.
+            # The inbox then gets it all.
             return os.path.join(os.devnull, "gradblame")
         finally:
             # The program may yet set TMPDIR.
@@ -144,7 +148,7 @@ class Job:
 
     def _look_for_unwatched(self) -> None:
         for process in descendants():
-            if process in self._unwatched or self._board.has_flag(f"{ARRIVALS}/{process.pid}") or process.is_fork:
+            if process in self._unwatched or self.board.has_flag(f"{ARRIVALS}/{process.pid}") or process.is_fork:
                 continue
             if process.has_torch:
                 command = process.command
@@ -177,7 +181,7 @@ class Job:
             for process, above in tree.items()
             if process.pid not in pids and (process.pid in above_members or pids.isdisjoint([self._pid, *above]))
         ]
-        self._board.raise_flag(f"{STOPPED}.{self.stopped_by}")
+        self.board.raise_flag(f"{STOPPED}.{self.stopped_by}")
         _send(outsiders, signal.SIGTERM)
         _send(members, UNWIND)
         others = [process for process in (*outsiders, *members) if process.pid != self._pid]

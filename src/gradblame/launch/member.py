@@ -28,8 +28,9 @@ _HEAD_START_S = 0.3
 
 
 class Member:
-    def __init__(self, plan: Plan, on_training: Callable[[], None] | None = None) -> None:
-        self.board = Board(plan.folder)
+    def __init__(self, plan: Plan, on_training: Callable[[], None] | None = None, board: Board | None = None) -> None:
+        """`board` is the job's own, for a member in the job's process."""
+        self.board = board or Board(plan)
         me = Process.of(os.getpid())
         stem = str(self.board.folder / f"{time.time_ns()}-{me.pid}")
         self._status = Status(stem, me.pid, me.started, process_name(sys.orig_argv or ["python"]), rank=launcher_rank())

@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import time
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 
 from gradblame.compat.imports import AfterImport
@@ -22,10 +22,11 @@ from gradblame.launch.sigterm import before_sigterm
 from gradblame.launch.watched import BASELINE, REPORT, ProcessWatch, check_watchable, shown_flag
 from gradblame.render.printer import Printer
 from gradblame.report.baseline import Baseline
-from gradblame.report.codec import ReportError, to_json
+from gradblame.report.codec import ReportError, from_json, to_json
 from gradblame.report.files import read_report
 from gradblame.report.model import Ending, Finding, Report, Run, Unchecked
 from gradblame.report.ranks import launcher_rank
+from gradblame.report.redaction import without_arguments
 from gradblame.session.ending import ending_of
 from gradblame.session.merging import combine
 from gradblame.settings import Options
@@ -54,9 +55,9 @@ class RunCommand:
         self._strict, self._table = strict or options.halt, table
         self._printer = Printer(options.notes, options.program, self._rank is not None)
         may_stop = options.halt or options.pdb or options.steps is not None
-        # They travel in the environment, where a long list of arguments would keep every child from starting.
-        inherited = options if len(ascii(options.program)) < 10_000 else replace(options, program=options.program[:2])
-        self._job = Job("gradblame.launch.watched:InheritedWatch", asdict(inherited), may_stop)
+        # They travel in the environment, which experiment trackers upload.
+        inherited = asdict(replace(options, program=tuple(without_arguments(options.program))))
+        self._job = Job("gradblame.launch.watched:InheritedWatch", {**inherited, "strict": self._strict}, may_stop)
         self._job.on_poll, self._job.on_stuck = self._hear_children, self._abandon
         # This process's own, if the program runs in it.
         self._member: Member | None = None
@@ -66,6 +67,8 @@ class RunCommand:
         self._children: dict[str, tuple[int, Report]] = {}
         self._pending: list[Finding] = []
         self._shown: set[str] = set()
+        # Whether an error or a warning has been shown.
+        self._has_faults = False
         self._heard_at: dict[str, float] = {}
         self._lock = threading.RLock()
         self._is_written = False
@@ -73,8 +76,7 @@ class RunCommand:
     def run(self) -> int:
         with self._job as job:
             if self._known is not None:
-                with suppress(OSError):
-                    (job.folder / BASELINE).write_text(to_json(self._known))
+                job.board.write(job.folder / BASELINE, to_json(self._known))
             self._write_draft()
             if self._options.program[0] == "--":
                 return self._conclude(*self._run_command())
@@ -93,7 +95,7 @@ class RunCommand:
 
     def _run_script(self) -> tuple[Ending, int]:
         plan = self._job.plan
-        self._member = member = Member(plan)
+        self._member = member = Member(plan, board=self._job.board)
         self._watch = watch = ProcessWatch(self._options, member, self._baseline, self._hear_own)
         # Importing torch ourselves would come before the script has set the variables that torch reads.
         AfterImport("torch", lambda _: join(plan) if member.is_forked else self._start(watch), not_during="gradblame")
@@ -135,8 +137,7 @@ class RunCommand:
         if self._job.stopped_by == "steps":
             # Its launchers were cut short, so only a crash of its own counts against the job.
             status = int(any(process.ended == "exception" for process in self._job.processes()))
-        has_faults = any(finding.severity != "note" for finding in report.findings)
-        return int(self._strict and (has_faults or bool(self._unseen()))) if status == 0 else status
+        return int(self._strict and (self._has_faults or bool(self._unseen()))) if status == 0 else status
 
     def _merged(self, ended: Ending, final: bool = False) -> Report:
         own = self._so_far
@@ -190,17 +191,20 @@ class RunCommand:
         fresh = [each for each in self._job.processes() if each.saves > self._children.get(each.stem, (0,))[0]]
         for process in fresh:
             try:
-                report = read_report(process.files(REPORT))
-            except ReportError:
+                report = from_json(self._job.board.read(process.files(REPORT)))
+            except (OSError, ReportError):
                 # Counted, so that the job can't pass for a clean one.
-                report = Report(Run(self._options.level, 0, "interrupted", internal_errors=1))
+                _, last = self._children.get(process.stem, (0, Report(Run(self._options.level, 0, "interrupted"))))
+                report = replace(last, run=replace(last.run, internal_errors=last.run.internal_errors + 1))
             self._children[process.stem] = process.saves, report
         return bool(fresh)
 
     def _show(self, finding: Finding) -> None:
         flag = shown_flag(finding)
-        if flag not in self._shown and not self._baseline.covers(finding) and not (self._job.folder / flag).exists():
-            self._printer.finding(finding)
+        if flag not in self._shown and not self._baseline.covers(finding):
+            self._has_faults |= finding.severity != "note"
+            if not self._job.board.has_flag(flag):
+                self._printer.finding(finding)
         self._shown.add(flag)
 
     def _write_draft(self) -> None:

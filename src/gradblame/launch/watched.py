@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
@@ -134,7 +135,10 @@ class ProcessWatch:
     def _debug(self, enter: Callable[[Debugger], bool | None]) -> bool | None:
         self._to_debug, options = None, self._options
         with own_imports():
-            from gradblame.launch.debugger import Debugger
+            from gradblame.launch.debugger import Debugger, has_input
+        if options.terminal is None and not has_input():
+            Printer().line("gradblame: the debugger was not opened, as there is no terminal and no input on stdin.")
+            return None
         ownership = Ownership(options.libraries, options.script)
         with self._member.in_debugger():
             return enter(Debugger(lambda frame: ownership.of(frame.f_code.co_filename) is Owner.USER, options.terminal))
@@ -145,6 +149,7 @@ class InheritedWatch:
 
     def __init__(self, given: dict[str, Any], member: Member) -> None:
         given = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+        self._strict = given.pop("strict")
         options = Options(**given)
         options = replace(options, script=_own_script() or options.script)
         known = member.board.folder / BASELINE
@@ -159,7 +164,10 @@ class InheritedWatch:
         has_news = report.run.passes or report.run.steps or report.findings or report.run.internal_errors
         if has_news and not self._member.save(REPORT, to_json(report)):
             self._printer.line(f"gradblame: process {os.getpid()} cannot reach its job, and so reports for itself.")
-            self._printer.summary(self._baseline.applied_to(report))
+            report = self._baseline.applied_to(report)
+            self._printer.summary(report)
+            if self._strict and ended in ("finished", "steps") and any(f.severity != "note" for f in report.findings):
+                _fail_at_exit()
 
     def _news(self, finding: Finding | None) -> None:
         is_saved = self._member.save(REPORT, to_json(self._watch.snapshot()))
@@ -170,6 +178,13 @@ class InheritedWatch:
 def shown_flag(finding: Finding) -> str:
     """The flag that whoever prints this finding raises, so that the job shows it once."""
     return f"shown.{crc32(ascii((cause_of(finding), finding.severity)).encode()):x}"
+
+
+def _fail_at_exit() -> None:
+    """Make the exit status 1, after all of Python's own cleanup. A Python exit handler can't change the status."""
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)
 
 
 def _own_script() -> str | None:
