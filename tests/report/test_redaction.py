@@ -151,6 +151,18 @@ def test_a_report_of_the_first_release_does_not_spread_its_secrets(tmp_path):
     assert "SECRET" not in format_summary(report) + format_finding(late, program=run.program)
 
 
+def test_a_key_that_looks_like_a_name_is_hidden_if_it_came_from_outside(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOME_VALUE", "hunter22")
+    names = ['cache["swordfish"]', 'cache["hunter22"]', "net.MY_SECRET.bias", "net.encoder", 'cache["hidden"]']
+    run = Run("normal", 1, "finished", program=["train.py", "a.b=swordfish", "MY_SECRET", "--part", "encoder"])
+    found = replace(typo_finding(), names=names, notes=["PyTorch says: bad key swordfish"])
+    Outputs(OutputPaths(str(tmp_path / "r.json"))).write(Report(run, [found]))
+    [saved] = read_report(tmp_path / "r.json").findings
+    assert saved.names == ['cache["*********"]', 'cache["********"]', "net.*********.bias", *names[3:]]
+    assert saved.notes == ["PyTorch says: bad key *********"]
+    assert Baseline(Report(run, [replace(saved, names=saved.names[:1])])).covers(replace(found, names=names[:1]))
+
+
 @pytest.mark.parametrize("saved", [redacted, lambda finding: finding], ids=["now", "first-release"])
 def test_a_baseline_knows_its_finding_after_the_token_has_changed(saved):
     known = Baseline(Report(Run("normal", 1, "finished"), [saved(with_secret("SECRET_1"))]))

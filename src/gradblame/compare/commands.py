@@ -18,7 +18,7 @@ from gradblame.render.printer import Printer
 from gradblame.render.text import counted
 from gradblame.report.codec import to_json
 from gradblame.report.files import Destination, Form, destinations
-from gradblame.report.redaction import redacted
+from gradblame.report.redaction import redacted, values_given_to
 from gradblame.report.versions import PYTHON, library_versions, own_version
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
@@ -28,7 +28,7 @@ def record_to(path: str, options: Options) -> int:
     _check(options)
     destination = destinations({"recording": path}, options.program)["recording"]
     recording = record(options)
-    data = to_bytes(redacted(_with_versions(recording)))
+    data = to_bytes(redacted(_with_versions(recording), values_given_to(options.program)))
     destination.write(data)
     first = recording.processes[0]
     ranks = f" on {first.world_size} ranks" if first.world_size > 1 else ""
@@ -76,7 +76,8 @@ def _with_versions(recording: Recording) -> Recording:
 
 def _compared(old: Recording, new: Recording, files: Mapping[Form, Destination]) -> RunComparison:
     # Both, or a string that the first release saved would differ from the same string hidden.
-    comparison = compare(redacted(old), redacted(new))
+    given = values_given_to([*old.program, *new.program])
+    comparison = compare(redacted(old, given), redacted(new, given))
     if "json" in files:
         versions = {"torch": new.processes[0].torch, **new.versions, "gradblame": own_version()}
         files["json"].write(to_json(replace(comparison.report(), versions=versions)))

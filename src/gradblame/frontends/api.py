@@ -26,7 +26,7 @@ from gradblame.report.check import Axis, Check
 from gradblame.report.files import Destination
 from gradblame.report.model import Finding
 from gradblame.report.reach import Reach
-from gradblame.report.redaction import redacted
+from gradblame.report.redaction import redacted, values_given_to
 from gradblame.settings import load_options
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import CallStack, Locator
@@ -71,7 +71,7 @@ class Shown:
         suffix = Path(path).suffix.lower()
         if suffix not in (".svg", ".html"):
             raise ValueError(f"can't save to {os.fspath(path)!r}: the name must end in .svg or .html")
-        reach = redacted(self._reach)
+        reach = redacted(self._reach, values_given_to(sys.argv))
         if suffix == ".svg":
             Destination(os.fspath(path), "svg").write(render_svg(reach.picture, alone=True))
         else:

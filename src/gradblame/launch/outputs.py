@@ -11,7 +11,7 @@ from gradblame.launch.clashes import own_imports
 from gradblame.report.codec import ReportError, to_json
 from gradblame.report.files import Form, destinations
 from gradblame.report.model import KINDS, Report
-from gradblame.report.redaction import redacted
+from gradblame.report.redaction import redacted, values_given_to
 from gradblame.report.versions import PYTHON, own_version
 
 
@@ -52,7 +52,7 @@ class Outputs:
                 failed(error)
 
     def _text(self, form: Form, report: Report) -> str:
-        report = redacted(report)
+        report = redacted(report, values_given_to(report.run.program))
         if form == "json":
             return to_json(replace(report, versions={"gradblame": self._version, "python": PYTHON, **report.versions}))
         if form == "html":

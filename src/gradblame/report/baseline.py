@@ -57,8 +57,13 @@ def _is_alike(known: Finding, finding: Finding) -> bool:
 
 def _may_be_one_culprit(known: Sequence[str], found: Sequence[str]) -> bool:
     """Many lines read `loss.backward()`; the names tell their faults apart."""
-    old, new = ({_without_lengths(redacted_text(name)) for name in names} for names in (known, found))
-    return not old or not new or not old.isdisjoint(new)
+    return not known or not found or any(_may_be_one_name(old, new) for old in known for new in found)
+
+
+def _may_be_one_name(known: str, found: str) -> bool:
+    """The stars in a saved name stand for any key."""
+    start, *rest = re.split(r"\*{3,}", redacted_text(known))
+    return found.startswith(start) and found.endswith(rest[-1]) if rest else redacted_text(found) == start
 
 
 def _without_lengths(text: str) -> str:

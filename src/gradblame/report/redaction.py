@@ -6,8 +6,9 @@ that are known to be harmless. Doing it twice changes nothing more.
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache
 from itertools import groupby
@@ -54,6 +55,7 @@ _BEFORE_NAME = re.compile(
     r"(?:(?:^|[\w\])`])\[|\.(?:get|pop|setdefault|log|register_\w+)\(|\b(?:get|set|has)attr\([\w.]+,)\s*$"
 )
 _BEFORE_KEY, _AFTER_KEY = re.compile(r"(?:^|[{,])\s*$"), re.compile(r"\s*:")
+_IN_KEY = re.compile(r"""\[["'][^"']*$""")
 _URL_REST = re.compile(r"(?<=://)[^\s`'\"]+")
 _LONG_WORD, _SYLLABLE = re.compile(r"[A-Za-z\d]{24,}"), re.compile(r"[A-Z]?[a-z]+|[A-Z]|\d+")
 # An error's text may be the program's own, with anything in it. Only words like PyTorch's are kept.
@@ -62,34 +64,59 @@ _ERROR_WORD = re.compile(
     r"_{0,2}[a-z]{1,16}(_[a-z]{1,16}){0,5}_{0,2}|([A-Z][a-z]{2,15}){1,7}\d?|[A-Z][a-z]?|[A-Z]{2,5}|\d{1,7}"
     r"|(b?float|u?int|complex)\d+|[A-Za-z_]{1,16}\dd|PyTorch"
 )
+_SHORTEST_SECRET = 6
+# The names of folders, as in `PATH`, are no secrets, and `output` or `hidden` may well be among them.
+_PATH = re.compile(r"(/|\./).*|.*\.py")
 # File names, and the checksums of `Replica`.
 _KEPT_FIELDS = frozenset({"file", "job", "before", "gradients", "after", "versions"})
 
 
-def redacted(value: _T) -> _T:
-    """A copy of a report, a recording or a part of one. A field that is added later is taken for text."""
+def values_given_to(program: Sequence[str]) -> set[str]:
+    """What the program's arguments and the environment hold. As a dict's key, a password can look like any name."""
+    words = [word for word in (*program[1:], *os.environ.values()) if not _PATH.fullmatch(word)]
+    return {part for word in words for part in re.findall(r"[\w-]+", word) if len(part) >= _SHORTEST_SECRET}
+
+
+def redacted(value: _T, given: Collection[str] = ()) -> _T:
+    """A copy of a report, a recording or a part of one. A field that is added later is taken for text.
+
+    `given` comes from `values_given_to`.
+    """
     result: Any = value
     if isinstance(value, str):
-        result = redacted_text(value)
+        result = redacted_text(_without(given, value) if given else value)
     elif isinstance(value, list) and value and not isinstance(value[0], int | float):
-        result = [redacted(item) for item in value]
+        result = [redacted(item, given) for item in value]
     elif isinstance(value, Unchecked) and value.what == "processes":
         result = replace(value, names=[_redacted_process(name) for name in value.names])
     elif is_dataclass(value) and not isinstance(value, type):
-        given = {field.name: _redacted_field(field.name, getattr(value, field.name)) for field in fields(value)}
-        if given.get("code") and given.get("end_column"):
+        new = {field.name: _redacted_field(field.name, getattr(value, field.name), given) for field in fields(value)}
+        if new.get("code") and new.get("end_column"):
             # An underline that ran to the end of the line took in its comment.
-            given["end_column"] = min(given["end_column"], len(given["code"]))
-        result = replace(value, **given)
+            new["end_column"] = min(new["end_column"], len(new["code"]))
+        result = replace(value, **new)
     return result  # type: ignore[no-any-return]
 
 
-def _redacted_field(name: str, value: Any) -> Any:
+def _redacted_field(name: str, value: Any, given: Collection[str]) -> Any:
     if name == "program":
         return without_arguments(value)
     if name == "code" and value is not None:
         return redacted_code(value)
-    return value if name in _KEPT_FIELDS else redacted(value)
+    return value if name in _KEPT_FIELDS else redacted(value, given)
+
+
+def _without(given: Collection[str], text: str) -> str:
+    """Hides them as keys and in an error's text. Elsewhere `--part encoder` must not hide the module `encoder`."""
+
+    def hide(word: re.Match[str]) -> str:
+        if word[0] not in given:
+            return word[0]
+        is_key = _IN_KEY.search(text, max(word.start() - 200, 0), word.start())
+        is_attribute = text.endswith(".", 0, word.start()) and not _NAME.fullmatch(word[0])
+        return _stars(word) if is_key or is_attribute or text.startswith(_ERROR) else word[0]
+
+    return re.sub(r"[\w-]+", hide, text)
 
 
 def without_arguments(program: Sequence[str]) -> list[str]:
