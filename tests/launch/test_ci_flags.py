@@ -71,7 +71,7 @@ def test_a_known_finding_fails_nothing_and_opens_no_debugger(tmp_path):
         ('{"schema": 1, "run": {"lev', [], "known.json: not valid JSON"),
         ('{"version": "2.1.0", "runs": []}', [], "not a gradblame report"),
         (None, [], "cannot read known.json"),
-        ('{"schema": 1, "run": {"level": "deep", "steps": 1, "ended": "steps"}}', ["--json", "known.json"], "are read"),
+        ('{"schema": 1, "run": {"level": "deep", "steps": 1, "ended": "steps"}}', ["--json", "known.json"], "an input"),
     ],
 )
 def test_a_bad_baseline_gets_one_line_before_anything_runs(tmp_path, text, flags, complaint):
@@ -96,6 +96,11 @@ def test_pdb_opens_in_the_users_frame_before_the_update_and_can_step(tmp_path):
     assert "train.py(" in answers[0] and ")train()" in answers[0] and f"updated {answers[1]}" not in answers[0]
     assert (answers[2], answers[5], done.returncode) == ("True", "False", 0)
     assert answers[6].endswith("updated 5") and done.stderr.count("[stale-grad]:") == 1
+
+
+def test_the_end_of_piped_commands_lets_the_training_go_on(tmp_path):
+    done, answers = debugged(tmp_path, NAN + "train()", "p 40 + step")
+    assert (answers[1], answers[-1], done.returncode) == ("41", "went on", 0)
 
 
 def test_pdb_after_a_crash_opens_at_the_users_last_line(tmp_path):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 
 from gradblame.compare.comparison import RunComparison
 from gradblame.compare.display import render_comparison
 from gradblame.compare.files import RecordingError, read_recording, to_bytes
+from gradblame.compare.recording import Recording
 from gradblame.compare.revision import exported, with_proof
 from gradblame.compare.running import record
 from gradblame.compare.trainings import compare_jobs
@@ -17,17 +18,18 @@ from gradblame.launch.rerun.runner import Runner
 from gradblame.render.printer import Printer
 from gradblame.render.text import counted
 from gradblame.report.codec import to_json
-from gradblame.report.files import Destination
+from gradblame.report.files import Destination, Form, destinations
+from gradblame.report.redaction import redacted, values_given_to
+from gradblame.report.versions import own_version
 from gradblame.settings import Options, Permissions
 
 
 def record_to(path: str, options: Options, permissions: Permissions) -> int:
     check_runnable(options.program)
-    (destination,) = _destinations([path], options.program)
-    assert destination is not None
+    destination = destinations({"recording": path}, options.program)["recording"]
     with Runner(permissions) as runner:
         recording = record(runner, options).recording
-    data = to_bytes(recording)
+    data = to_bytes(redacted(recording, values_given_to(options.program)))
     destination.write(data)
     first = recording.processes[0]
     ranks = f" on {first.world_size} ranks" if first.world_size > 1 else ""
@@ -42,15 +44,16 @@ def record_to(path: str, options: Options, permissions: Permissions) -> int:
 
 
 def diff_files(old: str, new: str, json: str | None, html: str | None) -> RunComparison:
-    destinations = _destinations([json, html], [old, new])
-    return _saved(compare_jobs(read_recording(old), read_recording(new)), *destinations)
+    files = destinations({"json": json, "html": html}, [old, new])
+    recordings = read_recording(old), read_recording(new)
+    return _saved(_compared(*recordings), recordings[1], files)
 
 
 def diff_revision(
     revision: str, options: Options, permissions: Permissions, json: str | None, html: str | None
 ) -> RunComparison:
     check_runnable(options.program)
-    destinations = _destinations([json, html], options.program)
+    files = destinations({"json": json, "html": html}, options.program)
     # The program's own output goes to stderr, so that stdout has only the comparison.
     with Runner(permissions) as runner:
         export = exported(runner, revision, options)
@@ -61,26 +64,22 @@ def diff_revision(
             raise RecordingError(f"at {revision}, {error}") from None
         Printer().line("gradblame: recording the working tree")
         new = record(runner, options, stdout=sys.stderr)
-    comparison = compare_jobs(old.recording, new.recording)
+    comparison = _compared(old.recording, new.recording)
     is_cut_short, is_confined = new.recording.is_cut_short, not permissions.no_sandbox
-    return _saved(with_proof(comparison, export, old.opened, new.opened, is_cut_short, is_confined), *destinations)
+    comparison = with_proof(comparison, export, old.opened, new.opened, is_cut_short, is_confined)
+    return _saved(comparison, new.recording, files)
 
 
-def _destinations(paths: Sequence[str | None], inputs: Sequence[str]) -> list[Destination | None]:
-    """Checked before any work is done."""
-    taken = {os.path.realpath(each) for each in inputs if os.path.isfile(each)}
-    found = [None if path is None else Destination(path) for path in paths]
-    for path, destination in zip(paths, found, strict=True):
-        if destination is not None and not destination.is_stream:
-            if destination.path in taken:
-                raise RecordingError(f"cannot write {path}: it is named twice")
-            taken.add(destination.path)
-    return found
+def _compared(old: Recording, new: Recording) -> RunComparison:
+    # Both, or a string that the first release saved would differ from the same string hidden.
+    given = values_given_to([*old.program, *new.program])
+    return compare_jobs(redacted(old, given), redacted(new, given))
 
 
-def _saved(comparison: RunComparison, json: Destination | None, html: Destination | None) -> RunComparison:
-    if json:
-        json.write(to_json(comparison.report()))
-    if html:
-        html.write(render_comparison(comparison))
+def _saved(comparison: RunComparison, new: Recording, files: Mapping[Form, Destination]) -> RunComparison:
+    if "json" in files:
+        versions = {"torch": new.processes[0].torch, **new.versions, "gradblame": own_version()}
+        files["json"].write(to_json(replace(comparison.report(), versions=versions)))
+    if "html" in files:
+        files["html"].write(render_comparison(comparison))
     return comparison

@@ -239,3 +239,5 @@ class Recording:
     later: list[RecordedTraining] = field(default_factory=list)
     # Whether the program is a command that was stopped, and might have gone on to another training.
     is_cut_short: bool = False
+    # Of gradblame, Python, torch and each library that has a line here.
+    versions: dict[str, str] = field(default_factory=dict)

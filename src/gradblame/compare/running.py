@@ -12,7 +12,9 @@ from gradblame.compare.recording import RecordedRank, RecordedTraining, Recordin
 from gradblame.launch.rerun.runner import Rerun, Runner
 from gradblame.launch.rerun.task import Training
 from gradblame.launch.sandbox.rules import Content
+from gradblame.report.versions import library_versions, own_version
 from gradblame.settings import Options
+from gradblame.source.ownership import Ownership
 
 DEFAULT_STEPS = 3
 # Unless a number is asked for, it goes on up to this many while some optimizer has yet to step.
@@ -34,10 +36,17 @@ def record(
     task = "gradblame.compare.capture.task:RecordingTask"
     rerun = runner.run(options, task, options, overlay, stdout or sys.stdout, is_shown=True, patience=_PATIENCE_S)
     first, *later = _trainings(rerun)
-    is_cut_short = options.program[0] == "--" and rerun.status is None
-    steps = options.steps or DEFAULT_STEPS
+    libraries = {line.file for process in first.processes for line in process.lines if line.in_library}
+    versions = library_versions(map(Ownership().package_of, libraries))
+    python = next(each.python for each in rerun.results if each.training)
     recording = Recording(
-        list(options.program), steps, first.processes, script=first.script, later=later, is_cut_short=is_cut_short
+        list(options.program),
+        options.steps or DEFAULT_STEPS,
+        first.processes,
+        script=first.script,
+        later=later,
+        is_cut_short=options.program[0] == "--" and rerun.status is None,
+        versions=versions | {"gradblame": own_version(), "python": python, "torch": first.processes[0].torch},
     )
     return Recorded(recording, rerun.opened)
 

@@ -44,7 +44,7 @@ class _DiffCommand(RerunCommand):
 @click.command(cls=_DiffCommand)
 @click.option("--rev", metavar="REV", help="Record PROGRAM at this git revision and as it is now, and compare those.")
 @_steps_option
-@click.option("--json", metavar="PATH", help="Write the result as a report.")
+@click.option("--json", metavar="PATH", help="Write the result as a report. - is stdout.")
 @click.option("--html", metavar="PATH", help="Write a self-contained page with a plot of the differences.")
 def diff(
     rev: str | None,

@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from gradblame.launch.program import ProgramError, check_program
+from gradblame.report.redaction import without_arguments
 
 _PYTHON_SUFFIXES = (".py", ".pyw", ".pyc", ".pyz", ".zip")
 _PASSED_ON = [getattr(signal, f"SIG{name}") for name in "HUP INT QUIT TERM USR1 USR2".split() if os.name == "posix"]
@@ -51,7 +52,9 @@ def check_runnable(program: Sequence[str]) -> None:
         is_for_another = start.startswith(b"#!") and b"python" not in start.partition(b"\n")[0]
         is_installed = not os.path.exists(name) and shutil.which(name)
         if is_for_another or is_installed or start.startswith(b"\x7fELF") or (start and name.endswith(".sh")):
-            raise ProgramError(f"{name} is not a Python script; to run a command, write: -- {shlex.join(program)}")
+            raise ProgramError(
+                f"{name} is not a Python script; to run a command, write: -- {shlex.join(without_arguments(program))}"
+            )
     check_program(program)
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 import _thread
 import json
 import os
-import shlex
 import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,10 +16,12 @@ from typing import Any
 from gradblame.launch import ARRIVALS, FOLDER_VARIABLE, PLAN_VARIABLE
 from gradblame.launch.board import STOPPED, STOPPING, Board, Plan, Status
 from gradblame.launch.commands import run_command
+from gradblame.launch.inbox import Inbox
 from gradblame.launch.member import UNWIND
 from gradblame.launch.processes import Process, descendants
 from gradblame.launch.scratch import scratch_folder
 from gradblame.report.model import Ending
+from gradblame.report.redaction import process_name
 
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 _POLL_S = 0.2
@@ -54,8 +55,11 @@ class Job:
 
     def __enter__(self) -> Job:
         self.folder = Path(self._make_folder())
-        self._board = Board(str(self.folder))
-        self.plan = Plan(str(self.folder), self._entry, self._options, self._may_stop, self._exit_handlers)
+        inbox = self._cleanup.enter_context(closing(Inbox()))
+        self.plan = Plan(
+            str(self.folder), self._entry, self._options, self._may_stop, self._exit_handlers, inbox.address
+        )
+        self.board = Board(self.plan, inbox)
         path = os.pathsep.join(filter(None, [_STARTUP, os.environ.get("PYTHONPATH")]))
         given = {FOLDER_VARIABLE: self.plan.folder, PLAN_VARIABLE: json.dumps(asdict(self.plan)), "PYTHONPATH": path}
         for name, value in given.items():
@@ -73,7 +77,7 @@ class Job:
 
     @property
     def stopped_by(self) -> Ending | None:
-        return self._board.ending(STOPPING)
+        return self.board.ending(STOPPING)
 
     def run(self, command: Sequence[str], **popen: Any) -> int:
         """Run the command to its end, and wait for the results. A negative status is the signal that ended it."""
@@ -93,16 +97,18 @@ class Job:
 
     def processes(self) -> list[Status]:
         """All that have imported torch, but for DataLoader workers."""
-        return self._board.statuses()
+        return self.board.statuses()
 
     def unwatched(self) -> list[str]:
-        """The command lines of processes that loaded torch without the task."""
-        return list(dict.fromkeys(self._unwatched.values()))
+        """The names of processes that loaded torch without the task."""
+        # With a full folder, a process can't say that it has arrived, and may still join.
+        joined = {status.process for status in self.processes()}
+        return list(dict.fromkeys(name for process, name in self._unwatched.copy().items() if process not in joined))
 
     def unfinished(self) -> list[str]:
         """The same for those that began to train, and have not saved their last results."""
         begun = (each for each in self._others() if each.trains and each.ended is None)
-        return [f"{shown(each.command)}, which {'still runs' if each.is_at_work else 'was killed'}" for each in begun]
+        return [f"{each.command}, which {'still runs' if each.is_at_work else 'was killed'}" for each in begun]
 
     def training(self) -> list[Status]:
         return [each for each in self._others() if each.trains and each.is_at_work]
@@ -115,7 +121,7 @@ class Job:
             folder = self._cleanup.enter_context(scratch_folder())
             os.mkdir(os.path.join(folder, ARRIVALS))
         except OSError:
-            # Each child then reports for itself.
+            # The inbox then gets it all.
             return os.path.join(os.devnull, "gradblame")
         return folder
 
@@ -136,12 +142,12 @@ class Job:
 
     def _look_for_unwatched(self) -> None:
         for process in descendants():
-            if process in self._unwatched or self._board.has_flag(f"{ARRIVALS}/{process.pid}") or process.is_fork:
+            if process in self._unwatched or self.board.has_flag(f"{ARRIVALS}/{process.pid}") or process.is_fork:
                 continue
             if process.has_torch:
                 command = process.command
                 if command[0] and not any(part in word for word in command for part in _COMPILERS):
-                    self._unwatched[process] = shown(command)
+                    self._unwatched[process] = process_name(command)
 
     def _stop_all(self) -> None:
         """End the job as gently as it allows."""
@@ -169,7 +175,7 @@ class Job:
             for process, above in tree.items()
             if process.pid not in pids and (process.pid in above_members or pids.isdisjoint([self._pid, *above]))
         ]
-        self._board.raise_flag(f"{STOPPED}.{self.stopped_by}")
+        self.board.raise_flag(f"{STOPPED}.{self.stopped_by}")
         _send(outsiders, signal.SIGTERM)
         _send(members, UNWIND)
         others = [process for process in (*outsiders, *members) if process.pid != self._pid]
@@ -185,11 +191,6 @@ class Job:
         while not (done := is_done()) and time.monotonic() < deadline:
             time.sleep(pause)
         return done
-
-
-def shown(command: Sequence[str]) -> str:
-    text = " ".join(shlex.join([os.path.basename(command[0]), *command[1:]]).split())
-    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def _send(processes: Iterable[Process], number: int | None) -> None:

@@ -19,7 +19,6 @@ from typing import IO, Any, Self
 import psutil
 
 from gradblame.launch import ARRIVALS, PRELUDE_VARIABLE
-from gradblame.launch.board import Board
 from gradblame.launch.job import Job
 from gradblame.launch.program import ProgramError
 from gradblame.launch.rerun.task import REQUEST, RESULT, Result
@@ -133,12 +132,15 @@ class Runner:
         """
         while True:
             with Job(task, {}, exit_handlers=False) as job, _memory_folder(job) as memory:
-                board = Board(str(job.folder))
-                board.raise_flag(f"{ARRIVALS}/{self._worker.pid}")
-                if not board.write(job.folder / REQUEST, pickle.dumps(request)):
-                    raise ProgramError("cannot write to the temporary folder; set TMPDIR to one that has room")
+                try:
+                    (job.folder / ARRIVALS / str(self._worker.pid)).touch()
+                    (job.folder / REQUEST).write_bytes(pickle.dumps(request))
+                except OSError:
+                    raise ProgramError("cannot write to the temporary folder; set TMPDIR to one with room") from None
                 folder = options.folder or os.getcwd()
-                rules = Rules(self._permissions, str(job.folder), memory, dict(overlay or {}), self._written)
+                rules = Rules(
+                    self._permissions, str(job.folder), memory, job.plan.inbox, dict(overlay or {}), self._written
+                )
                 asked = Request(options.program, folder, {**self._environment(), "PWD": folder}, rules)
                 with self._started(asked, stdout, is_shown) as run:
                     run.follow(job, deadline, patience)
@@ -173,8 +175,7 @@ class Runner:
                 run.end()
 
     def _completed(self, rerun: Rerun, ending: Ending, job: Job) -> Rerun:
-        paths = [path for each in job.processes() if (path := each.files(RESULT)).exists()]
-        rerun.results = [pickle.loads(path.read_bytes()) for path in paths]
+        rerun.results = [pickle.loads(job.board.read(each.files(RESULT))) for each in job.processes() if each.saves]
         rerun.opened, rerun.unwatched = ending.opened, job.unwatched()
         errors = "\n".join([rerun.said, *(each.error for each in rerun.results if each.error)])
         if self._is_offline and _NOT_IN_CACHE.search(errors):

@@ -12,6 +12,7 @@ from zlib import crc32
 
 from gradblame.launch.member import Member
 from gradblame.launch.program import flush_streams
+from gradblame.report.versions import PYTHON
 
 # In the job's folder: what is asked of each process, and the suffix of its answer.
 REQUEST, RESULT = "request", ".result"
@@ -37,6 +38,8 @@ class Result:
     value: Any
     # The exception that ended the process. Its stderr may go to a log, which is thrown away with the sandbox.
     error: str | None = None
+    # A command may bring a Python of its own.
+    python: str = PYTHON
 
     @property
     def gist(self) -> str:

@@ -38,9 +38,7 @@ class Confined:
         self._large = large = LargeFiles(rules.written, self._start_again)
         self._files = files = Files(view, large)
         self._tracer = tracer = Tracer(lambda call: self._actions[call.syscall.action](call), large.faulted)
-        self._sockets = sockets = Sockets(
-            view, files, rules.memory, rules.permissions.allow_network, lambda: tracer.processes
-        )
+        self._sockets = sockets = Sockets(view, files, rules, lambda: tracer.processes)
         self._actions: dict[str, Callable[[Call], None]] = {}
         for action in {each.action for each in syscalls.SYSCALLS.values()} - {"none"}:
             owner = next(each for each in (self, files, large, sockets) if hasattr(each, action))

@@ -28,6 +28,8 @@ class Rules:
     # Two empty folders that are removed afterwards. The second is in RAM, and has a short path.
     folder: str
     memory: str
+    # The name of gradblame's own socket.
+    inbox: str
     # By real path.
     overlay: dict[str, Content] = field(default_factory=dict)
     # Large files that an earlier try wrote to.

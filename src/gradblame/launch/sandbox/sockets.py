@@ -12,6 +12,7 @@ from itertools import count
 from gradblame.launch.sandbox import peers, refusals
 from gradblame.launch.sandbox.files import Files
 from gradblame.launch.sandbox.ptrace import Call
+from gradblame.launch.sandbox.rules import Rules
 from gradblame.launch.sandbox.syscalls import fail
 from gradblame.launch.sandbox.view import View, within
 
@@ -31,20 +32,19 @@ _SYSTEM_SOCKETS = (
 
 
 class Sockets:
-    """Unix sockets are made in `folder`, whose path is short: theirs can't be longer than 107 bytes."""
+    """Unix sockets are made in the rules' `memory`, whose path is short: theirs can't be longer than 107 bytes."""
 
     def __init__(
         self,
         view: View,
         files: Files,
-        folder: str,
-        allow_network: bool,
+        rules: Rules,
         processes: Callable[[], Collection[int]],
     ) -> None:
-        self._view, self._files, self._folder = view, files, folder
-        self._allow_network, self._processes = allow_network, processes
+        self._view, self._files, self._folder = view, files, rules.memory
+        self._allow_network, self._processes = rules.permissions.allow_network, processes
         self._numbers = count()
-        self._abstract_names: set[bytes] = set()
+        self._abstract_names = {f"\0{rules.inbox}".encode()}
         self._datagram_sockets: set[str] = set()
         # Datagram sockets that are connected to the outside. That alone sends nothing, and is how programs learn
         # their own address.
