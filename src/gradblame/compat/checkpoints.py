@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -62,6 +63,25 @@ def watch_checkpoints(
     _watch_hooks(patches, checkpoint._recomputation_hook, second)
 
 
+@unseen
+def before_packing(hooks: Any, save: Callable[[Tensor], None]) -> None:
+    """Shows `save` each tensor that a checkpoint's saved-tensor hooks are about to pack."""
+    pack, save = hooks.pack_hook, unseen(save)
+
+    # From torch 2.16 an attribute tells a checkpoint's hook from a user's, under which a selective checkpoint raises.
+    @wraps(pack)
+    @hidden
+    def watching(tensor: Tensor) -> Any:
+        save(tensor)
+        try:
+            return pack(tensor)
+        except BaseException as error:
+            drop_own_frame(error)
+            raise
+
+    hooks.pack_hook = watching
+
+
 def _watch_hooks(patches: Patches, cls: Any, begin: Callable[[Any], SavedWatcher | None]) -> None:
     make, leave = cls.__init__, vars(cls).get("__exit__")
 
@@ -70,18 +90,8 @@ def _watch_hooks(patches: Patches, cls: Any, begin: Callable[[Any], SavedWatcher
         make(self, frame, *args)
         if is_being_inlined() or (watcher := begin(frame)) is None:
             return
-        pack, save = self.pack_hook, unseen(watcher.save)
-
-        @hidden
-        def watching(tensor: Tensor) -> Any:
-            save(tensor)
-            try:
-                return pack(tensor)
-            except BaseException as error:
-                drop_own_frame(error)
-                raise
-
-        self.pack_hook, self.close_watcher = watching, unseen(watcher.close)
+        before_packing(self, watcher.save)
+        self.close_watcher = unseen(watcher.close)
 
     @hidden
     def __exit__(self: Any, *error: object) -> None:

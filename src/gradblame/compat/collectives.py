@@ -23,6 +23,7 @@ _COLLECTIVES = {
     "_allgather_base": ("all_gather", 1),
     "all_gather_single": ("all_gather", 1),
     "gather": ("gather", 1),
+    "gather_single": ("gather", 1),
     "send": ("send", 0),
     "recv": ("recv", 0),
 }

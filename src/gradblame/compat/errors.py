@@ -62,6 +62,7 @@ class Failure(Enum):
     MIXED_DTYPES = r"^Found dtype \w+ but expected \w+"
     NO_SECOND_DERIVATIVE = r"derivative for '?\S+_backward'? is not implemented|not currently support double backward"
     NO_DERIVATIVE = r"derivative for .* is not implemented"
+    IMPLICIT_SUM = r"Gradients would be summed implicitly into"
     DONATED_BUFFERS = r"compiled with non-empty donated buffers"
     CHECKPOINT_MISMATCH = (
         r"Recomputed values for the following|different number of tensors was saved|save more tensors during"

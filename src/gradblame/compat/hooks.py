@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import torch
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradblame.compat import nodes
+from gradblame.compat.checkpoints import before_packing
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, leave_uncompiled, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tensors import quietly
@@ -133,6 +134,12 @@ def is_inner_step() -> bool:
     return all(frame.f_code is not closure for frame in frames[steps[0] : steps[1]])
 
 
+def is_part_of_step(frame: FrameType) -> bool:
+    """Whether PyTorch's optimizer code runs under the step hooks. A call of `torch.optim.functional.adam` has none."""
+    is_optimizers = frame.f_code.co_filename.startswith(_OPTIMIZERS)
+    return is_optimizers and any(caller.f_code is _STEP_WRAPPER_CODE for caller in frames_from(frame))
+
+
 def _closure_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return args[1] if len(args) > 1 and callable(args[1]) else kwargs.get("closure")
 
@@ -212,20 +219,13 @@ def watch_recomputations(
     @hidden
     def __enter__(self: Any) -> None:
         if is_wanted():
-            pack = self.pack_hook
             saved = self.saved_versions = []
 
-            @hidden
-            def noting(tensor: Tensor) -> Any:
+            def note(tensor: Tensor) -> None:
                 with quietly():
                     saved.append((tensor, tensor._version, nodes.next_sequence()))
-                try:
-                    return pack(tensor)
-                except BaseException as error:
-                    drop_own_frame(error)
-                    raise
 
-            self.pack_hook = noting
+            before_packing(self, note)
         enter(self)
 
     @hidden

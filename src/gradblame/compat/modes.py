@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
@@ -54,6 +54,17 @@ def place_mode(mode: object, present: bool) -> None:
 def keep_mode_off(mode: object) -> None:
     """From a handler that `handle_torch_function` called, which would put the mode back on its return."""
     _instead_of_pushing(mode, lambda: None)
+
+
+@contextmanager
+def no_function_modes() -> Iterator[None]:
+    """The program's own modes see nothing of what runs inside. Its default device still holds."""
+    stack = _stack()
+    _set_stack([each for each in stack if type(each) is DeviceContext])
+    try:
+        yield
+    finally:
+        _set_stack(stack)
 
 
 def _stack() -> list[object]:
@@ -159,7 +170,6 @@ def around_mode_counts(patches: Patches, enter: Callable[[], Callable[[], None]]
     """PyTorch's own `TestCase` counts the modes before and after each test, and fails it if the number differs."""
 
     def aside(method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             leave = enter()
             try:

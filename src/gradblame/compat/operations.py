@@ -67,6 +67,8 @@ FILLS = Ops(
     "copy fill zero normal uniform bernoulli exponential random geometric cauchy log_normal constant kaiming_uniform "
     "_foreach_zero _foreach_copy"
 )
+# They write the weights and don't count it, so PyTorch's in-place check misses them.
+FUSED_UPDATES = Ops("_fused_adam _fused_adamw _fused_sgd _fused_adagrad")
 # In place, they write some elements of their first argument and read none.
 PARTIAL_WRITES = Ops(
     "setitem copy copy_slices index_put index_put_impl index_copy index_fill scatter masked_fill masked_scatter put "

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import update_wrapper
+from types import FunctionType
 
 _ABSENT = object()
 
@@ -14,7 +16,11 @@ class Patches:
         self._undos: list[Callable[[], object]] = []
 
     def set(self, owner: object, name: str, value: object) -> None:
+        """A function takes on the name, signature and attributes of the one that it replaces."""
         original = vars(owner).get(name, _ABSENT)
+        function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+        if type(function) is FunctionType and callable(replaced := getattr(owner, name, None)):
+            update_wrapper(function, getattr(replaced, "__func__", replaced))
 
         def undo() -> None:
             if vars(owner).get(name) is not value:

@@ -42,42 +42,79 @@ class Stamping:
 
 
 class HookStamping(Stamping):
+    def __init__(self, make_stamp: MakeStamp) -> None:
+        super().__init__(make_stamp)
+        self._owner = threading.get_ident()
+        self._active = False
+        # Each thread has a stack of hooks, which no other can change. So only the owner's is ever taken off.
+        self._on_stack = Patches()
+        self._is_on_stack = False
+
     def start(self) -> None:
-        active = True
-
-        def stamp(node: Node) -> None:
-            number = node._sequence_nr()
-            if not number % BRAKE_SPACING:
-                add_brake(node)
-            # Threads keep their hook after the watch.
-            if active and number != LEAF_SEQUENCE:
-                try:
-                    frame = sys._getframe(1)
-                except ValueError:  # one of the engine's own threads
-                    return
-                node.metadata[STAMP_KEY] = self.make_stamp(frame)
-
-        hook = torch.autograd.graph.node_creation_hook(unseen(stamp))  # type: ignore[attr-defined]
+        hook = unseen(self._stamp)
 
         def enter_thread(*_: object) -> None:
             sys.setprofile(None)
-            hook.__enter__()
+            torch.autograd.graph.node_creation_hook(hook).__enter__()  # type: ignore[attr-defined]
 
-        def stop(owner: int = threading.get_ident()) -> None:
-            nonlocal active
-            active = False
-            if threading.getprofile() is enter_thread:
-                threading.setprofile(None)
-            if threading.get_ident() == owner:
-                hook.__exit__()
-
-        hook.__enter__()
-        self._patches.on_undo(stop)
-        # The hook is thread-local, and a profile function is the one way into a thread as it starts.
+        self._active = True
+        if threading.get_ident() == self._owner and not self._is_on_stack:
+            self._is_on_stack = True
+            _keep_on_top(self._on_stack, hook)
+        # A profile function is the one way into a thread as it starts.
         if threading.getprofile() is None:
             threading.setprofile(enter_thread)
+            self._patches.on_undo(lambda: threading.getprofile() is enter_thread and threading.setprofile(None))
         original = torch.fx.traceback.format_stack
         self._patches.set(torch.fx.traceback, "format_stack", hidden(lambda: without_own_lines(original())))
+
+    def stop(self) -> None:
+        self._active = False
+        if threading.get_ident() == self._owner:
+            self._is_on_stack = False
+            self._on_stack.undo()
+        super().stop()
+
+    def _stamp(self, node: Node) -> None:
+        number = node._sequence_nr()
+        if not number % BRAKE_SPACING:
+            add_brake(node)
+        # Threads keep their hook after the watch.
+        if self._active and number != LEAF_SEQUENCE:
+            try:
+                frame = sys._getframe(1)
+            except ValueError:  # one of the engine's own threads
+                return
+            node.metadata[STAMP_KEY] = self.make_stamp(frame)
+
+
+def _keep_on_top(patches: Patches, hook: Callable[[Node], None]) -> None:
+    """PyTorch can only pop the top hook, whoever's it is. So the program's are pushed and popped beneath this one."""
+    stack: Any = torch._C._autograd
+    push, pop, thread = stack._push_node_creation_hook, stack._pop_node_creation_hook, threading.get_ident()
+
+    def beneath(change: Callable[..., None]) -> Callable[..., None]:
+        @hidden
+        def changing(*args: Any) -> None:
+            if threading.get_ident() != thread:
+                return change(*args)
+            pop()
+            try:
+                change(*args)
+            finally:
+                push(hook)
+
+        return changing
+
+    def take_off() -> None:
+        nonlocal thread
+        thread = 0
+        pop()
+
+    push(hook)
+    patches.on_undo(take_off)
+    patches.set(stack, "_push_node_creation_hook", beneath(push))
+    patches.set(stack, "_pop_node_creation_hook", beneath(pop))
 
 
 class AnomalyStamping(Stamping):

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionCtx
 from torch.nn import Parameter
 
 from gradblame.compat.patches import Patches
@@ -20,6 +21,7 @@ PLAIN_TYPES = frozenset({Tensor, Parameter})
 # Inside this, neither subclasses nor the user's function modes see what gradblame asks of a tensor.
 quietly = torch._C.DisableTorchFunction
 _HAS_NAMES = hasattr(Tensor, "refine_names")
+HAS_GRAD_BUFFERS = hasattr(FunctionCtx, "input_grad_buffers")
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
@@ -52,6 +54,13 @@ def is_device_failure(error: BaseException) -> bool:
 
 
 def _fits_storage(tensor: Tensor) -> bool:
+    if HAS_GRAD_BUFFERS and torch._C._current_graph_task_id() != -1 and tensor.numel():
+        # Once Python has asked for a gradient's storage, the engine no longer offers that gradient as a buffer.
+        try:
+            tensor.detach().as_strided(tensor.shape, tensor.stride())
+        except RuntimeError:
+            return False
+        return True
     room = tensor.untyped_storage().nbytes()
     if 0 < tensor.nbytes <= room:
         return True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 import torch
@@ -31,7 +30,7 @@ def _before(patches: Patches, owner: Any, name: str, callback: Callable[[tuple[A
             drop_own_frame(error)
             raise
 
-    patches.set(owner, name, wraps(original)(wrapper))
+    patches.set(owner, name, wrapper)
 
 
 def watch_clipping(patches: Patches, clipping: Callable[[Sequence[Tensor], Any, Tensor | None], None]) -> None:

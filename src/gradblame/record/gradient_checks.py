@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gradblame.causes.values import Birth
 from gradblame.compat.dynamo import unseen
+from gradblame.compat.node_hooks import Gradients, after_node, may_add_into_buffers
 from gradblame.compat.nodes import Node, made_at, operation, saved_by
 from gradblame.compat.operations import RISKY
 from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, quietly, worst_of_each
@@ -25,8 +26,6 @@ from gradblame.record.journal import Journal, Pass
 
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
-
-Gradients = tuple[Tensor | None, ...]
 
 
 class GradientChecks:
@@ -108,17 +107,19 @@ class _NodeHooks:
     # For each node that was handed a non-finite gradient, where that came from.
     received: dict[Node, Birth] = field(default_factory=dict)
     latest: Birth | None = None
-    _handles: dict[Node, Any] = field(default_factory=dict)
+    _removers: dict[Node, Callable[[], object]] = field(default_factory=dict)
+    # For a node whose gradient a custom backward may have added to in place: that backward's node.
+    _added_to: dict[Node, Node] = field(default_factory=dict)
 
     def hook(self, nodes: Iterable[Node]) -> None:
-        after_node = unseen(self._after_node)
+        check = unseen(self._after_node)
         for node in nodes:
-            if node not in self._handles and self.graph.inputs[node]:
-                self._handles[node] = node.register_hook(partial(after_node, node))
+            if node not in self._removers and self.graph.inputs[node]:
+                self._removers[node] = after_node(node, partial(check, node))
 
     def close(self) -> None:
-        while self._handles:
-            self._handles.popitem()[1].remove()
+        while self._removers:
+            self._removers.popitem()[1]()
 
     def _after_node(self, node: Node, given: Gradients, got: Gradients) -> None:
         with quietly():
@@ -126,16 +127,23 @@ class _NodeHooks:
 
     def _check(self, node: Node, given: Gradients, got: list[Tensor]) -> None:
         for (child, _), gradient in zip(node.next_functions, given, strict=False):
-            if child is not None and gradient is not None and not is_finite(gradient):
+            if child is not None and gradient is None and may_add_into_buffers(node):
+                self._added_to[child] = node
+                self.hook([child])
+            elif child is not None and gradient is not None and not is_finite(gradient):
                 if not self.received:
                     # From here on it must be followed through the tame nodes too.
                     self.hook(self.graph.nodes)
                 unplaced = Birth(operation(node), None, self.update_count, has_nan(gradient), "backward")
                 is_new = all(map(is_finite, got))
-                self.latest = (
-                    self._birth(node, gradient, got, unplaced) if is_new else self.received.get(node, unplaced)
-                )
+                self.latest = self._birth(node, gradient, got, unplaced) if is_new else self._source(node, unplaced)
                 self.received.setdefault(child, self.latest)
+
+    def _source(self, node: Node, unplaced: Birth) -> Birth:
+        """Of the NaN or Inf that the node was handed."""
+        if node not in self.received and (adder := self._added_to.get(node)) is not None:
+            return self.received.get(adder) or replace(unplaced, operation=operation(adder), stack=made_at(adder))
+        return self.received.get(node, unplaced)
 
     def _birth(self, node: Node, gradient: Tensor, got: list[Tensor], unplaced: Birth) -> Birth:
         slots = list(saved_by(node))

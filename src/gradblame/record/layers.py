@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections import deque
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -65,7 +65,6 @@ class Layers(Tracker):
         def note(layer: nn.Module) -> None:
             self._guard.call(self._note_built, layer)
 
-        @wraps(original)
         def __init__(layer: nn.Module, /, *args: Any, **kwargs: Any) -> None:
             try:
                 original(layer, *args, **kwargs)

@@ -219,7 +219,7 @@ class Recorder:
             and self.tracer.is_present
             and modes.is_plain_eager()
         ):
-            with self.muted():
+            with self.muted(), modes.no_function_modes():
                 self.guard.call(self.listener.announce, events.FunctionApplied(function, args, result))
 
     def _is_in_traced_pass(self) -> bool:

@@ -110,6 +110,8 @@ class Snapshot:
     swapped: int | None
     # If it was taken during a pass: the sequence number of the thread that ran the hook.
     in_pass: int | None
+    # Whether the write is a fused optimizer's.
+    is_update: bool
 
     def now(self) -> Tensor | None:
         storage = self.storage()
@@ -206,6 +208,7 @@ class Snapshots:
         part: Part | None = None,
         is_swap: bool = False,
         since: int | None = None,
+        is_update: bool = False,
     ) -> None:
         """`since`: the sequence number of the pass that is running, if one is."""
         if not is_readable(tensor) or tensor.is_conj() or tensor.is_neg():
@@ -227,6 +230,7 @@ class Snapshots:
             *(weakref.ref(storage), memory, storage.nbytes(), layout, part, values.clone(), sequence),
             *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None),
             None if since is None else next_sequence(),
+            is_update,
         )
         self.all.append(snapshot)
         self._bytes += snapshot.values.nbytes

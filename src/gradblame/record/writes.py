@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from dataclasses import dataclass
 from types import FrameType
@@ -14,8 +13,9 @@ from torch import Tensor
 from gradblame.compat import nodes
 from gradblame.compat.data_access import watch_data
 from gradblame.compat.dynamo import compiles_backward
+from gradblame.compat.hooks import is_part_of_step
 from gradblame.compat.nodes import next_sequence
-from gradblame.compat.operations import OpKind
+from gradblame.compat.operations import FUSED_UPDATES, OpKind
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import ByMemory, base_of, is_borrowed, memory_of, quietly, shape_of, version
 from gradblame.record.calls import Call
@@ -29,7 +29,6 @@ from gradblame.source.sites import CallStack, Locator
 if TYPE_CHECKING:
     from gradblame.record.passes import ActivePass
 
-_OPTIMIZERS = os.path.dirname(torch.optim.__file__)
 _LOGGED_WRITES = 8192
 # Each patch of `Tensor` costs it its attribute cache, and Python 3.13 renews that only 1,000 times.
 _MOST_PATCHED_PASSES = 200
@@ -92,6 +91,9 @@ class Writes(Tracker):
             if self._is_watched(call.inputs[0], call.frame):
                 self.snapshots.take(call.inputs[0], self._locator.stack(call.frame), is_swap=True)
         elif call.targets:
+            if call.operation.name in FUSED_UPDATES and not is_part_of_step(call.frame):
+                for target in call.targets:
+                    self.snapshots.take(target, self._locator.stack(call.frame), is_update=True)
             for target in call.targets if self.aliased.entries or self.shared.entries else ():
                 shared_at = self.shared.get(target)
                 if (shared_at or self.aliased.get(target) is not None) and not self._resizable.get(target):
@@ -100,7 +102,7 @@ class Writes(Tracker):
 
     def after(self, call: Call) -> None:
         name, kind = call.operation.name, call.operation.kind
-        if call.versions and not call.frame.f_code.co_filename.startswith(_OPTIMIZERS):
+        if call.versions and not is_part_of_step(call.frame):
             for target, before in zip(call.targets, call.versions[1], strict=True):
                 if version(target) != before:
                     self._log(call, target, call.versions[0], before)

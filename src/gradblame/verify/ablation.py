@@ -8,6 +8,7 @@ from itertools import combinations
 
 from torch import Tensor
 
+from gradblame.compat.node_hooks import no_grad_buffers
 from gradblame.source.sites import Locator
 from gradblame.verify.differences import Evaluate, FiniteDifferences
 from gradblame.verify.functions import mismatches
@@ -26,7 +27,8 @@ class Ablation:
     def __init__(self, differences: FiniteDifferences, locator: Locator) -> None:
         self._differences, self._locator = differences, locator
         recording = SuspectLog(locator)
-        differences.subject.differentiate(recording)
+        with no_grad_buffers():
+            differences.subject.differentiate(recording)
         self._by_key = recording.suspects
         # Holding a `.data` that is written through would lose the write. Then the write is the suspect.
         seen = (each for each in self._by_key.values() if each.executions)

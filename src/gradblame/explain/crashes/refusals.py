@@ -76,6 +76,13 @@ _WORDS: dict[str, _Words] = {
         "`torch._functorch.config.donated_buffer = False` before the first compiled call.",
         "this call was compiled for passes that free their graph",
     ),
+    "IMPLICIT_SUM": _Words(
+        "a tensor is used more than once, and this pass was told not to add up the gradients of its uses",
+        "take out `disallow_implicit_grad_accumulation=True`, or pass the tensor through a custom Function that "
+        "returns it once for each use, and whose backward adds the gradients.",
+        "this use sends it a second gradient",
+        True,
+    ),
     "CHECKPOINT_WITH_INPUTS": _Words(
         "`autograd.grad`, or `backward(inputs=...)`, can't go through a reentrant checkpoint",
         "pass `use_reentrant=False` to `checkpoint`.",

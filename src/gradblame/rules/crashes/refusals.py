@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -37,6 +38,7 @@ _KINDS: dict[Failure, Kind] = {
     **dict.fromkeys([Failure.INFERENCE_TENSOR, Failure.NEEDS_GRAD, Failure.GRAD_IS_NONE], "cut-gradient"),
     **dict.fromkeys([Failure.NO_SECOND_DERIVATIVE, Failure.CHECKPOINT_WITH_INPUTS], "cut-gradient"),
     Failure.DONATED_BUFFERS: "stale-graph",
+    Failure.IMPLICIT_SUM: "stale-grad",
 }
 
 
@@ -63,6 +65,8 @@ class Refusals(Rule):
                 yield replace(found or cause, detail=wanted)
             case Failure.DONATED_BUFFERS:
                 yield self._about_a_node(cause, event, lambda node: operation(node) == "CompiledFunction") or cause
+            case Failure.IMPLICIT_SUM:
+                yield self._about_a_node(cause, event, _sends_second_gradient(message_of(event.error))) or cause
             case Failure.CHECKPOINT_WITH_INPUTS:
                 yield self._about_a_node(cause, event, lambda node: operation(node) == "CheckpointFunction") or cause
             case Failure.INFERENCE_TENSOR:
@@ -135,6 +139,18 @@ def _about_the_root(cause: Refusal, event: Failed, operands: list[str]) -> Refus
     return replace(
         cause, reason="COMPLEX" if is_complex else cause.reason, names=operands[:1], source=made, detail=detail
     )
+
+
+def _sends_second_gradient(message: str) -> Callable[[Node], bool]:
+    """A test for the nodes in the order in which they run."""
+    fed: Counter[tuple[Node, int]] = Counter()
+
+    def test(node: Node) -> bool:
+        edges = [edge for edge in node.next_functions if edge[0] is not None]
+        fed.update(edges)
+        return f" {node.name()} produced another" in message and any(fed[edge] > 1 for edge in edges)
+
+    return test
 
 
 def _saved_dtypes(node: Node) -> str:

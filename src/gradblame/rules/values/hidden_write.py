@@ -64,7 +64,7 @@ class HiddenWrites(Rule):
             names=[holder.name for holder in held],
             key=(HiddenWrite, shared_at or write),
             graph=fold(active.graph, holders.models, stale=[node], culprits=[node]),
-            how="optimizer" if isinstance(by, Update) else "numpy" if is_numpy else "data",
+            how="optimizer" if isinstance(by, Update) or by.is_update else "numpy" if is_numpy else "data",
             write=write,
             written_in=journal.step_at(by.update_count),
             shared_at=shared_at if is_numpy else None,
