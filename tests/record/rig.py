@@ -16,8 +16,10 @@ import torch
 from torch import nn
 from torch.autograd.variable import VariableMeta
 
+from gradblame.compat.operations import OpKind, describe
 from gradblame.session.session import Session, clean_traceback
 from gradblame.settings import Options
+from gradblame.source.ownership import PACKAGE_FOLDER
 
 at_each_level = pytest.mark.parametrize("level", ["light", "normal", "deep"])
 
@@ -100,6 +102,31 @@ def assert_unchanged(program, level="normal", raises=False, **options):
     for aspect in ("error", "frames", "warnings", "result", "random"):
         assert seen[aspect] == plain[aspect], f"{aspect}: {first_difference(seen[aspect], plain[aspect])}"
     return session.result.findings
+
+
+_FREE = (OpKind.NOTHING, OpKind.VIEW, OpKind.EXPOSE, OpKind.ALLOCATE)
+# These touch only what they are told to.
+_SPARING = ("index_copy_", "scatter_", "resolve_conj")
+
+
+@contextmanager
+def counting():
+    """The names and sizes of the tensor methods that gradblame calls, but for those that touch no element."""
+    calls = []
+
+    def note(frame, event, function):
+        tensor = getattr(function, "__self__", None) if event == "c_call" else None
+        is_ours = isinstance(tensor, torch.Tensor) and frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
+        if is_ours and describe(function).kind not in _FREE and function.__name__ not in _SPARING:
+            with torch._C.DisableTorchFunction():
+                calls.append((function.__name__, tensor.numel()))
+
+    before = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        yield calls
+    finally:
+        sys.setprofile(before)
 
 
 def function_modes():

@@ -1,43 +1,13 @@
 """A check's work follows the elements that the operation touched, never the storage behind them."""
 
 import resource
-import sys
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
-from record.rig import watched
-
-from gradblame.compat.operations import OpKind, describe
-from gradblame.source.ownership import PACKAGE_FOLDER
+from record.rig import counting, watched
 
 ROWS, WIDTH = 200_000, 16
-_FREE = (OpKind.NOTHING, OpKind.VIEW, OpKind.EXPOSE, OpKind.ALLOCATE)
-# These touch only what they are told to.
-_SPARING = ("index_copy_", "scatter_", "resolve_conj")
-
-
-@contextmanager
-def counting():
-    """The names and sizes of the tensor methods that gradblame calls, but for those that touch no element."""
-    calls = []
-
-    def note(frame, event, function):
-        tensor = getattr(function, "__self__", None) if event == "c_call" else None
-        is_ours = isinstance(tensor, torch.Tensor) and frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
-        if is_ours and describe(function).kind not in _FREE and function.__name__ not in _SPARING:
-            with torch._C.DisableTorchFunction():
-                calls.append((function.__name__, tensor.numel()))
-
-    before = sys.getprofile()
-    sys.setprofile(note)
-    try:
-        yield calls
-    finally:
-        sys.setprofile(before)
-
-
 ROW, PLACES = torch.ones(WIDTH), torch.tensor([3, 5])
 TOUCHES = {
     "a row": lambda buffer: buffer.__setitem__(7, ROW),

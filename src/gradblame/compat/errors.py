@@ -12,6 +12,7 @@ from types import TracebackType
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from gradblame.compat.tensors import is_out_of_memory
 from gradblame.source.sites import entries
 
 
@@ -94,7 +95,7 @@ def message_of(error: BaseException) -> str:
 def failure_of(error: BaseException) -> Failure | None:
     """None for an exception that is not autograd's."""
     message = message_of(error)
-    if not isinstance(error, _ERROR_TYPES) or re.search(r"out of memory|allocate memory", message):
+    if not isinstance(error, _ERROR_TYPES) or is_out_of_memory(error):
         return None
     known = next((each for each in Failure if isinstance(each.value, str) and re.search(each.value, message)), None)
     last = [*entries(error.__traceback__)][-1:]

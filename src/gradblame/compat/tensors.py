@@ -22,12 +22,16 @@ PLAIN_TYPES = frozenset({Tensor, Parameter})
 quietly = torch._C.DisableTorchFunction
 _HAS_NAMES = hasattr(Tensor, "refine_names")
 HAS_GRAD_BUFFERS = hasattr(FunctionCtx, "input_grad_buffers")
+_FEW_ELEMENTS = 1 << 16
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 def is_readable(tensor: Tensor) -> bool:
-    """Whether the values lie in ordinary memory. Reading a storage that FSDP has emptied segfaults."""
+    """Whether the values lie in ordinary memory. Reading a storage that FSDP has emptied segfaults.
+
+    Read all of them only through `distinct`.
+    """
     return (
         type(tensor) in PLAIN_TYPES
         and tensor.layout is torch.strided
@@ -38,6 +42,53 @@ def is_readable(tensor: Tensor) -> bool:
     )
 
 
+def distinct(tensor: Tensor) -> Tensor:
+    """A view of the same stored elements without their repeats, in any shape. `x.expand(10**12)` has only one."""
+    if not _is_strided(tensor) or tensor.is_contiguous():
+        return tensor
+    sizes: list[int] = []
+    strides: list[int] = []
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        # Windows that overlap, as those of `unfold` do, cover one longer stretch.
+        for at, step in enumerate(strides):
+            if stride % step == 0 and stride < sizes[at] * step:
+                sizes[at] += (size - 1) * stride // step
+                break
+        else:
+            if stride and size > 1:
+                sizes.append(size)
+                strides.append(stride)
+    if _overlaps_much(sizes, strides):
+        # No view has just those elements, so this takes in the ones between them.
+        sizes, strides = [_span(sizes, strides)], [1]
+    return tensor if math.prod(sizes) == tensor.numel() else _unnamed(tensor).as_strided(sizes[::-1], strides[::-1])
+
+
+def _is_strided(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def _span(sizes: Sequence[int], strides: Sequence[int]) -> int:
+    """How many stored elements lie from a view's first to its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+
+
+def _overlaps_much(sizes: Sequence[int], strides: Sequence[int]) -> bool:
+    return math.prod(sizes) > max(_span(sizes, strides), _FEW_ELEMENTS)
+
+
+def unexpanded(tensor: Tensor) -> Tensor:
+    """With size 1 on each axis that `expand` made, so that it broadcasts to its own shape again."""
+    if not _is_strided(tensor) or all(tensor.stride()):
+        return tensor
+    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+
+
+def has_overlaps(tensor: Tensor) -> bool:
+    """Whether it repeats too many elements to be read in its own shape."""
+    return _overlaps_much(tensor.shape, tensor.stride())
+
+
 def _computes_at_once(device_type: str) -> bool:
     """Elsewhere there are no values, or reading one would cut short a graph that is being recorded."""
     if device_type in ("cuda", "xpu"):
@@ -46,11 +97,19 @@ def _computes_at_once(device_type: str) -> bool:
     return device_type not in ("meta", "lazy", "xla", "hpu")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "allocate memory", "bad_alloc", "Storage size calculation overflowed")
+    return isinstance(error, MemoryError) or _says(error, signs)
+
+
 def is_device_failure(error: BaseException) -> bool:
     """Whether memory ran out, or a kernel of the program's failed. A check of ours may be the first to hear of it."""
+    return is_out_of_memory(error) or _says(error, ("device-side assert", "CUDA error", "HIP error"))
+
+
+def _says(error: BaseException, signs: tuple[str, ...]) -> bool:
     text = error.args[0] if isinstance(error, RuntimeError) and error.args else ""
-    signs = ("device-side assert", "CUDA error", "HIP error", "out of memory", "allocate memory")
-    return isinstance(error, MemoryError) or (isinstance(text, str) and any(sign in text for sign in signs))
+    return isinstance(text, str) and any(sign in text for sign in signs)
 
 
 def _fits_storage(tensor: Tensor) -> bool:
@@ -65,15 +124,15 @@ def _fits_storage(tensor: Tensor) -> bool:
     if 0 < tensor.nbytes <= room:
         return True
     # An expanded tensor is larger than the memory that it needs.
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return room > 0 and (not tensor.numel() or (tensor.storage_offset() + last + 1) * tensor.element_size() <= room)
+    end = tensor.storage_offset() + _span(tensor.shape, tensor.stride())
+    return room > 0 and (not tensor.numel() or end * tensor.element_size() <= room)
 
 
 def worst_of(tensor: Tensor) -> float:
     """NaN if the tensor is known to hold one, else Inf if it holds one, else 0. It needs no memory of its own."""
     if tensor.dtype not in _CHECKED_DTYPES or not is_readable(tensor):
         return 0.0
-    values = tensor.detach() if tensor.requires_grad else tensor
+    values = distinct(tensor.detach() if tensor.requires_grad else tensor)
     try:
         # One reduction is the cheapest test, but a sum can overflow where no element does.
         if cmath.isfinite(values.sum().item()):
@@ -96,7 +155,9 @@ def is_finite(tensor: Tensor) -> bool:
 def worst_of_each(tensors: Sequence[Tensor]) -> list[float]:
     """As `worst_of`, with one wait for a device. There, a sum that overflows float32 counts as an Inf."""
     readable = {
-        at: each.detach() for at, each in enumerate(tensors) if each.dtype in _CHECKED_DTYPES and is_readable(each)
+        at: distinct(each.detach())
+        for at, each in enumerate(tensors)
+        if each.dtype in _CHECKED_DTYPES and is_readable(each)
     }
     sums = [
         each.sum(dtype=torch.float32 if each.element_size() == 2 and not each.is_cpu else None)
@@ -166,10 +227,12 @@ def is_borrowed(tensor: Tensor) -> bool:
 
 def all_of_memory(tensor: Tensor) -> Tensor:
     """The tensor's whole storage, as a flat tensor of the same dtype."""
+    return _unnamed(tensor).as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+
+
+def _unnamed(tensor: Tensor) -> Tensor:
     values: Any = tensor.detach()
-    if _HAS_NAMES and values.has_names():
-        values = values.rename(None)
-    return torch.as_strided(values, (tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+    return values.rename(None) if _HAS_NAMES and values.has_names() else values  # type: ignore[no-any-return]
 
 
 def laid_out_like(flat: Tensor, tensor: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ from gradblame.compat.operations import (
     Ops,
     canonical,
 )
-from gradblame.compat.tensors import ByMemory, is_readable, memory_of, worst_of
+from gradblame.compat.tensors import ByMemory, distinct, is_readable, memory_of, worst_of
 from gradblame.graph.walk import Graph
 from gradblame.record.data_lineage import DataLineage
 from gradblame.record.facts import extent_of, with_facts
@@ -169,7 +169,7 @@ class BirthSearch:
             result: Tensor = getattr(torch, name)(*operands)
             return result
         if name == "div" and "other" in saved:
-            if not saved["other"].all():
+            if not distinct(saved["other"]).all():
                 # The numerator is gone, so this takes it for whichever gives what is being looked for.
                 return (0.0 if self._is_nan else 1.0) / saved["other"]
             self._cleared.add(node)
@@ -200,7 +200,7 @@ class BirthSearch:
 
     def _is_near_overflow(self, region: list[Node]) -> bool:
         """Whether a product of two of the saved operands could leave the range of their type."""
-        operands = (each.detach() for node in region for each in self._operands.get(node, ()))
+        operands = (distinct(each.detach()) for node in region for each in self._operands.get(node, ()))
         floats = (each for each in operands if each.is_floating_point() and each.numel())
         return any(max(each.amax(), -each.amin()) > torch.finfo(each.dtype).max ** 0.5 for each in floats)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gradblame.compat.hooks import hooks_registered, is_clipping
 from gradblame.compat.nodes import made_at, operation
 from gradblame.compat.operations import SUMS, OpKind
-from gradblame.compat.tensors import ByTensor, identity, is_readable, memory_of, version
+from gradblame.compat.tensors import ByTensor, distinct, identity, is_readable, memory_of, version
 from gradblame.record.calls import Call
 from gradblame.record.journal import Journal, OptimizerRef, Update
 from gradblame.record.ledger import Application, Contribution, Moment, Weight
@@ -195,7 +195,7 @@ class Bookkeeper(Tracker):
                 self._ledger.release(weight)
             elif before_pass and weight.holds[-1].applied and is_readable(grad):
                 # A write through `.data` shows in no version.
-                suspects.append((weight, grad.any()))
+                suspects.append((weight, distinct(grad).any()))
         for (weight, _), is_left in zip(suspects, numbers([found for _, found in suspects]), strict=True):
             if not is_left:
                 self._ledger.release(weight)

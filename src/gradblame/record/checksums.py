@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from gradblame.compat.tensors import is_readable
+from gradblame.compat.tensors import distinct, is_readable
 
 # So many elements of a tensor are read, evenly spread: the cost doesn't grow with the model.
 _MOST_ELEMENTS = 2048
@@ -24,7 +24,7 @@ class Checksums:
         by_device: dict[torch.device, dict[int, Tensor]] = {}
         for index, tensor in enumerate(tensors):
             if tensor is not None and is_readable(tensor) and tensor.is_floating_point() and tensor.numel():
-                sample = _sample(tensor.detach())
+                sample = _sample(distinct(tensor.detach()))
                 number = sample.max() - sample.min() if spread else sample.dot(_pattern(sample.device)[: len(sample)])
                 by_device.setdefault(sample.device, {})[index] = number
         self._waiting = [(list(found), torch.stack(list(found.values()))) for found in by_device.values()]

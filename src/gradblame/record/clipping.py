@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from gradblame.compat.patches import Patches
-from gradblame.compat.tensors import is_readable, quietly
+from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import watch_clipping, watch_unscaling
 from gradblame.record.guard import Guard
 from gradblame.record.journal import Journal
@@ -60,7 +60,7 @@ class Clipping(Tracker):
         if not (is_fresh or is_used):
             # The program may have put gradients of its own there.
             own = next((grad for grad in weights.values() if grad is not None), None)
-            is_fresh = own is not None and (not is_readable(own) or bool(own.any()))
+            is_fresh = own is not None and (not is_readable(own) or bool(distinct(own).any()))
         size = norm.item() if is_used and norm is not None and is_readable(norm) else None
         state: ClipFound = "fresh" if is_fresh else "used" if is_used else "cleared" if weights else "nothing"
         journal.ledger.clips.append(Clip(self._now(), frozenset(weights), float(limit), state, size))

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gradblame.causes.values import Birth, Extent, Fact
 from gradblame.compat.operations import Ops
-from gradblame.compat.tensors import has_nan, is_finite, is_readable, shape_of
+from gradblame.compat.tensors import distinct, has_nan, has_overlaps, is_finite, is_readable, shape_of, unexpanded
 
 _MOST_ROWS = 8
 _AVERAGE_OVER_TARGETS = Ops("cross_entropy nll_loss nll_loss2d")
@@ -26,16 +26,20 @@ def with_facts(birth: Birth, operands: Sequence[Tensor], result: Tensor) -> Birt
 
 
 def _magnitudes(tensor: Tensor) -> Tensor:
-    return tensor.detach().abs() if tensor.is_complex() else tensor.detach()
+    return tensor.abs() if tensor.is_complex() else tensor
 
 
 def extent_of(tensor: Tensor) -> Extent | None:
-    if not tensor.dim() or not tensor.numel():
+    values = unexpanded(tensor.detach())
+    if not tensor.dim() or not tensor.numel() or has_overlaps(values):
         return None
-    values, within = _magnitudes(tensor), tuple(range(1, tensor.dim()))
+    values, within = _magnitudes(values), tuple(range(1, tensor.dim()))
     ends = torch.stack([values.amin(within), values.amax(within)] if within else [values])
     # Beside NaNs, infinities are most likely a mask.
     rows = (ends.isnan() if has_nan(ends) else ends.isinf()).any(0).nonzero().flatten()
+    if len(rows) and len(values) < len(tensor):
+        # All rows are that one.
+        return Extent(shape_of(tensor), tuple(range(len(tensor))[:_MOST_ROWS]), len(tensor))
     return Extent(shape_of(tensor), tuple(rows[:_MOST_ROWS].tolist()), len(rows))
 
 
@@ -50,12 +54,14 @@ def facts_of(operands: Sequence[Tensor], result: Tensor) -> frozenset[Fact]:
     for operand in operands:
         if is_readable(operand) and not operand.is_complex() and operand.dtype is not torch.bool:
             tests: dict[Fact, object] = {}
-            values = operand.detach()
+            values = unexpanded(operand.detach())
             if not is_finite(values):
-                tests = {"infinite": not has_nan(values), "masked row": (values.amax(-1) == -math.inf).any()}
+                is_masked = not has_overlaps(values) and (values.amax(-1) == -math.inf).any()
+                tests = {"infinite": not has_nan(values), "masked row": is_masked}
             # For an elementwise operation, only the operands of the offending element matter.
             with suppress(RuntimeError):
-                values = values.expand(result.shape)[index]
+                values = operand.detach().expand(result.shape)[index]
+            values = distinct(values)
             tests |= {"zero": (values == 0).any(), "one": (values.abs() == 1).any()}
             if is_nan:
                 tests |= {"negative": (values < 0).any(), "beyond one": (values.abs() > 1).any()}
@@ -64,10 +70,14 @@ def facts_of(operands: Sequence[Tensor], result: Tensor) -> frozenset[Fact]:
 
 
 def _first_offender(tensor: Tensor, is_nan: bool) -> tuple[int, ...]:
-    values = _magnitudes(tensor)
+    """The index of a NaN or Inf. It is empty, and so picks all elements, if the search would take too long."""
+    values = unexpanded(tensor.detach())
+    if has_overlaps(values):
+        return ()
+    values = _magnitudes(values)
     offset = int((values.isnan() if is_nan else values.isinf()).reshape(-1).view(torch.uint8).argmax())
     index = []
-    for size in reversed(tensor.shape):
+    for size in reversed(values.shape):
         offset, place = divmod(offset, size)
         index.append(place)
     return tuple(reversed(index))

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from gradblame.compat.patches import Patches
-from gradblame.compat.tensors import is_readable, quietly
+from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import rates_of, watch_clipping, watch_scaling
 from gradblame.record.guard import Guard
 from gradblame.record.journal import OptimizerRef, Update
@@ -132,7 +132,8 @@ class Figures:
             if grad is None and weight in rates:
                 reading.grad = 0.0
             elif grad is not None and is_readable(grad := grad._values() if grad.is_sparse else grad):
-                wanted.append((reading, "grad", 1.0, _norm(grad)))
+                stored = distinct(grad)
+                wanted.append((reading, "grad", grad.numel() / (stored.numel() or 1), _norm(stored)))
             if before is not None and is_readable(param) and before.numel():
                 now, scale = some_elements(param), param.numel() / before.numel()
                 if (now.shape, now.device) == (before.shape, before.device):

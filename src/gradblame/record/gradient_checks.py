@@ -15,7 +15,7 @@ from gradblame.compat.dynamo import unseen
 from gradblame.compat.node_hooks import Gradients, after_node, may_add_into_buffers
 from gradblame.compat.nodes import Node, made_at, operation, saved_by
 from gradblame.compat.operations import RISKY
-from gradblame.compat.tensors import ByMemory, has_nan, is_finite, is_readable, quietly, worst_of_each
+from gradblame.compat.tensors import ByMemory, distinct, has_nan, is_finite, is_readable, quietly, worst_of_each
 from gradblame.graph.walk import Graph
 from gradblame.record.birth_search import BIRTH_KEY, is_steep
 from gradblame.record.data_lineage import DataLineage
@@ -83,7 +83,9 @@ class GradientChecks:
         # A hook may have used a gradient and taken it away, as FSDP's do.
         are_all_there = not active.record.fills_grad or len(gradients) == len(active.fed)
         self.were_zero = (
-            loss_was_bad and are_all_there and all(is_readable(grad) and not grad.any() for grad in gradients.values())
+            loss_was_bad
+            and are_all_there
+            and all(is_readable(grad) and not distinct(grad).any() for grad in gradients.values())
         )
         for key in gradients.keys() - spoilt if self._births.entries else ():
             self._births.discard(gradients[key])
@@ -155,7 +157,7 @@ class _NodeHooks:
             # The result can be finite though an operand was not, as where a loss ignores some targets.
             behind = (each.metadata.get(BIRTH_KEY) for each in self.graph.upstream([node]))
             forward = next((each for each in behind if each is not None and each.phase != "constant"), None)
-        discarded = forward is not None and any(is_readable(each) and not each.all() for each in got)
+        discarded = forward is not None and any(is_readable(each) and not distinct(each).all() for each in got)
         if forward is not None and discarded and forward.phase == "forward":
             return replace(forward, discarded=True, turned=made_at(node))
         birth = replace(unplaced, stack=made_at(node), discarded=discarded, source=forward.stack if forward else None)

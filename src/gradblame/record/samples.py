@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat.tensors import distinct
+
 _MOST_ELEMENTS = 4096
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def checksum(tensor: Tensor) -> Tensor:
     """Of the bits, so that the smallest change shows. It wraps around, so a large tensor needs no copy."""
-    values = tensor.detach().resolve_conj()
+    values = distinct(tensor.detach()).resolve_conj()
     values = torch.view_as_real(values) if values.is_complex() else values
     bits = _INTEGERS[values.element_size()]
     if values.numel() <= _MOST_ELEMENTS:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import Ops
-from gradblame.compat.tensors import identity, is_readable, memory_of, quietly, same_values
+from gradblame.compat.tensors import distinct, identity, is_readable, memory_of, quietly, same_values
 from gradblame.record.calls import Call
 from gradblame.record.events import Request
 from gradblame.record.guard import Guard
@@ -213,7 +213,7 @@ class Snapshots:
         """`since`: the sequence number of the pass that is running, if one is."""
         if not is_readable(tensor) or tensor.is_conj() or tensor.is_neg():
             return
-        view = _comparable(tensor.detach())
+        view = _comparable(tensor.detach() if part or is_swap else distinct(tensor.detach()))
         try:
             values = view if part is None else part(view)
         except (IndexError, RuntimeError, TypeError, ValueError):  # The program's own call is about to raise it.

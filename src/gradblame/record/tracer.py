@@ -18,7 +18,7 @@ from gradblame.compat.dynamo import around_compiled_calls
 from gradblame.compat.hooks import handles_grads_routinely
 from gradblame.compat.operations import Operation, OpKind, describe
 from gradblame.compat.patches import Patches
-from gradblame.compat.tensors import PLAIN_TYPES, quietly
+from gradblame.compat.tensors import PLAIN_TYPES, is_out_of_memory, quietly
 from gradblame.compat.tracebacks import DISPATCH_CODE
 from gradblame.record.bookkeeper import Bookkeeper
 from gradblame.record.broadcasts import Broadcasts
@@ -272,7 +272,8 @@ class OpTracer(TorchFunctionMode):
         if traceback is not None and traceback.tb_frame.f_code.co_name in (STAND_IN, "<lambda>"):
             traceback = traceback.tb_next
         BaseException.with_traceback(error, traceback)
-        if call is not None:
+        # After a failed allocation the arguments are sound, and may be huge.
+        if call is not None and not is_out_of_memory(error):
             for tracker in self.trackers:
                 self._guard.call(tracker.raised, call)
 

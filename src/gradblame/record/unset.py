@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from gradblame.compat.operations import CONVERSIONS, FILLS, PARTIAL_WRITES, RELABELS, OpKind, Ops
-from gradblame.compat.tensors import ByMemory, all_of_memory, is_readable, laid_out_like, memory_of
+from gradblame.compat.tensors import ByMemory, all_of_memory, distinct, is_readable, laid_out_like, memory_of
 from gradblame.record.calls import Call
 from gradblame.record.journal import Journal
 from gradblame.record.origins import Allocation
@@ -145,9 +145,9 @@ class UnsetMemory(Tracker):
         found = []
         for tensor in read:
             block = self._block_of(tensor)
-            if block is not None and block.unset(tensor).any() and self._is_confirmed(block, tensor):
+            if block is not None and distinct(block.unset(tensor)).any() and self._is_confirmed(block, tensor):
                 block.allocation.first_read = block.allocation.first_read or self._locator.stack(call.frame)
-                block.allocation.partly_written = block.mask is not None and not block.unset(tensor).all()
+                block.allocation.partly_written = block.mask is not None and not distinct(block.unset(tensor)).all()
                 found.append(block.allocation)
                 self.was_read = True
         return tuple(found)
@@ -161,7 +161,7 @@ class UnsetMemory(Tracker):
             if name in PARTIAL_WRITES and call.operation.in_place and not is_copy_of_set:
                 written = self._replay_write(call, block.to_write(target))
             elif target.numel() < block.size:
-                written = block.to_write(target).fill_(False).numel()
+                written = distinct(block.to_write(target)).fill_(False).numel()
             else:
                 written = None
             if written is None or block.is_used_up(written):
@@ -186,7 +186,12 @@ class UnsetMemory(Tracker):
             return
         unset = self._shadow(call.inputs[0]) if call.operation.name in CONVERSIONS else self._replay(call)
         is_mask = unset is not None and unset.shape == output.shape and unset.dtype is torch.bool
-        if is_mask and unset is not None and unset.any() and all(self._is_confirmed(b, each) for each, b in known):
+        if (
+            is_mask
+            and unset is not None
+            and distinct(unset).any()
+            and all(self._is_confirmed(b, each) for each, b in known)
+        ):
             self._track(output, known[0][1].allocation, unset)
 
     def _replay(self, call: Call, target: Tensor | None = None) -> Tensor | None:

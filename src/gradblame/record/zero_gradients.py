@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, operation
 from gradblame.compat.operations import LINEAR, MOVES, PRODUCTS, VIEWS, canonical
-from gradblame.compat.tensors import is_readable, quietly
+from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.graph.walk import Graph, reach
 from gradblame.record.accounts import Accounts
 from gradblame.record.events import Request
@@ -79,7 +79,7 @@ class ZeroGradients(Tracker):
     def _note(self, node: Node, gradients: tuple[Tensor | None, ...]) -> None:
         with quietly():
             given = [gradient for gradient in gradients if gradient is not None]
-            flags = [gradient.any() for gradient in given if is_readable(gradient)]
+            flags = [distinct(gradient).any() for gradient in given if is_readable(gradient)]
             if flags:
                 self._given[node] = sum(flags[1:], flags[0]) if len(flags) == len(given) else None
             elif given:

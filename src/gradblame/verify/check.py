@@ -15,7 +15,7 @@ from gradblame.causes.base import Cause
 from gradblame.causes.checked import Measured, UnexplainedDifference
 from gradblame.compat.precision import plain_autograd
 from gradblame.compat.randomness import RandomStreams
-from gradblame.compat.tensors import is_readable, same_values
+from gradblame.compat.tensors import distinct, is_readable, same_values
 from gradblame.record.pause import paused
 from gradblame.report.check import Axis, AxisRow, Outcome, Row
 from gradblame.report.model import Kind, Place
@@ -57,7 +57,7 @@ def check(
         undo.callback(RandomStreams().restore)
         subject = Subject(model, args, kwargs, loss, setting.name, is_user=setting.locator.is_user)
         # A copy may still call into the original, by a reference that copying could not redirect.
-        for buffer in filter(is_readable, subject.buffers):
+        for buffer in map(distinct, filter(is_readable, subject.buffers)):
             undo.callback(_put_back, buffer, buffer.detach().clone())
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.precision import WIDER, lacks
+from gradblame.compat.tensors import unexpanded
 from gradblame.verify.contents import Contents, referred_to
 
 T = TypeVar("T")
@@ -62,7 +63,10 @@ class Copier(TorchFunctionMode):
     def widened(self, tensor: Tensor) -> Tensor:
         if lacks(tensor.device, self._dtype):
             tensor, self.moves_to_cpu = tensor.detach().cpu(), True
-        return tensor.detach().to(WIDER[self._dtype].get(tensor.dtype, tensor.dtype), copy=True)
+        dtype = WIDER[self._dtype].get(tensor.dtype, tensor.dtype)
+        if not tensor.requires_grad and (stored := unexpanded(tensor)).numel() < tensor.numel():
+            return stored.to(dtype, copy=True).expand(tensor.shape)
+        return tensor.detach().to(dtype, copy=True)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Also lets go of the graph behind carried state, which `deepcopy` refuses to copy."""

@@ -6,6 +6,7 @@ import ast
 
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
+from gradblame.compat.tensors import distinct
 from gradblame.report.remedies import DetachConstant, Remedy
 from gradblame.rules.crashes import caches, effects
 from gradblame.rules.crashes.carried import carried
@@ -139,7 +140,7 @@ def _reused(draft: Draft) -> OldGraph:
 
 def _intruder(draft: Draft) -> OldGraph:
     reuse, entry = draft.reuse, draft.entry()
-    discarded = all(weight.grad is None or not weight.grad.any() for weight in reuse.weights.values())
+    discarded = all(weight.grad is None or not distinct(weight.grad).any() for weight in reuse.weights.values())
     remedies: list[Remedy] = []
     spot, fault = Spot(), None
     if entry is not None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from gradblame.causes.cut_gradient import CutKind, Starved, ZeroGradient
 from gradblame.causes.values import HiddenWrite, UnsetRead
 from gradblame.compat.operations import PRODUCTS, Ops
-from gradblame.compat.tensors import is_readable
+from gradblame.compat.tensors import distinct, is_readable
 from gradblame.record import events
 from gradblame.record.cuts import Cut
 from gradblame.record.evidence import Evidence
@@ -67,10 +67,10 @@ class AllZeros(Rule):
                 continue
             weight = evidence.accounts.of(param)
             if weight in zeros.flags and is_readable(grad):
-                zeros.flags[weight] = zeros.flags[weight].to(grad.device) | grad.any()
+                zeros.flags[weight] = zeros.flags[weight].to(grad.device) | distinct(grad).any()
             elif weight not in self._met and is_readable(grad) and grad.numel():
                 self._met.add(weight)
-                zeros.flags[weight], zeros.size, zeros.updates = grad.any(), zeros.size + grad.numel(), 0
+                zeros.flags[weight], zeros.size, zeros.updates = distinct(grad).any(), zeros.size + grad.numel(), 0
                 zeros.ids.add(id(param))
         zeros.updates += 1
         if zeros.updates & (zeros.updates - 1) == 0 or zeros.updates == 3:

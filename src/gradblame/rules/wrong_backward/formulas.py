@@ -14,7 +14,7 @@ from gradblame.compat.nodes import Node, custom_function, producer, sequence
 from gradblame.compat.operations import Ops
 from gradblame.compat.precision import SideEffect, plain_autograd
 from gradblame.compat.randomness import RandomStreams
-from gradblame.compat.tensors import is_readable
+from gradblame.compat.tensors import distinct, is_readable
 from gradblame.record.events import FunctionApplied, NotChecked, PassFinished, RunEnded
 from gradblame.record.evidence import Evidence
 from gradblame.record.guard import Guard
@@ -27,7 +27,9 @@ from gradblame.verify.tensors import is_inexact, tensors_in
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
 _CHECKED_CALLS = (1, 2, 16)
-_MOST_ELEMENTS = 1 << 25
+_FEW_ELEMENTS, _MOST_ELEMENTS = 1 << 16, 1 << 25
+# The copy of an expanded argument holds every repeat of its elements.
+_MOST_REPEATS = 16
 # A smaller error may be an approximation that was chosen for speed.
 _SLIGHT = 0.05
 # Through these, a loss's gradient of one arrives as it is.
@@ -65,7 +67,7 @@ class WrongFormulas(Rule):
         if node is None or function in self.evidence.found or not self._is_programs(function):
             return ()
         self._calls[function] += 1
-        found = self._check(function, event.args) if self._calls[function] in _CHECKED_CALLS else None
+        found = self._check(function, event.args, outputs) if self._calls[function] in _CHECKED_CALLS else None
         if found is not None:
             self._decided.add(function)
         if found:
@@ -74,13 +76,13 @@ class WrongFormulas(Rule):
             self._waiting[sequence(node)] = _Checked(function, stack, self.journal.step, numbered)
         return ()
 
-    def _check(self, function: Any, args: tuple[Any, ...]) -> list[Mismatch] | None:
+    def _check(self, function: Any, args: tuple[Any, ...], outputs: list[Tensor]) -> list[Mismatch] | None:
         given: list[Tensor] = [tensor for _, tensor in tensors_in(args)]
         given += [param for arg in args if isinstance(arg, nn.Module) for param in arg.parameters()]
-        if (
-            not all(is_readable(each) or not each.numel() for each in given)
-            or sum(map(Tensor.numel, given)) > _MOST_ELEMENTS
-        ):
+        if not all(is_readable(each) or not each.numel() for each in given):
+            return None
+        stored = sum(distinct(each).numel() for each in (*given, *outputs))
+        if sum(map(Tensor.numel, given)) > min(_MOST_ELEMENTS, max(_MOST_REPEATS * stored, _FEW_ELEMENTS)):
             return None
         streams = RandomStreams()
         try:

@@ -13,7 +13,7 @@ from gradblame.compat.checkpoints import is_reentrant_checkpoint
 from gradblame.compat.errors import Failure
 from gradblame.compat.interception import failing_node
 from gradblame.compat.nodes import made_at
-from gradblame.compat.tensors import is_readable
+from gradblame.compat.tensors import distinct, is_readable
 from gradblame.record.events import Failed, PassFinished
 from gradblame.record.ledger import Weight
 from gradblame.record.recomputations import Recomputation, TensorSample
@@ -82,7 +82,7 @@ class DifferingRecomputations(Rule):
             if weight
             and weight in weights
             and param.requires_grad
-            and (param.grad is None or (is_readable(param.grad) and not param.grad.any()))
+            and (param.grad is None or (is_readable(param.grad) and not distinct(param.grad).any()))
         ]
 
     def _facts(
