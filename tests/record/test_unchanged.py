@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from record.rig import assert_unchanged, at_each_level, each_of, train
 from torch import nn
 from torch.autograd import Variable, forward_ad
+from torch.jit._script import script  # torch 2.16 has no public name for these two
+from torch.jit._trace import trace
 from torch.utils import swap_tensors
 
 
@@ -253,13 +255,13 @@ class Gated(nn.Module):
 
 
 def scripted():
-    attention = torch.jit.script(nn.MultiheadAttention(4, 1))
+    attention = script(nn.MultiheadAttention(4, 1))
     batch = torch.randn(2, 4)
-    return fit(torch.jit.script(Gated()), batch, steps=4), attention(batch, batch, batch)[0]
+    return fit(script(Gated()), batch, steps=4), attention(batch, batch, batch)[0]
 
 
 def traced():
-    model = torch.jit.trace(Gated(), torch.randn(2, 4))
+    model = trace(Gated(), torch.randn(2, 4))
     return [node.kind() for node in model.inlined_graph.nodes()], fit(model, torch.randn(2, 4))
 
 

@@ -7,6 +7,7 @@ import pytest
 from scripts import run_script
 from support import write
 
+from gradblame.compat.support import release
 from gradblame.render.terminal import format_finding
 
 PRELUDE = """\
@@ -870,6 +871,8 @@ def install(folder, source):
 @pytest.mark.parametrize("name", CRASHES)
 def test_a_crash_is_blamed_with_advice_that_fits(name, tmp_path, monkeypatch):
     crash = CRASHES[name]
+    if name == "a target in double precision" and release() >= (2, 16):
+        pytest.skip("no loss refuses that in backward any more")
     site, imports = install(tmp_path, crash.library)
     monkeypatch.syspath_prepend(site)
     script = write(tmp_path / "train.py", crash.script)
@@ -942,7 +945,7 @@ def broken_up(rows):
 
 
 in_parts = torch.compile(broken_up, backend="eager")
-for each in (building, in_parts, torch.jit.script(net), pickle.loads(pickle.dumps(net))):
+for each in (building, in_parts, torch.jit._script.script(net), pickle.loads(pickle.dumps(net))):
     print(each(x).sum().item())
 print(inspect.signature(nn.Dropout))
 """

@@ -36,6 +36,21 @@ def test_a_refused_sum_of_gradients_is_blamed_on_the_use_that_sends_the_second(t
     assert verdicts(tmp_path, source) == [("stale-grad", True)]
 
 
+def test_a_weight_that_starts_at_the_bound_of_a_clamp_is_reported_only_where_it_is_stuck(tmp_path):
+    source = """
+        import torch
+        gain = torch.nn.Parameter(torch.zeros(1))
+        optimizer = torch.optim.SGD([gain], 0.1)
+        for _ in range(8):
+            optimizer.zero_grad()
+            (gain.clamp(min=0) - 3).square().sum().backward()  # blamed
+            optimizer.step()
+    """
+    zero = torch.zeros((), requires_grad=True)
+    is_stuck = not torch.autograd.grad(zero.clamp(min=0), zero)[0]
+    assert verdicts(tmp_path, source) == [("cut-gradient", True)] * is_stuck
+
+
 @pytest.mark.parametrize(("how", "kind"), [("foreach", "early-step"), ("fused", "hidden-write"), ("", "early-step")])
 @pytest.mark.parametrize("is_early", [False, True])
 def test_a_functional_optimizer_is_an_update_by_hand(tmp_path, how, kind, is_early):

@@ -18,7 +18,7 @@ REWRITES_AT_ONCE = 11
 CASES = [
     case
     for case in all_cases()
-    if not case.truth.get("own_process") and not re.search(r"# gradblame:|jit\.script", "".join(case.files.values()))
+    if not case.truth.get("own_process") and not re.search(r"# gradblame:|torch\.jit", "".join(case.files.values()))
 ]
 
 

@@ -141,7 +141,7 @@ def test_reparametrized_weights(wrap):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_model_passes():
-    model = torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.Tanh()))
+    model = torch.jit._script.script(nn.Sequential(nn.Linear(4, 4), nn.Tanh()))
     assert "no gradient" not in str(assert_passes(model, torch.randn(3, 4)))
 
 

@@ -184,8 +184,8 @@ def existing_optimizers() -> list[Optimizer]:
     for each in classes:
         classes.extend(each.__subclasses__())
     # A class's step is hooked when its first instance is made, so a fresh process needs no search.
-    used = {each for each in classes if getattr(each.step, "hooked", False)}
-    return [thing for thing in gc.get_objects() if type(thing) in used] if used else []
+    used = {id(each) for each in classes if getattr(each.step, "hooked", False)}
+    return [thing for thing in gc.get_objects() if id(type(thing)) in used] if used else []
 
 
 def parameters_of(optimizer: Optimizer) -> list[Tensor]:

@@ -57,6 +57,10 @@ class HookStamping(Stamping):
             sys.setprofile(None)
             torch.autograd.graph.node_creation_hook(hook).__enter__()  # type: ignore[attr-defined]
 
+        def leave_threads() -> None:
+            if threading.getprofile() is enter_thread:
+                threading.setprofile(None)
+
         self._active = True
         if threading.get_ident() == self._owner and not self._is_on_stack:
             self._is_on_stack = True
@@ -64,7 +68,7 @@ class HookStamping(Stamping):
         # A profile function is the one way into a thread as it starts.
         if threading.getprofile() is None:
             threading.setprofile(enter_thread)
-            self._patches.on_undo(lambda: threading.getprofile() is enter_thread and threading.setprofile(None))
+            self._patches.on_undo(leave_threads)
         original = torch.fx.traceback.format_stack
         self._patches.set(torch.fx.traceback, "format_stack", hidden(lambda: without_own_lines(original())))
 

@@ -12,6 +12,7 @@ from typing import Any, get_args
 from torch import Tensor, nn
 
 from gradblame.compat.nodes import Node
+from gradblame.compat.objects import is_module
 from gradblame.explain.wording import finding_for
 from gradblame.graph.reach import reach_of
 from gradblame.names.holders import Holders, variables_of
@@ -131,7 +132,7 @@ def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.
     if model is None:
         # The search passes over code that isn't the user's, such as `python -c`.
         modules = Holders([frame], Locator()).models or {
-            name: each for name, each in _variables(frame).items() if isinstance(each, nn.Module)
+            name: each for name, each in _variables(frame).items() if is_module(each)
         }
     elif isinstance(model, Mapping):
         modules = {str(name): each for name, each in model.items()}

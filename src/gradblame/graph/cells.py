@@ -14,6 +14,7 @@ from inspect import unwrap
 from torch import nn
 
 from gradblame.compat.nodes import Node, made_at, operation, sequence
+from gradblame.compat.objects import modules_in, registered
 from gradblame.compat.operations import RESHAPES
 from gradblame.graph.walk import Graph
 from gradblame.report.picture import Content, State
@@ -35,16 +36,16 @@ class ModuleTree:
         self.owners: dict[int, Path] = {}
         self._code: dict[Path, set[int]] = {}
         for top, root in modules.items():
-            for name, module in root.named_modules():
+            for name, module in modules_in(root):
                 path = (top, *name.split(".")) if name else (top,)
                 self.modules[path] = module
-                for parameter in module.parameters(recurse=False):
+                for _, parameter in registered(module, "_parameters"):
                     self.owners.setdefault(id(parameter), path)
 
     def forward_code(self, path: Path) -> set[int]:
         """The ids of the code of every `forward` in a module."""
         if path not in self._code:
-            kinds = {type(module) for module in self.modules[path].modules()}
+            kinds = {type(module) for _, module in modules_in(self.modules[path])}
             self._code[path] = {id(getattr(unwrap(kind.forward), "__code__", None)) for kind in kinds}
         return self._code[path]
 
@@ -183,7 +184,7 @@ class Cells:
         if key not in self._homes:
             home = common_path(before[0], behind[0]) if before[1] == behind[1] else ()
             # Between two calls of one layer is not inside it.
-            if home and next(self._tree.modules[home].children(), None) is None:
+            if home and not registered(self._tree.modules[home], "_modules"):
                 home = home[:-1]
             if stack is not None:
                 active = {id(site.code) for site in stack.calls}

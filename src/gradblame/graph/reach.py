@@ -11,6 +11,7 @@ from torch.autograd.graph import get_gradient_edge
 
 from gradblame.compat.checkpoints import is_reentrant_checkpoint, no_recomputation
 from gradblame.compat.nodes import Node, custom_function, made_at, operation, producer, saved_by, saves_tensors
+from gradblame.compat.objects import parameters_in
 from gradblame.graph.fold import fold
 from gradblame.graph.walk import Graph
 from gradblame.report.outline import outline
@@ -53,8 +54,8 @@ def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], c
 
     known: dict[int, tuple[str, Tensor]] = {}
     for top, module in modules.items():
-        for path, parameter in module.named_parameters(prefix=top):
-            known.setdefault(id(parameter), (path.rpartition(".")[0], parameter))
+        for path, parameter in parameters_in(module, top):
+            known.setdefault(id(parameter), (path, parameter))
     counts = Counter((owner, *judge(parameter)) for owner, parameter in known.values())
     parts = [Part(owner, status, count, place) for (owner, status, place), count in counts.items()]
     strays = [node for node, leaf in graph.leaves.items() if id(leaf) not in known]
@@ -96,7 +97,7 @@ def _checkpointed_parameters(graph: Graph) -> Iterator[int]:
             owner = getattr(node.run_function, "__self__", node.run_function)
             is_whole = owner is node.run_function or node.run_function.__name__ in ("forward", "_wrapped_call_impl")
             if isinstance(owner, nn.Module) and is_whole:
-                yield from map(id, owner.parameters())
+                yield from (id(parameter) for _, parameter in parameters_in(owner))
 
 
 def _place(stack: CallStack | None) -> str | None:

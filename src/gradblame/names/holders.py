@@ -8,16 +8,27 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from types import CellType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, MethodType, ModuleType
+from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from gradblame.compat.objects import (
+    captured_by,
+    container_type,
+    entries_of,
+    fields_of,
+    home_of,
+    is_a,
+    is_module,
+    items_of,
+    member,
+    namespace,
+)
 from gradblame.source.ownership import Owner
 from gradblame.source.sites import Locator, Site
 
@@ -28,7 +39,6 @@ _LARGE = 10_000
 _LARGE_IF_NUMBERS = 100
 # By id, as hashing or comparing a class runs its metaclass.
 _ATOMS = frozenset(map(id, (int, float, str, bytes, bool, complex, type(None))))
-_SEQUENCES: tuple[Any, ...] = (list, tuple, deque, set, frozenset)
 # DistributedDataParallel's own lists of the tensors that its module holds under better names.
 _SECOND_LISTS = frozenset({"_module_parameters", "modules_buffers", "named_module_buffers"})
 _NOT_THE_USERS = re.compile(r"__\w*|_+|_i*\d*|_[iod]h|In|Out|exit|quit|get_ipython|@.*|\..*")
@@ -111,7 +121,7 @@ class Holder:
     @property
     def modules(self) -> list[Holder]:
         """The modules on the way, outermost first."""
-        return [link for link in self.chain if issubclass(type(link.thing), nn.Module)]
+        return [link for link in self.chain if is_module(link.thing)]
 
 
 def _key(key: Any) -> str:
@@ -214,11 +224,7 @@ class Holders:
             self.tensors.append(holder)
             return
         first = self._first.setdefault(id(thing), holder)
-        if (
-            issubclass(kind, nn.Module)
-            and holder.parent is not None
-            and issubclass(type(holder.parent.thing), nn.Module)
-        ):
+        if is_module(thing) and holder.parent is not None and is_module(holder.parent.thing):
             is_news = id(thing) not in self._submodules and all(link is not first for link in holder.chain[:-1])
             if is_news and first is not holder:
                 # A layer is better known by its place in the model than by a variable left over from a loop.
@@ -232,19 +238,19 @@ class Holders:
         elif issubclass(kind, Optimizer):
             self.optimizers[id(thing)] = holder
         elif id(kind) not in _ATOMS:
-            if issubclass(kind, nn.Module):
+            if is_module(thing):
                 self._modules.append(holder)
             queue.append(holder)
 
     def _parts(self, thing: Any) -> Iterator[tuple[Step, Any]]:
         kind = type(thing)
-        if (base := _container_type(kind)) is not None:
+        if (base := container_type(thing)) is not None:
             if kind is not base:
                 yield from attributes_of(thing)
-            yield from _items(thing, base)
+            yield from _items(thing)
         elif kind is FunctionType:
             if self._locator.is_user(thing.__code__):
-                yield from _captured(thing)
+                yield from ((("closure", name), value) for name, value in captured_by(thing))
         elif kind is MethodType:
             yield ("closure", "self"), thing.__self__
         elif kind is partial:
@@ -254,97 +260,35 @@ class Holders:
 
     def is_users(self, thing: Any) -> bool:
         """For a class or a Python module."""
-        if issubclass(type(thing), type):
-            home = _static(thing, "__module__")
-            thing = sys.modules.get(home) if type(home) is str else None
-        file = dict.get(_namespace(thing), "__file__")
+        module = sys.modules.get(home_of(thing)) if is_a(thing, type) else thing
+        file = dict.get(namespace(module), "__file__")
         return type(file) is str and self._locator.ownership.of(file) is Owner.USER
 
 
 def _is_ours(kind: type) -> bool:
     """The user's `watch` leads to all that was recorded, which holds no tensor and would use up the budget."""
-    home = _members(kind).get("__module__")
-    return type(home) is str and home.startswith("gradblame.")
-
-
-def _container_type(kind: type) -> Any:
-    """The built-in container that a class is or extends, whose methods are safe to call."""
-    return next((each for each in (dict, *_SEQUENCES) if issubclass(kind, each)), None)
+    return home_of(kind).startswith("gradblame.")
 
 
 def _looks_like_data(thing: Any) -> bool:
-    base = _container_type(type(thing))
+    base = container_type(thing)
     if base is None or base.__len__(thing) <= _LARGE_IF_NUMBERS:
         return False
-    return base.__len__(thing) > _LARGE or all(id(type(part)) in _ATOMS for _, part in islice(_items(thing, base), 8))
+    return base.__len__(thing) > _LARGE or all(id(type(part)) in _ATOMS for _, part in islice(items_of(thing), 8))
 
 
-def _items(container: Any, base: Any) -> Iterator[tuple[Step, Any]]:
-    if base is dict:
-        for key, value in _entries(container):
-            is_plain = type(key) is str or (type(key) is int and key.bit_length() <= 128)
-            yield ("item", key if is_plain else ...), value
-        return
-    fields = _static(type(container), "_fields") if base is tuple else None
+def _items(container: Any) -> Iterator[tuple[Step, Any]]:
+    fields = member(type(container), "_fields") if is_a(container, tuple) else None
     if type(fields) is tuple and len(fields) == tuple.__len__(container) and all(type(each) is str for each in fields):
-        for name, value in zip(fields, tuple.__iter__(container), strict=True):
-            yield ("attribute", name), value
-        return
-    with suppress(RuntimeError):  # changed by another thread
-        for index, value in enumerate(base.__iter__(container)):
-            yield ("item", ... if base is set or base is frozenset else index), value
-
-
-def _entries(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
-    with suppress(RuntimeError):  # changed by another thread
-        yield from dict.items(mapping)
-
-
-# Past any metaclass.
-_bases = vars(type)["__mro__"].__get__
-_members = vars(type)["__dict__"].__get__
-
-
-def _static(cls: type, name: str) -> Any:
-    return next((_members(each)[name] for each in _bases(cls) if name in _members(each)), None)
-
-
-def _namespace(thing: Any) -> dict[str, Any]:
-    if issubclass(type(thing), type):
-        return dict(_members(thing))
-    descriptor = _static(type(thing), "__dict__")
-    is_builtin = type(descriptor) is GetSetDescriptorType or type(descriptor) is MemberDescriptorType
-    namespace = descriptor.__get__(thing) if is_builtin else None
-    return namespace if namespace is not None and issubclass(type(namespace), dict) else {}
-
-
-def _captured(function: FunctionType) -> Iterator[tuple[Step, Any]]:
-    cells: Iterable[CellType] = function.__closure__ or ()
-    code = function.__code__
-    for name, cell in zip(code.co_freevars, cells, strict=True):
-        with suppress(ValueError):  # not assigned yet
-            yield ("closure", name), cell.cell_contents
-    for name, value in zip(
-        code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False
-    ):
-        yield ("closure", name), value
-    for name, value in _entries(function.__kwdefaults__ or {}):
-        yield ("closure", name), value
+        return ((("attribute", fields[index]), value) for index, value in items_of(container))
+    return ((("item", key), value) for key, value in items_of(container))
 
 
 def attributes_of(thing: Any) -> Iterator[tuple[Step, Any]]:
-    is_module = issubclass(type(thing), nn.Module)
-    for name, value in _entries(_namespace(thing)):
-        if type(name) is not str or name.startswith("__"):
-            continue
+    is_layer = is_a(thing, nn.Module)
+    for name, value in fields_of(thing):
         # Modules serve the contents of these tables as attributes; `_memories` is SpikingJelly's.
-        if is_module and name in ("_modules", "_parameters", "_buffers", "_memories") and issubclass(type(value), dict):
-            yield from ((("attribute", key), part) for key, part in _entries(value) if type(key) is str)
-        elif not (is_module and name in _SECOND_LISTS):
+        if is_layer and name in ("_modules", "_parameters", "_buffers", "_memories") and is_a(value, dict):
+            yield from ((("attribute", key), part) for key, part in entries_of(value) if type(key) is str)
+        elif not (name.startswith("__") or (is_layer and name in _SECOND_LISTS)):
             yield ("attribute", name), value
-    if not issubclass(type(thing), type):
-        for cls in _bases(type(thing)):
-            for name, slot in _members(cls).items() if "__slots__" in _members(cls) else ():
-                if type(slot) is MemberDescriptorType:
-                    with suppress(AttributeError, TypeError):  # not assigned yet
-                        yield ("attribute", name), slot.__get__(thing)

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gradblame.compat import collectives
 from gradblame.compat.nodes import made_at
+from gradblame.compat.objects import modules_in, parameters_in
 from gradblame.compat.tensors import ByMemory, quietly, shape_of
 from gradblame.record.calls import tensors_in
 from gradblame.record.journal import Journal
@@ -97,7 +98,7 @@ class Averaging:
         account = self._journal.accounts.of
         with quietly():
             weights, ignored = set(map(account, averaged)), set(map(account, collectives.ignored_by(wrapper)))
-        classes = {cls.__qualname__ for module in wrapper.module.modules() for cls in type(module).__mro__}
+        classes = {cls.__qualname__ for _, module in modules_in(wrapper.module) for cls in type(module).__mro__}
         made = self._locator.stack(sys._getframe(), whole=False).site
         ranks = collectives.ranks_of(wrapper.process_group)
         self._by_wrapper[wrapper] = Wrapping(weakref.ref(wrapper), made, ranks, weights, ignored, classes)
@@ -183,7 +184,7 @@ class Averaging:
 
     def find_late_weights(self) -> None:
         for wrapper, wrapping in list(self._by_wrapper.items()):
-            held = {self._journal.accounts.get(param) for param in wrapper.module.parameters()}
+            held = {self._journal.accounts.get(param) for _, param in parameters_in(wrapper.module)}
             wrapping.late = {weight for weight in held if weight} - wrapping.averaged - wrapping.ignored
 
     def _caller(self) -> Site | None:

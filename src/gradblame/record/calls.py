@@ -7,9 +7,12 @@ from types import FrameType
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 
+from gradblame.compat.objects import is_a
 from gradblame.compat.operations import Operation
-from gradblame.compat.tensors import PLAIN_TYPES
+
+_SEQUENCES = (list, tuple)
 
 
 class Call:
@@ -63,14 +66,13 @@ def tensors_in(values: Any, depth: int = 3) -> list[Tensor]:
     """The plain tensors among some arguments, lists included."""
     found = []
     for value in values:
-        if type(value) in PLAIN_TYPES:
+        # A custom Function's arguments may be any objects, so none of their methods is called, nor their class's.
+        kind = type(value)
+        if kind is Tensor or kind is Parameter:
             found.append(value)
-        # A long list of numbers is not worth searching.
-        elif (
-            depth
-            and isinstance(value, list | tuple)
-            and value
-            and (len(value) < 64 or type(value[0]) not in (int, float))
-        ):
-            found += tensors_in(value, depth - 1)
+        elif depth and issubclass(kind, _SEQUENCES):
+            base: Any = list if issubclass(kind, list) else tuple
+            # A long list of numbers is not worth searching.
+            if base.__len__(value) < 64 or not is_a(base.__getitem__(value, 0), int | float):
+                found += tensors_in(base.__iter__(value), depth - 1)
     return found

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from gradblame.compat.hooks import parameters_of
 from gradblame.compat.nodes import BORN_KEY, Node, born, stamp_of
+from gradblame.compat.objects import fields_of
 from gradblame.compat.tensors import quietly, version
 from gradblame.record.accounts import Accounts
 from gradblame.record.ledger import Ledger, Rate, Weight
@@ -92,7 +93,7 @@ class OptimizerRef:
     def is_behind(self, optimizer: object) -> bool:
         """Whether that is this optimizer, or a framework's wrapper around it."""
         real = self.ref()
-        return real is not None and any(part is real for part in (optimizer, *vars(optimizer).values()))
+        return real is not None and any(part is real for part in (optimizer, *dict(fields_of(optimizer)).values()))
 
     @property
     def is_alive(self) -> bool:

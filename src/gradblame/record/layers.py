@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from gradblame.compat.objects import is_module
 from gradblame.compat.operations import OpKind
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tensors import memory_of, version
@@ -37,7 +38,7 @@ def writing_layer(frame: FrameType) -> nn.Module | None:
     if not code.co_argcount or SETTINGS.isdisjoint(code.co_names):
         return None
     owner = variables_of(frame).get(code.co_varnames[0])
-    return owner if isinstance(owner, nn.Module) and setting_of(owner) else None
+    return owner if is_module(owner) and setting_of(owner) else None
 
 
 @cache

@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from gradblame.compat import hooks, modes
 from gradblame.compat.interception import around_gradcheck, watch_custom_functions
 from gradblame.compat.nodes import running_node
+from gradblame.compat.objects import parameters_in
 from gradblame.compat.patches import Patches
 from gradblame.compat.scaler import watch_skipped_updates
 from gradblame.compat.stamping import stamping
@@ -231,7 +232,7 @@ class Recorder:
     def _registered(self, old: Any, new: Any) -> None:
         def weights(part: Any) -> set[Weight]:
             with quietly():
-                params = nn.Module.parameters(part) if isinstance(part, nn.Module) else [part]
+                params = [param for _, param in parameters_in(part)] if isinstance(part, nn.Module) else [part]
                 return set(map(self.journal.accounts.of, params))
 
         try:

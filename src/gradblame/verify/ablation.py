@@ -84,7 +84,7 @@ class Ablation:
                 found = [
                     mismatch
                     for run in runs[:: math.ceil(len(runs) / _MOST_EXAMINED)]
-                    for mismatch in (run.call and mismatches(*run.call)) or ()
+                    for mismatch in (run.call and mismatches(*run.call, self._differences.subject.on_run)) or ()
                     if not run.received or (mismatch.output in run.received and run.received[mismatch.output].any())
                 ]
                 suspect.mismatch = min(found, key=lambda mismatch: bool(mismatch.purpose), default=None)

@@ -15,7 +15,7 @@ from gradblame.causes.base import Cause
 from gradblame.causes.checked import Measured, UnexplainedDifference
 from gradblame.compat.precision import plain_autograd
 from gradblame.compat.randomness import RandomStreams
-from gradblame.compat.tensors import distinct, is_readable, same_values
+from gradblame.compat.tensors import is_readable
 from gradblame.record.pause import paused
 from gradblame.report.check import Axis, AxisRow, Outcome, Row
 from gradblame.report.model import Kind, Place
@@ -25,6 +25,9 @@ from gradblame.source.syntax import SourceNode
 from gradblame.verify.ablation import Ablation
 from gradblame.verify.differences import Agreement, Evaluate, FiniteDifferences
 from gradblame.verify.independence import Independence
+from gradblame.verify.isolation import Follower
+from gradblame.verify.native import NativeCode
+from gradblame.verify.state import keeper_of
 from gradblame.verify.subject import Subject, Variable
 from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import noise_like
@@ -57,34 +60,46 @@ def check(
         undo.callback(RandomStreams().restore)
         subject = Subject(model, args, kwargs, loss, setting.name, is_user=setting.locator.is_user)
         # A copy may still call into the original, by a reference that copying could not redirect.
-        for buffer in map(distinct, filter(is_readable, subject.buffers)):
-            undo.callback(_put_back, buffer, buffer.detach().clone())
+        for buffer in filter(is_readable, subject.buffers):
+            undo.callback(keeper_of(buffer))
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float64)
-        checker = _Checker(subject, setting)
-        # First, so that a wrong axis is refused at once.
-        axes, leaks = checker.check_axes()
-        rows, causes = checker.run()
+        follower = Follower(setting.locator.is_program)
+        undo.callback(follower.state.put_back)
+        checker = _Checker(subject, setting, follower)
+        try:
+            # First, so that a wrong axis is refused at once.
+            axes, leaks = checker.check_axes()
+            rows, causes = checker.run()
+        except NativeCode as stop:
+            return *checker.undecided(*stop.args[0]), []
         return rows, axes, [*leaks, *causes]
 
 
-def _put_back(buffer: Tensor, before: Tensor) -> None:
-    if not same_values(buffer.detach(), before):
-        buffer.data.copy_(before)
-
-
 class _Checker:
-    def __init__(self, subject: Subject, setting: Setting) -> None:
+    def __init__(self, subject: Subject, setting: Setting, follower: Follower) -> None:
         if not subject.variables and not setting.axes:
             raise ValueError("nothing to check: no parameter or input requires a gradient")
-        self._subject, self._setting = subject, setting
+        self._subject, self._setting, self._state = subject, setting, follower.state
         self._stage = ""
-        subject.on_run = lambda: setting.progress(self._stage)
+        subject.on_run, subject.around_first = self._before_run, follower.following
         self._units: dict[str, list[Variable]] = {}
         for variable in subject.variables:
             self._units.setdefault(variable.owner, []).append(variable)
         # A layer that starts at zero hides every fault behind it, and a zero bias can sit exactly on a kink.
         self._nudge(lambda variable: not variable.value.any())
+
+    def _before_run(self) -> None:
+        self._setting.progress(self._stage)
+        self._state.put_back()
+
+    def undecided(self, filename: str, line: int) -> tuple[list[Row], list[AxisRow]]:
+        """For a model that was stopped at this line, before it could run native code."""
+        remark = f"{self._setting.locator.file(filename).name}:{line} calls native code, which is not run on copies"
+        rows = self._with_frozen({name: self._row(name, "undecided", remark) for name in self._units})
+        return rows, [
+            AxisRow(axis, dim, "undecided", ["the inputs"], remark) for axis, dim in self._setting.axes.items()
+        ]
 
     def check_axes(self) -> tuple[list[AxisRow], list[Cause]]:
         results = []
@@ -100,13 +115,16 @@ class _Checker:
         if any(row.remark == _ROUGH for row in rows.values()):
             self._nudge(lambda variable: True)
             rows, findings = min((rows, findings), self._examine(), key=lambda result: _undecided(result[0]))
+        return self._with_frozen(rows), findings
+
+    def _with_frozen(self, rows: Mapping[str, Row]) -> list[Row]:
         table: dict[str, Row] = {}
         for name, tensor in self._subject.owners:
             frozen = tensor.numel() + (table[name].size if name in table else 0)
             table[name] = rows.get(name) or Row(name, "frozen", frozen)
         if strays := self._subject.strays:
             table["?"] = Row("(other parameters)", "undecided", sum(map(math.prod, strays)), remark=_ESCAPED)
-        return list(table.values()), findings
+        return list(table.values())
 
     def _nudge(self, is_due: Callable[[Variable], bool]) -> None:
         for variable in filter(is_due, self._subject.variables):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -13,9 +12,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gradblame.compat.objects import (
+    bases_of,
+    captured_by,
+    container_type,
+    fields_of,
+    home_of,
+    is_a,
+    is_module,
+    items_of,
+    members_of,
+    modules_in,
+    registered,
+)
+from gradblame.verify.tensors import item_name
+
 # A longer container is data, and is not searched.
 _LONGEST = 1000
-_CONTAINERS = (dict, list, tuple, set, deque)
 _ATOMS = (int, float, complex, str, bytes, type, ModuleType, type(None), torch.dtype, torch.device)
 
 
@@ -30,15 +43,15 @@ class Contents:
         pending = deque((name, thing, False) for name, thing in roots.items())
         while pending:
             name, thing, is_owned = pending.popleft()
-            if isinstance(thing, _ATOMS) or (id(thing) in self._things and (id(thing) in owned or not is_owned)):
+            if is_a(thing, _ATOMS) or (id(thing) in self._things and (id(thing) in owned or not is_owned)):
                 continue
             self._things[id(thing)] = thing
             self._names.setdefault(id(thing), name)
             owned.update([id(thing)] * is_owned)
-            is_code = isinstance(thing, FunctionType)
+            is_code = is_a(thing, FunctionType)
             for part_name, part in self._parts(name, thing):
                 self._holders[id(part)].append(id(thing))
-                pending.append((part_name, part, not is_code and (is_owned or isinstance(thing, nn.Module))))
+                pending.append((part_name, part, not is_code and (is_owned or is_module(thing))))
         leading = [key for key, thing in self._things.items() if _matters(thing)]
         self._leading = set(leading)
         for key in leading:
@@ -47,34 +60,33 @@ class Contents:
         self._owned = owned
 
     def _parts(self, name: str, thing: Any) -> Iterator[tuple[str, object]]:
-        if isinstance(thing, FunctionType):
+        if is_a(thing, FunctionType):
             yield from referred_to(thing, self._is_user(thing.__code__)).items()
-        elif isinstance(thing, MethodType):
+        elif is_a(thing, MethodType):
             yield from ((name, thing.__self__), (name, thing.__func__))
-        elif isinstance(thing, partial):
+        elif is_a(thing, partial):
             yield name, thing.func
-            names = getattr(getattr(thing.func, "__code__", None), "co_varnames", ())
+            names = thing.func.__code__.co_varnames if is_a(thing.func, FunctionType) else ()
             yield from zip([*names, *[name] * len(thing.args)], thing.args, strict=False)
             yield from thing.keywords.items()
-        elif isinstance(thing, _CONTAINERS):
-            if len(thing) <= _LONGEST:
-                pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
-                yield from ((f"{name}[{key!r}]", part) for key, part in pairs)
-        elif not isinstance(thing, Tensor):
-            yield from ((f"{name}.{key}", part) for key, part in getattr(thing, "__dict__", {}).items())
+        elif container_type(thing):
+            if _is_short_container(thing):
+                yield from ((item_name(name, key), part) for key, part in items_of(thing))
+        elif not is_a(thing, Tensor):
+            yield from ((f"{name}.{key}", part) for key, part in fields_of(thing))
             yield from ((name, method) for method in self.methods_of(thing).values())
 
     def methods_of(self, thing: object) -> dict[str, FunctionType]:
         """The user's own, which may refer to globals."""
-        members = {name: member for cls in reversed(type(thing).__mro__) for name, member in vars(cls).items()}
+        members = {name: each for cls in reversed(bases_of(type(thing))) for name, each in members_of(cls).items()}
         return {
-            name: member
-            for name, member in members.items()
-            if isinstance(member, FunctionType) and self._is_user(member.__code__) and not name.startswith("__")
+            name: each
+            for name, each in members.items()
+            if is_a(each, FunctionType) and self._is_user(each.__code__) and not name.startswith("__")
         }
 
     def of_type(self, kind: Any) -> list[Any]:
-        return [thing for thing in self._things.values() if isinstance(thing, kind)]
+        return [thing for thing in self._things.values() if is_a(thing, kind)]
 
     def leads_to_state(self, thing: object) -> bool:
         return id(thing) in self._leading
@@ -87,18 +99,18 @@ class Contents:
             for key, thing in self._things.items()
             if key not in self._leading
             and key not in self._owned
-            and not isinstance(thing, Tensor | FunctionType)
-            and not (isinstance(thing, _CONTAINERS) and len(thing) <= _LONGEST)
+            and not is_a(thing, Tensor | FunctionType)
+            and not _is_short_container(thing)
         ]
 
     @property
     def modules(self) -> dict[int, tuple[str, nn.Module]]:
         """Each by its id, with its name. A layer goes by its place in the outermost module that has it."""
-        every = self.of_type(nn.Module)
-        children = {id(child) for module in every for child in module.children()}
+        every = list(filter(is_module, self._things.values()))
+        children = {id(child) for module in every for _, child in registered(module, "_modules")}
         found: dict[int, tuple[str, nn.Module]] = {}
         for top in (module for module in every if id(module) not in children):
-            for name, module in top.named_modules(prefix=self._names[id(top)]):
+            for name, module in modules_in(top, self._names[id(top)]):
                 found.setdefault(id(module), (name, module))
         return found
 
@@ -107,31 +119,30 @@ class Contents:
         """The modules' parameters, each with its module's name, and the leaves that belong to none."""
         found: dict[int, tuple[str, Tensor]] = {}
         for name, module in self.modules.values():
-            for parameter in module.parameters(recurse=False):
+            for _, parameter in registered(module, "_parameters"):
                 found.setdefault(id(parameter), (name, parameter))
         for tensor in filter(_matters, self.of_type(Tensor)):
             found.setdefault(id(tensor), (self._names[id(tensor)], tensor))
         return list(found.values())
 
 
-def _matters(thing: object) -> bool:
+def _is_short_container(thing: object) -> bool:
+    base = container_type(thing)
+    return base is not None and base.__len__(thing) <= _LONGEST
+
+
+def _matters(thing: Any) -> bool:
     """Whether a run could change it, or send it a gradient."""
-    if isinstance(thing, Tensor):
-        return thing.requires_grad and thing.is_leaf
-    is_numpys = type(thing).__module__.startswith("numpy.random")
-    return is_numpys or isinstance(thing, nn.Module | random.Random | torch.Generator)
+    if is_a(thing, Tensor):
+        return bool(thing.requires_grad and thing.is_leaf)
+    is_numpys = home_of(type(thing)).startswith("numpy.random")
+    return is_numpys or is_module(thing) or is_a(thing, random.Random | torch.Generator)
 
 
 def referred_to(function: FunctionType, with_globals: bool = True) -> dict[str, object]:
-    code = function.__code__
-    found = {
-        name: function.__globals__[name] for name in _names_in(code) if with_globals and name in function.__globals__
-    }
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
-            found[name] = cell.cell_contents
-    found.update(zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False))
-    return found | (function.__kwdefaults__ or {})
+    names = _names_in(function.__code__) if with_globals else ()
+    found = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    return found | dict(captured_by(function))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -15,6 +15,7 @@ from torch.jit import ScriptModule
 from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 
+from gradblame.compat.objects import is_a, namespace
 from gradblame.compat.precision import WIDER, lacks
 from gradblame.compat.tensors import unexpanded
 from gradblame.verify.contents import Contents, referred_to
@@ -44,8 +45,7 @@ class Copier(TorchFunctionMode):
         self._functions = [
             function
             for function in contents.of_type(FunctionType)
-            if contents.leads_to_state(function)
-            or any(isinstance(part, Tensor) for part in referred_to(function).values())
+            if contents.leads_to_state(function) or any(is_a(part, Tensor) for part in referred_to(function).values())
         ]
         self._bound = contents.of_type(MethodType)
         twinned = set(self._functions)
@@ -53,7 +53,7 @@ class Copier(TorchFunctionMode):
             (thing, name, method)
             for thing in contents.of_type(object)
             for name, method in contents.methods_of(thing).items()
-            if method in twinned and hasattr(thing, "__dict__") and name not in vars(thing)
+            if method in twinned and not dict.__contains__(namespace(thing), name)
         ]
         # Whether some tensor's device has no float64.
         self.moves_to_cpu = False
@@ -93,7 +93,7 @@ class Copier(TorchFunctionMode):
                 self._fill(memo[id(function)], function)
         for thing, name, method in self._methods:
             if (twin := memo.get(id(thing), thing)) is not thing:
-                vars(twin)[name] = MethodType(memo[id(method)], twin)
+                namespace(twin)[name] = MethodType(memo[id(method)], twin)
         # TorchScript copies its parameters without consulting the memo.
         for script in (each for each in self._scripts if id(each) in memo):
             for name, parameter in script.named_parameters(remove_duplicate=False):
@@ -104,7 +104,7 @@ class Copier(TorchFunctionMode):
 
     def _fill(self, twin: FunctionType, function: FunctionType) -> None:
         def counterpart(value: object) -> object:
-            if isinstance(value, Tensor) or self._contents.leads_to_state(value):
+            if is_a(value, Tensor) or self._contents.leads_to_state(value):
                 return copy.deepcopy(value, self.copies)
             return self.copies.get(id(value), value)
 

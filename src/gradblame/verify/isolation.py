@@ -1,4 +1,4 @@
-"""Runs a custom Function again inside a watch, and leaves no trace of it.
+"""Runs the program's code again, and leaves no trace of it.
 
 It is followed as it runs. What it changes of Python's state is put back; anything else is refused before it happens.
 """
@@ -9,143 +9,166 @@ import gc
 import io
 import re
 import sys
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from types import CodeType, FrameType, FunctionType, ModuleType
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from types import CodeType, FrameType
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from gradblame.compat.interception import in_function_forward
+from gradblame.compat.nodes import custom_function, running_node
+from gradblame.compat.objects import is_a
 from gradblame.compat.precision import Fence, SideEffect
 from gradblame.source.ownership import PACKAGE_FOLDER
 from gradblame.source.sites import frames_from
+from gradblame.verify.native import NativeCode, enters_native_code, is_foreign_operator, is_trusted, takes_address
+from gradblame.verify.state import SavedState
 
-_MOST_OBJECTS = 100_000
-_ABSENT = object()
 _OUTWARD = re.compile(r"(torch.distributed|torch.serialization|logging|multiprocessing|queue|socket|subprocess)\b")
 _HARMLESS_SYSTEM_CALLS = ("_path_normpath", "fspath", "getcwd", "getpid", "lstat", "stat")
 
 
-@contextmanager
-def isolated(function: Any, is_followed: Callable[[CodeType], bool]) -> Iterator[Callable[[], None]]:
-    """Gives a function that puts everything back. Raises `SideEffect` at what could not be."""
-    if sys.getprofile() is not None:
-        raise SideEffect("a profiler is running")
-    state = _State(function, is_followed)
-    with ExitStack() as stack:
-        stack.callback(state.put_back)
-        if gc.isenabled():
-            # A finaliser that happened to run now would be taken for part of the code.
-            gc.disable()
-            stack.callback(gc.enable)
-        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-        # A checkpoint around the call would count what is saved here.
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
-        stack.enter_context(Fence())
-        stack.callback(sys.setprofile, None)
-        sys.setprofile(state.profile)
-        yield state.put_back
+class Follower:
+    """For `check_gradients`. It stops a run before native code, and saves the state that custom Functions use."""
 
-
-class _State:
-    def __init__(self, function: Any, is_followed: Callable[[CodeType], bool]) -> None:
-        self._methods = [function.forward, function.backward]
+    def __init__(self, is_followed: Callable[[CodeType], bool], given: Sequence[object] = ()) -> None:
+        self.state = SavedState(is_followed, given)
         self._is_followed = is_followed
-        self._undos: dict[object, Callable[[], object]] = {}
-        # An import or a signal handler that is running. What it does is no part of the Function, and must last.
+        self._refusal: SideEffect | None = None
+        # An import or a signal handler that is running. What it does is no part of the run, and must last.
         self._aside: FrameType | None = None
 
-    def put_back(self) -> None:
-        while self._undos:
-            self._undos.popitem()[1]()
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        profiler: Any = sys.getprofile()
+        with ExitStack() as stack:
+            if gc.isenabled():
+                # A finaliser that happened to run now would be taken for part of the code.
+                gc.disable()
+                stack.callback(gc.enable)
+            stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+            sys.setprofile(self._profile)
+            try:
+                yield
+            finally:
+                # Before Python 3.12, cProfile puts an object there that is no function.
+                sys.setprofile(profiler) if profiler is None or callable(profiler) else profiler.enable()
+                self.repeat_refusal()
 
-    def profile(self, frame: FrameType, event: str, builtin: Any) -> None:
+    def repeat_refusal(self) -> None:
+        """The program may have caught it, with a bare `except`, and Python drops a profile function that raises."""
+        if self._refusal is not None:
+            raise self._refusal
+
+    def refuse(self, refusal: SideEffect) -> NoReturn:
+        self._refusal = refusal
+        raise refusal
+
+    def _profile(self, frame: FrameType, event: str, builtin: Any) -> None:
         if self._aside is not None:
             self._aside = None if event == "return" and frame is self._aside else self._aside
-        elif event == "c_call":
-            owner = getattr(builtin, "__self__", None)
-            is_system = owner is sys.modules.get("posix", _ABSENT) and builtin.__name__ not in _HARMLESS_SYSTEM_CALLS
-            if is_system or builtin is print or builtin is open or isinstance(owner, io.IOBase):
-                self._refuse(frame, f"it calls `{builtin.__name__}`")
-        elif event == "call":
-            module = frame.f_globals.get("__name__") or ""
-            if "importlib._bootstrap" in module or (self._is_followed(frame.f_code) and _handles_signal(frame)):
-                self._aside = frame
-            elif _OUTWARD.match(module) and frame.f_back and self._is_followed(frame.f_back.f_code):
-                raise SideEffect(f"it uses `{module}`")
-            elif self._is_followed(frame.f_code):
-                self._save_what_it_names(frame)
+        elif event == "call" and self._interrupts(frame):
+            self._aside = frame
+        elif event == "call" or event == "c_call":
+            if takes_address(frame, event, builtin) or (enters_native_code(frame, event, builtin) and self._is_due()):
+                self.refuse(NativeCode(_place(frame, self._is_followed)))
+            self._look(frame, event, builtin)
 
-    def _refuse(self, frame: FrameType, why: str) -> None:
+    def _interrupts(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        return "importlib._bootstrap" in code.co_filename or (self._is_followed(code) and _handles_signal(frame))
+
+    def _is_due(self) -> bool:
+        """Elsewhere in a model, native code is seldom a kernel. It may be a tokenizer, or a simulator."""
+        return in_function_forward() or custom_function(running_node()) is not None
+
+    def _look(self, frame: FrameType, event: str, builtin: Any) -> None:
+        if event == "call" and self._is_programs(frame) and self._is_due():
+            for obstacle in self.state.save_for(frame, with_locals=False):
+                if isinstance(obstacle, NativeCode):
+                    self.refuse(NativeCode(_place(frame, self._is_followed)))
+
+    def _is_programs(self, frame: FrameType) -> bool:
+        return self._is_followed(frame.f_code) and not is_trusted(frame.f_globals.get("__name__"))
+
+
+class _StrictFollower(Follower):
+    """For a watch, which nobody has asked to run anything: it refuses whatever it can't put back."""
+
+    def _is_due(self) -> bool:
+        return True
+
+    def _look(self, frame: FrameType, event: str, builtin: Any) -> None:
+        if event == "c_call":
+            owner = builtin.__self__
+            is_system = owner is not None and owner is sys.modules.get("posix")
+            writes = builtin is print or builtin is open or is_a(owner, io.IOBase.__base__)
+            if writes or (is_system and builtin.__name__ not in _HARMLESS_SYSTEM_CALLS):
+                self._refuse_call(frame, builtin.__name__)
+            return
+        module = frame.f_globals.get("__name__") or ""
+        if _OUTWARD.match(module) and frame.f_back and self._is_followed(frame.f_back.f_code):
+            self.refuse(SideEffect(f"it uses `{module}`"))
+        elif self._is_programs(frame):
+            for obstacle in self.state.save_for(frame, with_locals=True):
+                self.refuse(obstacle)
+
+    def _refuse_call(self, frame: FrameType, name: str) -> None:
         """Unless it is the watch that does it, as when it reads a source file."""
         for caller in frames_from(frame):
             if self._is_followed(caller.f_code):
-                raise SideEffect(why)
+                self.refuse(SideEffect(f"it calls `{name}`"))
             if caller.f_code.co_filename.startswith(PACKAGE_FOLDER):
                 return
 
-    def _save_what_it_names(self, frame: FrameType) -> None:
-        """Its arguments and globals, and of those only the attributes that the code mentions."""
-        names = frame.f_code.co_names
-        pending = [*self._methods, *(value for name, value in frame.f_locals.items() if name.isidentifier())]
-        pending += self._save_entries(frame.f_globals, names, frame.f_globals.__setitem__, frame.f_globals.__delitem__)
-        seen = set()
-        for thing in pending:
-            if id(thing) not in seen and not isinstance(thing, Tensor | str | int | float):
-                seen.add(id(thing))
-                pending += self._save(thing, names)
-            if len(pending) > _MOST_OBJECTS:
-                raise SideEffect("it uses too much state to put back")
 
-    def _save(self, thing: Any, names: tuple[str, ...]) -> Iterator[object]:
-        """Gives its parts."""
-        kind = type(thing)
-        if isinstance(thing, dict | list | set | deque | tuple):
-            if not isinstance(thing, tuple) and id(thing) not in self._undos:
-                self._undos[id(thing)] = partial(_refill, thing, _contents(thing))
-            yield from _contents(thing)
-        elif kind.__name__ == "ndarray" and id(thing) not in self._undos and thing.flags.writeable:
-            self._undos[id(thing)] = partial(thing.__setitem__, ..., thing.copy())
-        elif any(hasattr(kind, method) for method in ("__next__", "random", "manual_seed")):
-            raise SideEffect(f"it uses a `{kind.__name__}`, whose state can't be put back")
-        elif kind is FunctionType:
-            for cell in thing.__closure__ or ():
-                with suppress(ValueError):  # not assigned yet
-                    self._undos.setdefault(id(cell), partial(setattr, cell, "cell_contents", cell.cell_contents))
-        if hasattr(thing, "__dict__") and not (kind is ModuleType and thing.__name__.partition(".")[0] == "torch"):
-            is_class = isinstance(thing, type)
-            put = partial(setattr, thing) if is_class else vars(thing).__setitem__
-            drop = partial(delattr, thing) if is_class else vars(thing).__delitem__
-            yield from self._save_entries(vars(thing), names, put, drop, id(thing))
+class _OperatorFence(Fence):
+    """Also refuses a custom operator, whose kernel may write what its schema doesn't declare."""
 
-    def _save_entries(self, table: Any, names: tuple[str, ...], put: Any, drop: Any, key: int = 0) -> Iterator[object]:
-        def undo(name: str, value: object) -> None:
-            if table.get(name, _ABSENT) is not value:
-                drop(name) if value is _ABSENT else put(name, value)
+    def __init__(self, follower: Follower) -> None:
+        super().__init__()
+        self._follower = follower
 
-        for name in names:
-            value = table.get(name, _ABSENT)
-            self._undos.setdefault((key or id(table), name), partial(undo, name, value))
-            yield value
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._follower.repeat_refusal()
+        if is_foreign_operator(func):
+            self._follower.refuse(NativeCode())
+        return super().__torch_dispatch__(func, types, args, kwargs)
+
+
+@contextmanager
+def isolated(
+    function: Any, args: Sequence[object], is_followed: Callable[[CodeType], bool]
+) -> Iterator[Callable[[], None]]:
+    """For a custom Function. Gives a function that puts everything back, and raises `SideEffect` at what can't be."""
+    if sys.getprofile() is not None:
+        raise SideEffect("a profiler is running")
+    # Tensors are copied for each run, but an object among the arguments may be the real one.
+    given = [function.forward, function.backward, *(arg for arg in args if not is_a(arg, Tensor))]
+    follower = _StrictFollower(is_followed, given)
+
+    def put_back() -> None:
+        follower.state.put_back()
+        follower.state.forget()
+
+    with ExitStack() as stack:
+        stack.callback(put_back)
+        # A checkpoint around the call would count what is saved here.
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda saved: saved))
+        stack.enter_context(_OperatorFence(follower))
+        stack.enter_context(follower.following())
+        yield put_back
+
+
+def _place(frame: FrameType, is_followed: Callable[[CodeType], bool]) -> tuple[str, int]:
+    """The program's line that is running."""
+    frame = next((each for each in frames_from(frame) if is_followed(each.f_code)), frame)
+    return frame.f_code.co_filename, frame.f_lineno
 
 
 def _handles_signal(frame: FrameType) -> bool:
     """A handler is given the frame that it interrupted."""
     values = (part for value in frame.f_locals.values() for part in (value if type(value) is tuple else [value]))
     return any(value is frame.f_back for value in values)
-
-
-def _contents(container: Any) -> list[Any]:
-    return [part for pair in container.items() for part in pair] if isinstance(container, dict) else list(container)
-
-
-def _refill(container: Any, parts: list[Any]) -> None:
-    if list(map(id, _contents(container))) != list(map(id, parts)):
-        container.clear()
-        if isinstance(container, dict):
-            container.update(dict(zip(parts[::2], parts[1::2], strict=True)))
-        else:
-            (container.update if isinstance(container, set) else container.extend)(parts)

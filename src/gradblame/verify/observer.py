@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from gradblame.causes.cut_gradient import CutKind
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
 from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
+from gradblame.compat.objects import is_a
 from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
 from gradblame.record.cuts import kind_of_cut
@@ -147,7 +148,7 @@ class Observer(TorchFunctionMode, ABC):
     def _apply(self, function: type, apply: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         if self._read_inside is not None:
             return apply(*args)
-        given = [each for each in args if isinstance(each, Tensor)]
+        given = [each for each in args if is_a(each, Tensor)]
         if is_reentrant_checkpoint(function) and any(each.requires_grad for each in given):
             # The same arithmetic and the same gradient, with the faults inside it in plain view.
             return args[0](*args[2:])
@@ -207,9 +208,9 @@ class _Hardened(torch.autograd.Function):
 
 def _tensors(values: list[Any] | tuple[Any, ...]) -> Iterator[Tensor]:
     for value in values:
-        if isinstance(value, Tensor):
+        if is_a(value, Tensor):
             yield value
-        elif isinstance(value, list | tuple):
+        elif is_a(value, list | tuple):
             yield from _tensors(value)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gradblame.compat.objects import is_a, parameters_in, registered
 from gradblame.compat.precision import OnCpu, Widening
 from gradblame.compat.randomness import RandomStreams
 from gradblame.graph.walk import Graph
@@ -65,6 +66,9 @@ class Subject:
         self.widened = self._copier.widened
         self._streams = RandomStreams()
         self.on_run: Callable[[], None] = lambda: None
+        # Wraps the first forward pass, and the first backward pass.
+        self.around_first: Callable[[], Around] = nullcontext
+        self._stages_run: set[str] = set()
         self._must_widen = False
         self._default_loss = _RandomLoss()
         # The `arrivals` of the last run that was differentiated.
@@ -72,7 +76,7 @@ class Subject:
         # A module is checked by itself, though its loss may use other networks.
         owned: list[tuple[str, Tensor]]
         if isinstance(model, nn.Module):
-            owned = [(path.rpartition(".")[0], parameter) for path, parameter in model.named_parameters(name)]
+            owned = parameters_in(model, name)
         else:
             networks = {f"args[{place}]": arg for place, arg in enumerate(args)} | dict(kwargs)
             networks = {path: arg for path, arg in networks.items() if callable(arg)}
@@ -85,7 +89,7 @@ class Subject:
         # The shapes of parameters that the loss reached, and that were neither found nor copied.
         self.strays: list[list[int]] = []
         self._is_module = isinstance(model, nn.Module)
-        self.buffers = [buffer for _, module in self._modules.values() for buffer in module.buffers(recurse=False)]
+        self.buffers = [buffer for _, module in self._modules.values() for _, buffer in registered(module, "_buffers")]
         self.variables = [
             Variable(owner, tensor, self._copier.widened(tensor), seed)
             for seed, (owner, tensor) in enumerate(self.owners)
@@ -130,7 +134,7 @@ class Subject:
             self.arrived = list(widening.arrivals)
             if loss.grad_fn is not None:
                 # Not `autograd.grad`, which reentrant checkpoints and reversible layers refuse.
-                with self._sparing_others(loss, leaves) as reaches_others, _explained("the backward pass"):
+                with self._sparing_others(loss, leaves) as reaches_others, self._running("the backward pass"):
                     widening.allows_casts = reaches_others
                     loss.backward()
         gradients = {
@@ -160,9 +164,9 @@ class Subject:
         # In-place layers may write an input, which a leaf forbids.
         args = [arg.clone() if _is_input_leaf(arg) else arg for arg in args]
         with (
+            self._running("the forward pass"),
             around or nullcontext(),
             OnCpu() if self._copier.moves_to_cpu else nullcontext(),
-            _explained("the forward pass"),
         ):
             result = model(*args, **kwargs)
             return result if loss is None else loss(result)
@@ -177,6 +181,17 @@ class Subject:
             )
             raise ValueError(f"`loss` must return a floating-point tensor with one element, not {got}")
         return result.sum()
+
+    @contextmanager
+    def _running(self, stage: str) -> Iterator[None]:
+        around = nullcontext() if stage in self._stages_run else self.around_first()
+        self._stages_run.add(stage)
+        try:
+            with around:
+                yield
+        except Exception as error:
+            error.add_note(f"Raised in {stage} of the float64 copy that gradblame.check_gradients made.")
+            raise
 
     @contextmanager
     def _sparing_others(self, loss: Tensor, leaves: Mapping[Variable, Tensor]) -> Iterator[bool]:
@@ -228,15 +243,6 @@ class _RandomLoss:
         return torch.stack(terms).sum()
 
 
-def _is_input_leaf(arg: object) -> bool:
+def _is_input_leaf(arg: Any) -> bool:
     """A parameter must stay itself, as the model may know it by another way too."""
-    return isinstance(arg, Tensor) and arg.requires_grad and not isinstance(arg, nn.Parameter)
-
-
-@contextmanager
-def _explained(stage: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        error.add_note(f"Raised in {stage} of the float64 copy that gradblame.check_gradients made.")
-        raise
+    return is_a(arg, Tensor) and arg.requires_grad and not isinstance(arg, nn.Parameter)

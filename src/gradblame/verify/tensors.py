@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import UserDict
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from gradblame.compat.objects import container_type, fields_of, is_a, items_of, namespace
 
 # A prime, so that the pattern doesn't line up with the rows of a matrix.
 _PERIOD = 8191
 
 
-def is_inexact(value: object) -> bool:
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+def is_inexact(value: Any) -> bool:
+    return is_a(value, Tensor) and (value.is_floating_point() or value.is_complex())
 
 
 def tensors_in(value: object, name: str = "", seen: set[int] | None = None) -> Iterator[tuple[str, Tensor]]:
     """Each tensor in nested containers and plain objects once, with the expression that reaches it."""
     seen = set() if seen is None else seen
-    if id(value) in seen or isinstance(value, nn.Module | type | FunctionType | ModuleType):
-        return
-    seen.add(id(value))
-    if isinstance(value, Tensor):
-        yield name, value
-    elif isinstance(value, Mapping | list | tuple):
-        for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from tensors_in(each, f"{name}[{key!r}]", seen)
-    else:
-        for key in [*getattr(value, "__dict__", ()), *getattr(value, "__dataclass_fields__", ())]:
-            yield from tensors_in(getattr(value, key, None), f"{name}.{key}", seen)
+    pending: list[tuple[str, Any]] = [(name, value)]
+    while pending:
+        name, thing = pending.pop()
+        if id(thing) in seen or is_a(thing, (nn.Module, type, FunctionType, ModuleType, int, float, str)):
+            continue
+        seen.add(id(thing))
+        # Transformers' tokenizers return a UserDict.
+        items = namespace(thing).get("data") if is_a(thing, UserDict) else thing
+        if is_a(thing, Tensor):
+            yield name, thing
+        elif container_type(items):
+            pending += reversed([(item_name(name, key), each) for key, each in items_of(items)])
+        else:
+            pending += reversed([(f"{name}.{key}", each) for key, each in fields_of(thing)])
+
+
+def item_name(container: str, key: object) -> str:
+    return f"{container}[{'...' if key is ... else repr(key)}]"
 
 
 def noise_like(tensor: Tensor, *seeds: int) -> Tensor:

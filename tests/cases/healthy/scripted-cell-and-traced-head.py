@@ -9,7 +9,7 @@ from torch import nn
 torch.manual_seed(43)
 
 
-@torch.jit.script
+@torch.jit._script.script
 def gated_update(x: torch.Tensor, state: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     gate, candidate = (torch.cat([x, state], 1) @ weight).chunk(2, 1)
     gate = torch.sigmoid(gate)
@@ -17,7 +17,7 @@ def gated_update(x: torch.Tensor, state: torch.Tensor, weight: torch.Tensor) -> 
 
 
 weight = nn.Parameter(torch.randn(8, 12) * 0.3)
-head = torch.jit.trace(nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 2)), torch.zeros(4, 6))
+head = torch.jit._trace.trace(nn.Sequential(nn.Linear(6, 6), nn.ReLU(), nn.Linear(6, 2)), torch.zeros(4, 6))
 optimizer = torch.optim.Adam([weight, *head.parameters()], lr=1e-2)
 state = torch.zeros(4, 6)
 for chunk in torch.randn(8, 3, 4, 2):

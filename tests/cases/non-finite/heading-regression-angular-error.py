@@ -1,4 +1,4 @@
-"""The cosine is clamped to [-1, 1], which keeps acos finite but not its derivative. When one prediction gets good
+"""The cosine is capped at 1, which keeps acos finite but not its derivative. When one prediction gets good
 enough for the cosine to round to exactly 1, the backward pass produces an infinity and then NaNs.
 
 Repair: Clamp slightly inside the interval.
@@ -17,7 +17,7 @@ torch.manual_seed(0)
 
 def angular_error(predicted, target):
     cosine = (F.normalize(predicted, dim=1) * target).sum(dim=1)
-    cosine = cosine.clamp(-1.0, 1.0)  #: broken blame
+    cosine = torch.minimum(cosine, torch.tensor(1.0))  #: broken blame
     #+ cosine = cosine.clamp(-1.0 + 1e-6, 1.0 - 1e-6)
     angle = torch.acos(cosine)  #: blame
     return angle.mean()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from gradblame.compat.nodes import born, made_at
+from gradblame.compat.objects import is_a
 from gradblame.names.holders import Holder, attributes_of
 from gradblame.rules.crashes.reuse import Reuse
 from gradblame.source.flow import all_calls, key_of
@@ -15,7 +16,7 @@ from gradblame.source.syntax import SourceNode, assigned_to, targets_of
 def dict_of(reuse: Reuse) -> Holder | None:
     """A dict that still holds the old tensor."""
     parents = (each.parent for each in reuse.culprit.exact)
-    return next((each for each in parents if each and isinstance(each.thing, dict)), None)
+    return next((each for each in parents if each and is_a(each.thing, dict)), None)
 
 
 def is_cached(reuse: Reuse) -> bool:

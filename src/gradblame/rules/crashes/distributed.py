@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gradblame.causes.crashes import ReadyTwice, Spot
 from gradblame.compat.errors import Failure, message_of, reduced_parameters, twice_ready_index
+from gradblame.compat.objects import is_a
 from gradblame.record.events import Failed
 from gradblame.record.journal import Pass
 from gradblame.record.passes import LAST_PASS_KEY, ActivePass
@@ -54,7 +55,7 @@ class DoubleReductions(Rule):
 def _twice_ready(active: ActivePass, message: str) -> dict[str, Tensor]:
     """The error gives an index, but not whose: it is the wrapper that has a parameter of this pass there."""
     index = twice_ready_index(message)
-    wrappers = [each for each in gc.get_objects() if issubclass(type(each), DistributedDataParallel)]
+    wrappers = [each for each in gc.get_objects() if is_a(each, DistributedDataParallel)]
     found = [reduced_parameters(each, [index]) for each in wrappers if index is not None and "reducer" in vars(each)]
     fed = [each for each in found if any(id(parameter) in active.fed for parameter in each.values())]
     return fed[0] if len(fed) == 1 else {}

@@ -11,6 +11,7 @@ from torch import Tensor
 from gradblame.causes import crashes as causes
 from gradblame.causes.crashes import OldGraph, Spot
 from gradblame.compat.nodes import made_at
+from gradblame.compat.objects import is_a
 from gradblame.graph.fold import fold
 from gradblame.record.journal import mark_of
 from gradblame.report.remedies import Calls, DetachValue, Recompute, Remedy, RetainGraph
@@ -95,7 +96,7 @@ class Draft:
     def containers(self) -> set[str]:
         """The names at the uses that stand for a list, a dict or another object, which has no `detach`."""
         links = [link for holder in self.reuse.culprit.held for link in holder.chain]
-        keys = {each.key for each in links} - {each.key for each in links if isinstance(each.thing, Tensor)}
+        keys = {each.key for each in links} - {each.key for each in links if is_a(each.thing, Tensor)}
         seen = (each for use in self.reuse.uses for each in use.sightings if not isinstance(each.node, ast.Subscript))
         return {each.text for each in seen if key_of(each.node) in keys}
 

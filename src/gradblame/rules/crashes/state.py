@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import deque
+from types import FunctionType
 
 from torch import nn
 
@@ -85,9 +86,9 @@ def _module_reset(holder: Holder) -> tuple[str, str, list[str]]:
 
 def _resets(method: object, state: Holder, module: Holder) -> bool:
     """Whether a method needs no argument, says that it resets, and touches the state or hands the job on."""
-    code = getattr(method, "__code__", None)
-    if code is None or code.co_argcount - len(getattr(method, "__defaults__", None) or ()) != 1:
+    if type(method) is not FunctionType or method.__code__.co_argcount - len(method.__defaults__ or ()) != 1:
         return False
+    code = method.__code__
     below = [link.step[1] for link in state.chain[len(module.chain) :]]
     touches = not {*below, *([] if module is state.modules[-1] else [code.co_name])}.isdisjoint(code.co_names)
     return touches and code.co_name.startswith(("reset", "clear")) and "parameters" not in code.co_name

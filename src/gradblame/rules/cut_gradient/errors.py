@@ -10,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from gradblame.causes.cut_gradient import CutCause, NoGraph, UnfinishedReduction, UnreachedInput
 from gradblame.compat.errors import Failure, message_of, reduced_parameters, unreduced_indices
 from gradblame.compat.nodes import made_at, node_of, sequence
+from gradblame.compat.objects import is_a
 from gradblame.graph.walk import Graph
 from gradblame.record.cuts import Cut
 from gradblame.record.events import Failed
@@ -85,7 +86,7 @@ class MissingGraphs(Rule):
         evidence, journal = self.evidence, self.journal
         # A framework may keep the wrapper where no variable of the user's leads.
         owners = (frame.f_locals.get("self") for frame in evidence.unwound or ())
-        wrapper = next((owner for owner in owners if isinstance(owner, DistributedDataParallel)), None)
+        wrapper = next((owner for owner in owners if is_a(owner, DistributedDataParallel)), None)
         params = reduced_parameters(wrapper, unreduced_indices(message_of(event.error))) if wrapper is not None else {}
         idle = {evidence.accounts.of(param): name for name, param in params.items()}
         cut = cut_off((use.cut for use in latest_uses(evidence).values()), idle)

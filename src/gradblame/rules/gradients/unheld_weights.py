@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gradblame.causes.lost_update import InNoOptimizer
 from gradblame.compat.nodes import Node, custom_function, made_at, output_shape
+from gradblame.compat.objects import is_a, parameters_in
 from gradblame.compat.operations import LINEAR, SCALINGS
 from gradblame.compat.training import rates_of
 from gradblame.graph.walk import Graph, reach
@@ -151,7 +152,9 @@ class UnheldWeights(Rule):
         late, in_training = [], set()
         for holder in holders.where(lambda tensor: id(tensor) in new):
             weight, modules = new[id(holder.thing)], holder.modules
-            siblings = (param for param in modules[0].thing.parameters() if id(param) in trained) if modules else ()
+            siblings = (
+                (param for _, param in parameters_in(modules[0].thing) if id(param) in trained) if modules else ()
+            )
             sibling = next(filter(None, map(self.evidence.accounts.get, siblings)), None)
             # A teacher is hidden or added on purpose, and then put in eval mode.
             if not all(module.thing.training for module in modules):
@@ -164,7 +167,7 @@ class UnheldWeights(Rule):
             elif set(sibling.optimizers) <= set(weight.made_after):
                 late.append(weight)
         for (owner, attribute), (link, weights) in hidden.items():
-            container = "Tensor" if isinstance(link.thing, Tensor) else type(link.thing).__name__
+            container = "Tensor" if is_a(link.thing, Tensor) else type(link.thing).__name__
             facts = {"constructors": self._constructors(owner), "attribute": attribute, "container": container}
             self._suspect(active, weights, holders, sign="unregistered", **facts)
         if late:
@@ -195,7 +198,7 @@ def _unregistered_link(holder: Holder) -> Holder | None:
     """The plain attribute through which a module holds the tensor, unless a module around it registers it too."""
     modules, chain = holder.modules, holder.chain
     for owner in modules:
-        if any(param is holder.thing for param in owner.thing.parameters()):
+        if any(param is holder.thing for _, param in parameters_in(owner.thing)):
             return None
         link = chain[chain.index(owner) + 1]
         if link not in modules and link.step[0] == "attribute":

@@ -9,6 +9,7 @@ from types import ModuleType
 
 from gradblame.causes.graph_leak import GraphsKept
 from gradblame.compat.nodes import leaf_of, made_at, producer, saved_by, sequence
+from gradblame.compat.objects import home_of, is_a, namespace
 from gradblame.compat.tensors import is_readable, memory_of
 from gradblame.graph.walk import Graph
 from gradblame.names.holders import Holder, Holders
@@ -25,7 +26,7 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, eviden
     keeper, holder = keepers[0], keepers[0].holder
     # A dict of totals is no container of graphs. A list of a recurrent network's states is one.
     is_container = bool(keeper.entries) and not (keeper.is_total and len(set(keeper.steps)) > len(keeper.held) + 1)
-    links = [link for link in holder.chain if isinstance(link.thing, list | dict | set | deque)]
+    links = [link for link in holder.chain if is_a(link.thing, list | dict | set | deque)]
     aliases = [alias for link in links for alias in holders.aliases(link)] if keeper.entries else [holder]
     tail = _tail(keeper, last is not None)
     passes = [*filter(None, evidence.stamps.passed), *([last.stack] if last else [])]
@@ -88,8 +89,8 @@ def _ways(holders: Holders, keeper: Keeper, tail: list[CallStack]) -> Iterator[t
 def _files(holder: Holder, evidence: Evidence) -> Iterator[SourceFile]:
     """Those that define what is on the way to the tensor, innermost first."""
     for link in reversed(holder.chain[:-1]):
-        module = link.thing if type(link.thing) is ModuleType else sys.modules.get(type(link.thing).__module__)
-        if type(name := getattr(module, "__file__", None)) is str:
+        module = link.thing if type(link.thing) is ModuleType else sys.modules.get(home_of(type(link.thing)))
+        if type(name := namespace(module).get("__file__")) is str:
             yield evidence.locator.file(name)
         if link.scope is not None:
             yield link.scope.file

@@ -6,8 +6,10 @@ import sys
 from collections import defaultdict, deque
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
+from typing import Any
 
 from gradblame.compat.nodes import Node, made_at, producer, sequence
+from gradblame.compat.objects import is_a
 from gradblame.graph.walk import Graph
 from gradblame.names.holders import Holder, Holders
 from gradblame.record.evidence import Evidence
@@ -106,9 +108,9 @@ def _is_entry(link: Holder) -> bool:
     return link.step[0] == "item" and not isinstance(link.step[1], str)
 
 
-def _is_table(thing: object) -> bool:
+def _is_table(thing: Any) -> bool:
     """A dict with more keys than a record has fields."""
-    return isinstance(thing, dict) and dict.__len__(thing) >= PILE - 1
+    return is_a(thing, dict) and dict.__len__(thing) >= PILE - 1
 
 
 def _are_alike(node: Node, other: Node) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 from gradblame.causes.values import Birth, Fate, NonFinite, UnsetRead
 from gradblame.compat.errors import Failure
 from gradblame.compat.hooks import skips_overflows
+from gradblame.compat.objects import is_a
 from gradblame.compat.operations import canonical
 from gradblame.compat.tensors import has_nan, is_finite, is_readable, worst_of_each
 from gradblame.names.holders import variables_of
@@ -179,7 +180,7 @@ class NonFiniteValues(Rule):
         elif event.failure in (Failure.BAD_VALUES, Failure.MAYBE_NAN):
             # The arguments are still in the frame that checked them, or that called the kernel.
             nearby = variables_of(frames[0]).values() if frames else ()
-            spoilt = [each for each in nearby if isinstance(each, Tensor) and has_nan(each)]
+            spoilt = [each for each in nearby if is_a(each, Tensor) and has_nan(each)]
             birth = next(filter(None, map(values.birth_of, spoilt)), values.rejected or self._gradient)
             if birth is not None or spoilt or event.failure is Failure.BAD_VALUES:
                 yield ReadLosses()

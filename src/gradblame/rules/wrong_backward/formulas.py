@@ -7,14 +7,15 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from gradblame.causes.checked import Mismatch, WrongDerivative
 from gradblame.compat.nodes import Node, custom_function, producer, sequence
+from gradblame.compat.objects import is_module, parameters_in
 from gradblame.compat.operations import Ops
 from gradblame.compat.precision import SideEffect, plain_autograd
 from gradblame.compat.randomness import RandomStreams
-from gradblame.compat.tensors import distinct, is_readable
+from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.record.events import FunctionApplied, NotChecked, PassFinished, RunEnded
 from gradblame.record.evidence import Evidence
 from gradblame.record.guard import Guard
@@ -23,6 +24,7 @@ from gradblame.rules.base import Found, Rule, on
 from gradblame.source.sites import CallStack
 from gradblame.verify.functions import code_of, derivative_cause, mismatches
 from gradblame.verify.isolation import isolated
+from gradblame.verify.native import NativeCode
 from gradblame.verify.tensors import is_inexact, tensors_in
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
@@ -52,6 +54,7 @@ class WrongFormulas(Rule):
         super().__init__(evidence)
         self._calls: Counter[type] = Counter()
         self._decided: set[type] = set()
+        self._native: set[type] = set()
         # By the sequence number of the call's node.
         self._waiting: dict[int, _Checked] = {}
 
@@ -62,8 +65,9 @@ class WrongFormulas(Rule):
     @on(FunctionApplied)
     def _applied(self, event: FunctionApplied) -> Found:
         function = event.function
-        outputs = [tensor for _, tensor in tensors_in(event.result) if is_inexact(tensor)]
-        node = next((node for node in map(producer, outputs) if custom_function(node) is function), None)
+        with quietly():
+            outputs = [tensor for _, tensor in tensors_in(event.result) if is_inexact(tensor)]
+            node = next((node for node in map(producer, outputs) if custom_function(node) is function), None)
         if node is None or function in self.evidence.found or not self._is_programs(function):
             return ()
         self._calls[function] += 1
@@ -78,17 +82,19 @@ class WrongFormulas(Rule):
 
     def _check(self, function: Any, args: tuple[Any, ...], outputs: list[Tensor]) -> list[Mismatch] | None:
         given: list[Tensor] = [tensor for _, tensor in tensors_in(args)]
-        given += [param for arg in args if isinstance(arg, nn.Module) for param in arg.parameters()]
+        given += [param for arg in args if is_module(arg) for _, param in parameters_in(arg)]
         if not all(is_readable(each) or not each.numel() for each in given):
             return None
-        stored = sum(distinct(each).numel() for each in (*given, *outputs))
+        stored = sum(distinct(each).numel() for each in (*given, *filter(is_readable, outputs)))
         if sum(map(Tensor.numel, given)) > min(_MOST_ELEMENTS, max(_MOST_REPEATS * stored, _FEW_ELEMENTS)):
             return None
         streams = RandomStreams()
         try:
-            with plain_autograd(), isolated(function, self.evidence.locator.is_program) as put_back:
+            with plain_autograd(), isolated(function, args, self.evidence.locator.is_program) as put_back:
                 return mismatches(function.apply, args, put_back, Guard.pass_on)
-        except SideEffect:
+        except SideEffect as refusal:
+            if isinstance(refusal, NativeCode):
+                self._native.add(function)
             return None
         finally:
             streams.restore()
@@ -125,7 +131,9 @@ class WrongFormulas(Rule):
         what = "custom Functions that can't be run again" if self._calls else "custom Functions (see --level deep)"
         for function in (*self._calls, *self.evidence.recomputations.functions):
             if function not in self._decided and function not in self.evidence.found and self._is_programs(function):
-                yield NotChecked(what, function.__name__)
+                yield NotChecked(
+                    "custom Functions that call native code" if function in self._native else what, function.__name__
+                )
 
 
 def _outputs_used(node: Node, active: ActivePass) -> set[int]:
