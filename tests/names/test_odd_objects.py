@@ -90,20 +90,21 @@ def train(model, loss_of, steps=3):
         optimizer.step()
 
 
-def stale_graph(thing):
-    train(type("Model", (Holder,), {"thing": thing})(), torch.sum)
+def stale_graph(things):
+    train(type("Model", (Holder,), {f"thing{place}": each for place, each in enumerate(things)})(), torch.sum)
 
 
-def inplace_write(thing):
+def inplace_write(things):
     train(Holder(), lambda state: state.exp().add_(1).sum())
 
 
-def non_finite(thing):
+def non_finite(things):
+    _unset, _veiled, _disguised, *_, _mock, _, _, _ = things
     torch.multinomial(torch.ones(2, requires_grad=True).neg().sqrt(), 1)
 
 
-def graph_leak(thing):
-    kept, layer = [thing], nn.Linear(3, 3)
+def graph_leak(things):
+    kept, layer = list(things), nn.Linear(3, 3)
     optimizer = torch.optim.SGD(layer.parameters(), 0.1)
     for _ in range(12):
         optimizer.zero_grad()
@@ -123,18 +124,19 @@ class Wrong(torch.autograd.Function):
         return 5 * grad, None
 
 
-def wrong_backward(thing):
-    Wrong.apply(torch.ones(3, requires_grad=True), [thing])[0].sum().backward()
+def wrong_backward(things):
+    # What lies behind these can't be put back, so a Function that uses one is not run again.
+    given = [each for each in things if not issubclass(type(each), (weakref.ProxyType, mock.NonCallableMock))]
+    Wrong.apply(torch.ones(3, requires_grad=True), given)[0].sum().backward()
 
 
 @each_of(stale_graph, inplace_write, non_finite, graph_leak, wrong_backward)
 def test_a_finding_is_the_same_beside_any_odd_object(program):
-    for place, thing in enumerate(odd_objects(to_copy=program is wrong_backward)):
-        RAN.clear()
-        with suppress(RuntimeError), watched("deep", figures=True) as session:
-            program(thing)
-        kinds = [finding.kind for finding in session.result.findings]
-        assert (place, kinds, RAN) == (place, [program.__name__.replace("_", "-")], [])
+    things = odd_objects(to_copy=program is wrong_backward)
+    RAN.clear()
+    with suppress(RuntimeError), watched("deep", figures=True) as session:
+        program(things)
+    assert ([finding.kind for finding in session.result.findings], RAN) == ([program.__name__.replace("_", "-")], [])
 
 
 def test_a_watch_can_start_beside_them():

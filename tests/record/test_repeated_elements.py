@@ -90,7 +90,6 @@ def given_to_a_function(view):
     Corner.apply(weight(), view(weight().detach())).sum().backward()
 
 
-@pytest.mark.parametrize("view", VIEWS)
 @each_of(
     added_up,
     with_a_nan,
@@ -103,9 +102,10 @@ def given_to_a_function(view):
     as_an_infinite_gradient,
     as_a_weight,
 )
-def test_no_check_reads_every_element_of_such_a_view(program, view):
+def test_no_check_reads_every_element_of_such_a_view(program):
     with watched("deep", figures=True), counting() as calls:
-        program(VIEWS[view])
+        for view in VIEWS.values():
+            program(view)
     assert [call for call in calls if call[1] >= SIDE**2 // 4 and call[0] != "take"] == []
 
 

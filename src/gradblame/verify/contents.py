@@ -29,7 +29,7 @@ from gradblame.verify.tensors import item_name
 
 # A longer container is data, and is not searched.
 _LONGEST = 1000
-_ATOMS = (int, float, complex, str, bytes, type, ModuleType, type(None), torch.dtype, torch.device)
+_ATOMS = (int, float, complex, str, bytes, type, type(None), torch.dtype, torch.device)
 
 
 class Contents:
@@ -72,7 +72,7 @@ class Contents:
         elif container_type(thing):
             if _is_short_container(thing):
                 yield from ((item_name(name, key), part) for key, part in items_of(thing))
-        elif not is_a(thing, Tensor):
+        elif not is_a(thing, (Tensor, ModuleType)):
             yield from ((f"{name}.{key}", part) for key, part in fields_of(thing))
             yield from ((name, method) for method in self.methods_of(thing).values())
 
@@ -98,7 +98,7 @@ class Contents:
             thing
             for key, thing in self._things.items()
             if key not in self._leading
-            and key not in self._owned
+            and (key not in self._owned or is_a(thing, ModuleType))
             and not is_a(thing, Tensor | FunctionType)
             and not _is_short_container(thing)
         ]
