@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from gradblame.compat.dynamo import hidden_alone
+from gradblame.compat.dynamo import hidden_alone, unseen
 from gradblame.compat.nodes import Node, custom_function
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tensors import HAS_GRAD_BUFFERS
@@ -34,16 +34,24 @@ def after_node(node: Node, hook: Callable[[Gradients, Gradients], None]) -> Call
     name = "apply_boxed" if is_boxed else "apply"
     original, patches = getattr(node, name), Patches()
 
+    @unseen
+    def before() -> None:
+        patches.undo()
+
+    @unseen
+    def after(result: Any, got: Gradients) -> None:
+        hook(_by_edge(node, result), got)
+
     @hidden_alone
     def apply(*args: Any) -> Any:
-        patches.undo()
+        before()
         got = tuple(args[0]) if is_boxed else args
         try:
             result = original(*args)
         except BaseException as error:
             drop_own_frame(error)
             raise
-        hook(_by_edge(node, result), got)
+        after(result, got)
         return result
 
     patches.set(node, name, apply)
