@@ -12,6 +12,7 @@ from types import TracebackType
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from gradblame.compat.tensors import is_out_of_memory
 from gradblame.source.sites import entries
 
 
@@ -62,6 +63,7 @@ class Failure(Enum):
     MIXED_DTYPES = r"^Found dtype \w+ but expected \w+"
     NO_SECOND_DERIVATIVE = r"derivative for '?\S+_backward'? is not implemented|not currently support double backward"
     NO_DERIVATIVE = r"derivative for .* is not implemented"
+    IMPLICIT_SUM = r"Gradients would be summed implicitly into"
     DONATED_BUFFERS = r"compiled with non-empty donated buffers"
     CHECKPOINT_MISMATCH = (
         r"Recomputed values for the following|different number of tensors was saved|save more tensors during"
@@ -93,7 +95,7 @@ def message_of(error: BaseException) -> str:
 def failure_of(error: BaseException) -> Failure | None:
     """None for an exception that is not autograd's."""
     message = message_of(error)
-    if not isinstance(error, _ERROR_TYPES) or re.search(r"out of memory|allocate memory", message):
+    if not isinstance(error, _ERROR_TYPES) or is_out_of_memory(error):
         return None
     known = next((each for each in Failure if isinstance(each.value, str) and re.search(each.value, message)), None)
     last = [*entries(error.__traceback__)][-1:]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import Ops
-from gradblame.compat.tensors import identity, is_readable, memory_of, quietly, same_values
+from gradblame.compat.tensors import distinct, identity, is_readable, memory_of, quietly, same_values
 from gradblame.record.calls import Call
 from gradblame.record.events import Request
 from gradblame.record.guard import Guard
@@ -110,6 +110,8 @@ class Snapshot:
     swapped: int | None
     # If it was taken during a pass: the sequence number of the thread that ran the hook.
     in_pass: int | None
+    # Whether the write is a fused optimizer's.
+    is_update: bool
 
     def now(self) -> Tensor | None:
         storage = self.storage()
@@ -206,11 +208,12 @@ class Snapshots:
         part: Part | None = None,
         is_swap: bool = False,
         since: int | None = None,
+        is_update: bool = False,
     ) -> None:
         """`since`: the sequence number of the pass that is running, if one is."""
         if not is_readable(tensor) or tensor.is_conj() or tensor.is_neg():
             return
-        view = _comparable(tensor.detach())
+        view = _comparable(tensor.detach() if part or is_swap else distinct(tensor.detach()))
         try:
             values = view if part is None else part(view)
         except (IndexError, RuntimeError, TypeError, ValueError):  # The program's own call is about to raise it.
@@ -227,6 +230,7 @@ class Snapshots:
             *(weakref.ref(storage), memory, storage.nbytes(), layout, part, values.clone(), sequence),
             *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None),
             None if since is None else next_sequence(),
+            is_update,
         )
         self.all.append(snapshot)
         self._bytes += snapshot.values.nbytes
