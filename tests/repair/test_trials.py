@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
+import torch
 from support import python, write
 
 from gradblame.launch.trials.outcome import Limits, TrialRequest
@@ -46,6 +47,8 @@ SAVERS = {
 
 @pytest.mark.parametrize(("saver", "absolute"), [("torch", False), *((saver, True) for saver in SAVERS)])
 def test_a_checkpoint_survives(diagnose: Diagnose, tmp_path: Path, saver: str, absolute: bool) -> None:
+    if saver == "torchscript" and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     if saver == "safetensors":
         pytest.importorskip("safetensors")
     checkpoint = write(tmp_path / "runs" / "best.pt", "a week of training")
