@@ -101,6 +101,26 @@ def hide_from_next_check(patches: Patches, enter: Callable[[], Callable[[], None
     patches.set(torch.overrides, "has_torch_function", has_torch_function)
 
 
+class FastPathHider:
+    """Hides a mode from the fast paths' check alone, so that it still sees all that they compute."""
+
+    def __init__(self, enter: Callable[[], Callable[[], None]]) -> None:
+        self._enter = enter
+        self._patches = Patches()
+        self.is_hiding = False
+
+    def called_from(self, frame: FrameType) -> None:
+        """Call for `dim`, which each fast path asks for first, and then for every call while `is_hiding`."""
+        self.stop()
+        if id(frame.f_code) in FAST_PATH_CODES:
+            self.is_hiding = True
+            hide_from_next_check(self._patches, self._enter)
+
+    def stop(self) -> None:
+        self.is_hiding = False
+        self._patches.undo()
+
+
 def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
     """Call `enter` before a module that computes differently under any mode, and what it returns after."""
 
