@@ -36,6 +36,13 @@ def can_read(tensor: Tensor) -> bool:
     return (is_on_other_device or is_readable(tensor)) and tensor.numel() > 0
 
 
+def can_summarise(tensor: Tensor) -> bool:
+    """Also the nested tensors that `nn.TransformerEncoder` makes of a padded batch on its fast path."""
+    if type(tensor) is Tensor and tensor.is_nested:
+        return not tensor.requires_grad and tensor.numel() > 0
+    return can_read(tensor)
+
+
 def _matrix(tensor: Tensor) -> Tensor:
     """The first axis by all the others."""
     values = tensor.detach()

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from gradblame.compare.capture.makers import Optimizers
 from gradblame.compare.capture.places import Places
-from gradblame.compare.capture.sketching import can_read, unobserved
+from gradblame.compare.capture.sketching import can_read, can_summarise, unobserved
 from gradblame.compare.capture.steps import Steps
 from gradblame.compare.capture.values import Context, Traced, TracedValues, has_node, margin_for, plain_arguments
 from gradblame.compare.recording import Updater
@@ -57,6 +57,7 @@ class Tracing(TorchFunctionMode):
         self._operations: dict[object, Operation] = {}
         self._is_open = self._inside = False
         self._aside = 0
+        self._fast_paths = modes.FastPathHider(self._step_aside)
         # Within an optimizer's step, past its closure.
         self.is_updating = False
         # Within a step that has a closure: what to call before its first write to a weight.
@@ -66,8 +67,9 @@ class Tracing(TorchFunctionMode):
         self.hooked: dict[int, CallStack] = {}
 
     def install(self, patches: Patches) -> None:
-        around_compiled_calls(patches, self._step_aside, self._guard.call)
+        around_compiled_calls(patches, self._before_compiled, self._guard.call)
         watch_custom_functions(patches, self._function_applied)
+        patches.on_undo(self._fast_paths.stop)
         patches.on_undo(lambda: self._set_open(False))
         self._set_open(True)
 
@@ -82,12 +84,15 @@ class Tracing(TorchFunctionMode):
         is_here = self._is_open and threading.get_ident() == self._thread
         return is_here and not (self._aside or self._inside or self.is_updating) and _is_eager()
 
-    def _step_aside(self) -> Callable[[], None]:
+    def _before_compiled(self) -> Callable[[], None]:
         """Compiled code runs as it always does, so only what goes in and what comes out is seen."""
-        if threading.get_ident() != self._thread:
-            return lambda: None
         if self._is_looking:
             self._guard.call(self._entering_compiled, sys._getframe(1))
+        return self._step_aside()
+
+    def _step_aside(self) -> Callable[[], None]:
+        if threading.get_ident() != self._thread:
+            return lambda: None
         self._aside += 1
         self._set_open(self._is_open)
         return self._come_back
@@ -126,6 +131,8 @@ class Tracing(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         operation = self._operations.get(func) or self._operations.setdefault(func, describe(func))
+        if operation.name == "dim" or self._fast_paths.is_hiding:
+            self._guard.call(self._fast_paths.called_from, sys._getframe(1))
         if operation.kind is OpKind.NOTHING or not self._is_looking:
             return func(*args, **kwargs)
         self._inside = True
@@ -214,7 +221,7 @@ class Tracing(TorchFunctionMode):
             outputs = [each for each in call.targets or tensors_in([result]) if not isinstance(each, nn.Parameter)]
             if call.operands is None:
                 return self._values.note_data(outputs, call.context.stack)
-            for output in filter(can_read, outputs):
+            for output in filter(can_summarise, outputs):
                 if output.requires_grad and output._base is None and output.is_leaf:
                     continue
                 value = self._values.add(call.name, output, call.context, call.operands, call.tensors)

@@ -16,7 +16,7 @@ import torch.utils.checkpoint
 from torch import Tensor, nn
 
 from gradblame.compare.capture.places import Places
-from gradblame.compare.capture.sketching import can_read, margin, summarise, unobserved
+from gradblame.compare.capture.sketching import can_read, can_summarise, margin, summarise, unobserved
 from gradblame.compare.recording import COMPILED, Origin, Summary, Value
 from gradblame.compat.dynamo import compiles_backward, unseen
 from gradblame.compat.nodes import operation
@@ -143,8 +143,8 @@ class TracedValues:
 
     def operands(self, tensors: Iterable[Tensor], context: Context) -> list[Traced]:
         """Call before the operation, which may write them."""
-        found = (self._operand(each, context) for each in tensors if not self._is_weight(each) and can_read(each))
-        return list(dict.fromkeys(found))
+        readable = (each for each in tensors if not self._is_weight(each) and can_summarise(each))
+        return list(dict.fromkeys(self._operand(each, context) for each in readable))
 
     def _operand(self, tensor: Tensor, context: Context) -> Traced:
         if value := self._traced.get(tensor):
@@ -165,6 +165,8 @@ class TracedValues:
         # PyTorch switches forward-mode gradients off inside a custom Function's `forward`.
         is_hidden = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
         graph: Any = "hidden" if is_hidden or compiles_backward() else "yes" if has_node(tensor) else "no"
+        if tensor.is_nested:
+            tensor = tensor.to_padded_tensor(0.0)
         return Traced(
             next(self._numbers),
             name,

@@ -123,7 +123,8 @@ def _how(parting: Parting, is_same_call: bool) -> str:
 def _blame(out: Divergence, parting: Parting, is_other_layer: bool) -> None:
     at, new = out.at, parting.new
     here = "the first value that differs"
-    if new.evaluated is not None and parting.old is not None and parting.old.evaluated is None:
+    was_training = parting.old is not None and parting.old.module and parting.old.evaluated is None
+    if new.evaluated is not None and was_training:
         mode = f"`{new.module}` is put in eval mode here, and the old run trains it in training mode"
         out.show_one_of(
             ("written", new.evaluated, mode), ("made", new.stack, here), blamed=at.changed(new.evaluated, new.stack)
