@@ -18,7 +18,7 @@ from gradblame.compare.stages.gradients import Gradients
 from gradblame.compare.stages.loss import scaled_loss, weighting
 from gradblame.compare.stages.update import in_update, never_updated
 from gradblame.compare.stages.weights import in_weights
-from gradblame.compare.tolerance import rounding_of
+from gradblame.compare.tolerance import doubtful_precision, precision_of, rounding_of
 from gradblame.render.text import counted
 from gradblame.report.model import Finding, Report, Run
 
@@ -155,6 +155,13 @@ def _obstacle_in(at: StepPair) -> str:
     if any(not each.old.finite and not each.new.finite for each in at.gaps.gradients.values()):
         return f"both runs have NaN or Inf gradients in step {at.step}; `gradblame run` finds their source"
     share = share_of(at.gaps.gradients.values())
+    for which, run in (("old", at.old), ("new", at.new)):
+        guess = doubtful_precision(run, at.step, share)
+        if guess and rounding_of(guess) > rounding_of(at.gaps.tolerance.precision) and at.gaps.are_real:
+            return (
+                f"the runs differ in step {at.step} by no more than rounding in {guess}, and the {which} recording is "
+                "from an earlier gradblame, which may have been wrong that the run used that format; record it again"
+            )
     if _is_borderline(at) or (not at.gaps.are_real and share > _WIDEST):
         return (
             f"the gradients of step {at.step} differ by {figure(share)}, which rounding in "
@@ -238,6 +245,6 @@ def _notes(at: StepPair) -> Iterator[str]:
         yield f"not compared, as their optimizer had yet to step: {listed(names)}; record more --steps"
     if names := at.names(at.gaps.compensated):
         yield f"the optimizer is given other gradients for {listed(names)}, and makes the same updates from them"
-    old, new = (run.process.steps[at.step - 1] for run in (at.old, at.new))
-    if old.precision != new.precision:
-        yield f"the old run computes in {old.precision}, and the new one in {new.precision}"
+    old, new = precision_of(at.old, at.step), precision_of(at.new, at.step)
+    if old != new:
+        yield f"the old run computes in {old}, and the new one in {new}"

@@ -109,7 +109,7 @@ class Gauge:
     def _tolerance(self, step: int) -> Tolerance:
         size = math.hypot(*(self._extent[pair] for pair in self._apart))
         drift = math.hypot(*self._apart.values()) / size if size else 0.0
-        return tolerance_for(self._old.process.steps[step - 1], self._new.process.steps[step - 1], drift)
+        return tolerance_for(self._old, self._new, step, drift)
 
     def _measure(self, pairs: list[Pair], gaps: StepGaps) -> None:
         old, new, step, noise = self._old, self._new, gaps.step, self._noise

@@ -206,6 +206,9 @@ class Step:
     loss_scale: float = 1.0
     # Where GradScaler found an overflow, and so left out an update.
     overflowed: StackId | None = None
+    # The coarsest, but for the dtypes of values that have no gradient, such as a frozen teacher's. None in recordings
+    # of the first release, which also took float32 gradients that looked rounded for a sign of 16 bits.
+    gradient_precision: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gradblame.compare.recording import Step
-from gradblame.compare.runs import reach
+from gradblame.compare.recording import COMPILED, Step
+from gradblame.compare.runs import RecordedRun, reach
 
 # The gap between 1 and the next number.
 ROUNDING = {
@@ -55,21 +55,61 @@ def rounding_of(*formats: str) -> float:
     return max(ROUNDING.get(each, ROUNDING["bfloat16"]) for each in formats)
 
 
-def tolerance_for(old: Step, new: Step, drift: float) -> Tolerance:
+def coarsest(formats: Iterable[str]) -> str:
+    return max(sorted(ROUNDING.keys() & formats), key=ROUNDING.__getitem__, default="float32")
+
+
+def precision_of(run: RecordedRun, step: int) -> str:
+    """The coarsest format that the step is known to have used."""
+    recorded = run.process.steps[step - 1]
+    if recorded.gradient_precision is None and recorded.precision in ("float16", "bfloat16"):
+        return coarsest([*(each.dtype for each in recorded.values), *(each.dtype for each in run.weights if each.used)])
+    return recorded.precision
+
+
+def doubtful_precision(run: RecordedRun, step: int, difference: float) -> str | None:
+    """A 16-bit format that the first release guessed, if it would explain the difference and can't be ruled out."""
+    process, recorded = run.process, run.process.steps[step - 1]
+    if recorded.precision == precision_of(run, step) or difference > _SHARES[recorded.precision][0]:
+        return None
+    is_traced = recorded.values and all(each.operation != COMPILED for each in recorded.values)
+    # Ranks may compress their gradients, and a GPU may use TF32.
+    return None if is_traced and process.world_size == 1 and "+cu" not in process.torch else recorded.precision
+
+
+def _deciding_precision(old: RecordedRun, new: RecordedRun, step: int) -> str:
+    """A frozen bfloat16 teacher that gives both runs the same numbers adds no rounding between them."""
+    overall = max(precision_of(old, step), precision_of(new, step), key=rounding_of)
+    steps = [run.process.steps[step - 1] for run in (old, new)]
+    if not all(each.values and each.gradient_precision for each in steps):
+        return overall
+    finer = coarsest(each.gradient_precision or overall for each in steps)
+
+    def coarser_values(recorded: Step) -> set[tuple[int, str]]:
+        values = [each for each in recorded.values if each.origin != "escaped"]
+        coarser = [each.summary for each in values if ROUNDING.get(each.dtype, 0) > ROUNDING[finer]]
+        # The last digits of a sum depend on how the batch was divided.
+        return {(each.count, f"{each.moments[2]:.11e}") for each in coarser}
+
+    return finer if coarser_values(steps[0]) == coarser_values(steps[1]) else overall
+
+
+def tolerance_for(old_run: RecordedRun, new_run: RecordedRun, step: int, drift: float) -> Tolerance:
     """`drift` is how far apart the earlier updates have left the weights, as a share of their norm."""
-    precision = max(old.precision, new.precision, key=rounding_of)
+    old, new = (run.process.steps[step - 1] for run in (old_run, new_run))
+    precision = _deciding_precision(old_run, new_run, step)
     relative, floor = _SHARES.get(precision, _SHARES["bfloat16"])
     carried, noise = _SENSITIVITY * drift, rounding_of(precision) + drift
     values = (relative + carried) / 2
-    if _round_alike(old, new):
+    if precision_of(old_run, step) == precision_of(new_run, step) and _round_alike(old, new):
         share = 1 / 3 if rounding_of(precision) > ROUNDING["float32"] else 1
         return Tolerance(precision, share * relative + carried, share * floor + carried / 30, share * values)
     at_risk = [
-        [each for each, value in enumerate(step.values) if value.margin is not None and value.margin < 2 * noise]
-        for step in (old, new)
+        [each for each, value in enumerate(side.values) if value.margin is not None and value.margin < 2 * noise]
+        for side in (old, new)
     ]
     counts = [
-        step.values[each].summary.count for step, found in zip((old, new), at_risk, strict=True) for each in found
+        side.values[each].summary.count for side, found in zip((old, new), at_risk, strict=True) for each in found
     ]
     layers = min(max(map(len, at_risk)), _MOST_KINKED_LAYERS)
     kinks = _KINK_WEIGHT * math.sqrt(layers * max(1 / min(counts), noise / 8)) if counts else 0.0
@@ -83,7 +123,7 @@ def _round_alike(old: Step, new: Step) -> bool:
         next((each.summary for each in reversed(step.values) if each.weights and each.inputs), None)
         for step in (old, new)
     ]
-    if not last[0] or not last[1] or old.precision != new.precision or last[0].count < _FEW:
+    if not last[0] or not last[1] or last[0].count < _FEW:
         return False
     return math.isclose(last[0].moments[2], last[1].moments[2], rel_tol=1e-13) and last[0].moments[2] > 0
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from gradblame.compare.capture.formats import SentFormats, format_name, formats_in_graph, watch_compiled_formats
 from gradblame.compare.capture.makers import Modules, Optimizers
 from gradblame.compare.capture.places import Places, names_of
 from gradblame.compare.capture.sketching import unobserved
@@ -18,8 +19,9 @@ from gradblame.compare.capture.steps import Followed, Round, Steps
 from gradblame.compare.capture.tracing import Tracing
 from gradblame.compare.capture.values import TracedValues, saved_values
 from gradblame.compare.recording import RecordedRank, RecordedWeight, Step
-from gradblame.compare.tolerance import ROUNDING
+from gradblame.compare.tolerance import coarsest
 from gradblame.compat import hooks, modes
+from gradblame.compat.collectives import watch_replication
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import allow_swaps
 from gradblame.graph.walk import Graph
@@ -50,6 +52,7 @@ class StepRecorder:
         self._steps = Steps(self._steps_wanted, self._values, self._complete)
         self._tracing = Tracing(places, guard, self._values, self._steps, self._optimizers)
         self._made: dict[int, CallStack] = {}
+        self._compiled_formats: set[str] = set()
         self._open_passes = 0
         self._ranks = 0, 1
 
@@ -67,6 +70,8 @@ class StepRecorder:
             lambda optimizer, has_closure: call(self._before_update, optimizer, has_closure),
             lambda _: call(self._after_update),
         )
+        watch_compiled_formats(patches, self._compiled_formats.update, call)
+        watch_replication(patches, SentFormats(self._note_sent), call)
         for part in (self._optimizers, self._modules, self._tracing):
             part.install(patches)
 
@@ -94,6 +99,11 @@ class StepRecorder:
     def _is_weight(self, tensor: Tensor) -> bool:
         return isinstance(tensor, nn.Parameter) or self._optimizers.holds(tensor)
 
+    def _note_sent(self, formats: Iterable[str]) -> None:
+        """Gradients are sent between the start of a backward pass and the update."""
+        if self._steps.coming.passes:
+            self._steps.coming.formats.update(formats)
+
     def _follow_all(self) -> None:
         self._began()
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -111,7 +121,8 @@ class StepRecorder:
             steps.count_pass()
             return None
         with unobserved():
-            leaves = Graph(filter(None, map(hooks.node_behind, call[0]))).leaves.values()
+            graph = Graph(filter(None, map(hooks.node_behind, call[0])))
+            leaves, formats = graph.leaves.values(), formats_in_graph(graph) | self._compiled_formats
             if self._open_passes:
                 reached = steps.follow(filter(self._is_weight, leaves), used=True)
             else:
@@ -122,7 +133,10 @@ class StepRecorder:
                 roots = [root for root in call[0] if isinstance(root, Tensor)]
                 for value in self._values.collect(roots, context, hooks.fills_grad(call)):
                     steps.follow(value.weights, used=True)
-                    steps.coming.formats.add(value.dtype)
+                    # A dtype with no gradient is on record with its value, to count only if the runs differ there.
+                    if value.graph != "no" or value.format != format_name(value.dtype):
+                        formats.add(value.format)
+            steps.coming.formats |= formats
         self._open_passes += 1
         wanted = {id(each) for each in hooks.wanted_inputs(call)}
         return [weight for weight in reached if not wanted or id(weight.tensor) in wanted]
@@ -190,7 +204,7 @@ class StepRecorder:
             RecordedWeight(
                 name(weight.tensor),
                 [*weight.tensor.shape, *([2] if weight.tensor.is_complex() else [])],
-                _format_name(weight.tensor.dtype),
+                format_name(weight.tensor.dtype),
                 weight.step,
                 weight.start,
                 weight.used,
@@ -219,31 +233,16 @@ class StepRecorder:
             for weight, draft in step.drafts.items()
             if id(weight.tensor) in positions
         ]
-        formats = [*map(_format_name, step.formats), *_matmul_formats(list(self._steps.weights.values()))]
+        gradient_precision = coarsest(step.formats)
+        formats = [value.format for value in step.values if value.origin != "escaped"]
         earlier = sum(len(each.passes) for each in self._steps.rounds[: self._steps.rounds.index(step)])
         return Step(
             saved_values(step.values, places, names, positions, modules.made.get, modules.evaluated.get, earlier),
             changes,
             step.updaters,
             list(map(places.number, step.passes)),
-            max((each for each in formats if each in ROUNDING), key=ROUNDING.__getitem__, default="float32"),
+            coarsest([gradient_precision, *formats]),
             step.loss_scale,
             places.optional(step.overflowed),
+            gradient_precision,
         )
-
-
-def _format_name(dtype: torch.dtype) -> str:
-    return str(dtype.to_real() if dtype.is_complex else dtype).removeprefix("torch.")
-
-
-def _matmul_formats(weights: list[Followed]) -> list[str]:
-    """On a GPU, products of float32 tensors may be computed with fewer bits. Convolutions are by default."""
-    on_gpu = [each.tensor for each in weights if each.tensor.is_cuda and each.tensor.dtype is torch.float32]
-    if not on_gpu:
-        return []
-    try:
-        convolves = torch.backends.cudnn.allow_tf32 and any(each.dim() > 2 for each in on_gpu)
-        return ["tensorfloat32"] if convolves or torch.backends.cuda.matmul.allow_tf32 else []
-    except RuntimeError:
-        # PyTorch refuses the question once its newer settings have been used, which is done to allow it.
-        return ["tensorfloat32"]

@@ -18,8 +18,6 @@ _SIDE = 1 << 12
 _FLAT = 2 * len(FLAT_FREQUENCIES)
 # Beyond this a number stands for infinity, as `finfo.min` does in an attention mask.
 _HUGE = 1e30
-_SAMPLED = 512
-_FEW_DISTINCT = 48
 
 
 @contextmanager
@@ -152,13 +150,3 @@ def margin(tensor: Tensor) -> float | None:
         nearest = min(nearest, sizes.where(sizes > 0, math.inf).min().item())
         squares += torch.linalg.vector_norm(sizes).item() ** 2
     return nearest / math.sqrt(squares / matrix.numel()) if 0 < squares < _HUGE else None
-
-
-def narrowest_format(gradient: Tensor) -> torch.dtype:
-    """Shows 16-bit arithmetic that no traced operation did: in compiled code, or in DDP's compression."""
-    if gradient.dtype in (torch.float32, torch.float64) and not gradient.is_sparse:
-        sample = _matrix(gradient)[:_SAMPLED, :_SAMPLED].flatten()[:_SAMPLED].cpu()
-        for dtype in (torch.bfloat16, torch.float16):
-            if torch.equal(sample.to(dtype).to(sample.dtype), sample) and len(sample.unique()) > _FEW_DISTINCT:
-                return dtype
-    return gradient.dtype

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from gradblame.compare.capture.sketching import can_read, narrowest_format, sketch
+from gradblame.compare.capture.formats import format_name
+from gradblame.compare.capture.sketching import can_read, sketch
 from gradblame.compare.capture.values import Traced, TracedValues
 from gradblame.compare.recording import Change, Sketch, Updater
 from gradblame.compare.sketches import difference, scaled
@@ -61,7 +62,8 @@ class Round:
     values: list[Traced] = field(default_factory=list)
     updaters: list[Updater] = field(default_factory=list)
     passes: list[CallStack] = field(default_factory=list)
-    formats: set[torch.dtype] = field(default_factory=set)
+    # Of the weights, and of the arithmetic that their gradients come through.
+    formats: set[str] = field(default_factory=set)
     loss_scale: float = 1.0
     overflowed: CallStack | None = None
 
@@ -166,7 +168,6 @@ class Steps:
         draft, gradient = weight.draft, weight.tensor.grad
         if draft.change.raw_gradient is None and gradient is not None and can_read(gradient):
             draft.change = replace(draft.change, raw_gradient=sketch(gradient))
-            self.coming.formats.add(narrowest_format(gradient))
         if stack is not None and stack not in draft.handled:
             draft.handled.append(stack)
 
@@ -196,7 +197,7 @@ class Steps:
             weight.returned = None
             if draft.change.gradient is None and gradient is not None and can_read(gradient):
                 draft.change = replace(draft.change, gradient=scaled(sketch(gradient), 1 / loss_scale))
-                step.formats |= {narrowest_format(gradient), weight.tensor.dtype}
+                step.formats |= {format_name(gradient.dtype), format_name(weight.tensor.dtype)}
                 before, weight.unwritten = weight.unwritten if draft.written else weight.tensor, None
                 if before is not None:
                     kept = gradient.detach() if (copy := self._copy(gradient)) is None else copy

@@ -107,9 +107,6 @@ class Tracing(TorchFunctionMode):
         with unobserved():
             self._values.entering_compiled(tensors_in(arguments), frame)
             self._steps.measure_updates()
-        for device in ("cpu", "cuda"):
-            if torch.is_autocast_enabled(device):
-                self._steps.coming.formats.add(torch.get_autocast_dtype(device))
 
     def _function_applied(self, function: Any, args: tuple[Any, ...], result: Any) -> None:
         if self._is_looking and not self._values.is_full:

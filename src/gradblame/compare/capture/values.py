@@ -15,6 +15,7 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 
+from gradblame.compare.capture.formats import format_of
 from gradblame.compare.capture.places import Places
 from gradblame.compare.capture.sketching import can_read, can_summarise, margin, summarise, unobserved
 from gradblame.compare.recording import COMPILED, Origin, Summary, Value
@@ -63,6 +64,8 @@ class Traced:
     weights: list[Tensor]
     shape: list[int]
     dtype: torch.dtype
+    # What it was computed in, which for float32 may be a shorter format.
+    format: str
     summary: Summary
     graph: Literal["yes", "no", "hidden"]
     origin: Origin = "computed"
@@ -136,7 +139,7 @@ class TracedValues:
         """Of a value with a graph that no backward pass has reached yet."""
         value = self._traced.get(tensor)
         if value is not None and value.key is None and value.had_graph:
-            facts = value.shape, value.dtype, value.summary
+            facts = value.shape, value.dtype, value.format, value.summary
             self._escaped.append(
                 Traced(next(self._numbers), name, self.context(frame), [], [], *facts, "no", "escaped")
             )
@@ -175,6 +178,7 @@ class TracedValues:
             weights,
             list(tensor.shape),
             tensor.dtype,
+            format_of(name, tensor.dtype, tensor.device),
             summarise(tensor),
             graph,
         )
