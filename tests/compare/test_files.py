@@ -1,6 +1,9 @@
 import gzip
 import json
 import random
+import sys
+import tracemalloc
+import zlib
 from pathlib import Path
 
 import pytest
@@ -11,6 +14,7 @@ from gradblame.compare import files
 from gradblame.compare.comparison import compare
 from gradblame.compare.display import format_comparison, render_comparison
 from gradblame.compare.files import RecordingError, read_recording
+from gradblame.frontends import cli
 
 # Written by the first release of the format. Never write it again: add another beside it.
 RELEASED = Path(__file__).parent / "released" / "version-1.rec"
@@ -85,6 +89,60 @@ def test_another_kind_of_file_is_refused(tmp_path, data):
 def test_a_file_that_unpacks_to_more_than_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MOST_BYTES", 1 << 20)
     assert "larger than the limit of 1 MiB" in refusal(tmp_path, gzip.compress(b" " * (2 << 20)))
+
+
+@pytest.mark.parametrize(
+    ("item", "limit"),
+    [(b"[],", "lists and objects"), (b"{},", "lists and objects"), (b"0,", "items"), (b'"a",', "strings")],
+)
+def test_a_small_file_that_would_fill_the_memory_is_refused_before_it_is_parsed(tmp_path, item, limit):
+    packer = zlib.compressobj(1, wbits=31)
+    data = packer.compress(b'{"format":"gradblame recording","version":1,"processes":[') + packer.flush(
+        zlib.Z_FULL_FLUSH
+    )
+    data += (packer.compress(item * 1_000_000) + packer.flush(zlib.Z_FULL_FLUSH)) * 60
+    tracemalloc.start()
+    try:
+        said, (_, peak) = refusal(tmp_path, data), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert "over the limit of" in said and said.endswith(limit) and peak < 100 << 20
+
+
+def test_a_recording_that_could_not_be_read_is_not_written(monkeypatch):
+    recording = read_recording(RELEASED)
+    monkeypatch.setitem(files._MOST_PARTS, "items", (b",", 1, 100))
+    with pytest.raises(RecordingError, match="would be over the limit of 100 items; record fewer --steps"):
+        files.to_bytes(recording)
+
+
+def test_a_real_recording_reaches_the_limit_of_bytes_first():
+    for path in RELEASED.parent.rglob("*.rec"):
+        text = gzip.decompress(path.read_bytes())
+        for marks, each, most in files._MOST_PARTS.values():
+            assert sum(map(text.count, marks)) / each / most < len(text) / files.MOST_BYTES
+
+
+def test_two_recordings_in_one_file_are_refused(tmp_path):
+    assert "more follows its end" in refusal(tmp_path, RELEASED.read_bytes() * 2)
+
+
+@pytest.mark.parametrize(("error", "said"), [(MemoryError, "out of memory"), (KeyError, "internal error (KeyError at")])
+@pytest.mark.parametrize("part", ["files.decoded", "comparison.match", "display.aligned", "display.fill"])
+def test_a_failure_of_diff_itself_is_one_line_and_never_means_different(
+    part, error, said, tmp_path, monkeypatch, capsys
+):
+    def fail(*args, **kwargs):
+        raise error
+
+    monkeypatch.delenv("GRADBLAME_RAISE")
+    monkeypatch.setattr(f"gradblame.compare.{part}", fail)
+    monkeypatch.setattr(cli, "leave", sys.exit)
+    monkeypatch.setattr(sys, "argv", ["gradblame", "diff", "--html", str(tmp_path / "a.html"), *[str(RELEASED)] * 2])
+    with pytest.raises(SystemExit) as caught:
+        cli.main()
+    shown = capsys.readouterr()
+    assert (caught.value.code, shown.out, shown.err.count("\n")) == (2, "", 1) and said in shown.err
 
 
 def test_wrong_content_is_refused_or_compared_and_never_crashes(tmp_path):

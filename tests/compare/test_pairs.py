@@ -2,10 +2,11 @@ import ast
 import re
 
 import pytest
+from compare.figures import check_figures
 from recordings import all_pairs, record_script
 
 from gradblame.compare.comparison import compare
-from gradblame.compare.display import format_comparison, render_comparison
+from gradblame.compare.display import format_comparison
 
 # One pair with ranks is enough for the other releases of torch.
 EVERY_TORCH = "ranks-divide-twice"
@@ -36,7 +37,8 @@ def test_the_answer_is_right_and_both_ways_round(pair, tmp_path):
     shown = format_comparison(result)
     outcome = truth.get("outcome", "different" if "stage" in truth else "same")
     assert (result.outcome, swapped.outcome) == (outcome, outcome), shown
-    assert "</html>" in render_comparison(result)
+    check_figures(result)
+    check_figures(swapped)
     if outcome != "different":
         return
     finding = result.finding

@@ -4,6 +4,7 @@ import random
 from dataclasses import replace
 
 import pytest
+from compare.figures import check_figures
 from recordings import compare_texts, record_text
 
 from gradblame.compare.comparison import compare
@@ -46,11 +47,13 @@ def test_half_a_percent_is_found_in_float32_beside_biases_that_get_only_rounding
     result = compare(old, recorded("new", order=order))
     assert result.outcome == "same", format_comparison(result)
     assert {step.precision for step in result.steps} == {"float32"}
+    check_figures(result)
 
     fault = draw.choice(["factor", "layer_factor"])
     result = compare(old, recorded("planted", order=draw.choice(["", order]), **{fault: draw.choice([1.005, 0.995])}))
     assert result.outcome == "different" and result.finding.step == 1, format_comparison(result)
     assert "0.5%" in result.finding.message + " ".join(result.finding.notes)
+    check_figures(result)
 
 
 PROGRAM = """

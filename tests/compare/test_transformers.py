@@ -1,4 +1,5 @@
 import pytest
+from compare.figures import check_figures
 from recordings import record_text
 
 from gradblame.compare.comparison import compare
@@ -35,7 +36,13 @@ PLAIN = {"attention": "eager", "checkpointing": False, "planted": "", "dropout":
 def against_plain(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpt2")
     old = record_text(folder / "old.py", PROGRAM.format(**PLAIN))
-    return lambda **changes: compare(old, record_text(folder / "new.py", PROGRAM.format(**PLAIN | changes)))
+
+    def compared(**changes):
+        result = compare(old, record_text(folder / "new.py", PROGRAM.format(**PLAIN | changes)))
+        check_figures(result)
+        return result
+
+    return compared
 
 
 @pytest.mark.parametrize("change", [{"checkpointing": True}, {"attention": "sdpa"}], ids=str)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from gradblame.compare.divergence import Divergence, StepPair, figure, listed, module_of, names_in
-from gradblame.compare.gaps import Gap, Gauge, plain_update, share_of
-from gradblame.compare.matching import Matching, Pair, match
+from gradblame.compare.divergence import Divergence, StepPair, by_up_to, figure, listed, names_in
+from gradblame.compare.failures import failing_in_one_line
+from gradblame.compare.figures import ModuleGaps, merged, module_rows, with_outputs
+from gradblame.compare.gaps import WIDEST, Gauge, share_of
+from gradblame.compare.matching import Matching, match
 from gradblame.compare.recording import Recording
 from gradblame.compare.runs import RecordedRun
 from gradblame.compare.stages.forward import in_forward, in_inputs
@@ -20,72 +21,87 @@ from gradblame.compare.stages.update import in_update, never_updated
 from gradblame.compare.stages.weights import in_weights
 from gradblame.compare.tolerance import doubtful_precision, precision_of, rounding_of
 from gradblame.render.text import counted
-from gradblame.report.model import Finding, Report, Run
+from gradblame.report.model import Finding, Report, Run, Stage
 
 Answer = Literal["same", "different", "unknown"]
-# Gradients this far apart are not called the same, whatever the tolerance.
-_WIDEST = 0.25
 # Up to this many times an estimated tolerance, neither are they called different.
 _BORDER = 2
 
 
 @dataclass(frozen=True)
-class ModuleGaps:
-    """Relative differences in one module. None where there was nothing to compare."""
-
-    name: str
-    # "same", or what is not.
-    result: str
-    output: float | None = None
-    gradient: float | None = None
-    update: float | None = None
-    allowed: float | None = None
-
-
-@dataclass(frozen=True)
 class StepFigures:
     step: int
-    gradient: float
-    update: float
-    tolerance: float
     precision: str
-    # What is allowed besides, for weights that come before a ReLU or its like.
-    kinks: float
+    # All of the step's modules as one row.
+    largest: ModuleGaps
 
 
 @dataclass(frozen=True)
-class RunComparison:
+class Figures:
     outcome: Answer
-    program: list[str]
-    # The steps that were compared, up to the one in which the runs part.
+    verdict: str
+    # The steps that were compared, up to the first in which the runs differ.
     steps: list[StepFigures]
-    # Of one step: that in which they part, or else the one with the largest difference.
+    # Of one step: the first in which they differ, or else the one with the largest difference.
     shown_step: int
     modules: list[ModuleGaps]
-    finding: Finding | None = None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ComparisonReport(Report):
+    """A report with one more key, which `gradblame report` skips."""
+
+    comparison: Figures | None = None
+
+
+@dataclass(frozen=True)
+class RunComparison(Figures):
+    program: list[str]
+    finding: Finding | None
     # For `unknown`, why.
-    reason: str = ""
-    notes: list[str] = field(default_factory=list)
+    reason: str
 
     def report(self) -> Report:
         """Where it can't compare, there is a finding with no stage, so that the report can't pass for a clean one."""
         doubt = Finding("divergence", "warning", f"cannot compare: {self.reason}") if self.reason else None
         findings = [each for each in (self.finding, doubt) if each]
-        return Report(Run("deep", len(self.steps), "steps", program=self.program), findings)
+        steps = [replace(each, largest=_for_json(each.largest)) for each in self.steps]
+        modules = list(map(_for_json, self.modules))
+        figures = Figures(self.outcome, self.verdict, steps, self.shown_step, modules, self.notes)
+        return ComparisonReport(Run("deep", len(steps), "steps", program=self.program), findings, comparison=figures)
 
 
+def _for_json(row: ModuleGaps) -> ModuleGaps:
+    """JSON has no infinity."""
+    infinite: dict[str, Any] = {name: None for name, value in vars(row).items() if value == math.inf}
+    return replace(row, **infinite)
+
+
+@failing_in_one_line("compare")
 def compare(old: Recording, new: Recording) -> RunComparison:
     olds, news = ([RecordedRun(process) for process in each.processes] for each in (old, new))
     # Rank by rank where the runs have as many; otherwise every rank should do what the other run's first does.
     ranks = [(olds[rank % len(olds)], news[rank % len(news)]) for rank in range(max(len(olds), len(news)))]
     results = [_compare_ranks(olds, news, *pair, new.program) for pair in ranks]
-    result = min(results, key=lambda each: (("different", "unknown", "same").index(each.outcome), len(each.steps)))
+    result = min(results, key=_urgency)
     lengths = [len(runs[0].process.steps) for runs in (olds, news)]
     if lengths[0] != lengths[1]:
         result.notes.append(f"the old recording has {counted(lengths[0], 'step')} and the new one {lengths[1]}")
     if (versions := (olds[0].process.torch, news[0].process.torch))[0] != versions[1]:
         result.notes.append("the old run used torch {}, and the new one {}".format(*versions))
     return result
+
+
+def _urgency(comparison: RunComparison) -> tuple[float, ...]:
+    """The rank to report on comes first."""
+    largest = comparison.steps[comparison.shown_step - 1].largest
+    sizes = (-size for size in _sizes(largest)) if comparison.outcome == "same" else ()
+    return ("different", "unknown", "same").index(comparison.outcome), len(comparison.steps), *sizes
+
+
+def _sizes(row: ModuleGaps) -> tuple[float, float]:
+    return row.gradient or 0.0, row.update or 0.0
 
 
 def _compare_ranks(
@@ -99,20 +115,46 @@ def _compare_ranks(
         reason = reason or _obstacle_in(at)
         if reason or (divergence := _divergence(at)):
             break
-    if not divergence:
+    is_in_doubt, finding = bool(reason), divergence.finding() if divergence else None
+    if not finding:
         reason = reason or _unmatched(steps[-1])
-    figures = [_figures(at) for at in steps]
-    shown = steps[-1] if divergence or reason else steps[max(figures, key=lambda each: each.gradient).step - 1]
-    return RunComparison(
-        "different" if divergence else "unknown" if reason else "same",
-        program,
-        figures,
-        shown.step,
-        list(_modules(shown)),
-        divergence.finding() if divergence else None,
-        reason,
-        list(_notes(shown)),
-    )
+    stage = finding.stage if finding else None
+    rows = [*map(module_rows, steps[:-1]), module_rows(steps[-1], stage, is_in_doubt)]
+    figures = [
+        StepFigures(at.step, at.gaps.tolerance.precision, merged(each or [ModuleGaps("", "cannot tell")]))
+        for at, each in zip(steps, rows, strict=True)
+    ]
+    shown = figures[-1] if finding or reason else max(figures, key=lambda each: _sizes(each.largest))
+    outcome: Answer
+    if finding:
+        outcome, verdict = (
+            "different",
+            f"different: the runs first differ in step {shown.step}, at the stage `{stage}`.",
+        )
+    elif reason:
+        outcome, verdict = "unknown", f"cannot compare: {reason}."
+    else:
+        outcome, verdict = "same", f"the same up to rounding in {counted(len(steps), 'step')}.{_how_near(steps, shown)}"
+    at = steps[shown.step - 1]
+    modules, notes = with_outputs(rows[shown.step - 1], at, stage), [*_notes(at, stage), *_left_out(steps)]
+    return RunComparison(outcome, verdict, figures, shown.step, modules, notes, program, finding, reason)
+
+
+def _how_near(steps: Sequence[StepPair], shown: StepFigures) -> str:
+    gaps = [gap for at in steps for gap in (*at.gaps.gradients.values(), *at.gaps.updates.values())]
+    if not any(gap.distance for gap in gaps) and not any(at.gaps.compensated for at in steps):
+        return " No gradient or update differs at all."
+    row = shown.largest
+    for what, share, allowed in (
+        ("a gradient", row.gradient, row.gradient_allowed),
+        ("an update", row.update, row.update_allowed),
+    ):
+        if share and allowed:
+            return (
+                f" The largest difference in {what} is {figure(share)}, in step {shown.step}; "
+                f"rounding in {shown.precision} explains up to {figure(allowed)} there."
+            )
+    return ""
 
 
 def _divergence(at: StepPair) -> Divergence | None:
@@ -152,8 +194,9 @@ def _obstacle_in(at: StepPair) -> str:
             f"GradScaler met an overflow in step {at.step} of the {skipping[0]} run and left out an update, so the "
             "runs are out of step; record with a lower `init_scale`"
         )
-    if any(not each.old.finite and not each.new.finite for each in at.gaps.gradients.values()):
-        return f"both runs have NaN or Inf gradients in step {at.step}; `gradblame run` finds their source"
+    for what, gaps in ("gradients", at.gaps.gradients), ("updates", at.gaps.updates):
+        if any(not each.old.finite and not each.new.finite for each in gaps.values()):
+            return f"both runs have NaN or Inf {what} in step {at.step}; `gradblame run` finds their source"
     share = share_of(at.gaps.gradients.values())
     for which, run in (("old", at.old), ("new", at.new)):
         guess = doubtful_precision(run, at.step, share)
@@ -162,12 +205,16 @@ def _obstacle_in(at: StepPair) -> str:
                 f"the runs differ in step {at.step} by no more than rounding in {guess}, and the {which} recording is "
                 "from an earlier gradblame, which may have been wrong that the run used that format; record it again"
             )
-    if _is_borderline(at) or (not at.gaps.are_real and share > _WIDEST):
-        return (
-            f"the gradients of step {at.step} differ by {figure(share)}, which rounding in "
-            f"{at.gaps.tolerance.precision} may explain in this model; compare fewer --steps, or in a finer precision"
-        )
-    return ""
+    if _is_borderline(at):
+        extent = by_up_to(at.gaps.gradients.values())
+    elif not at.gaps.are_real and share > WIDEST:
+        extent = f"by over {figure(WIDEST)}"
+    else:
+        return ""
+    return (
+        f"the gradients of step {at.step} differ {extent}, which rounding in {at.gaps.tolerance.precision} may "
+        "explain in this model; compare fewer --steps, or in a finer precision"
+    )
 
 
 def _is_borderline(at: StepPair) -> bool:
@@ -188,51 +235,7 @@ def _unmatched(at: StepPair) -> str:
     return "" if at.gaps.gradients or at.gaps.updates else f"neither run has a gradient or an update in step {at.step}"
 
 
-def _shown_updates(at: StepPair, pairs: Iterable[Pair]) -> list[Gap]:
-    """An update is judged by its descent, which says nothing of it once the gradients differ."""
-    gaps = at.gaps
-    is_plain = any(each.is_real for each in gaps.gradients.values())
-    found = (plain_update(at.old, at.new, pair, at.step) if is_plain else gaps.updates.get(pair) for pair in pairs)
-    return [each for each in found if each is not None]
-
-
-def _figures(at: StepPair) -> StepFigures:
-    gaps = at.gaps
-    gradient, update = share_of(gaps.gradients.values()), share_of(_shown_updates(at, gaps.updates))
-    return StepFigures(
-        at.step, gradient, update, gaps.tolerance.relative, gaps.tolerance.precision, gaps.tolerance.kinks
-    )
-
-
-def _modules(at: StepPair) -> Iterator[ModuleGaps]:
-    modules: dict[str, list[Pair]] = defaultdict(list)
-    for pair in at.along_the_model(at.matching.pairs):
-        if pair in at.gaps.gradients or pair in at.gaps.updates or not pair.starts_equal:
-            modules[module_of(names_in(at.new, pair.new)[0])].append(pair)
-    for name, pairs in modules.items():
-        gradients, updates = (
-            [gaps[pair] for pair in pairs if pair in gaps] for gaps in (at.gaps.gradients, at.gaps.updates)
-        )
-        alone = [pair for pair in pairs if len(pair.old.members) == len(pair.new.members) == 1]
-        output = at.flows.output_gap(alone[0].old.members[0], alone[0].new.members[0]) if alone else None
-        size = math.hypot(*(each.old.norm for each in gradients))
-        allowed = math.hypot(*(each.allowed for each in gradients)) / size if size else None
-        gradient, update = (share_of(each) if each else None for each in (gradients, _shown_updates(at, pairs)))
-        yield ModuleGaps(name, _result(pairs, gradients, updates), output, gradient, update, allowed)
-    for which, run, only in (("new", at.new, at.matching.only_new), ("old", at.old, at.matching.only_old)):
-        names = dict.fromkeys(module_of(run.weights[each].name) for each in only if each in run.trained)
-        yield from (ModuleGaps(name, f"NOT MATCHED: only in the {which} run") for name in names)
-
-
-def _result(pairs: list[Pair], gradients: list[Gap], updates: list[Gap]) -> str:
-    if not all(pair.starts_equal for pair in pairs):
-        return "WEIGHTS differ"
-    if any(each.is_real for each in gradients):
-        return "GRADIENT differs"
-    return "UPDATE differs" if any(each.is_real for each in updates) else "same"
-
-
-def _notes(at: StepPair) -> Iterator[str]:
+def _notes(at: StepPair, stage: Stage | None) -> Iterator[str]:
     for pair in [each for each in at.matching.pairs if len(each.old.members) != len(each.new.members)][:1]:
         old_names, new_names = names_in(at.old, pair.old), names_in(at.new, pair.new)
         yield f"regrouped weights were matched by value, such as {listed(old_names)} with {listed(new_names)}"
@@ -243,8 +246,25 @@ def _notes(at: StepPair) -> Iterator[str]:
         each.name for index, each in enumerate(at.new.weights) if each.is_waiting and index not in at.new.trained
     ]:
         yield f"not compared, as their optimizer had yet to step: {listed(names)}; record more --steps"
-    if names := at.names(at.gaps.compensated):
-        yield f"the optimizer is given other gradients for {listed(names)}, and makes the same updates from them"
+    idle = [pair for pair in at.matching.pairs if not pair.starts_equal and pair not in at.gaps.gradients]
+    if stage != "weights" and (names := at.names(filter(at.has_weights, idle))):
+        yield f"the runs start from different values of {listed(names)}, for which no gradient is computed"
+    if (kinks := at.gaps.tolerance.kinks) and any(gap.distance for gap in at.gaps.gradients.values()):
+        yield f"layers before a ReLU or its like are allowed {figure(kinks)} more, as rounding may flip a unit"
     old, new = precision_of(at.old, at.step), precision_of(at.new, at.step)
     if old != new:
         yield f"the old run computes in {old}, and the new one in {new}"
+
+
+def _left_out(steps: Sequence[StepPair]) -> Iterator[str]:
+    """The weights that have no figure in some step."""
+    if names := steps[0].names(dict.fromkeys(pair for at in steps for pair in at.gaps.compensated)):
+        yield f"the optimizer is given other gradients for {listed(names)}, and makes the same updates from them"
+    if any(at.gaps.are_real for at in steps):
+        return
+    gaps = (item for at in steps for item in (*at.gaps.gradients.items(), *at.gaps.updates.items()))
+    if names := steps[0].names(dict.fromkeys(pair for pair, gap in gaps if gap.is_noise)):
+        yield (
+            f"the figures leave out {listed(names)} where the gradient or the update is mostly rounding noise, as it "
+            "is for a bias before BatchNorm"
+        )

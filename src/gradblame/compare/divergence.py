@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from gradblame.compare.flows import StepFlow
-from gradblame.compare.gaps import StepGaps
+from gradblame.compare.gaps import Gap, StepGaps
 from gradblame.compare.matching import Matching, Pair
 from gradblame.compare.parting import Flows
 from gradblame.compare.recording import Line, StackId, Value
@@ -60,6 +61,10 @@ class StepPair:
         places = {weight: place for place, weight in enumerate(dict.fromkeys(used))}
         return sorted(pairs, key=lambda pair: min(places.get(each, len(places)) for each in pair.new.members))
 
+    def has_weights(self, pair: Pair) -> bool:
+        """Whether the new run has made them by this step."""
+        return all(each.step <= self.step for each in self.new.members(pair.new))
+
     def names(self, pairs: Iterable[Pair]) -> list[str]:
         return [name for pair in pairs for name in names_in(self.new, pair.new)]
 
@@ -81,6 +86,8 @@ def listed(names: Sequence[str]) -> str:
 
 def figure(share: float) -> str:
     """A relative difference."""
+    if math.isinf(share):
+        return "not finite"
     if share == 0 or share >= 1000:
         return f"{share:.3g}"
     return (
@@ -92,8 +99,17 @@ def figure(share: float) -> str:
     )
 
 
+def by_up_to(gaps: Iterable[Gap]) -> str:
+    """The end of "they differ ...", with a figure that the table has too."""
+    real = [each for each in gaps if each.is_real]
+    largest = max(each.share for each in real)
+    if math.isinf(largest):
+        return "by a NaN or Inf"
+    return f"by {'up to ' if len(real) > 1 else ''}{figure(largest)}"
+
+
 def times(factor: float) -> str:
-    """To follow "is"."""
+    """The end of "every gradient is ...", such as "4.00 times larger"."""
     if factor < 0:
         return "reversed" if abs(factor + 1) < 0.005 else f"reversed and {times(-factor)}"
     size = max(factor, 1 / factor)

@@ -7,9 +7,13 @@ import json
 import math
 import os
 import zlib
+from collections import Counter
 from collections.abc import Iterable
+from io import BufferedReader
 from typing import Any
 
+from gradblame.compare.failures import RecordingError as RecordingError
+from gradblame.compare.failures import failing_in_one_line
 from gradblame.compare.recording import (
     FLAT_FREQUENCIES,
     GRID_FREQUENCIES,
@@ -26,48 +30,84 @@ from gradblame.report.codec import ReportError, decoded, encoded
 FORMAT = "gradblame recording"
 # Of the JSON, and so also of the file.
 MOST_BYTES = 256 * 1024 * 1024
+# Python needs 64 bytes for the 3 of "[],", so the size alone would allow for gigabytes. A real recording reaches
+# MOST_BYTES before any of these. For each: the characters that mark one, how many of them it takes, and the limit.
+_MOST_PARTS = {
+    "lists and objects": (b"[{", 1, 5_000_000),
+    "items": (b",", 1, 24_000_000),
+    "strings": (b'"', 2, 14_000_000),
+}
+# Of the file. It unpacks to at most 1,032 times as much.
+_PIECE = 1 << 13
 _GZIP = b"\x1f\x8b"
 # Squares of such numbers can still be added up.
 _LARGEST = 1e120
 _MOST_AXES = 64
 
 
-class RecordingError(ReportError):
-    """A recording that can't be made, read or compared. Its text is one line, fit to show."""
-
-
 def to_bytes(recording: Recording) -> bytes:
-    text = json.dumps({"format": FORMAT, "version": VERSION, **encoded(recording)}, separators=(",", ":"))
-    if len(text) > MOST_BYTES:
-        raise RecordingError(f"the recording would be over the limit of {MOST_BYTES >> 20} MiB; record fewer --steps")
-    return gzip.compress(text.encode(), 6, mtime=0)
+    text = json.dumps({"format": FORMAT, "version": VERSION, **encoded(recording)}, separators=(",", ":")).encode()
+    if excess := _excess(text, Counter()):
+        raise RecordingError(f"the recording would be {excess}; record fewer --steps")
+    return gzip.compress(text, 6, mtime=0)
 
 
 def read_recording(path: str | os.PathLike[str]) -> Recording:
-    try:
-        with open(path, "rb") as file:
-            if file.peek(2)[:2] != _GZIP:
-                raise RecordingError("not a recording; `gradblame record -o FILE PROGRAM` makes one")
-            too_large = os.fstat(file.fileno()).st_size > MOST_BYTES
-            text = b"" if too_large else gzip.GzipFile(fileobj=file).read(MOST_BYTES + 1)
-        if too_large or len(text) > MOST_BYTES:
-            raise RecordingError(f"larger than the limit of {MOST_BYTES >> 20} MiB")
-        return _parsed(text)
-    except RecordingError as error:
-        raise RecordingError(f"{path}: {error}") from None
-    except EOFError:
-        raise RecordingError(f"{path}: the recording is cut short; record it again") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise RecordingError(f"{path}: the recording is damaged ({error}); record it again") from None
-    except OSError as error:
-        raise RecordingError(f"cannot read {path}: {error.strerror}") from None
+    with failing_in_one_line(f"read {path}"):
+        try:
+            with open(path, "rb") as file:
+                return _checked(_parsed(file))
+        except RecordingError as error:
+            raise RecordingError(f"{path}: {error}") from None
+        except zlib.error as error:
+            raise RecordingError(f"{path}: the recording is damaged ({error}); record it again") from None
+        except OSError as error:
+            raise RecordingError(f"cannot read {path}: {error.strerror}") from None
 
 
-def _parsed(text: bytes) -> Recording:
+def _excess(text: bytes, counts: Counter[str]) -> str:
+    """Adds some more JSON to the counts, and names a limit that they are over."""
+    counts["bytes"] += len(text)
+    if counts["bytes"] > MOST_BYTES:
+        return f"larger than the limit of {MOST_BYTES >> 20} MiB"
+    for what, (marks, each, most) in _MOST_PARTS.items():
+        counts[what] += sum(map(text.count, marks))
+        if counts[what] > each * most:
+            return f"over the limit of {most:,} {what}"
+    return ""
+
+
+def _unpacked(file: BufferedReader) -> bytearray:
+    """In pieces, so that a file is refused as soon as it is over a limit."""
+    _require(file.peek(2)[:2] == _GZIP, "not a recording; `gradblame record -o FILE PROGRAM` makes one")
+    unpacker, text, counts = zlib.decompressobj(16 + zlib.MAX_WBITS), bytearray(), Counter[str]()
+    packed_bytes = 0
+    while not unpacker.eof:
+        packed = file.read(_PIECE)
+        _require(packed, "the recording is cut short; record it again")
+        packed_bytes += len(packed)
+        _require(packed_bytes <= MOST_BYTES, f"larger than the limit of {MOST_BYTES >> 20} MiB")
+        piece = unpacker.decompress(packed)
+        if excess := _excess(piece, counts):
+            raise RecordingError(excess)
+        text += piece
+    _require(
+        not (unpacker.unused_data or file.read(1)), "the recording is damaged (more follows its end); record it again"
+    )
+    return text
+
+
+def _parsed(file: BufferedReader) -> Any:
+    """None if it is not JSON."""
     try:
-        data = json.loads(text, parse_float=_number, parse_constant=_number)
+        return json.loads(_unpacked(file).decode(), parse_float=_number, parse_constant=_number)
+    except RecordingError:
+        raise
     except (ValueError, RecursionError):
-        data = None
+        return None
+
+
+def _checked(data: Any) -> Recording:
     if not isinstance(data, dict) or data.get("format") != FORMAT or type(data.get("version")) is not int:
         raise RecordingError("not a recording, or a damaged one; `gradblame record -o FILE PROGRAM` makes one")
     if data["version"] > VERSION:

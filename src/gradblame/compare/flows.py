@@ -161,7 +161,9 @@ def likeness(flow: StepFlow, other: StepFlow, tolerance: float) -> Likeness:
         ordered = [gap <= tolerance for gap in gaps if gap is not None]
         # Where the batch is divided in another way, shapes can agree by chance.
         is_divided = any(
-            gap is None and each.operation == value.operation and each.summary.calls != value.summary.calls
+            gap is None
+            and (each.operation, each.summary.count) == (value.operation, value.summary.count)
+            and each.summary.calls != value.summary.calls
             for (_, each), gap in zip(alike, gaps, strict=True)
         )
         if ordered and not any(ordered) and not is_divided:

@@ -22,6 +22,10 @@ _LEAST, _SAME_RULE, _OTHER_SETTINGS, _LOOSE = 2e-4, 0.05, 1e-5, 0.3
 _NOISE = 30
 # How many times more an update may matter for later steps than its descent shows.
 _UNSEEN = 200
+# Gradients this far apart are not called the same, whatever the tolerance.
+WIDEST = 0.25
+# Below this, a difference within the tolerance needs no explaining.
+_SLIGHT = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Gap:
     new: Vector
     distance: float
     allowed: float
+    # The part of what is allowed that goes by its own size, as a share of that. The rest is for what is nearly zero.
+    relative: float = 0.0
 
     @property
     def size(self) -> float:
@@ -38,6 +44,28 @@ class Gap:
     @property
     def is_real(self) -> bool:
         return self.distance > self.allowed
+
+    @property
+    def is_finite(self) -> bool:
+        return self.old.finite and self.new.finite
+
+    @property
+    def share(self) -> float:
+        return self.distance / self._base if self._base else self.distance
+
+    @property
+    def allowed_share(self) -> float | None:
+        return self.allowed / self._base if self._base else None
+
+    @property
+    def _base(self) -> float:
+        """The old run's norm, unless that is zero but for rounding."""
+        return self.old.norm if self.old.norm > max(self.allowed - self.relative * self.size, 0) else self.size
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether its share says nothing, as for a bias before BatchNorm: 1e-9 and -1e-9 are 200% apart."""
+        return not self.is_real and self.share > min(max(2 * self.relative, _SLIGHT), WIDEST)
 
     def with_factor(self, factor: float) -> Gap:
         """With the new run divided by `factor`."""
@@ -57,7 +85,7 @@ def uniform_factor(gaps: Iterable[Gap]) -> float | None:
     """The one number by which the new run is the old one multiplied, if there is one."""
     gaps = [each for each in gaps if each.size]
     factor = common_factor((each.old, each.new) for each in gaps)
-    if abs(factor) < 1e-30 or not all(each.old.finite and each.new.finite for each in gaps):
+    if abs(factor) < 1e-30 or not all(each.is_finite for each in gaps):
         return None
     whole = math.hypot(*(each.old.norm for each in gaps))
     rest = (each.with_factor(factor) for each in gaps)
@@ -154,7 +182,7 @@ def gradient_gaps(vectors: dict[Pair, tuple[Vector, Vector]], tolerance: Toleran
         is_noise = min(old.norm, new.norm) > 0 and size < min(_NOISE, 1e-3 / tolerance.floor) * floor
         relative = tolerance.for_weights(pair.old.members, pair.new.members)
         allowed = 4 * size if is_noise and abs(old.cosine(new)) < 0.9 else relative * size + floor
-        gaps[pair] = Gap(old, new, new.distance(old), allowed)
+        gaps[pair] = Gap(old, new, new.distance(old), allowed, relative)
     return gaps
 
 
@@ -181,7 +209,7 @@ def plain_update(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, shar
     if not size and before.finite and after.finite:
         return None
     rounding = _weight_rounding(old, new, pair, old.start(pair.old).norm, size)
-    return Gap(before, after, after.distance(before), share * size + rounding)
+    return Gap(before, after, after.distance(before), share * size + rounding, share)
 
 
 def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise: float) -> Gap:
@@ -203,7 +231,7 @@ def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise
     before, after = old.vector(pair.old, step, "descent"), new.vector(pair.new, step, "descent")
     size = max(before.norm, after.norm)
     rounding = _weight_rounding(old, new, pair, math.hypot(*(each.descent_scale for each in changes)), size)
-    return Gap(before, after, after.distance(before), share * size + rounding)
+    return Gap(before, after, after.distance(before), share * size + rounding, share)
 
 
 def other_settings(olds: list[Updater], news: list[Updater]) -> list[tuple[Hyperparameter, Hyperparameter]]:

@@ -183,17 +183,27 @@ class Flows:
                 return old
         return None
 
-    def output_gap(self, old_weight: int, new_weight: int) -> float | None:
-        """How far apart the first results are that were computed with a weight."""
-        old, new = self._first_uses[0].get(old_weight), self._first_uses[1].get(new_weight)
-        if old is None or new is None or math.isinf(gap := moment_gap(old.summary, new.summary)):
+    def output_gap(self, old_weight: int, new_weight: int) -> tuple[float, bool] | None:
+        """How far apart the first results are that were computed with a weight, and whether that is beyond rounding."""
+        at_old, at_new = self._first_uses[0].get(old_weight), self._first_uses[1].get(new_weight)
+        if at_old is None or at_new is None:
             return None
-        return max(gap, order_gap(old.summary, new.summary, old.shape, new.shape) or 0)
+        old, new = self.old.values[at_old], self.new.values[at_new]
+        gap = max(moment_gap(old.summary, new.summary), order_gap(old.summary, new.summary, old.shape, new.shape) or 0)
+        differs = gap > self._tolerance
+        # The two need not correspond: one run may add the bias in the same call, and the other in the next.
+        corresponds = at_new in self._astray and canonical(old.operation) == canonical(new.operation)
+        return None if math.isinf(gap) or (differs and not corresponds) else (gap, differs)
 
     @cached_property
-    def _first_uses(self) -> list[dict[int, Value]]:
+    def _first_uses(self) -> list[dict[int, int]]:
         return [
-            {weight: value for value in reversed(flow.values) if value.inputs for weight in value.weights}
+            {
+                weight: at
+                for at, value in reversed([*enumerate(flow.values)])
+                if value.inputs
+                for weight in value.weights
+            }
             for flow in (self.old, self.new)
         ]
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from gradblame.compare.divergence import Divergence, StepPair, figure
+from gradblame.compare.divergence import Divergence, StepPair, by_up_to, figure
 from gradblame.compare.flows import is_scalar, moment_gap, order_gap
-from gradblame.compare.gaps import share_of
 from gradblame.compare.parting import Parting
 from gradblame.compare.recording import Value
 from gradblame.compat.operations import DRAWS, Ops, canonical
@@ -82,7 +81,7 @@ def in_forward(at: StepPair) -> Divergence | None:
     is_same_call = old is not None and canonical(old.operation) == canonical(new.operation)
     out = Divergence(at, "forward", names=[new.module])
     out.message = f"the forward pass parts at {title_of(new)}{_how(parting, is_same_call)}"
-    out.notes.append(f"the gradients differ by {figure(share_of(at.gaps.gradients.values()))} as a result")
+    out.notes.append(f"the gradients differ {by_up_to(at.gaps.gradients.values())} as a result")
     arguments = [each for each in new.arguments if is_same_call and old and each not in old.arguments]
     if arguments and old and (before := [each for each in old.arguments if each not in new.arguments]):
         out.notes.append(f"it is called with `{', '.join(arguments)}`, where the old run had `{', '.join(before)}`")

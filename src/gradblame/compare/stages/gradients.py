@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import groupby
 
 from gradblame.compare.backward import Backward, BackwardCulprit
-from gradblame.compare.divergence import Divergence, StepPair, figure, listed, module_of, times
-from gradblame.compare.gaps import gradient_gaps, share_of, uniform_factor
+from gradblame.compare.divergence import Divergence, StepPair, by_up_to, listed, module_of, times
+from gradblame.compare.gaps import gradient_gaps, uniform_factor
 from gradblame.compare.matching import Pair
 from gradblame.compare.recording import StackId
 from gradblame.compare.runs import RecordedRun
@@ -46,7 +46,7 @@ class Gradients:
             (f"the gradient of {listed(names)}", "s") if len(names) == 1 else (f"the gradients of {listed(names)}", "")
         )
         verb = "is" if s else "are"
-        if not all(each.new.finite and each.old.finite for each in gaps):
+        if not all(each.is_finite for each in gaps):
             return f"{subject} {verb} not finite in the {'old' if all(each.new.finite for each in gaps) else 'new'} run"
         if not any(each.new.norm for each in gaps):
             return f"{listed(names)} get{s} no gradient"
@@ -54,7 +54,7 @@ class Gradients:
             return f"{listed(names)} get{s} a gradient, and got none before"
         if factor := uniform_factor(gaps):
             return f"{subject} {verb} {times(factor)}"
-        return f"{subject} differ{s} by {figure(share_of(gaps))}"
+        return f"{subject} differ{s} {by_up_to(gaps)}"
 
     def backward(self) -> Backward:
         return Backward(self.at.flows, 2 * self.at.gaps.tolerance.values, self.at.computes_anew)

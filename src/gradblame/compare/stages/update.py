@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradblame.compare.divergence import Divergence, StepPair, figure, listed, times
+from gradblame.compare.divergence import Divergence, StepPair, by_up_to, listed, times
 from gradblame.compare.gaps import other_settings, share_of, uniform_factor
 from gradblame.compare.recording import Hyperparameter, StackId, Updater
 from gradblame.render.text import counted, joined
@@ -37,7 +37,7 @@ def in_update(at: StepPair) -> Divergence:
         how = f"{subject} is {times(factor)}"
     else:
         subject = "the updates don't" if subject == "every update" else f"{subject} doesn't"
-        how = f"{subject}, by {figure(share_of(gaps))}"
+        how = f"{subject}, {by_up_to(gaps)}"
     out = Divergence(at, "update", f"the gradients agree; {how}", names)
 
     written = list(

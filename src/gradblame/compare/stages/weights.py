@@ -13,7 +13,7 @@ _EQUALISE = (
 
 def in_weights(at: StepPair) -> Divergence | None:
     matching, out = at.matching, Divergence(at, "weights", help=[_EQUALISE])
-    unequal = [pair for pair in matching.pairs if not pair.starts_equal and _is_there(at, pair)]
+    unequal = [pair for pair in matching.pairs if not pair.starts_equal and at.has_weights(pair)]
     added = [index for index in matching.only_new if index in at.new.trained and at.new.weights[index].step <= at.step]
     gone = [
         each
@@ -59,10 +59,6 @@ def in_weights(at: StepPair) -> Divergence | None:
             "new that draws random numbers just before it"
         )
     return out
-
-
-def _is_there(at: StepPair, pair: Pair) -> bool:
-    return all(each.step <= at.step for each in at.new.members(pair.new))
 
 
 def _drawn(at: StepPair) -> list[Pair]:
