@@ -87,9 +87,7 @@ def check_figures(comparison):
             assert "GRADIENT differs" not in results, shown
         if "pass agrees" in said:
             assert "OUTPUT differs" not in results, shown
-        for what, share, allowed in re.findall(
-            rf"difference in an? (\w+) is ({NUMBER}),.* up to ({NUMBER}) there", said
-        ):
+        for what, share, allowed in re.findall(rf"difference in an? (\w+) is ({NUMBER}),.* is ({NUMBER}) there", said):
             at = COLUMNS.index(what) + 1
             assert [share, allowed] in [row[at : at + 2] for row in rows], shown
             assert number(share) == max(number(row[at]) or 0 for row in [*rows, *steps]), shown

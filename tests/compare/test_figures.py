@@ -45,6 +45,7 @@ def test_a_gradient_that_is_zero_but_for_rounding_has_no_figure(tmp_path):
     assert (rows["0.key"].result, rows["0.key"].gradient, rows["0.key"].update) == ("rounding noise", None, None)
     assert rows["0.query"].result == "same" and 0 < rows["0.query"].gradient < 1e-5
     assert "0.key.bias` where the gradient or the update is mostly rounding noise" in result.notes[-1]
+    assert "The largest difference in a gradient is" in result.verdict
 
 
 @pytest.mark.parametrize("depth", [1, 12])

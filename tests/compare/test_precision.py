@@ -56,6 +56,33 @@ def test_half_a_percent_is_found_in_float32_beside_biases_that_get_only_rounding
     check_figures(result)
 
 
+DEEP = """
+import torch
+from torch import nn
+
+torch.manual_seed({seed})
+blocks = [(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.SiLU()) for _ in range(12)]
+net = nn.Sequential(*sum(blocks, ()), nn.Linear(16, 1))
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+for step, x in enumerate(torch.randn(3, 8, 16)):
+    optimizer.zero_grad()
+    (net(x{order}).square().mean() * ({factor} if step == 1 else 1)).backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_rounding_that_a_deep_model_magnifies_is_not_called_a_difference(seed, tmp_path):
+    old, new, planted = (
+        record_text(tmp_path / "train.py", DEEP.format(seed=seed, order=order, factor=factor))
+        for order, factor in (("", 1), (".flip(0)", 1), (".flip(0)", 1.1))
+    )
+    result = compare(old, new)
+    assert result.outcome != "different", format_comparison(result)
+    check_figures(result)
+    assert compare(old, planted).finding.step == 2
+
+
 PROGRAM = """
 from concurrent.futures import ThreadPoolExecutor
 

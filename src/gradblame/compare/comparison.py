@@ -10,7 +10,7 @@ from typing import Any, Literal
 from gradblame.compare.divergence import Divergence, StepPair, by_up_to, figure, listed, names_in
 from gradblame.compare.failures import failing_in_one_line
 from gradblame.compare.figures import ModuleGaps, merged, module_rows, with_outputs
-from gradblame.compare.gaps import WIDEST, Gauge, share_of
+from gradblame.compare.gaps import WIDEST, Gauge, gradient_gaps, share_of
 from gradblame.compare.matching import Matching, match
 from gradblame.compare.recording import Recording
 from gradblame.compare.runs import RecordedRun
@@ -19,7 +19,7 @@ from gradblame.compare.stages.gradients import Gradients
 from gradblame.compare.stages.loss import scaled_loss, weighting
 from gradblame.compare.stages.update import in_update, never_updated
 from gradblame.compare.stages.weights import in_weights
-from gradblame.compare.tolerance import doubtful_precision, precision_of, rounding_of
+from gradblame.compare.tolerance import doubtful_precision, precision_of, rounding_of, tolerance_for
 from gradblame.render.text import counted
 from gradblame.report.model import Finding, Report, Run, Stage
 
@@ -112,7 +112,7 @@ def _compare_ranks(
     reason, divergence = _obstacle(olds, news, matching), None
     for gaps in Gauge(old, new, matching.pairs).steps():
         steps.append(at := StepPair(olds, news, old, new, matching, gaps))
-        reason = reason or _obstacle_in(at)
+        reason = reason or _obstacle_in(at, steps[:-1])
         if reason or (divergence := _divergence(at)):
             break
     is_in_doubt, finding = bool(reason), divergence.finding() if divergence else None
@@ -152,7 +152,7 @@ def _how_near(steps: Sequence[StepPair], shown: StepFigures) -> str:
         if share and allowed:
             return (
                 f" The largest difference in {what} is {figure(share)}, in step {shown.step}; "
-                f"rounding in {shown.precision} explains up to {figure(allowed)} there."
+                f"the tolerance for {shown.precision} is {figure(allowed)} there."
             )
     return ""
 
@@ -186,7 +186,7 @@ def _obstacle(olds: Sequence[RecordedRun], news: Sequence[RecordedRun], matching
     return ""
 
 
-def _obstacle_in(at: StepPair) -> str:
+def _obstacle_in(at: StepPair, earlier: Sequence[StepPair]) -> str:
     steps = {"old": at.old.process.steps[at.step - 1], "new": at.new.process.steps[at.step - 1]}
     skipping = [which for which, step in steps.items() if step.overflowed is not None]
     if len(skipping) == 1:
@@ -205,7 +205,7 @@ def _obstacle_in(at: StepPair) -> str:
                 f"the runs differ in step {at.step} by no more than rounding in {guess}, and the {which} recording is "
                 "from an earlier gradblame, which may have been wrong that the run used that format; record it again"
             )
-    if _is_borderline(at):
+    if _is_borderline(at) or (earlier and _is_magnified_rounding(at, earlier)):
         extent = by_up_to(at.gaps.gradients.values())
     elif not at.gaps.are_real and share > WIDEST:
         extent = f"by over {figure(WIDEST)}"
@@ -223,6 +223,20 @@ def _is_borderline(at: StepPair) -> bool:
     is_estimate = rounding_of(tolerance.precision) > rounding_of("float32") and (tolerance.kinks > 0 or at.step > 1)
     is_matched = all(pair.starts_equal for pair in at.matching.pairs)
     return is_estimate and is_matched and bool(real) and all(gap.distance < _BORDER * gap.allowed for gap in real)
+
+
+def _is_magnified_rounding(at: StepPair, earlier: Sequence[StepPair]) -> bool:
+    """A deep model can magnify rounding tenfold in each step, as YOLO does. The earlier steps show by how much."""
+    gradients = at.gaps.gradients
+    is_fine = rounding_of(at.gaps.tolerance.precision) <= rounding_of("float32")
+    if not is_fine or not any(each.is_real for each in gradients.values()):
+        return False
+    first, last = (share_of(each.gaps.gradients.values()) for each in (earlier[0], earlier[-1]))
+    # In step 1 the gradients differ by one rounding, magnified. The distance between the weights is magnified as much.
+    magnified = at.gaps.drift * first / rounding_of(at.gaps.tolerance.precision)
+    wider = tolerance_for(at.old, at.new, at.step, max(last, magnified))
+    vectors = {pair: (gap.old, gap.new) for pair, gap in gradients.items()}
+    return not any(gap.is_real and gradients[pair].is_real for pair, gap in gradient_gaps(vectors, wider).items())
 
 
 def _unmatched(at: StepPair) -> str:

@@ -34,7 +34,7 @@ _RESULTS = get_args(Result)
 
 @dataclass(frozen=True)
 class ModuleGaps:
-    """Relative differences, and the most that rounding explains. None where there is nothing to compare."""
+    """Relative differences, and their tolerances. None where there is nothing to compare."""
 
     name: str
     result: Result

@@ -54,8 +54,9 @@ class Gap:
         return self.distance / self._base if self._base else self.distance
 
     @property
-    def allowed_share(self) -> float | None:
-        return self.allowed / self._base if self._base else None
+    def allowed_share(self) -> float:
+        """The extra room for what is nearly zero counts only where it is needed: it can be many times the norm."""
+        return self.relative if self.share <= self.relative or not self._base else self.allowed / self._base
 
     @property
     def _base(self) -> float:
@@ -96,6 +97,8 @@ def uniform_factor(gaps: Iterable[Gap]) -> float | None:
 class StepGaps:
     step: int
     tolerance: Tolerance
+    # How far apart the earlier steps have left the weights, as a share of their norm.
+    drift: float
     gradients: dict[Pair, Gap] = field(default_factory=dict)
     updates: dict[Pair, Gap] = field(default_factory=dict)
     # Weights with other gradients, from which another rule makes the same updates.
@@ -124,7 +127,7 @@ class Gauge:
             turns: dict[float, list[Pair]] = defaultdict(list)
             for pair in self._pairs:
                 turns[_passes_before(self._new, pair.new, step)].append(pair)
-            gaps = StepGaps(step, self._tolerance(step))
+            gaps = StepGaps(step, self._tolerance(step), self._drift())
             for passes, pairs in sorted(turns.items()):
                 if any(_has_gradients(self._old, self._new, pair, step) for pair in pairs):
                     gaps.tolerance = self._tolerance(step)
@@ -134,10 +137,12 @@ class Gauge:
                     break
             yield gaps
 
-    def _tolerance(self, step: int) -> Tolerance:
+    def _drift(self) -> float:
         size = math.hypot(*(self._extent[pair] for pair in self._apart))
-        drift = math.hypot(*self._apart.values()) / size if size else 0.0
-        return tolerance_for(self._old, self._new, step, drift)
+        return math.hypot(*self._apart.values()) / size if size else 0.0
+
+    def _tolerance(self, step: int) -> Tolerance:
+        return tolerance_for(self._old, self._new, step, self._drift())
 
     def _measure(self, pairs: list[Pair], gaps: StepGaps) -> None:
         old, new, step, noise = self._old, self._new, gaps.step, self._noise
