@@ -37,7 +37,7 @@ class StepFigures:
 
 
 @dataclass(frozen=True)
-class Figures:
+class ComparisonFigures:
     outcome: Answer
     verdict: str
     # The steps that were compared, up to the first in which the runs differ.
@@ -52,11 +52,11 @@ class Figures:
 class ComparisonReport(Report):
     """A report with one more key, which `gradblame report` skips."""
 
-    comparison: Figures | None = None
+    comparison: ComparisonFigures | None = None
 
 
 @dataclass(frozen=True)
-class RunComparison(Figures):
+class RunComparison(ComparisonFigures):
     program: list[str]
     finding: Finding | None
     # For `unknown`, why.
@@ -68,7 +68,7 @@ class RunComparison(Figures):
         findings = [each for each in (self.finding, doubt) if each]
         steps = [replace(each, largest=_for_json(each.largest)) for each in self.steps]
         modules = list(map(_for_json, self.modules))
-        figures = Figures(self.outcome, self.verdict, steps, self.shown_step, modules, self.notes)
+        figures = ComparisonFigures(self.outcome, self.verdict, steps, self.shown_step, modules, self.notes)
         return ComparisonReport(Run("deep", len(steps), "steps", program=self.program), findings, comparison=figures)
 
 
