@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from gradblame.compare.comparison import RunComparison
 from gradblame.compare.display import render_comparison
-from gradblame.compare.files import RecordingError, read_recording, to_bytes
+from gradblame.compare.failures import RecordingError, failing_in_one_line
+from gradblame.compare.files import read_recording, to_bytes
 from gradblame.compare.recording import Recording
 from gradblame.compare.revision import exported, with_proof
 from gradblame.compare.running import record
@@ -24,6 +25,7 @@ from gradblame.report.versions import own_version
 from gradblame.settings import Options, Permissions
 
 
+@failing_in_one_line("record")
 def record_to(path: str, options: Options, permissions: Permissions) -> int:
     check_runnable(options.program)
     destination = destinations({"recording": path}, options.program)["recording"]
@@ -43,12 +45,14 @@ def record_to(path: str, options: Options, permissions: Permissions) -> int:
     return 0
 
 
+@failing_in_one_line("compare")
 def diff_files(old: str, new: str, json: str | None, html: str | None) -> RunComparison:
     files = destinations({"json": json, "html": html}, [old, new])
     recordings = read_recording(old), read_recording(new)
     return _saved(_compared(*recordings), recordings[1], files)
 
 
+@failing_in_one_line("compare")
 def diff_revision(
     revision: str, options: Options, permissions: Permissions, json: str | None, html: str | None
 ) -> RunComparison:

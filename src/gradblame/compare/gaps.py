@@ -22,6 +22,10 @@ _LEAST, _SAME_RULE, _OTHER_SETTINGS, _LOOSE = 2e-4, 0.05, 1e-5, 0.3
 _NOISE = 30
 # How many times more an update may matter for later steps than its descent shows.
 _UNSEEN = 200
+# Gradients this far apart are not called the same, whatever the tolerance.
+WIDEST = 0.25
+# Below this, a difference within the tolerance needs no explaining.
+_SLIGHT = 0.01
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Gap:
     new: Vector
     distance: float
     allowed: float
+    # The part of what is allowed that goes by its own size, as a share of that. The rest is for what is nearly zero.
+    relative: float = 0.0
 
     @property
     def size(self) -> float:
@@ -38,6 +44,29 @@ class Gap:
     @property
     def is_real(self) -> bool:
         return self.distance > self.allowed
+
+    @property
+    def is_finite(self) -> bool:
+        return self.old.finite and self.new.finite
+
+    @property
+    def share(self) -> float:
+        return self.distance / self._base if self._base else self.distance
+
+    @property
+    def allowed_share(self) -> float:
+        """The extra room for what is nearly zero counts only where it is needed: it can be many times the norm."""
+        return self.relative if self.share <= self.relative or not self._base else self.allowed / self._base
+
+    @property
+    def _base(self) -> float:
+        """The old run's norm, unless that is zero but for rounding."""
+        return self.old.norm if self.old.norm > max(self.allowed - self.relative * self.size, 0) else self.size
+
+    @property
+    def is_noise(self) -> bool:
+        """Whether its share says nothing, as for a bias before BatchNorm: 1e-9 and -1e-9 are 200% apart."""
+        return not self.is_real and self.share > min(max(2 * self.relative, _SLIGHT), WIDEST)
 
     def with_factor(self, factor: float) -> Gap:
         """With the new run divided by `factor`."""
@@ -57,7 +86,7 @@ def uniform_factor(gaps: Iterable[Gap]) -> float | None:
     """The one number by which the new run is the old one multiplied, if there is one."""
     gaps = [each for each in gaps if each.size]
     factor = common_factor((each.old, each.new) for each in gaps)
-    if abs(factor) < 1e-30 or not all(each.old.finite and each.new.finite for each in gaps):
+    if abs(factor) < 1e-30 or not all(each.is_finite for each in gaps):
         return None
     whole = math.hypot(*(each.old.norm for each in gaps))
     rest = (each.with_factor(factor) for each in gaps)
@@ -68,6 +97,8 @@ def uniform_factor(gaps: Iterable[Gap]) -> float | None:
 class StepGaps:
     step: int
     tolerance: Tolerance
+    # How far apart the earlier steps have left the weights, as a share of their norm.
+    drift: float
     gradients: dict[Pair, Gap] = field(default_factory=dict)
     updates: dict[Pair, Gap] = field(default_factory=dict)
     # Weights with other gradients, from which another rule makes the same updates.
@@ -96,7 +127,7 @@ class Gauge:
             turns: dict[float, list[Pair]] = defaultdict(list)
             for pair in self._pairs:
                 turns[_passes_before(self._new, pair.new, step)].append(pair)
-            gaps = StepGaps(step, self._tolerance(step))
+            gaps = StepGaps(step, self._tolerance(step), self._drift())
             for passes, pairs in sorted(turns.items()):
                 if any(_has_gradients(self._old, self._new, pair, step) for pair in pairs):
                     gaps.tolerance = self._tolerance(step)
@@ -106,10 +137,12 @@ class Gauge:
                     break
             yield gaps
 
-    def _tolerance(self, step: int) -> Tolerance:
+    def _drift(self) -> float:
         size = math.hypot(*(self._extent[pair] for pair in self._apart))
-        drift = math.hypot(*self._apart.values()) / size if size else 0.0
-        return tolerance_for(self._old.process.steps[step - 1], self._new.process.steps[step - 1], drift)
+        return math.hypot(*self._apart.values()) / size if size else 0.0
+
+    def _tolerance(self, step: int) -> Tolerance:
+        return tolerance_for(self._old, self._new, step, self._drift())
 
     def _measure(self, pairs: list[Pair], gaps: StepGaps) -> None:
         old, new, step, noise = self._old, self._new, gaps.step, self._noise
@@ -154,7 +187,7 @@ def gradient_gaps(vectors: dict[Pair, tuple[Vector, Vector]], tolerance: Toleran
         is_noise = min(old.norm, new.norm) > 0 and size < min(_NOISE, 1e-3 / tolerance.floor) * floor
         relative = tolerance.for_weights(pair.old.members, pair.new.members)
         allowed = 4 * size if is_noise and abs(old.cosine(new)) < 0.9 else relative * size + floor
-        gaps[pair] = Gap(old, new, new.distance(old), allowed)
+        gaps[pair] = Gap(old, new, new.distance(old), allowed, relative)
     return gaps
 
 
@@ -181,7 +214,7 @@ def plain_update(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, shar
     if not size and before.finite and after.finite:
         return None
     rounding = _weight_rounding(old, new, pair, old.start(pair.old).norm, size)
-    return Gap(before, after, after.distance(before), share * size + rounding)
+    return Gap(before, after, after.distance(before), share * size + rounding, share)
 
 
 def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise: float) -> Gap:
@@ -203,7 +236,7 @@ def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise
     before, after = old.vector(pair.old, step, "descent"), new.vector(pair.new, step, "descent")
     size = max(before.norm, after.norm)
     rounding = _weight_rounding(old, new, pair, math.hypot(*(each.descent_scale for each in changes)), size)
-    return Gap(before, after, after.distance(before), share * size + rounding)
+    return Gap(before, after, after.distance(before), share * size + rounding, share)
 
 
 def other_settings(olds: list[Updater], news: list[Updater]) -> list[tuple[Hyperparameter, Hyperparameter]]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gradblame.compare.comparison import RunComparison
 from gradblame.compare.export import Export
-from gradblame.compare.files import RecordingError
+from gradblame.compare.failures import RecordingError
 from gradblame.launch.rerun.runner import Runner
 from gradblame.settings import Options
 
@@ -68,7 +68,7 @@ def with_proof(
         elif unread_code:
             notes.append(f"changed, but read by neither run: {_named(unread_code)}")
         return replace(comparison, notes=[*comparison.notes, *notes])
-    return replace(comparison, outcome="unknown", reason=doubt)
+    return comparison.in_doubt(doubt)
 
 
 def _source_of(path: str) -> str:

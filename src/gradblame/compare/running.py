@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO
 
-from gradblame.compare.files import RecordingError
+from gradblame.compare.failures import RecordingError
 from gradblame.compare.recording import RecordedRank, RecordedTraining, Recording
 from gradblame.launch.rerun.runner import Rerun, Runner
 from gradblame.launch.rerun.task import Training

@@ -26,13 +26,13 @@ def compare_jobs(old: Recording, new: Recording) -> RunComparison:
     if comparison.outcome == "same" and len(olds) != len(news):
         reason = f"the old run has {counted(len(olds), 'training')} ({_names(olds)}), "
         reason += f"and the new one {len(news)} ({_names(news)})"
-        return replace(comparison, outcome="unknown", reason=reason)
+        return comparison.in_doubt(reason)
     scope = []
     if len(compared) > 1:
         scope.append(f"These figures are of {script}; the job's trainings are {_names(news)}.")
     if comparison.outcome == "same" and (old.is_cut_short or new.is_cut_short):
         scope.append(f"The command was stopped in {news[-1].script}, so nothing that it runs later was compared.")
-    return replace(comparison, scope=" ".join(scope))
+    return replace(comparison, verdict=" ".join([comparison.verdict, *scope]))
 
 
 def _names(trainings: list[RecordedTraining]) -> str:

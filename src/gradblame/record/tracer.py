@@ -91,8 +91,7 @@ class OpTracer(TorchFunctionMode):
         self._operations: dict[Any, Operation] = {}
         self._stand_ins = modes.StandIns(self._first_seen)
         self._while_open = Patches()
-        self._while_hiding = Patches()
-        self._is_hiding = False
+        self._fast_paths = modes.FastPathHider(self.step_aside)
 
     def add_trackers(self, *trackers: Tracker) -> None:
         self.trackers += trackers
@@ -122,7 +121,7 @@ class OpTracer(TorchFunctionMode):
     def _patch(self) -> None:
         if self.is_on and not self._compiled_calls:
             modes.around_fast_paths(self._while_open, self.step_aside)
-            self._while_open.on_undo(self._while_hiding.undo)
+            self._while_open.on_undo(self._fast_paths.stop)
             watch_constructors(
                 self._while_open, self._constructed, lambda _: self.is_present, self._stand_ins.posing_as
             )
@@ -192,8 +191,8 @@ class OpTracer(TorchFunctionMode):
         operation = self._operations.get(func) or self._learn(func)
         kind = operation.kind
         frame: Any = sys._getframe(1)
-        if operation.name == "dim" or self._is_hiding:
-            self._guard.call(self._hide_in_fast_path, frame)
+        if (operation.name == "dim" and self.is_present) or self._fast_paths.is_hiding:
+            self._guard.call(self._fast_paths.called_from, frame)
         # `zero_grad` alone makes half of a small model's calls.
         is_routine = operation.name == "grad" and not self.is_open and args and type(args[0]) is Parameter
         if kind is _NOTHING or is_routine:
@@ -239,15 +238,6 @@ class OpTracer(TorchFunctionMode):
             self._inside = was_inside
             if from_python and not was_inside and (not self.is_on or self._aside):
                 modes.keep_mode_off(self)
-
-    def _hide_in_fast_path(self, frame: FrameType) -> None:
-        """Each of them asks for `dim` first. The hiding lasts only while that `forward` makes the calls."""
-        is_fast_path = id(frame.f_code) in modes.FAST_PATH_CODES and self.is_present
-        if is_fast_path or self._is_hiding:
-            self._while_hiding.undo()
-            self._is_hiding = is_fast_path
-        if is_fast_path:
-            modes.hide_from_next_check(self._while_hiding, self.step_aside)
 
     def _learn(self, function: Any) -> Operation:
         operation = self._guard.call(describe, function) or Operation("", OpKind.NOTHING)

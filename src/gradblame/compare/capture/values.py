@@ -15,8 +15,9 @@ import torch
 import torch.utils.checkpoint
 from torch import Tensor, nn
 
+from gradblame.compare.capture.formats import format_of
 from gradblame.compare.capture.places import Places
-from gradblame.compare.capture.sketching import can_read, margin, summarise, unobserved
+from gradblame.compare.capture.sketching import can_read, can_summarise, margin, summarise, unobserved
 from gradblame.compare.recording import COMPILED, Origin, Summary, Value
 from gradblame.compat.dynamo import compiles_backward, unseen
 from gradblame.compat.nodes import operation
@@ -63,6 +64,8 @@ class Traced:
     weights: list[Tensor]
     shape: list[int]
     dtype: torch.dtype
+    # What it was computed in, which for float32 may be a shorter format.
+    format: str
     summary: Summary
     graph: Literal["yes", "no", "hidden"]
     origin: Origin = "computed"
@@ -136,15 +139,15 @@ class TracedValues:
         """Of a value with a graph that no backward pass has reached yet."""
         value = self._traced.get(tensor)
         if value is not None and value.key is None and value.had_graph:
-            facts = value.shape, value.dtype, value.summary
+            facts = value.shape, value.dtype, value.format, value.summary
             self._escaped.append(
                 Traced(next(self._numbers), name, self.context(frame), [], [], *facts, "no", "escaped")
             )
 
     def operands(self, tensors: Iterable[Tensor], context: Context) -> list[Traced]:
         """Call before the operation, which may write them."""
-        found = (self._operand(each, context) for each in tensors if not self._is_weight(each) and can_read(each))
-        return list(dict.fromkeys(found))
+        readable = (each for each in tensors if not self._is_weight(each) and can_summarise(each))
+        return list(dict.fromkeys(self._operand(each, context) for each in readable))
 
     def _operand(self, tensor: Tensor, context: Context) -> Traced:
         if value := self._traced.get(tensor):
@@ -165,6 +168,8 @@ class TracedValues:
         # PyTorch switches forward-mode gradients off inside a custom Function's `forward`.
         is_hidden = not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
         graph: Any = "hidden" if is_hidden or compiles_backward() else "yes" if has_node(tensor) else "no"
+        if tensor.is_nested:
+            tensor = tensor.to_padded_tensor(0.0)
         return Traced(
             next(self._numbers),
             name,
@@ -173,6 +178,7 @@ class TracedValues:
             weights,
             list(tensor.shape),
             tensor.dtype,
+            format_of(name, tensor.dtype, tensor.device),
             summarise(tensor),
             graph,
         )
