@@ -2,12 +2,14 @@
 
 from types import SimpleNamespace
 
-from gradblame.causes.base import Cause
-from gradblame.record import events
-from gradblame.record.journal import Journal, Pass, Update
-from gradblame.record.ledger import Application, Contribution, Moment, Weight
-from gradblame.session.dispatcher import Dispatcher
+from gradblame.ledger.records import Pass, Update
+from gradblame.ledger.weights import Application, Contribution, Moment, Weight
+from gradblame.report.cause import Cause
+from gradblame.settings import Options
 from gradblame.source.sites import CallStack
+from gradblame.watch import events
+from gradblame.watch.guard import Guard
+from gradblame.watch.watch import Watch
 
 
 class FakeOptimizer:
@@ -22,25 +24,18 @@ class Books:
     """Lines are named by strings, which stand in for call sites."""
 
     def __init__(self, rule):
-        self.journal = Journal()
-        self.ledger = self.journal.ledger
+        # Without the trackers that it needs, whose part is played here.
+        self._watch = watch = Watch([type(rule.__name__, (rule,), {"needs": ()})], Options(), Guard(print))
+        self.journal, self.ledger = watch.journal, watch.ledger
         self.causes: list[Cause] = []
         self._stacks, self._optimizers, self._names = {}, {}, {}
-        evidence = SimpleNamespace(
-            journal=self.journal,
-            ledger=self.ledger,
-            found=set(),
-            blind_at=-1,
-            tracing=True,
-            search_was_cut_short=False,
+        watch.tracing = True
+        watch.names = SimpleNamespace(
+            was_cut_short=False,
             holders=lambda: None,
-            names_of=lambda weights, holders=None: {weight: self._names[weight] for weight in weights},
-            name_of_optimizer=lambda optimizer, holders: self._names[optimizer],
+            of_weights=lambda weights, holders=None: {weight: self._names[weight] for weight in weights},
+            of_optimizer=lambda optimizer, holders: self._names[optimizer],
         )
-        self._dispatcher = Dispatcher([rule], evidence, lambda request: None, self._raise)
-
-    def _raise(self, error):
-        raise error
 
     def line(self, name):
         return self._stacks.setdefault(name, CallStack((Line(name),), None, True))
@@ -49,7 +44,7 @@ class Books:
         return Moment(self.line(line), self.journal.pass_count, self.journal.update_count)
 
     def announce(self, event):
-        self.causes += [verdict.cause for verdict in self._dispatcher.verdicts(event)]
+        self.causes += [verdict.cause for verdict in self._watch.verdicts(event)]
 
     def weight(self, name, **facts):
         weight = Weight((2,), **facts)

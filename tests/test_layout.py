@@ -17,6 +17,6 @@ def test_no_public_class_name_means_two_things():
 
 def test_no_rule_parses_the_users_source():
     """The source places and names a finding. It doesn't decide whether there is one, or how grave it is."""
-    silent = [path for path in SOURCES if path.parent.parent.name == "rules" and path.parent.name != "crashes"]
+    silent = [path for path in SOURCES if "rules" in (path.stem, path.parent.name) and "crashes" not in path.parts]
     assert silent
     assert [path.name for path in silent if "import ast" in path.read_text()] == []

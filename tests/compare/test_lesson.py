@@ -2,7 +2,7 @@ import re
 
 from recordings import compare_texts
 
-from gradblame.explain.lessons import lesson
+from gradblame.kinds.catalog import lesson
 
 
 def test_the_lesson_holds(tmp_path):

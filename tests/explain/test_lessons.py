@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import gradblame
-from gradblame.explain.lessons import lesson
+from gradblame.kinds.catalog import lesson
 from gradblame.report.model import KINDS
 
 # No watch of one process finds the others; their pages are checked with their own tests.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import gradblame, python, typo_finding, write
 
-from gradblame.explain.lessons import lesson
+from gradblame.kinds.catalog import lesson
 from gradblame.render.terminal import format_finding
 from gradblame.report.codec import from_json, to_json
 from gradblame.report.model import KINDS, Report, Run

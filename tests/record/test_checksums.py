@@ -6,11 +6,11 @@ import pytest
 import torch
 from support import python
 
-from gradblame.record.checksums import Checksums
+from gradblame.kinds.split_replicas.evidence.checksums import Checksums
 
 ON_A_DEVICE = """
 import torch, device_standin
-from gradblame.record.checksums import Checksums, fetch_all
+from gradblame.kinds.split_replicas.evidence.checksums import Checksums, fetch_all
 tensors = [torch.randn(70, 64), torch.randn(3)]
 there = [tensor.cuda() for tensor in tensors]
 start = device_standin.waits()

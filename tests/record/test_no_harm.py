@@ -11,9 +11,9 @@ import torch
 from record.rig import at_each_level, watched
 from support import gradblame, python, write
 
-from gradblame.record.bookkeeper import Bookkeeper
-from gradblame.record.journal import Journal
-from gradblame.rules.gradients.stale_grad import StaleGrads
+from gradblame.kinds.stale_grad.rules import StaleGrads
+from gradblame.ledger.journal import Journal
+from gradblame.trackers.bookkeeper import Bookkeeper
 
 
 def train(steps, each_step=lambda model, step: None):

@@ -10,7 +10,7 @@ from record.rig import assert_unchanged, counting, each_of, watched
 
 import gradblame
 from gradblame.compat.tensors import distinct, is_readable, worst_of
-from gradblame.record.checksums import Checksums
+from gradblame.kinds.split_replicas.evidence.checksums import Checksums
 
 SIDE = 512
 # Each makes a view of SIDE x SIDE elements from 8 x SIDE stored ones.

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from record.rig import watched
 
+from gradblame.kinds.unset_memory.evidence import UnsetMemory
+
 MASK, INDEX = torch.tensor([True, False, True]), torch.tensor([0, 2])
 # Each takes three unset elements, and gives a tensor and which of its elements are unset.
 CASES = {
@@ -32,8 +34,8 @@ def test_exactly_these_elements_stay_unset(case):
     change, expected = CASES[case]
     with watched() as session:
         result = change(torch.empty(3))
-        with session._recorder.muted():
-            assert session._recorder.tracer.unset._shadow(result).tolist() == expected
+        with session.watch.muted():
+            assert session.watch.get(UnsetMemory)._shadow(result).tolist() == expected
 
 
 def test_a_call_that_masks_cannot_replay_is_let_go():

@@ -6,10 +6,12 @@ from types import SimpleNamespace
 import pytest
 from ledgers import Books
 
-from gradblame.causes.cut_gradient import CutKind, LostPath
-from gradblame.record.cuts import Cut, CutSite, Doubt
-from gradblame.rules.cut_gradient.accidents import AccidentalCuts, SuspectCut
-from gradblame.rules.cut_gradient.blame import cut_off, likeliest
+from gradblame.compat.cuts import CutKind
+from gradblame.kinds.cut_gradient.rules.accidents import AccidentalCuts
+from gradblame.kinds.cut_gradient.rules.blame import cut_off, likeliest
+from gradblame.kinds.cut_gradient.rules.signs import SuspectCut
+from gradblame.kinds.cut_gradient.words.causes import LostPath
+from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 
 
 def cut_of(kind, *weights, **facts):

@@ -12,8 +12,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gradblame
-from gradblame.record.schedule import Schedule
 from gradblame.report.codec import to_json
+from gradblame.watch.schedule import Schedule
 
 # Their forward pass is finite throughout, or the NaN is in the data that PyTorch is given.
 BORN_ELSEWHERE = (

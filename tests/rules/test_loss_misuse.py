@@ -3,8 +3,8 @@
 import pytest
 from rules.programs import assert_quiet, only_alarm
 
-from gradblame.record.broadcasts import Broadcast
-from gradblame.rules.loss_misuse.tables import severity_of
+from gradblame.kinds.loss_misuse.evidence import Broadcast
+from gradblame.kinds.loss_misuse.rules.tables import severity_of
 
 LOOP = """
 for step in range(3):

@@ -3,8 +3,9 @@
 import torch
 
 from gradblame.compat.nodes import next_sequence, sequence
-from gradblame.record.journal import Journal, Pass
-from gradblame.rules.crashes.seams import EarlierPasses
+from gradblame.kinds.crashes.rules.seams import EarlierPasses
+from gradblame.ledger.journal import Journal
+from gradblame.ledger.records import Pass
 from gradblame.source.sites import Locator
 
 

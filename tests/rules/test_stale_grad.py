@@ -3,7 +3,7 @@
 import pytest
 from ledgers import Books
 
-from gradblame.rules.gradients.stale_grad import StaleGrads
+from gradblame.kinds.stale_grad.rules import StaleGrads
 
 
 def one_weight():

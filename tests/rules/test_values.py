@@ -6,15 +6,17 @@ import pytest
 import torch
 from record.rig import watched
 
-from gradblame.causes.values import Birth
 from gradblame.compat.tensors import ByMemory
-from gradblame.explain.values.reasons import reason_for
-from gradblame.record import events
-from gradblame.record.facts import facts_of
-from gradblame.record.finite_checks import FiniteChecks
-from gradblame.record.journal import Journal, Update
-from gradblame.rules.values.non_finite import NonFiniteValues
-from gradblame.session.dispatcher import Dispatcher
+from gradblame.kinds.non_finite.evidence.finite_checks import FiniteChecks
+from gradblame.kinds.non_finite.evidence.operands import facts_of
+from gradblame.kinds.non_finite.rules import NonFiniteValues
+from gradblame.kinds.non_finite.words.causes import Birth
+from gradblame.kinds.non_finite.words.reasons import reason_for
+from gradblame.ledger.records import Update
+from gradblame.settings import Options
+from gradblame.watch import events
+from gradblame.watch.guard import Guard
+from gradblame.watch.watch import Watch
 
 ROOT = Birth("Sqrt", None, 0, True, "backward", frozenset({"zero"}))
 
@@ -25,25 +27,17 @@ class Bench:
     def __init__(self):
         self.weight = torch.zeros(2, requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weight], 0.1)
-        self.journal = Journal()
+        # Without the tracker that it needs, whose part is played here.
+        self.watch = Watch([type("Alone", (NonFiniteValues,), {"needs": ()})], Options(), Guard(print))
+        self.journal = self.watch.journal
         self.values = SimpleNamespace(
-            checks=FiniteChecks(self.journal), births=ByMemory(), gradients=SimpleNamespace(bad=None), thorough=True
+            checks=FiniteChecks(self.journal), births=ByMemory(), gradients=SimpleNamespace(bad=None)
         )
-        evidence = SimpleNamespace(
-            journal=self.journal,
-            accounts=self.journal.accounts,
-            values=self.values,
-            found=set(),
-            search_was_cut_short=False,
-            focus_for=lambda step: step,
-        )
+        self.watch.get, self.watch.thorough = lambda kind: self.values, True
         self.update = Update(0, self.journal.optimizer_ref(self.optimizer), None, 0, 0, False)
-        self.dispatcher = Dispatcher(
-            [NonFiniteValues], evidence, lambda request: None, lambda error: pytest.fail(repr(error))
-        )
 
     def tell(self, event):
-        return [(each.cause.fate, each.cause.severity) for each in self.dispatcher.verdicts(event)]
+        return [(each.cause.fate, each.cause.severity) for each in self.watch.verdicts(event)]
 
     def backward(self, birth):
         self.weight.grad = torch.full((2,), torch.nan if birth else 1.0)

@@ -29,11 +29,11 @@ from torch import nn
 
 import gradblame
 from gradblame.compat.tracebacks import InternalError
-from gradblame.record.bookkeeper import Bookkeeper
-from gradblame.record.pause import paused
-from gradblame.rules.gradients.stale_grad import StaleGrads
+from gradblame.kinds.stale_grad.rules import StaleGrads
 from gradblame.session import session as session_module
 from gradblame.session.session import Stop
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.watch.watch import paused
 
 
 def kinds(session):
@@ -540,8 +540,11 @@ def eventful():
 
 numbers = []
 _PACKAGE = os.path.dirname(os.path.dirname(session_module.__file__))
-_PARTS = tuple(os.path.join(_PACKAGE, part) for part in ("record", "rules", "explain", "graph", "names", "session"))
-_HOOKS = ("recorder.py", "_hooks.py", "tracer.py", "stamps.py", "session.py", "dispatcher.py", "guard.py")
+_PARTS = tuple(
+    os.path.join(_PACKAGE, part)
+    for part in ("watch", "ledger", "trackers", "kinds", "wording", "graph", "names", "session")
+)
+_HOOKS = ("watch.py", "_hooks.py", "tracer.py", "stamps.py", "session.py", "guard.py")
 # These are the guards themselves, or do no more than undo, raise Stop and hand out what there is.
 _BOOKKEEPING = {
     "_settle",
@@ -552,7 +555,7 @@ _BOOKKEEPING = {
     "caught",
     "_unhook",
     "pause",
-    "add_trackers",
+    "show_calls_to",
     "stop",
     "report",
 }
@@ -635,10 +638,10 @@ def test_a_bug_in_any_hook_or_rule_changes_no_number_and_is_reported_once(monkey
     [
         "gradblame.compat.hooks.existing_optimizers",
         "gradblame.compat.hooks.watch_updates",
-        "gradblame.record.tracer.around_compiled_calls",
-        "gradblame.record.recorder.watch_custom_functions",
-        "gradblame.record.tracer.watch_constructors",
-        "gradblame.session.session.Session.announce",
+        "gradblame.watch.tracer.around_compiled_calls",
+        "gradblame.kinds.wrong_backward.rules.formulas.watch_custom_functions",
+        "gradblame.watch.tracer.watch_constructors",
+        "gradblame.session.session.Session.heard",
     ],
 )
 def test_a_start_that_fails_half_way_leaves_nothing_hooked(monkeypatch, capsys, part):

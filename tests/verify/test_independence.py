@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import gradblame
-from gradblame.explain.lessons import lesson
+from gradblame.kinds.catalog import lesson
 
 
 @pytest.fixture(autouse=True)

@@ -140,3 +140,8 @@ def _is_only_called(name: str, code: CodeType) -> bool:
     return all(step.offset in _uses(code)[0] for step in loads if name in re.findall(r"\w+", step.argrepr)) and all(
         _is_only_called(name, inner) for inner in code.co_consts if isinstance(inner, CodeType)
     )
+
+
+def asks_for_size(args: tuple[Any, ...]) -> bool:
+    """Whether `torch.FloatTensor(*args)` allocates, rather than copies."""
+    return bool(args) and (isinstance(args[0], torch.Size) or all(hasattr(type(each), "bit_length") for each in args))

@@ -13,12 +13,8 @@ from torch import Tensor, nn
 
 from gradblame.compat.nodes import Node
 from gradblame.compat.objects import is_module
-from gradblame.explain.wording import finding_for
 from gradblame.graph.reach import reach_of
 from gradblame.names.holders import Holders, variables_of
-from gradblame.record.cuts import Cut
-from gradblame.record.origins import join_of
-from gradblame.record.pause import paused
 from gradblame.render.html import render_reach
 from gradblame.render.progress import Progress
 from gradblame.render.svg import render_svg
@@ -31,7 +27,11 @@ from gradblame.report.redaction import redacted, values_given_to
 from gradblame.settings import load_options
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import CallStack, Locator
+from gradblame.trackers.origins.cuts import Cut
+from gradblame.trackers.origins.tags import join_of
 from gradblame.verify.check import Setting, check
+from gradblame.watch.watch import paused
+from gradblame.wording.findings import finding_for
 
 __all__ = ["check_gradients", "show"]
 

@@ -142,7 +142,7 @@ def report(files: tuple[str, ...], notes: bool, table: bool, html: str | None, s
 @click.argument("kind", required=False)
 def explain(kind: str | None) -> Work:
     """Give the lesson behind a kind of fault, or list the kinds."""
-    from gradblame.explain.lessons import format_kinds, format_lesson
+    from gradblame.kinds.catalog import format_kinds, format_lesson
 
     if kind is None:
         return lambda: show(format_kinds())

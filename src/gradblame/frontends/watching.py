@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gradblame.session.session import Session
 
 
-class Watch:
+class WatchBlock:
     """A `with` block under watch. `findings` may be read inside it and after it."""
 
     def __init__(self, options: Options) -> None:
@@ -27,7 +27,7 @@ class Watch:
     def findings(self) -> list[Finding]:
         return self._session.report("finished").findings if self._session else []
 
-    def __enter__(self) -> Watch:
+    def __enter__(self) -> WatchBlock:
         if self._is_running:
             raise RuntimeError("this watch is already running; call gradblame.watch() again to nest one")
         self._is_running = True
@@ -53,10 +53,10 @@ class Watch:
             self._printer.finding(finding)
 
 
-def watch(level: Level | None = None, focus: int | None = None, halt: bool = False) -> Watch:
-    """Watch the training inside a `with` block, and print findings to stderr as `gradblame run` does.
+def watch(level: Level | None = None, focus: int | None = None, halt: bool = False) -> WatchBlock:
+    """WatchBlock the training inside a `with` block, and print findings to stderr as `gradblame run` does.
 
     `level` is "light", "normal" or "deep"; by default the project's setting, or else "normal".
     `focus` is a step to trace. With `halt`, the first error or warning raises `SystemExit(1)`.
     """
-    return Watch(load_options(level=level, focus=focus, halt=halt))
+    return WatchBlock(load_options(level=level, focus=focus, halt=halt))

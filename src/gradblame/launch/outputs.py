@@ -59,7 +59,7 @@ class Outputs:
             from gradblame.render.html import render_page
 
             return render_page(report)
-        from gradblame.explain.lessons import lesson
+        from gradblame.kinds.catalog import lesson
         from gradblame.render.sarif import render_sarif
 
         kinds = {finding.kind for finding in report.findings}.intersection(KINDS)

@@ -11,20 +11,21 @@ from gradblame.report.replicas import Replica
 
 SCHEMA = 1
 
+# Each has a folder in `kinds/`. Of two that see one fault at one moment, the earlier is reported first.
 Kind = Literal[
+    "unset-memory",
+    "non-finite",
+    "hidden-write",
     "stale-graph",
     "early-step",
     "inplace-write",
     "cut-gradient",
-    "non-finite",
-    "unset-memory",
-    "graph-leak",
-    "hidden-write",
-    "stale-grad",
-    "wrong-backward",
-    "lost-update",
-    "bad-clip",
     "loss-misuse",
+    "stale-grad",
+    "bad-clip",
+    "lost-update",
+    "graph-leak",
+    "wrong-backward",
     "split-replicas",
     "sample-leak",
     "divergence",

@@ -58,9 +58,9 @@ def _jobs(replicas: Sequence[Replica]) -> list[list[Replica]]:
 
 
 def _compared(job: list[Replica]) -> list[Finding]:
-    from gradblame.explain.wording import finding_for
-    from gradblame.rules.replicas.comparison import splits
+    from gradblame.kinds.split_replicas.comparison import splits
     from gradblame.source.sites import Locator
+    from gradblame.wording.findings import finding_for
 
     try:
         causes = splits(job)

@@ -1,8 +1,8 @@
-"""One watch: it starts and stops the recorder, consults the rules, and hands out what they find."""
+"""A watch for faults: it runs every rule, and hands out what they find."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -12,27 +12,29 @@ from gradblame.compat.errors import Failure, failure_of, message_of
 from gradblame.compat.support import obstacle_to_tracing
 from gradblame.compat.tensors import quietly
 from gradblame.compat.tracebacks import chained, clean_traceback
-from gradblame.explain.wording import finding_for
-from gradblame.record import pause
-from gradblame.record.events import Failed, PassFinished, PassStarting, RunEnded, UpdateStarting
-from gradblame.record.evidence import Evidence
-from gradblame.record.figures import Figures
-from gradblame.record.guard import Guard
-from gradblame.record.passes import ActivePass
-from gradblame.record.recorder import Recorder
-from gradblame.record.replica_export import exported
+from gradblame.kinds.catalog import rules
+from gradblame.kinds.split_replicas.evidence.replica_export import exported
+from gradblame.kinds.split_replicas.evidence.replicas import Replicas
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.report.versions import PYTHON, library_versions
-from gradblame.session.dispatcher import Dispatcher, Verdict
 from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
 from gradblame.session.nesting import inherited, with_inner
-from gradblame.session.rules import RULES
 from gradblame.session.totals import totals
 from gradblame.settings import Options
-from gradblame.source.ownership import Ownership
-from gradblame.source.sites import CallStack, Locator, entries
+from gradblame.source.sites import CallStack, entries
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.trackers.figures import Figures
+from gradblame.trackers.registrations import Registrations
+from gradblame.trackers.spot_checks import SpotChecks
+from gradblame.watch.events import Failed, PassFinished, PassStarting, RunEnded
+from gradblame.watch.guard import Guard
+from gradblame.watch.pass_hooks import PassHooks
+from gradblame.watch.passes import ActivePass
+from gradblame.watch.update_hooks import UpdateHooks
+from gradblame.watch.watch import Listener, Tracker, Verdict, Watch, running
+from gradblame.wording.findings import finding_for
 
 __all__ = ["Session", "Stop", "clean_traceback"]
 
@@ -50,15 +52,17 @@ class Stop(SystemExit):
         self.ended = ended
 
 
-class Session:
+class Session(Listener):
     """Only the innermost session records, as with a script's own `watch()` under `gradblame run`.
 
     So it passes its findings and totals to the one around it, and lets that one stop the program.
     """
 
-    def __init__(self, options: Options, on_finding: Callable[[Finding], None] | None = None) -> None:
+    def __init__(
+        self, options: Options, on_finding: Callable[[Finding], None] | None = None, more: Sequence[type[Tracker]] = ()
+    ) -> None:
         # Outermost first.
-        self._around = [each.listener for each in list(pause.recorders) if isinstance(each.listener, Session)]
+        self._around = [each.listener for each in list(running) if isinstance(each.listener, Session)]
         outer = self._around[-1] if self._around else None
         options = inherited(options, outer.options) if outer else options
         self.options: Options = options
@@ -67,21 +71,14 @@ class Session:
         self.on_stop: Callable[[Ending], None] | None = None
         self.stopped_by: Ending | None = None
         self.may_stop: bool = options.steps is not None or bool(outer and outer.may_stop)
-        self.needs_every_update = False
         self._on_finding = on_finding
         self._guard = Guard(_say)
         if options.level != "light" and (obstacle := obstacle_to_tracing()):
             _say(f"{obstacle}; stepping down to level light.")
             self.options = options = replace(options, level="light", focus=None)
-        self._locator = Locator(Ownership(options.libraries, options.script), options.folder)
+        self.watch = Watch([*_trackers(options), *more], options, self._guard, self)
+        self._locator = self.watch.locator
         self._findings = Findings(options.ignore, self._locator)
-        self._recorder = Recorder(options.level, options.focus, self._locator, self._guard, self)
-        self._evidence = Evidence(self._recorder, self._locator)
-        if options.figures and not self._recorder.light:
-            self._recorder.figures = Figures(self._evidence, self._guard, self._recorder.may_look)
-        self._dispatcher = Dispatcher(
-            RULES, self._evidence, lambda request: request.apply(self._recorder), self._guard.caught
-        )
         # The finding for the last error of a pass waits, so that it prints after PyTorch's traceback.
         self._held: Finding | None = None
         self._held_is_probe = False
@@ -96,12 +93,12 @@ class Session:
     @property
     def outer(self) -> Session | None:
         """The nearest session that was running when this one was made, and still is."""
-        return next((each for each in reversed(self._around) if each._recorder in pause.recorders), None)
+        return next((each for each in reversed(self._around) if each.watch in running), None)
 
     @property
     def _inner(self) -> Session | None:
-        running = (each.listener for each in list(pause.recorders))
-        return next((each for each in running if isinstance(each, Session) and each.outer is self), None)
+        listeners = (each.listener for each in list(running))
+        return next((each for each in listeners if isinstance(each, Session) and each.outer is self), None)
 
     @property
     def findings(self) -> list[Finding]:
@@ -109,23 +106,21 @@ class Session:
 
     @property
     def step(self) -> int:
-        self._guard.call(self._recorder.catch_up)
-        return self._recorder.journal.step
+        self._guard.call(self.watch.catch_up)
+        return self.watch.journal.step
 
     def start(self) -> None:
         try:
-            self._recorder.start()
+            self.watch.start()
         except Exception as error:
-            self._guard.call(self._recorder.stop)
+            self._guard.call(self.watch.stop)
             self._guard.caught(error)
 
     def stop(self, ended: Ending) -> Report:
-        self._guard.call(self._recorder.stop)
-        self._guard.call(self._recorder.replicas.fetch)
+        self._guard.call(self.watch.stop)
         self._guard.call(self.flush)
-        self._guard.call(self._recorder.last_look)
         with quietly():
-            self._guard.call(self.announce, RunEnded(ended == "finished", ended in ("steps", "halted")))
+            self._guard.call(self.watch.announce, RunEnded(ended == "finished", ended in ("steps", "halted")))
         report = self.report(ended)
         if outer := self.outer:
             outer._inside = with_inner(outer._inside, report) if outer._inside else report
@@ -150,16 +145,16 @@ class Session:
         self.may_stop = True
 
     def report(self, ended: Ending) -> Report:
-        self._guard.call(self._recorder.catch_up)
-        held, figures = self._held, self._recorder.figures
+        self._guard.call(self.watch.catch_up)
+        held, figures = self._held, self.watch.get(Figures) if self.options.figures and not self.watch.light else None
         waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
         findings = [*waiting, *self.findings]
         modules, losses = (figures and self._guard.call(figures.result)) or ([], [])
         versions = self._guard.call(self._versions, findings) or {}
-        run = self._guard.call(totals, self._recorder, self.options, ended)
+        run = self._guard.call(totals, self.watch, self.options, ended)
         run = run or Run(self.options.level, 0, ended, self._guard.errors, list(self.options.program))
         is_ignored = "split-replicas" in self.options.ignore
-        replicas = [] if is_ignored else self._guard.call(exported, self._recorder.replicas, self._locator) or []
+        replicas = [] if is_ignored else self._guard.call(exported, self.watch.get(Replicas), self._locator) or []
         report = Report(run, findings, modules=modules, losses=losses, replicas=replicas, versions=versions)
         if self._inside:
             report = with_inner(report, self._inside)
@@ -192,7 +187,7 @@ class Session:
         return self._guard.call(self._publish, [found]) or [found]
 
     def _finding_for(self, error: BaseException) -> Finding | None:
-        self._recorder.catch_up()
+        self.watch.catch_up()
         for each in chained(error):
             identity = id(each), message_of(each)
             if identity == self._explained_inside:
@@ -201,12 +196,12 @@ class Session:
                 return self._held
             if (failure := failure_of(each)) is not None and self._last_error != identity:
                 self._spare_the_outer(each)
-                self._evidence.unwound = [entry.tb_frame for entry in entries(each.__traceback__)][::-1]
+                self.watch.names.unwound = [entry.tb_frame for entry in entries(each.__traceback__)][::-1]
                 try:
-                    with self._recorder.muted():
+                    with self.watch.muted():
                         return self._diagnose(failure, each, self._locator.stack_of_error(each.__traceback__), None)
                 finally:
-                    self._evidence.unwound = None
+                    self.watch.names.unwound = None
         return None
 
     def _spare_the_outer(self, error: BaseException) -> None:
@@ -217,7 +212,7 @@ class Session:
     def _diagnose(
         self, failure: Failure, error: BaseException, stack: CallStack, active: ActivePass | None
     ) -> Finding | None:
-        verdict = next(self._dispatcher.verdicts(Failed(failure, error, stack, active)), None)
+        verdict = next(self.watch.verdicts(Failed(failure, error, stack, active)), None)
         return self._worded(verdict, stack) if verdict else None
 
     def _worded(self, verdict: Verdict, failed_at: CallStack | None = None) -> Finding | None:
@@ -242,18 +237,14 @@ class Session:
         else:
             self.on_pass = None
 
-    # What follows is the recorder's Listener.
-
-    def announce(self, event: object) -> None:
+    def heard(self, event: object, verdicts: Iterator[Verdict]) -> None:
         if type(event) is PassFinished:
             self._publish(event.active.held)
-        findings = [self._worded(verdict) for verdict in self._dispatcher.verdicts(event)]
+        findings = [self._worded(verdict) for verdict in verdicts]
         if type(event) is PassStarting:
             event.active.held = findings
         elif findings:
             self._publish(findings)
-        if type(event) is UpdateStarting:
-            self.needs_every_update = any(getattr(rule, "needs_every_update", False) for rule in self._dispatcher.rules)
 
     def pass_failed(self, active: ActivePass, error: BaseException) -> None:
         failure, record = failure_of(error), active.record
@@ -275,14 +266,14 @@ class Session:
         if self._held is not None:
             self._guard.call(self.flush)
         while self._deferred:
-            with self._recorder.muted():
+            with self.watch.muted():
                 self._deferred.pop(0)()
         limit = self.options.steps
         self.may_stop = self._must_halt or limit is not None
         if coming_step is not None and self._inside:
             coming_step += self._inside.run.steps
         if outer := self.outer:
-            outer.maybe_stop(None if coming_step is None else outer._recorder.journal.steps + coming_step)
+            outer.maybe_stop(None if coming_step is None else outer.watch.journal.steps + coming_step)
             self.may_stop |= outer.may_stop
         if self._must_halt or (limit is not None and coming_step is not None and coming_step > limit):
             if self.stopped_by is None:
@@ -290,6 +281,11 @@ class Session:
                 if self.on_stop is not None:
                     self._guard.call(self.on_stop, self.stopped_by)
             raise Stop(self.stopped_by)
+
+
+def _trackers(options: Options) -> list[type[Tracker]]:
+    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks]
+    return [*shared, *rules(), *([Figures] if options.figures else [])]
 
 
 def _say(text: str) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gradblame.record.ledger import Weight
-from gradblame.record.recorder import Recorder
+from gradblame.ledger.weights import Weight
 from gradblame.report.model import Ending, Run, Unchecked
 from gradblame.settings import Options
+from gradblame.watch.watch import Watch
 
 
 def _is_in_use(weight: Weight) -> bool:
@@ -13,12 +13,12 @@ def _is_in_use(weight: Weight) -> bool:
     return any(optimizer.made or optimizer.updates or weight.passes for optimizer in weight.optimizers)
 
 
-def totals(recorder: Recorder, options: Options, ended: Ending) -> Run:
-    journal = recorder.journal
+def totals(watch: Watch, options: Options, ended: Ending) -> Run:
+    journal = watch.journal
     steps = max(journal.steps, journal.step if ended == "exception" and journal.pass_count else 0)
-    traced = [[first, min(last, max(steps, 1))] for first, last in recorder.traced_steps]
-    unchecked = [Unchecked(what, list(names)) for what, names in recorder.unchecked.items()]
-    if not recorder.light and any(record.foreign and record.parent is None for record in journal.passes):
+    traced = [[first, min(last, max(steps, 1))] for first, last in watch.traced_steps]
+    unchecked = [Unchecked(what, list(names)) for what, names in watch.unchecked.items()]
+    if not watch.light and any(record.foreign and record.parent is None for record in journal.passes):
         unchecked.append(Unchecked("writes, cuts and values in other threads"))
     # A leaf that only one pass reached is an input.
     weights = [weight for weight in list(journal.ledger.weights) if _is_in_use(weight) or weight.passes > 1]
@@ -29,10 +29,10 @@ def totals(recorder: Recorder, options: Options, ended: Ending) -> Run:
         options.level,
         steps,
         ended,
-        recorder.guard.errors,
+        watch.guard.errors,
         list(options.program),
         journal.pass_count,
-        [span for span in traced if span[0] <= span[1] and (recorder.traced_a_pass or not journal.pass_count)],
+        [span for span in traced if span[0] <= span[1] and (watch.traced_a_pass or not journal.pass_count)],
         unchecked=unchecked,
         skipped_updates=journal.skipped_updates,
         weights=len(measured) or None,

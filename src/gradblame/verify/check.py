@@ -11,18 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradblame.causes.base import Cause
-from gradblame.causes.checked import Measured, UnexplainedDifference
 from gradblame.compat.precision import plain_autograd
 from gradblame.compat.randomness import RandomStreams
 from gradblame.compat.tensors import is_readable
-from gradblame.record.pause import paused
+from gradblame.report.cause import Cause
 from gradblame.report.check import Axis, AxisRow, Outcome, Row
 from gradblame.report.model import Kind, Place
 from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator, Site
 from gradblame.source.syntax import SourceNode
 from gradblame.verify.ablation import Ablation
+from gradblame.verify.causes import Measured, UnexplainedDifference
 from gradblame.verify.differences import Agreement, Evaluate, FiniteDifferences
 from gradblame.verify.independence import Independence
 from gradblame.verify.isolation import Follower
@@ -31,6 +30,7 @@ from gradblame.verify.state import keeper_of
 from gradblame.verify.subject import Subject, Variable
 from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import noise_like
+from gradblame.watch.watch import paused
 
 _NUDGE = 1e-2
 _NUDGE_SEED = -5

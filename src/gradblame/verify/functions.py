@@ -14,11 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradblame.causes.checked import Mismatch, Purpose, WrongDerivative
 from gradblame.source.flow import nodes_in
 from gradblame.source.landmarks import formula_in
 from gradblame.source.sites import CallStack, Locator, Site
 from gradblame.source.syntax import SourceNode, source_nodes
+from gradblame.verify.causes import Mismatch, Purpose, WrongDerivative
 from gradblame.verify.differences import FiniteDifferences
 from gradblame.verify.subject import Subject, Variable, output_weights
 from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in

@@ -12,9 +12,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gradblame.causes.checked import SampleLeak
 from gradblame.report.check import Axis, AxisOutcome, AxisRow
 from gradblame.source.sites import CallStack, Locator
+from gradblame.verify.causes import SampleLeak
 from gradblame.verify.mixing import Trail, changed, is_clean
 from gradblame.verify.subject import Subject
 from gradblame.verify.tensors import noise_like, tensors_in

@@ -15,13 +15,12 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gradblame.causes.cut_gradient import CutKind
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
+from gradblame.compat.cuts import CutKind, kind_of_cut
 from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
 from gradblame.compat.objects import is_a
 from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
-from gradblame.record.cuts import kind_of_cut
 from gradblame.source.sites import Locator, frames_from
 from gradblame.verify.suspects import Execution, Suspect, SuspectKind
 from gradblame.verify.tensors import is_inexact

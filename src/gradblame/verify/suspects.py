@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from gradblame.causes.checked import Measured, Mismatch, ProvenCut, Purpose
-from gradblame.causes.cut_gradient import CutKind
+from gradblame.compat.cuts import CutKind
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.sites import CallStack, Locator
+from gradblame.verify.causes import Measured, Mismatch, ProvenCut, Purpose
 from gradblame.verify.functions import derivative_cause
 
 # `cut`: a value leaves the graph. `write`: a tensor in the graph changes behind autograd's back.

@@ -22,7 +22,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel as DDP
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gradblame.explain.lessons import lesson
+from gradblame.kinds.catalog import lesson
 from gradblame.report.codec import to_json
 from gradblame.session.session import Session
 from gradblame.settings import Options

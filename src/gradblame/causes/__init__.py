@@ -1,1 +1,0 @@
-"""What the rules find, as frozen data. Imports no torch."""

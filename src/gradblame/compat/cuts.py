@@ -1,0 +1,30 @@
+"""The ways in which a value leaves the graph. Imports no torch."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+
+from gradblame.compat.operations import ESCAPES, WRAPS
+
+
+class CutKind(Enum):
+    DETACH = auto()
+    DATA = auto()
+    ESCAPE = auto()  # to Python or NumPy
+    WRAP = auto()  # into a new tensor
+    NO_GRAD = auto()
+    SAMPLE = auto()
+    DISCRETE = auto()  # the result is not of a floating-point type
+    FLAT = auto()  # it has a graph, along which only zeros flow back
+    FROZEN = auto()
+    GRADIENT = auto()  # `autograd.grad` without `create_graph`
+    COLLECTIVE = auto()
+
+
+def kind_of_cut(operation: str, recording: bool) -> CutKind:
+    """For an operation whose operand has a graph and whose result has none."""
+    if operation in ("detach", "detach_", "data"):
+        return CutKind.DATA if operation == "data" else CutKind.DETACH
+    if operation in ESCAPES or operation in WRAPS:
+        return CutKind.ESCAPE if operation in ESCAPES else CutKind.WRAP
+    return CutKind.DISCRETE if recording else CutKind.NO_GRAD

@@ -1,1 +1,0 @@
-"""From a cause to the words of its finding. Imports no torch."""

@@ -1,3 +1,0 @@
-"""The words for stale-graph, early-step and inplace-write."""
-
-from gradblame.explain.crashes import refusals, stale_graph, writes  # noqa: F401 (each registers its causes)

@@ -1,0 +1,67 @@
+"""Writes into the ledger each clip of the gradients, with what they held at that moment."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from gradblame.compat.patches import Patches
+from gradblame.compat.tensors import distinct, is_readable, quietly
+from gradblame.compat.training import watch_clipping, watch_unscaling
+from gradblame.ledger.weights import Clip, ClipFound, Moment
+from gradblame.watch.watch import Tracker, Watch
+
+
+class Clipping(Tracker):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+
+    def install(self, patches: Patches) -> None:
+        watch_clipping(patches, lambda *given: self._if_traced(self._clipping, *given))
+        watch_unscaling(patches, lambda *given: self._if_traced(self._unscaling, *given))
+
+    def _if_traced(self, handler: Callable[..., None], *given: Any) -> None:
+        if self.watch.tracer.is_open and self.guard.call(self.watch.may_look):
+            with quietly():
+                self.guard.call(handler, *given)
+
+    def _now(self) -> Moment:
+        return Moment(self.locator.stack(sys._getframe()), self.journal.pass_count, self.journal.update_count)
+
+    def _clipping(self, tensors: Sequence[Tensor], limit: Any, norm: Tensor | None) -> None:
+        journal = self.journal
+        if norm is None:
+            given = set(map(id, tensors))
+            tensors = [param for param in journal.trained_parameters().values() if id(param.grad) in given]
+            if given and not tensors:
+                return
+        weights = {journal.accounts.of(param): param.grad for param in tensors if param.is_leaf}
+        is_fresh = any(weight.holds and not weight.holds[-1].applied for weight in weights)
+        is_used = not is_fresh and any(weight.holds for weight in weights)
+        if not (is_fresh or is_used):
+            # The program may have put gradients of its own there.
+            own = next((grad for grad in weights.values() if grad is not None), None)
+            is_fresh = own is not None and (not is_readable(own) or bool(distinct(own).any()))
+        size = norm.item() if is_used and norm is not None and is_readable(norm) else None
+        state: ClipFound = "fresh" if is_fresh else "used" if is_used else "cleared" if weights else "nothing"
+        journal.ledger.clips.append(Clip(self._now(), frozenset(weights), float(limit), state, size))
+
+    def _unscaling(self, optimizer: Optimizer, scale: Tensor) -> None:
+        journal = self.journal
+        for clip in journal.ledger.clips:
+            if clip.found == "fresh" and (clip.at.passes, clip.at.update_count) == (
+                journal.pass_count,
+                journal.update_count,
+            ):
+                params = (
+                    param
+                    for known in journal.optimizers.values()
+                    if known.is_behind(optimizer)
+                    for param in known.parameters
+                )
+                if any(journal.accounts.get(param) in clip.weights for param in params):
+                    clip.unscaled = self._now().stack, scale.item()

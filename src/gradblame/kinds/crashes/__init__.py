@@ -1,0 +1,1 @@
+"""stale-graph, early-step and inplace-write, which share their evidence."""

@@ -1,0 +1,92 @@
+"""Layers that write in place because of a setting: where each was built, and which one made a write."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import nn
+
+from gradblame.compat.objects import is_module
+from gradblame.compat.operations import OpKind
+from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.tensors import memory_of, version
+from gradblame.names.holders import variables_of
+from gradblame.source.sites import CallStack
+from gradblame.watch.calls import Call
+from gradblame.watch.watch import Tracker, Watch
+
+_REMEMBERED = 4096
+# The attributes that make a layer write in place.
+SETTINGS = frozenset({"inplace", "max_norm"})
+
+
+def setting_of(layer: nn.Module) -> str | None:
+    return next((name for name in sorted(SETTINGS) if vars(layer).get(name) not in (None, False)), None)
+
+
+def writing_layer(frame: FrameType) -> nn.Module | None:
+    """The layer whose method the frame runs, if it has such a setting and the method reads it."""
+    code = frame.f_code
+    if not code.co_argcount or SETTINGS.isdisjoint(code.co_names):
+        return None
+    owner = variables_of(frame).get(code.co_varnames[0])
+    return owner if is_module(owner) and setting_of(owner) else None
+
+
+@cache
+def _classes_with_inplace() -> list[type]:
+    classes = {cls for each in vars(nn).values() if isinstance(each, type) for cls in each.__mro__}
+    codes = {cls: getattr(vars(cls).get("__init__"), "__code__", None) for cls in classes}
+    return [cls for cls, code in codes.items() if code is not None and "inplace" in code.co_varnames]
+
+
+class Layers(Tracker):
+    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE})
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._built: deque[tuple[weakref.ref[nn.Module], CallStack]] = deque(maxlen=_REMEMBERED)
+        # The memory that a layer wrote, and the version that it left.
+        self._writes: deque[tuple[int, int, weakref.ref[nn.Module]]] = deque(maxlen=_REMEMBERED)
+
+    def install(self, patches: Patches) -> None:
+        for cls in _classes_with_inplace():
+            patches.set(cls, "__init__", self._noting(vars(cls)["__init__"]))
+
+    def _noting(self, original: Callable[..., None]) -> Callable[..., None]:
+        # Dynamo traces a constructor that a compiled call runs, and takes only functions from its closure.
+        def note(layer: nn.Module) -> None:
+            self.guard.call(self._note_built, layer)
+
+        def __init__(layer: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+            try:
+                original(layer, *args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+            if not torch.compiler.is_compiling():
+                note(layer)
+
+        return __init__
+
+    def _note_built(self, layer: nn.Module) -> None:
+        if vars(layer).get("inplace"):
+            self._built.append((weakref.ref(layer), self.locator.stack(sys._getframe())))
+
+    def after(self, call: Call) -> None:
+        if call.targets and (layer := writing_layer(call.frame)) is not None:
+            self._writes.append((memory_of(call.targets[0]), version(call.targets[0]), weakref.ref(layer)))
+
+    def built_at(self, layer: nn.Module) -> CallStack | None:
+        return next((stack for ref, stack in self._built.copy() if ref() is layer), None)
+
+    def writer_of(self, memory: int, left: int) -> nn.Module | None:
+        """The layer that last took some memory to this version."""
+        return next((each[2]() for each in reversed(self._writes) if each[:2] == (memory, left)), None)

@@ -1,0 +1,179 @@
+"""PyTorch's other errors about gradients, each traced to the line that brought it about."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import Tensor
+
+from gradblame.compat.errors import Failure, message_of, refused_root
+from gradblame.compat.nodes import Node, born, made_at, node_of, operation, saved_by
+from gradblame.compat.operations import canonical
+from gradblame.kinds.crashes.words.causes import Refusal
+from gradblame.names.holders import Holder
+from gradblame.report.model import Kind
+from gradblame.source.flow import all_calls, key_of
+from gradblame.source.landmarks import grad_switch_around
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    last_name,
+    operands_of,
+    source_at,
+    source_nodes,
+    targets_of,
+    written_name,
+)
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.watch.events import Failed
+from gradblame.watch.watch import Found, Tracker, on
+
+_KINDS: dict[Failure, Kind] = {
+    **dict.fromkeys([Failure.NOT_SCALAR, Failure.ROOT_GRADIENT_SHAPE, Failure.MIXED_DTYPES], "loss-misuse"),
+    **dict.fromkeys([Failure.RESIZED, Failure.VIEW_DETACHED, Failure.OUT_ARGUMENT], "inplace-write"),
+    **dict.fromkeys([Failure.INFERENCE_TENSOR, Failure.NEEDS_GRAD, Failure.GRAD_IS_NONE], "cut-gradient"),
+    **dict.fromkeys([Failure.NO_SECOND_DERIVATIVE, Failure.CHECKPOINT_WITH_INPUTS], "cut-gradient"),
+    Failure.DONATED_BUFFERS: "stale-graph",
+    Failure.IMPLICIT_SUM: "stale-grad",
+}
+
+
+class Refusals(Tracker):
+    needs = (Bookkeeper,)
+
+    @on(Failed)
+    def _failed(self, event: Failed) -> Found:
+        if event.failure not in _KINDS:
+            return
+        line, step = source_at(event.stack.origin), self.journal.step
+        operands = [each.text for each in (operands_of(line) if line else ())]
+        cause = Refusal(kind=_KINDS[event.failure], step=step, failed=event.stack, reason=event.failure.name)
+        match event.failure:
+            case Failure.NOT_SCALAR | Failure.ROOT_GRADIENT_SHAPE:
+                yield _about_the_root(cause, event, operands)
+            case Failure.MIXED_DTYPES:
+                if found := self._about_a_node(cause, event, _saved_dtypes):
+                    yield found
+            case Failure.NO_SECOND_DERIVATIVE:
+                named = re.search(r"(\w+)_backward'? is not", message_of(event.error))
+                wanted = canonical(named[1] if named else "CompiledFunction")
+                found = self._about_a_node(
+                    cause, event, lambda node: canonical(node.name()) == wanted and made_at(node)
+                )
+                yield replace(found or cause, detail=wanted)
+            case Failure.DONATED_BUFFERS:
+                yield self._about_a_node(cause, event, lambda node: operation(node) == "CompiledFunction") or cause
+            case Failure.IMPLICIT_SUM:
+                yield self._about_a_node(cause, event, _sends_second_gradient(message_of(event.error))) or cause
+            case Failure.CHECKPOINT_WITH_INPUTS:
+                yield self._about_a_node(cause, event, lambda node: operation(node) == "CheckpointFunction") or cause
+            case Failure.INFERENCE_TENSOR:
+                yield self._about_inference(cause, line)
+            case Failure.GRAD_IS_NONE:
+                yield self._about_missing_grad(cause, line)
+            case Failure.NEEDS_GRAD:
+                yield replace(cause, names=_receiver(line) or operands[:1], source=grad_switch_around(event.stack))
+            case _:
+                name = written_name(line)
+                yield replace(cause, names=[name] if name else operands[:1])
+
+    def _about_a_node(self, cause: Refusal, event: Failed, test: Callable[[Node], object]) -> Refusal | None:
+        """The engine meets the newest node first."""
+        for node in sorted(event.active.executed if event.active else (), key=born, reverse=True):
+            if result := test(node):
+                focus = self.watch.focus_for(cause.step)
+                return replace(
+                    cause, source=made_at(node), detail=result if isinstance(result, str) else "", focus=focus
+                )
+        return None
+
+    def _about_inference(self, cause: Refusal, line: SourceNode | None) -> Refusal:
+        held = self.watch.names.holders().where(Tensor.is_inference)
+        keys = {key_of(each.node) for call in all_calls(cause.failed) for each in operands_of(call)}
+        held = [each for each in held if each.key in keys] or [each for each in held if each.modules] or held
+        held.sort(key=lambda holder: holder.in_library)
+        nodes = [node for file in self.locator.user_files() for node in source_nodes(file)]
+        # No node records where such a tensor is made, so the source has to place it.
+        keys = {each.key for each in held}
+        makers = [node for node in nodes if keys & {key_of(target) for target in targets_of(node.node)}]
+        around = [mode for maker in makers for node in maker.around() for mode in _inference_modes(maker, node)]
+        anywhere = [mode for node in nodes for mode in _inference_modes(node, node.node)]
+        modes = list(dict.fromkeys(around or anywhere))
+        return replace(cause, names=[each.name for each in held], source=modes[0] if len(modes) == 1 else None)
+
+    def _about_missing_grad(self, cause: Refusal, line: SourceNode | None) -> Refusal:
+        reads = (
+            [node for node in ast.walk(line.node) if isinstance(node, ast.Attribute) and node.attr == "grad"]
+            if line
+            else []
+        )
+        names = [line.at(node.value).text for node in reads if line]
+        holders = self.watch.names.holders()
+        held: list[Holder] = [each for each in holders.tensors if each.expression in names]
+        tensor = next((each.thing for each in held if not each.thing.is_leaf or each.thing.grad is None), None)
+        if tensor is None:
+            return replace(cause, names=names)
+        names = [*(each.name for each in held if each.thing is tensor), *holders.names_by_id([id(tensor)]).values()]
+        weight, source = self.watch.accounts.get(tensor), None
+        if not tensor.requires_grad:
+            detail = "frozen"
+        elif not tensor.is_leaf:
+            detail, source = "computed", made_at(node) if (node := node_of(tensor)) else None
+        elif not self.journal.pass_count:
+            detail = "too early"
+        elif weight and weight.fills and weight.cleared and weight.cleared.passes == self.journal.pass_count:
+            detail, source = "cleared", weight.cleared.stack
+        else:
+            detail = "unreached"
+        return replace(cause, names=list(dict.fromkeys(names)), detail=detail, source=source)
+
+
+def _about_the_root(cause: Refusal, event: Failed, operands: list[str]) -> Refusal:
+    root = refused_root(event.error)
+    node = node_of(root) if root is not None else None
+    made: CallStack | None = made_at(node) if node else None
+    is_complex = root is not None and root.is_complex() and event.failure is Failure.NOT_SCALAR
+    detail = "" if root is None else str(list(root.shape))
+    return replace(
+        cause, reason="COMPLEX" if is_complex else cause.reason, names=operands[:1], source=made, detail=detail
+    )
+
+
+def _sends_second_gradient(message: str) -> Callable[[Node], bool]:
+    """A test for the nodes in the order in which they run."""
+    fed: Counter[tuple[Node, int]] = Counter()
+
+    def test(node: Node) -> bool:
+        edges = [edge for edge in node.next_functions if edge[0] is not None]
+        fed.update(edges)
+        return f" {node.name()} produced another" in message and any(fed[edge] > 1 for edge in edges)
+
+    return test
+
+
+def _saved_dtypes(node: Node) -> str:
+    """Those of a loss's input and target, if they differ."""
+    dtypes = {saved.slot: str(saved.tensors[0].dtype) for saved in saved_by(node) if saved.tensors}
+    mine, target = dtypes.get("self"), dtypes.get("target")
+    # Class indices are integers by right.
+    return (
+        f"a {mine} input and a {target} target"
+        if mine and target and mine != target and "Nll" not in node.name()
+        else ""
+    )
+
+
+def _receiver(call: SourceNode | None) -> list[str]:
+    function = call.node.func if call and isinstance(call.node, ast.Call) else None
+    return [call.at(function.value).text] if call and isinstance(function, ast.Attribute) else []
+
+
+def _inference_modes(place: SourceNode, node: ast.AST) -> list[SourceNode]:
+    headers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
+    headers += getattr(node, "decorator_list", ())
+    return [place.at(each) for each in headers if (callee_name(each) or last_name(each)) == "inference_mode"]

@@ -1,0 +1,217 @@
+"""inplace-write and early-step: something that backward needs was written over."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from dataclasses import replace
+
+from torch import Tensor
+
+from gradblame.compat.dynamo import is_compiler_error
+from gradblame.compat.errors import Failure, Outdated, message_of, outdated_tensor
+from gradblame.compat.nodes import (
+    Node,
+    born,
+    is_freed,
+    made_at,
+    operation,
+    producer,
+    saved_by,
+    saves_tensors,
+    written_tensor,
+)
+from gradblame.compat.tensors import base_of, memory_of, shape_of, version
+from gradblame.graph.fold import fold
+from gradblame.kinds.crashes.evidence import Layers
+from gradblame.kinds.crashes.rules.seams import EarlierPasses, settle_clock
+from gradblame.kinds.crashes.rules.stale_graph import outdated_graph
+from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, local_name
+from gradblame.kinds.crashes.words.causes import CompiledWrite, Crash, Overwritten, Spot, Writer
+from gradblame.kinds.hidden_write.evidence.writes import Write, Writes
+from gradblame.ledger.records import Update
+from gradblame.names.holders import Holder, Holders
+from gradblame.report.remedies import Delay, OutOfPlace, Remedy
+from gradblame.source.flow import assigned_names
+from gradblame.source.repairs import clone_where_made, clone_where_saved
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import operands_of, source_at, written_by
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.watch.events import Failed
+from gradblame.watch.passes import ActivePass
+from gradblame.watch.update_hooks import UpdateHooks
+from gradblame.watch.watch import Found, Tracker, Watch, on
+
+
+class SavedWrites(Tracker):
+    needs = (UpdateHooks, Bookkeeper, Writes, Layers)
+
+    @on(Failed)
+    def _failed(self, event: Failed) -> Found:
+        message = message_of(event.error)
+        said = outdated_tensor(message)
+        if event.failure is Failure.OUTDATED and is_compiler_error(event.error):
+            # `torch.compile` meets this error as it traces the backward pass, on tensors that are not the program's.
+            description = said.description if said else None
+            yield CompiledWrite(
+                kind="inplace-write", step=self.journal.step, failed=event.stack, description=description
+            )
+        # Of a saved view, PyTorch only says that its base was written.
+        elif event.active and (said if event.failure is Failure.OUTDATED else event.failure is Failure.BASE_WRITTEN):
+            settle_clock(self.journal, event.active)
+            yield _Victim(self.watch, event.active, said).cause()
+
+
+class _Victim:
+    """The saved tensor that PyTorch complains of and what changed it, as far as they can be found."""
+
+    def __init__(self, watch: Watch, active: ActivePass, said: Outdated | None) -> None:
+        self.watch, self.journal, self.active, self.said = watch, watch.journal, active, said
+        self.node, self.is_output, tensor = _find_saved(active, said)
+        self.memory = None if tensor is None else memory_of(tensor)
+        self.since = -1 if self.node is None else born(self.node)
+        self.write = self._find_write()
+        self.change = self.write or self._find_update()
+        self.is_update = isinstance(self.change, Update) or self._is_update_by_hand()
+
+    def _find_write(self) -> Write | None:
+        """The write that first moved the tensor on from the version that was saved."""
+        later = (each for each in self.watch.get(Writes).log if each.sequence > self.since)
+        said = self.said
+        log = [each for each in later if not said or each.versions[0] <= said.expected < each.versions[1]]
+        if self.memory is not None or not said:
+            return next((write for write in log if write.memory == self.memory), None)
+        alike = [write for write in log if math.prod(write.shape) == math.prod(said.shape)]
+        recent = [write for write in alike if write.update_count == alike[-1].update_count]
+        return recent[-1] if len({write.stack.origin for write in recent}) == 1 else None
+
+    def _find_update(self) -> Update | None:
+        def is_victim(weight: Tensor) -> bool:
+            if self.memory is not None or not self.said:
+                return memory_of(weight) == self.memory
+            return version(weight) == self.said.version and sorted(shape_of(weight)) == sorted(self.said.shape)
+
+        updates = [each for each in self.journal.updates if each.sequence > self.since]
+        guilty = {each for each in {update.optimizer for update in updates} if any(map(is_victim, each.parameters))}
+        found = [each for each in updates if each.optimizer in guilty]
+        return next(iter(found if self.node is not None else found[-1:]), None)
+
+    def _is_update_by_hand(self) -> bool:
+        """A write to a weight is an update if gradients were computed between the forward and it."""
+        if write := self.write:
+            to_weight, passes = write.to_weight and not write.recorded, write.passes
+        else:
+            to_weight = any(memory_of(leaf) == self.memory for leaf in self.active.graph.leaves.values())
+            passes = self.active.record.index
+        return to_weight and any(self.since < each.sequence and each.index < passes for each in self.journal.passes)
+
+    def _reaches_back(self, passes: EarlierPasses) -> bool:
+        """Whether a later loss reached into a graph that had had its pass, so that waiting would not have helped."""
+        current, earlier = self.active.record, passes.of(self.node)
+        if earlier is None or earlier.parent is not None:
+            return False
+        if current.root_sequence < (self.change or earlier).sequence:
+            # In a loop, the very same loss coming round again is no matter of order either.
+            return earlier.same_call(current) and earlier.root_sequence == current.root_sequence
+        return self.is_update or earlier.same_call(current) or earlier.update_count < current.update_count
+
+    def cause(self) -> Crash:
+        watch, journal, active, node, change = self.watch, self.journal, self.active, self.node, self.change
+        passes = EarlierPasses(journal, active.record, must_keep_graph=True)
+        if node and self._reaches_back(passes) and (stale := outdated_graph(watch, active, passes, node)):
+            return stale
+        holders = watch.names.holders()
+        held = holders.where(lambda tensor: memory_of(tensor) == self.memory) if self.memory else []
+        held.sort(key=lambda holder: (holder.in_library, not holder.modules))
+        cause = Overwritten(
+            kind="early-step",
+            step=journal.step,
+            names=[holder.name for holder in held],
+            focus=watch.focus_for(journal.step),
+            graph=node and fold(active.graph, holders.models, stale=[node], culprits=[node]),
+            failed=active.record.stack,
+            description=self.said.description if self.said else "a view",
+            saver=operation(node) if node else "",
+            saved=Spot(made_at(node), journal.step_of(node)) if node else Spot(),
+            is_output=self.is_output,
+            writer=Writer(change.stack if change else None),
+            written_in=journal.step_at(change.update_count) if change else journal.step,
+            is_inferred=self.memory is None and change is not None,
+        )
+        return cause if self.is_update else self._as_write(cause, held, holders)
+
+    def _as_write(self, cause: Overwritten, held: list[Holder], holders: Holders) -> Overwritten:
+        write, saved = self.write, made_at(self.node) if self.node else None
+        stack = write.stack if write else self._tracked_write(held)
+        line, name, passed = source_at(stack.origin) if stack else None, local_name(stack), callers_name(stack, held)
+        handed = handed_over(stack, held) if stack and stack.inner else None
+        theirs = (
+            next((each.name for each in held if each.attribute and not each.in_library), None)
+            if stack and stack.inner
+            else None
+        )
+        names = [*filter(None, [handed, theirs, passed, name]), *cause.names]
+        # Within one call of a stack of layers, the tensor may well have no name.
+        if not (stack and saved and stack.origin is saved.origin):
+            names += assigned_names(saved, bool(stack and stack.inner)) if self.is_output and not names else []
+            names = names or [each.text for each in (operands_of(line)[:1] if line else ())]
+        if stack is None:
+            return replace(cause, kind="inplace-write", names=names)
+        remedies: list[Remedy] = [
+            OutOfPlace(stack.all_spans, name or (names or ["x"])[0], write.operation if write else "")
+        ]
+        layer = self.watch.get(Layers).writer_of(write.memory, write.versions[1]) if write else None
+        shared, hits_weight = passed or _base_name(name, held), bool(write and write.to_weight)
+        clone = clone_where_saved(saved, {each.key for each in held}, names, bool(stack.inner))
+        if any(holder.attribute for holder in held) or (write and not write.recorded):
+            # The write is meant to last, so it must stay in place if it can.
+            delay = Delay(stack.all_spans, cause.failed.all_spans if stack.inner else cause.failed.spans, "the write")
+            remedies = [*clone] if clone and layer else [*clone, delay] if clone or hits_weight else [delay, *remedies]
+        elif passed and not self.is_output and not stack.inner:
+            remedies[:0] = clone
+        elif shared and self.is_output and not (stack.inner or layer):
+            # Out of place, the write would no longer reach the tensor under its other name.
+            remedies[:0] = clone_where_made(saved, [shared])
+        layer_facts = describe_layer(self.watch, holders, layer, stack)
+        writer = Writer(stack, name, layer_facts, shared, handed, hits_weight=hits_weight)
+        return replace(cause, kind="inplace-write", names=names, writer=writer, remedies=remedies)
+
+    def _tracked_write(self, held: list[Holder]) -> CallStack | None:
+        """With no log of writes: one that autograd tracked has left a node, whose line shows that it writes."""
+        if self.node is None:
+            return None
+        graph = self.active.graph
+        sources = [self.node] if self.is_output else graph.inputs[self.node]
+        nodes = [each for source in sources for each in graph.consumers[source] if each.next_functions[0][0] is source]
+        for holder in held:
+            # One that the loss does not use is still the history of the tensor that it wrote.
+            node, first = producer(holder.thing), None
+            while node is not None and node.next_functions and born(node) > self.since:
+                node, first = node.next_functions[0][0], node
+            nodes += [first] if first else []
+        stacks = {made_at(node) for node in nodes if born(node) > self.since}
+        writers = [each for each in stacks if each and (piece := source_at(each.origin)) and written_by(piece)]
+        return writers[0] if len(writers) == 1 else None
+
+
+def _find_saved(active: ActivePass, said: Outdated | None) -> tuple[Node, bool, Tensor | None]:
+    """The failing node, whether it saved its own output, and the tensor."""
+    # The engine goes from the newest node to the oldest, and frees as it goes unless told to keep the graph.
+    saving = sorted(filter(saves_tensors, active.executed), key=born, reverse=True)
+    # Asking a freed node costs an exception, so start where the freeing seems to have stopped.
+    start = 0 if active.record.keeps_graph else bisect_left(saving, True, key=lambda node: not is_freed(node))
+    for node in (*saving[start:], *saving[:start]):
+        for saved in saved_by(node):
+            if saved.complaint and outdated_tensor(saved.complaint) == said:
+                return (
+                    node,
+                    saved.slot.startswith("result"),
+                    written_tensor(node, saved) if said else next(iter(saved.tensors), None),
+                )
+    return None, False, None
+
+
+def _base_name(name: str | None, held: list[Holder]) -> str | None:
+    """The tensor that the named one is a view of."""
+    bases = [base_of(each.thing) for each in held if each.expression == name and base_of(each.thing) is not each.thing]
+    return next((each.name for each in held for base in bases if each.thing is base), None)

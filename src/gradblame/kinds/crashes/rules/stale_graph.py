@@ -1,0 +1,79 @@
+"""stale-graph: a loss reaches a graph that an earlier pass used."""
+
+from __future__ import annotations
+
+from gradblame.compat.errors import Failure
+from gradblame.compat.nodes import Node, is_freed, operation, saves_tensors
+from gradblame.compat.operations import FILLS, PARTIAL_WRITES, VIEWS
+from gradblame.kinds.crashes.rules.reuse import Reuse
+from gradblame.kinds.crashes.rules.seams import EarlierPasses, find_seams, settle_clock
+from gradblame.kinds.crashes.rules.ways import cause_of
+from gradblame.kinds.crashes.words.causes import OldGraph
+from gradblame.kinds.hidden_write.evidence.writes import Writes
+from gradblame.ledger.records import Pass, mark_of
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.watch.events import Failed, PassStarting
+from gradblame.watch.passes import ActivePass
+from gradblame.watch.update_hooks import UpdateHooks
+from gradblame.watch.watch import Found, Tracker, Watch, on
+
+
+class FreedGraphs(Tracker):
+    needs = (UpdateHooks, Bookkeeper, Writes)
+
+    @on(Failed)
+    def _failed(self, event: Failed) -> Found:
+        if event.failure is not Failure.FREED or (active := event.active) is None:
+            return
+        settle_clock(self.journal, active)
+        earlier = EarlierPasses(self.journal, active.record, must_keep_graph=False)
+        # A checkpoint's nodes, and a slice assignment's, can't be asked what they have lost.
+        for is_broken in (is_freed, lambda node: saves_tensors(node) or operation(node) == "CopySlices", bool):
+            if seams := find_seams(active, earlier, is_broken):
+                yield cause_of(Reuse(self.watch, active, seams, earlier, "freed"))
+                return
+        step = self.journal.step
+        focus = self.watch.focus_for(step)
+        yield OldGraph(kind="stale-graph", step=step, focus=focus, failed=event.stack, symptom="freed")
+
+
+def outdated_graph(watch: Watch, active: ActivePass, earlier: EarlierPasses, failing: Node) -> OldGraph | None:
+    """For a node of a retained graph, whose saved tensor has changed."""
+    last = earlier.of(failing)
+    seams = find_seams(active, earlier, lambda node: node is failing, last)
+    if not seams:
+        return None
+    # Only the first failure shows, but any other way into the same old graph would fail next.
+    seams += find_seams(
+        active, earlier, lambda node: earlier.of(node) is seams[0].earlier and node.name() not in VIEWS, last
+    )
+    return cause_of(Reuse(watch, active, list(dict.fromkeys(seams)), earlier, "outdated"))
+
+
+class StaleValues(Tracker):
+    """An old graph that raises nothing is a fault only if a value in it has gone out of date."""
+
+    needs = (UpdateHooks, Bookkeeper, Writes)
+
+    @on(PassStarting)
+    def _before_pass(self, event: PassStarting) -> Found:
+        active, graph = event.active, event.active.graph
+        passes: set[Pass] = {mark[0].by for node in active.executed if (mark := mark_of(node))}
+        changed = {by: self.journal.changed_since(by, graph.leaves.values()) for by in passes}
+        if active.record.parent is not None or not any(changed.values()):
+            return
+
+        def is_outdated(node: Node) -> bool:
+            mark = None if node.name() in VIEWS else mark_of(node)
+            return mark is not None and any(id(leaf) in changed[mark[0].by] for leaf in graph.leaves_read_by(node))
+
+        settle_clock(self.journal, active)
+        earlier = EarlierPasses(self.journal, active.record, must_keep_graph=True)
+        seams = [
+            seam
+            for seam in find_seams(active, earlier, is_outdated)
+            # A buffer that is written over keeps its old graph, but not its old values.
+            if seam.consumer is None or not (seam.consumer.name() in FILLS or seam.consumer.name() in PARTIAL_WRITES)
+        ]
+        if seams and seams[0].key not in self.watch.found:
+            yield cause_of(Reuse(self.watch, active, seams, earlier, "silent"))

@@ -1,0 +1,117 @@
+"""Finds, in one pass and on request, the operations at which a weight's gradient turns to zeros."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from gradblame.compat.nodes import Node, made_at, operation
+from gradblame.compat.operations import LINEAR, MOVES, PRODUCTS, VIEWS, canonical
+from gradblame.compat.samples import numbers
+from gradblame.compat.tensors import distinct, is_readable, quietly
+from gradblame.graph.walk import Graph, reach
+from gradblame.ledger.weights import Weight
+from gradblame.source.sites import CallStack
+from gradblame.watch import events
+from gradblame.watch.watch import Tracker, Watch, on
+
+_MOST_NODES = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Blocker:
+    """A node that is given a gradient, and hands back zeros."""
+
+    operation: str
+    stack: CallStack | None
+    # How many of its operands get zeros, and the nearest operation behind it that does more than move or add.
+    zero_operands: int
+    behind: str
+    # Whether any data goes into what lies between it and the weights.
+    takes_data: bool
+    # For a softmax or a norm.
+    is_over_one_element: bool
+
+
+class ZeroGradients(Tracker):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._accounts = watch.accounts
+        self.wanted: set[Weight] = set()
+        # None for a weight that the pass did give a gradient, which was cleared afterwards.
+        self.blockers: dict[Weight, Blocker | None] = {}
+        self._leaves: dict[Node, Weight] = {}
+        self._given: dict[Node, Tensor | None] = {}
+        self._handles: list[Any] = []
+
+    def locate(self, weight: Weight) -> None:
+        self.wanted.add(weight)
+        self.watch.keep_tracing(self.journal.step + 1)
+
+    @on(events.PassStarting)
+    def _before_pass(self, event: events.PassStarting) -> None:
+        active = event.active
+        if not self.wanted or active.record.parent is not None or not active.record.fills_grad or active.wanted:
+            return
+        graph = active.graph
+        # A hook of the program's may well zero them, to freeze them.
+        weights = {node: self._accounts.get(leaf) for node, leaf in graph.leaves.items() if not leaf._backward_hooks}
+        self._leaves = {node: weight for node, weight in weights.items() if weight and weight in self.wanted}
+        self.wanted.difference_update(self._leaves.values())
+        nodes, self._given = graph.downstream(self._leaves), {}
+        if len(nodes) < _MOST_NODES:
+            self._handles = [node.register_prehook(partial(self._note, node)) for node in nodes]
+
+    def _note(self, node: Node, gradients: tuple[Tensor | None, ...]) -> None:
+        with quietly():
+            given = [gradient for gradient in gradients if gradient is not None]
+            flags = [distinct(gradient).any() for gradient in given if is_readable(gradient)]
+            if flags:
+                self._given[node] = sum(flags[1:], flags[0]) if len(flags) == len(given) else None
+            elif given:
+                self._given[node] = None
+
+    @on(events.PassLeft)
+    def _leave_pass(self, event: events.PassLeft) -> None:
+        if event.active.record.parent is None:
+            for handle in self._handles:
+                handle.remove()
+            self._handles = []
+
+    @on(events.PassFinished)
+    def _after_pass(self, event: events.PassFinished) -> None:
+        if not self._leaves or event.active.record.parent is not None:
+            return
+        flags = {node: flag for node, flag in self._given.items() if flag is not None}
+        zeros = {node for node, flag in zip(flags, numbers(list(flags.values())), strict=True) if not flag}
+        alive, graph, known = self._given.keys() - zeros, event.active.graph, {}
+        for leaf, weight in self._leaves.items():
+            way = reach([leaf], lambda node: () if node in alive else graph.consumers[node])
+            if (node := next((node for node in way if node in alive), leaf)) is not leaf and node not in known:
+                known[node] = _blocker(node, graph, zeros)
+            self.blockers[weight] = known.get(node)
+        self._forget()
+
+    @on(events.TracingStopped)
+    def _forget(self, event: object = None) -> None:
+        self._leaves, self._given = {}, {}
+
+
+def _blocker(node: Node, graph: Graph, zeros: set[Node]) -> Blocker:
+    dead = reach([node], lambda each: (child for child in graph.inputs[each] if child in zeros))[1:]
+    names = (canonical(each.name()) for each in dead)
+    behind = next((name for name in names if name not in LINEAR | MOVES | VIEWS | {"mul", "div"}), "")
+    takes_data = any(each.name() in PRODUCTS or len(graph.inputs[each]) > 1 for each in dead)
+    operands = len(zeros.intersection(graph.inputs[node]))
+    return Blocker(operation(node), made_at(node), operands, behind, takes_data, _normalised_elements(node) == 1)
+
+
+def _normalised_elements(node: Node) -> int | None:
+    if node.name() in ("SoftmaxBackward0", "LogSoftmaxBackward0") and (shape := node._input_metadata[0].shape):
+        # A negative dimension is saved unsigned.
+        return int(shape[node._saved_dim - 2**64 * (node._saved_dim >= 2**63)])
+    return math.prod(node._saved_normalized_shape) if node.name() == "NativeLayerNormBackward0" else None

@@ -1,0 +1,9 @@
+"""cut-gradient: a gradient path is severed by accident."""
+
+from gradblame.kinds.cut_gradient.rules.accidents import AccidentalCuts
+from gradblame.kinds.cut_gradient.rules.errors import MissingGraphs
+from gradblame.kinds.cut_gradient.rules.refusals import RefusedTensors
+from gradblame.kinds.cut_gradient.rules.starved import StarvedWeights
+from gradblame.kinds.cut_gradient.rules.zeros import AllZeros
+
+RULES = [AccidentalCuts, StarvedWeights, AllZeros, MissingGraphs, RefusedTensors]

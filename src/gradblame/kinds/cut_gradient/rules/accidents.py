@@ -1,0 +1,142 @@
+"""Cuts that raise nothing, and leave the weights some of their gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gradblame.compat.cuts import CutKind
+from gradblame.compat.nodes import LEAF_SEQUENCE, sequence
+from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, likeliest, other_caller
+from gradblame.kinds.cut_gradient.rules.signs import MOST_SUSPECTS, Signs, SuspectCut
+from gradblame.kinds.cut_gradient.words.causes import LostPath, Replaced
+from gradblame.ledger.weights import Contribution, Weight
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.trackers.origins.cuts import Cut, CutSite
+from gradblame.trackers.origins.origins import Origins
+from gradblame.trackers.registrations import Registrations
+from gradblame.watch import events
+from gradblame.watch.watch import Found, Tracker, Watch, on
+
+# For how many steps a sign that was seen once is looked out for.
+_PATIENCE = 12
+
+
+@dataclass
+class _FirstSight:
+    suspect: SuspectCut
+    cause: LostPath | Replaced
+    # What the pass gave the suspect's critic.
+    given: list[Contribution]
+
+
+class AccidentalCuts(Tracker):
+    needs = (Registrations, Bookkeeper, Origins)
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self.suspects: list[SuspectCut] = []
+        self._updated_since = False
+        # Samples that are scored, and states that are truncated.
+        self._meant: set[CutSite] = set()
+        # A set-up line may well cut once. It takes a second step to be reported, or the end of a one-step run.
+        self._first: dict[CutSite, _FirstSight] = {}
+
+    @on(events.TracingStarted)
+    def _tracing_started(self, event: events.TracingStarted) -> Found:
+        self.suspects = []
+        return ()
+
+    @on(events.PassStarting)
+    def _pass_starting(self, event: events.PassStarting) -> Found:
+        active, origins = event.active, self.watch.get(Origins)
+        if self._updated_since:
+            self.suspects, self._updated_since = [], False
+        if active.record.parent is not None or not (origins.joins or origins.tagged_leaves or self.suspects):
+            return ()
+        reached = {sequence(node) for node in active.executed if active.graph.inputs[node]}
+        # A cut between two losses is meant: each has its own pass.
+        self.suspects = [each for each in self.suspects if not any(cut.source in reached for cut in each.cuts)]
+        signs = Signs(self.watch, active.graph, reached, self._meant)
+        samples = list(signs.samples())
+        if not active.record.fills_grad or active.wanted:
+            return ()
+        for suspect in (
+            *signs.fresh_leaves(),
+            *signs.constant_terms(),
+            *signs.idle_terms(),
+            *samples,
+            *signs.numbers(),
+            *signs.collectives(),
+        ):
+            cuts = [cut for cut in suspect.cuts if not cut.spent and not is_frameworks(cut.site.stack)]
+            # Once one cut explains a value, the others behind it may well be meant.
+            is_news = self.watch.found.isdisjoint(cut.site for cut in suspect.cuts)
+            if cuts and is_news and len(self.suspects) < MOST_SUSPECTS:
+                self.suspects.append(replace(suspect, cuts=cuts, backward=active.record.stack, step=self.journal.step))
+        return ()
+
+    @on(events.PassMarked)
+    def _pass_marked(self, event: events.PassMarked) -> Found:
+        return self.judge(None) if self.journal.passes_make_steps and event.active.record.fills_grad else ()
+
+    @on(events.UpdateStarting)
+    def _update_starting(self, event: events.UpdateStarting) -> Found:
+        params = event.update.optimizer.parameters if self.suspects and self.watch.tracing else ()
+        return self.judge({self.watch.accounts.of(param) for param in params if param.requires_grad})
+
+    def judge(self, updated: set[Weight] | None) -> Found:
+        """Only a cut that keeps gradient from the very weights being updated is a loss to them."""
+        self._updated_since = True
+        for suspect in self.suspects if self.watch.tracer.blind_at < self.journal.update_count else ():
+            cut = likeliest(suspect.cuts, ()) if updated is None else cut_off(suspect.cuts, updated)
+            if cut is None or cut.site in self.watch.found or self._is_meant(suspect, cut.site):
+                continue
+            if cut.site not in self._first:
+                cause = self._cause(suspect, cut, cut.site.leaves & (updated or cut.site.leaves))
+                given = [part for weight in suspect.critic for part in weight.holds[-1:]]
+                self._first[cut.site] = _FirstSight(suspect, cause, given)
+                self.watch.keep_tracing(suspect.step + _PATIENCE)
+            first = self._first[cut.site]
+            # A term that never changes, such as a flat prior's, has no gradient to lose.
+            varies = suspect.value is None or suspect.value != first.suspect.value
+            is_new = first.suspect.step < suspect.step and first.cause.key not in self.watch.found
+            if varies and is_new and not _trains_critic(first):
+                yield first.cause
+
+    def _is_meant(self, suspect: SuspectCut, site: CutSite) -> bool:
+        if suspect.sign == "fresh leaf":
+            return site.grad_was_read or site in self._meant
+        return suspect.sign != "actor" and site in self._meant and site.kind in (CutKind.SAMPLE, CutKind.FLAT)
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        for site, first in self._first.items() if self.journal.steps == 1 else ():
+            if first.suspect.value is None and not self._is_meant(first.suspect, site) and not _trains_critic(first):
+                yield first.cause
+
+    def _cause(self, suspect: SuspectCut, cut: Cut, lost: set[Weight]) -> LostPath | Replaced:
+        names, site, step = self.watch.names.of_weights(lost), cut.site, suspect.step
+        optimizer = next((optimizer for weight in lost for optimizer in weight.optimizers), None)
+        if suspect.sign == "fresh leaf" and cut.source == LEAF_SEQUENCE and optimizer and suspect.joined and not names:
+            # The new leaf has taken the very name of the weight that it was made from.
+            made = optimizer.made
+            return Replaced(made, suspect.joined.site, severity="warning", step=step, key=site, at=None, cut=cut)
+        return LostPath(
+            suspect.sign,
+            [name for weight, name in names.items() if weight.holds],
+            severity="note" if suspect.may_be_meant else "warning",
+            step=step,
+            # After a note, the weights may yet prove to be starved.
+            key=(site,) if suspect.may_be_meant else site,
+            at=suspect.backward,
+            cut=cut,
+            cut_step=step,
+            joined=suspect.joined,
+            other_caller=other_caller(self.watch, cut, suspect.joined),
+            weights=[name for weight, name in names.items() if not weight.holds],
+        )
+
+
+def _trains_critic(first: _FirstSight) -> bool:
+    updates = (update for part in first.given for update in part.applied.values())
+    return any(not first.suspect.critic.isdisjoint(update.found) for update in updates)

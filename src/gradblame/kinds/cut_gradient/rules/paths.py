@@ -1,0 +1,82 @@
+"""Where the value of a cut goes in the graph of a loss."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from functools import cached_property
+
+from gradblame.compat.nodes import Node, custom_function, made_at, sequence
+from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops, canonical
+from gradblame.graph.walk import Graph, reach
+from gradblame.ledger.accounts import Accounts
+from gradblame.ledger.weights import Weight
+from gradblame.trackers.origins.cuts import CutSite
+
+_COMBINATIONS = Ops("", MOVES, PARTIAL_WRITES, SUMS)
+
+
+class LossPaths:
+    def __init__(self, graph: Graph, accounts: Accounts) -> None:
+        self.graph = graph
+        self._accounts = accounts
+
+    @cached_property
+    def final_sum(self) -> set[Node]:
+        """The nodes from which there is only adding and scaling on the way to the loss."""
+        return set(self.graph.nodes).difference(self.graph.upstream(filter(self._is_nonlinear, self.graph.nodes)))
+
+    def _is_nonlinear(self, node: Node) -> bool:
+        name = canonical(node.name())
+        is_scaling = name == "mul" or (name == "div" and node.next_functions[0][0] is not None)
+        return not (name in LINEAR or (is_scaling and len(self.graph.inputs[node]) == 1))
+
+    def beside(self, site: CutSite, blocked: Collection[int] = ()) -> set[Node]:
+        """What is computed from the cut's last layer. Paths end at the nodes with the `blocked` sequence numbers."""
+        graph = self.graph
+        layer = [node for node, leaf in graph.leaves.items() if self._accounts.get(leaf) in site.nearest]
+        return set(reach(layer, lambda node: (user for user in graph.consumers[node] if sequence(user) not in blocked)))
+
+    def meetings(self, site: CutSite, users: Collection[Node], blocked: Collection[int] = ()) -> set[Node]:
+        """What is computed both from the users and from the cut's last layer, but for the terms of the loss."""
+        met = self.beside(site, blocked).intersection(self.graph.downstream(users))
+        return {node for node in met if node not in self.final_sum or (node in users and node.name() not in LINEAR)}
+
+    def judges(self, site: CutSite, users: Collection[Node]) -> set[Weight]:
+        """The weights of a term of the loss that takes a sample, and nothing else from the sample's source."""
+        graph, beside = self.graph, self.beside(site)
+        after = set(graph.downstream(user for user in users if user not in beside))
+        if not after & beside <= self.final_sum:
+            return set()
+        return {self._accounts.of(graph.leaves[n]) for n in graph.upstream(after - beside) if n in graph.leaves}
+
+    def terms_reach_only_inputs(self, users: Collection[Node]) -> bool:
+        """Whether the terms of the loss that these nodes are part of depend on no weight."""
+        graph = self.graph
+        terms = [*users, *(node for node in graph.downstream(users) if node not in self.final_sum)]
+        behind = graph.upstream(terms)
+        weights = (self._accounts.of(graph.leaves[node]) for node in behind if node in graph.leaves)
+        # A reentrant checkpoint's node hides the weights inside it.
+        return not any(map(custom_function, behind)) and not any(w.is_parameter or w.optimizers for w in weights)
+
+    def is_weighted(self, scorers: list[Node]) -> bool:
+        """False only if the first of these nodes is part of a formula, such as `log_prob`, that is merely added up."""
+        call = made_at(min(scorers, key=sequence)) if scorers else None
+        after = self.graph.downstream(scorers)
+        formula = [node for node in after if made_at(node) is call]
+        is_formula = len({node.name() for node in formula}) > 2
+        return not is_formula or any(made_at(node) is not call and node.name() not in LINEAR for node in after)
+
+    def is_put_back(self, site: CutSite, users: Collection[Node]) -> bool:
+        """Whether the first thing done with a gathered tensor is to combine it with this rank's own."""
+        graph = self.graph
+        # A gather into one tensor leaves a node that passes nothing back.
+        dummies = [user for user in users if "NotImplemented" in user.name()]
+        views = reach(dummies, lambda node: (user for user in graph.consumers[node] if user.name() in VIEWS))
+        first = {*users, *(user for view in views for user in graph.consumers[view])}
+        beside = self.beside(site, set(map(sequence, dummies)))
+        return any(node in beside and node.name() in _COMBINATIONS for node in first)
+
+    def goes_through_weights(self, users: Iterable[Node]) -> bool:
+        graph = self.graph
+        weights = set(reach(graph.leaves, lambda node: (n for n in graph.consumers[node] if n.name() in RESHAPES)))
+        return any(not weights.isdisjoint(graph.inputs[node]) for node in graph.downstream(users))

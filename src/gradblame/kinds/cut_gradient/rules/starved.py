@@ -1,0 +1,234 @@
+"""An optimizer's weights that never get a gradient, or that were replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from gradblame.compat.cuts import CutKind
+from gradblame.compat.errors import Failure
+from gradblame.compat.nodes import LEAF_SEQUENCE
+from gradblame.compat.tensors import memory_of, version
+from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, latest_uses, other_caller
+from gradblame.kinds.cut_gradient.rules.refusals import variable_in
+from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Replaced, Starved
+from gradblame.ledger.journal import Replacement
+from gradblame.ledger.records import OptimizerRef
+from gradblame.ledger.weights import Weight
+from gradblame.names.holders import Holders
+from gradblame.source.sites import CallStack
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.trackers.origins.cuts import Cut, Doubt
+from gradblame.trackers.origins.origins import Origins
+from gradblame.trackers.origins.round_trips import is_before
+from gradblame.trackers.registrations import Registrations
+from gradblame.watch import events
+from gradblame.watch.watch import Found, Tracker, Watch, on
+
+
+@dataclass
+class _Waiting:
+    """Weights that have had no gradient so far, with what is to be said if that lasts."""
+
+    cause: Starved | Replaced
+    # For each: its name, and its version and memory, which change if something else sets it.
+    weights: dict[Weight, tuple[str | None, tuple[int, int]]]
+    # The number of passes when they were first missed. Earlier writes only initialised them.
+    since: int
+
+
+def _state(param: Tensor) -> tuple[int, int]:
+    return version(param), memory_of(param)
+
+
+class StarvedWeights(Tracker):
+    """Experts idle for a while, so this waits for the end of the run."""
+
+    needs = (Registrations, Bookkeeper, Origins)
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._settled: set[Weight] = set()
+        self._waiting: list[_Waiting] = []
+        # Spares the look-up of every other weight's account, at every update of the run.
+        self._waiting_ids: set[int] = set()
+        self._left_idle: set[OptimizerRef] = set()
+        # Some code goes on using a parameter that it has taken out of its module.
+        self._still_used: set[Replacement] = set()
+
+    def room(self) -> int:
+        return 0 if any(waiting.weights for waiting in self._waiting) else super().room()
+
+    @on(events.UpdateStarting)
+    @on(events.UntracedUpdate)
+    def _update_starting(self, event: events.UpdateStarting | events.UntracedUpdate) -> Found:
+        if not self.watch.tracing and self.room():
+            return
+        update, watch = event.update, self.watch
+        held = update.optimizer.parameters
+        params = {watch.accounts.of(p): p for p in held if watch.tracing or id(p) in self._waiting_ids}
+        for waiting in self._waiting:
+            for weight in [weight for weight in waiting.weights if weight in params]:
+                if not _still_waits(waiting, weight, params[weight]):
+                    del waiting.weights[weight]
+        if not watch.tracing or not update.passes:
+            return
+        yield from self._replaced(update.optimizer, update.stack, params)
+        unfed = {weight: param for weight, param in params.items() if param.grad is None and param.requires_grad}
+        if len(unfed) == len(params) and update.optimizer not in self._left_idle and any(w.updates for w in unfed):
+            # The model that it had been training may have been copied or made anew.
+            self._left_idle.add(update.optimizer)
+            cause, names = self._cause(update.optimizer, update.stack, unfed, self._cut_off(unfed))
+            if isinstance(cause, Replaced):
+                self._hold(cause, unfed, names)
+        last = watch.ledger.applications[-1] if watch.ledger.applications else None
+        cleared = {weight for weights in (last.lost.values() if last else ()) for weight in weights}
+        for waiting in self._waiting:
+            # A branch that was unused at first may have come into use, with a cut in it.
+            idle = [weight for weight in waiting.weights if weight in params] if waiting.cause.cut is None else []
+            if isinstance(waiting.cause, Starved) and (cut := self._cut_off(idle)) and cut.site.operation != "deepcopy":
+                self._settled -= cut.site.leaves.intersection(idle)
+                waiting.weights = {weight: pair for weight, pair in waiting.weights.items() if weight in self._settled}
+        # A gradient that was cleared too soon is another kind's business.
+        self._settled.update(w for w, param in params.items() if param.grad is not None or w in cleared)
+        unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
+        # By the third step the cuts of the first ones are known.
+        while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= 2):
+            lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or weight in cut.site.leaves}
+            cause, names = self._cause(update.optimizer, update.stack, lost, cut)
+            self._hold(cause, lost, names)
+
+    def _cut_off(self, weights: Collection[Weight]) -> Cut | None:
+        """What is known only by its timing needs a second step to be borne out."""
+        # A teacher is averaged from all of its student's weights, whether the loss uses them or not.
+        uses = latest_uses(self.watch).items()
+        cuts = (use.cut for site, use in uses if not (site.copies_weights and any(w.fills for w in site.leaves)))
+        return cut_off((cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps), weights)
+
+    def _hold(self, cause: Starved | Replaced, params: dict[Weight, Tensor], names: dict[Weight, str]) -> None:
+        self._settled.update(params)
+        self._waiting_ids.update(map(id, params.values()))
+        weights = {weight: (names.get(weight), _state(params[weight])) for weight in (*names, *params)}
+        self._waiting.append(_Waiting(cause, weights, self.journal.pass_count))
+
+    def _cause(
+        self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor], cut: Cut | None
+    ) -> tuple[Starved | Replaced, dict[Weight, str]]:
+        watch, step = self.watch, self.journal.step
+        holders = watch.names.holders()
+        names = watch.names.of_weights(params, holders)
+        # They were copied, or only the optimizer still knows them.
+        is_copy = cut is not None and (cut.site.operation == "deepcopy" or (cut.source == LEAF_SEQUENCE and not names))
+        if (is_copy or not (cut or names)) and (heirs := self._heirs(optimizer, at, params, holders, cut)):
+            return heirs, names
+        # A copy that nothing trains is a teacher, and no reason.
+        cut = None if cut and cut.site.operation == "deepcopy" else cut
+        cause = Starved(optimizer=optimizer.made, severity="note", step=step, at=at, cut=cut, cut_step=step)
+        if cut is not None:
+            use = watch.get(Origins).in_losses[cut.site]
+            cause = replace(cause, joined=use.joined, other_caller=other_caller(watch, cut, use.joined))
+            if not self._looks_frozen(params, holders, cut) and not is_frameworks(cut.site.stack):
+                cause = replace(cause, severity="warning")
+        return cause, names
+
+    @on(events.Failed)
+    def _failed(self, event: events.Failed) -> Found:
+        """GradScaler raises where a plain optimizer would skip the update."""
+        watch, step, at = self.watch, self.journal.step, event.stack
+        real = variable_in(watch.names.unwound, "optimizer") if event.failure is Failure.NO_INF_CHECKS else None
+        if not isinstance(real, Optimizer):
+            return
+        optimizer, self._waiting = self.journal.optimizer_ref(real), []
+        params = {watch.accounts.of(param): param for param in optimizer.parameters if param.requires_grad}
+        last = self.journal.passes[-1] if self.journal.passes else None
+        clears = [weight.cleared for weight in params if weight.cleared and weight.filled_by is last]
+        if not params:
+            yield NothingToScale("frozen", optimizer.made, step=step, at=at)
+        elif last is None or any(
+            update.optimizer is optimizer for update in self.journal.updates_since(last.update_count)
+        ):
+            yield NothingToScale("no pass", at, kind="early-step", step=step, at=at)
+        elif clears:
+            yield NothingToScale("cleared", clears[0].stack, kind="stale-grad", step=step, at=at)
+        elif replaced := next(iter(self._replaced(optimizer, at, params)), None):
+            yield replace(replaced, severity="error")
+        else:
+            cause, names = self._cause(optimizer, at, params, self._cut_off(params))
+            if isinstance(cause, Starved):
+                cause = replace(cause, refused=True, weights=list(names.values()))
+            if cause.cut is None and not watch.tracing:
+                cause = replace(cause, optimizer=None, focus=watch.focus_for(step))
+            yield replace(cause, severity="error", key=cause.cut.site if cause.cut else None)
+
+    def _looks_frozen(self, params: dict[Weight, Tensor], holders: Holders, cut: Cut) -> bool:
+        """A deliberate cut after modules that alone are in eval mode: a way of freezing them, if a wasteful one."""
+        found = holders.where(lambda tensor: self.watch.accounts.get(tensor) in params)
+        modes = {holder.modules[-1].thing.training for holder in found if holder.modules}
+        others_train = any(model.training for model in holders.models.values())
+        return cut.site.kind in (CutKind.NO_GRAD, CutKind.DETACH) and modes == {False} and others_train
+
+    def _heirs(
+        self, optimizer: OptimizerRef, at: CallStack, old: dict[Weight, Tensor], holders: Holders, copy: Cut | None
+    ) -> Replaced | None:
+        """Weights that get the gradients and are in no optimizer. A model that is built anew shares only its shapes."""
+        shapes, made = {weight.shape for weight in old}, optimizer.made
+        found = ((holder, self.watch.accounts.get(holder.thing)) for holder in holders.tensors)
+        heirs = [
+            (holder, weight)
+            for holder, weight in sorted(found, key=lambda pair: not pair[0].modules)
+            if weight and weight.shape in shapes and holder.thing.is_leaf and holder.thing.grad is not None
+            if not weight.has_optimizer
+        ]
+        if not heirs or holders.cut_short:
+            return None
+        replaced, built = copy.site.stack.site if copy else None, heirs[0][1].made
+        if not copy and made and built and is_before(made, built):
+            replaced = next((site for site in built.calls if site not in made.calls), None)
+        names = list(dict.fromkeys(holder.name for holder, _ in heirs))
+        return Replaced(made, replaced, severity="warning", step=self.journal.step, at=at, weights=names)
+
+    def _replaced(self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor]) -> Iterator[Replaced]:
+        watch, journal = self.watch, self.journal
+        for change in journal.replacements:
+            if change in watch.found or change in self._still_used or change.old.isdisjoint(params):
+                continue
+            orphans = {weight for weight in change.new if weight.fills and not weight.has_optimizer}
+            if any(old.filled_by is new.filled_by for old in change.old for new in orphans):
+                self._still_used.add(change)
+            # What swaps parameters for a while, as FSDP does, puts the old ones back before the update.
+            elif orphans and all(other.new.isdisjoint(change.old) for other in journal.replacements):
+                self._settled.update(change.old)
+                yield Replaced(
+                    optimizer.made,
+                    change.stack.site,
+                    severity="warning",
+                    step=journal.step,
+                    key=change,
+                    at=at,
+                    cut_step=journal.step_at(change.update_count),
+                    weights=list(watch.names.of_weights(orphans).values()),
+                )
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        # A weight that is replaced by ones that get no gradient either is set by hand, as an EMA codebook is.
+        replaced = {weight for change in self.journal.replacements for weight in change.old}
+        for waiting in self._waiting:
+            cause, left = waiting.cause, [pair[0] for weight, pair in waiting.weights.items() if weight not in replaced]
+            if not left or (cause.cut and cause.cut.site in self.watch.found):
+                continue
+            if isinstance(cause, Starved):
+                cause = replace(cause, weights=list(filter(None, left)), run_finished=event.finished)
+            # One that joined the optimizer near the end has hardly had its chance.
+            is_late = isinstance(cause, Starved) and (cause.step or 1) > self.journal.steps / 2 + 3
+            if not is_late or cause.severity != "note":
+                yield replace(cause, severity="note") if is_late or not (event.finished or event.limited) else cause
+
+
+def _still_waits(waiting: _Waiting, weight: Weight, param: Tensor) -> bool:
+    """Not if it has had a gradient by now, is frozen, or is set by other means as a teacher's weights are."""
+    is_written = weight.written is not None and weight.written.passes >= waiting.since
+    return param.requires_grad and param.grad is None and not is_written and _state(param) == waiting.weights[weight][1]

@@ -1,0 +1,219 @@
+"""cut-gradient, in words."""
+
+from __future__ import annotations
+
+import re
+
+from gradblame.kinds.cut_gradient.words import refusals  # noqa: F401 (it registers its causes)
+from gradblame.kinds.cut_gradient.words.causes import (
+    CutCause,
+    LostPath,
+    NoGraph,
+    Replaced,
+    Starved,
+    UnfinishedReduction,
+    UnreachedInput,
+    ZeroGradient,
+)
+from gradblame.kinds.cut_gradient.words.cuts import add_cut
+from gradblame.report.model import Role
+from gradblame.report.remedies import listed
+from gradblame.source.flow import user_calls
+from gradblame.source.syntax import assigned_to, operands_of, source_at
+from gradblame.wording.builder import FindingBuilder, describe
+
+# The headline, and what happens where the value is used.
+_SIGNS = {
+    "fresh leaf": (
+        "{} cuts the path to the weights, and the gradient stops in a new leaf that nobody reads",
+        "it is made a new leaf here",
+    ),
+    "constant term": (
+        "a term of the loss trains nothing, because {} cut it off from the weights",
+        "it is added to the loss here, as a constant",
+    ),
+    "idle term": (
+        "a term of the loss trains nothing, because {} cut it off from the weights",
+        "it goes into that term here, whose gradient reaches only inputs",
+    ),
+    "math": (
+        "{} turns a weight into a plain number, which passes no gradient back",
+        "that number goes into the loss here",
+    ),
+    "actor": (
+        "{} passes no gradient back, so a term of the loss teaches nothing to the weights that drew the sample",
+        "that term takes the sample here",
+    ),
+    "gather": ("{} passes no gradient back, and the loss is computed from what it gathered", "its result is used here"),
+    "reduce": (
+        "{} has no backward, so this rank never learns how its values bear on the other ranks' losses",
+        "the sum meets this rank's own values here",
+    ),
+    "sample": (
+        "{} passes no gradient back, and the sample's probability is not in the loss either",
+        "the sample is used here",
+    ),
+}
+_UNUSED = "the output was not computed from {} while that required grad"
+_ASKED = "its gradient is asked for here"
+# The headline, the blamed event, and the advice.
+_UNREACHED: dict[str, tuple[str, Role, str, str]] = {
+    "no grad": (
+        "{} does not require grad, so the forward pass recorded nothing about it",
+        *("used", _ASKED, "call `requires_grad_()` on {} before the forward pass."),
+    ),
+    "beside": (
+        "the output was not computed from {}, which is a separate result",
+        *("made", "made here, beside the way to the output"),
+        "differentiate with respect to the tensor that the forward pass used, then slice or reshape that gradient.",
+    ),
+    "too late": (
+        _UNUSED,
+        *("cut", "it starts to require grad only here, after the forward pass", "move this before the forward pass."),
+    ),
+    "new leaf": (_UNUSED, "cut", "it is made a new leaf here", "compute the output from {} itself."),
+    "unused": (_UNUSED, "used", _ASKED, "if {} takes no part on purpose, leave it out of the inputs."),
+}
+
+
+def _cutter(cause: CutCause, out: FindingBuilder) -> str | None:
+    return add_cut(out, cause, cause.cut) if cause.cut else None
+
+
+def _subject(cause: CutCause, argument: int, otherwise: str) -> str:
+    """The tensor's name, or else the failing call's own text for it."""
+    call = source_at(cause.at.site) if cause.at and cause.at.library is None else None
+    names = cause.names or [operand.text for operand in (operands_of(call) if call else [])[argument:]]
+    return f"`{names[0]}`" if names else otherwise
+
+
+@describe.register
+def _(cause: NoGraph, out: FindingBuilder) -> None:
+    loss, weights = _subject(cause, 0, "the loss"), listed(cause.weights)
+    if cutter := _cutter(cause, out):
+        out.message = f"{loss} has no graph, because {cutter} cut it off from the weights"
+        out.name(*cause.names)
+        out.notes += [f"no gradient can reach {weights}."] if weights else []
+    else:
+        out.message = f"{loss} has no graph: nothing that it was computed from requires grad"
+        out.help += [f"none of the optimizer's tensors ({weights}) has `requires_grad=True`."] if weights else []
+    out.name(*cause.weights[:3])
+    out.notes.append(
+        "retain_graph=True won't help, and nor will `requires_grad=True` on the result: "
+        "it hides the error and trains nothing."
+    )
+    out.add_event("failed", cause.at, "fails here", cause.step)
+
+
+@describe.register
+def _(cause: UnreachedInput, out: FindingBuilder) -> None:
+    subject = _subject(cause, 1, "an input")
+    out.name(*cause.names)
+    if cutter := _cutter(cause, out):
+        out.message = f"{cutter} cut the path between {subject} and the output"
+    else:
+        headline, role, event, cure = _UNREACHED[cause.why]
+        out.message = headline.format(subject)
+        out.add_event(role, cause.line, event, cause.cut_step, blamed=True)
+        out.help.append(cure.format(subject))
+    out.notes.append("retain_graph=True won't help, and `allow_unused=True` only turns the missing gradient into None.")
+    out.add_event("failed", cause.at, "fails here", cause.step)
+
+
+@describe.register
+def _(cause: UnfinishedReduction, out: FindingBuilder) -> None:
+    weights = listed(cause.weights) or "some parameters"
+    out.name(*cause.weights)
+    if cutter := _cutter(cause, out):
+        out.message = f"{weights} got no gradient, because {cutter} cuts the path to the loss"
+        out.notes.append("`find_unused_parameters=True` would stop the error, and leave them untrained.")
+    else:
+        out.message = f"{weights} got no gradient in the last pass, and DDP is still waiting for them; no cut was seen"
+        out.help.append(
+            "use them in the loss, freeze them before wrapping the model, or pass `find_unused_parameters=True`."
+        )
+    out.add_event("passed", cause.last_pass, "this pass gives them no gradient", cause.cut_step)
+    out.add_event("failed", cause.at, "DDP notices at the next forward", cause.step)
+
+
+@describe.register
+def _(cause: LostPath, out: FindingBuilder) -> None:
+    headline, use = _SIGNS[cause.sign]
+    out.message = headline.format(_cutter(cause, out))
+    if cause.cut and cause.joined and cause.joined.origin is not cause.cut.site.stack.origin:
+        out.add_event("used", cause.joined, use, cause.step)
+        out.name(*(target.text for call in user_calls(cause.joined)[-1:] for target in assigned_to(call)))
+    out.add_event("passed", cause.at, "this pass misses that path", cause.step)
+    out.notes += [f"no gradient at all reaches {listed(cause.weights)}."] if cause.weights else []
+    out.notes += [f"that path's share is missing from the gradient of {listed(cause.partly)}."] if cause.partly else []
+    out.name(*cause.weights[:3], *cause.partly[:3])
+
+
+@describe.register
+def _(cause: Starved, out: FindingBuilder) -> None:
+    weights = listed(cause.weights) or "some of the optimizer's tensors"
+    if cutter := _cutter(cause, out):
+        out.message = f"{weights} never got a gradient, because {cutter} cuts the path to the loss"
+        out.add_event("used", cause.joined, "its result goes into the loss here", cause.step)
+        out.help += (
+            [] if cause.refused else ["if they are meant to stay as they are, say so with `requires_grad_(False)`."]
+        )
+    elif cause.refused:
+        out.message = f"{weights} got no gradient: the loss was not computed from this optimizer's weights"
+        out.add_event("made", cause.optimizer, "the optimizer is given them here", blamed=True)
+        out.help.append("give the optimizer the weights that the loss uses, or skip its step when it has no part.")
+    else:
+        out.message = f"{weights} never got a gradient; no cut was seen, so the loss may not use them"
+    out.add_event(
+        "failed" if cause.refused else "updated", cause.at, "this update finds no gradient for them", cause.step
+    )
+    out.notes += [] if cause.run_finished else ["the run did not finish, and they may have been due to learn later."]
+    out.name(*cause.weights)
+
+
+@describe.register
+def _(cause: Replaced, out: FindingBuilder) -> None:
+    line = source_at(cause.replaced)
+    out.name(*(target.text for target in (assigned_to(line) if line else ())), *cause.weights)
+    out.add_event("made", cause.optimizer, "the optimizer is given the old parameters here", blamed=not cause.replaced)
+    out.add_event("cut", cause.replaced, "replaced here", cause.cut_step, blamed=True)
+    out.add_event(
+        "failed" if cause.severity == "error" else "updated",
+        cause.at,
+        "this still updates the old ones, which get no gradient",
+        cause.step,
+    )
+    if cause.replaced:
+        out.message = f"{out.subject} was replaced after the optimizer was built, so it is never updated"
+        out.help.append(
+            "build the optimizer after this line, or copy the new values into the old parameter under `no_grad`."
+        )
+    else:
+        out.message = f"the optimizer holds tensors that the model does not use, so {out.subject} is never updated"
+        out.help.append("build the optimizer from the model that runs, after the last line that makes or replaces it.")
+    out.notes += [f"no optimizer holds {listed(cause.weights)}."] if cause.weights else []
+
+
+# The end of the headline, and the advice.
+_ZEROS = {
+    "deadlock": ("both factors of a product are zero", "start one of the two from random values."),
+    "one element": ("`{}` over a single element is constant", "normalise over another dimension, or not at all."),
+    "saturated": (
+        "`{}` is flat for every value that it gets",
+        "start the values inside the range where it has a slope, or use a function that has one everywhere.",
+    ),
+    "other": ("`{}` hands back only zeros", "look there for a mask, a factor or an input that is zero throughout."),
+}
+
+
+@describe.register
+def _(cause: ZeroGradient, out: FindingBuilder) -> None:
+    reason, cure = _ZEROS[cause.why]
+    weights = listed(cause.weights) or "some of the optimizer's tensors"
+    name = re.sub(r"(?<=.)(?=[A-Z])", "_", cause.operation).lower().removeprefix("native_")
+    when = "in the first updates" if cause.so_far else "at every update"
+    out.message = f"the gradient of {weights} was all zeros {when}, because {reason.format(name)}"
+    out.add_event("cut", cause.line, "a gradient arrives here, and only zeros go on", cause.step, blamed=True)
+    out.add_event("updated", cause.at, "so this update has nothing to go by", cause.step)
+    out.help += [cure, "if they are meant to stay as they are, say so with `requires_grad_(False)`."]
+    out.name(*cause.weights)

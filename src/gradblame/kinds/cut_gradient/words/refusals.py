@@ -1,0 +1,89 @@
+"""Calls that PyTorch refuses because of a tensor's place in the graph, in words."""
+
+from __future__ import annotations
+
+from gradblame.compat.operations import CONVERSIONS
+from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Refused
+from gradblame.kinds.cut_gradient.words.cuts import add_cut
+from gradblame.source.flow import assigned_names
+from gradblame.source.syntax import operands_of, source_at
+from gradblame.wording.builder import FindingBuilder, describe
+
+_DETACH_IT = "keep only its values: `.detach()` it where it is stored, or drop it once its pass is over."
+# The headline and the advice.
+_NEEDS = {
+    "optimizer": (
+        "{} is computed from another tensor, so it is no leaf and an optimizer can't train it",
+        "compute the starting values first, and make them require grad last: `(...).detach().requires_grad_()`, "
+        "or `nn.Parameter(...)`.",
+    ),
+    "copy": ("{} still has its graph, so it can't be deep-copied", _DETACH_IT),
+    "pickle": ("{} still has its graph, so it can't be sent to another process", _DETACH_IT),
+    "flag": (
+        "{} is computed from weights, so it is no leaf and its `requires_grad` can't be set",
+        "to stop its gradient, use `.detach()`. To keep it, leave the flag alone: it is on already.",
+    ),
+    "parameter": (
+        "{} is a plain tensor, and the module's attribute is a parameter",
+        "to set the values, `copy_` them into the parameter under `no_grad`. To train through them, use "
+        "`torch.func.functional_call` or `torch.nn.utils.parametrize`.",
+    ),
+    "float": (
+        "{} holds integers or booleans, which can have no gradient",
+        "if it is to be learnt, convert it with `.float()` first. Indices and labels need no `requires_grad`.",
+    ),
+    "numpy": (
+        "{} has a graph, which NumPy can't carry",
+        "to log or plot it, call `.detach()` first. If the result goes into the loss, keep the computation in torch: "
+        "detaching it would stop the training.",
+    ),
+    "derivative": (
+        "an operation on the way to the loss has no derivative",
+        "use a differentiable form of it, or `.detach()` its operand if no gradient should pass.",
+    ),
+}
+_BLAME_THE_MAKER = ("optimizer", "copy", "pickle", "derivative")
+
+
+@describe.register
+def _(cause: Refused, out: FindingBuilder) -> None:
+    headline, cure = _NEEDS[cause.need]
+    out.name(*cause.names, *assigned_names(cause.made)[:1])
+    if cause.need not in _BLAME_THE_MAKER and (call := source_at(cause.at.site if cause.at else None)):
+        out.name(*(operand.text for operand in operands_of(call)[:1]))
+    out.message = headline.format(out.subject)
+    if cause.cut is not None:
+        out.message += f": {add_cut(out, cause, cause.cut)} cut it off from the weights"
+    elif cause.need == "optimizer" and cause.operation in CONVERSIONS:
+        out.help.append("the conversion makes a copy. Pass `device=` and `dtype=` where the tensor is made instead.")
+    elif cause.need == "copy" and (cause.operation or "").startswith("WeightNorm"):
+        out.help.append("use `torch.nn.utils.parametrizations.weight_norm`, which stores no computed weight.")
+    else:
+        out.help.append(cure)
+    at_maker = cause.need in _BLAME_THE_MAKER and cause.made is not None
+    text = "no derivative is defined for this" if cause.need == "derivative" else "it is computed here"
+    out.add_event("made", cause.made, text, blamed=at_maker)
+    at_call = not at_maker and cause.cut is None and cause.need != "derivative"
+    out.add_event("failed", cause.at, "PyTorch refuses it", cause.step, blamed=at_call)
+
+
+# The reason, the blamed event, and the advice.
+_NOTHING = {
+    "cleared": ("they were cleared first", "they are cleared here", "clear them after the update, not before it."),
+    "no pass": ("no backward pass came first", "", "call `scaler.scale(loss).backward()` before this."),
+    "frozen": (
+        "none of its weights requires grad",
+        "the optimizer is given them here",
+        "set `requires_grad` back to True on the weights that should learn, or skip this optimizer's step.",
+    ),
+}
+
+
+@describe.register
+def _(cause: NothingToScale, out: FindingBuilder) -> None:
+    reason, event, cure = _NOTHING[cause.why]
+    out.message = f"GradScaler finds no gradients in this optimizer, because {reason}"
+    if event:
+        out.add_event("cleared" if cause.why == "cleared" else "made", cause.line, event, blamed=True)
+    out.add_event("failed", cause.at, "this has nothing to unscale", cause.step, blamed=not event)
+    out.help.append(cure)

@@ -1,0 +1,5 @@
+"""graph-leak: graphs pile up."""
+
+from gradblame.kinds.graph_leak.rules.piles import GraphLeaks
+
+RULES = [GraphLeaks]

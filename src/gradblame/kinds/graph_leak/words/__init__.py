@@ -1,0 +1,52 @@
+"""The words for graph-leak."""
+
+from __future__ import annotations
+
+import ast
+
+from gradblame.kinds.graph_leak.words.causes import GraphsKept
+from gradblame.kinds.graph_leak.words.keeping import where_kept
+from gradblame.render.text import counted
+from gradblame.report.remedies import LogDetached, listed
+from gradblame.source.repairs import needless_retains
+from gradblame.source.syntax import is_reference, last_name, operands_of
+from gradblame.wording.builder import FindingBuilder, describe
+from gradblame.wording.frameworks import LOOPS
+
+
+@describe.register
+def _(cause: GraphsKept, out: FindingBuilder) -> None:
+    out.terms.loop = next(filter(None, map(LOOPS.get, cause.running)), None)
+    keeping = where_kept(cause)
+    kept, library = keeping.place, keeping.in_library
+    receivers = operands_of(kept)[:1] if kept and isinstance(kept.node, ast.AugAssign | ast.Call) else []
+    out.name(*(piece.text for piece in receivers if last_name(piece.node) in cause.words), *cause.names)
+    each = "step" if cause.passed else "batch"
+    if cause.severity == "note":
+        out.message = f"{out.subject} keeps {cause.graphs} graphs alive, though their number has a bound"
+    else:
+        out.message = f"{out.subject} keeps the graph of every {each} alive, {cause.graphs} so far"
+
+    made = cause.tail[-1] if library and cause.tail else cause.made
+    if made is not None and made.site is not None and (kept is None or kept.line != made.site.line):
+        out.add_event("made", made.site, "made here, with its graph")
+    out.add_event("kept", kept, "handed over here" if library else "kept here", cause.step, blamed=True)
+    if library is not None:
+        out.add_event("kept", library, f"kept by this line of {out.terms.package(library.file)}")
+    size, nodes = counted(cause.bytes_each, "byte"), counted(cause.nodes_each, "graph node")
+    out.notes.append(f"each {each} adds {size} of tensors and {nodes}.")
+
+    for value, inside in keeping.values:
+        text = value.text if is_reference(value.node) or isinstance(value.node, ast.Call) else f"({value.text})"
+        out.remedies.append(LogDetached(value.span, text, [inside] if inside else []))
+    if not cause.passed:
+        out.help.append("no backward pass uses these graphs, so run this under `torch.no_grad()`.")
+    elif not keeping.values and library is None:
+        out.help.append("keep `.detach()` of it, or `.item()` for a number.")
+    elif not keeping.values:
+        verb = "clear" if cause.is_container else "call `.detach_()` on"
+        out.help += [f"{verb} {listed(cause.reachable)} after each step."] if cause.reachable else []
+        out.blame_library(library, "keep `.detach()` of the value.")
+    if cause.bytes_each and (drop := needless_retains(*cause.retaining)):
+        out.remedies.append(drop)
+        out.notes.append("retain_graph=True makes it worse: the kept graphs hold on to their activations too.")

@@ -1,0 +1,41 @@
+"""graph-leak: graphs pile up."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gradblame.report.cause import Cause
+from gradblame.source.files import SourceFile
+from gradblame.source.sites import CallStack, Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphsKept(Cause):
+    """A note if their number has a bound, and a warning if it still grows."""
+
+    # Where the kept tensors are made.
+    made: CallStack | None
+    # Where their graph was made, from them back to the first node that a pass ran.
+    tail: Sequence[CallStack]
+    # The user's calls that a pass goes through or starts from. Detaching their arguments would cut the gradient.
+    training: frozenset[Site]
+    # The variables and attributes that hold the container or the total, and all those on the way to it.
+    words: frozenset[str]
+    owners: frozenset[str]
+    # The holders that the user can spell.
+    reachable: Sequence[str]
+    # From each of the user's other variables that holds such a tensor to the tensor; "" if it is the tensor.
+    ways: Mapping[str, str]
+    # The user's files, and those of the libraries' classes on the way.
+    files: Sequence[SourceFile]
+    library_files: Sequence[SourceFile]
+    is_container: bool
+    # From an entry of the container to its tensor, such as `["loss"]`.
+    inside: str
+    # The module and name of each function that was running when the pile was found, which may be long ago.
+    running: Sequence[tuple[str, str]]
+    graphs: int
+    bytes_each: int
+    nodes_each: int
+    # Whether backward passes ran through the graphs, and those that were told to retain theirs.
+    passed: bool
+    retaining: Sequence[CallStack]

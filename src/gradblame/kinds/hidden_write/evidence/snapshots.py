@@ -1,0 +1,254 @@
+"""Copies of the elements that may be about to change behind PyTorch's back. Never of the storage around them."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.nodes import next_sequence
+from gradblame.compat.operations import Ops
+from gradblame.compat.tensors import distinct, identity, is_readable, memory_of, quietly, same_values
+from gradblame.ledger.journal import Journal
+from gradblame.source.files import own_warnings_ignored
+from gradblame.source.sites import CallStack, Locator, frames_from
+from gradblame.watch.calls import Call
+from gradblame.watch.guard import Guard
+
+_MOST_SNAPSHOTS = 8192
+_BUDGET_BYTES = 32 << 20
+# Of more than this, only evenly spread samples are kept.
+_LARGEST_COPY_BYTES, _SAMPLES = 8 << 20, 4096
+_ROUNDING = 4 * torch.finfo(torch.float32).eps
+_BY_SELECTION = Ops("index_copy index_fill index_add index_reduce")
+_BY_GATHERING = Ops("scatter scatter_add scatter_reduce")
+# Many dtypes have no kernels, so their bits are compared.
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# Takes the elements that a call writes from a tensor of its target's shape.
+Part = Callable[[Tensor], Tensor]
+# Sizes, strides and offset.
+Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+def part_written(call: Call) -> Part | None:
+    """None where that is the whole target, or what a mask of about the target's size picks."""
+    name, args = call.operation.name, call.args
+    if not call.operation.in_place:
+        return None
+    if name in ("__setitem__", "index_put_") and len(args) > 1:
+        index = _copied(tuple(args[1]) if name == "index_put_" else args[1])
+        masks = (each for each in (index if type(index) is tuple else [index]) if isinstance(each, Tensor))
+        # On a device, it would also make the host wait.
+        if not any(each.dtype is torch.bool and not each.is_cpu for each in masks):
+            return lambda tensor: _indexed(tensor, index)
+    elif (name in _BY_SELECTION or name in _BY_GATHERING) and len(args) > 2:
+        pick, dim, places = torch.index_select if name in _BY_SELECTION else torch.gather, args[1], _copied(args[2])
+        return lambda tensor: pick(tensor, dim, places)
+    return None
+
+
+def _indexed(tensor: Tensor, index: Any) -> Tensor:
+    with own_warnings_ignored():
+        return tensor[index]
+
+
+def _copied(index: Any) -> Any:
+    if type(index) in (tuple, list):
+        return type(index)(map(_copied, index))
+    return index.clone() if isinstance(index, Tensor) else index.copy() if hasattr(index, "copy") else index
+
+
+def _sampled(view: Tensor, like: Tensor | None = None) -> Tensor:
+    """`like`: samples that were taken of a view of this shape."""
+    is_large = view.numel() * view.element_size() > _LARGEST_COPY_BYTES
+    most = like.numel() if like is not None else _SAMPLES if is_large else view.numel()
+    while view.numel() > most:
+        longest = max(range(view.dim()), key=view.size)
+        view = view[(*[slice(None)] * longest, slice(None, None, 2))]
+    return view
+
+
+def _comparable(tensor: Tensor) -> Tensor:
+    is_plain = tensor.dtype in (torch.float32, torch.float64) or tensor.is_complex()
+    return tensor if is_plain or tensor.is_neg() else tensor.view(_INTEGERS[tensor.element_size()])
+
+
+def _differ(old: Tensor, new: Tensor) -> Tensor:
+    if not old.is_floating_point() and not old.is_complex():
+        return old != new
+    # A change within rounding, as from normalising twice, leaves the gradient as good as it was.
+    return ~torch.isclose(old, new, _ROUNDING, 0, equal_nan=True)
+
+
+@dataclass(slots=True, eq=False)
+class Snapshot:
+    storage: weakref.ref[Any]
+    memory: int
+    nbytes: int
+    layout: Layout
+    # What picks the elements from that view, where they are no view themselves.
+    part: Part | None
+    values: Tensor
+    sequence: int
+    update_count: int
+    # The write. None where NumPy shares the memory, and the write, if any, is not known yet.
+    write: CallStack | None
+    shared_at: CallStack | None
+    # For `x.data = y`, which swaps the memory: x itself.
+    swapped: int | None
+    # If it was taken during a pass: the sequence number of the thread that ran the hook.
+    in_pass: int | None
+    # Whether the write is a fused optimizer's.
+    is_update: bool
+
+    def now(self) -> Tensor | None:
+        storage = self.storage()
+        if storage is None or storage.nbytes() != self.nbytes:
+            return None
+        sizes, strides, offset = self.layout
+        view = self.values.new_empty(0).set_(storage, offset, sizes, strides)
+        return view if self.part is None else _sampled(self.part(view))
+
+    def offsets(self) -> Tensor:
+        """Where in the storage each of the values lies."""
+        sizes, strides, offset = self.layout
+        found = torch.full(self.values.shape, offset, device=self.values.device)
+        for dim, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
+            shape = [size if each == dim else 1 for each in range(len(sizes))]
+            along = (torch.arange(size, device=found.device) * stride).view(shape).expand(sizes)
+            found += along if self.part is None else _sampled(self.part(along), self.values)
+        return found
+
+
+def _lie_in(tensor: Tensor, offsets: Tensor) -> Tensor:
+    rest = offsets - int(tensor.storage_offset())
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True):
+        if stride:
+            rest = rest - (rest // stride).clamp(0, size - 1) * stride
+    return rest == 0
+
+
+def guilty_snapshot(tensor: Tensor, since: Sequence[Snapshot]) -> Snapshot | None:
+    """Of those taken since the tensor was saved, the one before the write that left it changed."""
+    earlier: list[Snapshot] = []
+    for snapshot in since:
+        if snapshot.part is None and any(each.layout == snapshot.layout and each.part is None for each in earlier):
+            continue
+        if _shows_change(snapshot, tensor, earlier):
+            # The last moment at which the values were still those that had been saved.
+            same = (each for each in reversed(since) if each.layout == snapshot.layout and each.part is snapshot.part)
+            return next(each for each in same if same_values(each.values, snapshot.values))
+        earlier.append(snapshot)
+    return None
+
+
+def _shows_change(snapshot: Snapshot, tensor: Tensor, earlier: list[Snapshot]) -> bool:
+    old, is_swap = snapshot.values, snapshot.swapped is not None
+    new = _sampled(_comparable(tensor.detach())) if is_swap else snapshot.now()
+    # Offloading swaps in a tensor of another shape or device.
+    if new is None or (new.shape, new.dtype, new.device) != (old.shape, old.dtype, old.device) or torch.equal(old, new):
+        return False
+    if is_swap:
+        return bool(_differ(old, new).any())
+    if old.element_size() != tensor.element_size():
+        return False
+    changed = snapshot.offsets()[_differ(old, new)]
+    changed = changed[_lie_in(tensor, changed)]
+    # An earlier snapshot knows better what those elements held when they were saved.
+    for each in earlier:
+        if each.swapped is None and len(changed):
+            changed = changed[~torch.isin(changed, each.offsets())]
+    return bool(len(changed))
+
+
+class Snapshots:
+    def __init__(self, journal: Journal, locator: Locator, guard: Guard) -> None:
+        self._journal = journal
+        self._locator = locator
+        self._guard = guard
+        self.all: deque[Snapshot] = deque()
+        self._bytes = 0
+        # The last of each view that NumPy shares.
+        self._shared: dict[tuple[int, Layout], Snapshot] = {}
+        self._last_line: CallStack | None = None
+
+    def clear(self) -> None:
+        self.watch_lines(False)
+        self.all.clear()
+        self._shared.clear()
+        self._bytes = 0
+
+    def take(
+        self,
+        tensor: Tensor,
+        write: CallStack | None,
+        shared_at: CallStack | None = None,
+        part: Part | None = None,
+        is_swap: bool = False,
+        since: int | None = None,
+        is_update: bool = False,
+    ) -> None:
+        """`since`: the sequence number of the pass that is running, if one is."""
+        if not is_readable(tensor) or tensor.is_conj() or tensor.is_neg():
+            return
+        view = _comparable(tensor.detach() if part or is_swap else distinct(tensor.detach()))
+        try:
+            values = view if part is None else part(view)
+        except (IndexError, RuntimeError, TypeError, ValueError):  # The program's own call is about to raise it.
+            return
+        values, memory = _sampled(values), memory_of(tensor)
+        if memory_of(values) == memory:
+            view, part = values, None
+        layout = tuple(view.shape), view.stride(), int(view.storage_offset())
+        sequence, storage = max(next_sequence(), since or 0), tensor.untyped_storage()
+        last = self._shared.get((memory, layout))
+        if last is not None and last.sequence == sequence and last.storage() is storage and not (write or last.write):
+            return
+        snapshot = Snapshot(
+            *(weakref.ref(storage), memory, storage.nbytes(), layout, part, values.clone(), sequence),
+            *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None),
+            None if since is None else next_sequence(),
+            is_update,
+        )
+        self.all.append(snapshot)
+        self._bytes += snapshot.values.nbytes
+        if write is None:
+            self._shared[memory, layout] = snapshot
+        while self._bytes > _BUDGET_BYTES or len(self.all) > _MOST_SNAPSHOTS:
+            oldest = self.all.popleft()
+            self._bytes -= oldest.values.nbytes
+            if self._shared.get((oldest.memory, oldest.layout)) is oldest:
+                del self._shared[oldest.memory, oldest.layout]
+
+    def watch_lines(self, is_on: bool) -> None:
+        old, new = (None, self._on_call) if is_on else (self._on_call, None)
+        if sys.gettrace() == old:
+            sys.settrace(new)
+            for frame in frames_from(sys._getframe()):
+                if self._locator.is_program(frame.f_code):
+                    frame.f_trace = self._on_line if is_on else None
+        self._last_line = None
+
+    def _on_call(self, frame: FrameType, event: str, argument: object) -> Any:
+        return self._on_line if self._locator.is_program(frame.f_code) else None
+
+    def _on_line(self, frame: FrameType, event: str, argument: object) -> Any:
+        self._guard.call(self._poll, frame.f_back if event == "return" else frame)
+        return self._on_line
+
+    def _poll(self, frame: FrameType | None) -> None:
+        with quietly():
+            for snapshot in self._shared.copy().values() if self._last_line is not None else ():
+                is_recent = snapshot.write is None and snapshot.update_count >= self._journal.update_count - 2
+                now = snapshot.now() if is_recent else None
+                if now is not None and not same_values(snapshot.values, now):
+                    snapshot.write = self._last_line
+        self._last_line = self._locator.stack(frame, whole=False)

@@ -1,0 +1,43 @@
+"""[N, 1] against [N]: a table of all pairs, of which the loss takes nothing but the total."""
+
+from __future__ import annotations
+
+from gradblame.compat.nodes import made_at, sequence
+from gradblame.kinds.loss_misuse.evidence import LOSSES, Broadcast, Broadcasts
+from gradblame.kinds.loss_misuse.words import AccidentalTable
+from gradblame.report.model import Severity
+from gradblame.watch.events import PassStarting
+from gradblame.watch.watch import Found, Tracker, on
+
+_SCALING = {"mul", "div", "neg"}
+
+
+class AccidentalTables(Tracker):
+    needs = (Broadcasts,)
+
+    @on(PassStarting)
+    def _pass_starting(self, event: PassStarting) -> Found:
+        record = self.watch.get(Broadcasts)
+        for node in event.active.executed if record.totals else ():
+            table = record.totals.get(sequence(node))
+            if table is None or not record.self_paired.isdisjoint(table.memories):
+                continue
+            key = "table", table.stack.origin
+            if key not in self.watch.found and (severity := severity_of(table)):
+                facts = table.stack, table.shapes, table.result, made_at(node)
+                yield AccidentalTable(*facts, kind="loss-misuse", severity=severity, step=self.journal.step, key=key)
+
+
+def severity_of(table: Broadcast) -> Severity | None:
+    """None for a table that the program is taken to want."""
+    if table.is_structured:
+        return None
+    # Over all pairs, the mean product or squared difference depends on no pairing at all, so nobody wants either.
+    is_product = table.operation == "mul" and table.steps <= _SCALING
+    is_square = table.operation == "sub" and table.steps - _SCALING == {"square"}
+    if is_product or is_square or table.operation in LOSSES:
+        return "warning"
+    if table.is_inserted:
+        return None
+    # Two sets of scores may well be ranked against each other.
+    return "note" if table.both_have_graphs and table.operation == "sub" else "warning"

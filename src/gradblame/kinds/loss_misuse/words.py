@@ -1,0 +1,174 @@
+"""loss-misuse, in words."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from typing import Literal
+
+from gradblame.compat.operations import canonical
+from gradblame.report.cause import Cause
+from gradblame.report.remedies import Rewrite
+from gradblame.source.flow import assigned_names
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at, source_nodes
+from gradblame.wording.builder import FindingBuilder, describe
+
+Loss = Literal["cross entropy", "with logits", "binary", "nll", "kl", "distribution"]
+
+
+@dataclass(frozen=True)
+class AccidentalTable(Cause):
+    """Each element is paired with every other, where one was to be paired with one."""
+
+    stack: CallStack
+    shapes: tuple[tuple[int, ...], tuple[int, ...]]
+    result: tuple[int, ...]
+    # Where the table is added up into a term of the loss.
+    total: CallStack | None
+
+
+@dataclass(frozen=True)
+class ActivatedTwice(Cause):
+    activation: Literal["softmax", "sigmoid"]
+    activated: CallStack | None
+    loss: Loss
+    used: CallStack | None
+    # Whether every activation of this kind in the graph goes to such a loss, and nowhere else.
+    is_only_use: bool
+
+
+_TAKES = {
+    "cross entropy": "a cross-entropy, which takes logits and applies a softmax itself",
+    "with logits": "a loss that takes logits and applies a sigmoid itself",
+    "binary": "a second sigmoid before the loss",
+    "nll": "`nll_loss`, which takes log-probabilities",
+    "kl": "`kl_div` as its input, which must be log-probabilities",
+    "distribution": "a distribution as its logits, and so through a second softmax",
+}
+_TAKE_LOGARITHMS = ("nll", "kl")
+_WITHOUT_LOGITS = {"binary_cross_entropy_with_logits": "binary_cross_entropy", "BCEWithLogitsLoss": "BCELoss"}
+
+
+def _enclosed(piece: SourceNode) -> str:
+    is_primary = isinstance(piece.node, ast.Name | ast.Attribute | ast.Subscript | ast.Call)
+    return piece.text if is_primary else f"({piece.text})"
+
+
+def _pair(piece: SourceNode | None) -> list[SourceNode]:
+    """The two operands, if the syntax shows which they are."""
+    node = piece.node if piece else None
+    if piece and isinstance(node, ast.BinOp):
+        return [piece.at(node.left), piece.at(node.right)]
+    if piece and isinstance(node, ast.Call) and len(node.args) >= 2:
+        return [piece.at(arg) for arg in node.args[:2] if not isinstance(arg, ast.Starred)]
+    return []
+
+
+@describe.register
+def _(cause: AccidentalTable, out: FindingBuilder) -> None:
+    stack, (first, second) = cause.stack, map(list, cause.shapes)
+    piece = source_at(stack.origin)
+    operands = _pair(piece)
+    out.name(*(name.text for operand in operands for name in operands_of(operand)[:1]), *assigned_names(stack)[:1])
+    out.message = (
+        f"shapes {first} and {second} broadcast to {list(cause.result)}, so the loss pairs each sample with every other"
+    )
+    out.add_event("used", stack, f"{first} against {second}", cause.step, blamed=True)
+    if cause.total is not None and cause.total.origin is not stack.origin:
+        out.add_event("used", cause.total, "all of the pairs are added up here", cause.step)
+    out.notes.append("the model then learns the batch's average, and not each sample's own value.")
+    wide = int(len(second) > len(first))
+    long, short = cause.shapes[wide], cause.shapes[1 - wide]
+    axis = next((axis for axis in range(len(long)) if long[:axis] + long[axis + 1 :] == short), None)
+    cure = "give the two the same shape, with `squeeze` or `unsqueeze`."
+    if piece is not None and piece.file.in_library:
+        out.help.append(f"hand {out.called(stack, 'that call')} tensors of the same shape.")
+    elif len(operands) == 2 and axis is not None and stack.library is None:
+        # Which of the two shapes the later lines expect is for a trial to show.
+        for operand, method, shape in ((operands[wide], "squeeze", short), (operands[1 - wide], "unsqueeze", long)):
+            new = f"{_enclosed(operand)}.{method}({axis})"
+            remedy = Rewrite(operand.span, operand.text, new, f"both are then {list(shape)}")
+            out.offer(remedy, f"{'or ' * (method == 'unsqueeze')}write `{new}` for `{operand.text}`: {remedy.why}.")
+    else:
+        out.help.append(cure)
+
+
+def _only_call(stack: CallStack | None, *callees: str) -> SourceNode | None:
+    """The one place in the files on the way that calls any of these."""
+    files = dict.fromkeys(site.file for site in stack.calls) if stack else {}
+    calls = [piece for file in files for piece in source_nodes(file) if callee_name(piece.node) in callees]
+    return calls[0] if len(calls) == 1 else None
+
+
+def _without_activation(call: SourceNode) -> str | None:
+    """The tensor that it is applied to."""
+    node = call.node
+    if not isinstance(node, ast.Call):
+        return None
+    receiver = call.at(node.func.value) if isinstance(node.func, ast.Attribute) else None
+    is_method = receiver is not None and receiver.text.rpartition(".")[2] not in ("torch", "F", "functional", "special")
+    operand = receiver if is_method else call.at(node.args[0]) if node.args else None
+    return _enclosed(operand) if operand else None
+
+
+def _rewrite(cause: ActivatedTwice, call: SourceNode | None, layer: SourceNode | None) -> Rewrite | None:
+    # This leaves the model's output as it is, for whatever thresholds it.
+    loss = (
+        _only_call(cause.used, *_WITHOUT_LOGITS)
+        if (cause.loss, cause.activation) == ("with logits", "sigmoid")
+        else None
+    )
+    if loss and (function := callee_of(loss)) and not loss.keyword("pos_weight") and cause.is_only_use:
+        name = callee_name(loss.node) or ""
+        if function.text != name:
+            new = function.text.removesuffix(name) + _WITHOUT_LOGITS[name]
+            return Rewrite(function.span, function.text, new, "it takes probabilities")
+    target = call or layer
+    if not cause.is_only_use or target is None or (function := callee_of(target)) is None:
+        return None
+    if cause.loss in _TAKE_LOGARITHMS:
+        new = function.text[: -len("softmax")] + ("log_softmax" if call else "LogSoftmax")
+        return Rewrite(function.span, function.text, new, "the loss takes log-probabilities") if "." in new else None
+    owner = function.text.rpartition(".")[0]
+    plain = _without_activation(target) if call else f"{owner or 'torch.nn'}.Identity()"
+    why = f"the loss takes logits. Apply the {cause.activation} where probabilities are needed"
+    return Rewrite(target.span, target.text, plain, why) if plain else None
+
+
+@describe.register
+def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
+    name, stack = cause.activation, cause.activated
+    piece = source_at(stack.origin) if stack else None
+    # `self.softmax(x)` calls a layer, which is built elsewhere.
+    is_call = piece is not None and canonical(callee_name(piece.node) or "") == name
+    is_own_layer = piece is not None and piece.text.lower().startswith(f"self.{name}(")
+    call = piece if is_call and not is_own_layer else None
+    layer = None if call or (stack and stack.inner) else _only_call(stack, name.title())
+    used = source_at(cause.used.site) if cause.used else None
+    out.name(*(operand.text for operand in (operands_of(used) if used else [])[:1]), *assigned_names(stack)[:1])
+    out.name(name.title() if layer else None)
+    out.message = f"the output of a {name} goes into {_TAKES[cause.loss]}"
+    out.add_event("made", layer, f"the {name} is built here", blamed=True)
+    out.add_event("made", stack, f"the {name} makes probabilities here", cause.step, blamed=layer is None)
+    taken_for = "their logarithms" if cause.loss in _TAKE_LOGARITHMS else "logits"
+    out.add_event("used", cause.used, f"they are taken for {taken_for} here", cause.step)
+    if stack is not None and stack.inner and cause.used is not None and cause.used.inner:
+        out.help.append("from outside, compute the loss yourself, or override the method that does.")
+        out.blame_library(stack, f"pass the loss the values from before the {name}.")
+    elif stack is not None and stack.inner:
+        undo = "torch.logit(p, eps=1e-6)" if name == "sigmoid" else "p.clamp_min(1e-12).log()"
+        out.help.append(f"ask the library for logits, or pass the loss `{undo}` in place of the probabilities `p`.")
+    elif rewrite := _rewrite(cause, call, layer):
+        out.remedies.append(rewrite)
+    else:
+        out.help.append(
+            "pass the loss the logarithm of the probabilities, from `log_softmax`."
+            if cause.loss in _TAKE_LOGARITHMS
+            else f"pass the loss the values from before the {name}."
+        )
+    out.notes.append(
+        "the loss is then least for all probability on the target's likeliest class, and not for the target itself."
+        if cause.loss == "kl"
+        else "the loss can't fall to zero, and the samples that are most wrong get the least gradient."
+    )

@@ -1,0 +1,227 @@
+"""The words for lost-update."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from typing import Literal
+
+from gradblame.render.text import counted
+from gradblame.report.cause import Cause
+from gradblame.report.model import Kind, Severity
+from gradblame.report.remedies import Rewrite, listed
+from gradblame.source.flow import assigned_names
+from gradblame.source.sites import CallStack, Site
+from gradblame.source.syntax import SourceNode, source_nodes, targets_of
+from gradblame.wording.builder import FindingBuilder, describe
+from gradblame.wording.naming import common_owner
+
+
+@dataclass(frozen=True, kw_only=True)
+class LostUpdate(Cause):
+    kind: Kind = "lost-update"
+    severity: Severity = "warning"
+    optimizer: str = "optimizer"
+    optimizer_made: CallStack | None = None
+    # The pass that gives the weights their gradient, or the update that fails to move them.
+    at: CallStack | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class InNoOptimizer(LostUpdate):
+    # Why it is taken for an accident; None if nothing says so.
+    sign: Literal["unregistered", "late", "rebuilt", "idle term", "unfrozen", "empty group"] | None
+    made: CallStack | None
+    # The term of the loss that trains nothing.
+    term: CallStack | None = None
+    # Where weights that were unfrozen during the training had been frozen.
+    frozen: CallStack | None = None
+    # For a layer that its owner doesn't register: the owner's constructors, and the attribute with its type's name.
+    constructors: tuple[Site, ...] = ()
+    attribute: str = ""
+    container: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeverStepped(LostUpdate):
+    passes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscardedSum(LostUpdate):
+    """An update by hand whose result goes into a new tensor."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ZeroRate(LostUpdate):
+    scheduler: CallStack | None
+    since: int
+    until: int
+    was_positive: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoundedAway(LostUpdate):
+    dtype: str
+    # The share of the elements with a gradient that still have their first value, and after how many updates.
+    stuck: float
+    updates: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class HalfGradients(LostUpdate):
+    """GradScaler refuses to unscale the gradients of float16 weights."""
+
+    severity: Severity = "error"
+
+
+_REGISTERING = {"list": "ModuleList", "tuple": "ModuleList", "dict": "ModuleDict", "OrderedDict": "ModuleDict"}
+_FREEZE = (
+    "if they are meant to stay as they are, say so with `requires_grad_(False)`, which also saves their gradients."
+)
+_FULL_WIDTH = "keep the trained weights in float32, and let `torch.autocast` do the arithmetic in 16 bits."
+
+
+def _weights(cause: LostUpdate) -> str:
+    return listed(cause.names) or "some weights"
+
+
+@describe.register
+def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
+    if cause.sign == "rebuilt":
+        out.name(*assigned_names(cause.made)[:1])
+        out.message = f"{out.subject if out.names else 'a layer'} is built anew for each step, so it never learns"
+        out.add_event("made", cause.made, "built here, with fresh weights", cause.step, blamed=True)
+        out.help.append("build it once, in `__init__` and before the optimizer, and only call it here.")
+    elif cause.sign == "late":
+        out.name(common_owner(cause.names))
+        out.message = f"{_weights(cause)} were made after the optimizer was built, so it never updates them"
+        out.add_event("made", cause.optimizer_made, "the optimizer is given the model's weights here")
+        out.add_event("made", cause.made, "these are made later", blamed=True)
+        out.help.append(f"make them before the optimizer, or hand them to it with `{cause.optimizer}.add_param_group`.")
+    elif cause.sign == "unfrozen":
+        out.name(common_owner(cause.names))
+        out.message = f"{_weights(cause)} were unfrozen during the training, but no optimizer holds them"
+        out.add_event("cut", cause.frozen, "frozen here")
+        out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
+        out.help.append(
+            f"hand them to `{cause.optimizer}.add_param_group` when you unfreeze them. Or give the optimizer the "
+            "frozen weights too from the start: it skips those that have no gradient."
+        )
+    elif cause.sign == "unregistered":
+        _unregistered(cause, out)
+    else:
+        out.name(common_owner(cause.names))
+        out.message = f"no optimizer holds {_weights(cause)}, which get a gradient at every step and never move"
+        out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
+        out.add_event("used", cause.term, "this part of the loss trains nothing else", cause.step)
+        out.help += [
+            f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.",
+            _FREEZE,
+        ]
+        if cause.sign == "empty group":
+            out.notes.append(
+                f"one of the groups of `{cause.optimizer}` is empty. An iterator that was already used leaves it so, "
+                "as does a filter that matches no name."
+            )
+    out.add_event("passed", cause.at, "their gradient is made here, and never applied", cause.step)
+
+
+def _unregistered(cause: InNoOptimizer, out: FindingBuilder) -> None:
+    attribute, is_tensor = f"self.{cause.attribute}", cause.container == "Tensor"
+    held = "a plain tensor" if is_tensor else f"a plain {cause.container}"
+    out.message = f"`{attribute}` is {held}, so `parameters()` leaves out {_weights(cause)} and no optimizer has them"
+    assignment = _assignment(cause)
+    out.add_event("made", assignment or cause.made, "made here, and not registered", blamed=True, via=cause.made)
+    out.add_event("made", cause.optimizer_made, "so the optimizer is built without them", blamed=not out.events)
+    is_layers = not is_tensor and not any(name.endswith("]") for name in cause.names)
+    wrapper = "Parameter" if is_tensor else _REGISTERING.get(cause.container, "ModuleList")
+    wrapper = wrapper if is_layers else wrapper.replace("Module", "Parameter")
+    if assignment is None or assignment.file.in_library or not isinstance(assignment.node, ast.Assign):
+        out.help.append(f"make `{attribute}` an `nn.{wrapper}`, or hand its weights to the optimizer yourself.")
+    else:
+        value = assignment.at(assignment.node.value)
+        prefix = (
+            "nn" if any(line.rstrip().endswith(" nn") for line in (value.file.text or "").splitlines()) else "torch.nn"
+        )
+        remedy = Rewrite(value.span, value.text, f"{prefix}.{wrapper}({value.text})", "that registers the weights")
+        out.offer(remedy, f"wrap the value of `{attribute}` on line {value.line} in `{prefix}.{wrapper}(...)`.")
+    out.notes.append("`state_dict()`, `.to()` and `.eval()` miss them too.")
+    out.name(attribute)
+
+
+def _assignment(cause: InNoOptimizer) -> SourceNode | None:
+    """Where the owner's `__init__` sets the attribute."""
+    for site in cause.constructors:
+        for piece in source_nodes(site.file):
+            targets = targets_of(piece.node) if isinstance(piece.node, ast.Assign) else ()
+            sets_it = any(isinstance(target, ast.Attribute) and target.attr == cause.attribute for target in targets)
+            if sets_it and piece.line in {line for _, _, line in site.code.co_lines()}:
+                return piece
+    return None
+
+
+@describe.register
+def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
+    out.name(cause.optimizer, common_owner(cause.names))
+    out.message = f"`{cause.optimizer}` never made an update, so {_weights(cause)} never moved"
+    out.add_event("made", cause.optimizer_made, "built here, and never stepped", blamed=True)
+    passes = counted(cause.passes, "pass", "passes")
+    out.add_event("passed", cause.at, f"at least {passes} gave them a gradient", blamed=not out.events)
+    out.help.append(
+        f"call `{cause.optimizer}.step()` after the backward pass. If that call is there, see why it is never reached, "
+        "or lacks its brackets."
+    )
+
+
+@describe.register
+def _discarded_sum(cause: DiscardedSum, out: FindingBuilder) -> None:
+    out.message = f"the update is computed into a new tensor, so {_weights(cause)} never moved"
+    out.add_event("updated", cause.at, "this leaves the weight itself as it was", cause.step, blamed=True)
+    out.help.append("update it in place, under `torch.no_grad()`: `p -= lr * p.grad`.")
+
+
+@describe.register
+def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
+    out.name(cause.optimizer, common_owner(cause.names))
+    since = (
+        f"had fallen to 0, or next to it, by step {cause.since} of {cause.until}"
+        if cause.was_positive
+        else "is 0 at every step"
+    )
+    out.message = f"the learning rate {since}, so {_weights(cause)} stay as they are"
+    out.add_event("made", cause.optimizer_made, "the optimizer is built here", blamed=not cause.scheduler)
+    out.add_event("made", cause.scheduler, "this schedule sets its rate", blamed=True)
+    out.add_event("updated", cause.at, "this update changes nothing", cause.since, blamed=not out.events)
+    if not cause.scheduler:
+        out.help.append("look at the `lr` that the optimizer is given, and at any line that sets it later.")
+    elif not cause.was_positive and (loop := out.terms.loop_at(cause.at)) and loop.name == "Lightning":
+        out.help.append(
+            'a warm-up starts at 0, and Lightning steps a scheduler once an epoch: return it with `"interval": "step"`.'
+        )
+    elif cause.was_positive:
+        out.help.append(
+            "the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs."
+        )
+    else:
+        out.help.append("a warm-up starts at 0: call the scheduler's `step()` after each update, and check its length.")
+
+
+@describe.register
+def _rounded_away(cause: RoundedAway, out: FindingBuilder) -> None:
+    out.message = f"the updates of {_weights(cause)} are too small for {cause.dtype}, and vanish in rounding"
+    out.add_event("made", cause.optimizer_made, f"the optimizer is given {cause.dtype} weights here", blamed=True)
+    out.add_event("updated", cause.at, "this update is rounded away", cause.step, blamed=not out.events)
+    out.help.append(_FULL_WIDTH)
+    share = "all" if cause.stuck == 1 else f"at least {cause.stuck:.0%}"
+    out.notes.append(
+        f"after {counted(cause.updates, 'update')}, {share} of their elements with a gradient are unchanged."
+    )
+
+
+@describe.register
+def _half_gradients(cause: HalfGradients, out: FindingBuilder) -> None:
+    out.message = f"GradScaler can't unscale the gradients of {_weights(cause)}, which are float16"
+    out.add_event("made", cause.optimizer_made, "the optimizer is given float16 weights here", blamed=True)
+    out.add_event("failed", cause.at, "fails here", cause.step, blamed=not out.events)
+    out.help.append(_FULL_WIDTH)

@@ -1,0 +1,207 @@
+"""non-finite: a NaN or Inf reaches the loss or the gradients."""
+
+from __future__ import annotations
+
+import math
+
+from torch import Tensor
+
+from gradblame.compat.errors import Failure
+from gradblame.compat.hooks import skips_overflows
+from gradblame.compat.objects import is_a
+from gradblame.compat.operations import canonical
+from gradblame.compat.tensors import has_nan, is_finite, is_readable, worst_of_each
+from gradblame.kinds.non_finite.evidence.values import Values
+from gradblame.kinds.non_finite.rules.elimination import narrowed
+from gradblame.kinds.non_finite.words.causes import Birth, NonFinite
+from gradblame.kinds.unset_memory.evidence import unset_read
+from gradblame.kinds.unset_memory.words import UnsetRead
+from gradblame.ledger.records import Pass
+from gradblame.names.holders import variables_of
+from gradblame.report.model import Severity
+from gradblame.source.sites import CallStack
+from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.watch.calls import tensors_in
+from gradblame.watch.events import (
+    Failed,
+    LossReady,
+    PassFinished,
+    RunEnded,
+    SuspectPass,
+    UntracedUpdate,
+    UpdateFinished,
+    UpdateStarting,
+)
+from gradblame.watch.watch import Found, Tracker, on
+from gradblame.wording.fate import Fate
+
+# Loss scaling halves its factor after each bad pass. From 2**16, this many leave nothing that could overflow.
+_HOPELESS_PASSES = 30
+
+
+class NonFiniteValues(Tracker):
+    needs = (Bookkeeper, Values)
+
+    # A NaN loss whose pass is running, and that pass's line. Its gradients will tell how grave it is.
+    _loss: Birth | None = None
+    _loss_at: CallStack | None = None
+    # The step of an earlier bad loss, which was read from a device only now.
+    _since: int | None = None
+    # A gradient that came out non-finite, which matters only if it is used; its pass; and how many such in a row.
+    _gradient: Birth | None = None
+    _gradient_at: CallStack | None = None
+    _bad_passes = 0
+
+    def _found(
+        self,
+        birth: Birth | None,
+        fate: Fate,
+        at: CallStack | None,
+        severity: Severity = "error",
+        step: int | None = None,
+    ) -> Found:
+        values, journal = self.watch.get(Values), self.journal
+        if not values.checks.enabled:
+            return
+        if severity != "note":
+            self.watch.get(Values).checks.switch_off()
+        if birth is not None and birth.phase == "weight":
+            birth = self._gradient or birth
+        if birth is not None and birth.suspects and birth.phase != "weight":
+            birth = narrowed(birth, self.watch)
+        birth = values.checks.inside_library(birth) if birth else None
+        if birth is None or birth.allocation is None:
+            born_in = journal.step_at(birth.update_count) if birth else step
+            born_in, step = self._since or born_in, step or self._since or journal.step
+            # A thorough step has seen all that a second run could.
+            focus = self.watch.focus_for(born_in or step) if self.watch.thorough else born_in or step
+            yield NonFinite(
+                birth,
+                born_in,
+                fate,
+                at,
+                kind="non-finite",
+                step=step,
+                severity=severity,
+                focus=focus,
+                seen_in=journal.step if birth and self._since else None,
+            )
+        elif fate != "loss" or (UnsetRead, birth.allocation.stack) not in self.watch.found:
+            yield unset_read(self.watch, birth.allocation, at, fate)
+
+    def _missed_loss(self, running: Pass | None = None) -> Found:
+        """On a device, a loss that was read some steps late."""
+        if (record := self.watch.get(Values).checks.missed) is not None:
+            step = self.journal.step_at(record.update_count)
+            weights = [*self.journal.trained_parameters().values()]
+            has_lasted = self.watch.get(Values).checks.has_lasted and self.watch.get(Values).bad_loss is None
+            if record is not running and (has_lasted or not weights or any(worst_of_each(weights))):
+                yield from self._found(None, "loss", record.stack, step=step)
+            elif self.watch.get(Values).bad_loss is None:
+                yield from self._found(None, "passing", record.stack, "note", step)
+            self.watch.get(Values).checks.read()
+
+    @on(LossReady)
+    def _loss_ready(self, event: LossReady) -> Found:
+        birth, record = self.watch.get(Values).bad_loss, event.active.record
+        if record.parent is not None:
+            return
+        for root in event.active.roots:
+            if not is_readable(root):
+                self.watch.not_checked(
+                    "values", f"{root.device.type} tensors" if type(root) is Tensor else type(root).__name__
+                )
+        yield from self._unfinished_pass()
+        if birth is not None and self.watch.get(Values).checks.missed is None:
+            self.watch.get(Values).checks.read()
+        missed = self.watch.get(Values).checks.missed
+        self._since = self.journal.step_at(missed.update_count) if missed and birth and missed is not record else None
+        yield from self._missed_loss(record)
+        if birth is None:
+            return
+        if birth.is_nan and birth.allocation is None and birth.phase != "weight":
+            self._loss, self._loss_at = birth, record.stack
+        else:
+            yield from self._found(birth, "loss", record.stack)
+
+    def _unfinished_pass(self) -> Found:
+        birth, self._loss = self._loss, None
+        if birth is not None:
+            yield from self._found(birth, "loss", self._loss_at)
+
+    @on(PassFinished)
+    @on(SuspectPass)
+    def _pass_finished(self, event: PassFinished | SuspectPass) -> Found:
+        gradients, record = self.watch.get(Values).gradients, event.active.record
+        if record.parent is None and (loss := self._loss) is not None:
+            self._loss = None
+            if gradients.bad is None and (gradients.were_zero or _sends_nothing(loss)):
+                yield from self._found(loss, "harmless", record.stack, "note")
+            else:
+                yield from self._found(loss, "loss", record.stack)
+        self._bad_passes = self._bad_passes + 1 if gradients.bad else 0
+        if gradients.bad is not None:
+            self._gradient, self._gradient_at = gradients.bad, record.stack
+            if self._bad_passes > _HOPELESS_PASSES and self.journal.optimizers:
+                yield from self._found(gradients.bad, "every pass", record.stack)
+
+    @on(UpdateStarting)
+    @on(UntracedUpdate)
+    def _update_starting(self, event: UpdateStarting | UntracedUpdate) -> Found:
+        values, update = self.watch.get(Values), event.update
+        if isinstance(event, UntracedUpdate) and not values.checks.is_alert:
+            return
+        births = values.births
+        self._bad_passes = 0
+        if births.entries and (optimizer := update.optimizer.ref()) and not skips_overflows(optimizer):
+            for gradient in tensors_in([param.grad for param in update.optimizer.parameters]):
+                if (birth := births.get(gradient)) and not is_finite(gradient):
+                    yield from self._found(birth, "update", update.stack)
+                    return
+
+    @on(UpdateFinished)
+    def _update_finished(self, event: UpdateFinished) -> Found:
+        if birth := self.watch.get(Values).bad_update:
+            yield from self._found(birth, "weights", None)
+
+    @on(RunEnded)
+    def _run_ended(self, event: RunEnded) -> Found:
+        yield from self._unfinished_pass()
+        self.watch.get(Values).checks.read()
+        yield from self._missed_loss()
+        if self._bad_passes:
+            was_skipped = self.journal.optimizers or self.journal.updates
+            yield from self._found(self._gradient, "gradients", self._gradient_at, "note" if was_skipped else "error")
+        elif self.watch.get(Values).checks.enabled and not any(record.foreign for record in self.journal.passes):
+            # No later loss has shown what the last update did.
+            accounts, weights = self.watch.accounts, self.journal.trained_parameters().values()
+            sound = [param for param in weights if (weight := accounts.get(param)) and weight.was_finite]
+            if self.journal.updates and any(map(math.isnan, worst_of_each(sound))):
+                yield from self._found(None, "weights", self.journal.updates[-1].stack, step=self.journal.steps)
+
+    @on(Failed)
+    def _failed(self, event: Failed) -> Found:
+        values, frames = self.watch.get(Values), self.watch.names.unwound
+        if event.failure is Failure.NAN_GRADIENT:
+            birth = self._loss or values.gradients.in_running_pass
+            yield from self._found(birth, "anomaly", event.stack)
+        elif event.failure in (Failure.BAD_VALUES, Failure.MAYBE_NAN):
+            # The arguments are still in the frame that checked them, or that called the kernel.
+            nearby = variables_of(frames[0]).values() if frames else ()
+            spoilt = [each for each in nearby if is_a(each, Tensor) and has_nan(each)]
+            birth = next(filter(None, map(values.birth_of, spoilt)), values.rejected or self._gradient)
+            if birth is not None or spoilt or event.failure is Failure.BAD_VALUES:
+                self.watch.get(Values).checks.read()
+                missed = values.checks.missed if birth is None or birth.phase == "weight" else None
+                step = self.journal.step_at(missed.update_count) if missed else None
+                yield from self._found(
+                    None if missed else birth, "refused", values.rejected_at or event.stack, step=step
+                )
+
+
+def _sends_nothing(birth: Birth) -> bool:
+    """Given that the gradients are finite. The derivative of 0/0 is not, so it can have reached no weight."""
+    return "empty" in birth.facts or (canonical(birth.operation) == "div" and "zero" in birth.facts)
+
+
+RULES = [NonFiniteValues]

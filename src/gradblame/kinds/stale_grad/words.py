@@ -1,0 +1,160 @@
+"""The words for stale-grad."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from gradblame.render.text import counted
+from gradblame.report.cause import Cause
+from gradblame.report.model import Kind, Severity
+from gradblame.report.remedies import ClearGradients, listed
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import callee_of, source_at
+from gradblame.wording.builder import FindingBuilder, describe
+
+
+@dataclass(frozen=True, kw_only=True)
+class StaleGrad(Cause):
+    kind: Kind = "stale-grad"
+    severity: Severity = "warning"
+    # What the program calls the optimizer; None for an update by hand.
+    optimizer: str | None
+    update: CallStack
+    backward: CallStack
+    # The step of the gradients that should not be there, or should.
+    earlier_step: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppliedTwice(StaleGrad):
+    first_update: CallStack
+    clear: CallStack | None
+    # Whether no update so far has had more than one new pass.
+    one_pass_each: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClearedUnused(StaleGrad):
+    clear: CallStack
+    # How many of that line's passes were lost, and how many updates lost them.
+    passes: int
+    updates: int
+    # Whether the update was left with no gradient at all.
+    emptied: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixed(StaleGrad):
+    other_backward: CallStack
+    other_updates: list[CallStack]
+
+
+@describe.register
+def _applied_twice(cause: AppliedTwice, out: FindingBuilder) -> None:
+    out.message = "an update applies gradients that an earlier update has already applied"
+    loop = out.terms.loop_at(cause.update)
+    override = out.terms.override("optimizer_zero_grad") if loop else None
+    # A framework also clears gradients for its own ends, as before validation. That is no misplaced call.
+    clear = None if out.terms.loop_at(cause.clear) else cause.clear
+    out.add_event("cleared", clear, "cleared here, but not after each update", blamed=not override)
+    out.add_event("updated", cause.first_update, "applied here, and left in `.grad`", cause.earlier_step)
+    out.add_event("cleared", override, "this override does not clear them", blamed=True)
+    out.add_event("passed", cause.backward, "this pass adds to them", cause.step, blamed=not (clear or override))
+    out.add_event("updated", cause.update, "applied again here", cause.step)
+    if override:
+        out.help.append("call `optimizer.zero_grad()` in `optimizer_zero_grad`, or take the override out.")
+    elif loop:
+        out.help.append(f"{loop.name}'s call of `zero_grad` leaves these gradients: look for an override of it.")
+    is_guarded = cause.one_pass_each and _is_conditional(cause.update, cause.backward)
+    if is_guarded and cause.optimizer and not (loop or cause.update.inner):
+        out.help.append("where several passes are to make one update, clear only before the first of them.")
+    _advise(cause, out, clear, before_backward=is_guarded)
+
+
+@describe.register
+def _cleared_unused(cause: ClearedUnused, out: FindingBuilder) -> None:
+    when = "between the backward pass and the update" if cause.emptied else "before any update has used them"
+    out.message = f"gradients are cleared {when}"
+    out.add_event("passed", cause.backward, "computed here", cause.earlier_step)
+    out.add_event("cleared", cause.clear, "cleared here, unused", cause.step, blamed=True)
+    effect = "has nothing to apply" if cause.emptied else "never sees them"
+    out.add_event("updated", cause.update, f"so this update {effect}", cause.step)
+    if not cause.emptied:
+        passes, updates = counted(cause.passes, "pass", "passes"), counted(cause.updates, "update")
+        out.notes.append(f"so far that happened to {passes} of that line, over {updates}.")
+    if (loop := out.terms.loop_at(cause.update)) and cause.clear.site:
+        out.help.append(
+            f"{loop.name} clears the gradients itself, so take out the call on line {cause.clear.site.line}."
+        )
+    if out.terms.in_accumulate(cause.clear):
+        out.help.append(
+            "under `accelerator.accumulate`, `zero_grad` acts only in the batch that updates. Anywhere before "
+            "that update, it wipes out what the earlier batches added."
+        )
+    _advise(cause, out, cause.clear)
+
+
+@describe.register
+def _mixed(cause: Mixed, out: FindingBuilder) -> None:
+    out.message = "an update also applies the gradients of a pass that was made for something else"
+    then = cause.earlier_step
+    out.add_event("passed", cause.other_backward, "this pass leaves gradients on those weights too", then, blamed=True)
+    for update in cause.other_updates:
+        out.add_event("updated", update, "this is the update that it was for", then)
+    out.add_event("passed", cause.backward, "their own loss adds to those", cause.step)
+    out.add_event("updated", cause.update, "the sum is applied here", cause.step)
+    _advise(cause, out, None, before_backward=True)
+
+
+def _advise(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, before_backward: bool = False) -> None:
+    by_hand = "set `.grad = None`, or call `.grad.zero_()`, after each update."
+    if not out.terms.loop_at(cause.update):
+        anchor = cause.backward if before_backward else cause.update
+        is_library = bool(anchor.inner or (misplaced and misplaced.inner))
+        backward, update, wrong = (
+            [] if stack is None else stack.all_spans if is_library else stack.spans
+            for stack in (cause.backward, cause.update, misplaced)
+        )
+        name = _receiver(cause.update) if is_library else cause.optimizer
+        remedy = ClearGradients(name or "optimizer", backward, update, before_backward, wrong)
+        if is_library:
+            _advise_from_outside(cause, out, misplaced)
+            out.blame_library(
+                (misplaced if misplaced and misplaced.inner else anchor).origin, remedy if cause.optimizer else by_hand
+            )
+        elif cause.optimizer:
+            out.remedies.append(remedy)
+        else:
+            out.help.append(by_hand)
+    if cause.names:
+        out.notes.append(f"this concerns {listed(cause.names)}.")
+
+
+def _advise_from_outside(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None) -> None:
+    if isinstance(cause, AppliedTwice) and cause.optimizer:
+        hook = f"{cause.optimizer}.register_step_post_hook(lambda optimizer, *_: optimizer.zero_grad())"
+        out.help.append(f"from outside, have the optimizer clear them itself: `{hook}`.")
+    elif misplaced is not None and not misplaced.inner:
+        out.help.append(f"take out your own call on {out.terms.lines(misplaced.spans[-1:])}.")
+    else:
+        out.help.append("from outside, write this loop yourself, or override the method that holds it.")
+
+
+def _receiver(update: CallStack) -> str | None:
+    """What the library calls the optimizer: `opt`, in `opt.step()` and `scaler.step(opt)`."""
+    call = source_at(update.origin)
+    callee = callee_of(call)
+    if call is None or callee is None or not isinstance(callee.node, ast.Attribute):
+        return None
+    return call.at(next(iter(getattr(call.node, "args", ())), callee.node.value)).text
+
+
+def _is_conditional(update: CallStack, backward: CallStack) -> bool:
+    """Whether the update may be skipped after a pass, and a clear that follows it would be too."""
+    step, call = source_at(update.origin), source_at(backward.origin)
+    tests = [
+        {node for node in piece.around() if isinstance(node, ast.If)} if piece else set() for piece in (step, call)
+    ]
+    # A counter is for accumulation, even if it is set to 1 today.
+    return any(not any(isinstance(part, ast.Mod) for part in ast.walk(node.test)) for node in tests[0] - tests[1])

@@ -1,0 +1,293 @@
+"""Follows uninitialised memory, element by element, until it is written or read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.operations import CONVERSIONS, FILLS, PARTIAL_WRITES, RELABELS, OpKind, Ops
+from gradblame.compat.tensors import ByMemory, all_of_memory, distinct, is_readable, laid_out_like, memory_of
+from gradblame.kinds.hidden_write.evidence.snapshots import part_written
+from gradblame.kinds.unset_memory.words import UnsetRead
+from gradblame.source.files import own_warnings_ignored
+from gradblame.source.sites import CallStack
+from gradblame.trackers.origins.tags import Allocation
+from gradblame.watch import events
+from gradblame.watch.calls import PRODUCING, Call
+from gradblame.watch.watch import Tracker, Watch, on
+from gradblame.wording.fate import Fate
+
+_MOST_ELEMENTS = 1 << 24
+_WITNESSES = 256
+# Which argument, besides the first, gives elements to the result. The others are indices, masks and sizes.
+_SOURCE_PLACES = {
+    1: Ops("copy fill_diagonal slice_scatter select_scatter"),
+    2: Ops("setitem index_put masked_fill masked_scatter put where"),
+    3: Ops("index_copy index_fill scatter pad"),
+}
+_SOURCE_KEYWORDS = frozenset({"input", "tensors", "other", "src", "source", "value", "values", "fill_value"})
+_IGNORE_INPUT_AT_BETA_ZERO = Ops("addmm baddbmm addmv addbmm addr")
+
+
+@dataclass(slots=True)
+class _Block:
+    allocation: Allocation
+    dtype: torch.dtype
+    size: int
+    # Evenly spread samples of the garbage. If an unset one changes, something wrote unseen.
+    witnesses: Tensor
+    # For each element of the storage, whether it is still unset. None while all are.
+    mask: Tensor | None = None
+    # At least this many are. Counting them again only when this runs out keeps a write's cost to what it wrote.
+    left: int = 0
+
+    def unset(self, tensor: Tensor) -> Tensor:
+        """For each of the tensor's elements."""
+        if self.mask is None:
+            return torch.ones((), dtype=torch.bool, device="cpu").expand(tensor.shape)
+        return laid_out_like(self.mask, tensor)
+
+    def to_write(self, tensor: Tensor) -> Tensor:
+        if self.mask is None:
+            self.mask, self.left = torch.ones(self.size, dtype=torch.bool, device="cpu"), self.size
+        return laid_out_like(self.mask, tensor)
+
+    def is_used_up(self, written: int) -> bool:
+        self.left -= written
+        if self.left <= 0 and self.mask is not None:
+            # Nor is it counted again at every write of a buffer that is nearly full.
+            self.left = max(int(self.mask.count_nonzero()), self.size // 64) if self.mask.any() else 0
+        return self.left <= 0
+
+    def was_written_unseen(self, tensor: Tensor) -> bool:
+        changed = (_witnesses(tensor) != self.witnesses).any(1).cpu()
+        return bool((changed if self.mask is None else changed & _samples(self.mask)).any())
+
+
+class UnsetMemory(Tracker):
+    kinds = PRODUCING | {OpKind.ESCAPE, OpKind.EXPOSE}
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self.blocks: ByMemory[_Block] = watch.tracer.unset
+        self.was_read = False
+
+    def allocation_of(self, tensor: Tensor) -> Allocation | None:
+        return block.allocation if (block := self.blocks.get(tensor)) else None
+
+    def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None = None) -> None:
+        size = _size_of_storage(tensor) if is_readable(tensor) else 0
+        if 0 < size <= _MOST_ELEMENTS:
+            block = _Block(allocation, tensor.dtype, size, _witnesses(tensor).clone())
+            self.blocks.set(tensor, block)
+            if unset is not None:
+                block.to_write(tensor).copy_(unset)
+
+    def _block_of(self, tensor: Tensor) -> _Block | None:
+        block = self.blocks.get(tensor)
+        if block is None or (
+            block.dtype == tensor.dtype and is_readable(tensor) and _size_of_storage(tensor) == block.size
+        ):
+            return block
+        self.blocks.discard(tensor)
+        return None
+
+    def _is_confirmed(self, block: _Block, tensor: Tensor) -> bool:
+        """Asked only when unset elements are about to be used, since it makes the host wait for a device."""
+        if block.was_written_unseen(tensor):
+            self.blocks.discard(tensor)
+            return False
+        return True
+
+    def _give_up_on(self, tensors: list[Tensor]) -> None:
+        for tensor in tensors:
+            self.blocks.discard(tensor)
+
+    @on(events.TracingStopped)
+    def _stop(self, event: events.TracingStopped) -> None:
+        self.blocks.entries.clear()
+
+    def missed(self) -> None:
+        self.blocks.entries.clear()
+
+    def before(self, call: Call) -> None:
+        if self.blocks.entries and any(map(self.blocks.get, call.inputs)):
+            call.unset = self._read_by(call)
+
+    def after(self, call: Call) -> None:
+        kind = call.operation.kind
+        if kind is OpKind.ALLOCATE:
+            # What PyTorch allocates, it fills, often in ways that can't be seen from here.
+            if call.outputs and self.locator.is_program(call.frame.f_code) and "out" not in call.kwargs:
+                made = Allocation(call.operation.name, self.locator.stack(call.frame), self.journal.update_count)
+                self._track(call.outputs[0], made)
+        elif not self.blocks.entries or kind is OpKind.ESCAPE:
+            return
+        elif kind is OpKind.EXPOSE:
+            self._give_up_on(call.inputs)
+        elif call.targets:
+            self._written(call)
+        elif kind is OpKind.MOVE and len(call.outputs) == 1:
+            self._moved(call, call.outputs[0])
+
+    def _read_by(self, call: Call) -> tuple[Allocation, ...]:
+        """The unset memory that the call computes with."""
+        operation, read = call.operation, call.inputs
+        if operation.kind not in (OpKind.COMPUTE, OpKind.ESCAPE) or (call.targets and operation.name in PARTIAL_WRITES):
+            return ()
+        # NumPy may write it, and a custom operator may take it for its result.
+        if operation.name in ("numpy", "__array__") or type(call.function).__module__ == "torch._ops":
+            self._give_up_on(read)
+            return ()
+        if _ignores_first(call) or (operation.in_place and (operation.name in FILLS or operation.name in RELABELS)):
+            read = [each for each in read[1:] if not any(each is target for target in call.targets)]
+        found = []
+        for tensor in read:
+            block = self._block_of(tensor)
+            if block is not None and distinct(block.unset(tensor)).any() and self._is_confirmed(block, tensor):
+                block.allocation.first_read = block.allocation.first_read or self.locator.stack(call.frame)
+                block.allocation.partly_written = block.mask is not None and not distinct(block.unset(tensor)).all()
+                found.append(block.allocation)
+                self.was_read = True
+        return tuple(found)
+
+    def _written(self, call: Call) -> None:
+        name = call.operation.name
+        for target in call.targets:
+            if (block := self._block_of(target)) is None:
+                continue
+            is_copy_of_set = name == "copy_" and not any(map(self.blocks.get, call.inputs[1:]))
+            if name in PARTIAL_WRITES and call.operation.in_place and not is_copy_of_set:
+                written = self._replay_write(call, block.to_write(target))
+            elif target.numel() < block.size:
+                written = distinct(block.to_write(target)).fill_(False).numel()
+            else:
+                written = None
+            if written is None or block.is_used_up(written):
+                self.blocks.discard(target)
+            elif block.mask is not None and any(map(self.blocks.get, call.inputs[1:])):
+                # Garbage that was copied in is other garbage.
+                block.witnesses = _witnesses(target).clone()
+
+    def _replay_write(self, call: Call, unset: Tensor) -> int | None:
+        """How many elements it wrote, at most."""
+        for source in call.inputs[1:]:
+            if block := self._block_of(source):
+                self._is_confirmed(block, source)
+        if self._replay(call, unset) is None:
+            return None
+        part = part_written(call)
+        return (unset if part is None else part(call.targets[0].detach())).numel()
+
+    def _moved(self, call: Call, output: Tensor) -> None:
+        known = [(each, block) for each in call.inputs if (block := self._block_of(each))]
+        if not known or memory_of(output) in map(memory_of, call.inputs):
+            return
+        unset = self._shadow(call.inputs[0]) if call.operation.name in CONVERSIONS else self._replay(call)
+        is_mask = unset is not None and unset.shape == output.shape and unset.dtype is torch.bool
+        if (
+            is_mask
+            and unset is not None
+            and distinct(unset).any()
+            and all(self._is_confirmed(b, each) for each, b in known)
+        ):
+            self._track(output, known[0][1].allocation, unset)
+
+    def _replay(self, call: Call, target: Tensor | None = None) -> Tensor | None:
+        """Do to the masks what was done to the values. None if masks don't allow it."""
+        name = call.operation.name
+        # `torch.where` takes its condition first, and `embedding` its indices.
+        places = [int(call.function is torch.where or name == "embedding")]
+        places += [place for place, names in _SOURCE_PLACES.items() if name in names]
+        try:
+            args = [self._shadows(each) if place in places else _to_host(each) for place, each in enumerate(call.args)]
+            kwargs = {
+                key: self._shadows(each) if key in _SOURCE_KEYWORDS else _to_host(each)
+                for key, each in call.kwargs.items()
+            }
+            if target is not None:
+                # The source may be a part of the same memory.
+                args = [
+                    target,
+                    *(
+                        each.clone() if at in places and isinstance(each, Tensor) else each
+                        for at, each in enumerate(args[1:], 1)
+                    ),
+                ]
+            with own_warnings_ignored():
+                result = call.function(*args, **kwargs)
+        except (RuntimeError, TypeError, IndexError, ValueError):
+            return None
+        result = args[0] if name == "__setitem__" else result
+        return result if isinstance(result, Tensor) else None
+
+    def _shadows(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._shadows(each) for each in value]
+        return self._shadow(value) if isinstance(value, Tensor) else False
+
+    def _shadow(self, tensor: Tensor) -> Tensor:
+        block = self._block_of(tensor)
+        if block is None:
+            return torch.zeros((), dtype=torch.bool, device="cpu").expand(tensor.shape)
+        return block.unset(tensor)
+
+
+def _to_host(value: Any) -> Any:
+    """Masks are kept on the CPU, so that writing a slice of a device's buffer makes nobody wait."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_to_host, value))
+    return value.cpu() if isinstance(value, Tensor) else value
+
+
+def _size_of_storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
+
+
+def _ignores_first(call: Call) -> bool:
+    """Whether the first argument lends only its shape to the result."""
+    name, keywords = call.operation.name, call.kwargs
+    if name == "bernoulli":
+        return len(call.args) > 1 or "p" in keywords
+    at_beta_zero = name in _IGNORE_INPUT_AT_BETA_ZERO and keywords.get("beta") == 0
+    return at_beta_zero or name == "fill" or keywords.get("include_self") is False
+
+
+def _samples(flat: Tensor) -> Tensor:
+    return flat[:: max(len(flat) // _WITNESSES, 1)]
+
+
+def _witnesses(tensor: Tensor) -> Tensor:
+    """As rows of bytes, which can be indexed and compared whatever the dtype."""
+    flat = all_of_memory(tensor)
+    return _samples(flat).resolve_conj().resolve_neg().unsqueeze(1).view(torch.uint8)
+
+
+def unset_read(watch: Watch, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:
+    journal, in_library = watch.journal, bool(made.stack.inner)
+    outside: dict[Allocation, str] = {}
+    for holder in watch.names.holders().tensors if in_library else ():
+        other = watch.get(UnsetMemory).allocation_of(holder.thing)
+        if (
+            other
+            and other.first_read
+            and other.stack.calls == made.stack.calls
+            and holder.expression
+            and not holder.in_library
+        ):
+            outside.setdefault(other, holder.expression)
+    return UnsetRead(
+        made,
+        journal.step_at(made.update_count),
+        at,
+        fate,
+        tuple(outside[each] for each in sorted(outside, key=lambda each: each is not made)),
+        kind="unset-memory",
+        step=journal.step,
+        # A library may have had compiled code fill it, with values that happen to be those that were there.
+        severity="warning" if in_library and fate is None else "error",
+        key=(UnsetRead, made.stack),
+    )

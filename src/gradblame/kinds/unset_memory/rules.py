@@ -1,0 +1,24 @@
+"""unset-memory: memory is read before it is written, and the result goes into a loss."""
+
+from gradblame.kinds.unset_memory.evidence import UnsetMemory, unset_read
+from gradblame.kinds.unset_memory.words import UnsetRead
+from gradblame.trackers.origins.tags import Allocation, join_of
+from gradblame.watch.events import LossReady
+from gradblame.watch.watch import Found, Tracker, on
+
+
+class UnsetReads(Tracker):
+    """A dummy input that only measures a shape is read too, but reaches no loss."""
+
+    needs = (UnsetMemory,)
+
+    @on(LossReady)
+    def _loss_ready(self, event: LossReady) -> Found:
+        if event.traced and self.watch.get(UnsetMemory).was_read:
+            for join in filter(None, map(join_of, event.active.executed)):
+                for origin in join.origins:
+                    if isinstance(origin, Allocation) and (UnsetRead, origin.stack) not in self.watch.found:
+                        yield unset_read(self.watch, origin, event.active.record.stack)
+
+
+RULES = [UnsetReads]

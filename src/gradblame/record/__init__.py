@@ -1,1 +1,0 @@
-"""The hooks, and the bounded journal that they write."""

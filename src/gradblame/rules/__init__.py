@@ -1,1 +1,0 @@
-"""From evidence to causes. A rule writes no prose, and changes nothing that was recorded."""

@@ -1,0 +1,1 @@
+"""Trackers that several kinds of fault, or several commands, share."""

@@ -1,0 +1,27 @@
+"""What a collective of torch.distributed is given."""
+
+from __future__ import annotations
+
+from torch import Tensor, distributed
+
+from gradblame.compat.tensors import PLAIN_TYPES
+from gradblame.source.sites import frames_from
+from gradblame.watch.calls import Call
+
+_GATHERS = ("all_gather", "all_gather_into_tensor", "all_gather_single")
+
+
+def exchange_of(call: Call) -> tuple[Tensor, Tensor] | None:
+    """The tensor that this rank sends, and the one in which that comes back."""
+    name, group = call.operation.name, call.kwargs.get("group")
+    if name not in (*_GATHERS, "all_reduce") or len(call.args) < 1 + (name in _GATHERS):
+        return None
+    # DDP, FSDP and `torch.distributed.nn` see to their own gradients.
+    modules = (frame.f_globals.get("__name__", "") for frame in frames_from(call.frame))
+    plumbing = ("torch.distributed.c10d_logger", "torch.distributed.distributed_c10d", "typing_extensions", "warnings")
+    if next((module for module in modules if module not in plumbing), "").startswith("torch."):
+        return None
+    if (rank := distributed.get_rank(group)) < 0 or (name == "all_reduce" and distributed.get_world_size(group) == 1):
+        return None
+    sent, own = call.args[name in _GATHERS], call.args[0][rank] if name == "all_gather" else call.args[0]
+    return (sent, own) if PLAIN_TYPES.issuperset(map(type, (sent, own))) else None

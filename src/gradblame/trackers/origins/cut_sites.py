@@ -1,0 +1,103 @@
+"""Files each cut under its place, and learns which weights lie behind that."""
+
+from __future__ import annotations
+
+import os
+from itertools import takewhile
+from types import FrameType
+
+import torch
+from torch import Tensor
+
+from gradblame.compat.cuts import CutKind
+from gradblame.compat.nodes import LEAF_SEQUENCE, leaf_of, made_at, producer, sequence
+from gradblame.compat.operations import SUBTRACTIONS
+from gradblame.compat.tensors import base_of
+from gradblame.graph.walk import inputs_of, reach
+from gradblame.ledger.journal import Journal
+from gradblame.ledger.records import mark_of
+from gradblame.names.holders import variables_of
+from gradblame.source.sites import CallStack, Locator, frames_from
+from gradblame.trackers.origins.cuts import Cut, CutSite
+from gradblame.trackers.origins.tags import cuts_among, join_of
+from gradblame.watch.calls import Call
+
+MOST_LEAVES = 100_000
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+_CUTTERS = {
+    "Module.state_dict": "state_dict",
+    "CheckpointFunction.forward": "checkpoint",
+    "Parameter.__deepcopy__": "deepcopy",
+}
+
+
+class CutSites:
+    def __init__(self, journal: Journal, locator: Locator) -> None:
+        self._journal = journal
+        self._accounts = journal.accounts
+        self._locator = locator
+        self.all: dict[tuple[CallStack, CutKind], CutSite] = {}
+        self.last_pass_sequence = 0
+        # Where recording was switched off, and by which function of PyTorch's.
+        self.switch: CallStack | None = None
+        self._switched_by: str | None = None
+
+    def switched(self, call: Call) -> None:
+        restoring = call.frame.f_code.co_name == "__exit__"
+        if not torch.is_grad_enabled() and not restoring and (call.was or self.switch is None):
+            called = _called_in_torch(call.frame)
+            self.switch, self._switched_by = self._locator.stack(call.frame), called and called[0]
+
+    def at(self, stack: CallStack, kind: CutKind, operation: str) -> CutSite:
+        if (stack, kind) not in self.all:
+            self.all[stack, kind] = CutSite(kind, operation, stack, self._accounts)
+        return self.all[stack, kind]
+
+    def _site(self, kind: CutKind, call: Call) -> CutSite:
+        switch = self.switch if kind is CutKind.NO_GRAD and self._switched_by != "sample" else None
+        # All that runs under one `no_grad` is one cut.
+        if switch is not None and (switch, kind) in self.all:
+            return self.all[switch, kind]
+        name, caller = _called_in_torch(call.frame) or (call.operation.name, call.frame)
+        stack = self._locator.stack(call.frame)
+        if switch is not None:
+            site = self.all[switch, kind] = CutSite(kind, self._switched_by or name, stack, self._accounts, switch)
+            return site
+        site = self.at(stack, CutKind.SAMPLE if name == "sample" else kind, name)
+        if name == "sample" and not site.count:
+            site.has_rsample = getattr(variables_of(caller).get("self"), "has_rsample", False) is True
+        return site
+
+    def cut(self, kind: CutKind, call: Call, sources: list[Tensor]) -> Cut:
+        site, account_of = self._site(kind, call), self._accounts.of
+        site.count += 1
+        nodes = [node for node in map(producer, sources) if node is not None]
+        if len(site.leaves) < MOST_LEAVES:
+            leaves = [account_of(base_of(source)) for source in sources if producer(source) is None]
+            # A walk for every cut would make long recurrences quadratic.
+            for node in reach(nodes, inputs_of) if nodes and site.count & (site.count - 1) == 0 else ():
+                if (leaf := leaf_of(node)) is not None:
+                    leaves.append(account_of(leaf))
+                elif join := join_of(node):
+                    site.behind.update(cut.site for cut in cuts_among(join.origins))
+            site.leaves.update(leaves)
+            site.nearest.update([leaf for leaf in leaves if leaf.is_parameter or leaf.optimizers][:1] or leaves[:1])
+        if not nodes:
+            return Cut(site, self._journal.update_count, LEAF_SEQUENCE)
+        node = nodes[0]
+        site.source_made = made_at(node)
+        spent = mark_of(node) is not None or sequence(node) < self.last_pass_sequence
+        sides = inputs_of(node) if node.name() in SUBTRACTIONS else ()
+        site.cuts_difference = len(sides) == 2
+        scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
+        return Cut(site, self._journal.update_count, sequence(node), scalars, spent)
+
+
+def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:
+    """The function of PyTorch's that cuts on the program's behalf, if one is running; of several, the outermost."""
+    found = None
+    for caller in takewhile(lambda each: each.f_code.co_filename.startswith(_TORCH), frames_from(frame)):
+        name = caller.f_code.co_qualname
+        if name in _CUTTERS or name.endswith(".sample"):
+            found = _CUTTERS.get(name, "sample"), caller
+    return found

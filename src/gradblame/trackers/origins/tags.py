@@ -1,0 +1,68 @@
+"""The notes that say where a value with no graph came from: on tensors, and on the nodes that take them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gradblame.compat.nodes import Node
+from gradblame.source.sites import CallStack
+from gradblame.trackers.origins.cuts import Cut
+
+JOIN_KEY = "gradblame.join"
+_MOST_ORIGINS = 6
+
+
+@dataclass(slots=True, eq=False)
+class Allocation:
+    """Memory that was handed out with no values in it."""
+
+    operation: str
+    stack: CallStack
+    update_count: int
+    first_read: CallStack | None = None
+    partly_written: bool = False
+
+    @property
+    def site(self) -> CallStack:
+        return self.stack
+
+
+Origin = Cut | Allocation
+
+
+@dataclass(slots=True, eq=False)
+class Tag:
+    origins: tuple[Origin, ...]
+    # Where the tensor was made a leaf that requires grad, and the sequence number then.
+    rewrapped: CallStack | None = None
+    since: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class Join:
+    """Left on a node, some of whose operands had no graph."""
+
+    origins: tuple[Origin, ...]
+    is_scalar: bool
+    # The number that was added, where only its changing from step to step can show that a cut lost something.
+    value: float | None = None
+
+
+def join_of(node: Node) -> Join | None:
+    return node.metadata.get(JOIN_KEY)  # type: ignore[no-any-return]
+
+
+def cuts_among(origins: Iterable[Origin]) -> list[Cut]:
+    return [origin for origin in origins if isinstance(origin, Cut)]
+
+
+def merged(origins: list[Origin]) -> tuple[Origin, ...]:
+    """One origin for each place, the newest, in the order of the operands."""
+    if len(origins) == 1:
+        return (origins[0],)
+    newest: dict[object, Origin] = {}
+    for origin in origins:
+        if origin.site not in newest or origin.update_count > newest[origin.site].update_count:
+            newest[origin.site] = origin
+    return tuple(newest.values())[:_MOST_ORIGINS]

@@ -1,0 +1,49 @@
+"""Writes into the ledger where each parameter was registered with its module, and which others it replaced."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from torch import Tensor, nn
+
+from gradblame.compat import hooks
+from gradblame.compat.objects import parameters_in
+from gradblame.compat.patches import Patches
+from gradblame.compat.tensors import quietly
+from gradblame.ledger.journal import Replacement
+from gradblame.ledger.weights import Weight
+from gradblame.watch.watch import Tracker
+
+
+class Registrations(Tracker):
+    def install(self, patches: Patches) -> None:
+        hooks.watch_registrations(patches, lambda old, new: self.guard.call(self._registered, old, new))
+
+    def _registered(self, old: Any, new: Any) -> None:
+        journal = self.journal
+        if isinstance(new, Tensor) and self.watch.may_look():
+            with quietly():
+                weight = journal.accounts.of(new)
+            if weight.made is None:
+                weight.made = self.locator.stack(sys._getframe())
+                weight.made_after = tuple(journal.optimizers.values())
+        # nn.DataParallel assigns to its replicas, which replace nothing.
+        if old is None or vars(new).get("_is_replica") or not journal.optimizers:
+            return
+        self.watch.catch_up()
+        before, after = self._weights_in(old), self._weights_in(new)
+        for earlier in journal.replacements:
+            # A line that replaces the parameter at every step.
+            if earlier.new & before:
+                earlier.new = earlier.new - before | after
+        held = {weight for param in journal.trained_parameters().values() for weight in self._weights_in(param)}
+        if lost := (before - after) & held:
+            stack = self.locator.stack(sys._getframe())
+            journal.replacements.append(Replacement(stack, journal.update_count, lost, after - before))
+            self.watch.saw_something_new()
+
+    def _weights_in(self, part: Any) -> set[Weight]:
+        with quietly():
+            params = [param for _, param in parameters_in(part)] if isinstance(part, nn.Module) else [part]
+            return set(map(self.journal.accounts.of, params))

@@ -1,0 +1,64 @@
+"""Between traced steps: cheap signs that something has changed, though no new line has made a node."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary, WeakSet
+
+from gradblame.compat.nodes import next_sequence
+from gradblame.compat.tensors import version
+from gradblame.ledger.records import OptimizerRef
+from gradblame.watch import events
+from gradblame.watch.watch import Tracker, Watch, on
+
+_STEPS_APART = 16
+# A gradient that is made anew for each update is written only a few times.
+_MANY_WRITES = 12
+_FEW_NODES = 16
+
+
+class SpotChecks(Tracker):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._next_steps: WeakKeyDictionary[OptimizerRef, int] = WeakKeyDictionary()
+        self._most_nodes = _FEW_NODES
+        # The step and the sequence number at the last check, and how many nodes a step made before the last two.
+        self._counted = 0, 0
+        self._node_rates = [-1.0, -2.0]
+        self._keeping_gradients: WeakSet[OptimizerRef] = WeakSet()
+
+    def room(self) -> int:
+        return _STEPS_APART // 2 if self.watch.tracer.is_on else 2 * _STEPS_APART
+
+    @on(events.UpdateCounted)
+    def _check(self, event: events.UpdateCounted) -> None:
+        """Whether graphs have begun to pile up or to be larger, or gradients to be kept from one update to the next."""
+        optimizer = event.update.optimizer
+        if self.journal.steps < self._next_steps.get(optimizer, 0) or not self.watch.may_look():
+            return
+        self._next_steps[optimizer] = self.journal.steps + _STEPS_APART
+        if self._nodes_have_grown() | self._steps_make_more_nodes() | self._now_keeps_gradients(optimizer):
+            self.watch.saw_something_new()
+
+    def _nodes_have_grown(self) -> bool:
+        nodes = self.watch.stamps.live_brief_nodes()
+        has_grown = nodes > 3 * self._most_nodes
+        if has_grown:
+            self._most_nodes = nodes
+        return has_grown
+
+    def _steps_make_more_nodes(self) -> bool:
+        """After a steady stretch, as when layers are unfrozen."""
+        (then, first), now, last = self._counted, self.journal.steps, next_sequence()
+        if now - then < _STEPS_APART:
+            return False
+        (earlier, previous), rate = self._node_rates, (last - first) / (now - then)
+        self._counted, self._node_rates = (now, last), [previous, rate]
+        return rate > previous == earlier
+
+    def _now_keeps_gradients(self, optimizer: OptimizerRef) -> bool:
+        """Only of the optimizer that has just stepped: another's weights may be in another thread's hands."""
+        grad = next((param.grad for param in reversed(optimizer.parameters) if param.grad is not None), None)
+        is_news = grad is not None and version(grad) > _MANY_WRITES and optimizer not in self._keeping_gradients
+        if is_news:
+            self._keeping_gradients.add(optimizer)
+        return is_news

@@ -1,0 +1,105 @@
+"""Makes the stamps. This runs for every node, so it is written for speed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from threading import get_ident
+from types import FrameType
+
+from gradblame.compat.nodes import Stamp
+from gradblame.source.sites import CallStack, Locator, Site
+from gradblame.watch.guard import Guard
+
+_MOST_STAMPS = 50_000
+# References to a stamp from its table and from the code that counts them.
+_OWN_REFERENCES = 2
+# This many graphs of a kind, alive at once, are a pile.
+PILE = 6
+
+
+class Stamps:
+    """Nodes that are made the same way share one stamp, so its reference count says how many are alive."""
+
+    def __init__(self, locator: Locator, guard: Guard, on_new_site: Callable[[], None]) -> None:
+        self._locator = locator
+        self._guard = guard
+        self._on_new_site = on_new_site
+        self._thread = get_ident()
+        self._whole: dict[CallStack, Stamp] = {}
+        self._brief: dict[Site, Stamp] = {}
+        self._sites: set[Site | None] = set()
+        # The ways of making a node that some pass has run back through.
+        self.passed: set[CallStack | None] = set()
+        # Whether a way that none has is now behind a pile of live nodes.
+        self.piling_up = False
+        self._next_pile: dict[CallStack, int] = {}
+
+    def whole(self, frame: FrameType) -> Stamp | None:
+        """With all of the user's calls."""
+        try:
+            stack = self._locator.stack(frame)
+            if get_ident() != self._thread:
+                return _new_stamp(stack, foreign=True)
+            stamp = self._whole.get(stack)
+            if stamp is None:
+                if len(self._whole) > _MOST_STAMPS:
+                    self._whole.clear()
+                    self._sites.clear()
+                    self.passed.clear()
+                stamp = self._whole[stack] = _new_stamp(stack, foreign=False)
+                self._sites.add(stack.site)
+            elif self.passed and stack not in self.passed:
+                self._check_pile(stack)
+            return stamp
+        except Exception as error:
+            self._guard.caught(error)
+            return None
+
+    def _check_pile(self, stack: CallStack) -> None:
+        # One more reference than usual: `whole` holds the stamp too.
+        if sys.getrefcount(self._whole[stack]) - _OWN_REFERENCES - 1 >= self._next_pile.get(stack, PILE):
+            self._next_pile.update({each: 4 * count for each, count in self.live_nodes().items() if count >= PILE})
+            self.piling_up = True
+
+    def brief(self, frame: FrameType) -> Stamp | None:
+        """With the user's innermost call only."""
+        codes = self._locator.codes
+        current: FrameType | None = frame
+        try:
+            while current is not None:
+                known = codes[id(current.f_code)]
+                if known.is_user:
+                    return self._brief[known.sites[current.f_lasti]]
+                current = current.f_back
+        except KeyError:
+            return self._guard.call(self._first_brief, frame)
+        return None
+
+    def _first_brief(self, frame: FrameType) -> Stamp | None:
+        site = self._locator.stack(frame, whole=False).site
+        if site is None:
+            return None
+        if site not in self._sites:
+            self._sites.add(site)
+            self._on_new_site()
+        if len(self._brief) > _MOST_STAMPS:
+            self._brief.clear()
+        # Its thread is not checked, so its sequence number is not to be trusted where that matters.
+        return self._brief.setdefault(site, _new_stamp(self._locator.stack_of_site(site), foreign=False))
+
+    def live_brief_nodes(self) -> int:
+        brief = self._brief
+        return sum(sys.getrefcount(brief[site]) - _OWN_REFERENCES for site in list(brief))
+
+    def live_nodes(self) -> dict[CallStack, int]:
+        """How many nodes are alive for each whole stamp."""
+        whole = self._whole
+        counts = {stack: sys.getrefcount(whole[stack]) - _OWN_REFERENCES for stack in list(whole)}
+        return {stack: count for stack, count in counts.items() if count > 0}
+
+
+def _new_stamp(stack: CallStack, foreign: bool) -> Stamp:
+    stamp = Stamp()
+    stamp.stack, stamp.foreign = stack, foreign
+    return stamp

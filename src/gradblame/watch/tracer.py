@@ -1,0 +1,291 @@
+"""A function mode that shows each call to the trackers, and steps aside where it must."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+from torch.overrides import TorchFunctionMode
+
+from gradblame.compat import modes
+from gradblame.compat.constructors import asks_for_size, watch_constructors
+from gradblame.compat.dynamo import around_compiled_calls
+from gradblame.compat.hooks import handles_grads_routinely
+from gradblame.compat.operations import Operation, OpKind, describe
+from gradblame.compat.patches import Patches
+from gradblame.compat.tensors import PLAIN_TYPES, ByMemory, is_out_of_memory, quietly
+from gradblame.compat.tracebacks import DISPATCH_CODE
+from gradblame.ledger.journal import Journal
+from gradblame.source.sites import STAND_IN, Locator, Site
+from gradblame.watch import events
+from gradblame.watch.calls import PRODUCING, Call, CallObserver, tensors_in
+from gradblame.watch.guard import Guard
+from gradblame.watch.stamps import Stamps
+
+_NO_KEYWORDS: dict[str, Any] = {}
+# A stretch this long with no backward pass is inference or data preparation, not worth the cost.
+_MOST_CALLS_WITHOUT_PASS = 200_000
+_MOST_SITES = 50_000
+# Looking a member up in its enum is slow, and these are needed for every call.
+_NOTHING, _SET_REQUIRES_GRAD = OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD
+
+
+class OpTracer(TorchFunctionMode):
+    def __init__(
+        self,
+        journal: Journal,
+        locator: Locator,
+        guard: Guard,
+        stamps: Stamps,
+        announce: Callable[[object], None],
+        on_new_call: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self._stamps = stamps
+        self._announce = announce
+        self._journal = journal
+        self._locator = locator
+        self._guard = guard
+        self._observers: list[CallObserver] = []
+        # Memory from `torch.empty` and the like that has yet to be written. Its reads must be seen beforehand.
+        self.unset: ByMemory[Any] = ByMemory()
+        # The last update count at which calls went unseen. Nothing may be concluded there from what did not happen.
+        self.blind_at = -1
+        # Open, it shows each call to the trackers. If it is only on, it looks out for calls from new lines.
+        self.is_open = self.is_on = False
+        self._on_new_call = on_new_call
+        self._sites: set[Site | None] = set()
+        self.calls_left = _MOST_CALLS_WITHOUT_PASS
+        self._broken = False
+        self._aside = 0
+        self._compiled_calls = 0
+        self._inside = False
+        self._thread = threading.get_ident()
+        self._operations: dict[Any, Operation] = {}
+        self._stand_ins = modes.StandIns(self._first_seen)
+        self._while_open = Patches()
+        self._fast_paths = modes.FastPathHider(self.step_aside)
+
+    def show_calls_to(self, observers: list[CallObserver]) -> None:
+        self._observers = [each for each in observers if each.kinds]
+        self._shown = {kind: [each for each in observers if kind in each.kinds] for kind in OpKind}
+
+    @property
+    def is_present(self) -> bool:
+        return self.is_on and not self._aside and threading.get_ident() == self._thread
+
+    def install(self, patches: Patches) -> None:
+        around_compiled_calls(patches, self._go_blind, self._guard.call)
+        modes.around_mode_counts(patches, self.step_aside)
+        patches.on_undo(self.close)
+
+    def open(self) -> None:
+        self.calls_left = _MOST_CALLS_WITHOUT_PASS
+        is_opening = not self.is_open and not self._broken and threading.get_ident() == self._thread
+        if is_opening:
+            self.is_open = True
+            self.blind_at = self._journal.update_count if self._journal.pass_count else -1
+            if not self.is_on:
+                self.is_on = True
+                self._patch()
+        self._settle()
+        if is_opening:
+            self._announce(events.TracingStarted())
+
+    def _patch(self) -> None:
+        if self.is_on and not self._compiled_calls:
+            modes.around_fast_paths(self._while_open, self.step_aside)
+            self._while_open.on_undo(self._fast_paths.stop)
+            watch_constructors(
+                self._while_open, self._constructed, lambda _: self.is_present, self._stand_ins.posing_as
+            )
+
+    def close(self, stay_on: bool = False) -> None:
+        was_open, was_on = self.is_open, self.is_on
+        self.is_open, self.is_on = False, was_on and stay_on
+        self._settle()
+        if was_on and not stay_on:
+            self._while_open.undo()
+            self._stand_ins.clear()
+        if was_open:
+            self.blind_at = self._journal.update_count
+            self._guard.call(self._announce, events.TracingStopped())
+
+    def _first_seen(self, frame: FrameType) -> None:
+        self._guard.call(self._note_frame, frame)
+
+    def _note_frame(self, frame: FrameType) -> None:
+        # An optimizer's second round differs from its first, in any program.
+        if not handles_grads_routinely(frame.f_code):
+            self._note_site(self._locator.site(frame.f_code, frame.f_lasti))
+
+    def _note_site(self, site: Site | None) -> None:
+        if site not in self._sites and len(self._sites) < _MOST_SITES:
+            self._sites.add(site)
+            self._guard.call(self._on_new_call)
+
+    def step_aside(self) -> Callable[[], None]:
+        """Leave the stack until the returned function is called."""
+        if threading.get_ident() != self._thread:
+            return lambda: None
+        self._aside += 1
+        self._settle()
+        return self._come_back
+
+    def _come_back(self) -> None:
+        self._aside -= 1
+        self._settle()
+
+    def _go_blind(self) -> Callable[[], None]:
+        self.blind_at = self._journal.update_count
+        if threading.get_ident() != self._thread:
+            return lambda: None
+        # Dynamo would trace the patches, and compile again when they go.
+        self._compiled_calls += 1
+        self._while_open.undo()
+        self.step_aside()
+        return self._see_again
+
+    def _see_again(self) -> None:
+        self.blind_at = self._journal.update_count
+        self._compiled_calls -= 1
+        self._guard.call(self._patch)
+        self._come_back()
+
+    def _settle(self) -> None:
+        # Inside the handler, PyTorch has taken the mode off, and puts it back itself.
+        if not self._inside and threading.get_ident() == self._thread:
+            modes.place_mode(self, self.is_on and not self._aside)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or _NO_KEYWORDS
+        operation = self._operations.get(func) or self._learn(func)
+        kind = operation.kind
+        frame: Any = sys._getframe(1)
+        if (operation.name == "dim" and self.is_present) or self._fast_paths.is_hiding:
+            self._guard.call(self._fast_paths.called_from, frame)
+        # `zero_grad` alone makes half of a small model's calls.
+        is_routine = operation.name == "grad" and not self.is_open and args and type(args[0]) is Parameter
+        if kind is _NOTHING or is_routine:
+            return func(*args, **kwargs)
+        from_python = frame.f_code is DISPATCH_CODE
+        if from_python:
+            frame = frame.f_back.f_back or frame
+            if "_stacklevel" in kwargs:
+                kwargs = modes.aimed_past_mode(kwargs)
+        if threading.get_ident() != self._thread:
+            return func(*args, **kwargs)
+        was_inside, self._inside = self._inside, True
+        try:
+            call = None
+            try:
+                relay = self._stand_ins.posing_as(frame)
+                if kind is _SET_REQUIRES_GRAD:
+                    # One line of PyTorch's both freezes and unfreezes a module.
+                    self._note_site(self._locator.stack(frame, whole=False).site)
+                if self.is_open and kind is not OpKind.BACKWARD:
+                    if modes.is_plain_eager() and (not types or PLAIN_TYPES.issuperset(types)):
+                        call = Call(func, operation, args, kwargs, frame)
+                        self._before(call)
+                    else:
+                        self.missed()
+                elif kind in PRODUCING:
+                    self._count_call()
+            except Exception as error:
+                relay, call = modes.relay, None
+                self._fail(error)
+            try:
+                result = relay(func, args, kwargs)
+            except BaseException as error:
+                self._raised(error, call)
+                raise
+            if call is not None:
+                try:
+                    self._after(call, result)
+                except Exception as error:
+                    self._fail(error)
+            return result
+        finally:
+            self._inside = was_inside
+            if from_python and not was_inside and (not self.is_on or self._aside):
+                modes.keep_mode_off(self)
+
+    def _learn(self, function: Any) -> Operation:
+        operation = self._guard.call(describe, function) or Operation("", OpKind.NOTHING)
+        if len(self._operations) < 20_000:
+            self._operations[function] = operation
+        return operation
+
+    def _fail(self, error: Exception) -> None:
+        """A record with holes in it would mislead, so tracing ends for good."""
+        self._guard.pass_on(error)
+        self._broken = True
+        self.close()
+        self._guard.caught(error)
+
+    def missed(self) -> None:
+        self.blind_at = self._journal.update_count
+        for tracker in self._observers:
+            tracker.missed()
+
+    def _raised(self, error: BaseException, call: Call | None) -> None:
+        traceback = error.__traceback__ and error.__traceback__.tb_next
+        if traceback is not None and traceback.tb_frame.f_code.co_name in (STAND_IN, "<lambda>"):
+            traceback = traceback.tb_next
+        BaseException.with_traceback(error, traceback)
+        # After a failed allocation the arguments are sound, and may be huge.
+        if call is not None and not is_out_of_memory(error):
+            for tracker in self._observers:
+                self._guard.call(tracker.raised, call)
+
+    def _before(self, call: Call) -> None:
+        if call.operation.name in ("new", "new_tensor"):
+            del call.inputs[:1]
+            if call.operation.name == "new" and asks_for_size(call.args[1:]):
+                call.operation = Operation("new", OpKind.ALLOCATE)
+        kind = call.operation.kind
+        if call.targets or kind not in PRODUCING or self.unset.entries:
+            for tracker in self._shown[kind]:
+                tracker.before(call)
+
+    def _count_call(self) -> bool:
+        self.calls_left -= 1
+        if self.calls_left < 0:
+            self.close()
+        return self.is_on
+
+    def _after(self, call: Call, result: Any) -> None:
+        operation, call.result = call.operation, result
+        if operation.kind in PRODUCING:
+            if not self._count_call():
+                return
+            if self._stamps.piling_up:
+                self._stamps.piling_up = False
+                self._announce(events.GraphsPilingUp())
+            call.outputs = (
+                call.targets if operation.in_place else [result] if type(result) is Tensor else tensors_in([result])
+            )
+        for tracker in self._shown[operation.kind]:
+            tracker.after(call)
+
+    def _constructed(self, name: str, args: tuple[Any, ...], tensor: Tensor, frame: FrameType) -> None:
+        if not self.is_present or self._inside:
+            return
+        try:
+            self._stand_ins.posing_as(frame)
+            if self.is_open and type(tensor) in PLAIN_TYPES and modes.is_plain_eager():
+                allocates = name not in ("Parameter", "Variable") and asks_for_size(args)
+                call = Call(None, Operation(name, OpKind.ALLOCATE if allocates else OpKind.WRAP), args, {}, frame)
+                with quietly():
+                    # A wrapper around unset memory reads none of it.
+                    if not (call.inputs and self.unset.get(tensor)):
+                        self._after(call, tensor)
+        except Exception as error:
+            self._fail(error)

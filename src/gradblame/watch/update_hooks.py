@@ -1,0 +1,185 @@
+"""What a watch does around each optimizer's step."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from threading import get_ident, local
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from gradblame.compat import hooks
+from gradblame.compat.modes import is_plain_eager
+from gradblame.compat.nodes import next_sequence
+from gradblame.compat.patches import Patches
+from gradblame.compat.scaler import overflow_flag, watch_skipped_updates
+from gradblame.compat.tensors import is_readable, quietly, read_numbers
+from gradblame.ledger.records import Update
+from gradblame.watch import events
+from gradblame.watch.fast_log import BATCH
+from gradblame.watch.watch import Tracker, Watch, on
+
+
+class _Stepping(local):
+    """The step that a thread is in."""
+
+    update: Update | None = None
+    inner_steps = 0
+    come_back: Callable[[], None] | None = None
+
+
+class UpdateHooks(Tracker):
+    is_light = True
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._log, self._listener, self._tracer = watch.fast_log, watch.listener, watch.tracer
+        self._stepping = _Stepping()
+        self._overflows: list[Tensor] = []
+        self._is_first_start = True
+
+    def install(self, patches: Patches) -> None:
+        if self._is_first_start:
+            self._is_first_start = False
+            for optimizer in hooks.existing_optimizers():
+                self.journal.optimizer_ref(optimizer)
+        hooks.watch_updates(patches, self._before_step, self._after_step)
+        watch_skipped_updates(patches, self.skipped)
+        hooks.watch_new_optimizers(patches, lambda optimizer: self.guard.call(self._optimizer_made, optimizer))
+
+    def _optimizer_made(self, optimizer: Optimizer) -> None:
+        self.watch.catch_up()
+        self.journal.optimizer_ref(optimizer, self.locator.stack(sys._getframe()))
+        self.watch.announce(events.OptimizerMade())
+        self.watch.saw_something_new()
+
+    @property
+    def is_in_closure(self) -> bool:
+        return self._stepping.update is not None and self._stepping.update.had_closure
+
+    def _before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
+        if self._log.room > 0:
+            if self._tracer.is_on and not has_closure and self._stepping.come_back is None:
+                self._stepping.come_back = self.guard.call(self._tracer.step_aside)
+            return
+        with self._log.lock:
+            update = self.guard.call(self._open, optimizer, has_closure)
+            if update is not None:
+                if self._listener.may_stop:
+                    self._listener.maybe_stop(self.journal.step_for(update.optimizer))
+                self._stepping.update = update
+                if self._tracer.is_on and not has_closure:
+                    self._stepping.come_back = self.guard.call(self._tracer.step_aside)
+
+    def _open(self, optimizer: Optimizer, has_closure: bool) -> Update | None:
+        self.watch.catch_up()
+        if hooks.is_inner_step():
+            self._stepping.inner_steps += self._stepping.update is not None
+            return None
+        # If the last step raised, its closing hook never ran.
+        self._leave()
+        update = self._new_update(optimizer, has_closure)
+        if not self.watch.light:
+            with quietly():
+                self.watch.announce(events.UpdateSeen(update))
+        # A closure computes the gradients, so then they can only be looked at afterwards.
+        if not has_closure:
+            self._show_gradients(update)
+        return update
+
+    def _new_update(self, optimizer: Optimizer, has_closure: bool) -> Update:
+        journal, stack = self.journal, self.locator.stack(sys._getframe(3), self.watch.tracing)
+        return Update(journal.update_count, journal.optimizer_ref(optimizer), stack, 0, journal.pass_count, has_closure)
+
+    def _show_gradients(self, update: Update) -> None:
+        watch = self.watch
+        if not watch.light and watch.may_look():
+            with quietly():
+                watch.announce(events.UpdateStarting(update) if watch.tracing else events.UntracedUpdate(update))
+
+    def _leave(self) -> None:
+        stepping = self._stepping
+        come_back, stepping.update, stepping.inner_steps, stepping.come_back = stepping.come_back, None, 0, None
+        if come_back is not None:
+            come_back()
+
+    def _after_step(self, optimizer: Optimizer) -> None:
+        log = self._log
+        try:
+            if (flag := overflow_flag(optimizer)) is not None:
+                self._note_overflow(flag)
+            if log.room > 0 and (stack := log.updates.caller()) is not None and get_ident() == self.watch.thread:
+                known = self.journal.optimizers.get(id(optimizer))
+                if known is not None and known.ref() is optimizer:
+                    log.room -= 1
+                    log.notes.append((stack, next_sequence(), known))
+                    if self._stepping.come_back is not None:
+                        self._leave()
+                    return
+            if self._stepping.inner_steps:
+                self._stepping.inner_steps -= 1
+                return
+            with log.lock:
+                self._close(optimizer)
+        except Exception as error:
+            self.guard.caught(error)
+        if self._listener.may_stop:
+            self._listener.maybe_stop(None)
+
+    def _close(self, optimizer: Optimizer) -> None:
+        watch, journal, update = self.watch, self.journal, self._stepping.update
+        watch.catch_up()
+        if update is None and hooks.is_inner_step():
+            return
+        # While the fast log had room, the step's opening hook did nothing.
+        update = update or self._new_update(optimizer, False)
+        self._leave()
+        update.sequence, update.passes = next_sequence(), journal.pass_count
+        if update.had_closure:
+            self._show_gradients(update)
+        journal.add_update(update)
+        if not watch.light:
+            with quietly():
+                if watch.tracing and watch.may_look():
+                    watch.announce(events.UpdateFinished(update))
+                watch.announce(events.UpdateCounted(update))
+        watch.follow_schedule()
+        if not (watch.tracing or update.stack.whole) and get_ident() == watch.thread:
+            self._log.updates.learn(update.stack, 1)
+            self._log.room = self._room()
+
+    def skipped(self, optimizer: Optimizer) -> None:
+        """GradScaler found an overflow. The step counts all the same, or a lasting NaN would stop the count."""
+        with self._log.lock:
+            self.guard.call(self._count_skipped, optimizer)
+        if self._listener.may_stop:
+            self._listener.maybe_stop(self.journal.steps)
+
+    def _note_overflow(self, flag: Tensor) -> None:
+        if is_plain_eager():
+            with quietly():
+                self._overflows += [flag] if is_readable(flag) else []
+        if len(self._overflows) >= BATCH:
+            self._count_overflows()
+
+    @on(events.WatchStopped)
+    def _count_overflows(self, event: object = None) -> None:
+        """Those that fused optimizers skipped. Reading each at once would make the host wait for the device."""
+        flags, self._overflows = self._overflows, []
+        with quietly():
+            self.journal.skipped_updates += sum(map(bool, read_numbers([flag.sum() for flag in flags])))
+
+    def _count_skipped(self, optimizer: Optimizer) -> None:
+        self.watch.catch_up()
+        self.journal.add_skipped_update(self.journal.optimizer_ref(optimizer), next_sequence())
+        self.watch.follow_schedule()
+
+    def _room(self) -> int:
+        """For how many passes and updates there is nothing to do but note them."""
+        watch, listener = self.watch, self._listener
+        if listener.may_stop or listener.on_pass or watch.active:
+            return 0
+        if watch.light:
+            return BATCH
+        return min(BATCH, watch.room(), watch.schedule.quiet_until - self.journal.steps - 2)

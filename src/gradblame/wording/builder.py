@@ -1,0 +1,175 @@
+"""Puts a finding together, from the function that words its cause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import singledispatch
+
+from gradblame.report.cause import Cause
+from gradblame.report.model import Event, Finding, Kind, Place, Role, Severity
+from gradblame.report.picture import Picture
+from gradblame.report.remedies import Remedy
+from gradblame.source.events import event_at
+from gradblame.source.sites import CallStack, Site
+from gradblame.source.syntax import SourceNode, callee_name, source_at
+from gradblame.wording.advice import advice, can_be_edited_in
+from gradblame.wording.frameworks import Terms
+
+Where = CallStack | Site | SourceNode | None
+
+
+@dataclass
+class FindingBuilder:
+    """A finding in the making. It holds no tensor, so it may be kept."""
+
+    kind: Kind
+    severity: Severity
+    step: int | None
+    terms: Terms = field(default_factory=Terms)
+    message: str = ""
+    names: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    # Advice in words, for what no remedy covers.
+    help: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    remedies: list[Remedy] = field(default_factory=list)
+    rerun: list[str] | None = None
+    graph: Picture | None = None
+    # The lines of help for a fault inside a library.
+    _report: list[str] = field(default_factory=list)
+    # The user's last call into a library, its place among the events, and the library's events beneath it.
+    _last_call: tuple[object, int, list[Event]] = (None, 0, [])
+    _own_words: dict[int, Sequence[str]] = field(default_factory=dict)
+
+    def offer(self, remedy: Remedy, *words: str) -> None:
+        """Add a remedy, with these lines of advice in place of its usual ones."""
+        self.remedies.append(remedy)
+        self._own_words[id(remedy)] = words
+
+    def _advice(self, remedy: Remedy) -> Sequence[str]:
+        return self._own_words.get(id(remedy)) or advice(remedy, self.terms)
+
+    def add_event(
+        self,
+        role: Role,
+        where: Where,
+        text: str,
+        step: int | None = None,
+        blamed: bool = False,
+        via: CallStack | Site | None = None,
+    ) -> None:
+        """Add the next event, if its place is known.
+
+        One inside a library shows the library's line after the user's call, which takes any blame. A stack has
+        both; for a library's site or source node, give the stack or the call that led there as `via`.
+        """
+        call: Site | SourceNode | None
+        inside: Site | SourceNode | None
+        if isinstance(where, CallStack):
+            call, inside = where.site, where.origin if where.inner else None
+        elif where is not None and where.file.in_library:
+            call, inside = via.way_into(where.file) if isinstance(via, CallStack) else via, where
+        else:
+            call, inside = where, None
+        if inside is not None:
+            self._add_inside(call, event_at(role, inside, text, step), self.terms.package(inside.file), blamed)
+        elif call is not None:
+            loop = self.terms.loop_at(call)
+            self.events.append(event_at(role, call, f"{text}, inside {loop.name}" if loop else text, step, blamed))
+
+    def _add_inside(self, call: Site | SourceNode | None, event: Event, package: str, blamed: bool) -> None:
+        """A call in which several things happen is shown once, and the library's lines tell them."""
+        last, start, told = self._last_call
+        is_open = last is not None and len(self.events) == start + 1 + len(told)
+        if call is None and not is_open:
+            self.events.append(event)
+        elif is_open and call in (None, last):
+            head = self.events[start]
+            told.append(event)
+            self.events[start:] = [replace(head, text=f"this call runs {package}", blamed=head.blamed or blamed), *told]
+        elif call is not None:
+            self._last_call = call, len(self.events), [event]
+            head = event_at(event.role, call, event.text, event.step, blamed)
+            self.events += [head, replace(event, text=f"by this line of {package}")]
+
+    def add_library_event(self, role: Role, stack: CallStack | None, text: str, step: int | None = None) -> None:
+        """A training framework's own line, which `add_event` leaves out."""
+        if stack is not None and stack.library is not None and stack.library is not stack.origin:
+            self.events.append(event_at(role, stack.library, text, step))
+
+    def blame_library(self, where: Where, *patches: Remedy | str) -> None:
+        """The fault lies in a library's own lines: name it, and say how those could be patched.
+
+        What can be done from outside goes in `remedies` and `help` as usual, and comes first.
+        """
+        place = (where.library or where.origin) if isinstance(where, CallStack) else where
+        if place is not None:
+            package, file = self.terms.package(place.file), self.terms.library_file(place.file.name)
+            self._report = self._report or [
+                f"the fault is inside {package}: try another release, or report {file}:{place.line}."
+            ]
+            self._report += [
+                f"to patch it: {each if isinstance(each, str) else self._advice(each)[0]}" for each in patches
+            ]
+
+    def called(self, stack: CallStack | None, otherwise: str, inside: bool = False) -> str:
+        """A call for a sentence: its own text and line, or `otherwise` ("the update") where that says more.
+
+        With `inside`, a library's call stands for itself, and not the user's call that led to it.
+        """
+        loop = self.terms.loop_at(stack)
+        if inside and stack is not None and stack.inner:
+            call = source_at(stack.origin)
+            return (
+                f"{f'`{call.quote}`' if call and call.quote else otherwise} ({self.terms.lines(stack.all_spans[-1:])})"
+            )
+        return f"{otherwise} inside {loop.name}" if loop else called(stack, otherwise)
+
+    def name(self, *names: str | None) -> None:
+        self.names += [name for name in dict.fromkeys(names) if name and name not in self.names]
+
+    @property
+    def subject(self) -> str:
+        return f"`{self.names[0]}`" if self.names else "a tensor"
+
+    def finding(self) -> Finding:
+        blamed = next((event for event in self.events if event.blamed), None)
+        return Finding(
+            self.kind,
+            self.severity,
+            self.message,
+            Place(blamed.file, blamed.line) if blamed else None,
+            self.names[:20],
+            list(self.events),
+            [
+                *dict.fromkeys(
+                    [
+                        *(line for remedy in self.remedies for line in self._advice(remedy)),
+                        *self.help,
+                        *self._report,
+                    ]
+                )
+            ],
+            None if blamed else self.rerun,
+            step=self.step,
+            notes=list(self.notes),
+            remedies=[remedy for remedy in self.remedies if can_be_edited_in(remedy, self.terms)],
+            graph=self.graph,
+        )
+
+
+@singledispatch
+def describe(cause: Cause, out: FindingBuilder) -> None:
+    """Write the message, the events and the advice. Each type of cause registers its own function."""
+    raise NotImplementedError(type(cause).__name__)
+
+
+def called(stack: CallStack | None, otherwise: str) -> str:
+    """The call's own text and line, for a sentence."""
+    piece = source_at(stack.site) if stack else None
+    if piece is None or stack is None:
+        return otherwise
+    if piece.quote is None or (stack.library is not None and callee_name(piece.node) != "step"):
+        return f"{otherwise} (line {piece.line})"
+    return f"`{piece.quote}` (line {piece.line})"
