@@ -4,12 +4,12 @@ from types import SimpleNamespace
 
 from gradblame.ledger.records import Pass, Update
 from gradblame.ledger.weights import Application, Contribution, Moment, Weight
+from gradblame.recorder import events
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.watch import Watch
 from gradblame.report.cause import Cause
 from gradblame.settings import Options
 from gradblame.source.sites import CallStack
-from gradblame.watch import events
-from gradblame.watch.guard import Guard
-from gradblame.watch.watch import Watch
 
 
 class FakeOptimizer:
@@ -25,8 +25,9 @@ class Books:
 
     def __init__(self, rule):
         # Without the trackers that it needs, whose part is played here.
-        self._watch = watch = Watch([type(rule.__name__, (rule,), {"needs": ()})], Options(), Guard(print))
-        self.journal, self.ledger = watch.journal, watch.ledger
+        alone = type(rule.__name__, (rule,), {"needs": ()})
+        self._watch = watch = Watch([alone], Options(), Guard(print))
+        self.rule, self.journal, self.ledger = watch.get(alone), watch.journal, watch.ledger
         self.causes: list[Cause] = []
         self._stacks, self._optimizers, self._names = {}, {}, {}
         watch.tracing = True

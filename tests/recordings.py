@@ -19,9 +19,9 @@ from gradblame.compare.comparison import RunComparison, compare
 from gradblame.compare.files import read_recording, to_bytes
 from gradblame.compare.recording import Recording
 from gradblame.compare.running import DEFAULT_STEPS, MOST_DEFAULT_STEPS
+from gradblame.recorder.guard import Guard
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import Locator
-from gradblame.watch.guard import Guard
 
 PAIRS = Path(__file__).parent / "compare" / "pairs"
 _SIDE = re.compile(r"^(\s*)#- ?(.*)$|^(.*?)\s*#\+( blame)?$|^(.*?)\s*#: blame$")

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 import torch
-from record.rig import assert_unchanged, descend, each_of, function_modes, leaving_no_trace, train, watched
+from recorder.rig import assert_unchanged, descend, each_of, function_modes, leaving_no_trace, train, watched
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 

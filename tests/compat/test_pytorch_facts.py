@@ -240,7 +240,7 @@ ERRORS = {
     Failure.NO_INPUT_GRAPH: lambda: torch.autograd.grad(leaf(1).exp(), torch.ones(1)),
     Failure.UNUSED_INPUT: lambda: torch.autograd.grad(leaf(1).exp(), leaf()),
     Failure.NAN_GRADIENT: nan_in_anomaly_mode,
-    Failure.BAD_VALUES: lambda: torch.distributions.Normal(torch.tensor(torch.nan), 1),
+    Failure.BAD_VALUES: lambda: torch.distributions.Normal(torch.tensor(torch.nan), 1, validate_args=True),
     Failure.MAYBE_NAN: lambda: nn.BCELoss()(torch.tensor([torch.nan]), torch.ones(1)),
     Failure.NUMPY_OF_GRAPH: lambda: leaf().numpy(),
     Failure.OTHER: lambda: torch.autograd.backward([leaf(1).exp()], inputs=[]),

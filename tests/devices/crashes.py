@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from record.rig import watched
+from recorder.rig import watched
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 

@@ -4,7 +4,7 @@ import device_standin
 import pytest
 import torch
 import torch.nn.functional as F
-from record.rig import watched
+from recorder.rig import watched
 from torch import nn
 
 from gradblame.compat import tensors

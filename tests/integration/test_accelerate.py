@@ -25,6 +25,7 @@ class Net(nn.Module):
 
 @pytest.fixture(autouse=True)
 def fresh_state():
+    accelerate.state.AcceleratorState._reset_state(True)
     yield
     accelerate.state.AcceleratorState._reset_state(True)
 

@@ -135,8 +135,8 @@ def test_a_file_with_no_suffix_is_known_by_its_contents(tmp_path, text, mode, is
         ("run -- no-such-launcher x", "cannot run no-such-launcher: no such command"),
         ("run -- go.sh", "it is not executable"),
         ("run -- ./lost", "the interpreter in its #! line is missing"),
-        ("run go.sh 3", "to run a command, write: -- go.sh 3"),
-        ("run sh go.sh", "to run a command, write: -- sh go.sh"),
+        ("run go.sh 3", "to run a command, write: -- go.sh ..."),
+        ("run sh go.sh", "to run a command, write: -- sh ..."),
     ],
 )
 def test_a_command_that_cannot_run_gets_one_line(tmp_path, call, complaint):

@@ -174,14 +174,14 @@ SCRIPTS = {
             os.remove(entry)
     """,
     "sockets and shared memory": """
-        import multiprocessing, socket
+        import multiprocessing.managers, socket
         with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as client:
             server.bind("runs/socket")
             server.listen()
             client.connect("runs/socket")
             attempt(socket.socket(socket.AF_UNIX).bind, "runs/socket")
         os.remove("runs/socket")
-        with multiprocessing.get_context("fork").Manager() as manager:
+        with multiprocessing.managers.SyncManager("runs/manager", ctx=multiprocessing.get_context("fork")) as manager:
             print(manager.list([1, 2])[1], multiprocessing.Lock().acquire())
     """,
     "signals": """

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
-from record.rig import each_of, watched
+from recorder.rig import each_of, watched
 from torch import nn
 
 import gradblame

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from record.rig import outcome, watched
+from recorder.rig import outcome, watched
 from torch import nn
 
 from gradblame.render.html import render_page

@@ -34,8 +34,8 @@ def test_of_several_cuts_the_least_deliberate_is_blamed():
 )
 def test_a_constant_term_must_recur_and_change_and_concern_the_update(values, updates_it, verdicts):
     books = Books(AccidentalCuts)
-    books._dispatcher.rules[0].evidence.origins = SimpleNamespace(sites=SimpleNamespace(all={}))
-    rule, weight = books._dispatcher.rules[0], books.weight("w")
+    rule, weight = books.rule, books.weight("w")
+    rule.watch.get = lambda origins: SimpleNamespace(sites=SimpleNamespace(all={}))
     cut, causes = cut_of(CutKind.DISCRETE, weight), []
     for step, value in enumerate(values, 1):
         rule.suspects = [SuspectCut("constant term", [cut], None, value=value, step=step)]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from record.rig import assert_unchanged, watched
+from recorder.rig import assert_unchanged, watched
 from torch import from_numpy as wrap
 
 PLACES = torch.tensor([1, 6])

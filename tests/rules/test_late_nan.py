@@ -6,14 +6,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from casebook import all_cases
-from record.rig import watched
+from recorder.rig import watched
 from scripts import run_script
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import gradblame
+from gradblame.recorder.schedule import Schedule
 from gradblame.report.codec import to_json
-from gradblame.watch.schedule import Schedule
 
 # Their forward pass is finite throughout, or the NaN is in the data that PyTorch is given.
 BORN_ELSEWHERE = (

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from record.rig import watched
+from recorder.rig import watched
 
 from gradblame.compat.tensors import ByMemory
 from gradblame.kinds.non_finite.evidence.finite_checks import FiniteChecks
@@ -13,10 +13,10 @@ from gradblame.kinds.non_finite.rules import NonFiniteValues
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.kinds.non_finite.words.reasons import reason_for
 from gradblame.ledger.records import Update
+from gradblame.recorder import events
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.watch import Watch
 from gradblame.settings import Options
-from gradblame.watch import events
-from gradblame.watch.guard import Guard
-from gradblame.watch.watch import Watch
 
 ROOT = Birth("Sqrt", None, 0, True, "backward", frozenset({"zero"}))
 

@@ -12,7 +12,7 @@ from functools import partial, wraps
 
 import pytest
 import torch
-from record.rig import (
+from recorder.rig import (
     at_each_level,
     bits,
     descend,
@@ -30,10 +30,10 @@ from torch import nn
 import gradblame
 from gradblame.compat.tracebacks import InternalError
 from gradblame.kinds.stale_grad.rules import StaleGrads
+from gradblame.recorder.watch import paused
 from gradblame.session import session as session_module
 from gradblame.session.session import Stop
-from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.watch import paused
+from gradblame.trackers.movement import Movement
 
 
 def kinds(session):
@@ -168,8 +168,46 @@ def test_steps_unwinds_before_the_pass_where_there_is_no_optimizer():
     with pytest.raises(Stop), watched("light", steps=2):
         weight = torch.ones(1, requires_grad=True)
         for _ in range(5):
+            weight.grad = None
             weight.exp().log().backward()
-    assert weight.grad.item() == pytest.approx(2)
+            weight.data += 1
+    assert weight.item() == 3
+
+
+def by_data(weight):
+    weight.data -= 1
+    weight.grad.data.zero_()
+
+
+def with_no_grad(weight):
+    with torch.no_grad():
+        weight -= 1
+    weight.grad = None
+
+
+def never_clearing(weight):
+    weight.data -= 1
+
+
+@pytest.mark.parametrize("level", ["light", "normal"])
+@pytest.mark.parametrize("update_by_hand", [by_data, with_no_grad, never_clearing])
+def test_micro_batches_before_an_update_by_hand_are_one_step(level, update_by_hand):
+    weight = torch.nn.Parameter(torch.zeros(2))
+    with pytest.raises(Stop), watched(level, steps=3) as session:
+        for _ in range(9):
+            for _ in range(4):
+                (weight * 2).sum().backward()
+            update_by_hand(weight)
+    assert (weight.tolist(), session.result.run.steps) == ([-3, -3], 3)
+
+
+def test_an_input_that_is_trained_by_hand_makes_steps_though_the_models_gradients_add_up():
+    model, image = torch.nn.Linear(2, 1), torch.zeros(2, requires_grad=True)
+    with watched() as session:
+        for _ in range(5):
+            model(image).sum().backward()
+            by_data(image)
+    assert session.result.run.steps == 5
 
 
 def poisoned(model, optimizer, step):
@@ -356,7 +394,7 @@ def test_ctrl_c_inside_a_hook_leaves_the_watch_working(monkeypatch):
     with watched("light", focus=2):
         pair = player()
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(session_module.Session, "announce", interrupt)
+            patch.setattr(session_module.Session, "heard", interrupt)
             update(*pair)
         for _ in range(6):
             update(*pair)
@@ -542,7 +580,7 @@ numbers = []
 _PACKAGE = os.path.dirname(os.path.dirname(session_module.__file__))
 _PARTS = tuple(
     os.path.join(_PACKAGE, part)
-    for part in ("watch", "ledger", "trackers", "kinds", "wording", "graph", "names", "session")
+    for part in ("recorder", "ledger", "trackers", "kinds", "wording", "graph", "names", "session")
 )
 _HOOKS = ("watch.py", "_hooks.py", "tracer.py", "stamps.py", "session.py", "guard.py")
 # These are the guards themselves, or do no more than undo, raise Stop and hand out what there is.
@@ -638,9 +676,9 @@ def test_a_bug_in_any_hook_or_rule_changes_no_number_and_is_reported_once(monkey
     [
         "gradblame.compat.hooks.existing_optimizers",
         "gradblame.compat.hooks.watch_updates",
-        "gradblame.watch.tracer.around_compiled_calls",
+        "gradblame.recorder.tracer.around_compiled_calls",
         "gradblame.kinds.wrong_backward.rules.formulas.watch_custom_functions",
-        "gradblame.watch.tracer.watch_constructors",
+        "gradblame.recorder.tracer.watch_constructors",
         "gradblame.session.session.Session.heard",
     ],
 )
@@ -656,7 +694,7 @@ def test_a_start_that_fails_half_way_leaves_nothing_hooked(monkeypatch, capsys, 
 @pytest.mark.usefixtures("bugs_are_survived")
 def test_two_bugs_are_counted_and_only_the_first_is_printed(monkeypatch, capsys):
     monkeypatch.setattr(StaleGrads, "_applied_twice", bug)
-    monkeypatch.setattr(Bookkeeper, "after_update", lambda *_: [][0])
+    monkeypatch.setattr(Movement, "_look_at_all", lambda *_: [][0])
     with pytest.raises(RuntimeError, match="second time"), watched() as session:
         train()
         pass_twice()

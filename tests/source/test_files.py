@@ -5,7 +5,7 @@ import time
 import warnings
 
 import pytest
-from record.rig import load, watched
+from recorder.rig import load, watched
 
 from gradblame.source import files
 from gradblame.source.files import SourceFile

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import torch
-from record.rig import load, watched
+from recorder.rig import load, watched
 from support import write
 
 import gradblame

@@ -14,7 +14,7 @@ from importlib.util import module_from_spec, spec_from_loader
 import numpy as np
 import pytest
 import torch
-from record.rig import assert_unchanged, watched
+from recorder.rig import assert_unchanged, watched
 from torch import nn
 
 import gradblame

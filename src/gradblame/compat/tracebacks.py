@@ -13,7 +13,8 @@ from gradblame.source.sites import STAND_IN, entries
 DISPATCH_CODE = torch.overrides.handle_torch_function.__code__
 _RUNNER_PATH = os.path.join(PACKAGE_FOLDER, "launch")
 _HOOK_FOLDERS = tuple(
-    os.path.join(PACKAGE_FOLDER, name) for name in ("compat", "record", "session", "rules", "graph", "source")
+    os.path.join(PACKAGE_FOLDER, name)
+    for name in ("compat", "recorder", "ledger", "trackers", "kinds", "session", "graph", "source")
 )
 
 

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from gradblame.compat.nodes import Node
 from gradblame.compat.objects import is_module
 from gradblame.graph.reach import reach_of
+from gradblame.kinds.catalog import load_words
 from gradblame.names.holders import Holders, variables_of
+from gradblame.recorder.watch import paused
 from gradblame.render.html import render_reach
 from gradblame.render.progress import Progress
 from gradblame.render.svg import render_svg
@@ -30,7 +32,6 @@ from gradblame.source.sites import CallStack, Locator
 from gradblame.trackers.origins.cuts import Cut
 from gradblame.trackers.origins.tags import join_of
 from gradblame.verify.check import Setting, check
-from gradblame.watch.watch import paused
 from gradblame.wording.findings import finding_for
 
 __all__ = ["check_gradients", "show"]
@@ -117,6 +118,7 @@ def check_gradients(
     if batch_dim is not None and batch_dim == causal_dim:
         raise ValueError(f"batch_dim and causal_dim must be different axes, but both are {batch_dim}")
     options = load_options()
+    load_words()
     owner = model.__self__ if isinstance(model, MethodType) else model
     name = _name_of(owner, sys._getframe(1)) or "model"
     if isinstance(model, nn.parallel.DistributedDataParallel):

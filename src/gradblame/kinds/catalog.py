@@ -5,6 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from gradblame.report.model import KINDS, Kind
@@ -15,14 +16,20 @@ def _page(kind: Kind) -> Path:
     return page
 
 
+def _modules(part: str) -> list[ModuleType]:
+    """In the order of `KINDS`."""
+    names = (f"{__package__}.{folder}.{part}" for folder in dict.fromkeys(_page(kind).parent.name for kind in KINDS))
+    return [import_module(name) for name in names if find_spec(name)]
+
+
+def load_words() -> None:
+    """Each registers its causes with `describe`."""
+    _modules("words")
+
+
 def rules() -> list[Any]:
-    """In the order of `KINDS`. Importing a kind's words makes them known to `describe`."""
-    found: list[Any] = []
-    for folder in dict.fromkeys(_page(kind).parent.name for kind in KINDS):
-        for part in ("words", "rules"):
-            if find_spec(name := f"{__package__}.{folder}.{part}"):
-                found += getattr(import_module(name), "RULES", ())
-    return found
+    load_words()
+    return [rule for module in _modules("rules") for rule in module.RULES]
 
 
 def lesson(kind: Kind) -> str:

@@ -195,7 +195,7 @@ def own_script() -> str | None:
 
 def _is_idle() -> bool:
     """Whether a signal has found the process outside PyTorch and our hooks, as it finds a pool's worker."""
-    busy = ("torch.", "gradblame.watch.", "gradblame.compat.", "gradblame.session.")
+    busy = ("torch.", "gradblame.recorder.", "gradblame.compat.", "gradblame.session.")
     modules = [str(frame.f_globals.get("__name__")) for frame in frames_from(sys._getframe())]
     is_waiting = any(module.startswith(("multiprocessing.queues", "multiprocessing.synchronize")) for module in modules)
     return (

@@ -15,6 +15,12 @@ from gradblame.compat.tracebacks import chained, clean_traceback
 from gradblame.kinds.catalog import rules
 from gradblame.kinds.split_replicas.evidence.replica_export import exported
 from gradblame.kinds.split_replicas.evidence.replicas import Replicas
+from gradblame.recorder.events import Failed, PassFinished, PassStarting, RunEnded
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.pass_hooks import PassHooks
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.update_hooks import UpdateHooks
+from gradblame.recorder.watch import Listener, Tracker, Verdict, Watch, running
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.report.versions import PYTHON, library_versions
@@ -28,12 +34,6 @@ from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.figures import Figures
 from gradblame.trackers.registrations import Registrations
 from gradblame.trackers.spot_checks import SpotChecks
-from gradblame.watch.events import Failed, PassFinished, PassStarting, RunEnded
-from gradblame.watch.guard import Guard
-from gradblame.watch.pass_hooks import PassHooks
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.update_hooks import UpdateHooks
-from gradblame.watch.watch import Listener, Tracker, Verdict, Watch, running
 from gradblame.wording.findings import finding_for
 
 __all__ = ["Session", "Stop", "clean_traceback"]

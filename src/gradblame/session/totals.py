@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.watch import Watch
 from gradblame.report.model import Ending, Run, Unchecked
 from gradblame.settings import Options
-from gradblame.watch.watch import Watch
 
 
 def _is_in_use(weight: Weight) -> bool:

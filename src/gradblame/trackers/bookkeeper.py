@@ -11,10 +11,10 @@ from gradblame.compat.samples import numbers
 from gradblame.compat.tensors import ByTensor, distinct, identity, is_readable, memory_of, version
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Application, Contribution, Moment, Weight
-from gradblame.watch import events
-from gradblame.watch.calls import PRODUCING, Call
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.watch import Tracker, Watch, on
+from gradblame.recorder import events
+from gradblame.recorder.calls import PRODUCING, Call
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.watch import Tracker, Watch, on
 
 
 class Bookkeeper(Tracker):

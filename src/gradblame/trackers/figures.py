@@ -19,9 +19,9 @@ from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import rates_of, watch_clipping, watch_scaling
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Weight
+from gradblame.recorder import events
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.report.model import LossCurve, ModuleRow, Place, Sample
-from gradblame.watch import events
-from gradblame.watch.watch import Tracker, Watch, on
 
 # Each sampled step comes this much later than the last, so a run of any length has about a hundred.
 _SPACING = 1.1

@@ -17,8 +17,8 @@ from gradblame.compat.tensors import is_readable
 from gradblame.compat.training import rates_of, watch_schedulers
 from gradblame.ledger.records import OptimizerRef, Rate, Update
 from gradblame.ledger.weights import Weight
-from gradblame.watch import events
-from gradblame.watch.watch import Tracker, Watch, on
+from gradblame.recorder import events
+from gradblame.recorder.watch import Tracker, Watch, on
 
 _HALVES = (torch.float16, torch.bfloat16)
 

@@ -13,7 +13,7 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import quietly
 from gradblame.ledger.journal import Replacement
 from gradblame.ledger.weights import Weight
-from gradblame.watch.watch import Tracker
+from gradblame.recorder.watch import Tracker
 
 
 class Registrations(Tracker):

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary, WeakSet
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.tensors import version
 from gradblame.ledger.records import OptimizerRef
-from gradblame.watch import events
-from gradblame.watch.watch import Tracker, Watch, on
+from gradblame.recorder import events
+from gradblame.recorder.watch import Tracker, Watch, on
 
 _STEPS_APART = 16
 # A gradient that is made anew for each update is written only a few times.

@@ -14,6 +14,7 @@ from torch import Tensor
 from gradblame.compat.precision import plain_autograd
 from gradblame.compat.randomness import RandomStreams
 from gradblame.compat.tensors import is_readable
+from gradblame.recorder.watch import paused
 from gradblame.report.cause import Cause
 from gradblame.report.check import Axis, AxisRow, Outcome, Row
 from gradblame.report.model import Kind, Place
@@ -30,7 +31,6 @@ from gradblame.verify.state import keeper_of
 from gradblame.verify.subject import Subject, Variable
 from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import noise_like
-from gradblame.watch.watch import paused
 
 _NUDGE = 1e-2
 _NUDGE_SEED = -5

@@ -25,8 +25,8 @@ from gradblame.compat.collectives import watch_replication
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import allow_swaps
 from gradblame.graph.walk import Graph
+from gradblame.recorder.guard import Guard
 from gradblame.source.sites import CallStack, Locator
-from gradblame.watch.guard import Guard
 
 
 class StepRecorder:

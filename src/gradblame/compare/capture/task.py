@@ -10,11 +10,11 @@ from gradblame.compare.recording import RecordedRank
 from gradblame.compare.running import DEFAULT_STEPS, MOST_DEFAULT_STEPS
 from gradblame.launch.member import Member
 from gradblame.launch.rerun.task import RerunTask
+from gradblame.recorder.guard import Guard
 from gradblame.report.model import Ending
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import Locator
-from gradblame.watch.guard import Guard
 
 
 class RecordingTask(RerunTask):

@@ -25,8 +25,8 @@ from gradblame.compat.dynamo import around_compiled_calls
 from gradblame.compat.interception import watch_custom_functions
 from gradblame.compat.operations import Operation, OpKind, canonical, describe
 from gradblame.compat.patches import Patches
+from gradblame.recorder.guard import Guard
 from gradblame.source.sites import CallStack, frames_from
-from gradblame.watch.guard import Guard
 
 _PRODUCING = (OpKind.COMPUTE, OpKind.VIEW, OpKind.MOVE, OpKind.CREATE, OpKind.WRAP, OpKind.BACKWARD)
 _UNSCALE = "_amp_foreach_non_finite_check_and_unscale_"

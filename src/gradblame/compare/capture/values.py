@@ -23,8 +23,8 @@ from gradblame.compat.dynamo import compiles_backward, unseen
 from gradblame.compat.nodes import operation
 from gradblame.compat.operations import Ops
 from gradblame.compat.tensors import ByTensor
+from gradblame.recorder.guard import Guard
 from gradblame.source.sites import CallStack, frames_from
-from gradblame.watch.guard import Guard
 
 # Beyond this a step's values are left out, and only its weights are recorded.
 MOST_VALUES = 20_000

@@ -13,7 +13,7 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import watch_clipping, watch_unscaling
 from gradblame.ledger.weights import Clip, ClipFound, Moment
-from gradblame.watch.watch import Tracker, Watch
+from gradblame.recorder.watch import Tracker, Watch
 
 
 class Clipping(Tracker):

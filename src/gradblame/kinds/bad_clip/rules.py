@@ -11,9 +11,9 @@ from gradblame.compat.errors import Failure, message_of
 from gradblame.kinds.bad_clip.evidence import Clipping
 from gradblame.kinds.bad_clip.words import BadClip, UnscaledTwice
 from gradblame.ledger.weights import Application, Clip
+from gradblame.recorder.events import Failed, PassStarting, TracingStarted, UpdateStarting
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import Failed, PassStarting, TracingStarted, UpdateStarting
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # A limit this far above the norm is never reached: that call only reads the norm.
 _OUT_OF_REACH = 1e4

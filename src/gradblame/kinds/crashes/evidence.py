@@ -18,9 +18,9 @@ from gradblame.compat.operations import OpKind
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tensors import memory_of, version
 from gradblame.names.holders import variables_of
+from gradblame.recorder.calls import Call
+from gradblame.recorder.watch import Tracker, Watch
 from gradblame.source.sites import CallStack
-from gradblame.watch.calls import Call
-from gradblame.watch.watch import Tracker, Watch
 
 _REMEMBERED = 4096
 # The attributes that make a layer write in place.

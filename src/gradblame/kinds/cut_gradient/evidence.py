@@ -15,9 +15,9 @@ from gradblame.compat.samples import numbers
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.graph.walk import Graph, reach
 from gradblame.ledger.weights import Weight
+from gradblame.recorder import events
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.watch import events
-from gradblame.watch.watch import Tracker, Watch, on
 
 _MOST_NODES = 20_000
 

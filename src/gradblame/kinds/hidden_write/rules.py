@@ -10,10 +10,10 @@ from gradblame.kinds.hidden_write.evidence.snapshots import Snapshot
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.kinds.hidden_write.words import HiddenWrite, WriteInCheckpoint
 from gradblame.ledger.records import Update, mark_of
+from gradblame.recorder.events import PassFinished, PassStarting, RunEnded, UpdateFinished
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import PassFinished, PassStarting, RunEnded, UpdateFinished
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.watch import Found, Tracker, on
 
 # A write that recurs in each step has been met by the end of the second step after it.
 _STEPS_TO_PLACE = 2

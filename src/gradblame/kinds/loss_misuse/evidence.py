@@ -10,10 +10,10 @@ from torch import Tensor
 from gradblame.compat.nodes import producer, sequence
 from gradblame.compat.operations import CONVERSIONS, OpKind, Ops, canonical
 from gradblame.compat.tensors import ByTensor, base_of, memory_of, shape_of
+from gradblame.recorder import events
+from gradblame.recorder.calls import Call
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.watch import events
-from gradblame.watch.calls import Call
-from gradblame.watch.watch import Tracker, Watch, on
 
 LOSSES = Ops("mse_loss l1_loss smooth_l1_loss huber_loss poisson_nll_loss gaussian_nll_loss kl_div")
 _PAIRING = Ops("add sub mul div", LOSSES)

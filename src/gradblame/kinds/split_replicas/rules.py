@@ -3,8 +3,8 @@
 from gradblame.kinds.split_replicas.comparison import splits
 from gradblame.kinds.split_replicas.evidence.replica_export import exported
 from gradblame.kinds.split_replicas.evidence.replicas import Replicas
-from gradblame.watch.events import RunEnded
-from gradblame.watch.watch import Found, Tracker, on
+from gradblame.recorder.events import RunEnded
+from gradblame.recorder.watch import Found, Tracker, on
 
 
 class UnaveragedUpdates(Tracker):

@@ -10,10 +10,10 @@ from typing import Any
 
 from gradblame.kinds.stale_grad.words import AppliedTwice, ClearedUnused, Mixed
 from gradblame.ledger.weights import Application, Contribution, Weight
+from gradblame.recorder.events import PassStarting, RunEnded, TracingStarted, UpdateStarting
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import PassStarting, RunEnded, TracingStarted, UpdateStarting
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # A gate that skips batches by chance seldom loses as many passes before each of so many updates in a row...
 _EQUAL_LOSSES = 4

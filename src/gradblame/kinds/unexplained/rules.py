@@ -4,9 +4,9 @@ import re
 
 from gradblame.compat.errors import Failure, message_of
 from gradblame.kinds.unexplained.words import Unexplained
+from gradblame.recorder.events import Failed
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.report.model import Severity
-from gradblame.watch.events import Failed
-from gradblame.watch.watch import Found, Tracker, on
 
 # In the words of gloo and NCCL.
 _LOST_PEER = re.compile("Connection (closed|reset) by peer|Broken pipe|remote process exit")

@@ -12,12 +12,12 @@ from gradblame.compat.operations import CONVERSIONS, FILLS, PARTIAL_WRITES, RELA
 from gradblame.compat.tensors import ByMemory, all_of_memory, distinct, is_readable, laid_out_like, memory_of
 from gradblame.kinds.hidden_write.evidence.snapshots import part_written
 from gradblame.kinds.unset_memory.words import UnsetRead
+from gradblame.recorder import events
+from gradblame.recorder.calls import PRODUCING, Call
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.files import own_warnings_ignored
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.tags import Allocation
-from gradblame.watch import events
-from gradblame.watch.calls import PRODUCING, Call
-from gradblame.watch.watch import Tracker, Watch, on
 from gradblame.wording.fate import Fate
 
 _MOST_ELEMENTS = 1 << 24

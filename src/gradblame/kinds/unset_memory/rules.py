@@ -2,9 +2,9 @@
 
 from gradblame.kinds.unset_memory.evidence import UnsetMemory, unset_read
 from gradblame.kinds.unset_memory.words import UnsetRead
+from gradblame.recorder.events import LossReady
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.trackers.origins.tags import Allocation, join_of
-from gradblame.watch.events import LossReady
-from gradblame.watch.watch import Found, Tracker, on
 
 
 class UnsetReads(Tracker):

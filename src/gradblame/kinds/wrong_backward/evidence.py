@@ -24,10 +24,10 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import python_random_state, torch_random_state
 from gradblame.compat.tensors import base_of, is_readable, quietly, shape_of, version
 from gradblame.ledger.weights import Weight
+from gradblame.recorder import events
+from gradblame.recorder.calls import PRODUCING, Call, tensors_in
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack, frames_from
-from gradblame.watch import events
-from gradblame.watch.calls import PRODUCING, Call, tensors_in
-from gradblame.watch.watch import Tracker, Watch, on
 
 _BLOCK_KEY = "gradblame.block"
 _SAMPLED_ELEMENTS, _STRIDE = 256, 1_000_003

@@ -13,7 +13,7 @@ from gradblame.launch import SANDBOX_VARIABLE
 from gradblame.launch.sandbox import landlock, refusals, syscalls
 from gradblame.launch.sandbox.files import Files
 from gradblame.launch.sandbox.large_files import LargeFiles
-from gradblame.launch.sandbox.ptrace import Call, Tracer
+from gradblame.launch.sandbox.ptrace import StoppedCall, Tracer
 from gradblame.launch.sandbox.rules import Content, Rules
 from gradblame.launch.sandbox.sockets import Sockets
 from gradblame.launch.sandbox.syscalls import fail
@@ -39,7 +39,7 @@ class Confined:
         self._files = files = Files(view, large)
         self._tracer = tracer = Tracer(lambda call: self._actions[call.syscall.action](call), large.faulted)
         self._sockets = sockets = Sockets(view, files, rules, lambda: tracer.processes)
-        self._actions: dict[str, Callable[[Call], None]] = {}
+        self._actions: dict[str, Callable[[StoppedCall], None]] = {}
         for action in {each.action for each in syscalls.SYSCALLS.values()} - {"none"}:
             owner = next(each for each in (self, files, large, sockets) if hasattr(each, action))
             self._actions[action] = getattr(owner, action)
@@ -58,11 +58,11 @@ class Confined:
         landlock.confine_writes([rules.folder, rules.memory, "/dev", "/proc", *streams, *allowed])
         syscalls.install_filter()
 
-    def write(self, call: Call) -> None:
+    def write(self, call: StoppedCall) -> None:
         self._large.write(call)
         self._sockets.write(call)
 
-    def signal(self, call: Call) -> None:
+    def signal(self, call: StoppedCall) -> None:
         """A launch script's `pkill python` must not end the user's real training."""
         pid, number = call.integer("pid"), call.integer("signal")
         if not number or not pid or self._tracer.follows(pid):
@@ -75,7 +75,7 @@ class Confined:
             raise fail(errno.EPERM)
         call.answer = 0
 
-    def refuse(self, call: Call) -> None:
+    def refuse(self, call: StoppedCall) -> None:
         refusals.announce(refusals.of_call(call.syscall.name))
         raise fail(errno.EPERM)
 

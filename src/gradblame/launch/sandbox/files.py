@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gradblame.launch.sandbox import refusals
 from gradblame.launch.sandbox.large_files import LargeFiles
-from gradblame.launch.sandbox.ptrace import Call
+from gradblame.launch.sandbox.ptrace import StoppedCall
 from gradblame.launch.sandbox.syscalls import (
     AT_EMPTY_PATH,
     AT_FDCWD,
@@ -47,7 +47,7 @@ class Files:
         # All the paths that were opened or executed.
         self.opened: set[str] = set()
 
-    def resolved(self, call: Call, given: str, follow: bool, folder: int = AT_FDCWD, name: str = "") -> Argument:
+    def resolved(self, call: StoppedCall, given: str, follow: bool, folder: int = AT_FDCWD, name: str = "") -> Argument:
         if not given:
             raise fail(errno.ENOENT)
         literal = whole = given
@@ -62,7 +62,7 @@ class Files:
             raise fail(errno.ELOOP) from None
         return Argument(name, given, literal, path)
 
-    def _argument(self, call: Call, follow: bool = True) -> Argument:
+    def _argument(self, call: StoppedCall, follow: bool = True) -> Argument:
         name = "path" if "path" in call else "link"
         given = call.text(name)
         follow = follow and name == "path" and not call.integer("at") & AT_SYMLINK_NOFOLLOW
@@ -70,17 +70,17 @@ class Files:
             follow = True
         return self.resolved(call, given, follow, call.integer("dir", AT_FDCWD), name)
 
-    def _new(self, call: Call) -> Argument:
+    def _new(self, call: StoppedCall) -> Argument:
         return self.resolved(call, call.text("new"), False, call.integer("newdir", AT_FDCWD), "new")
 
     @staticmethod
-    def _direct(call: Call, argument: Argument, place: str) -> None:
+    def _direct(call: StoppedCall, argument: Argument, place: str) -> None:
         if argument.given.endswith("/"):
             place += "/"
         if place != argument.literal:
             call[argument.name] = call.lend(place)
 
-    def look(self, call: Call) -> None:
+    def look(self, call: StoppedCall) -> None:
         # Importing torch makes 27,000 of these calls, mostly on the same few folders.
         if call.text("path" if "path" in call else "link") in self._view.untouched:
             return
@@ -90,7 +90,7 @@ class Files:
         if argument.given == argument.path == place and not stat.S_ISLNK(mode_of(place)):
             self._view.untouched.add(place)
 
-    def open(self, call: Call) -> None:
+    def open(self, call: StoppedCall) -> None:
         flags = call.integer("flags", os.O_CREAT | os.O_WRONLY | os.O_TRUNC)
         is_exclusive = bool(flags & os.O_CREAT and flags & os.O_EXCL)
         argument = self._argument(call, not is_exclusive and not flags & os.O_NOFOLLOW)
@@ -107,7 +107,7 @@ class Files:
         self.opened.add(path)
         self._direct(call, argument, place)
 
-    def _open_for_writing(self, call: Call, path: str, place: str, flags: int) -> str:
+    def _open_for_writing(self, call: StoppedCall, path: str, place: str, flags: int) -> str:
         status = os.lstat(place)
         is_about_itself = path.startswith("/proc/") and path.split("/")[2] == str(call.pid)
         if is_about_itself or any(os.path.samestat(status, stream) for stream in self._streams):
@@ -134,23 +134,23 @@ class Files:
             refusals.announce(refusals.of_write(path, f"it could not be copied ({error.strerror})"))
             raise
 
-    def truncate(self, call: Call) -> None:
+    def truncate(self, call: StoppedCall) -> None:
         argument = self._argument(call)
         mode = mode_of(self._view.existing(argument.path))
         if not stat.S_ISREG(mode):
             raise fail(errno.EISDIR if stat.S_ISDIR(mode) else errno.EINVAL)
         self._direct(call, argument, self._copy(argument.path, keep=call["size"] > 0))
 
-    def make(self, call: Call) -> None:
+    def make(self, call: StoppedCall) -> None:
         argument = self._argument(call)
         self._direct(call, argument, self._view.vacant(argument.path))
 
-    def remove(self, call: Call) -> None:
+    def remove(self, call: StoppedCall) -> None:
         is_folder = call.syscall.name == "rmdir" or bool(call.integer("at") & AT_REMOVEDIR)
         self._view.remove(self._argument(call).path, is_folder)
         call.answer = 0
 
-    def rename(self, call: Call) -> None:
+    def rename(self, call: StoppedCall) -> None:
         source, target = self._argument(call).path, self._new(call).path
         if call.integer("flags") & ~_RENAME_NOREPLACE:
             # As from a file system that can't exchange two files.
@@ -160,7 +160,7 @@ class Files:
         self._view.rename(source, target)
         call.answer = 0
 
-    def link(self, call: Call) -> None:
+    def link(self, call: StoppedCall) -> None:
         view, flags, new = self._view, call.integer("at"), self._new(call)
         folder = call.integer("dir", AT_FDCWD)
         given = call.text("link") or f"/proc/self/fd/{folder}"
@@ -177,7 +177,7 @@ class Files:
             place = self._copy(old.path)
         call["link"], call["new"] = call.lend(place), call.lend(new_place)
 
-    def describe(self, call: Call) -> None:
+    def describe(self, call: StoppedCall) -> None:
         """For a call that changes a mode, owner, time or attribute. Only a small file is worth a copy for that."""
         has_no_path = "path" in call and "dir" in call and not (call["path"] and call.text("path"))
         if "fd" in call or has_no_path:
@@ -195,7 +195,7 @@ class Files:
         else:
             call.answer = 0
 
-    def execute(self, call: Call) -> None:
+    def execute(self, call: StoppedCall) -> None:
         if call.integer("at") & AT_EMPTY_PATH and not call.text("path"):
             return
         argument = self._argument(call)
@@ -212,7 +212,7 @@ class Files:
             place = self._view.existing(self.resolved(call, words[0], True).path)
         call["path"] = call.lend(place)
 
-    def getcwd(self, call: Call) -> None:
+    def getcwd(self, call: StoppedCall) -> None:
         place = os.readlink(f"/proc/{call.tid}/cwd")
         if (path := self._view.path_of(place)) != place:
             data = os.fsencode(path) + b"\0"
@@ -221,7 +221,7 @@ class Files:
             call.write(call["buffer"], data)
             call.answer = len(data)
 
-    def readlink(self, call: Call) -> None:
+    def readlink(self, call: StoppedCall) -> None:
         if not call.text("link"):
             return
         argument = self._argument(call)
@@ -233,7 +233,7 @@ class Files:
         else:
             self._direct(call, argument, place)
 
-    def listdir(self, call: Call) -> None:
+    def listdir(self, call: StoppedCall) -> None:
         descriptor = call.integer("fd")
         place = call.opened(descriptor)
         if not place.startswith("/") or within(place, "/proc") or within(place, "/sys"):
@@ -258,7 +258,7 @@ class Files:
         call.afterwards = fill
 
 
-def _record(call: Call, name: str, inode: int, file_type: int, position: int) -> bytes:
+def _record(call: StoppedCall, name: str, inode: int, file_type: int, position: int) -> bytes:
     """An entry of a folder, as `man getdents` gives it."""
     text, kind = os.fsencode(name), bytes([file_type >> 12])
     length = (len(text) + 27) // 8 * 8
@@ -276,7 +276,7 @@ def _interpreter(place: str) -> list[str]:
     return os.fsdecode(line[2:]).strip().split(maxsplit=1) if line.startswith(b"#!") else []
 
 
-def _pointers(call: Call, address: int) -> list[int]:
+def _pointers(call: StoppedCall, address: int) -> list[int]:
     found: list[int] = []
     while pointer := struct.unpack("Q", call.read(address + 8 * len(found), 8))[0]:
         found.append(pointer)

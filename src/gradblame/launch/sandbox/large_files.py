@@ -13,7 +13,7 @@ import os
 import struct
 from collections.abc import Callable, Collection
 
-from gradblame.launch.sandbox.ptrace import Call
+from gradblame.launch.sandbox.ptrace import StoppedCall
 from gradblame.launch.sandbox.syscalls import fail
 
 # Files are simply copied until they add up to this much, and the smallest always.
@@ -49,15 +49,15 @@ class LargeFiles:
             self._on_write(place)
             raise fail(errno.EROFS)
 
-    def write(self, call: Call) -> None:
+    def write(self, call: StoppedCall) -> None:
         if self._lent:
             self.before_change(call.opened(call.integer("fd")))
 
-    def mmap(self, call: Call) -> None:
+    def mmap(self, call: StoppedCall) -> None:
         if self._lent and not call["flags"] & mmap.MAP_ANONYMOUS and call.opened(call.integer("fd")) in self._lent:
             call["protection"] &= ~mmap.PROT_WRITE
 
-    def control(self, call: Call) -> None:
+    def control(self, call: StoppedCall) -> None:
         """`fcntl` and `flock` must find the file writable, and take no lock that other programs would see."""
         if not self._lent or call.opened(call.integer("fd")) not in self._lent:
             return

@@ -51,10 +51,10 @@ class _Thread:
     # Memory of ours in that process, for changed arguments. Go's stacks are too small to lend any.
     scratch: int = 0
     # The call that it is in, if we must see its end.
-    call: Call | None = None
+    call: StoppedCall | None = None
 
 
-class Call:
+class StoppedCall:
     """A system call that a thread is about to make. `call["flags"]` is an argument, named as in the table.
 
     To fail the call, raise OSError. The program gets its registers back as they were.
@@ -143,7 +143,7 @@ class Call:
 class Tracer:
     """`on_call` handles each call that the filter stops. `on_fault` gets the thread and address of a SIGSEGV."""
 
-    def __init__(self, on_call: Callable[[Call], None], on_fault: Callable[[int, int], None]) -> None:
+    def __init__(self, on_call: Callable[[StoppedCall], None], on_fault: Callable[[int, int], None]) -> None:
         self._on_call, self._on_fault = on_call, on_fault
         self._threads: dict[int, _Thread] = {}
         self._is_ending = False
@@ -210,7 +210,7 @@ class Tracer:
         checked(self._ptrace(_UNTIL_RETURN if thread.call else request, tid, 0, passed_on))
 
     def _begin(self, tid: int, thread: _Thread) -> None:
-        call = Call(tid, thread, self._registers(tid))
+        call = StoppedCall(tid, thread, self._registers(tid))
         if not thread.scratch:
             protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
             call.become("mmap", 0, _SCRATCH_BYTES, protection, flags, -1, 0)

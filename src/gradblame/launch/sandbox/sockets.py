@@ -11,7 +11,7 @@ from itertools import count
 
 from gradblame.launch.sandbox import peers, refusals
 from gradblame.launch.sandbox.files import Files
-from gradblame.launch.sandbox.ptrace import Call
+from gradblame.launch.sandbox.ptrace import StoppedCall
 from gradblame.launch.sandbox.rules import Rules
 from gradblame.launch.sandbox.syscalls import fail
 from gradblame.launch.sandbox.view import View, within
@@ -50,7 +50,7 @@ class Sockets:
         # their own address.
         self._muted: dict[str, tuple[str, int]] = {}
 
-    def socket(self, call: Call) -> None:
+    def socket(self, call: StoppedCall) -> None:
         def note(descriptor: int) -> int:
             if descriptor >= 0:
                 self._datagram_sockets.add(call.opened(descriptor))
@@ -59,7 +59,7 @@ class Sockets:
         if call["type"] & 0xF != socket.SOCK_STREAM:
             call.afterwards = note
 
-    def bind(self, call: Call) -> None:
+    def bind(self, call: StoppedCall) -> None:
         family, rest = _read_address(call, call["address"], call.integer("length"))
         if family != socket.AF_UNIX or not rest:
             return
@@ -74,12 +74,12 @@ class Sockets:
             os.symlink(place, self._view.vacant(path))
             call["address"], call["length"] = _lend_address(call, place)
 
-    def connect(self, call: Call) -> None:
+    def connect(self, call: StoppedCall) -> None:
         self._muted.pop(call.opened(call.integer("fd")), None)
         if changed := self._checked(call, call["address"], call.integer("length"), lambda: b""):
             call["address"], call["length"] = changed
 
-    def send(self, call: Call) -> None:
+    def send(self, call: StoppedCall) -> None:
         if "message" in call:
             for index in range(call.integer("count", 1)):
                 self._send_message(call, call["message"] + index * _MESSAGE_SPACING)
@@ -88,7 +88,7 @@ class Sockets:
         elif changed := self._checked(call, call["address"], call.integer("length"), lambda: _buffer_of(call)):
             call["address"], call["length"] = changed
 
-    def _send_message(self, call: Call, at: int) -> None:
+    def _send_message(self, call: StoppedCall, at: int) -> None:
         header = call.read(at, _MESSAGE_SPACING)
         address, length, buffers = _MESSAGE.unpack_from(header)
 
@@ -99,14 +99,16 @@ class Sockets:
         if address and (changed := self._checked(call, address, length, content)) and "count" not in call:
             call["message"] = call.lend(_MESSAGE.pack(*changed, buffers) + header[_MESSAGE.size :])
 
-    def write(self, call: Call) -> None:
+    def write(self, call: StoppedCall) -> None:
         self._check_connected(call, lambda: _buffer_of(call))
 
-    def _check_connected(self, call: Call, content: Callable[[], bytes]) -> None:
+    def _check_connected(self, call: StoppedCall, content: Callable[[], bytes]) -> None:
         if self._muted and (peer := self._muted.get(call.opened(call.integer("fd")))):
             self._refuse_datagram(*peer, content())
 
-    def _checked(self, call: Call, address: int, length: int, content: Callable[[], bytes]) -> tuple[int, int] | None:
+    def _checked(
+        self, call: StoppedCall, address: int, length: int, content: Callable[[], bytes]
+    ) -> tuple[int, int] | None:
         """Refuse an address outside the job. Returns the address and length to use in its place, if any."""
         family, rest = _read_address(call, address, length)
         if family == socket.AF_UNIX and rest and not rest.startswith(b"\0"):
@@ -128,7 +130,7 @@ class Sockets:
             self._refuse(f"an address of family {family}")
         return None
 
-    def _check_internet(self, call: Call, host: str, port: int, content: Callable[[], bytes]) -> None:
+    def _check_internet(self, call: StoppedCall, host: str, port: int, content: Callable[[], bytes]) -> None:
         name = call.opened(call.integer("fd"))
         kind = socket.SOCK_DGRAM if name in self._datagram_sockets else socket.SOCK_STREAM
         if peers.is_served_by(self._processes(), host, port, kind):
@@ -155,7 +157,7 @@ class Sockets:
         raise fail(errno.ECONNREFUSED)
 
 
-def _read_address(call: Call, address: int, length: int) -> tuple[int, bytes]:
+def _read_address(call: StoppedCall, address: int, length: int) -> tuple[int, bytes]:
     """The family, and the bytes after it."""
     if not 2 <= length <= _LONGEST_ADDRESS:
         raise fail(errno.EINVAL)
@@ -163,7 +165,7 @@ def _read_address(call: Call, address: int, length: int) -> tuple[int, bytes]:
     return int.from_bytes(data[:2], "little"), data[2:]
 
 
-def _lend_address(call: Call, place: str) -> tuple[int, int]:
+def _lend_address(call: StoppedCall, place: str) -> tuple[int, int]:
     data = struct.pack("H", socket.AF_UNIX) + os.fsencode(place) + b"\0"
     return call.lend(data), len(data)
 
@@ -172,11 +174,11 @@ def _path_in(address: bytes) -> str:
     return os.fsdecode(address.partition(b"\0")[0])
 
 
-def _buffer_of(call: Call) -> bytes:
+def _buffer_of(call: StoppedCall) -> bytes:
     return _start_of(call, call["buffer"], call["size"]) if "buffer" in call else b""
 
 
-def _start_of(call: Call, buffer: int, size: int) -> bytes:
+def _start_of(call: StoppedCall, buffer: int, size: int) -> bytes:
     return call.read(buffer, min(size, _LONGEST_QUERY))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from torch import Tensor, distributed
 
 from gradblame.compat.tensors import PLAIN_TYPES
+from gradblame.recorder.calls import Call
 from gradblame.source.sites import frames_from
-from gradblame.watch.calls import Call
 
 _GATHERS = ("all_gather", "all_gather_into_tensor", "all_gather_single")
 

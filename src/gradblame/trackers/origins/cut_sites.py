@@ -17,10 +17,10 @@ from gradblame.graph.walk import inputs_of, reach
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import mark_of
 from gradblame.names.holders import variables_of
+from gradblame.recorder.calls import Call
 from gradblame.source.sites import CallStack, Locator, frames_from
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.tags import cuts_among, join_of
-from gradblame.watch.calls import Call
 
 MOST_LEAVES = 100_000
 _TORCH = os.path.dirname(torch.__file__) + os.sep

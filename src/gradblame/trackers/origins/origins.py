@@ -15,15 +15,15 @@ from gradblame.compat.operations import FILLS, ROUNDINGS, SUMS, OpKind, canonica
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
 from gradblame.ledger.records import Pass
 from gradblame.ledger.weights import Weight
+from gradblame.recorder import events
+from gradblame.recorder.calls import PRODUCING, Call, tensors_in
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.collectives import exchange_of
 from gradblame.trackers.origins.cut_sites import MOST_LEAVES, CutSites
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.round_trips import RoundTrips
 from gradblame.trackers.origins.tags import JOIN_KEY, Allocation, Join, Origin, Tag, cuts_among, join_of, merged
-from gradblame.watch import events
-from gradblame.watch.calls import PRODUCING, Call, tensors_in
-from gradblame.watch.watch import Tracker, Watch, on
 
 _FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson", "floordiv", "floordivide"}
 _WAIVABLE = (CutKind.SAMPLE, CutKind.COLLECTIVE)

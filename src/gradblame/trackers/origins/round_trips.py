@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from gradblame.compat.operations import MATH_FUNCTIONS, OpKind, Ops
+from gradblame.recorder.calls import Call
 from gradblame.source.sites import CallStack, Locator
 from gradblame.trackers.origins.cuts import Doubt
-from gradblame.watch.calls import Call
 
 _T = TypeVar("_T")
 _MOST = 32

@@ -12,10 +12,10 @@ from gradblame.compat.errors import Failure, message_of, reduced_parameters, twi
 from gradblame.compat.objects import is_a
 from gradblame.kinds.crashes.words.causes import ReadyTwice, Spot
 from gradblame.ledger.records import Pass
+from gradblame.recorder.events import Failed
+from gradblame.recorder.passes import LAST_PASS_KEY, ActivePass
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import Failed
-from gradblame.watch.passes import LAST_PASS_KEY, ActivePass
-from gradblame.watch.watch import Found, Tracker, on
 
 
 class DoubleReductions(Tracker):

@@ -15,6 +15,8 @@ from gradblame.compat.nodes import Node, born, made_at, node_of, operation, save
 from gradblame.compat.operations import canonical
 from gradblame.kinds.crashes.words.causes import Refusal
 from gradblame.names.holders import Holder
+from gradblame.recorder.events import Failed
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.report.model import Kind
 from gradblame.source.flow import all_calls, key_of
 from gradblame.source.landmarks import grad_switch_around
@@ -30,8 +32,6 @@ from gradblame.source.syntax import (
     written_name,
 )
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import Failed
-from gradblame.watch.watch import Found, Tracker, on
 
 _KINDS: dict[Failure, Kind] = {
     **dict.fromkeys([Failure.NOT_SCALAR, Failure.ROOT_GRADIENT_SHAPE, Failure.MIXED_DTYPES], "loss-misuse"),

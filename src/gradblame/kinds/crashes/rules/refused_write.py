@@ -11,10 +11,10 @@ from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, 
 from gradblame.kinds.crashes.words.causes import RefusedWrite, Spot, StaleView, Writer
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.names.holders import Holders
+from gradblame.recorder.events import Failed
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.report.remedies import OutOfPlace, Remedy, UseNoGrad
 from gradblame.source.syntax import SourceNode, operands_of, source_at
-from gradblame.watch.events import Failed
-from gradblame.watch.watch import Found, Tracker, on
 
 
 class RefusedWrites(Tracker):

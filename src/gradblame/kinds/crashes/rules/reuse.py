@@ -12,11 +12,11 @@ from gradblame.kinds.crashes.words.causes import Symptom
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.ledger.records import Update
 from gradblame.names.holders import Holder
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.update_hooks import UpdateHooks
+from gradblame.recorder.watch import Watch
 from gradblame.source.flow import all_calls, always_follows, user_calls
 from gradblame.source.syntax import assigned_to, source_at
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.update_hooks import UpdateHooks
-from gradblame.watch.watch import Watch
 
 _MOST_USES = 50
 

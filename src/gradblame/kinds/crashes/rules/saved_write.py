@@ -31,16 +31,16 @@ from gradblame.kinds.crashes.words.causes import CompiledWrite, Crash, Overwritt
 from gradblame.kinds.hidden_write.evidence.writes import Write, Writes
 from gradblame.ledger.records import Update
 from gradblame.names.holders import Holder, Holders
+from gradblame.recorder.events import Failed
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.update_hooks import UpdateHooks
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.report.remedies import Delay, OutOfPlace, Remedy
 from gradblame.source.flow import assigned_names
 from gradblame.source.repairs import clone_where_made, clone_where_saved
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import operands_of, source_at, written_by
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import Failed
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.update_hooks import UpdateHooks
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 
 class SavedWrites(Tracker):

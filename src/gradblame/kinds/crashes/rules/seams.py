@@ -11,7 +11,7 @@ from gradblame.graph.clock import settle
 from gradblame.graph.walk import Graph
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import Pass, mark_of
-from gradblame.watch.passes import ActivePass
+from gradblame.recorder.passes import ActivePass
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from gradblame.kinds.crashes.rules.ways import cause_of
 from gradblame.kinds.crashes.words.causes import OldGraph
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.ledger.records import Pass, mark_of
+from gradblame.recorder.events import Failed, PassStarting
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.update_hooks import UpdateHooks
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import Failed, PassStarting
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.update_hooks import UpdateHooks
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 
 class FreedGraphs(Tracker):

@@ -9,6 +9,7 @@ from torch import nn
 from gradblame.kinds.crashes.evidence import SETTINGS, Layers, setting_of
 from gradblame.kinds.crashes.words.causes import WritingLayer
 from gradblame.names.holders import Holder, Holders
+from gradblame.recorder.watch import Watch
 from gradblame.source.flow import all_calls, as_callers_pass, references_in
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
@@ -20,7 +21,6 @@ from gradblame.source.syntax import (
     written_by,
     written_name,
 )
-from gradblame.watch.watch import Watch
 
 
 def describe_layer(watch: Watch, holders: Holders, layer: nn.Module | None, write: CallStack) -> WritingLayer | None:

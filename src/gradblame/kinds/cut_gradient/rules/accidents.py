@@ -10,12 +10,12 @@ from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, lik
 from gradblame.kinds.cut_gradient.rules.signs import MOST_SUSPECTS, Signs, SuspectCut
 from gradblame.kinds.cut_gradient.words.causes import LostPath, Replaced
 from gradblame.ledger.weights import Contribution, Weight
+from gradblame.recorder import events
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.registrations import Registrations
-from gradblame.watch import events
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # For how many steps a sign that was seen once is looked out for.
 _PATIENCE = 12

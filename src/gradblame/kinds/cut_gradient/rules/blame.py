@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable
 from gradblame.compat.cuts import CutKind
 from gradblame.kinds.cut_gradient.words.causes import shared_frames
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.watch import Watch
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 from gradblame.trackers.origins.origins import Origins, Use
-from gradblame.watch.watch import Watch
 
 # People mostly mean these. To freeze all that a loss trains is likelier an oversight, and any other cut likelier still.
 _DELIBERATE = (CutKind.GRADIENT, CutKind.DATA, CutKind.DETACH, CutKind.NO_GRAD)

@@ -13,13 +13,13 @@ from gradblame.compat.objects import is_a
 from gradblame.graph.walk import Graph
 from gradblame.kinds.cut_gradient.rules.blame import cut_off, latest_uses, likeliest, other_caller
 from gradblame.kinds.cut_gradient.words.causes import CutCause, NoGraph, UnfinishedReduction, UnreachedInput
+from gradblame.recorder.events import Failed
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.tags import cuts_among, join_of
-from gradblame.watch.events import Failed
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.watch import Found, Tracker, on
 
 
 class MissingGraphs(Tracker):

@@ -14,12 +14,12 @@ from gradblame.compat.nodes import Node, made_at, node_of, operation
 from gradblame.kinds.cut_gradient.rules.blame import likeliest
 from gradblame.kinds.cut_gradient.words.causes import Refused
 from gradblame.names.holders import variables_of
+from gradblame.recorder.events import Failed
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.tags import cuts_among, join_of
-from gradblame.watch.events import Failed
-from gradblame.watch.watch import Found, Tracker, on
 
 # What the call needs, and what PyTorch's own frame calls the tensor. Without a frame, the tracer has seen it.
 _NEEDS: dict[Failure, tuple[Any, str | None]] = {

@@ -14,11 +14,11 @@ from gradblame.kinds.cut_gradient.rules.blame import is_frameworks
 from gradblame.kinds.cut_gradient.rules.paths import LossPaths
 from gradblame.kinds.cut_gradient.words.causes import Sign
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.watch import Watch
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.tags import cuts_among
-from gradblame.watch.watch import Watch
 
 MOST_SUSPECTS = 200
 

@@ -19,14 +19,14 @@ from gradblame.ledger.journal import Replacement
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Weight
 from gradblame.names.holders import Holders
+from gradblame.recorder import events
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut, Doubt
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.round_trips import is_before
 from gradblame.trackers.registrations import Registrations
-from gradblame.watch import events
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 
 @dataclass

@@ -21,11 +21,11 @@ from gradblame.kinds.hidden_write.words import HiddenWrite
 from gradblame.kinds.unset_memory.words import UnsetRead
 from gradblame.ledger.records import OptimizerRef, Update
 from gradblame.ledger.weights import Weight
+from gradblame.recorder import events
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut
 from gradblame.trackers.origins.origins import Origins
-from gradblame.watch import events
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # In updates; a power of two, as the flags are read at those.
 _PATIENCE = 64

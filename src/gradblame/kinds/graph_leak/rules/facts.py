@@ -15,9 +15,9 @@ from gradblame.kinds.graph_leak.rules.keepers import Keeper
 from gradblame.kinds.graph_leak.words.causes import GraphsKept
 from gradblame.ledger.records import Pass, mark_of
 from gradblame.names.holders import Holder, Holders
+from gradblame.recorder.watch import Watch
 from gradblame.source.files import SourceFile
 from gradblame.source.sites import CallStack, frames_from
-from gradblame.watch.watch import Watch
 
 _LONGEST_TAIL = 8
 

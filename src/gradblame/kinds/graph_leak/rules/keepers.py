@@ -13,10 +13,10 @@ from gradblame.compat.objects import is_a
 from gradblame.graph.walk import Graph
 from gradblame.ledger.records import mark_of
 from gradblame.names.holders import Holder, Holders
+from gradblame.recorder.stamps import PILE
+from gradblame.recorder.watch import Watch
 from gradblame.source.ownership import Owner
 from gradblame.source.sites import Locator, frames_from
-from gradblame.watch.stamps import PILE
-from gradblame.watch.watch import Watch
 
 _MOST_GROUPS = 40
 

@@ -14,13 +14,13 @@ from gradblame.kinds.graph_leak.rules.keepers import HoldersInLibraries, keepers
 from gradblame.kinds.graph_leak.words.causes import GraphsKept
 from gradblame.ledger.records import Pass, Visit
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.events import GraphsPilingUp, PassMarked, RunEnded, TracingStarted
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.stamps import PILE
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.origins import Origins
-from gradblame.watch.events import GraphsPilingUp, PassMarked, RunEnded, TracingStarted
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.stamps import PILE
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # Each is a search of the heap. So many for graphs that have had a pass, and so many for others.
 _MOST_SEARCHES = 8

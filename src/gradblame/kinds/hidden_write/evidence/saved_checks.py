@@ -16,8 +16,8 @@ from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, saved_by, saves_tensors, sequence, stamp_of
 from gradblame.compat.tensors import base_of, identity, is_readable, memory_of, quietly
 from gradblame.kinds.hidden_write.evidence.snapshots import Snapshot, Snapshots, guilty_snapshot
-from gradblame.watch.guard import Guard
-from gradblame.watch.passes import ActivePass
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.passes import ActivePass
 
 _CHANGE_KEY = "gradblame.change"
 

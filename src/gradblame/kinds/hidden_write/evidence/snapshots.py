@@ -17,10 +17,10 @@ from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import Ops
 from gradblame.compat.tensors import distinct, identity, is_readable, memory_of, quietly, same_values
 from gradblame.ledger.journal import Journal
+from gradblame.recorder.calls import Call
+from gradblame.recorder.guard import Guard
 from gradblame.source.files import own_warnings_ignored
 from gradblame.source.sites import CallStack, Locator, frames_from
-from gradblame.watch.calls import Call
-from gradblame.watch.guard import Guard
 
 _MOST_SNAPSHOTS = 8192
 _BUDGET_BYTES = 32 << 20

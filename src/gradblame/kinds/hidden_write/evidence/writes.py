@@ -20,10 +20,10 @@ from gradblame.compat.tensors import ByMemory, base_of, is_borrowed, memory_of, 
 from gradblame.kinds.hidden_write.evidence.saved_checks import SavedChecks
 from gradblame.kinds.hidden_write.evidence.snapshots import Snapshots, part_written
 from gradblame.ledger.records import Pass
+from gradblame.recorder import events
+from gradblame.recorder.calls import PRODUCING, Call
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.watch import events
-from gradblame.watch.calls import PRODUCING, Call
-from gradblame.watch.watch import Tracker, Watch, on
 
 _LOGGED_WRITES = 8192
 # Each patch of `Tensor` costs it its attribute cache, and Python 3.13 renews that only 1,000 times.

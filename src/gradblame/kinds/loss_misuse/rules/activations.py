@@ -9,8 +9,8 @@ from gradblame.compat.nodes import Node, made_at
 from gradblame.compat.operations import RESHAPES, SCALINGS, VIEWS, Ops, canonical
 from gradblame.graph.walk import Graph, reach
 from gradblame.kinds.loss_misuse.words import ActivatedTwice, Loss
-from gradblame.watch.events import PassStarting
-from gradblame.watch.watch import Found, Tracker, Watch, on
+from gradblame.recorder.events import PassStarting
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 
 # What they make of probabilities are probabilities.
 _KEEPING = Ops("index index_select gather masked_select cat stack mean avg_pool2d native_dropout", RESHAPES, VIEWS)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from gradblame.compat.nodes import made_at, sequence
 from gradblame.kinds.loss_misuse.evidence import LOSSES, Broadcast, Broadcasts
 from gradblame.kinds.loss_misuse.words import AccidentalTable
+from gradblame.recorder.events import PassStarting
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.report.model import Severity
-from gradblame.watch.events import PassStarting
-from gradblame.watch.watch import Found, Tracker, on
 
 _SCALING = {"mul", "div", "neg"}
 

@@ -14,11 +14,11 @@ from gradblame.compat.training import rates_of
 from gradblame.kinds.lost_update.words import DiscardedSum, HalfGradients, NeverStepped, RoundedAway, ZeroRate
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.events import Failed, PassFinished, RunEnded
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.report.model import Severity
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.movement import Movement, WeightsMeasured
-from gradblame.watch.events import Failed, PassFinished, RunEnded
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # Fewer passes, or steps, than these say nothing: the run may have ended in its first batch or its warm-up.
 _FEWEST_PASSES, _FEWEST_STEPS = 3, 8

@@ -21,14 +21,14 @@ from gradblame.kinds.lost_update.words import InNoOptimizer
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Contribution, Weight
 from gradblame.names.holders import Holder, Holders
+from gradblame.recorder.events import PassFinished, RunEnded
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack, Site
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.movement import Movement
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.registrations import Registrations
-from gradblame.watch.events import PassFinished, RunEnded
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # In how many steps a weight must be seen so, before the heap is searched for it.
 _SIGHTINGS = 3

@@ -11,8 +11,8 @@ from gradblame.compat.nodes import Node, made_at
 from gradblame.compat.operations import RISKY, OpKind, canonical
 from gradblame.compat.tensors import ByMemory
 from gradblame.kinds.non_finite.words.causes import Birth, Fact
+from gradblame.recorder.calls import Call
 from gradblame.source.sites import CallStack, Locator, Site
-from gradblame.watch.calls import Call
 
 _MOST_SOURCES = 8
 # The one way in which each of these goes wrong.

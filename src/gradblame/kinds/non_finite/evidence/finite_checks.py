@@ -18,8 +18,8 @@ from gradblame.kinds.non_finite.evidence.birth_search import is_plain_power, is_
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import OptimizerRef, Pass
+from gradblame.recorder.passes import ActivePass
 from gradblame.source.sites import CallStack, Site
-from gradblame.watch.passes import ActivePass
 
 # A device's losses are read this many at a time, so that the host seldom waits.
 LOSSES_PER_READ = 32

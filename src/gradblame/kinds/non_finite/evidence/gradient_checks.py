@@ -23,8 +23,8 @@ from gradblame.kinds.non_finite.evidence.operands import with_facts
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import Pass
-from gradblame.watch.guard import Guard
-from gradblame.watch.passes import ActivePass
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.passes import ActivePass
 
 
 class GradientChecks:

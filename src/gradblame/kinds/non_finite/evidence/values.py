@@ -35,10 +35,10 @@ from gradblame.kinds.non_finite.evidence.gradient_suspects import birth_in_backw
 from gradblame.kinds.non_finite.evidence.operands import extent_of, with_facts
 from gradblame.kinds.non_finite.words.causes import Birth, Fact, Phase
 from gradblame.kinds.unset_memory.evidence import UnsetMemory
+from gradblame.recorder import events
+from gradblame.recorder.calls import Call
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.watch import events
-from gradblame.watch.calls import Call
-from gradblame.watch.watch import Tracker, Watch, on
 
 # A larger array that is only wrapped is a data set, of which the program may never touch the most part.
 _LARGEST_BATCH = 1 << 20

@@ -18,11 +18,8 @@ from gradblame.kinds.unset_memory.evidence import unset_read
 from gradblame.kinds.unset_memory.words import UnsetRead
 from gradblame.ledger.records import Pass
 from gradblame.names.holders import variables_of
-from gradblame.report.model import Severity
-from gradblame.source.sites import CallStack
-from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.calls import tensors_in
-from gradblame.watch.events import (
+from gradblame.recorder.calls import tensors_in
+from gradblame.recorder.events import (
     Failed,
     LossReady,
     PassFinished,
@@ -32,7 +29,10 @@ from gradblame.watch.events import (
     UpdateFinished,
     UpdateStarting,
 )
-from gradblame.watch.watch import Found, Tracker, on
+from gradblame.recorder.watch import Found, Tracker, on
+from gradblame.report.model import Severity
+from gradblame.source.sites import CallStack
+from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.wording.fate import Fate
 
 # Loss scaling halves its factor after each bad pass. From 2**16, this many leave nothing that could overflow.

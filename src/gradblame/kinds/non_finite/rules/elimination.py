@@ -7,9 +7,9 @@ from dataclasses import replace
 from gradblame.compat.operations import DISCARDS
 from gradblame.compat.tensors import has_nan, memory_of
 from gradblame.kinds.non_finite.words.causes import Birth
+from gradblame.recorder.watch import Watch
 from gradblame.source.flow import assigned_names
 from gradblame.source.syntax import operands_of, source_at
-from gradblame.watch.watch import Watch
 
 # Larger tensors are data sets, which may lie on disk.
 _MOST_ELEMENTS = 1 << 24

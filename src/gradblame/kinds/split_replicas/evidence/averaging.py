@@ -18,10 +18,10 @@ from gradblame.compat.objects import modules_in, parameters_in
 from gradblame.compat.tensors import ByMemory, quietly, shape_of
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.weights import Moment, Weight
+from gradblame.recorder.calls import tensors_in
+from gradblame.recorder.passes import ActivePass
 from gradblame.report.replicas import Payload, Sync
 from gradblame.source.sites import CallStack, Locator, Site
-from gradblame.watch.calls import tensors_in
-from gradblame.watch.passes import ActivePass
 
 _MOST_SHAPES = 10_000
 

@@ -16,10 +16,10 @@ from gradblame.kinds.split_replicas.evidence.checksums import Checksums, fetch_a
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Weight
 from gradblame.names.holders import Holders
+from gradblame.recorder import events
+from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.report.replicas import Sync
 from gradblame.source.sites import Site, frames_from
-from gradblame.watch import events
-from gradblame.watch.watch import Tracker, Watch, on
 
 # Each of an optimizer's first updates is read, and then one in so many.
 _FIRST_UPDATES, _UPDATES_APART = 20, 20

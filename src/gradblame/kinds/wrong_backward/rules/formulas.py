@@ -19,16 +19,16 @@ from gradblame.compat.precision import SideEffect, plain_autograd
 from gradblame.compat.randomness import RandomStreams
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.kinds.wrong_backward.evidence import Recomputations
+from gradblame.recorder.events import PassFinished, RunEnded
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.verify.causes import Mismatch, WrongDerivative
 from gradblame.verify.functions import code_of, derivative_cause, mismatches
 from gradblame.verify.isolation import isolated
 from gradblame.verify.native import NativeCode
 from gradblame.verify.tensors import is_inexact, tensors_in
-from gradblame.watch.events import PassFinished, RunEnded
-from gradblame.watch.guard import Guard
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.watch import Found, Tracker, Watch, on
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
 _CHECKED_CALLS = (1, 2, 16)

@@ -9,9 +9,9 @@ from gradblame.compat.errors import Failure, message_of
 from gradblame.compat.interception import failing_node
 from gradblame.compat.nodes import custom_function, made_at
 from gradblame.kinds.wrong_backward.words.causes import MalformedBackward
+from gradblame.recorder.events import Failed
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.verify.functions import arguments_of, code_of, formula_of
-from gradblame.watch.events import Failed
-from gradblame.watch.watch import Found, Tracker, on
 
 _FAULTS: dict[Failure, Any] = {
     Failure.GRADIENT_COUNT: "count",

@@ -16,9 +16,9 @@ from gradblame.compat.tensors import distinct, is_readable
 from gradblame.kinds.wrong_backward.evidence import Recomputation, Recomputations, TensorSample
 from gradblame.kinds.wrong_backward.words.causes import CheckpointWithoutGraph, Reason, RecomputationDiffers
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.events import Failed, PassFinished
+from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.watch.events import Failed, PassFinished
-from gradblame.watch.watch import Found, Tracker, on
 
 # A checkpoint repeats itself bit for bit, but for the choice of kernel. A reversible block adds the rounding of its
 # inverse. Each is a least share of the values, and a multiple of their precision.

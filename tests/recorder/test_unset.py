@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from record.rig import watched
+from recorder.rig import watched
 
 from gradblame.kinds.unset_memory.evidence import UnsetMemory
 

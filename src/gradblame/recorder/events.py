@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from gradblame.compat.errors import Failure
 from gradblame.ledger.records import Update
+from gradblame.recorder.passes import ActivePass
 from gradblame.source.sites import CallStack
-from gradblame.watch.passes import ActivePass
 
 
 class OptimizerMade:

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from record.rig import assert_unchanged, counting, each_of, watched
+from recorder.rig import assert_unchanged, counting, each_of, watched
 
 import gradblame
 from gradblame.compat.tensors import distinct, is_readable, worst_of

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from record.rig import assert_unchanged, at_each_level, each_of, train
+from recorder.rig import assert_unchanged, at_each_level, each_of, train
 from torch import nn
 from torch.autograd import Variable, forward_ad
 from torch.jit._script import script  # torch 2.16 has no public name for these two

@@ -21,11 +21,11 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, ByMemory, is_out_of_memory, quietly
 from gradblame.compat.tracebacks import DISPATCH_CODE
 from gradblame.ledger.journal import Journal
+from gradblame.recorder import events
+from gradblame.recorder.calls import PRODUCING, Call, CallObserver, tensors_in
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.stamps import Stamps
 from gradblame.source.sites import STAND_IN, Locator, Site
-from gradblame.watch import events
-from gradblame.watch.calls import PRODUCING, Call, CallObserver, tensors_in
-from gradblame.watch.guard import Guard
-from gradblame.watch.stamps import Stamps
 
 _NO_KEYWORDS: dict[str, Any] = {}
 # A stretch this long with no backward pass is inference or data preparation, not worth the cost.

@@ -16,9 +16,9 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.scaler import overflow_flag, watch_skipped_updates
 from gradblame.compat.tensors import is_readable, quietly, read_numbers
 from gradblame.ledger.records import Update
-from gradblame.watch import events
-from gradblame.watch.fast_log import BATCH
-from gradblame.watch.watch import Tracker, Watch, on
+from gradblame.recorder import events
+from gradblame.recorder.fast_log import BATCH
+from gradblame.recorder.watch import Tracker, Watch, on
 
 
 class _Stepping(local):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from record.rig import at_each_level, watched
+from recorder.rig import at_each_level, watched
 from support import gradblame, python, write
 
 from gradblame.kinds.stale_grad.rules import StaleGrads
@@ -78,7 +78,7 @@ def time_is_up(number, frame):
 @pytest.mark.parametrize("handler", [time_is_up, Limit().expire])
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Bookkeeper, "after"), (Bookkeeper, "before_pass"), (Journal, "add_update"), (StaleGrads, "_applied_twice")],
+    [(Bookkeeper, "after"), (Bookkeeper, "_look"), (Journal, "add_update"), (StaleGrads, "_applied_twice")],
 )
 def test_what_a_signal_handler_raises_inside_a_hook_reaches_the_program(monkeypatch, handler, owner, name):
     monkeypatch.delenv("GRADBLAME_RAISE")

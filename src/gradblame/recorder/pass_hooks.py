@@ -12,12 +12,12 @@ from gradblame.compat.nodes import made_at, next_sequence, running_node, sequenc
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import quietly
 from gradblame.ledger.records import Pass
+from gradblame.recorder import events
+from gradblame.recorder.accumulation import Accumulation
+from gradblame.recorder.fast_log import PassNote
+from gradblame.recorder.passes import ActivePass, graph_of
+from gradblame.recorder.watch import Tracker, Watch
 from gradblame.source.sites import CallStack
-from gradblame.watch import events
-from gradblame.watch.accumulation import Accumulation
-from gradblame.watch.fast_log import PassNote
-from gradblame.watch.passes import ActivePass, graph_of
-from gradblame.watch.watch import Tracker, Watch
 
 
 class PassHooks(Tracker):
@@ -86,7 +86,7 @@ class PassHooks(Tracker):
         watch, record = self.watch, active.record
         if self._makes_step(record) and record.fills_grad and not self.journal.optimizers and watch.may_look():
             with quietly():
-                record.accumulates = self._accumulation.goes_on(record.stack.origin, active.roots)
+                record.accumulates = self._accumulation.goes_on(record.stack.origin, active.fed.values())
         if self._listener.may_stop and record.parent is None:
             self._listener.maybe_stop(self.journal.step_of_pass(record) if self._makes_step(record) else None)
         watch.active.append(record)

@@ -8,8 +8,8 @@ from threading import get_ident
 from types import FrameType
 
 from gradblame.compat.nodes import Stamp
+from gradblame.recorder.guard import Guard
 from gradblame.source.sites import CallStack, Locator, Site
-from gradblame.watch.guard import Guard
 
 _MOST_STAMPS = 50_000
 # References to a stamp from its table and from the code that counts them.

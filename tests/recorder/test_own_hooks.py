@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 import torch
-from record.rig import assert_unchanged, each_of, train, watched
+from recorder.rig import assert_unchanged, each_of, train, watched
 from torch import nn
 from torch.autograd.function import FunctionCtx
 from torch.overrides import TorchFunctionMode

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from record.rig import assert_unchanged, load
+from recorder.rig import assert_unchanged, load
 
 SEEDS = range(12)
 # Every value is a 4 by 4 matrix, and bounded or nearly so.

@@ -31,19 +31,19 @@ from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import Pass
+from gradblame.recorder import events
+from gradblame.recorder.calls import CallObserver
+from gradblame.recorder.fast_log import FastLog
+from gradblame.recorder.guard import Guard
+from gradblame.recorder.names import Names
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.schedule import Schedule
+from gradblame.recorder.stamps import Stamps
+from gradblame.recorder.tracer import OpTracer
 from gradblame.report.cause import Cause
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
 from gradblame.source.sites import Locator
-from gradblame.watch import events
-from gradblame.watch.calls import CallObserver
-from gradblame.watch.fast_log import FastLog
-from gradblame.watch.guard import Guard
-from gradblame.watch.names import Names
-from gradblame.watch.passes import ActivePass
-from gradblame.watch.schedule import Schedule
-from gradblame.watch.stamps import Stamps
-from gradblame.watch.tracer import OpTracer
 
 Found = Iterable[Cause]
 _Handler = TypeVar("_Handler", bound=Callable[[Any, Any], Found | None])

@@ -5,7 +5,7 @@ import resource
 import numpy as np
 import pytest
 import torch
-from record.rig import counting, watched
+from recorder.rig import counting, watched
 
 ROWS, WIDTH = 200_000, 16
 ROW, PLACES = torch.ones(WIDTH), torch.tensor([3, 5])
@@ -73,8 +73,9 @@ def test_a_mask_of_infinities_needs_no_temporaries_and_is_soon_left_alone():
             with counting() as calls:
                 (scores * 2).masked_fill(future, -torch.inf).softmax(-1).square().mean().backward()
             large.append([name for name, size in calls if size >= scores.numel()])
-    assert set(large[0]) == {"sum", "amin"}
-    assert set(large[-1]) == {"sum"}
+            scores.grad = None
+    assert set(large[0]) == {"sum", "amin", "take"}
+    assert set(large[-1]) == {"sum", "take"}
 
 
 def test_ordinary_layers_are_not_checked_after_the_first_steps():
@@ -85,6 +86,7 @@ def test_ordinary_layers_are_not_checked_after_the_first_steps():
             with counting() as calls:
                 model(torch.ones(7, 3)).sum().backward()
             checks.append(calls.count(("sum", 21)))
+            model.zero_grad()
     assert session.result.run.watched_closely[-1][1] == 4
     assert checks[0] >= 40 and checks[-1] == 0
 
