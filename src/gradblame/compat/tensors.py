@@ -230,6 +230,11 @@ def all_of_memory(tensor: Tensor) -> Tensor:
     return _unnamed(tensor).as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
+def stored_range(tensor: Tensor) -> Tensor:
+    """The memory from the tensor's first element to its last, as a flat tensor."""
+    return _unnamed(tensor).as_strided((_span(tensor.shape, tensor.stride()) if tensor.numel() else 0,), (1,))
+
+
 def _unnamed(tensor: Tensor) -> Tensor:
     values: Any = tensor.detach()
     return values.rename(None) if _HAS_NAMES and values.has_names() else values  # type: ignore[no-any-return]
