@@ -10,6 +10,7 @@ from torch import Tensor
 from gradblame.compat.nodes import Node, leaf_of
 from gradblame.compat.operations import VIEWS
 from gradblame.graph.depth import make_safe_to_free
+from gradblame.graph.search import breadth_first
 
 
 def inputs_of(node: Node) -> list[Node]:
@@ -18,13 +19,7 @@ def inputs_of(node: Node) -> list[Node]:
 
 def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> list[Node]:
     """The starts and all that they lead to, nearest first."""
-    found = list(dict.fromkeys(starts))
-    seen = set(found)
-    for node in found:
-        for neighbour in neighbours(node):
-            if neighbour not in seen:
-                seen.add(neighbour)
-                found.append(neighbour)
+    found = breadth_first(starts, neighbours)
     make_safe_to_free(found)
     return found
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable
 
+from gradblame.graph.search import breadth_first
 from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures
 
 Vertex = int | Leaf
@@ -12,12 +13,10 @@ Vertex = int | Leaf
 
 def behind(graph: MeasuredPass, starts: Iterable[Vertex], blocked: Collection[Vertex] = ()) -> list[Vertex]:
     """The starts, and all that they were computed from without the blocked nodes."""
-    found = [start for start in dict.fromkeys(starts) if start not in blocked]
-    seen = {*found, *blocked}
-    for node in found:
-        found += (new := [child for child in dict.fromkeys(_inputs(graph, node)) if child not in seen])
-        seen.update(new)
-    return found
+    return breadth_first(
+        (start for start in starts if start not in blocked),
+        lambda node: (child for child in _inputs(graph, node) if child not in blocked),
+    )
 
 
 def leaves_behind(graph: MeasuredPass, starts: Iterable[Vertex], blocked: Collection[Vertex] = ()) -> set[Leaf]:
