@@ -143,7 +143,14 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
 class Holders:
     """One breadth-first search from the user's frames. It keeps all that it finds alive, so let go of it promptly."""
 
-    def __init__(self, frames: Iterable[FrameType], locator: Locator) -> None:
+    def __init__(
+        self, frames: Iterable[FrameType], locator: Locator, *, outermost_first: bool = False, share: float = 1.0
+    ) -> None:
+        """`frames` come innermost first, and the names are those of the innermost function that has one.
+
+        With `outermost_first` they are the script's, which are the same wherever the program is: `generator`, not
+        the `net` of `def step(net)`. `share` is how much of the usual budget the search may use.
+        """
         self.tensors: list[Holder] = []
         self.optimizers: dict[int, Holder] = {}
         # Whether the budget ran out.
@@ -153,11 +160,16 @@ class Holders:
         self._others: dict[int, list[Holder]] = {}
         self._modules: list[Holder] = []
         self._submodules: set[int] = set()
-        self._left = MOST_OBJECTS
+        self._left = int(share * MOST_OBJECTS)
         running = [frame for frame in frames if locator.is_program(frame.f_code)]
         while running and not locator.is_user(running[-1].f_code):
             running.pop()
-        self._search(self._roots([frame for frame in running if locator.is_user(frame.f_code)]))
+        users = [frame for frame in running if locator.is_user(frame.f_code)]
+        if outermost_first:
+            # The script may have ended already.
+            self._search([*_variables(vars(sys.modules["__main__"]), None), *self._roots(users[::-1])])
+        else:
+            self._search(self._roots(users))
         # Afterwards, so that whatever the user can reach goes by the user's name.
         if not self.cut_short:
             self._search(self._roots([frame for frame in running if not locator.is_user(frame.f_code)]))
@@ -195,9 +207,7 @@ class Holders:
         homes = {id(frame.f_globals): (frame, scope) for frame, (_, scope) in zip(frames, namespaces, strict=True)}
         outer = [(dict(frame.f_globals), scope if scope.file.in_library else None) for frame, scope in homes.values()]
         for variables, scope in [*namespaces, *outer]:
-            for name, thing in variables.items():
-                if type(name) is str and not _NOT_THE_USERS.fullmatch(name):
-                    yield Holder(thing, None, ("variable", name), scope)
+            yield from _variables(variables, scope)
 
     def _search(self, roots: Iterable[Holder]) -> None:
         deadline = time.monotonic() + MOST_SECONDS
@@ -263,6 +273,12 @@ class Holders:
         module = sys.modules.get(home_of(thing)) if is_a(thing, type) else thing
         file = dict.get(namespace(module), "__file__")
         return type(file) is str and self._locator.ownership.of(file) is Owner.USER
+
+
+def _variables(variables: dict[str, Any], scope: Site | None) -> Iterator[Holder]:
+    for name, thing in list(variables.items()):
+        if type(name) is str and not _NOT_THE_USERS.fullmatch(name):
+            yield Holder(thing, None, ("variable", name), scope)
 
 
 def _is_ours(kind: type) -> bool:
