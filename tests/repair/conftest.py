@@ -8,11 +8,11 @@ import pytest
 from casebook import case_named
 from support import environment, write
 
-from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair.drafts import Project
 from gradblame.repair.search import Budget, Search
 from gradblame.settings import Options, Permissions
 from gradblame.source.ownership import Ownership
+from gradblame.trials.runner import TrialRunner
 
 
 @pytest.fixture(scope="session")

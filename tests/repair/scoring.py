@@ -16,12 +16,12 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from casebook import Case, all_cases
 from scripts import run_script
 
-from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import patch
 from gradblame.repair.drafts import Project
 from gradblame.repair.search import Search
 from gradblame.settings import Permissions, load_options
 from gradblame.source.ownership import Ownership
+from gradblame.trials.runner import TrialRunner
 
 RIGHT, OTHER, DECLINED, PARTIAL, HARMFUL = "right", "another sound repair", "declined", "still at fault", "harmful"
 

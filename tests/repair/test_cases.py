@@ -8,7 +8,7 @@ import pytest
 from casebook import Case, load
 from repair.scoring import DECLINED, HARMFUL, RIGHT, crashing_cases, score
 
-from gradblame.launch.trials.runner import TrialRunner
+from gradblame.trials.runner import TrialRunner
 
 pytestmark = pytest.mark.slow
 TRAPS = [load(path) for path in sorted(Path(__file__).parent.glob("traps/*/*.py"))]

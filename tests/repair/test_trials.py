@@ -13,10 +13,10 @@ import pytest
 import torch
 from support import python, write
 
-from gradblame.launch.trials.outcome import Limits, TrialRequest
-from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair.search import Budget, Search
 from gradblame.settings import Options, Permissions
+from gradblame.trials.outcome import Limits, TrialRequest
+from gradblame.trials.runner import TrialRunner
 
 Diagnose = Callable[..., Search]
 SETUP = """

@@ -25,7 +25,7 @@ from gradblame.source.sites import frames_from
 _T = TypeVar("_T")
 
 # One call of the engine: roots, the other positional arguments, the keywords.
-EngineCall = tuple[Sequence[Any], tuple[Any, ...], dict[str, Any]]
+EngineCall = tuple[Sequence[Any], list[Any], dict[str, Any]]
 
 _STEP_WRAPPER_CODE = Optimizer.profile_hook_step(print).__code__
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__) + os.sep
@@ -36,6 +36,11 @@ CONVERSION_CODE = torch.nn.Module._apply.__code__
 
 def keeps_graph(call: EngineCall) -> bool:
     return bool(call[1][1])
+
+
+def keep_graph(call: EngineCall) -> None:
+    """Make a pass that is about to run keep its graph, as `retain_graph=True` does."""
+    call[1][1] = True
 
 
 def extends_graph(call: EngineCall) -> bool:
@@ -68,10 +73,10 @@ def watch_passes(
 
     @hidden_alone
     def _engine_run_backward(roots: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
-        call = roots, args, kwargs
+        call = roots, [*args], kwargs
         token = begin(call)
         try:
-            result = original(roots, *args, **kwargs)
+            result = original(roots, *call[1], **kwargs)
         except BaseException as error:
             drop_own_frame(error)
             if token is not None:
@@ -164,8 +169,8 @@ def hooks_registered() -> int:
     return torch.utils.hooks.RemovableHandle.next_id
 
 
-def watch_registrations(patches: Patches, replaced: Callable[[Any, Any], None]) -> None:
-    """Calls back with the old parameter or submodule, if any, and the new one, when a module's is assigned."""
+def watch_registrations(patches: Patches, replaced: Callable[[torch.nn.Module, str, Any, Any], None]) -> None:
+    """For `module.name = new`, calls back with the module, the name, its old parameter or submodule and the new one."""
     replaced = unseen(replaced)
 
     @hidden
@@ -173,7 +178,7 @@ def watch_registrations(patches: Patches, replaced: Callable[[Any, Any], None]) 
         if not is_being_inlined():
             old = module._parameters.get(name, module._modules.get(name))
             if new is not None and old is not new:
-                replaced(old, new)
+                replaced(module, name, old, new)
 
     patches.on_undo(torch.nn.modules.module.register_module_parameter_registration_hook(registered).remove)
     patches.on_undo(torch.nn.modules.module.register_module_module_registration_hook(registered).remove)

@@ -27,7 +27,8 @@ class _Entry:
 class Accounts:
     """PyTorch won't swap a parameter that has a weak reference, and a new tensor may take over a dead one's id.
 
-    So an id counts only while the tensor's storage lives, or an optimizer that holds the tensor does.
+    So an id counts only while the tensor's storage lives, or an optimizer that holds the tensor does. Reruns allow
+    such swaps, and there a weight's own `ref` decides.
     """
 
     def __init__(self, ledger: Ledger) -> None:
@@ -40,10 +41,13 @@ class Accounts:
         entry = self._entries.get(id(tensor))
         if entry is None:
             return None
+        weight = entry.weight
+        if weight.ref is not None and weight.ref() is not tensor:
+            return None
         if entry.is_alive and entry.memory == memory_of(tensor) and entry.identity == identity(tensor):
-            return entry.weight
-        if any(held is tensor for optimizer in entry.weight.optimizers for held in optimizer.parameters):
-            return self.anchor(tensor, entry.weight)
+            return weight
+        if weight.ref or any(held is tensor for optimizer in weight.optimizers for held in optimizer.parameters):
+            return self.anchor(tensor, weight)
         return None
 
     def of(self, tensor: Tensor) -> Weight:
@@ -71,7 +75,8 @@ class Accounts:
 
     def _sweep(self) -> None:
         for key, entry in self._entries.copy().items():
-            if not (entry.is_alive or entry.weight.has_optimizer):
+            weight = entry.weight
+            if not (entry.is_alive or weight.has_optimizer or (weight.ref and weight.ref() is not None)):
                 self._ledger.close(self._entries.pop(key).weight)
         self._by_memory = {key: entry for key, entry in self._by_memory.items() if entry.is_alive}
         self._sweep_at = 1024 + 4 * len(self._entries)

@@ -48,16 +48,17 @@ class Journal:
         self.update_count = 0
         # The step of the last update.
         self.steps = 0
+        # The optimizers, or else the lines that call backward, that have updated in this step and in the last.
         self._members: set[Hashable] = set()
         self._previous_members: set[Hashable] = set()
         self._round_is_over = True
-        # Where passes make the steps: how many the last whole step had, and how many this one has had.
+        # If there is no optimizer: how many passes the last whole step had, and how many this one has had.
         self._usual_passes = self._passes_in_step = 0
         self._passes_at_update = 0
         # For each recent update, the step that it was part of, and the sequence number at its time.
         self._update_steps: deque[int] = deque(maxlen=_REMEMBERED)
         self._update_sequences: deque[int] = deque(maxlen=_REMEMBERED)
-        # Who updated next, the last time that each line called backward.
+        # For each line that calls backward: what made the next update, the last time.
         self._followers: dict[object, Hashable] = {}
 
     def optimizer_ref(self, optimizer: Optimizer, made: CallStack | None = None) -> OptimizerRef:
@@ -68,15 +69,15 @@ class Journal:
         return self.optimizers[id(optimizer)]
 
     def forget_dead_optimizers(self) -> None:
-        """Not left to a callback, which the collector could run while a hook reads the table."""
+        """No weakref callback does this, as the collector could run it while a hook reads the table."""
         dead = [known for known in self.optimizers.values() if not known.is_alive]
         if dead:
             self.optimizers = {key: known for key, known in self.optimizers.items() if known not in dead}
             # A loop that makes a new optimizer each time round still makes steps.
             self._round_is_over |= not self._members.isdisjoint(dead)
 
-    def drop_bystanders(self, fed: Collection[int]) -> None:
-        """Optimizers from before the watch, as a notebook has them, say nothing of a loop that feeds none."""
+    def forget_unrelated_optimizers(self, fed: Collection[int]) -> None:
+        """A notebook keeps the optimizers of earlier cells. Ignore them if this pass reaches none of their weights."""
         are_left_over = not self.updates and all(each.made is None for each in self.optimizers.values())
         if are_left_over and self.trained_parameters().keys().isdisjoint(fed):
             self.optimizers = {}
@@ -119,7 +120,7 @@ class Journal:
         self.count_update(optimizer, sequence)
 
     def step_of_pass(self, record: Pass) -> int:
-        """Where passes make the steps."""
+        """For a program with no optimizer."""
         return self.steps if record.accumulates else self.step_for(record.stack.origin)
 
     def count_pass(self, record: Pass) -> None:
@@ -144,7 +145,7 @@ class Journal:
 
     @property
     def step(self) -> int:
-        """The step under way. Only the next update settles that, so this goes by the rounds before."""
+        """The current step. That is certain only at the next update, so this assumes that the last step repeats."""
         last = self.passes[-1] if self.passes and self.passes[-1].update_count == self.update_count else None
         everyone_updated = bool(self.optimizers) and self._members.issuperset(self.optimizers.values())
         if (
@@ -165,7 +166,7 @@ class Journal:
         return self.steps + (self._round_is_over or everyone_updated or self._members == self._previous_members)
 
     def optimizer_after(self, record: Pass) -> OptimizerRef | None:
-        """The optimizer that updated next, the last time that this line called backward."""
+        """The optimizer that made the next update, the last time that this line called backward."""
         follower = self._followers.get(record.stack.origin)
         return follower if isinstance(follower, OptimizerRef) else None
 
@@ -198,7 +199,7 @@ class Journal:
         return found[::-1]
 
     def changed_since(self, record: Pass, leaves: Iterable[Tensor]) -> dict[int, Update | Moment]:
-        """By id, the leaves that have changed since the pass: by this update first, or by this write last."""
+        """By id, the leaves that have changed since the pass, each with its first update or else its last write."""
         by_id = {id(leaf): leaf for leaf in leaves}
         written = {key: weight.written for key, leaf in by_id.items() if (weight := self.accounts.get(leaf))}
         changed: dict[int, Update | Moment] = {

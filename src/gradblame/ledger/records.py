@@ -58,7 +58,7 @@ class Visit:
     by: Pass
 
 
-# The last pass that ran a node, and where the node through which it arrived was made.
+# The last pass that ran a node, and where the node was made from which that pass came to it.
 Mark = tuple[Visit, CallStack | None]
 
 
@@ -73,7 +73,7 @@ class Rate:
     value: float | None = None
     peak: float = 0.0
     is_rising: bool = False
-    # The step since which it has been 0 at every look.
+    # The step since which it was 0 each time that it was read.
     zero_since: int | None = None
 
     def note(self, value: float | None, step: int) -> None:

@@ -6,9 +6,11 @@ The bookkeeper writes it during traced steps, and the rules read it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
+
+from torch import Tensor
 
 from gradblame.ledger.records import OptimizerRef, Pass
 from gradblame.source.sites import CallStack
@@ -33,6 +35,9 @@ class Weight:
     is_parameter: bool = True
     # Its place in the order in which optimizers and passes met the weights: the same in every run and on every rank.
     key: int | None = None
+    # Only in reruns: a key that is the same after an edit, such as "Linear.weight #3", and a weak reference to it.
+    lasting_key: str | None = None
+    ref: Callable[[], Tensor | None] | None = None
     # Where a module registered it.
     made: CallStack | None = None
     # The optimizers that had been built by then.
@@ -51,7 +56,7 @@ class Weight:
     reworked: Moment | None = None
     # Whether the program has ever taken its gradient element by element, and not just a figure such as its norm.
     is_taken: bool = False
-    # Where it last added something to the weight, after such a read, and kept the sum in another tensor.
+    # Where it last computed a new weight from such a read, out of place: `w = w - rate * w.grad`.
     shifted: Moment | None = None
     # How many updates found a gradient in it.
     updates: int = 0
@@ -79,14 +84,14 @@ class Contribution:
     hooked: bool = False
     # The program multiplied or divided the loss by a constant.
     weighted: bool = False
-    # The program read the gradient of a tensor that is no weight, such as an input under attack.
+    # The program read the gradient of a tensor that is not a weight, such as an adversarial example.
     probed: bool = False
     # It took only a figure from the gradients, such as their norm.
     measured: bool = False
-    # It copied or reworked them, or they went while no call was seen.
+    # It copied or changed them, or they disappeared while no call was seen.
     taken: bool = False
     applied: dict[OptimizerRef | None, Application] = field(default_factory=dict)
-    # Where each weight's part was cleared.
+    # Where each weight's share of it was cleared.
     cleared: dict[Weight, CallStack] = field(default_factory=dict)
 
 
@@ -141,7 +146,7 @@ class Ledger:
         self.last = contribution
         self._holding |= contribution.weights
         for weight in contribution.weights:
-            # However long the program never clears, the oldest and the newest tell the story.
+            # A program may never clear its gradients. The oldest and the newest are enough for a report.
             del weight.holds[8:-8]
             weight.holds.append(contribution)
             weight.filled_by, weight.fills = contribution.by, weight.fills + 1
@@ -185,7 +190,7 @@ class Ledger:
         if self.applications and self.applications[-1] is application:
             return
         if len(self.applications) == _REMEMBERED:
-            # Or gradients that are never cleared would chain every update of the run together.
+            # Otherwise gradients that are never cleared would keep every update of the run in memory.
             self.applications[0].found = dict.fromkeys(self.applications[0].found, ())
             self.applications[0].lost = {}
         self.applications.append(application)

@@ -12,18 +12,18 @@ from collections.abc import Hashable, Iterable
 import torch
 from torch import Tensor
 
-from gradblame.compat.samples import some_elements
+from gradblame.compat.samples import checksum, numbers, some_elements
 from gradblame.compat.tensors import is_readable
 
-# More passes than this with no update are no batch: the program only computes gradients.
+# After this many passes with no update, the program is taken to compute gradients and not to train.
 _MOST_MICRO_BATCHES = 64
 _MOST_TENSORS, _MOST_LINES = 4, 100
 
 
 class Accumulation:
     def __init__(self) -> None:
-        # For each line that calls backward: some values of a few of its leaves at its last pass, by their ids.
-        self._values: dict[Hashable, dict[int, Tensor]] = {}
+        # For each line that calls backward: the checksums of a few of its leaves at its last pass, by their ids.
+        self._sums: dict[Hashable, dict[int, int]] = {}
         self._passes = 0
 
     def goes_on(self, line: Hashable, leaves: Iterable[Tensor]) -> bool:
@@ -35,13 +35,11 @@ class Accumulation:
         # One Parameter stands for its model. A bare tensor may be trained alone, as the image of a deep dream is.
         parameters = [leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter)]
         bare = [leaf for leaf in leaves if not isinstance(leaf, torch.nn.Parameter)]
-        chosen, before = [*parameters[:1], *bare[:_MOST_TENSORS]], self._values.pop(line, {})
-        if not chosen or not all(map(is_readable, chosen)) or len(self._values) > _MOST_LINES:
+        chosen, before = [*parameters[:1], *bare[:_MOST_TENSORS]], self._sums.pop(line, {})
+        if not chosen or not all(map(is_readable, chosen)) or len(self._sums) > _MOST_LINES:
             return False
         # By value, since a write through `.data` leaves no other sign.
-        now = self._values[line] = {id(leaf): some_elements(leaf) for leaf in chosen}
+        sums = numbers([checksum(some_elements(leaf)) for leaf in chosen])
+        self._sums[line] = now = dict(zip(map(id, chosen), sums, strict=True))
         grad = chosen[0].grad
-        if before.keys() != now.keys() or grad is None or not is_readable(grad):
-            return False
-        is_unchanged = all(each.device == before[key].device and each.equal(before[key]) for key, each in now.items())
-        return is_unchanged and bool(some_elements(grad).any())
+        return now == before and grad is not None and is_readable(grad) and bool(some_elements(grad).any())

@@ -49,8 +49,8 @@ class Call:
         self.targets: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.result: Any = None
-        # What the trackers noted before the call: the unset memory that it reads, the targets that were not finite,
-        # the sequence number and the targets' versions, and the flag that it is about to set.
+        # What the trackers noted before the call, in this order: the unset memory that it reads, the targets that
+        # were not finite, the sequence number and the targets' versions, and the old value of the flag that it sets.
         self.unset: tuple[Any, ...] = ()
         self.spoilt: Sequence[Tensor] = ()
         self.versions: tuple[int, list[int]] | None = None
@@ -69,9 +69,12 @@ class CallObserver:
 
     # The kinds of call that it is shown.
     kinds: frozenset[OpKind] = frozenset()
+    # Whether it needs every such call, whatever that costs: also those under a profiler or a transform, on tensor
+    # subclasses, inside a transformer in eval mode, and in a long stretch with no backward pass.
+    needs_every_call = False
 
     def before(self, call: Call) -> None:
-        """Skipped for a call that only computes a result, unless some memory is unset."""
+        """Skipped for a call that only computes a result, unless some memory is unset or it `needs_every_call`."""
 
     def after(self, call: Call) -> None: ...
 

@@ -1,4 +1,4 @@
-"""The steady state: passes and updates from known lines are jotted down, and written up in batches.
+"""The steady state: passes and updates from known lines get a short note, and enter the journal in batches.
 
 Between two passes PyTorch evicts all of gradblame from the processor's caches, so each line of a
 hook costs several times what it does in a loop.
@@ -50,14 +50,14 @@ class FastLog:
     def __init__(self, journal: Journal, active: list[Pass]) -> None:
         self._journal = journal
         self._active = active
-        # How many more notes may be taken before the recorder must think again.
+        # How many more notes may be taken before the trackers must see a pass or an update again.
         self.room = 0
         self.passes = KnownLines()
         self.updates = KnownLines()
         self.notes: deque[PassNote | UpdateNote] = deque()
         self.open_pass: PassNote | None = None
         self._open_record: Pass | None = None
-        # All but the taking of a note happens under it, so that threads don't meet in the record.
+        # Held for everything but taking a note, so that two threads never change the journal at once.
         self.lock = RLock()
 
     def write_up(self) -> None:

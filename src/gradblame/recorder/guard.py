@@ -29,7 +29,7 @@ class Guard:
 
     @staticmethod
     def pass_on(error: Exception) -> None:
-        """Raise again what a signal handler raised: it is the program's, wherever it happened to land."""
+        """Raise again what a signal handler of the program's raised, even if the signal came inside gradblame."""
         handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
         frames = (entry.tb_frame for entry in entries(error.__traceback__))
         if any(frame.f_code in handlers or _was_handed_its_caller(frame) for frame in frames):
@@ -37,7 +37,7 @@ class Guard:
 
     def caught(self, error: Exception) -> None:
         self.pass_on(error)
-        # No bug of ours. If the program's own kernel failed, its next call raises the same error.
+        # Not a bug of ours. If the program's own kernel failed, its next call raises the same error.
         if is_device_failure(error):
             return
         if os.environ.get("GRADBLAME_RAISE"):
@@ -62,7 +62,7 @@ class Guard:
 
 
 def _was_handed_its_caller(frame: FrameType) -> bool:
-    """As a handler is, after the signal's number. This knows methods too, and handlers that were swapped since."""
+    """A signal handler gets its caller's frame as an argument. This finds methods too, and replaced handlers."""
     if frame.f_code.co_filename.startswith(PACKAGE_FOLDER) or frame.f_back is None:
         return False
     values = [part for value in frame.f_locals.values() for part in (value if type(value) is tuple else [value])]

@@ -43,8 +43,8 @@ class Names:
         return {wanted[key]: name for key, name in holders.names_by_id(wanted).items()}
 
     def of_optimizer(self, optimizer: OptimizerRef, holders: Holders, otherwise: str = "optimizer") -> str:
-        """As the user's innermost function can spell it."""
+        """An expression for it that is valid in the user's innermost function, such as `self.optimizer`."""
         found = (holder for holder in holders.optimizers.values() if optimizer.is_behind(holder.thing))
         spelt = (holder.expression for holder in found if not holder.in_library)
-        # A way through a framework's private attributes is no name.
+        # Not through a framework's private attributes, such as `trainer._optimizers[0]`.
         return next((name for name in spelt if name and not re.search(r"(?<!self)\._", name)), otherwise)

@@ -54,7 +54,7 @@ class PassHooks(Tracker):
                 return self._begin(ActivePass(self._record(call), call))
         except Exception as error:
             self.guard.caught(error)
-            # A journal that lacks a pass would mislead, and the pass must not run in the stamps' anomaly mode.
+            # A journal that lacks a pass would mislead. A pause also ends the anomaly mode that the stamps use.
             watch.pause()
             return None
 
@@ -71,7 +71,7 @@ class PassHooks(Tracker):
             record.parent = max(reversed(watch.active), key=lambda outer: outer.thread == record.thread)
             record.host = made_at(host)
             if record.thread != record.parent.thread:
-                # That thread has none of the caller's frames, and numbers its nodes apart. The caller's stands still.
+                # That thread has none of the caller's frames, and its own sequence numbers. Use the caller's.
                 record.sequence = record.root_sequence = record.parent.sequence
             record.foreign, record.stack = record.parent.foreign, _seen_from(record.parent, stack)
         elif not (watch.tracing or record.transformed or record.foreign):
@@ -104,14 +104,12 @@ class PassHooks(Tracker):
         with quietly():
             if listener.on_pass is not None and record.parent is None:
                 listener.on_pass(tuple(active.roots))
-            if watch.light or record.transformed:
-                return
-            watch.traced_passes += watch.tracer.is_on and record.parent is None
+            watch.traced_passes += watch.tracer.is_on and record.parent is None and not record.transformed
             is_traced = watch.tracing and watch.may_look()
             watch.announce(events.PassSeen(active, is_traced))
             if is_traced:
                 if record.fills_grad and record.parent is None and not self.journal.update_count:
-                    self.journal.drop_bystanders(active.fed)
+                    self.journal.forget_unrelated_optimizers(active.fed)
                 watch.traced_a_pass = True
                 watch.announce(events.LossReady(active, True))
                 watch.announce(events.PassStarting(active))
@@ -146,16 +144,17 @@ class PassHooks(Tracker):
         record = active.record
         self._leave(active)
         record.finished = True
-        if watch.tracing and not record.transformed:
-            with quietly():
+        with quietly():
+            if watch.tracing and not record.transformed:
                 self._end_traced(active, result)
-        elif is_suspect and record.parent is None and not record.transformed:
-            with quietly():
+            elif is_suspect and record.parent is None and not record.transformed:
                 watch.announce(events.SuspectPass(active, result))
         if self.journal.optimizers_are_idle and watch.may_look():
             self.journal.see_if_accumulating()
         if self._makes_step(record):
             self.journal.count_pass(record)
+        with quietly():
+            watch.announce(events.PassCounted(active, result))
         if record.parent is None:
             watch.follow_schedule()
         return record.parent is None

@@ -27,7 +27,7 @@ class ActivePass:
         self.record = record
         self.call = call
         self.visit: Visit | None = None
-        # The listener's, for what it wants back when the pass has succeeded.
+        # The listener keeps findings here until the pass has succeeded.
         self.held: list[Any] = []
 
     @property
@@ -63,7 +63,10 @@ class ActivePass:
         return {id(each): each for each in self.wanted if id(each) in leaves}
 
     def leave_marks(self, passed: set[CallStack | None]) -> None:
-        """Only after success: until then the nodes must show the pass before. Adds to `passed` where they were made."""
+        """Mark the nodes as used by this pass, and add to `passed` where they were made.
+
+        Call it only after success: to explain a failure, the rules need the marks of the pass before.
+        """
         visit = self.visit = Visit(self.record)
         inputs, executed = self.graph.inputs, self.executed
         arrivals = {}
@@ -72,7 +75,7 @@ class ActivePass:
                 made = made_at(node)
                 passed.add(made)
                 for child in inputs[node]:
-                    # An edge from another line says more than one within a line.
+                    # Prefer a consumer from another line, which tells the user more.
                     if child not in arrivals or made is not made_at(child):
                         arrivals[child] = made
         for node in executed:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from gradblame.report.model import Level
 
-# In the opening steps, any call that is new starts the tracing again, for so many steps.
+# In the opening steps, a call from a new line starts the tracing again, for this many steps.
 OPENING_STEPS, _STEPS_AFTER_NEWS = 50, 5
 _BEFORE_FOCUS, _AFTER_FOCUS = 3, 1
 _FIRST_LATER_WATCH, _LATER_WATCH_STEPS, _SPACING = 500, 3, 3
-# New code earns tracing this often at first, and then once in so many steps.
+# Later, new code starts the tracing this many times, and after that once in this many steps.
 _FREE_NOVELTIES, _STEPS_PER_NOVELTY = 10, 1000
 _THOROUGH_STEPS = 2
 

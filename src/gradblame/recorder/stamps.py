@@ -1,4 +1,4 @@
-"""Makes the stamps. This runs for every node, so it is written for speed."""
+"""Makes the stamps, which say where each node was made. This runs for every node, so it is written for speed."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gradblame.source.sites import CallStack, Locator, Site
 _MOST_STAMPS = 50_000
 # References to a stamp from its table and from the code that counts them.
 _OWN_REFERENCES = 2
-# This many graphs of a kind, alive at once, are a pile.
+# Graphs are piling up once this many nodes from one call stack are alive.
 PILE = 6
 
 
@@ -29,9 +29,9 @@ class Stamps:
         self._whole: dict[CallStack, Stamp] = {}
         self._brief: dict[Site, Stamp] = {}
         self._sites: set[Site | None] = set()
-        # The ways of making a node that some pass has run back through.
+        # The call stacks whose nodes some backward pass has gone through.
         self.passed: set[CallStack | None] = set()
-        # Whether a way that none has is now behind a pile of live nodes.
+        # Whether nodes from another call stack are piling up, as with `total += loss` in an evaluation.
         self.piling_up = False
         self._next_pile: dict[CallStack, int] = {}
 

@@ -1,4 +1,4 @@
-"""A function mode that shows each call to the trackers, and steps aside where it must."""
+"""The one function mode. It shows each call of PyTorch to the trackers, and leaves where it would change a result."""
 
 from __future__ import annotations
 
@@ -32,7 +32,9 @@ _NO_KEYWORDS: dict[str, Any] = {}
 _MOST_CALLS_WITHOUT_PASS = 200_000
 _MOST_SITES = 50_000
 # Looking a member up in its enum is slow, and these are needed for every call.
-_NOTHING, _SET_REQUIRES_GRAD = OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD
+_NOTHING, _SET_REQUIRES_GRAD, _BACKWARD = OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD, OpKind.BACKWARD
+
+_Audience = dict[OpKind, list[CallObserver]]
 
 
 class OpTracer(TorchFunctionMode):
@@ -54,13 +56,13 @@ class OpTracer(TorchFunctionMode):
         self._observers: list[CallObserver] = []
         # Memory from `torch.empty` and the like that has yet to be written. Its reads must be seen beforehand.
         self.unset: ByMemory[Any] = ByMemory()
-        # The last update count at which calls went unseen. Nothing may be concluded there from what did not happen.
+        # The last update count at which calls went unseen. Up to there, a rule can't conclude that a call was not made.
         self.blind_at = -1
-        # Open, it shows each call to the trackers. If it is only on, it looks out for calls from new lines.
+        # When open, it shows each call to the trackers. When on but not open, it only notices calls from new lines.
         self.is_open = self.is_on = False
         self._on_new_call = on_new_call
         self._sites: set[Site | None] = set()
-        self.calls_left = _MOST_CALLS_WITHOUT_PASS
+        self._calls_left = 0
         self._broken = False
         self._aside = 0
         self._compiled_calls = 0
@@ -74,6 +76,8 @@ class OpTracer(TorchFunctionMode):
     def show_calls_to(self, observers: list[CallObserver]) -> None:
         self._observers = [each for each in observers if each.kinds]
         self._shown = {kind: [each for each in observers if kind in each.kinds] for kind in OpKind}
+        self._shown_anyway = {kind: [each for each in self._shown[kind] if each.needs_every_call] for kind in OpKind}
+        self._shows_every_call = any(self._shown_anyway.values())
 
     @property
     def is_present(self) -> bool:
@@ -85,7 +89,7 @@ class OpTracer(TorchFunctionMode):
         patches.on_undo(self.close)
 
     def open(self) -> None:
-        self.calls_left = _MOST_CALLS_WITHOUT_PASS
+        self._calls_left = sys.maxsize if self._shows_every_call else _MOST_CALLS_WITHOUT_PASS
         is_opening = not self.is_open and not self._broken and threading.get_ident() == self._thread
         if is_opening:
             self.is_open = True
@@ -99,7 +103,8 @@ class OpTracer(TorchFunctionMode):
 
     def _patch(self) -> None:
         if self.is_on and not self._compiled_calls:
-            modes.around_fast_paths(self._while_open, self.step_aside)
+            if not self._shows_every_call:
+                modes.around_fast_paths(self._while_open, self.step_aside)
             self._while_open.on_undo(self._fast_paths.stop)
             watch_constructors(
                 self._while_open, self._constructed, lambda _: self.is_present, self._stand_ins.posing_as
@@ -120,7 +125,7 @@ class OpTracer(TorchFunctionMode):
         self._guard.call(self._note_frame, frame)
 
     def _note_frame(self, frame: FrameType) -> None:
-        # An optimizer's second round differs from its first, in any program.
+        # An optimizer's second step runs other lines than its first, which is no news.
         if not handles_grads_routinely(frame.f_code):
             self._note_site(self._locator.site(frame.f_code, frame.f_lasti))
 
@@ -145,6 +150,9 @@ class OpTracer(TorchFunctionMode):
         self.blind_at = self._journal.update_count
         if threading.get_ident() != self._thread:
             return lambda: None
+        if self.is_open and self.is_present and not self._inside:
+            with quietly():
+                self._guard.call(self._announce, events.CompiledCall(sys._getframe(1)))
         # Dynamo would trace the patches, and compile again when they go.
         self._compiled_calls += 1
         self._while_open.undo()
@@ -184,18 +192,21 @@ class OpTracer(TorchFunctionMode):
             return func(*args, **kwargs)
         was_inside, self._inside = self._inside, True
         try:
-            call = None
+            call, shown = None, self._shown
             try:
                 relay = self._stand_ins.posing_as(frame)
                 if kind is _SET_REQUIRES_GRAD:
                     # One line of PyTorch's both freezes and unfreezes a module.
                     self._note_site(self._locator.stack(frame, whole=False).site)
-                if self.is_open and kind is not OpKind.BACKWARD:
-                    if modes.is_plain_eager() and (not types or PLAIN_TYPES.issuperset(types)):
-                        call = Call(func, operation, args, kwargs, frame)
-                        self._before(call)
-                    else:
+                if self.is_open:
+                    if kind is _BACKWARD:
+                        shown = self._shown_anyway
+                    elif not modes.is_plain_eager() or (types and not PLAIN_TYPES.issuperset(types)):
+                        shown = self._shown_anyway
                         self.missed()
+                    if shown[kind]:
+                        call = Call(func, operation, args, kwargs, frame)
+                        self._before(call, shown)
                 elif kind in PRODUCING:
                     self._count_call()
             except Exception as error:
@@ -204,11 +215,11 @@ class OpTracer(TorchFunctionMode):
             try:
                 result = relay(func, args, kwargs)
             except BaseException as error:
-                self._raised(error, call)
+                self._raised(error, call if shown is self._shown else None)
                 raise
             if call is not None:
                 try:
-                    self._after(call, result)
+                    self._after(call, result, shown)
                 except Exception as error:
                     self._fail(error)
             return result
@@ -224,7 +235,7 @@ class OpTracer(TorchFunctionMode):
         return operation
 
     def _fail(self, error: Exception) -> None:
-        """A record with holes in it would mislead, so tracing ends for good."""
+        """A tracker raised. A record with gaps would mislead, so tracing ends for good."""
         self._guard.pass_on(error)
         self._broken = True
         self.close()
@@ -240,28 +251,29 @@ class OpTracer(TorchFunctionMode):
         if traceback is not None and traceback.tb_frame.f_code.co_name in (STAND_IN, "<lambda>"):
             traceback = traceback.tb_next
         BaseException.with_traceback(error, traceback)
-        # After a failed allocation the arguments are sound, and may be huge.
+        # After a failed allocation nothing is wrong with the arguments, and they may be huge.
         if call is not None and not is_out_of_memory(error):
             for tracker in self._observers:
                 self._guard.call(tracker.raised, call)
 
-    def _before(self, call: Call) -> None:
+    def _before(self, call: Call, shown: _Audience) -> None:
         if call.operation.name in ("new", "new_tensor"):
             del call.inputs[:1]
             if call.operation.name == "new" and asks_for_size(call.args[1:]):
                 call.operation = Operation("new", OpKind.ALLOCATE)
         kind = call.operation.kind
-        if call.targets or kind not in PRODUCING or self.unset.entries:
-            for tracker in self._shown[kind]:
-                tracker.before(call)
+        if not call.targets and kind in PRODUCING and not self.unset.entries:
+            shown = self._shown_anyway
+        for tracker in shown[kind]:
+            tracker.before(call)
 
     def _count_call(self) -> bool:
-        self.calls_left -= 1
-        if self.calls_left < 0:
+        self._calls_left -= 1
+        if self._calls_left < 0:
             self.close()
         return self.is_on
 
-    def _after(self, call: Call, result: Any) -> None:
+    def _after(self, call: Call, result: Any, shown: _Audience) -> None:
         operation, call.result = call.operation, result
         if operation.kind in PRODUCING:
             if not self._count_call():
@@ -272,7 +284,7 @@ class OpTracer(TorchFunctionMode):
             call.outputs = (
                 call.targets if operation.in_place else [result] if type(result) is Tensor else tensors_in([result])
             )
-        for tracker in self._shown[operation.kind]:
+        for tracker in shown[operation.kind]:
             tracker.after(call)
 
     def _constructed(self, name: str, args: tuple[Any, ...], tensor: Tensor, frame: FrameType) -> None:
@@ -286,6 +298,6 @@ class OpTracer(TorchFunctionMode):
                 with quietly():
                     # A wrapper around unset memory reads none of it.
                     if not (call.inputs and self.unset.get(tensor)):
-                        self._after(call, tensor)
+                        self._after(call, tensor, self._shown)
         except Exception as error:
             self._fail(error)

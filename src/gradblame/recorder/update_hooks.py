@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from threading import get_ident, local
+from types import FrameType
 
 from torch import Tensor
 from torch.optim import Optimizer
@@ -12,6 +13,7 @@ from torch.optim import Optimizer
 from gradblame.compat import hooks
 from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import next_sequence
+from gradblame.compat.objects import bases_of, members_of
 from gradblame.compat.patches import Patches
 from gradblame.compat.scaler import overflow_flag, watch_skipped_updates
 from gradblame.compat.tensors import is_readable, quietly, read_numbers
@@ -19,10 +21,11 @@ from gradblame.ledger.records import Update
 from gradblame.recorder import events
 from gradblame.recorder.fast_log import BATCH
 from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.source.sites import frames_from
 
 
 class _Stepping(local):
-    """The step that a thread is in."""
+    """The `optimizer.step()` that a thread is in."""
 
     update: Update | None = None
     inner_steps = 0
@@ -50,7 +53,7 @@ class UpdateHooks(Tracker):
 
     def _optimizer_made(self, optimizer: Optimizer) -> None:
         self.watch.catch_up()
-        self.journal.optimizer_ref(optimizer, self.locator.stack(sys._getframe()))
+        self.journal.optimizer_ref(optimizer, self.locator.stack(_outside_constructors(optimizer, sys._getframe(1))))
         self.watch.announce(events.OptimizerMade())
         self.watch.saw_something_new()
 
@@ -80,9 +83,8 @@ class UpdateHooks(Tracker):
         # If the last step raised, its closing hook never ran.
         self._leave()
         update = self._new_update(optimizer, has_closure)
-        if not self.watch.light:
-            with quietly():
-                self.watch.announce(events.UpdateSeen(update))
+        with quietly():
+            self.watch.announce(events.UpdateSeen(update))
         # A closure computes the gradients, so then they can only be looked at afterwards.
         if not has_closure:
             self._show_gradients(update)
@@ -139,11 +141,10 @@ class UpdateHooks(Tracker):
         if update.had_closure:
             self._show_gradients(update)
         journal.add_update(update)
-        if not watch.light:
-            with quietly():
-                if watch.tracing and watch.may_look():
-                    watch.announce(events.UpdateFinished(update))
-                watch.announce(events.UpdateCounted(update))
+        with quietly():
+            if watch.tracing and watch.may_look():
+                watch.announce(events.UpdateFinished(update))
+            watch.announce(events.UpdateCounted(update))
         watch.follow_schedule()
         if not (watch.tracing or update.stack.whole) and get_ident() == watch.thread:
             self._log.updates.learn(update.stack, 1)
@@ -157,15 +158,15 @@ class UpdateHooks(Tracker):
             self._listener.maybe_stop(self.journal.steps)
 
     def _note_overflow(self, flag: Tensor) -> None:
-        if is_plain_eager():
-            with quietly():
-                self._overflows += [flag] if is_readable(flag) else []
+        with quietly():
+            if is_plain_eager() and is_readable(flag):
+                self._overflows.append(flag)
         if len(self._overflows) >= BATCH:
             self._count_overflows()
 
     @on(events.WatchStopped)
     def _count_overflows(self, event: object = None) -> None:
-        """Those that fused optimizers skipped. Reading each at once would make the host wait for the device."""
+        """Count the updates that fused optimizers skipped. Reading each flag at once would wait for the device."""
         flags, self._overflows = self._overflows, []
         with quietly():
             self.journal.skipped_updates += sum(map(bool, read_numbers([flag.sum() for flag in flags])))
@@ -180,6 +181,12 @@ class UpdateHooks(Tracker):
         watch, listener = self.watch, self._listener
         if listener.may_stop or listener.on_pass or watch.active:
             return 0
-        if watch.light:
-            return BATCH
-        return min(BATCH, watch.room(), watch.schedule.quiet_until - self.journal.steps - 2)
+        room = min(BATCH, watch.room())
+        return room if watch.light else min(room, watch.schedule.quiet_until - self.journal.steps - 2)
+
+
+def _outside_constructors(optimizer: Optimizer, frame: FrameType) -> FrameType | None:
+    """The frame of `opt = Lion(...)`, and not that of the `super().__init__(...)` in the user's own class."""
+    codes = {getattr(members_of(cls).get("__init__"), "__code__", None) for cls in bases_of(type(optimizer))}
+    inside = [each for each in frames_from(frame) if each.f_code in codes]
+    return inside[-1].f_back if inside else frame

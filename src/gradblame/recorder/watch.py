@@ -70,7 +70,7 @@ class Tracker(CallObserver):
 
     # The trackers that it reads with `watch.get`. Each event and call reaches them first.
     needs: ClassVar[tuple[type[Tracker], ...]] = ()
-    # Whether its hooks are installed at level light too.
+    # Whether it works at level light too, and with it those that it needs.
     is_light: ClassVar[bool] = False
 
     def __init__(self, watch: Watch) -> None:
@@ -78,7 +78,7 @@ class Tracker(CallObserver):
         self.journal, self.locator, self.guard = watch.journal, watch.locator, watch.guard
 
     def install(self, patches: Patches) -> None:
-        """Add hooks of its own, which last for the whole watch."""
+        """Add hooks of its own. They are taken off during a pause, and this is then called again."""
 
     def room(self) -> int:
         """How many untraced passes and updates may now go to the fast log, for which there are no events."""
@@ -92,7 +92,7 @@ class Verdict(NamedTuple):
 
 
 class Sentry(Protocol):
-    """The one check that even the fast log's passes get. A suspect pass is announced."""
+    """The check for NaNs, which even the passes in the fast log get. A suspect pass is announced."""
 
     @property
     def checks_gradients(self) -> bool: ...
@@ -140,35 +140,36 @@ class Watch:
         self.stamping = stamping(self.stamps.brief)
         self.tracer = OpTracer(journal, locator, guard, self.stamps, self.announce, self._saw_new_call)
         self.sentry: Sentry | None = None
-        # Whether this step is traced, and whether it is also worth the checks that hardly ever find anything.
+        # Whether this step is traced, and whether it also gets the checks that rarely find anything.
         self.tracing = self.thorough = False
         # The [first, last] steps of each traced stretch.
         self.traced_steps: list[list[int]] = []
         self.traced_passes = 0
-        # It stays False under the profiler, and where another thread does the training.
+        # This stays False under the profiler, and where another thread does the training.
         self.traced_a_pass = False
         # The `key` of each cause that has been found.
         self.found: set[Hashable] = set()
         self.unchecked: dict[str, dict[str, None]] = {}
         self.pauses = 0
+        # In a rerun: a `with gradblame.watch():` of the program's own does nothing, as it would pause this watch.
+        self.is_exclusive = False
         self._patches = Patches()
         self._trackers: dict[type[Tracker], Tracker] = {}
         self._handlers: dict[type, list[tuple[Tracker, Callable[[Any, Any], Found | None]]]] = defaultdict(list)
         self._broken: set[Tracker] = set()
-        for kind in trackers:
+        # Those that work at this level. The others only explain errors.
+        self._working = _with_needs(kind for kind in trackers if kind.is_light or not self.light)
+        for kind in _with_needs(trackers):
             self._add(kind)
         self.tracer.show_calls_to(list(self._trackers.values()))
-        self._restless = [each for each in self._trackers.values() if type(each).room is not Tracker.room]
+        self._with_own_room = [self._trackers[kind] for kind in self._working if kind.room is not Tracker.room]
 
     def _add(self, kind: type[Tracker]) -> None:
-        if kind in self._trackers:
-            return
-        for needed in kind.needs:
-            self._add(needed)
         tracker = self._trackers[kind] = kind(self)
         for _, method in inspect.getmembers_static(kind, inspect.isfunction):
             for event in getattr(method, "events", ()):
-                self._handlers[event].append((tracker, method))
+                if kind in self._working or event not in events.AROUND_EACH_STEP:
+                    self._handlers[event].append((tracker, method))
 
     def get(self, kind: type[_Tracker]) -> _Tracker:
         return self._trackers[kind]  # type: ignore[return-value]
@@ -191,14 +192,14 @@ class Watch:
                 self._retire(tracker)
 
     def _retire(self, tracker: Tracker) -> None:
-        """Its state may be half changed, and a false alarm is worse than a miss."""
+        """For a tracker that raised. Its state may be half changed, and a false alarm is worse than a miss."""
         self._broken.add(tracker)
         for other in self._trackers.values():
             if type(tracker) in other.needs:
                 self._retire(other)
 
     def room(self) -> int:
-        return min((each.room() for each in self._restless if each not in self._broken), default=sys.maxsize)
+        return min((each.room() for each in self._with_own_room if each not in self._broken), default=sys.maxsize)
 
     def start(self) -> None:
         if running:
@@ -210,7 +211,7 @@ class Watch:
         if self in running:
             was_recording = running[-1] is self
             running.remove(self)
-            # Even if it is paused: another thread may have done that, and could not undo this thread's part.
+            # Even if it is paused: if another thread paused it, this thread's hooks are still on.
             self.pauses += 1
             self.guard.call(self._unhook)
             if was_recording and running:
@@ -230,7 +231,7 @@ class Watch:
 
     @contextmanager
     def muted(self) -> Iterator[None]:
-        """For a moment of gradblame's own use of autograd. Unlike a pause, the tracer keeps its record."""
+        """Ignore gradblame's own use of autograd. Unlike in a pause, the tracer keeps what it has recorded."""
         come_back = self.tracer.step_aside()
         self.pauses += 1
         try:
@@ -246,9 +247,8 @@ class Watch:
             self.stamping.start()
             patches.on_undo(self.stamping.stop)
             self.tracer.install(patches)
-        for tracker in self._trackers.values():
-            if tracker.is_light or not self.light:
-                tracker.install(patches)
+        for kind in self._working:
+            self._trackers[kind].install(patches)
         self.schedule.quiet_until = 0
         self.follow_schedule()
 
@@ -307,7 +307,7 @@ class Watch:
         return None if self.tracer.is_open and traced and traced[-1][0] <= max(step - 2, 1) else step
 
     def may_look(self) -> bool:
-        """Whether a look at the weights would go unseen by a profiler, and meet no other thread's pass."""
+        """Whether the weights may be read now: no profiler would count it, and no other thread is in a pass."""
         # On a device, hooks run on a thread of the engine's, while the watch's own waits for them.
         is_own = get_ident() == self.thread or (bool(self.active) and running_node() is not None)
         if not is_own or not modes.is_plain_eager():
@@ -320,6 +320,11 @@ class Watch:
     def catch_up(self) -> None:
         """Bring the journal up to date. Call before reading it from outside an event."""
         self.fast_log.write_up()
+
+
+def _with_needs(kinds: Iterable[type[Tracker]]) -> dict[type[Tracker], None]:
+    """Each once, after those that it needs."""
+    return {each: None for kind in kinds for each in (*_with_needs(kind.needs), kind)}
 
 
 @contextmanager

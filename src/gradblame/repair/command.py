@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-from gradblame.launch.trials.outcome import Outcome
-from gradblame.launch.trials.runner import TrialRunner
 from gradblame.render.printer import Printer, screen_width
 from gradblame.render.text import counted, wrap
 from gradblame.repair import numbers, patch
@@ -15,6 +13,8 @@ from gradblame.repair.drafts import CannotEdit, Project
 from gradblame.repair.search import Search, Version, located
 from gradblame.settings import Options, Permissions
 from gradblame.source.ownership import Ownership
+from gradblame.trials.outcome import Outcome
+from gradblame.trials.runner import TrialRunner
 
 _MOST_REJECTIONS = 5
 _TRACEBACK_LINES = 12

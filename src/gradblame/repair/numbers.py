@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable
 
-from gradblame.launch.trials.outcome import Fingerprint, Leaf, MeasuredPass, Measures, Outcome
 from gradblame.render.text import counted
 from gradblame.repair.candidate import SameLosses
+from gradblame.trials.outcome import Fingerprint, Leaf, MeasuredPass, Measures, Outcome
 
 # An edit may change the order of a sum, and training magnifies the difference.
 _TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from gradblame.graph.search import breadth_first
-from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Measures
+from gradblame.trials.outcome import Leaf, MeasuredPass, Measures
 
 Vertex = int | Leaf
 

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from gradblame.launch.rerun.task import Training
-from gradblame.launch.trials.outcome import Limits, Outcome, TrialRequest
-from gradblame.launch.trials.runner import TrialRunner
 from gradblame.repair import numbers, recipes, sharing
 from gradblame.repair.candidate import (
     Candidate,
@@ -29,6 +27,8 @@ from gradblame.repair.verdict import Judgement
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachState, DropRetain, OutOfPlace, ResetState, UseName, UseNoGrad
 from gradblame.settings import Options
+from gradblame.trials.outcome import Limits, Outcome, TrialRequest
+from gradblame.trials.runner import TrialRunner
 
 # Remedies that can both be sound and train differently: for each, the other one and the failure that rules that out.
 _CHOICES: dict[type, tuple[type | None, type[Rejected] | tuple[type[Rejected], ...]]] = {

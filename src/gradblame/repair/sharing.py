@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.launch.trials.outcome import Measures
 from gradblame.repair.candidate import Rejected
 from gradblame.repair.drafts import Project
 from gradblame.repair.recipes import code, guards
 from gradblame.source.syntax import SourceNode, callee_name
+from gradblame.trials.outcome import Measures
 
 _SWITCHES = ("no_grad", "inference_mode")
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from gradblame.launch.trials.outcome import Leaf, MeasuredPass, Outcome
 from gradblame.repair import numbers, paths
 from gradblame.repair.candidate import (
     FreezesStart,
@@ -19,6 +18,7 @@ from gradblame.repair.candidate import (
     SameLosses,
 )
 from gradblame.repair.numbers import named
+from gradblame.trials.outcome import Leaf, MeasuredPass, Outcome
 
 
 @dataclass

@@ -31,7 +31,7 @@ class Bookkeeper(Tracker):
         super().__init__(watch)
         self._ledger = watch.journal.ledger
         self._accounts = watch.journal.accounts
-        # The gradients that the program has fetched, and its views of them.
+        # The gradients that the program has read from `.grad`, and its views of them.
         self._fetched: ByTensor[Weight] = ByTensor()
         # Which tensor each `.grad` was after its last pass.
         self._grads: dict[Weight, int] = {}
@@ -62,7 +62,7 @@ class Bookkeeper(Tracker):
             self._setting_data = self._accounts.get(call.inputs[0])
 
     def after(self, call: Call) -> None:
-        kind, fetched = call.operation.kind, self._fetched.entries
+        kind = call.operation.kind
         if not call.inputs:
             return
         if kind is OpKind.GET_GRAD or kind is OpKind.SET_GRAD:
@@ -70,21 +70,21 @@ class Bookkeeper(Tracker):
         elif kind is OpKind.SET_DATA and self._setting_data is not None:
             self._weight_written(self._accounts.anchor(call.inputs[0], self._setting_data), call)
         else:
-            for tensor in call.inputs if fetched else ():
-                if id(tensor) in fetched and (weight := self._fetched.get(tensor)) is not None:
-                    self._gradient_used(weight, tensor, call)
-            if fetched and not call.targets and call.operation.name in SUMS:
-                weight = self._accounts.get(call.inputs[0])
-                if (
-                    weight is not None
-                    and weight.is_taken
-                    and weight.read
-                    and weight.read.passes == self.journal.pass_count
-                ):
-                    weight.shifted = self._now(call)
+            if self._fetched.entries:
+                self._look_for_gradients(call)
             for target in call.targets:
                 if (weight := self._accounts.behind(target)) is not None:
                     self._weight_written(weight, call)
+
+    def _look_for_gradients(self, call: Call) -> None:
+        fetched = self._fetched
+        for tensor in call.inputs:
+            if id(tensor) in fetched.entries and (weight := fetched.get(tensor)) is not None:
+                self._gradient_used(weight, tensor, call)
+        if not call.targets and call.operation.name in SUMS:
+            weight = self._accounts.get(call.inputs[0])
+            if weight and weight.is_taken and weight.read and weight.read.passes == self.journal.pass_count:
+                weight.shifted = self._now(call)
 
     def _accessed(self, call: Call, tensor: Tensor) -> None:
         weight, last = self._accounts.get(tensor), self._ledger.last
@@ -98,7 +98,7 @@ class Bookkeeper(Tracker):
             if call.result is not None:
                 self._fetched.set(call.result, weight)
             elif call.frame.f_code.co_name == "zero_grad":
-                # With nothing to clear yet, it only looks. This places a finding, and decides none.
+                # `zero_grad()` before the first pass only reads `.grad`. This only chooses the line of a finding.
                 weight.cleared = self._now(call)
         elif len(call.inputs) == 1:
             self._ledger.clear(weight, self._now(call))
@@ -151,7 +151,7 @@ class Bookkeeper(Tracker):
         for leaf, weight in zip(active.fed.values(), known, strict=True):
             if isinstance(leaf, nn.Parameter) or (weight and weight.has_optimizer) or not self.journal.optimizers:
                 weights[weight or self._accounts.of(leaf)] = leaf
-        # A walk of the graph meets the last layer first.
+        # Reversed, since a walk of the graph meets the last layer first.
         for weight, leaf in reversed(weights.items()):
             self._ledger.enter(weight)
             self._grads[weight] = 0 if leaf.grad is None else identity(leaf.grad)

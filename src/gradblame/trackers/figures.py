@@ -96,7 +96,7 @@ class Figures(Tracker):
             loss = _value_of(active.roots[0]) if loss is None and active.roots else loss
             if loss is not None and math.isfinite(loss):
                 self._losses.setdefault(place, {})[step] = loss
-            # Weights in no optimizer are met only here, with what earlier passes left in them.
+            # Weights in no optimizer can be measured only here, with the gradients that earlier passes left.
             pairs = [(leaf, self.watch.accounts.get(leaf)) for leaf in active.fed.values()]
             self._read_by_hand(
                 [(leaf, weight) for leaf, weight in pairs if weight and weight.fills and not weight.optimizers], step
@@ -147,7 +147,7 @@ class Figures(Tracker):
             setattr(reading, name, scale * norm * norm)
 
     def _name(self, weights: Iterable[Weight]) -> None:
-        """While the model lives; by the end of the run it may be gone."""
+        """Look for their names now: by the end of the run the model may be gone."""
         new = set(weights) - self._searched
         if not new or self._searches >= _MOST_SEARCHES:
             return

@@ -25,19 +25,19 @@ _HALVES = (torch.float16, torch.bfloat16)
 
 @dataclass
 class WeightsMeasured:
-    """An event: after an update, traced or not, the ledger has news of how its weights move."""
+    """An event: after an update, traced or not, the ledger says which of its weights have moved."""
 
     update: Update
 
 
 class Movement(Tracker):
-    """A weight is looked at until it has moved, ever more seldom. In a sound run that is twice."""
+    """A weight is checked, less and less often, until it has moved. In a correct run that takes two checks."""
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._accounts = watch.journal.accounts
         self._first_sums: WeakKeyDictionary[Weight, int] = WeakKeyDictionary()
-        # Of weights in 16 bits, in which rounding can swallow most of an update.
+        # Only of 16-bit weights, for which rounding can lose most of an update.
         self._first_elements: WeakKeyDictionary[Weight, Tensor] = WeakKeyDictionary()
         self._next_look: WeakKeyDictionary[OptimizerRef, int] = WeakKeyDictionary()
 
@@ -73,7 +73,7 @@ class Movement(Tracker):
         self._look([(param, weight) for param, weight in pairs if weight.moved is None])
 
     def room(self) -> int:
-        """A rate of 0 is followed at every update, since a schedule may only touch it now and then."""
+        """While a rate is 0 it is read at every update, since a schedule may raise it for only a few."""
         return 0 if any(each.has_zero_rate for each in self.journal.optimizers.values()) else super().room()
 
     @on(events.UpdateCounted)

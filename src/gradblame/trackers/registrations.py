@@ -13,21 +13,22 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import quietly
 from gradblame.ledger.journal import Replacement
 from gradblame.ledger.weights import Weight
+from gradblame.recorder.events import Registered
 from gradblame.recorder.watch import Tracker
 
 
 class Registrations(Tracker):
     def install(self, patches: Patches) -> None:
-        hooks.watch_registrations(patches, lambda old, new: self.guard.call(self._registered, old, new))
+        hooks.watch_registrations(patches, lambda *facts: self.guard.call(self._registered, *facts))
 
-    def _registered(self, old: Any, new: Any) -> None:
+    def _registered(self, owner: nn.Module, name: str, old: Any, new: Any) -> None:
         journal = self.journal
-        if isinstance(new, Tensor) and self.watch.may_look():
-            with quietly():
-                weight = journal.accounts.of(new)
-            if weight.made is None:
-                weight.made = self.locator.stack(sys._getframe())
-                weight.made_after = tuple(journal.optimizers.values())
+        with quietly():
+            self.watch.announce(Registered(owner, name, new))
+            weight = journal.accounts.of(new) if isinstance(new, Tensor) and self.watch.may_look() else None
+        if weight is not None and weight.made is None:
+            weight.made = self.locator.stack(sys._getframe())
+            weight.made_after = tuple(journal.optimizers.values())
         # nn.DataParallel assigns to its replicas, which replace nothing.
         if old is None or vars(new).get("_is_replica") or not journal.optimizers:
             return

@@ -47,7 +47,7 @@ class SpotChecks(Tracker):
         return has_grown
 
     def _steps_make_more_nodes(self) -> bool:
-        """After a steady stretch, as when layers are unfrozen."""
+        """Whether the number of nodes in a step was steady and has now risen, as when layers are unfrozen."""
         (then, first), now, last = self._counted, self.journal.steps, next_sequence()
         if now - then < _STEPS_APART:
             return False
@@ -56,7 +56,7 @@ class SpotChecks(Tracker):
         return rate > previous == earlier
 
     def _now_keeps_gradients(self, optimizer: OptimizerRef) -> bool:
-        """Only of the optimizer that has just stepped: another's weights may be in another thread's hands."""
+        """Only of the optimizer that has just stepped: another thread may be using the weights of another."""
         grad = next((param.grad for param in reversed(optimizer.parameters) if param.grad is not None), None)
         is_news = grad is not None and version(grad) > _MANY_WRITES and optimizer not in self._keeping_gradients
         if is_news:

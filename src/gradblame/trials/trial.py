@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
-from contextlib import ExitStack
 from dataclasses import replace
+from itertools import takewhile
+from types import FrameType
 
 import torch
 
 from gradblame.launch.member import Member
 from gradblame.launch.rerun.task import RerunTask
-from gradblame.launch.trials import lenient, state
-from gradblame.launch.trials.outcome import Outcome, TrialRequest
-from gradblame.launch.trials.recording import RunRecorder
 from gradblame.launch.watched import own_script
 from gradblame.report.model import Ending
 from gradblame.report.ranks import from_ranks
 from gradblame.session.session import Session
-from gradblame.source.ownership import Ownership
+from gradblame.source.sites import frames_from
+from gradblame.trials.lenient import Lenient
+from gradblame.trials.measuring import Measuring
+from gradblame.trials.outcome import Outcome, TrialRequest
+
+_MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
 
 
 class Trial(RerunTask):
-    """It hands in an `Outcome` and a report. Nothing is undone, as the process ends with the trial."""
+    """It hands in an `Outcome` and a report."""
 
     request: TrialRequest
 
@@ -29,18 +34,26 @@ class Trial(RerunTask):
         super().__init__(member)
         request = self.request
         options = replace(request.options, steps=None, halt=False, script=own_script() or request.options.script)
-        self._recorder = recorder = RunRecorder(request)
-        self._session = Session(options)
-        self._session.on_pass = self._passing
+        self._session = session = Session(options, more=[Lenient if request.lenient else Measuring])
+        session.on_pass, session.watch.is_exclusive = self._passing, True
+        measuring = session.watch.get(Measuring)
+        self._measures, measuring.wanted = measuring.measures, request.wanted
         self._first_pass: float | None = None
-        self._contexts = ExitStack()
-        if request.lenient:
-            lenient.keep_graphs()
-        self._session.start()
+        session.start()
         if request.function:
-            state.note_callers(request.function, Ownership(options.libraries, options.script), recorder.measures)
-        if request.lenient:
-            self._contexts.enter_context(lenient.writes_allowed(recorder.leaves.known.__contains__, recorder.measures))
+            sys.setprofile(self._note_callers)
+
+    def _note_callers(self, frame: FrameType, event: str, argument: object) -> None:
+        """Note each way in which the request's function is called. All calls of a module count as one way."""
+        assert self.request.function is not None
+        path, line = self.request.function
+        # A generator is called again at each `yield`, but not on its first line.
+        is_start = event == "call" and frame.f_lineno == frame.f_code.co_firstlineno == line
+        if is_start and os.path.realpath(frame.f_code.co_filename) == path:
+            callers = takewhile(lambda each: each.f_code.co_filename != _MODULE_FILE, frames_from(frame.f_back))
+            users = (each for each in callers if self._session.watch.locator.is_user(each.f_code))
+            way = tuple((os.path.realpath(each.f_code.co_filename), each.f_lineno) for each in users)
+            self._measures.callers[way] = self._measures.callers.get(way, False) or torch.is_grad_enabled()
 
     def finish(self, ended: Ending, error: BaseException | None) -> None:
         if ended == "interrupted":
@@ -55,7 +68,6 @@ class Trial(RerunTask):
         if self._has_had_enough(self._session.step - 1, time.monotonic() - self._first_pass):
             self._deliver("steps", None)
             self.stop()
-        self._recorder.passing(roots, self._session.step)
 
     def _has_had_enough(self, done: int, seconds: float) -> bool:
         assert self.training is not None
@@ -87,7 +99,7 @@ class Trial(RerunTask):
             steps=report.run.steps,
             seconds=seconds,
             faults=faults,
-            measures=self._recorder.measures,
+            measures=self._measures,
             internal_errors=report.run.internal_errors,
             watched_closely=report.run.watched_closely,
         )

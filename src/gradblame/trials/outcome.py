@@ -32,7 +32,7 @@ class TrialRequest:
     overlay: dict[str, bytes] = field(default_factory=dict)
     # Passes to measure besides the first and the last few.
     wanted: frozenset[int] = frozenset()
-    # Go on past PyTorch's complaints, as `lenient.py` says.
+    # Whether to run on where PyTorch would raise; see `lenient.py`.
     lenient: bool = False
     # The real path and first line of a function whose callers are wanted.
     function: tuple[str, int] | None = None
@@ -42,7 +42,7 @@ class TrialRequest:
 
 @dataclass(frozen=True, order=True)
 class Leaf:
-    """A parameter or other leaf tensor, identified in a way that holds from one run to the next."""
+    """A parameter or other leaf tensor. Its key is the ledger's `lasting_key`, which is the same in the next run."""
 
     key: str
     name: str = field(compare=False)
@@ -79,10 +79,11 @@ class MeasuredPass:
     leaves: frozenset[Leaf]
     # The nodes that the loss is a weighted sum of.
     terms: list[int | Leaf]
-    # Values that had been through a pass when they were used again; those of them that are carried state, since the
-    # same calls have made their like again; and those of these that their successors are computed from.
+    # Values that had been through a pass when they were used again.
     reused: frozenset[int | Leaf]
+    # Those of them that are carried state: the same calls have made newer ones.
     carried: frozenset[int | Leaf]
+    # Those of these from which the newer ones are computed, as in `hidden = cell(x, hidden)`.
     recurrent: frozenset[int | Leaf]
     # What it added to each `.grad`.
     gradients: dict[Leaf, Fingerprint] = field(default_factory=dict)
@@ -106,16 +107,16 @@ class Measures:
     first_gradients: dict[Leaf, float] = field(default_factory=dict)
     # Written between a pass and the update that applied its gradient.
     written_before_update: set[Leaf] = field(default_factory=set)
-    # Behind a reused value, and made to learn, but registered nowhere.
+    # Leaves of a reused value that are intended to learn, but are in no module or optimizer.
     strays: set[Leaf] = field(default_factory=set)
     # Whether a loss has a reused value for its target or weight.
     uses_as_given: bool = False
-    # Whether a loss has an old output of layers beside new ones, as a fixed centre or a bank of features is.
+    # Whether a loss has both an old and a new output of the same layers, as with a fixed centre or a feature bank.
     may_be_reference: bool = False
     # The program's other tensors early in the run, by name, and those that it keeps and writes in place.
     state: dict[str, Fingerprint] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
-    # For a lenient run: whether each of the first terms with a reused value compares it with a fresh twin,
+    # For a lenient run: whether each of the first terms with a reused value compares it with a new one,
     cancelling: list[bool] = field(default_factory=list)
     # the passes before which a layer's output was written into a weight,
     outputs_written: set[int] = field(default_factory=set)

@@ -8,11 +8,11 @@ from typing import Self
 from gradblame.launch.rerun.runner import Rerun, Runner, can_fork
 from gradblame.launch.rerun.task import Result
 from gradblame.launch.sandbox.rules import Content
-from gradblame.launch.trials.outcome import Outcome, TrialRequest
 from gradblame.session.merging import combine
 from gradblame.settings import Permissions
+from gradblame.trials.outcome import Outcome, TrialRequest
 
-_TASK = "gradblame.launch.trials.trial"
+_TASK = "gradblame.trials.trial"
 
 
 class TrialRunner:

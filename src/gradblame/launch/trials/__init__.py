@@ -1,1 +1,0 @@
-"""Runs a program again, apart from the user's files, and measures the run."""
