@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
+from gradblame.compat.wrapping import wrap
 
-# A process group's methods, which every spelling of a collective ends in: its public name, and the argument it sends.
+# Every collective ends in a method of a process group. Each has its public name and the argument that it sends.
 _COLLECTIVES = {
     "allreduce": ("all_reduce", 0),
     "allreduce_coalesced": ("all_reduce", 0),
@@ -47,21 +47,8 @@ def watch_replication(patches: Patches, observer: ReplicationObserver, guarded: 
 
     def before(owner: type, name: str, notice: Callable[..., None], count: int) -> None:
         """`notice` gets the method's first `count` arguments."""
-        original, tell = getattr(owner, name, None), unseen(guarded)
-        if original is None:
-            return
-
-        @hidden_alone
-        def method(*args: Any, **kwargs: Any) -> Any:
-            if not is_being_inlined() and len(args) >= count:
-                tell(notice, *args[:count])
-            try:
-                return original(*args, **kwargs)
-            except BaseException as error:
-                drop_own_frame(error)
-                raise
-
-        patches.set(owner, name, method)
+        if hasattr(owner, name):
+            wrap(patches, owner, name, before=lambda args: len(args) >= count and guarded(notice, *args[:count]))
 
     before(DistributedDataParallel, "_ddp_init_helper", observer.wrapping, 2)
     before(DistributedDataParallel, "_pre_forward", observer.forward_starting, 1)

@@ -1,4 +1,4 @@
-"""The ways of making a tensor that no function mode sees."""
+"""Hooks on the constructors that no function mode sees: `torch.Tensor(n, m)`, `torch.FloatTensor(x)`, `Variable(x)`."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ import torch
 from torch import Tensor
 from torch.autograd.variable import VariableMeta
 
-from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
+from gradblame.compat.dynamo import hidden, is_being_inlined, unseen
 from gradblame.compat.modes import Relay
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, allow_swaps
+from gradblame.compat.wrapping import transparent
 
 # The constructor's name, its arguments, the new tensor, and the calling frame.
 Made = Callable[[str, tuple[Any, ...], Tensor, FrameType], None]
@@ -32,7 +33,7 @@ def watch_constructors(
     patches: Patches, made: Made, is_watched: Callable[[FrameType], bool], posing_as: Callable[[FrameType], Relay]
 ) -> None:
     def may_wrap(frame: FrameType, name: str) -> bool:
-        """A type is wrapped only where the program is sure to do nothing with it but call it."""
+        """A type is wrapped only where the program just calls it, and not in `isinstance(x, torch.FloatTensor)`."""
         variables, module = frame.f_globals, str(frame.f_globals.get("__name__"))
         if module.startswith(("torch.", "pkgutil")) or not is_watched(frame):
             return False
@@ -40,9 +41,9 @@ def watch_constructors(
         alias, is_global = stored.get(frame.f_lasti, ("", False))
         if is_global:
             patches.on_undo(lambda: variables.get(alias) is wrappers[name] and variables.update({alias: real[name]}))
-        # A script's own globals are nobody else's, unlike a notebook's or a module's.
+        # Other code can read a module's globals or a notebook's, but not a script's.
         is_private = not is_global or (module == "__main__" and "__file__" in variables)
-        # What `import *` takes could never be given back.
+        # After `from torch import *` the wrapper could never be taken back.
         is_function = name == "from_numpy" and not re.search("STAR|INTRINSIC", dis.opname[code.co_code[frame.f_lasti]])
         return is_function or frame.f_lasti in called or (is_private and bool(alias) and _is_only_called(alias, code))
 
@@ -50,16 +51,12 @@ def watch_constructors(
     allow_swaps(patches)
 
     def reporting(name: str, constructor: Callable[..., Tensor], skip: int = 0) -> Callable[..., Tensor]:
-        @hidden_alone
+        @transparent
         def construct(*args: Any, **kwargs: Any) -> Tensor:
             if is_being_inlined():
                 return constructor(*args, **kwargs)
-            frame = sys._getframe(1)
-            try:
-                tensor: Tensor = posing_as(frame)(constructor, args, kwargs)
-            except BaseException as error:
-                drop_own_frame(error)
-                raise
+            frame = sys._getframe(2)
+            tensor: Tensor = posing_as(frame)(constructor, args, kwargs)
             made(name, args[skip:], tensor, frame)
             return tensor
 
@@ -68,7 +65,7 @@ def watch_constructors(
     @hidden
     def __init__(self: Tensor, *args: Any, **kwargs: Any) -> None:
         following = super(Tensor, self).__init__
-        # A subclass may have another base after Tensor, whose turn it would have been.
+        # A subclass may have another base after Tensor, whose `__init__` must still run.
         if type(self) not in PLAIN_TYPES and getattr(following, "__objclass__", None) is not object:
             following(*args, **kwargs)
         if not is_being_inlined():
@@ -87,16 +84,12 @@ def watch_constructors(
     wrappers["from_numpy"] = _posing_function(wrappers["from_numpy"], real["from_numpy"])
     fallback = names["__getattr__"]
 
-    @hidden_alone
+    @transparent
     def __getattr__(name: str) -> Any:
         if name in real:
-            return wrappers[name] if wraps(sys._getframe(1), name) else real[name]
-        try:
-            # It warns its caller of deprecated names.
-            return posing_as(sys._getframe(1))(fallback, (name,), {})
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
+            return wrappers[name] if wraps(sys._getframe(2), name) else real[name]
+        # It warns its caller of deprecated names.
+        return posing_as(sys._getframe(2))(fallback, (name,), {})
 
     patches.set(torch, "__getattr__", __getattr__)
     if "__dir__" not in names:
@@ -107,7 +100,7 @@ def watch_constructors(
 
 
 def _posing_function(wrapper: Callable[..., Tensor], real: Any) -> Any:
-    """It compares, prints and pickles as the real one. A data set may keep it as its transform."""
+    """A wrapper that compares, prints and pickles like the real function, since a data set may keep it."""
     methods = {
         "__call__": staticmethod(wrapper),
         "__eq__": lambda _, other: getattr(other, "__wrapped__", other) is real,
@@ -120,7 +113,7 @@ def _posing_function(wrapper: Callable[..., Tensor], real: Any) -> Any:
 
 @lru_cache(256)
 def _uses(code: CodeType) -> tuple[set[int], dict[int, tuple[str, bool]]]:
-    """The offsets of what is called at once, and of what goes into a variable: its name, and whether that is global."""
+    """The offsets of the loads that are called at once, and of those that are stored: where, and if it is global."""
     steps = [step for step in dis.get_instructions(code) if step.positions and None not in step.positions]
     spans = {step.offset: tuple(step.positions or ()) for step in steps}
     ends = defaultdict(set)

@@ -1,8 +1,9 @@
-"""The hooks that every level rests on: backward passes, updates, and the making of optimizers."""
+"""Hooks on backward passes, on optimizers and their updates, and on assignments to modules and to `.data`."""
 
 from __future__ import annotations
 
 import gc
+import inspect
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -11,15 +12,15 @@ from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 import torch
-import torch.utils.checkpoint
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from gradblame.compat import nodes
-from gradblame.compat.checkpoints import before_packing
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, leave_uncompiled, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
-from gradblame.compat.tensors import quietly
+from gradblame.compat.tensors import PLAIN_TYPES
+from gradblame.compat.wrapping import transparent, wrap
+from gradblame.source.libraries import LIBRARIES
 from gradblame.source.sites import frames_from
 
 _T = TypeVar("_T")
@@ -29,7 +30,7 @@ EngineCall = tuple[Sequence[Any], tuple[Any, ...], dict[str, Any]]
 
 _STEP_WRAPPER_CODE = Optimizer.profile_hook_step(print).__code__
 _OPTIMIZERS = os.path.dirname(torch.optim.__file__) + os.sep
-_CLIPPERS = ("clip_grad.py", os.path.join("accelerate", "accelerator.py"), os.path.join("transformers", "trainer.py"))
+_CLIPPERS = ("clip_grad.py", *(each.clipping_file for each in LIBRARIES if each.clipping_file))
 # What `Module.to`, `.float()` and the like run.
 CONVERSION_CODE = torch.nn.Module._apply.__code__
 
@@ -62,7 +63,7 @@ def watch_passes(
     end: Callable[[_T, EngineCall, Any], None],
     fail: Callable[[_T, EngineCall, BaseException], None],
 ) -> None:
-    """`begin` returns None to leave a pass alone."""
+    """`begin` returns None to leave a pass alone. It runs for every pass, so it avoids the calls that `wrap` adds."""
     original = torch.autograd._engine_run_backward  # type: ignore[attr-defined]
     begin, end, fail = unseen(begin), unseen(end), unseen(fail)
 
@@ -107,22 +108,13 @@ def watch_updates(
 
 
 def watch_new_optimizers(patches: Patches, made: Callable[[Optimizer], None]) -> None:
-    original = Optimizer._patch_step_function
-    made = unseen(made)
-
-    @hidden
-    def _patch_step_function(optimizer: Optimizer) -> None:
-        original(optimizer)
-        if not is_being_inlined():
-            made(optimizer)
-
-    patches.set(Optimizer, "_patch_step_function", _patch_step_function)
+    wrap(patches, Optimizer, "_patch_step_function", after=lambda args, _: made(args[0]))
 
 
 def is_inner_step() -> bool:
     """From a step hook: whether this step is part of another, as `super().step()` is.
 
-    One that is made from another's closure, as in Lightning's `training_step`, is an update of its own.
+    A step that is called from another's closure, as in Lightning's `training_step`, is an update of its own.
     """
     # Not this frame: a list that held it would be a cycle, and keep every caller's variables alive.
     frames = list(frames_from(sys._getframe(1)))
@@ -151,7 +143,7 @@ def _code_of(function: Any) -> CodeType | None:
 
 
 def handles_grads_routinely(code: CodeType) -> bool:
-    """Whether this code reads every `.grad` as a matter of course, which says nothing of the program's intent."""
+    """Whether this code reads every `.grad` in any program, as an optimizer does. Such a read shows no intent."""
     return code is CONVERSION_CODE or code.co_filename.startswith(_OPTIMIZERS) or code.co_filename.endswith(_CLIPPERS)
 
 
@@ -197,65 +189,25 @@ def skips_overflows(optimizer: Optimizer) -> bool:
     return vars(optimizer).get("found_inf") is not None
 
 
-def watch_recomputations(
-    patches: Patches, is_wanted: Callable[[], bool], overwritten: Callable[[Tensor, int], None]
-) -> None:
-    """Calls back with each tensor that a non-reentrant checkpoint saves and then writes, and when it saved it.
+def watch_data(patches: Patches, before: Callable[[Tensor, bool, FrameType], None]) -> None:
+    """Sees `.data` used where no function mode is on, as in a backward hook.
 
-    Its saved-tensor hooks switch PyTorch's own check off, so backward goes on with the wrong values.
+    `before` is given the tensor, whether its `.data` is being assigned, and the caller.
     """
-    cls: Any = torch.utils.checkpoint._recomputation_hook
-    enter, leave, is_wanted = cls.__enter__, cls.__exit__, unseen(is_wanted)
+    original, before = inspect.getattr_static(Tensor, "data"), unseen(before)
 
-    @unseen
-    def compare(saved: list[tuple[Tensor, int, int]]) -> None:
-        with quietly():
-            for tensor, version, sequence in saved:
-                if tensor._version != version:
-                    overwritten(tensor, sequence)
-        # The recomputed graph holds the hook, and so this list.
-        saved.clear()
+    @transparent
+    def access(tensor: Tensor, *value: Tensor) -> Any:
+        if type(tensor) in PLAIN_TYPES and not is_being_inlined():
+            before(tensor, bool(value), sys._getframe(2))
+        return original.__set__(tensor, *value) if value else original.__get__(tensor)
 
-    @hidden
-    def __enter__(self: Any) -> None:
-        if is_wanted():
-            saved = self.saved_versions = []
-
-            def note(tensor: Tensor) -> None:
-                with quietly():
-                    saved.append((tensor, tensor._version, nodes.next_sequence()))
-
-            before_packing(self, note)
-        enter(self)
-
-    @hidden
-    def __exit__(self: Any, *error: object) -> None:
-        leave(self, *error)
-        compare(vars(self).pop("saved_versions", []))
-
-    patches.set(cls, "__enter__", __enter__)
-    patches.set(cls, "__exit__", __exit__)
+    patches.set(Tensor, "data", property(access, access))
 
 
 def note_saved_tensor_hooks(patches: Patches) -> None:
-    if nodes.CAN_PEEK_AT_SAVED:
-        return
-    block = torch.autograd.graph.saved_tensors_hooks
-    enter, leave = block.__enter__, block.__exit__
-    entered, left = unseen(nodes.Unpacking.entered), unseen(nodes.Unpacking.left)
-
-    @hidden
-    def __enter__(self: Any) -> None:
-        if not is_being_inlined():
-            entered(self)
-        enter(self)
-
-    @hidden
-    def __exit__(self: Any, *args: object) -> None:
-        leave(self, *args)
-        if not is_being_inlined():
-            left(self)
-
-    patches.set(block, "__enter__", __enter__)
-    patches.set(block, "__exit__", __exit__)
-    patches.on_undo(nodes.Unpacking.forget)
+    if not nodes.CAN_PEEK_AT_SAVED:
+        block = torch.autograd.graph.saved_tensors_hooks
+        wrap(patches, block, "__enter__", before=lambda args: nodes.hook_blocks.entered(args[0]))
+        wrap(patches, block, "__exit__", after=lambda args, _: nodes.hook_blocks.left(args[0]))
+        patches.on_undo(nodes.hook_blocks.forget)

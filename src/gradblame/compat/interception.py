@@ -1,4 +1,4 @@
-"""The ways around autograd that a `TorchFunctionMode` doesn't see: custom Functions, and re-wrapping as a leaf."""
+"""Hooks on what a function mode doesn't see: custom Functions, and new leaves such as `nn.Parameter(x)`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFun
 from torch.autograd.variable import VariableMeta
 
 from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
+from gradblame.compat.wrapping import call_unseen, transparent
 from gradblame.source.sites import entries
 
 _FUNCTION_FILE = inspect.getfile(Function)
@@ -33,7 +34,7 @@ Applying = Callable[[type, tuple[Any, ...]], Callable[[Any], object] | None]
 OnWrap = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
-# An alias may outlive the patch that it is bound to, so each asks here who is listening now.
+# An alias such as `swish = Swish.apply` may outlive its patch, so each call looks its listener up here.
 _listeners: list[OnApply] = []
 
 
@@ -41,17 +42,13 @@ def _route_apply(patches: Patches, on_apply: OnApply) -> None:
     owner = Function if _IS_BUILT_IN else _SingleLevelFunction
     original = inspect.getattr_static(owner, "apply")
 
-    @hidden_alone
-    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+    @transparent
+    def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         real = original.__get__(None, cls)
-        try:
-            # Under `torch.func`, tensors are wrappers that can't be kept or compared.
-            if is_being_inlined() or not _listeners or in_transform():
-                return real(*args, **kwargs)
-            return _listeners[-1](cls, partial(real, **kwargs), args)
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
+        # Under `torch.func`, tensors are wrappers that can't be kept or compared.
+        if is_being_inlined() or not _listeners or in_transform():
+            return real(*args, **kwargs)
+        return _listeners[-1](cls, partial(real, **kwargs), args)
 
     if not _listeners:
         patches.set(owner, "apply", classmethod(apply))
@@ -69,20 +66,12 @@ def around_custom_functions(patches: Patches, applying: Applying) -> None:
         applied, result = None if real.keywords else applying(cls, args), None
         try:
             result = inner(cls, real, args) if inner else real(*args)
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
         finally:
             if applied is not None:
-                _call_unseen(applied, result)
+                call_unseen(applied, result)
         return result
 
     _route_apply(patches, on_apply)
-
-
-@unseen
-def _call_unseen(function: Callable[[Any], object], argument: Any) -> None:
-    function(argument)
 
 
 def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any, ...], Any], None]) -> None:
@@ -90,7 +79,7 @@ def watch_custom_functions(patches: Patches, applied: Callable[[type, tuple[Any,
 
 
 def around_gradcheck(patches: Patches, context: Callable[[], AbstractContextManager[None]]) -> None:
-    """PyTorch's checkers reuse graphs and write weights by design. `gradgradcheck` comes this way too."""
+    """`gradcheck` and `gradgradcheck` reuse graphs and write weights on purpose, so they run inside `context`."""
     module: Any = sys.modules["torch.autograd.gradcheck"]
     original, thread = module._gradcheck_helper, threading.get_ident()
 
@@ -112,33 +101,29 @@ def failing_node(error: BaseException) -> Any:
 def intercepting(on_apply: OnApply, on_wrap: OnWrap) -> Iterator[None]:
     """Routes this thread's `Function.apply`, `nn.Parameter(...)` and `Variable(...)` through the callbacks."""
     thread = threading.get_ident()
-    new_parameter = nn.Parameter.__new__
 
     def apply(cls: type, real: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         return on_apply(cls, real, args) if threading.get_ident() == thread else real(*args)
 
     def wrapper(make: Callable[..., Any]) -> Callable[..., Any]:
-        def wrap(cls: type, *args: Any, **kwargs: Any) -> Any:
+        def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != thread:
                 return make(cls, *args, **kwargs)
             return on_wrap(cls.__name__, partial(make, cls), args, kwargs)
 
-        return wrap
+        return construct
 
-    patches = Patches()
-    _route_apply(patches, apply)
-    if _IS_BUILT_IN:
-        _rebind_aliases(patches)
-    patches.set(nn.Parameter, "__new__", staticmethod(wrapper(new_parameter)))
-    patches.set(VariableMeta, "__call__", wrapper(type.__call__))
-    try:
+    with Patches() as patches:
+        _route_apply(patches, apply)
+        if _IS_BUILT_IN:
+            _rebind_aliases(patches)
+        patches.set(nn.Parameter, "__new__", staticmethod(wrapper(nn.Parameter.__new__)))
+        patches.set(VariableMeta, "__call__", wrapper(type.__call__))
         yield
-    finally:
-        patches.undo()
 
 
 def _rebind_aliases(patches: Patches) -> None:
-    """Finds aliases beside each Function's definition, and in and around each module as it is called."""
+    """Patches the aliases of `apply`: in the file of each Function, and in each called module, its class and file."""
     seen: set[int] = set()
 
     def aliases(names: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -146,7 +131,7 @@ def _rebind_aliases(patches: Patches) -> None:
             if type(value) is BuiltinMethodType and value.__name__ == "apply" and isinstance(value.__self__, type):
                 yield name, value, partial(value.__self__.apply)  # type: ignore[attr-defined]
 
-    def look_around(kind: Any) -> None:
+    def rebind_globals(kind: Any) -> None:
         names = getattr(kind.forward, "__globals__", {})
         if id(names) not in seen:
             seen.add(id(names))
@@ -155,7 +140,7 @@ def _rebind_aliases(patches: Patches) -> None:
                 patches.on_undo(partial(names.__setitem__, name, alias))
 
     def before_module(module: nn.Module, _inputs: object) -> None:
-        look_around(type(module))
+        rebind_globals(type(module))
         for owner in (module, type(module)):
             for name, _, rebound in aliases(vars(owner)):
                 patches.set(owner, name, rebound if owner is module else staticmethod(rebound))
@@ -164,7 +149,7 @@ def _rebind_aliases(patches: Patches) -> None:
     for kind in kinds:
         kinds += kind.__subclasses__()
         if not kind.__module__.startswith("torch."):
-            look_around(kind)
+            rebind_globals(kind)
     patches.on_undo(nn.modules.module.register_module_forward_pre_hook(before_module).remove)
 
 

@@ -12,9 +12,9 @@ import torch
 from torch import nn
 from torch.utils._device import DeviceContext
 
-from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined
 from gradblame.compat.imports import AfterImport
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
+from gradblame.compat.wrapping import Args, Leave, wrap
 from gradblame.source.sites import STAND_IN
 
 _C: Any = torch._C
@@ -30,12 +30,12 @@ def is_plain_eager() -> bool:
 
 
 def is_being_traced() -> bool:
-    """Whether a pass runs on tensors with no values, as it does while `torch.compile` works."""
+    """Whether a pass runs on fake tensors, as it does while `torch.compile` works."""
     return bool(_dispatch_modes() and _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE))
 
 
 def place_mode(mode: object, present: bool) -> None:
-    """The mode goes beneath the user's own, which come off in order; but the default device must be lowest."""
+    """The mode goes below the user's modes, which are popped in order, but above the default device."""
     stack = _stack()
     others = [each for each in stack if each is not mode]
     if present == (len(others) < len(stack)):
@@ -52,7 +52,7 @@ def place_mode(mode: object, present: bool) -> None:
 
 
 def keep_mode_off(mode: object) -> None:
-    """From a handler that `handle_torch_function` called, which would put the mode back on its return."""
+    """Call from the mode's handler. `handle_torch_function` would otherwise push the mode again when that returns."""
     _instead_of_pushing(mode, lambda: None)
 
 
@@ -93,29 +93,19 @@ def _instead_of_pushing(mode: object, action: Callable[[], None]) -> None:
 
 
 _FAST_PATHS = (nn.MultiheadAttention, nn.TransformerEncoderLayer, nn.TransformerEncoder)
-FAST_PATH_CODES = frozenset(id(getattr(cls.forward, "__code__", None)) for cls in _FAST_PATHS)
+_FAST_PATH_CODES = frozenset(id(getattr(cls.forward, "__code__", None)) for cls in _FAST_PATHS)
 
 
-def hide_from_next_check(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
-    """For a fast path whose `forward` was called directly, and is about to ask whether any mode is on."""
-    original = torch.overrides.has_torch_function
-
-    @hidden
-    def has_torch_function(tensors: Any) -> bool:
-        patches.undo()
-        leave = enter()
-        try:
-            return original(tensors)
-        finally:
-            leave()
-
-    patches.set(torch.overrides, "has_torch_function", has_torch_function)
+def around_fast_paths(patches: Patches, enter: Callable[[], Leave]) -> None:
+    """Call `enter` before a module in eval mode that skips its fast path under any mode, and what it returns after."""
+    for cls in _FAST_PATHS:
+        wrap(patches, cls, "__call__", around=lambda args: None if args[0].training else enter())
 
 
 class FastPathHider:
-    """Hides a mode from the fast paths' check alone, so that it still sees all that they compute."""
+    """For `layer.forward(x)`, which skips `__call__`. Hides a mode only while the fast path asks if there is one."""
 
-    def __init__(self, enter: Callable[[], Callable[[], None]]) -> None:
+    def __init__(self, enter: Callable[[], Leave]) -> None:
         self._enter = enter
         self._patches = Patches()
         self.is_hiding = False
@@ -123,35 +113,17 @@ class FastPathHider:
     def called_from(self, frame: FrameType) -> None:
         """Call for `dim`, which each fast path asks for first, and then for every call while `is_hiding`."""
         self.stop()
-        if id(frame.f_code) in FAST_PATH_CODES:
+        if id(frame.f_code) in _FAST_PATH_CODES:
             self.is_hiding = True
-            hide_from_next_check(self._patches, self._enter)
+            wrap(self._patches, torch.overrides, "has_torch_function", around=self._hide_once)
+
+    def _hide_once(self, _: Args) -> Leave:
+        self._patches.undo()
+        return self._enter()
 
     def stop(self) -> None:
         self.is_hiding = False
         self._patches.undo()
-
-
-def around_fast_paths(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
-    """Call `enter` before a module that computes differently under any mode, and what it returns after."""
-
-    def wrapped(cls: type[nn.Module]) -> Callable[..., Any]:
-        @hidden_alone
-        def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            leave = None if self.training or is_being_inlined() else enter()
-            try:
-                return super(cls, self).__call__(*args, **kwargs)  # type: ignore[misc]
-            except BaseException as error:
-                drop_own_frame(error)
-                raise
-            finally:
-                if leave:
-                    leave()
-
-        return __call__
-
-    for cls in _FAST_PATHS:
-        patches.set(cls, "__call__", wrapped(cls))
 
 
 Relay = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -159,16 +131,16 @@ relay: Relay = lambda function, args, kwargs: function(*args, **kwargs)  # noqa:
 
 
 def aimed_past_mode(kwargs: dict[str, Any]) -> dict[str, Any]:
-    """`softmax` and its kin are told how many frames up to warn. A mode and its stand-in put four in between."""
+    """`F.softmax` and others warn `_stacklevel` frames up. A mode and its stand-in put four more in between."""
     return {**kwargs, "_stacklevel": kwargs["_stacklevel"] + 4} if kwargs["_stacklevel"] > 3 else kwargs
 
 
 class StandIns:
-    """Relays that pose as a given frame, so that a warning still names the caller's line and module."""
+    """Functions that pass a call on and have the caller's file and line, so that a warning still names that line."""
 
     def __init__(self, on_new: Callable[[FrameType], None]) -> None:
         self._on_new = on_new
-        # No functions, which would keep the globals of an `exec` alive. The caller's code keeps its id in use.
+        # Code objects, as functions would keep the globals of an `exec` alive. The caller's is kept to reserve its id.
         self._codes: dict[tuple[int, int], tuple[CodeType, CodeType]] = {}
 
     def posing_as(self, frame: FrameType) -> Relay:
@@ -189,19 +161,9 @@ class StandIns:
 def around_mode_counts(patches: Patches, enter: Callable[[], Callable[[], None]]) -> None:
     """PyTorch's own `TestCase` counts the modes before and after each test, and fails it if the number differs."""
 
-    def aside(method: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            leave = enter()
-            try:
-                return method(*args, **kwargs)
-            finally:
-                leave()
-
-        return wrapper
-
     def attach(module: ModuleType) -> None:
         for name in ("setUp", "tearDown"):
-            patches.set(module.TestCase, name, aside(getattr(module.TestCase, name)))
+            wrap(patches, module.TestCase, name, around=lambda _: enter())
 
     patches.on_undo(AfterImport("torch.testing._internal.common_utils", attach).cancel)
 

@@ -1,4 +1,4 @@
-"""Seeing what a node hands back, where a post-hook would break the program.
+"""Seeing the gradients that a node returns, also where a post-hook would break the program.
 
 From torch 2.16 a custom backward may add into the engine's buffers, through `ctx.input_grad_buffers`. That raises on
 a node that has, or has ever had, a post-hook.
@@ -13,10 +13,10 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from gradblame.compat.dynamo import hidden_alone, unseen
 from gradblame.compat.nodes import Node, custom_function
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import HAS_GRAD_BUFFERS
+from gradblame.compat.wrapping import Args, wrap
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -29,32 +29,17 @@ def after_node(node: Node, hook: Callable[[Gradients, Gradients], None]) -> Call
     """As `node.register_hook`, for one pass and a hook that only looks. Returns the function that removes it."""
     if not may_add_into_buffers(node):
         return node.register_hook(hook).remove  # type: ignore[no-any-return]
-    # The engine looks this method up on the node itself.
     is_boxed = getattr(custom_function(node), "boxed_grads_call", False)
-    name = "apply_boxed" if is_boxed else "apply"
-    original, patches = getattr(node, name), Patches()
+    patches, given = Patches(), list[Gradients]()
 
-    @unseen
-    def before() -> None:
+    def before(args: Args) -> None:
         patches.undo()
+        # A copy, since a boxed backward empties its list.
+        given.append(tuple(args[0]) if is_boxed else args)
 
-    @unseen
-    def after(result: Any, got: Gradients) -> None:
-        hook(_by_edge(node, result), got)
-
-    @hidden_alone
-    def apply(*args: Any) -> Any:
-        before()
-        got = tuple(args[0]) if is_boxed else args
-        try:
-            result = original(*args)
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
-        after(result, got)
-        return result
-
-    patches.set(node, name, apply)
+    # The engine looks this method up on the node itself.
+    name = "apply_boxed" if is_boxed else "apply"
+    wrap(patches, node, name, before=before, after=lambda _, result: hook(_by_edge(node, result), given.pop()))
     return patches.undo
 
 
@@ -68,10 +53,7 @@ def _by_edge(node: Node, result: Any) -> Gradients:
 @contextmanager
 def no_grad_buffers() -> Iterator[None]:
     """Every backward is told that there is no buffer yet, so that it returns its gradients and may have post-hooks."""
-    patches = Patches()
-    if HAS_GRAD_BUFFERS:
-        patches.set(FunctionCtx, "input_grad_buffers", property(lambda ctx: (None,) * len(ctx.needs_input_grad)))
-    try:
+    with Patches() as patches:
+        if HAS_GRAD_BUFFERS:
+            patches.set(FunctionCtx, "input_grad_buffers", property(lambda ctx: (None,) * len(ctx.needs_input_grad)))
         yield
-    finally:
-        patches.undo()

@@ -25,7 +25,7 @@ STAMP_KEY = "gradblame.stamp"
 ANOMALY_KEY = "traceback_"
 BORN_KEY = "gradblame.born"
 BRAKE_KEY = "gradblame.brake"
-# A prime, so that a loop that makes the same nodes each time round does not keep missing it.
+# One node in so many gets a brake. A prime, so that a loop that makes the same nodes each time doesn't keep missing it.
 BRAKE_SPACING = 251
 LEAF_SEQUENCE = 2**64 - 1
 CAN_PEEK_AT_SAVED = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
@@ -63,7 +63,7 @@ def sequence(node: Node) -> int:
 
 
 def born(node: Node) -> float:
-    """Its place on the watch's own thread's clock, which `graph.clock` works out for a node of another thread."""
+    """Its sequence number, or for a node of another thread the equivalent that `graph.clock` has worked out."""
     return node.metadata.get(BORN_KEY, sequence(node))  # type: ignore[no-any-return]
 
 
@@ -112,12 +112,12 @@ def node_of(tensor: Tensor) -> Node | None:
 
 
 class _Freeing(threading.local):
-    # While this thread frees a graph, the parts that brakes have held back.
+    # While this thread frees a graph: the inputs that brakes still hold.
     parked: list[object] | None = None
 
 
 class _Brake:
-    """Holds a node's inputs past the node's own death, so that freeing them is a loop and no recursion."""
+    """Keeps a node's inputs alive until the node is gone, so that a graph is freed in a loop and not by recursion."""
 
     __slots__ = ("inputs",)
 
@@ -156,67 +156,57 @@ class Saved:
     slot: str
     tensors: tuple[Tensor, ...] = ()
     freed: bool = False
-    # PyTorch's complaint, if the tensor was written since.
+    # PyTorch's error message, if the tensor was written since.
     complaint: str | None = None
 
 
-class Unpacking:
-    """Before 2.13 a node can't tell whether reading it would run a hook, such as a checkpoint's recomputation.
+class _HookBlocks:
+    """The ranges of sequence numbers in which saved-tensor hooks were on.
 
-    So this keeps the sequence numbers between which such hooks were on. Taking one thread's for another's errs
-    on the safe side.
+    Before torch 2.13 a node can't tell whether reading it would run a hook, such as a checkpoint's recomputation.
+    Threads are not told apart, which at worst leaves a node unread.
     """
 
-    # Up to here the record is forgotten, so that any node may have hooks.
-    _floor = 0
-    _closed: deque[range] = deque()
-    _open: dict[int, int] = {}
+    def __init__(self) -> None:
+        self.forget()
 
-    @classmethod
-    def entered(cls, hooks: object) -> None:
-        cls._open.setdefault(id(hooks), next_sequence())
+    def forget(self) -> None:
+        # Older blocks have been dropped, so any node below this number may have hooks.
+        self._floor = 0
+        self._closed: deque[range] = deque()
+        self._open: dict[int, int] = {}
 
-    @classmethod
-    def left(cls, hooks: object) -> None:
-        cls._closed.append(range(cls._open.pop(id(hooks), 0), next_sequence()))
-        if len(cls._closed) > _REMEMBERED_HOOK_BLOCKS:
-            cls._floor = max(cls._floor, cls._closed.popleft().stop)
+    def entered(self, hooks: object) -> None:
+        self._open.setdefault(id(hooks), next_sequence())
 
-    @classmethod
-    def forget(cls) -> None:
-        cls._floor = 0
-        cls._closed.clear()
-        cls._open.clear()
+    def left(self, hooks: object) -> None:
+        self._closed.append(range(self._open.pop(id(hooks), 0), next_sequence()))
+        if len(self._closed) > _REMEMBERED_HOOK_BLOCKS:
+            self._floor = max(self._floor, self._closed.popleft().stop)
 
-    @classmethod
-    def may_run_hooks(cls, node: Node) -> bool:
+    def may_run_hooks(self, node: Node) -> bool:
         number = sequence(node)
-        return (
-            number < cls._floor
-            or any(number >= start for start in list(cls._open.values()))
-            or any(number in block for block in list(cls._closed))
-        )
+        is_in_open = any(number >= start for start in list(self._open.values()))
+        return number < self._floor or is_in_open or any(number in block for block in list(self._closed))
 
 
-def _slots(node: Node) -> tuple[str, ...]:
-    node_type: type = type(node)
-    return _slots_of_type(node_type)
+hook_blocks = _HookBlocks()
 
 
 @cache
-def _slots_of_type(node_type: type) -> tuple[str, ...]:
+def _slots(node_type: type) -> tuple[str, ...]:
     return tuple(name.removeprefix("_raw_saved_") for name in dir(node_type) if name.startswith("_raw_saved_"))
 
 
 def saves_tensors(node: Node) -> bool:
-    return bool(_slots(node))
+    return bool(_slots(type(node)))  # type: ignore[arg-type]
 
 
 def saved_by(node: Node) -> Iterator[Saved]:
     """What the node saved, leaving out whatever could only be read by running the user's hooks."""
-    if not CAN_PEEK_AT_SAVED and saves_tensors(node) and Unpacking.may_run_hooks(node):
+    if not CAN_PEEK_AT_SAVED and saves_tensors(node) and hook_blocks.may_run_hooks(node):
         return
-    for slot in _slots(node):
+    for slot in _slots(type(node)):  # type: ignore[arg-type]
         try:
             raw = getattr(node, f"_raw_saved_{slot}")
             raws = [each for each in (raw if isinstance(raw, tuple) else (raw,)) if each is not None]
@@ -242,7 +232,7 @@ def saved_by(node: Node) -> Iterator[Saved]:
 
 
 def saved_operands(node: Node, slots: Collection[str]) -> list[Node]:
-    """The nodes behind the operands that these slots hold, as far as the formulas' names tell."""
+    """The nodes of the operands that are saved in these slots, as far as the slots' names tell."""
     operands = [child for child, _ in node.next_functions]
     last = len(operands) - 1
     places = {"self": 0, "input": 0, "other": 1, "weight": 1, "mat2": last, "vec": last, "mat1": last - 1}
@@ -253,7 +243,7 @@ def saved_operands(node: Node, slots: Collection[str]) -> list[Node]:
 
 
 def written_tensor(node: Node, saved: Saved) -> Tensor | None:
-    """The tensor that a complaint is about. Only for a node that has already failed."""
+    """The tensor that the in-place error is about. Only for a node that has already failed."""
     if saved.tensors or CAN_PEEK_AT_SAVED:
         named = outdated_tensor(saved.complaint or "")
         return next((each for each in saved.tensors if named and shape_of(each) == named.shape), None)

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import update_wrapper
 from types import FunctionType
+from typing import Self
 
+COMPAT_FOLDER = os.path.dirname(__file__) + os.sep
 _ABSENT = object()
 
 
 class Patches:
-    """Whatever is patched in must go on working after `undo`: others may have wrapped it or kept it."""
+    """A replacement must go on working after `undo`, because other code may have wrapped it or kept it."""
 
     def __init__(self) -> None:
         self._undos: list[Callable[[], object]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.undo()
 
     def set(self, owner: object, name: str, value: object) -> None:
         """A function takes on the name, signature and attributes of the one that it replaces."""
@@ -37,7 +46,7 @@ class Patches:
         self._undos.append(action)
 
     def undo(self) -> None:
-        """All is undone even if a part fails or is interrupted."""
+        """Undoes all, even if one action fails or is interrupted."""
         while self._undos:
             try:
                 self._undos.pop()()
@@ -47,7 +56,9 @@ class Patches:
 
 
 def drop_own_frame(error: BaseException) -> None:
-    """Call in an `except` block before a bare `raise`, which then leaves the frame out of the traceback."""
-    if error.__traceback__ is not None:
-        # Not an assignment, which a frozen dataclass would refuse.
-        BaseException.with_traceback(error, error.__traceback__.tb_next)
+    """Call in an `except` block before a bare `raise`. It drops this frame, and the wrappers that this frame called."""
+    entry = error.__traceback__ and error.__traceback__.tb_next
+    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(COMPAT_FOLDER):
+        entry = entry.tb_next
+    # Not an assignment, which a frozen dataclass would refuse.
+    BaseException.with_traceback(error, entry)

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.amp.grad_scaler import GradScaler
 from torch.optim import Optimizer
 
-from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.dynamo import is_being_inlined, unseen
+from gradblame.compat.patches import Patches
+from gradblame.compat.wrapping import transparent
 
 
-class _Witness:
-    """Stands in for the optimizer, and notes whether it was asked to step. Asking the device would make it wait."""
+class _Proxy:
+    """Notes whether the optimizer is asked to step. Reading the scaler's flag would wait for the device."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
@@ -29,15 +30,11 @@ def watch_skipped_updates(patches: Patches, skipped: Callable[[Optimizer], None]
     original: Any = GradScaler._maybe_opt_step
     skipped = unseen(skipped)
 
-    @hidden_alone
+    @transparent
     def _maybe_opt_step(scaler: GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        witness = None if is_being_inlined() else _Witness(optimizer)
-        try:
-            result = original(scaler, witness or optimizer, *args, **kwargs)
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
-        if witness is not None and not witness.was_asked:
+        proxy = None if is_being_inlined() else _Proxy(optimizer)
+        result = original(scaler, proxy or optimizer, *args, **kwargs)
+        if proxy is not None and not proxy.was_asked:
             skipped(optimizer)
         return result
 

@@ -12,10 +12,12 @@ import torch
 import torch.fx.traceback
 from torch.utils import checkpoint
 
-from gradblame.compat.dynamo import hidden, hidden_alone, unseen
+from gradblame.compat.checkpoints import SavedWatcher, around_recomputations
+from gradblame.compat.dynamo import hidden, unseen
 from gradblame.compat.nodes import ANOMALY_KEY, BRAKE_SPACING, LEAF_SEQUENCE, STAMP_KEY, Node, Stamp, add_brake
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
 from gradblame.compat.tracebacks import without_own_lines
+from gradblame.compat.wrapping import Leave, wrap
 
 HAS_CREATION_HOOK = hasattr(torch.autograd.graph, "node_creation_hook")
 MakeStamp = Callable[[FrameType], Stamp | None]
@@ -46,7 +48,7 @@ class HookStamping(Stamping):
         super().__init__(make_stamp)
         self._owner = threading.get_ident()
         self._active = False
-        # Each thread has a stack of hooks, which no other can change. So only the owner's is ever taken off.
+        # A thread can only change its own stack of hooks, so only the hook of the thread that started is removed.
         self._on_stack = Patches()
         self._is_on_stack = False
 
@@ -65,7 +67,7 @@ class HookStamping(Stamping):
         if threading.get_ident() == self._owner and not self._is_on_stack:
             self._is_on_stack = True
             _keep_on_top(self._on_stack, hook)
-        # A profile function is the one way into a thread as it starts.
+        # A profile function is the only way to run code in each new thread.
         if threading.getprofile() is None:
             threading.setprofile(enter_thread)
             self._patches.on_undo(leave_threads)
@@ -127,6 +129,7 @@ class AnomalyStamping(Stamping):
     def start(self) -> None:
         self._switch = switch = torch.set_anomaly_enabled
         is_on, checks_nan = torch.is_anomaly_enabled, torch.is_anomaly_check_nan_enabled
+        # The user's own settings.
         self._users = is_on(), checks_nan()
         self._passes = 0
         self._active = True
@@ -141,7 +144,7 @@ class AnomalyStamping(Stamping):
                 return original()
             stamp = self.make_stamp(frame)
             if not self._users[0]:
-                return _UNSTAMPED if stamp is None else stamp
+                return [] if stamp is None else stamp
             full = Stamp(without_own_lines(original()))
             if stamp is None:
                 return list(full)
@@ -162,44 +165,15 @@ class AnomalyStamping(Stamping):
         self._patches.set(torch, "set_anomaly_enabled", set_anomaly_enabled)
         self._patches.set(torch, "is_anomaly_enabled", showing(0, is_on))
         self._patches.set(torch, "is_anomaly_check_nan_enabled", showing(1, checks_nan))
-        self._stamp_recomputations()
+        around_recomputations(self._patches, lambda _: SavedWatcher(None, self._recomputing()))
+        wrap(self._patches, checkpoint.CheckpointFunction, "backward", around=lambda _: self._recomputing())
         self._apply()
 
-    def _stamp_recomputations(self) -> None:
+    def _recomputing(self) -> Leave:
         """A checkpoint runs the user's forward again inside a pass, where anomaly mode is otherwise off."""
-        recomputing: Any = checkpoint._recomputation_hook
-        enter, leave = recomputing.__enter__, recomputing.__exit__
-        backward: Any = checkpoint.CheckpointFunction.backward
-
-        @hidden
-        def resume() -> None:
-            if self._active and not self._users[0]:
-                self._switch(True, False)
-
-        @hidden
-        def __enter__(hook: Any) -> None:
-            enter(hook)
-            resume()
-
-        @hidden
-        def __exit__(hook: Any, *error: object) -> None:
-            self._apply()
-            leave(hook, *error)
-
-        @hidden_alone
-        def reentrant(*args: Any) -> Any:
-            resume()
-            try:
-                return backward(*args)
-            except BaseException as error:
-                drop_own_frame(error)
-                raise
-            finally:
-                self._apply()
-
-        self._patches.set(recomputing, "__enter__", __enter__)
-        self._patches.set(recomputing, "__exit__", __exit__)
-        self._patches.set(checkpoint.CheckpointFunction, "backward", staticmethod(reentrant))
+        if self._active and not self._users[0]:
+            self._switch(True, False)
+        return self._apply
 
     def stop(self) -> None:
         self._active = False
@@ -218,7 +192,7 @@ class AnomalyStamping(Stamping):
         self._passes += 1
         self._apply()
         if self._users[0]:
-            # Or PyTorch would print them as the forward traces that it does not have.
+            # PyTorch would print an empty stamp as the node's forward trace.
             for node in nodes():
                 if not node.metadata.get(ANOMALY_KEY, True):
                     node.metadata[STAMP_KEY] = node.metadata.pop(ANOMALY_KEY)
@@ -227,9 +201,6 @@ class AnomalyStamping(Stamping):
         self._passes = max(self._passes - 1, 0)
         if self._active:
             self._apply()
-
-
-_UNSTAMPED: list[str] = []
 
 
 def stamping(make_stamp: MakeStamp) -> Stamping:

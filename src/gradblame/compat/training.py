@@ -12,58 +12,42 @@ from torch.nn.utils import clip_grad
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
+from gradblame.compat.wrapping import Args, wrap
 from gradblame.source.sites import frames_from
-
-
-def _before(patches: Patches, owner: Any, name: str, callback: Callable[[tuple[Any, ...]], None]) -> None:
-    original, callback = getattr(owner, name), unseen(callback)
-
-    @hidden_alone
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not is_being_inlined():
-            callback(args)
-        try:
-            return original(*args, **kwargs)
-        except BaseException as error:
-            drop_own_frame(error)
-            raise
-
-    patches.set(owner, name, wrapper)
 
 
 def watch_clipping(patches: Patches, clipping: Callable[[Sequence[Tensor], Any, Tensor | None], None]) -> None:
     """Calls back before each clip with the parameters, the limit, and their norm unless values are clipped."""
 
-    def by_norm(args: tuple[Any, ...]) -> None:
+    def by_norm(args: Args) -> None:
         if len(args) > 2 and type(args[0]) is list:
             clipping(*args[:3])
 
-    def by_value(args: tuple[Any, ...]) -> None:
-        # It is imported by name, so only what it calls can be hooked.
+    def by_value(args: Args) -> None:
+        # Programs import `clip_grad_value_` by name, so the hook is on a function that it calls.
         frame = next((frame for frame in frames_from(sys._getframe(1)) if frame.f_globals is vars(clip_grad)), None)
         if frame is not None and frame.f_code.co_name == "clip_grad_value_":
             given = frame.f_locals
             clipping(given["grads"], given["clip_value"], None)
 
-    _before(patches, clip_grad, "_clip_grads_with_norm_", by_norm)
-    _before(patches, torch.nn.utils, "clip_grads_with_norm_", by_norm)
-    _before(patches, clip_grad, "_group_tensors_by_device_and_dtype", by_value)
+    wrap(patches, clip_grad, "_clip_grads_with_norm_", before=by_norm)
+    wrap(patches, torch.nn.utils, "clip_grads_with_norm_", before=by_norm)
+    wrap(patches, clip_grad, "_group_tensors_by_device_and_dtype", before=by_value)
 
 
 def watch_unscaling(patches: Patches, unscaling: Callable[[Optimizer, Tensor], None]) -> None:
     """Calls back with the scale when GradScaler first looks at an optimizer's gradients, which still carry it."""
-    _before(patches, torch.amp.GradScaler, "_unscale_grads_", lambda args: unscaling(args[1], args[0]._scale))
+    wrap(patches, torch.amp.GradScaler, "_unscale_grads_", before=lambda args: unscaling(args[1], args[0]._scale))
 
 
 def watch_scaling(patches: Patches, scaling: Callable[[Tensor], None]) -> None:
     """Calls back with the loss that GradScaler is about to multiply."""
-    _before(patches, torch.amp.GradScaler, "scale", lambda args: scaling(args[1]) if args[1:] else None)
+    wrap(patches, torch.amp.GradScaler, "scale", before=lambda args: scaling(args[1]) if args[1:] else None)
 
 
 def watch_schedulers(patches: Patches, made: Callable[[Optimizer], None]) -> None:
-    _before(patches, LRScheduler, "_initial_step", lambda args: made(args[0].optimizer))
+    wrap(patches, LRScheduler, "_initial_step", before=lambda args: made(args[0].optimizer))
 
 
 def rates_of(optimizer: Optimizer) -> list[tuple[float | None, list[Tensor]]]:

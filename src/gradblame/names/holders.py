@@ -29,6 +29,7 @@ from gradblame.compat.objects import (
     member,
     namespace,
 )
+from gradblame.source.libraries import LIBRARIES
 from gradblame.source.ownership import Owner
 from gradblame.source.sites import Locator, Site
 
@@ -41,6 +42,8 @@ _LARGE_IF_NUMBERS = 100
 _ATOMS = frozenset(map(id, (int, float, str, bytes, bool, complex, type(None))))
 # DistributedDataParallel's own lists of the tensors that its module holds under better names.
 _SECOND_LISTS = frozenset({"_module_parameters", "modules_buffers", "named_module_buffers"})
+# Modules serve the entries of these dicts as attributes.
+_TABLES = {"_modules", "_parameters", "_buffers"} | {each.attribute_table for each in LIBRARIES}
 _NOT_THE_USERS = re.compile(r"__\w*|_+|_i*\d*|_[iod]h|In|Out|exit|quit|get_ipython|@.*|\..*")
 
 Step = tuple[Literal["variable", "attribute", "item", "closure"], Any]
@@ -303,8 +306,7 @@ def _items(container: Any) -> Iterator[tuple[Step, Any]]:
 def attributes_of(thing: Any) -> Iterator[tuple[Step, Any]]:
     is_layer = is_a(thing, nn.Module)
     for name, value in fields_of(thing):
-        # Modules serve the contents of these tables as attributes; `_memories` is SpikingJelly's.
-        if is_layer and name in ("_modules", "_parameters", "_buffers", "_memories") and is_a(value, dict):
+        if is_layer and name in _TABLES and is_a(value, dict):
             yield from ((("attribute", key), part) for key, part in entries_of(value) if type(key) is str)
         elif not (name.startswith("__") or (is_layer and name in _SECOND_LISTS)):
             yield ("attribute", name), value

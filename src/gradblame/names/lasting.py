@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from gradblame.compat.objects import is_a, is_module, modules_in, registered
 from gradblame.compat.tensors import PLAIN_TYPES
 from gradblame.names.holders import Holders
+from gradblame.source.libraries import LIBRARIES
 from gradblame.source.sites import Locator, frames_from
 
-# The attributes under which PyTorch's and Lightning's wrappers keep the module that they wrap.
-_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_forward_module")
+# The attributes under which wrappers keep the module that they wrap.
+_WRAPPED = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"} | {each.wrapped_as for each in LIBRARIES}
 _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 _MOST_TENSORS, _MOST_ELEMENTS = 400, 1 << 20
 # Of the budget of a search. It is spent before the time limit is, so each run finds the same tensors.

@@ -14,10 +14,12 @@ from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
+from gradblame.source.libraries import LIBRARIES
+
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _TYPED_BY_HAND = ("<stdin", "<ipython-input", "<python-input", "<console", "<timed ")
 _SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
-_FRAMEWORKS = re.compile(r"/((pytorch_)?lightning(_fabric|_utilities)?/|accelerate/|transformers/trainer\w*\.py)")
+_FRAMEWORKS = re.compile("|".join(f"/{each.framework_files}" for each in LIBRARIES if each.framework_files))
 
 
 class Owner(Enum):
@@ -81,7 +83,7 @@ class Ownership:
 
 
 def _kind_of_library(filename: str) -> Owner:
-    return Owner.FRAMEWORK if _FRAMEWORKS.search(filename.replace(os.sep, "/")) else Owner.LIBRARY
+    return Owner.FRAMEWORK if _FRAMEWORKS.search(filename) else Owner.LIBRARY
 
 
 def _installed_by_pip(path: Path) -> bool:

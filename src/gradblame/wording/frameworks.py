@@ -9,51 +9,16 @@ from __future__ import annotations
 import ast
 import inspect
 import os
-import re
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import CodeType
 
 from gradblame.report.remedies import Calls, Span
 from gradblame.source.files import SourceFile
 from gradblame.source.flow import user_calls
+from gradblame.source.libraries import LOOPS, Loop
 from gradblame.source.sites import CallStack, Locator, Site, frames_from
 from gradblame.source.syntax import SourceNode, callee_name, source_nodes
-
-
-@dataclass(frozen=True)
-class Framework:
-    name: str
-    # The user's method that returns the loss.
-    loss_method: str
-    # Where to put what must follow each backward pass.
-    after_pass: str
-    # How to take over the loop's work.
-    by_hand: str
-    log: str
-
-
-_LIGHTNING = Framework(
-    "Lightning",
-    "`training_step`",
-    "in `on_train_batch_end`",
-    "set `self.automatic_optimization = False`, and call `self.manual_backward(loss)` and the optimizers yourself.",
-    "`self.log(name, value, on_epoch=True)` averages a value over the epoch and keeps no graph.",
-)
-_TRAINER = Framework(
-    "Trainer",
-    "`compute_loss`",
-    "at the start of `compute_loss`, or in a TrainerCallback's `on_substep_end` and `on_step_end`",
-    "override `training_step`, and call `self.accelerator.backward(loss)` yourself.",
-    "`self.log({name: value.item()})` records a number with the Trainer's own.",
-)
-# The module and the method that start each loop.
-LOOPS = {
-    ("lightning.pytorch.trainer.trainer", "fit"): _LIGHTNING,
-    ("pytorch_lightning.trainer.trainer", "fit"): _LIGHTNING,
-    ("transformers.trainer", "train"): _TRAINER,
-}
 
 
 class Terms:
@@ -62,7 +27,7 @@ class Terms:
     def __init__(self, locator: Locator | None = None) -> None:
         self._locator = locator
         # The framework whose loop is running, and the user's call that started it.
-        self.loop: Framework | None = None
+        self.loop: Loop | None = None
         self._start: Span | None = None
         self._model: type | None = None
         for frame in frames_from(sys._getframe()):
@@ -71,7 +36,7 @@ class Terms:
                 self.loop, self._start, self._model = framework, site.span, type(frame.f_locals.get("model"))
                 break
 
-    def loop_at(self, where: CallStack | Site | SourceNode | Span | Calls | None) -> Framework | None:
+    def loop_at(self, where: CallStack | Site | SourceNode | Span | Calls | None) -> Loop | None:
         """The framework, if this place is the line that started its loop, and so one that nobody can edit."""
         if self._start is None:
             return None
@@ -88,7 +53,7 @@ class Terms:
         """The short name of a report's file, if it is a library's."""
         files = list(self._locator.files.values()) if self._locator else []
         is_library = any(file.in_library and file.name == name for file in files)
-        return re.split(r"-packages[/\\]", name)[-1] if is_library else None
+        return name.rpartition("-packages/")[2] if is_library else None
 
     def lines(self, spans: Sequence[Span]) -> str:
         """`lines 3 and 7`, with their file if that is a library's."""

@@ -73,7 +73,7 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
 
 def _advise(cause: BadClip, out: FindingBuilder) -> None:
     if loop := out.terms.loop_at(cause.update):
-        setting = "gradient_clip_val" if loop.name == "Lightning" else "max_grad_norm"
+        setting = loop.clip_setting
         out.help.append(f"{loop.name} can clip at the right moment itself: take this call out, and set `{setting}`.")
     elif cause.found == "others":
         out.help.append(f"give it the weights that are trained: {listed(cause.names)}.")

@@ -5,18 +5,17 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable
 from functools import cache
 from types import FrameType
-from typing import Any
 
 import torch
 from torch import nn
 
 from gradblame.compat.objects import is_module
 from gradblame.compat.operations import OpKind
-from gradblame.compat.patches import Patches, drop_own_frame
+from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import memory_of, version
+from gradblame.compat.wrapping import Args, wrap
 from gradblame.names.holders import variables_of
 from gradblame.recorder.calls import Call
 from gradblame.recorder.watch import Tracker, Watch
@@ -57,27 +56,15 @@ class Layers(Tracker):
         self._writes: deque[tuple[int, int, weakref.ref[nn.Module]]] = deque(maxlen=_REMEMBERED)
 
     def install(self, patches: Patches) -> None:
+        # Dynamo traces a constructor that a compiled call runs, and refuses a bound method in its closure.
+        def built(args: Args, _: None) -> None:
+            self.guard.call(self._note_built, args[0])
+
         for cls in _classes_with_inplace():
-            patches.set(cls, "__init__", self._noting(vars(cls)["__init__"]))
-
-    def _noting(self, original: Callable[..., None]) -> Callable[..., None]:
-        # Dynamo traces a constructor that a compiled call runs, and takes only functions from its closure.
-        def note(layer: nn.Module) -> None:
-            self.guard.call(self._note_built, layer)
-
-        def __init__(layer: nn.Module, /, *args: Any, **kwargs: Any) -> None:
-            try:
-                original(layer, *args, **kwargs)
-            except BaseException as error:
-                drop_own_frame(error)
-                raise
-            if not torch.compiler.is_compiling():
-                note(layer)
-
-        return __init__
+            wrap(patches, cls, "__init__", after=built)
 
     def _note_built(self, layer: nn.Module) -> None:
-        if vars(layer).get("inplace"):
+        if vars(layer).get("inplace") and not torch.compiler.is_compiling():
             self._built.append((weakref.ref(layer), self.locator.stack(sys._getframe())))
 
     def after(self, call: Call) -> None:

@@ -11,6 +11,7 @@ from gradblame.report.cause import Cause
 from gradblame.report.model import Kind, Severity
 from gradblame.report.remedies import Rewrite, listed
 from gradblame.source.flow import assigned_names
+from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, source_nodes, targets_of
 from gradblame.wording.builder import FindingBuilder, describe
@@ -195,10 +196,8 @@ def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     out.add_event("updated", cause.at, "this update changes nothing", cause.since, blamed=not out.events)
     if not cause.scheduler:
         out.help.append("look at the `lr` that the optimizer is given, and at any line that sets it later.")
-    elif not cause.was_positive and (loop := out.terms.loop_at(cause.at)) and loop.name == "Lightning":
-        out.help.append(
-            'a warm-up starts at 0, and Lightning steps a scheduler once an epoch: return it with `"interval": "step"`.'
-        )
+    elif not cause.was_positive and (loop := out.terms.loop_at(cause.at)) and (hints := hints_on("warm-up", loop)):
+        out.help += hints
     elif cause.was_positive:
         out.help.append(
             "the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs."

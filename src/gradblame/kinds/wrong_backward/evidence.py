@@ -34,6 +34,8 @@ _SAMPLED_ELEMENTS, _STRIDE = 256, 1_000_003
 _MOST_SAMPLES = 2000
 _RANDOM = Ops("scaled_dot_product_attention multi_head_attention_forward lstm gru rrelu gumbel_softmax", DRAWS, FILLS)
 _NORMS = (F.batch_norm.__code__, F.instance_norm.__code__)
+# From our hook, past PyTorch's and our wrappers, to the function that saves a tensor.
+_FRAMES_TO_NORM = 12
 _STEPS = Ops("argmax argmin heaviside", COMPARISONS, ROUNDINGS)
 # Blocks are sampled before the first passes of a traced stretch, and then before one in so many.
 _FIRST_PASSES, _PASSES_APART = 4, 8
@@ -93,7 +95,7 @@ class Recomputation:
 
 def _is_running_statistic(tensor: Tensor) -> bool:
     """A norm saves those, and updates them at each run, though in training its backward doesn't use them."""
-    callers = islice(frames_from(sys._getframe(1)), 10)
+    callers = islice(frames_from(sys._getframe(1)), _FRAMES_TO_NORM)
     return tensor.dim() == 1 and not tensor.requires_grad and any(frame.f_code in _NORMS for frame in callers)
 
 

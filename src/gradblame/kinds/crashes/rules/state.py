@@ -12,15 +12,11 @@ from gradblame.kinds.crashes.rules.reuse import Reuse
 from gradblame.names.holders import Holder
 from gradblame.report.remedies import ResetState, State
 from gradblame.source.flow import nodes_in, references_in
+from gradblame.source.libraries import library_in
 from gradblame.source.syntax import SourceNode, callee_name, targets_of
 
 _MOST_STATES = 200
 _BLANKS = frozenset(form.format(fill) for fill in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}"))
-# For a package: how it resets a whole network, and the import for that.
-_LIBRARY_RESETS = {
-    "spikingjelly": ("functional.reset_net({})", "from spikingjelly.activation_based import functional"),
-    "snntorch": ("utils.reset({})", "from snntorch import utils"),
-}
 
 
 def states_of(holders: list[Holder]) -> list[State]:
@@ -70,8 +66,8 @@ def reset_of(
 def _module_reset(holder: Holder) -> tuple[str, str, list[str]]:
     model = holder.modules[0].expression or ""
     for cls in type(holder.modules[-1].thing).__mro__:
-        if known := _LIBRARY_RESETS.get(cls.__module__.partition(".")[0]):
-            return known[0].format(model), known[1], []
+        if (library := library_in(cls.__module__)) and library.reset:
+            return library.reset[0].format(model), library.reset[1], []
     for link in holder.modules:
         kind = type(link.thing)
         members = (each for cls in kind.__mro__ if cls not in nn.Module.__mro__ for each in vars(cls).items())

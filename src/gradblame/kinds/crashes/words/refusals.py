@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import NamedTuple
 
 from gradblame.kinds.crashes.words.causes import Refusal
 from gradblame.report.remedies import Rewrite
+from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -161,12 +161,5 @@ def _refusal(cause: Refusal, out: FindingBuilder) -> None:
         out.blame_library(cause.failed, advice)
     else:
         out.help.append(advice)
-    if (
-        cause.reason == "INFERENCE_TENSOR"
-        and cause.source is None
-        and {"lightning", "pytorch_lightning"} & sys.modules.keys()
-    ):
-        out.notes.append(
-            "Lightning validates under `inference_mode`. If the tensor is cached then, pass `inference_mode=False` "
-            "to the Trainer."
-        )
+    if cause.reason == "INFERENCE_TENSOR" and cause.source is None:
+        out.notes += hints_on("inference tensor")

@@ -10,9 +10,9 @@ from gradblame.report.model import Role
 from gradblame.report.remedies import (
     Delay,
     Rewrite,
-    SetArgument,
     listed,
 )
+from gradblame.source.libraries import hints_on, library_in
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
 
@@ -241,11 +241,9 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
         else:
             out.remedies.append(rewrite)
             out.help.append(f"or hand {out.subject} to `checkpoint` as an argument, not through a closure.")
-    elif inner and inner.library and "memcnn" in inner.library.file.filename:
-        # The run can't show a library's way out; this one is known.
-        why = "the gradients are exact, but the activations are kept in memory"
-        out.remedies.append(SetArgument("InvertibleModuleWrapper", "disable", "True", why))
-        out.help.append("or, better, upgrade memcnn: 1.5.2 saves the memory with no such pass.")
+    elif inner and inner.library and (library := library_in(inner.library.file.filename)) and library.no_nested_pass:
+        out.remedies.append(library.no_nested_pass)
+        out.help += hints_on("nested pass")
     else:
         _advise(
             cause,

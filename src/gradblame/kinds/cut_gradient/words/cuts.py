@@ -10,6 +10,7 @@ from gradblame.kinds.cut_gradient.words.causes import CutCause, Starved, shared_
 from gradblame.report.remedies import KeepGraph, Rewrite
 from gradblame.source.flow import assigned_names
 from gradblame.source.landmarks import grad_switch_around
+from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at
 from gradblame.trackers.origins.cuts import Cut
@@ -147,10 +148,8 @@ def _advise_on_library(out: FindingBuilder, cause: CutCause, cut: Cut, place: So
     is_meant = (is_whole or is_given) and not (cause.joined is not None and cause.joined.inner)
     if cut.site.operation == "checkpoint":
         is_meant = False
-        out.help.append(
-            "make the checkpointed layers' input require grad, or have the library pass `use_reentrant=False`. "
-            "For a model of Transformers, call `model.enable_input_require_grads()`."
-        )
+        advice = "make the checkpointed layers' input require grad, or have the library pass `use_reentrant=False`."
+        out.help.append(" ".join([advice, *hints_on("frozen checkpoint")]))
     elif is_meant:
         out.help.append(
             f"{call} gives a result with no graph. Look in {package} for a differentiable form of it, "

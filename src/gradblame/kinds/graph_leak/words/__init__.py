@@ -8,10 +8,10 @@ from gradblame.kinds.graph_leak.words.causes import GraphsKept
 from gradblame.kinds.graph_leak.words.keeping import where_kept
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached, listed
+from gradblame.source.libraries import LOOPS
 from gradblame.source.repairs import needless_retains
 from gradblame.source.syntax import is_reference, last_name, operands_of
 from gradblame.wording.builder import FindingBuilder, describe
-from gradblame.wording.frameworks import LOOPS
 
 
 @describe.register

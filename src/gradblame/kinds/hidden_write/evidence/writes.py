@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gradblame.compat import hooks, nodes
-from gradblame.compat.data_access import watch_data
+from gradblame.compat.checkpoints import watch_overwrites
 from gradblame.compat.dynamo import compiles_backward
 from gradblame.compat.hooks import is_part_of_step
 from gradblame.compat.nodes import next_sequence
@@ -73,7 +73,7 @@ class Writes(Tracker):
 
     def install(self, patches: Patches) -> None:
         watch = self.watch
-        hooks.watch_recomputations(
+        watch_overwrites(
             patches,
             lambda: watch.tracing and bool(watch.active) and not watch.pauses,
             lambda tensor, saved_at: self.guard.call(self._found_in_recomputation, tensor, saved_at),
@@ -158,7 +158,7 @@ class Writes(Tracker):
         may_run_hooks = self.watch.thorough or (self._has_hooks and self._patched_passes < _MOST_PATCHED_PASSES)
         if may_run_hooks and len(self._checks) == 1:
             self._patched_passes += 1
-            watch_data(self._while_passing, self._data_in_pass)
+            hooks.watch_data(self._while_passing, self._data_in_pass)
 
     def _data_in_pass(self, tensor: Tensor, is_swap: bool, frame: FrameType) -> None:
         if self._checks and nodes.running_node() is not None:
