@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import io
 import random
 import re
@@ -14,14 +15,12 @@ from pathlib import Path
 from scripts import _as_fresh_process
 from support import gradblame
 
-from gradblame.compare.capture.recorder import StepRecorder
+from gradblame.compare.capture.recorder import start_recording
 from gradblame.compare.comparison import RunComparison, compare
 from gradblame.compare.files import read_recording, to_bytes
-from gradblame.compare.recording import Recording
-from gradblame.compare.running import DEFAULT_STEPS, MOST_DEFAULT_STEPS
+from gradblame.compare.recording import DEFAULT_STEPS, Recording
 from gradblame.recorder.guard import Guard
-from gradblame.source.ownership import Ownership
-from gradblame.source.sites import Locator
+from gradblame.settings import Options
 
 PAIRS = Path(__file__).parent / "compare" / "pairs"
 _SIDE = re.compile(r"^(\s*)#- ?(.*)$|^(.*?)\s*#\+( blame)?$|^(.*?)\s*#: blame$")
@@ -41,21 +40,17 @@ def record_script(path: Path, steps: int | None = None) -> Recording:
 
     with _as_fresh_process(path.parent), contextlib.redirect_stdout(io.StringIO()):
         random.seed(0)
-        recorder = StepRecorder(
-            steps or DEFAULT_STEPS,
-            Locator(Ownership(script=str(path))),
-            Guard(print),
-            enough,
-            most_steps=steps or MOST_DEFAULT_STEPS,
-        )
-        recorder.start()
+        # A watch searches the heap for optimizers, which is slow here.
+        gc.freeze()
+        recorder = start_recording(Options(script=str(path), steps=steps), Guard(print), enough)
+        gc.unfreeze()
         try:
             _variables = runpy.run_path(str(path), run_name="__main__")
             parts.append(recorder.finish())
         except _Enough:
             pass
         finally:
-            recorder.stop()
+            recorder.watch.stop()
     path.with_suffix(".rec").write_bytes(to_bytes(Recording([path.name], steps or DEFAULT_STEPS, parts)))
     return read_recording(path.with_suffix(".rec"))
 

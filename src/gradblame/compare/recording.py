@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 VERSION = 1
+DEFAULT_STEPS = 3
 
 # A frequency is a whole number of turns in PERIOD elements, so that every phase is exact.
 PERIOD = 2**31 - 1
@@ -170,10 +171,11 @@ class Updater:
     passes: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Change:
     """What one step did to one weight."""
 
+    # A position in `RecordedRank.weights`.
     weight: int
     # A position in `Step.updaters`; None for a gradient that nothing applied, or a write with no gradient.
     updater: int | None = None
@@ -209,6 +211,9 @@ class Step:
     # The coarsest, but for the dtypes of values that have no gradient, such as a frozen teacher's. None in recordings
     # of the first release, which also took float32 gradients that looked rounded for a sign of 16 bits.
     gradient_precision: str | None = None
+    # As `gradblame run` counts. That differs from its position after GradScaler has skipped an update, or where two
+    # optimizers share a weight, as each update of it needs a `Step` of its own. None in recordings of the first release.
+    number: int | None = None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from gradblame.compare.failures import RecordingError
-from gradblame.compare.recording import RecordedRank, RecordedTraining, Recording
+from gradblame.compare.recording import DEFAULT_STEPS, RecordedRank, RecordedTraining, Recording
 from gradblame.launch.rerun.runner import Rerun, Runner
 from gradblame.launch.rerun.task import Training
 from gradblame.launch.sandbox.rules import Content
@@ -16,9 +16,6 @@ from gradblame.report.versions import library_versions, own_version
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
 
-DEFAULT_STEPS = 3
-# Unless a number is asked for, it goes on up to this many while some optimizer has yet to step.
-MOST_DEFAULT_STEPS = 12
 # For a training that was started beside the first, and has yet to begin.
 _PATIENCE_S = 10
 

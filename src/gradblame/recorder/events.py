@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -101,7 +102,7 @@ class PassDone(PassEvent):
 class PassCounted(PassEvent):
     """After any pass that succeeded, traced or not. `result` is what `autograd.grad` returns."""
 
-    result: object
+    result: Any
 
 
 class UpdateSeen(UpdateEvent):

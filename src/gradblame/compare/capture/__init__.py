@@ -1,1 +1,1 @@
-"""What `gradblame record` loads into the program's own processes."""
+"""The trackers of `gradblame record`. They run in the program's own processes; `recorder.py` puts them together."""

@@ -1,161 +1,144 @@
-"""What is known of the program's optimizers and modules: where each was made, and how it is set."""
+"""Where the program's modules and optimizers were made, and how they are set."""
 
 from __future__ import annotations
 
+import ast
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import zlib
+from collections import defaultdict
 from numbers import Real
+from types import CodeType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as modules
-from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gradblame.compare.capture.places import Places
-from gradblame.compare.recording import Hyperparameter, Updater
-from gradblame.compat import hooks
-from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, unseen
+from gradblame.compare.recording import Hyperparameter, Line, StackId, Updater
+from gradblame.compat.objects import is_a, items_of, namespace
 from gradblame.compat.patches import Patches
-from gradblame.source.sites import CallStack, frames_from
+from gradblame.compat.wrapping import Args, wrap
+from gradblame.ledger.records import OptimizerRef, Update
+from gradblame.recorder.events import Registered
+from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.source.events import event_at
+from gradblame.source.sites import CallStack, Site
+from gradblame.source.syntax import source_at
+from gradblame.trackers.registrations import Registrations
 
 # They choose an implementation, and not what it computes.
 _IMPLEMENTATION = ("foreach", "fused", "capturable", "differentiable")
 
 
-@dataclass(slots=True)
-class _Optimizer:
-    made: CallStack | None = None
-    age: int = 0
-    schedule_calls: list[CallStack] = field(default_factory=list)
-    schedule_steps: int = 0
+class Places:
+    """Gives each call stack a number, and at the end the lines behind the numbers."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[CallStack, StackId] = {}
+
+    def number(self, stack: CallStack) -> StackId:
+        return self._numbers.setdefault(stack, len(self._numbers))
+
+    def optional(self, stack: CallStack | None) -> StackId | None:
+        return None if stack is None else self.number(stack)
+
+    def tables(self) -> tuple[list[Line], list[list[int]]]:
+        sites: dict[tuple[Site, bool], int] = {}
+        stacks = []
+        for stack in self._numbers:
+            calls = [(site, False) for site in stack.calls] + ([(stack.library, True)] if stack.library else [])
+            stacks.append([sites.setdefault(call, len(sites)) for call in calls])
+        return [_line(*call) for call in sites], stacks
 
 
-class Optimizers:
-    def __init__(self, places: Places) -> None:
-        self._places = places
-        self._known = WeakIdKeyDictionary()
-        self._held: set[int] = set()
+def _line(site: Site, in_library: bool) -> Line:
+    event, node = event_at("made", site, ""), source_at(site)
+    statement = node.statement.node if node else None
+    # Of an `if` or a `for`, only the line counts.
+    text = (event.code or "").strip() if statement is None or hasattr(statement, "body") else ast.unparse(statement)
+    checksum = zlib.crc32(text.encode(errors="replace"))
+    return Line(event.file, event.line, event.code, event.column, event.end_column, in_library, checksum)
+
+
+class Makers(Tracker):
+    needs = (Registrations,)
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self.places = Places()
+        # For each module: where it was made, and where `train` or `eval` was last called.
+        self.made, self.evaluated = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        # Each call of `scheduler.step()`. The first is made by the scheduler's constructor.
+        self._schedules: dict[OptimizerRef, list[CallStack]] = defaultdict(list)
 
     def install(self, patches: Patches) -> None:
-        hooks.watch_new_optimizers(patches, self._made)
+        wrap(patches, nn.Module, "train", before=lambda args: self.guard.call(self._mode_set, args))
         for kind in (LRScheduler, ReduceLROnPlateau):
-            _before_calls(patches, kind, "step", self._schedule_stepped)
+            wrap(patches, kind, "step", before=lambda args: self.guard.call(self._schedule_stepped, args))
 
-    def _of(self, optimizer: Optimizer) -> _Optimizer:
-        known: _Optimizer = self._known.setdefault(optimizer, _Optimizer())
-        return known
+    def stack(self) -> CallStack:
+        return self.locator.stack(sys._getframe(1))
 
-    def _made(self, optimizer: Optimizer) -> None:
-        known = self._of(optimizer)
-        # Outside its constructors, which may be the user's too.
-        frames = frames_from(sys._getframe(1))
-        inside = [
-            each for each in frames if each.f_code.co_name == "__init__" and each.f_locals.get("self") is optimizer
-        ]
-        known.made = known.made or self._places.locator.stack(inside[-1].f_back if inside else sys._getframe(1))
+    def here(self) -> StackId:
+        return self.places.number(self.stack())
 
-    def _schedule_stepped(self, schedule: Any) -> None:
-        # Accelerate hands a schedule its wrapper of the optimizer.
-        known = self._of(getattr(schedule.optimizer, "optimizer", schedule.optimizer))
-        known.schedule_steps += 1
-        # The first call is the constructor's.
-        known.schedule_calls[1:] = [self._places.here()]
+    @on(Registered)
+    def _registered(self, event: Registered) -> None:
+        self.made.setdefault(event.owner if is_a(event.member, Tensor) else event.member, self.stack())
 
-    def parameters(self) -> list[Tensor]:
-        found = [each for optimizer in list(self._known) for each in hooks.parameters_of(optimizer)]
-        # An optimizer that is made anew for each step goes on counting as the holder in between.
-        self._held.update(map(id, found))
-        return found
+    def _mode_set(self, args: Args) -> None:
+        self.evaluated[args[0]] = self.stack()
 
-    def holds(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._held
+    def _schedule_stepped(self, args: Args) -> None:
+        for known in self.optimizers:
+            if known.is_behind(dict.get(namespace(args[0]), "optimizer")):
+                self._schedules[known].append(self.stack())
 
-    def rules_out_hand_updates(self, tensor: Tensor) -> bool:
-        """Beside an optimizer, a bare tensor that follows its gradient is an input, such as an adversarial example."""
-        return self.holds(tensor) or (bool(self._held) and not isinstance(tensor, nn.Parameter))
+    @property
+    def optimizers(self) -> list[OptimizerRef]:
+        """Not those from before the watch, unless they are used."""
+        return [each for each in self.journal.optimizers.values() if each.made or each.updates]
 
     def waiting(self) -> set[int]:
-        """The ids of the weights whose optimizers are all yet to step."""
+        """The ids of the weights whose optimizers have all made no update yet."""
         held: dict[bool, set[int]] = {True: set(), False: set()}
-        for optimizer, known in list(self._known.items()):
-            held[bool(known.age)].update(id(each) for each in hooks.parameters_of(optimizer) if each.requires_grad)
+        for optimizer in self.optimizers:
+            held[bool(optimizer.updates)].update(id(each) for each in optimizer.parameters if each.requires_grad)
         return held[False] - held[True]
 
-    def stepping(self, optimizer: Optimizer, stack: CallStack) -> Iterator[tuple[Tensor, Updater]]:
-        known, number = self._of(optimizer), self._places.optional
-        known.age += 1
-        calls: list[CallStack | None] = [*known.schedule_calls] or [None]
-        for group in optimizer.param_groups:
-            names = [name for name in optimizer.defaults if name not in _IMPLEMENTATION]
+    def updaters_of(self, update: Update) -> dict[int, Updater]:
+        """By the id of each of the optimizer's weights."""
+        known, places = update.optimizer, self.places
+        kind, fields, schedule = type(known.ref()), namespace(known.ref()), self._schedules[known]
+        names = [name for name in fields.get("defaults", ()) if name not in _IMPLEMENTATION]
+        found = {}
+        for group in fields.get("param_groups", ()):
             updater = Updater(
-                type(optimizer).__name__,
-                number(stack),
-                type(optimizer).__module__.startswith("torch.optim."),
-                [Hyperparameter(name, numbers) for name in names if (numbers := _numbers(group.get(name)))],
-                number(known.made),
-                known.age - 1,
-                known.schedule_steps,
-                number(calls[0]),
-                number(calls[-1]),
+                kind.__name__,
+                places.number(update.stack),
+                is_builtin=kind.__module__.startswith("torch.optim."),
+                settings=[Hyperparameter(name, numbers) for name in names if (numbers := _numbers(group.get(name)))],
+                made=places.optional(known.made),
+                # The journal may have counted this update already.
+                age=known.updates - (update in self.journal.updates),
+                schedule_steps=len(schedule),
+                schedule_made=places.number(schedule[0]) if schedule else None,
+                schedule_stepped=places.number(schedule[-1]) if schedule else None,
             )
-            yield from ((parameter, updater) for parameter in group["params"])
+            found |= dict.fromkeys(map(id, group["params"]), updater)
+        return found
+
+    def statements_of(self, code: CodeType) -> list[CallStack]:
+        """Each line of one of the user's functions, by its last instruction."""
+        if not self.locator.is_user(code):
+            return []
+        lines = {line: end - 2 for _, end, line in code.co_lines() if line}
+        # The first is only its heading, unless it is a lambda.
+        body = sorted(lines)[1:] or list(lines)
+        return [self.locator.stack_of_site(self.locator.site(code, lines[line])) for line in body]
 
 
-def _numbers(setting: object) -> list[float]:
-    items = setting if isinstance(setting, list | tuple) else [setting]
-    numbers = [float(each) for each in items if isinstance(each, Real) or (torch.is_tensor(each) and each.numel() == 1)]
+def _numbers(setting: Any) -> list[float]:
+    items = [each for _, each in items_of(setting)] if is_a(setting, list | tuple) else [setting]
+    numbers = [float(each) for each in items if isinstance(each, Real) or (is_a(each, Tensor) and each.numel() == 1)]
     return [each for each in numbers if abs(each) < 1e100]
-
-
-class Modules:
-    def __init__(self, places: Places) -> None:
-        self._places = places
-        self.made = WeakIdKeyDictionary()
-        self.evaluated = WeakIdKeyDictionary()
-        # For each module that has parameters, where each was made. A parameter itself must have no weak reference.
-        self._owners = WeakIdKeyDictionary()
-
-    def install(self, patches: Patches) -> None:
-        note_parameter, note_module = unseen(self._parameter_made), unseen(self._module_made)
-
-        @hidden
-        def registered(owner: nn.Module, name: str, member: object) -> None:
-            if not is_being_inlined() and member is not None:
-                (note_module if isinstance(member, nn.Module) else note_parameter)(owner, name, member)
-
-        patches.on_undo(modules.register_module_parameter_registration_hook(registered).remove)
-        patches.on_undo(modules.register_module_module_registration_hook(registered).remove)
-        _before_calls(patches, nn.Module, "train", self._mode_set)
-
-    def _parameter_made(self, owner: nn.Module, name: str, _: object) -> None:
-        stack = self._owners.setdefault(owner, {})[name] = self._places.here()
-        self.made.setdefault(owner, stack)
-
-    def _module_made(self, owner: nn.Module, name: str, module: object) -> None:
-        if module not in self.made:
-            self.made[module] = self._places.here()
-
-    def _mode_set(self, module: nn.Module) -> None:
-        self.evaluated[module] = self._places.here()
-
-    def parameters(self) -> Iterator[tuple[Tensor, CallStack]]:
-        for owner, places in list(self._owners.items()):
-            yield from (
-                (each, places[name]) for name, each in owner._parameters.items() if name in places and each is not None
-            )
-
-
-def _before_calls(patches: Patches, kind: type, name: str, callback: Callable[..., None]) -> None:
-    original, callback = vars(kind)[name], unseen(callback)
-
-    @hidden_alone
-    def method(self: object, *args: Any, **kwargs: Any) -> Any:
-        if not is_being_inlined():
-            callback(self)
-        return original(self, *args, **kwargs)
-
-    patches.set(kind, name, method)

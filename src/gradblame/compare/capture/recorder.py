@@ -1,248 +1,157 @@
-"""Records the first steps of the training in this process."""
+"""The tracker that decides when a recording has enough steps, and then puts it together."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
-from torch import Tensor, nn
-from torch.optim import Optimizer
+from torch import Tensor
 
+from gradblame.compare.capture.calls import Calls
 from gradblame.compare.capture.formats import SentFormats, format_name, formats_in_graph, watch_compiled_formats
-from gradblame.compare.capture.makers import Modules, Optimizers
-from gradblame.compare.capture.places import Places, names_of
-from gradblame.compare.capture.sketching import unobserved
-from gradblame.compare.capture.steps import Followed, Round, Steps
-from gradblame.compare.capture.tracing import Tracing
-from gradblame.compare.capture.values import TracedValues, saved_values
-from gradblame.compare.recording import RecordedRank, RecordedWeight, Step
+from gradblame.compare.capture.makers import Makers
+from gradblame.compare.capture.updates import Followed, Round, Updates
+from gradblame.compare.capture.values import saved_values
+from gradblame.compare.recording import DEFAULT_STEPS, RecordedRank, RecordedWeight, Step
 from gradblame.compare.tolerance import coarsest
-from gradblame.compat import hooks, modes
 from gradblame.compat.collectives import watch_replication
+from gradblame.compat.interception import unobserved
 from gradblame.compat.patches import Patches
-from gradblame.compat.tensors import allow_swaps
-from gradblame.graph.walk import Graph
+from gradblame.names.lasting import names_of
+from gradblame.recorder import events
 from gradblame.recorder.guard import Guard
-from gradblame.source.sites import CallStack, Locator
+from gradblame.recorder.pass_hooks import PassHooks
+from gradblame.recorder.update_hooks import UpdateHooks
+from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.settings import Options
+
+# Without `--steps`, it goes on up to this step while some optimizer has made no update yet.
+_MOST_DEFAULT_STEPS = 12
+# An optimizer that never steps holds the count of steps back, while other weights may be updated by hand.
+_MOST_ROUNDS_PER_STEP = 12
+# After this many backward passes with no update, none is expected.
+_MOST_PASSES = 4096
 
 
-class StepRecorder:
-    """`began` is called at each backward pass. `enough` gets the recording once it is whole, and must not return."""
+def start_recording(
+    options: Options, guard: Guard, enough: Callable[[RecordedRank], NoReturn], began: Callable[[], None] = lambda: None
+) -> Recorder:
+    """`enough` gets the recording once it has all its steps. `began` is called at each pass and each update."""
+    watch = Watch([PassHooks, UpdateHooks, Recorder], replace(options, level="deep", focus=None), guard)
+    recorder, watch.is_exclusive = watch.get(Recorder), True
+    recorder.enough, recorder.began = enough, began
+    watch.start()
+    return recorder
 
-    def __init__(
-        self,
-        steps: int,
-        locator: Locator,
-        guard: Guard,
-        enough: Callable[[RecordedRank], NoReturn],
-        began: Callable[[], None] = lambda: None,
-        most_steps: int = 0,
-    ) -> None:
-        self._wanted, self._most = steps, max(steps, most_steps)
-        self._guard = guard
-        self._enough = enough
-        self._began = began
-        self._patches = Patches()
-        self._places = places = Places(locator)
-        self._optimizers, self._modules = Optimizers(places), Modules(places)
-        self._values = TracedValues(places, guard, self._is_weight)
-        self._steps = Steps(self._steps_wanted, self._values, self._complete)
-        self._tracing = Tracing(places, guard, self._values, self._steps, self._optimizers)
-        self._made: dict[int, CallStack] = {}
+
+class Recorder(Tracker):
+    needs = (Makers, Updates, Calls)
+    enough: Callable[[RecordedRank], NoReturn]
+    began: Callable[[], None]
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._makers, self._updates = watch.get(Makers), watch.get(Updates)
+        self._updates.before_step = self._before_step
         self._compiled_formats: set[str] = set()
-        self._open_passes = 0
         self._ranks = 0, 1
+        self._has_ended = False
 
-    def start(self) -> None:
-        patches, call = self._patches, self._guard.call
-        allow_swaps(patches)
-        hooks.watch_passes(
-            patches,
-            lambda engine_call: call(self._begin_pass, engine_call),
-            lambda fed, engine_call, result: call(self._end_pass, fed, engine_call, result),
-            lambda fed, engine_call, _: call(self._end_pass, [], engine_call, ()),
-        )
-        hooks.watch_updates(
-            patches,
-            lambda optimizer, has_closure: call(self._before_update, optimizer, has_closure),
-            lambda _: call(self._after_update),
-        )
-        watch_compiled_formats(patches, self._compiled_formats.update, call)
-        watch_replication(patches, SentFormats(self._note_sent), call)
-        for part in (self._optimizers, self._modules, self._tracing):
-            part.install(patches)
-
-    def stop(self) -> None:
-        self._patches.undo()
-
-    def finish(self) -> RecordedRank | None:
-        """For a program that has ended by itself. None if it trained nothing."""
-        self.stop()
-        with unobserved():
-            self._steps.finish(self._optimizers.rules_out_hand_updates)
-            return self._process() if self._steps.rounds else None
-
-    def _steps_wanted(self) -> int:
-        """More, while an optimizer has yet to step: a generator's may wait for five of the critic's."""
-        waiting = self._optimizers.waiting() - {id(each.tensor) for step in self._steps.rounds for each in step.drafts}
-        return self._most if waiting else self._wanted
-
-    def _complete(self) -> NoReturn:
-        self._steps.measure_updates()
-        if not self._steps.rounds:
-            self._steps.finish(self._optimizers.rules_out_hand_updates)
-        self._enough(self._process())
-
-    def _is_weight(self, tensor: Tensor) -> bool:
-        return isinstance(tensor, nn.Parameter) or self._optimizers.holds(tensor)
+    def install(self, patches: Patches) -> None:
+        watch_compiled_formats(patches, self._compiled_formats.update, self.guard.call)
+        watch_replication(patches, SentFormats(self._note_sent), self.guard.call)
 
     def _note_sent(self, formats: Iterable[str]) -> None:
         """Gradients are sent between the start of a backward pass and the update."""
-        if self._steps.coming.passes:
-            self._steps.coming.formats.update(formats)
+        if self._updates.coming.passes:
+            self._updates.coming.formats.update(formats)
 
-    def _follow_all(self) -> None:
-        self._began()
+    @on(events.PassSeen)
+    def _before_pass(self, event: events.PassSeen) -> None:
+        coming = self._updates.coming
+        if not (self._updates.is_updating or event.active.record.transformed):
+            self._training()
+            coming.formats |= formats_in_graph(event.active.graph) | self._compiled_formats
+        if len(coming.passes) > _MOST_PASSES and (recorded := self.finish()):
+            self.enough(recorded)
+
+    def _training(self) -> None:
+        self.began()
+        # Now, since the program may end its process group before the recording ends.
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             self._ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
-        made = list(self._modules.parameters())
-        self._made |= {id(parameter): stack for parameter, stack in made}
-        self._steps.follow([*(parameter for parameter, _ in made), *self._optimizers.parameters()])
 
-    def _begin_pass(self, call: hooks.EngineCall) -> list[Followed] | None:
-        if modes.is_being_traced() or self._tracing.is_updating:
-            return None
-        steps = self._steps
-        if modes.transforms_active():
-            # Its tensors are wrappers, and nothing can be read until the transform is over.
-            steps.count_pass()
-            return None
+    def _before_step(self, step: int) -> None:
+        if not self._has_ended:
+            self._training()
+            if self._has_enough(step):
+                self.enough(self._recorded())
+
+    def _has_enough(self, coming_step: int) -> bool:
+        """It goes past `--steps` only if no update has been made yet, as when GradScaler has skipped them all."""
+        rounds, asked = self._updates.rounds, self.watch.options.steps
+        if len(rounds) >= _MOST_ROUNDS_PER_STEP * (asked or DEFAULT_STEPS):
+            return True
+        if asked:
+            return bool(rounds) and coming_step > asked
+        # A generator's optimizer may wait for five updates of the critic's.
+        waiting = self._makers.waiting() - {id(weight.tensor) for each in rounds for weight in each.changes}
+        return len(rounds) >= DEFAULT_STEPS and coming_step > (_MOST_DEFAULT_STEPS if waiting else DEFAULT_STEPS)
+
+    def finish(self) -> RecordedRank | None:
+        """For a program that has ended by itself. None if it trained nothing."""
+        self._has_ended = True
         with unobserved():
-            graph = Graph(filter(None, map(hooks.node_behind, call[0])))
-            leaves, formats = graph.leaves.values(), formats_in_graph(graph) | self._compiled_formats
-            if self._open_passes:
-                reached = steps.follow(filter(self._is_weight, leaves), used=True)
-            else:
-                self._follow_all()
-                reached = steps.follow(leaves, used=True)
-                context = self._values.context(sys._getframe(1))
-                steps.begin_pass(context.stack, reached, self._optimizers.rules_out_hand_updates)
-                roots = [root for root in call[0] if isinstance(root, Tensor)]
-                for value in self._values.collect(roots, context, hooks.fills_grad(call)):
-                    steps.follow(value.weights, used=True)
-                    # A dtype with no gradient is on record with its value, to count only if the runs differ there.
-                    if value.graph != "no" or value.format != format_name(value.dtype):
-                        formats.add(value.format)
-            steps.coming.formats |= formats
-        self._open_passes += 1
-        wanted = {id(each) for each in hooks.wanted_inputs(call)}
-        return [weight for weight in reached if not wanted or id(weight.tensor) in wanted]
+            self._updates.finish()
+            return self._recorded() if self._updates.rounds else None
 
-    def _end_pass(self, fed: list[Followed], call: hooks.EngineCall, result: Any) -> None:
-        self._open_passes -= 1
-        with unobserved():
-            if hooks.fills_grad(call):
-                self._steps.end_pass(fed, [])
-            else:
-                weights = [self._steps.weights.get(id(each)) for each in hooks.wanted_inputs(call)]
-                pairs = zip(weights, result, strict=False)
-                self._steps.end_pass(
-                    [], [(weight, each.detach()) for weight, each in pairs if weight and each is not None]
-                )
-
-    def _before_update(self, optimizer: Optimizer, has_closure: bool) -> None:
-        if hooks.is_inner_step():
-            return
-        stack, tracing = self._places.here(), self._tracing
-
-        def take_gradients() -> None:
-            tracing.before_write, tracing.is_updating = None, True
-            with unobserved():
-                self._follow_all()
-                if hooks.skips_overflows(optimizer) and float(vars(optimizer)["found_inf"]):
-                    self._steps.coming.overflowed = stack
-                held = {id(each): (each, updater) for each, updater in self._optimizers.stepping(optimizer, stack)}
-                self._steps.follow((each for each, _ in held.values() if each.grad is not None), used=True)
-                weights = self._steps.follow(each for each, _ in held.values())
-                scale = vars(optimizer).get("grad_scale")
-                updaters = [held[id(weight.tensor)][1] for weight in weights]
-                self._steps.updating(weights, updaters, 1.0 if scale is None else float(scale))
-
-        if has_closure:
-            tracing.before_write = take_gradients
-        else:
-            take_gradients()
-
-    def _after_update(self) -> None:
-        if hooks.is_inner_step():
-            return
-        if self._tracing.before_write and self._steps.coming.passes:
-            self._tracing.before_write()
-        self._tracing.before_write, self._tracing.is_updating = None, False
-        if self._steps.rounds:
-            with unobserved():
-                self._steps.note_unapplied(self._optimizers.rules_out_hand_updates)
-
-    def _process(self) -> RecordedRank:
-        rounds, places = self._steps.rounds, self._places
-        updated = {weight for step in rounds for weight, draft in step.drafts.items() if draft.change.update}
-        followed = list(self._steps.weights.values())
+    def _recorded(self) -> RecordedRank:
+        updates, places, calls = self._updates, self._makers.places, self.watch.get(Calls)
+        updates.measure()
+        updated = {weight for step in updates.rounds for weight, change in step.changes.items() if change.update}
+        followed = list(updates.weights.values())
         # Any other tensor that requires a gradient is an input, unless there are no others.
-        followed = [each for each in followed if each in updated or self._is_weight(each.tensor)] or followed
+        followed = [each for each in followed if each in updated or updates.is_weight(each.tensor)] or followed
         positions = {id(weight.tensor): position for position, weight in enumerate(followed)}
-        modules = {id(module) for step in rounds for value in step.values for module in value.context.modules}
-        names = names_of({*positions, *modules, *self._steps.unread}, places.locator)
+        modules = {id(module) for step in updates.rounds for value in step.values for module in value.context.modules}
+        names, waiting = names_of({*positions, *modules, *updates.unread}, self.locator), self._makers.waiting()
 
         def name(tensor: Tensor) -> str:
             return names.get(id(tensor)) or f"tensor{list(tensor.shape)}"
 
-        waiting = self._optimizers.waiting()
-        weights = [
-            RecordedWeight(
-                name(weight.tensor),
-                [*weight.tensor.shape, *([2] if weight.tensor.is_complex() else [])],
-                format_name(weight.tensor.dtype),
+        def saved(weight: Followed) -> RecordedWeight:
+            tensor, account = weight.tensor, self.watch.accounts.get(weight.tensor)
+            return RecordedWeight(
+                name(tensor),
+                [*tensor.shape, *([2] if tensor.is_complex() else [])],
+                format_name(tensor.dtype),
                 weight.step,
                 weight.start,
                 weight.used,
-                places.optional(self._made.get(id(weight.tensor))),
-                places.optional(self._tracing.frozen.get(id(weight.tensor))),
-                places.optional(self._tracing.hooked.get(id(weight.tensor))),
-                id(weight.tensor) in waiting,
+                made=places.optional(account.made if account else None),
+                frozen=places.optional(calls.frozen.get(id(tensor))),
+                hooked=places.optional(calls.hooked.get(id(tensor))),
+                is_waiting=id(tensor) in waiting,
             )
-            for weight in followed
-        ]
-        steps = [self._step(step, names, positions) for step in rounds]
-        unread = [name(tensor) for key, tensor in self._steps.unread.items() if key not in positions]
+
+        weights, steps = list(map(saved, followed)), [self._step(each, names, positions) for each in updates.rounds]
+        unread = [name(tensor) for key, tensor in updates.unread.items() if key not in positions]
         return RecordedRank(*self._ranks, str(torch.__version__), *places.tables(), weights, steps, unread)
 
     def _step(self, step: Round, names: dict[int, str], positions: dict[int, int]) -> Step:
-        places, modules = self._places, self._modules
-        changes = [
-            replace(
-                draft.change,
-                weight=positions[id(weight.tensor)],
-                handled=list(map(places.number, draft.handled)),
-                written=list(map(places.number, draft.written)),
-                handled_early=places.optional(draft.handled_early),
-                discarded=places.optional(draft.discarded),
-            )
-            for weight, draft in step.drafts.items()
-            if id(weight.tensor) in positions
-        ]
-        gradient_precision = coarsest(step.formats)
-        formats = [value.format for value in step.values if value.origin != "escaped"]
-        earlier = sum(len(each.passes) for each in self._steps.rounds[: self._steps.rounds.index(step)])
+        rounds, gradient_precision = self._updates.rounds, coarsest(step.formats)
+        changes = {id(weight.tensor): change for weight, change in step.changes.items()}
+        earlier_passes = sum(len(each.passes) for each in rounds[: rounds.index(step)])
         return Step(
-            saved_values(step.values, places, names, positions, modules.made.get, modules.evaluated.get, earlier),
-            changes,
+            saved_values(step.values, self._makers, names, positions, earlier_passes),
+            [replace(change, weight=positions[key]) for key, change in changes.items() if key in positions],
             step.updaters,
-            list(map(places.number, step.passes)),
-            coarsest([gradient_precision, *formats]),
+            step.passes,
+            coarsest([gradient_precision, *(value.format for value in step.values if value.origin != "escaped")]),
             step.loss_scale,
-            places.optional(step.overflowed),
+            step.overflowed,
             gradient_precision,
+            step.number,
         )

@@ -1,37 +1,32 @@
-"""Sketches and summaries of tensors: in float64, so that they add no rounding, and in blocks, to spare memory."""
+"""Sketches and summaries of tensors: in float64, so that they add no rounding, and in blocks, to save memory."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from gradblame.compare.recording import FLAT_FREQUENCIES, GRID_FREQUENCIES, PERIOD, PROJECTIONS, Sketch, Summary
-from gradblame.compat.tensors import PLAIN_TYPES, is_readable, quietly
+from gradblame.compat.tensors import PLAIN_TYPES, distinct, is_readable
 
 _BLOCK = 1 << 18
 _SIDE = 1 << 12
+_MOST_REPEATED = 1 << 28
 _FLAT = 2 * len(FLAT_FREQUENCIES)
 # Beyond this a number stands for infinity, as `finfo.min` does in an attention mask.
 _HUGE = 1e30
 
 
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """Neither autograd nor a function mode sees what is computed in here."""
-    with quietly(), torch.no_grad():
-        yield
-
-
 def can_read(tensor: Tensor) -> bool:
     if type(tensor) in PLAIN_TYPES and tensor.layout is torch.sparse_coo:
         return True
-    is_on_other_device = type(tensor) in PLAIN_TYPES and tensor.device.type in ("mps", "xpu")
-    return (is_on_other_device or is_readable(tensor)) and tensor.numel() > 0
+    if not is_readable(tensor) or not tensor.numel():
+        return False
+    # A sketch goes through the elements as the shape has them, and `x.expand(10**12)` stores only one.
+    return tensor.numel() <= _MOST_REPEATED or distinct(tensor.detach()).numel() == tensor.numel()
 
 
 def can_summarise(tensor: Tensor) -> bool:

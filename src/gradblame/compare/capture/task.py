@@ -1,20 +1,16 @@
-"""The recorder's part in a rerun: it runs in each process that imports torch, and hands in what that one trained."""
+"""The task of `record`. It runs in each process that imports torch, and hands in what that one trained."""
 
 from __future__ import annotations
 
-import os
 from typing import NoReturn
 
-from gradblame.compare.capture.recorder import StepRecorder
+from gradblame.compare.capture.recorder import start_recording
 from gradblame.compare.recording import RecordedRank
-from gradblame.compare.running import DEFAULT_STEPS, MOST_DEFAULT_STEPS
 from gradblame.launch.member import Member
 from gradblame.launch.rerun.task import RerunTask
 from gradblame.recorder.guard import Guard
 from gradblame.report.model import Ending
 from gradblame.settings import Options
-from gradblame.source.ownership import Ownership
-from gradblame.source.sites import Locator
 
 
 class RecordingTask(RerunTask):
@@ -24,29 +20,19 @@ class RecordingTask(RerunTask):
 
     def __init__(self, _: object, member: Member) -> None:
         super().__init__(member)
-        options = self.request
         self._internal_error: str | None = None
         self._guard = Guard(self._failed)
-        self._recorder = StepRecorder(
-            options.steps or DEFAULT_STEPS,
-            Locator(Ownership(options.libraries, options.script), options.folder),
-            self._guard,
-            self._enough,
-            self.began_training,
-            options.steps or MOST_DEFAULT_STEPS,
-        )
-        self._recorder.start()
-        os.register_at_fork(after_in_child=self._recorder.stop)
+        self._recorder = start_recording(self.request, self._guard, self._enough, self.began_training)
 
     def _failed(self, text: str) -> None:
         self._internal_error = text.partition(". ")[0] + "; GRADBLAME_RAISE=1 shows its traceback"
 
     def _enough(self, process: RecordedRank) -> NoReturn:
-        self._recorder.stop()
         self.hand_in(self._internal_error or process)
         self.stop()
 
     def finish(self, ended: Ending, error: BaseException | None) -> None:
+        self._recorder.watch.stop()
         process = self._guard.call(self._recorder.finish) if ended == "finished" else None
         if process is not None:
             self.began_training()
