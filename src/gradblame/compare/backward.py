@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.compare.flows import is_scalar, moment_gap, order_gap
-from gradblame.compare.parting import Flows
+from gradblame.compare.forward import Flows
 from gradblame.compare.recording import COMPILED, Value
 
 How = Literal["cut", "uncut", "function", "hook", "checkpoint", "operation"]
@@ -16,11 +16,11 @@ How = Literal["cut", "uncut", "function", "hook", "checkpoint", "operation"]
 
 @dataclass(frozen=True)
 class BackwardCulprit:
-    """The operation in whose backward the gradients part."""
+    """The operation in whose backward the gradients first differ."""
 
     value: Value
     how: How
-    # By which the gradient differs just behind it, if by one factor.
+    # The factor by which the gradient that it passes back differs, if that is all the difference.
     factor: float | None = None
     # For `uncut`: the old run's cut.
     old: Value | None = None
@@ -121,35 +121,26 @@ class Backward:
     def _among(
         self, consumers: list[int], source: int | None = None, factor: float | None = None
     ) -> BackwardCulprit | None:
-        """Between a wrong gradient and the right ones that it came from, the likeliest operation."""
+        """The likeliest operation between a gradient that differs and the equal ones that it was computed from."""
         values, flow = self._values, self._flows.new
         between = sorted(
             flow.downstream(consumers, lambda each: each not in self._agreeing or not values[each].gradient)
         )
         if not between:
             return None
-        olds = self._flows.old.values
         for position in between:
             value = values[position]
-            is_cut = value.graph == "no" and (
-                value.weights or any(values[each].graph == "yes" for each in value.inputs)
-            )
-            if (
-                is_cut
-                and "float" in value.dtype
-                and position not in self._agreeing
-                and (self._olds(position) or self._is_new(value))
-            ):
+            had_graph = value.weights or any(values[each].graph == "yes" for each in value.inputs)
+            is_cut = had_graph and value.graph == "no" and "float" in value.dtype
+            if is_cut and position not in self._agreeing and (self._olds(position) or self._is_new(value)):
                 return BackwardCulprit(value, "cut")
         if source is not None and (uncut := self._no_longer_cut(source)):
             return uncut
+        had_checkpoint = any(each.checkpoint is not None for each in self._flows.old.values)
         kinds: list[tuple[How, Callable[[Value], object]]] = [
             ("function", lambda value: value.backward),
             ("hook", lambda value: value.hooked is not None),
-            (
-                "checkpoint",
-                lambda value: value.checkpoint is not None and all(each.checkpoint is None for each in olds),
-            ),
+            ("checkpoint", lambda value: value.checkpoint is not None and not had_checkpoint),
             ("operation", lambda value: value.graph != "no" and self._is_new(value)),
             ("checkpoint", lambda value: value.checkpoint is not None),
         ]
@@ -159,7 +150,7 @@ class Backward:
         return BackwardCulprit(values[between[0]], "operation", factor)
 
     def _no_longer_cut(self, source: int) -> BackwardCulprit | None:
-        """Of the new run's uses of a value, the one that took it detached before."""
+        """Of the new run's uses of a value, the one that got it detached in the old run."""
         old, consumers = self._flows.old, self._flows.new.consumers[source]
         cut = next((each for each in self._olds(source) if each.graph == "no"), None)
         if cut is None or any(self._values[each].graph == "no" and self._are_equal(each, source) for each in consumers):

@@ -6,14 +6,13 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gradblame.compare.comparison import RunComparison
+from gradblame.compare.comparison import RunComparison, compare
 from gradblame.compare.display import render_comparison
 from gradblame.compare.failures import RecordingError, failing_in_one_line
 from gradblame.compare.files import read_recording, to_bytes
 from gradblame.compare.recording import Recording
 from gradblame.compare.revision import exported, with_proof
 from gradblame.compare.running import record
-from gradblame.compare.trainings import compare_jobs
 from gradblame.launch.commands import check_runnable
 from gradblame.launch.rerun.runner import Runner
 from gradblame.render.printer import Printer
@@ -30,16 +29,17 @@ def record_to(path: str, options: Options, permissions: Permissions) -> int:
     check_runnable(options.program)
     destination = destinations({"recording": path}, options.program)["recording"]
     with Runner(permissions) as runner:
-        recording = record(runner, options).recording
+        recording, rerun = record(runner, options)
     data = to_bytes(redacted(recording, values_given_to(options.program)))
     destination.write(data)
     first = recording.processes[0]
+    steps = first.steps[-1].number or 1
     ranks = f" on {first.world_size} ranks" if first.world_size > 1 else ""
-    sooner = "; the program ended there" if len(first.steps) < recording.steps else ""
+    sooner = "; the program ended there" if steps < recording.steps and rerun.status is not None else ""
     size = f"{len(data) / 1e6:.1f} MB" if len(data) > 1e6 else f"{len(data) / 1e3:.0f} kB"
-    what = f"{counted(len(first.steps), 'step')}{ranks}"
+    what = f"{counted(steps, 'step')}{ranks}"
     if recording.later:
-        others = [f"{len(each.processes[0].steps)} of {each.script}" for each in recording.later]
+        others = [f"{each.processes[0].steps[-1].number} of {each.script}" for each in recording.later]
         what, sooner = ", and ".join([f"{what} of {recording.script}", *others]), ""
     Printer().line(f"gradblame: recorded {what} in {path} ({size}){sooner}.")
     return 0
@@ -63,21 +63,19 @@ def diff_revision(
         export = exported(runner, revision, options)
         Printer().line(f"gradblame: recording {revision}")
         try:
-            old = record(runner, options, export.overlay, sys.stderr)
+            old, old_run = record(runner, options, export.overlay, sys.stderr)
         except RecordingError as error:
             raise RecordingError(f"at {revision}, {error}") from None
         Printer().line("gradblame: recording the working tree")
-        new = record(runner, options, stdout=sys.stderr)
-    comparison = _compared(old.recording, new.recording)
-    is_cut_short, is_confined = new.recording.is_cut_short, not permissions.no_sandbox
-    comparison = with_proof(comparison, export, old.opened, new.opened, is_cut_short, is_confined)
-    return _saved(comparison, new.recording, files)
+        new, new_run = record(runner, options, stdout=sys.stderr)
+    facts = old_run.opened, new_run.opened, new.is_cut_short, not permissions.no_sandbox
+    return _saved(with_proof(_compared(old, new), export, *facts), new, files)
 
 
 def _compared(old: Recording, new: Recording) -> RunComparison:
-    # Both, or a string that the first release saved would differ from the same string hidden.
+    # Both are redacted. The first release saved strings, which would differ from the same strings hidden.
     given = values_given_to([*old.program, *new.program])
-    return compare_jobs(redacted(old, given), redacted(new, given))
+    return compare(redacted(old, given), redacted(new, given))
 
 
 def _saved(comparison: RunComparison, new: Recording, files: Mapping[Form, Destination]) -> RunComparison:

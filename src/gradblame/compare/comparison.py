@@ -1,4 +1,4 @@
-"""Two recordings in, and out comes whether they are the same, with the figures and any finding."""
+"""Compares two recordings: whether they are the same, with the figures and any finding."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from gradblame.compare.divergence import Divergence, StepPair, by_up_to, figure, listed, names_in
+from gradblame.compare.divergence import Divergence, StepPair, by_up_to, figure, listed, names_of
 from gradblame.compare.figures import ModuleGaps, merged, module_rows, with_outputs
-from gradblame.compare.gaps import WIDEST, Gauge, gradient_gaps, share_of
+from gradblame.compare.gaps import WIDEST, GapMeter, gradient_gaps, share_of
 from gradblame.compare.matching import Matching, match
-from gradblame.compare.recording import Recording
+from gradblame.compare.recording import RecordedTraining, Recording
 from gradblame.compare.runs import RecordedRun
 from gradblame.compare.stages.forward import in_forward, in_inputs
 from gradblame.compare.stages.gradients import Gradients
@@ -23,7 +23,8 @@ from gradblame.render.text import counted
 from gradblame.report.model import Finding, Report, Run, Stage
 
 Answer = Literal["same", "different", "unknown"]
-# Up to this many times an estimated tolerance, neither are they called different.
+_URGENCY = ("different", "unknown", "same")
+# A difference of up to this many times an estimated tolerance is called neither the same nor different.
 _BORDER = 2
 
 
@@ -62,7 +63,7 @@ class RunComparison(ComparisonFigures):
     reason: str
 
     def in_doubt(self, reason: str) -> RunComparison:
-        """For runs that look the same, where that says too little."""
+        """For runs that look the same, when there is a reason not to trust that."""
         return replace(self, outcome="unknown", verdict=f"cannot compare: {reason}.", reason=reason)
 
     def report(self) -> Report:
@@ -72,7 +73,9 @@ class RunComparison(ComparisonFigures):
         steps = [replace(each, largest=_for_json(each.largest)) for each in self.steps]
         modules = list(map(_for_json, self.modules))
         figures = ComparisonFigures(self.outcome, self.verdict, steps, self.shown_step, modules, self.notes)
-        return ComparisonReport(Run("deep", len(steps), "steps", program=self.program), findings, comparison=figures)
+        return ComparisonReport(
+            Run("deep", steps[-1].step, "steps", program=self.program), findings, comparison=figures
+        )
 
 
 def _for_json(row: ModuleGaps) -> ModuleGaps:
@@ -82,14 +85,36 @@ def _for_json(row: ModuleGaps) -> ModuleGaps:
 
 
 def compare(old: Recording, new: Recording) -> RunComparison:
+    """A job may run several trainings, such as a smoke test and the real one. The first that differs is reported."""
+    olds, news = ([RecordedTraining(each.script, each.processes), *each.later] for each in (old, new))
+    if sorted(each.script for each in olds) == sorted(each.script for each in news):
+        # Trainings that run side by side start in any order.
+        olds.sort(key=lambda each: [other.script for other in news].index(each.script))
+        news.sort(key=lambda each: [other.script for other in olds].index(each.script))
+    compared = [(_compare_trainings(*pair, new.program), pair[1].script) for pair in zip(olds, news, strict=False)]
+    result, script = min(reversed(compared), key=lambda pair: _URGENCY.index(pair[0].outcome))
+    old_names, new_names = (", ".join(each.script or "?" for each in side) for side in (olds, news))
+    if result.outcome == "same" and len(olds) != len(news):
+        return result.in_doubt(
+            f"the old run has {counted(len(olds), 'training')} ({old_names}), and the new one {len(news)} ({new_names})"
+        )
+    verdict = result.verdict
+    if len(compared) > 1:
+        verdict += f" These figures are of {script}; the job's trainings are {new_names}."
+    if result.outcome == "same" and (old.is_cut_short or new.is_cut_short):
+        verdict += f" The command was stopped in {news[-1].script}, so nothing that it runs later was compared."
+    return replace(result, verdict=verdict)
+
+
+def _compare_trainings(old: RecordedTraining, new: RecordedTraining, program: list[str]) -> RunComparison:
     olds, news = ([RecordedRun(process) for process in each.processes] for each in (old, new))
     # Rank by rank where the runs have as many; otherwise every rank should do what the other run's first does.
     ranks = [(olds[rank % len(olds)], news[rank % len(news)]) for rank in range(max(len(olds), len(news)))]
-    results = [_compare_ranks(olds, news, *pair, new.program) for pair in ranks]
-    result = min(results, key=_urgency)
+    result = min((_compare_ranks(olds, news, *pair, program) for pair in ranks), key=_urgency)
     lengths = [len(runs[0].process.steps) for runs in (olds, news)]
-    if lengths[0] != lengths[1]:
-        result.notes.append(f"the old recording has {counted(lengths[0], 'step')} and the new one {lengths[1]}")
+    before, after = olds[0].number(lengths[0]), news[0].number(lengths[1])
+    if lengths[0] != lengths[1] and before != after:
+        result.notes.append(f"the old recording has {counted(before, 'step')} and the new one {after}")
     if (versions := (olds[0].process.torch, news[0].process.torch))[0] != versions[1]:
         result.notes.append("the old run used torch {}, and the new one {}".format(*versions))
     return result
@@ -97,9 +122,9 @@ def compare(old: Recording, new: Recording) -> RunComparison:
 
 def _urgency(comparison: RunComparison) -> tuple[float, ...]:
     """The rank to report on comes first."""
-    largest = comparison.steps[comparison.shown_step - 1].largest
-    sizes = (-size for size in _sizes(largest)) if comparison.outcome == "same" else ()
-    return ("different", "unknown", "same").index(comparison.outcome), len(comparison.steps), *sizes
+    gradient, update = max(_sizes(each.largest) for each in comparison.steps)
+    sizes = (-gradient, -update) if comparison.outcome == "same" else ()
+    return _URGENCY.index(comparison.outcome), len(comparison.steps), *sizes
 
 
 def _sizes(row: ModuleGaps) -> tuple[float, float]:
@@ -112,7 +137,7 @@ def _compare_ranks(
     matching = match(old, new)
     steps: list[StepPair] = []
     reason, divergence = _obstacle(olds, news, matching), None
-    for gaps in Gauge(old, new, matching.pairs).steps():
+    for gaps in GapMeter(old, new, matching.pairs).steps():
         steps.append(at := StepPair(olds, news, old, new, matching, gaps))
         reason = reason or _obstacle_in(at, steps[:-1])
         if reason or (divergence := _divergence(at)):
@@ -123,22 +148,18 @@ def _compare_ranks(
     stage = finding.stage if finding else None
     rows = [*map(module_rows, steps[:-1]), module_rows(steps[-1], stage, is_in_doubt)]
     figures = [
-        StepFigures(at.step, at.gaps.tolerance.precision, merged(each or [ModuleGaps("", "cannot tell")]))
+        StepFigures(at.number, at.gaps.tolerance.precision, merged(each or [ModuleGaps("", "cannot tell")]))
         for at, each in zip(steps, rows, strict=True)
     ]
-    shown = figures[-1] if finding or reason else max(figures, key=lambda each: _sizes(each.largest))
-    outcome: Answer
-    if finding:
-        outcome, verdict = (
-            "different",
-            f"different: the runs first differ in step {shown.step}, at the stage `{stage}`.",
-        )
-    elif reason:
-        outcome, verdict = "unknown", f"cannot compare: {reason}."
-    else:
-        outcome, verdict = "same", f"the same up to rounding in {counted(len(steps), 'step')}.{_how_near(steps, shown)}"
-    at = steps[shown.step - 1]
-    modules, notes = with_outputs(rows[shown.step - 1], at, stage), [*_notes(at, stage), *_left_out(steps)]
+    index = -1 if finding or reason else max(range(len(steps)), key=lambda each: _sizes(figures[each].largest))
+    at, shown = steps[index], figures[index]
+    outcome: Answer = "different" if finding else "unknown" if reason else "same"
+    verdict = {
+        "different": f"different: the runs first differ in step {shown.step}, at the stage `{stage}`.",
+        "unknown": f"cannot compare: {reason}.",
+        "same": f"the same up to rounding in {counted(steps[-1].number, 'step')}.{_how_near(steps, shown)}",
+    }[outcome]
+    modules, notes = with_outputs(rows[index], at, stage), [*_notes(at, stage), *_left_out(steps)]
     return RunComparison(outcome, verdict, figures, shown.step, modules, notes, program, finding, reason)
 
 
@@ -147,10 +168,8 @@ def _how_near(steps: Sequence[StepPair], shown: StepFigures) -> str:
     if not any(gap.distance for gap in gaps) and not any(at.gaps.compensated for at in steps):
         return " No gradient or update differs at all."
     row = shown.largest
-    for what, share, allowed in (
-        ("a gradient", row.gradient, row.gradient_allowed),
-        ("an update", row.update, row.update_allowed),
-    ):
+    figures = ("a gradient", row.gradient, row.gradient_allowed), ("an update", row.update, row.update_allowed)
+    for what, share, allowed in figures:
         if share and allowed:
             return (
                 f" The largest difference in {what} is {figure(share)}, in step {shown.step}; "
@@ -180,32 +199,29 @@ def _obstacle(olds: Sequence[RecordedRun], news: Sequence[RecordedRun], matching
     for which, runs in (("old", olds), ("new", news)):
         if unread := [name for run in runs for name in run.process.unread]:
             return f"the {which} run trains weights that can't be read, as sharded ones can't: {listed(unread)}"
-        is_divided = any(
-            [each.shape for each in run.weights] != [each.shape for each in runs[0].weights] for run in runs
-        )
+        is_divided = len({tuple(tuple(each.shape) for each in run.weights) for run in runs}) > 1
         if len(olds) != len(news) and len(runs) > 1 and (is_divided or (matching.only_old and matching.only_new)):
             return f"the ranks of the {which} run each hold a part of the model; record both runs with as many ranks"
     return ""
 
 
 def _obstacle_in(at: StepPair, earlier: Sequence[StepPair]) -> str:
-    steps = {"old": at.old.process.steps[at.step - 1], "new": at.new.process.steps[at.step - 1]}
-    skipping = [which for which, step in steps.items() if step.overflowed is not None]
+    skipping = [which for which, run in at.runs.items() if run.step(at.step).overflowed is not None]
     if len(skipping) == 1:
         return (
-            f"GradScaler met an overflow in step {at.step} of the {skipping[0]} run and left out an update, so the "
-            "runs are out of step; record with a lower `init_scale`"
+            f"GradScaler met an overflow and skipped an update in the {skipping[0]} run only, so the runs' steps don't "
+            "correspond; record with a lower `init_scale`"
         )
     for what, gaps in ("gradients", at.gaps.gradients), ("updates", at.gaps.updates):
         if any(not each.old.finite and not each.new.finite for each in gaps.values()):
-            return f"both runs have NaN or Inf {what} in step {at.step}; `gradblame run` finds their source"
+            return f"both runs have NaN or Inf {what} in step {at.number}; `gradblame run` finds their source"
     share = share_of(at.gaps.gradients.values())
-    for which, run in (("old", at.old), ("new", at.new)):
+    for which, run in at.runs.items():
         guess = doubtful_precision(run, at.step, share)
         if guess and rounding_of(guess) > rounding_of(at.gaps.tolerance.precision) and at.gaps.are_real:
             return (
-                f"the runs differ in step {at.step} by no more than rounding in {guess}, and the {which} recording is "
-                "from an earlier gradblame, which may have been wrong that the run used that format; record it again"
+                f"the runs differ in step {at.number} by no more than rounding in {guess}, and the {which} recording "
+                "is from an earlier gradblame, which only guessed that the run used that format; record it again"
             )
     if _is_borderline(at) or (earlier and _is_magnified_rounding(at, earlier)):
         extent = by_up_to(at.gaps.gradients.values())
@@ -214,7 +230,7 @@ def _obstacle_in(at: StepPair, earlier: Sequence[StepPair]) -> str:
     else:
         return ""
     return (
-        f"the gradients of step {at.step} differ {extent}, which rounding in {at.gaps.tolerance.precision} may "
+        f"the gradients of step {at.number} differ {extent}, which rounding in {at.gaps.tolerance.precision} may "
         "explain in this model; compare fewer --steps, or in a finer precision"
     )
 
@@ -242,31 +258,29 @@ def _is_magnified_rounding(at: StepPair, earlier: Sequence[StepPair]) -> bool:
 
 
 def _unmatched(at: StepPair) -> str:
-    sides = ("old", at.old, at.matching.only_old), ("new", at.new, at.matching.only_new)
-    left = [(which, [run.weights[each].name for each in only if each in run.trained]) for which, run, only in sides]
+    left = [(which, names_of(at.unmatched(run))) for which, run in at.runs.items()]
     if parts := [f"the {which} run's {listed(names)}" for which, names in left if names]:
         rest = "the other weights agree, but " if at.gaps.gradients else ""
         how = ", which hold the same numbers in some other arrangement" if at.matching.is_rearranged else ""
         return f"{rest}nothing could be matched with {' or '.join(parts)}{how}"
-    return "" if at.gaps.gradients or at.gaps.updates else f"neither run has a gradient or an update in step {at.step}"
+    is_empty = not (at.gaps.gradients or at.gaps.updates)
+    return f"neither run has a gradient or an update in step {at.number}" if is_empty else ""
 
 
 def _notes(at: StepPair, stage: Stage | None) -> Iterator[str]:
-    for pair in [each for each in at.matching.pairs if len(each.old.members) != len(each.new.members)][:1]:
-        old_names, new_names = names_in(at.old, pair.old), names_in(at.new, pair.new)
+    if regrouped := [each for each in at.matching.pairs if len(each.old.members) != len(each.new.members)]:
+        old_names, new_names = (names_of(at.members(run, regrouped[:1])) for run in at.runs.values())
         yield f"regrouped weights were matched by value, such as {listed(old_names)} with {listed(new_names)}"
-    for which, run, only in (("old", at.old, at.matching.only_old), ("new", at.new, at.matching.only_new)):
-        if names := [run.weights[each].name for each in only if each not in run.trained]:
+    for which, run in at.runs.items():
+        if names := names_of(at.unmatched(run, trained=False)):
             yield f"not compared, as they are frozen and only the {which} run has them: {listed(names)}"
-    if names := [
-        each.name for index, each in enumerate(at.new.weights) if each.is_waiting and index not in at.new.trained
-    ]:
+    if names := names_of(each for i, each in enumerate(at.new.weights) if each.is_waiting and i not in at.new.trained):
         yield f"not compared, as their optimizer had yet to step: {listed(names)}; record more --steps"
     idle = [pair for pair in at.matching.pairs if not pair.starts_equal and pair not in at.gaps.gradients]
     if stage != "weights" and (names := at.names(filter(at.has_weights, idle))):
         yield f"the runs start from different values of {listed(names)}, for which no gradient is computed"
     if (kinks := at.gaps.tolerance.kinks) and any(gap.distance for gap in at.gaps.gradients.values()):
-        yield f"layers before a ReLU or its like are allowed {figure(kinks)} more, as rounding may flip a unit"
+        yield f"layers before a ReLU or a similar function get {figure(kinks)} more tolerance: rounding may flip a unit"
     old, new = precision_of(at.old, at.step), precision_of(at.new, at.step)
     if old != new:
         yield f"the old run computes in {old}, and the new one in {new}"

@@ -28,8 +28,7 @@ _LOWEST, _HIGHEST = -17, 3
 
 
 def _cells(row: ModuleGaps) -> list[str]:
-    shares = row.gradient, row.gradient_allowed, row.update, row.update_allowed
-    return list(map(_cell, shares))
+    return list(map(_cell, (row.gradient, row.gradient_allowed, row.update, row.update_allowed)))
 
 
 def _cell(share: float | None) -> str:
@@ -98,26 +97,17 @@ def _plot(modules: Sequence[ModuleGaps]) -> _Plot | None:
 
     def dot(position: float, share: float, title: str) -> _Dot:
         exponent = min(max(math.log10(share), low + 1), high) if share else low
-        return _Dot(
-            round(_LEFT + (position + 0.5) * band, 1),
-            round(_TOP + (high - exponent) / (high - low) * _HEIGHT, 1),
-            title,
-        )
+        x, y = _LEFT + (position + 0.5) * band, _TOP + (high - exponent) / (high - low) * _HEIGHT
+        return _Dot(round(x, 1), round(y, 1), title)
 
     def dots(name: str) -> list[_Dot]:
         known = [(position, each.name, getattr(each, name)) for position, each in enumerate(modules)]
-        return [
-            dot(position, share, f"{module}: {name} {_cell(share)}")
-            for position, module, share in known
-            if share is not None
-        ]
+        return [dot(at, share, f"{module}: {name} {_cell(share)}") for at, module, share in known if share is not None]
 
     def shortened(name: str) -> str:
         return name if len(name) <= _LONGEST_LABEL else "…" + name[1 - _LONGEST_LABEL :]
 
-    levels = [
-        dot(-0.5, 10.0**exponent, figure(10.0**exponent)) for exponent in range(high, low, -1 - (high - low > 12))
-    ]
+    levels = [dot(-0.5, 10.0**each, figure(10.0**each)) for each in range(high, low, -2 if high - low > 12 else -1)]
     every = math.ceil(len(modules) / _MOST_LABELS)
     return _Plot(
         {name: dots(name) for name in _SERIES},
@@ -141,9 +131,6 @@ def render_comparison(comparison: RunComparison) -> str:
         step=comparison.shown_step,
         plot=_plot(comparison.modules),
         frame={"left": _LEFT, "top": _TOP, "width": _WIDTH, "height": _HEIGHT},
-        tables=[
-            _table(comparison, 10 * _MOST_ROWS),
-            [["step", "precision", *_COLUMNS, "result"], *steps],
-        ],
+        tables=[_table(comparison, 10 * _MOST_ROWS), [["step", "precision", *_COLUMNS, "result"], *steps]],
     )
     return fill("page.html", title=f"diff {shlex.join(comparison.program)}", body=body)

@@ -1,4 +1,4 @@
-"""The step in which two runs part, and a finding about it in the making."""
+"""The step in which two runs first differ, and the builder of the finding about it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from gradblame.compare.flows import StepFlow
+from gradblame.compare.forward import Flows
 from gradblame.compare.gaps import Gap, StepGaps
 from gradblame.compare.matching import Matching, Pair
-from gradblame.compare.parting import Flows
-from gradblame.compare.recording import Line, StackId, Value
+from gradblame.compare.recording import Change, Line, RecordedWeight, StackId, Updater, Value
 from gradblame.compare.runs import Group, RecordedRun
 from gradblame.render.text import joined
 from gradblame.report.model import Event, Finding, Place, Role, Stage
@@ -34,20 +34,45 @@ class StepPair:
     def step(self) -> int:
         return self.gaps.step
 
+    @property
+    def number(self) -> int:
+        return self.new.number(self.step)
+
+    def group(self, run: RecordedRun, pair: Pair) -> Group:
+        return pair.new if run is self.new else pair.old
+
+    def members(self, run: RecordedRun, pairs: Iterable[Pair]) -> list[RecordedWeight]:
+        return [each for pair in pairs for each in run.members(self.group(run, pair))]
+
+    def changes(self, run: RecordedRun, pairs: Iterable[Pair]) -> list[Change]:
+        return [each for pair in pairs for each in run.changes(self.group(run, pair), self.step)]
+
+    def updaters(self, run: RecordedRun, pairs: Iterable[Pair]) -> list[Updater]:
+        return [each for pair in pairs for each in run.updaters(self.group(run, pair), self.step)]
+
+    def unmatched(self, run: RecordedRun, trained: bool = True) -> list[RecordedWeight]:
+        """The run's weights that have no counterpart: the trained ones, or the frozen ones."""
+        only = self.matching.only_new if run is self.new else self.matching.only_old
+        return [run.weights[each] for each in only if (each in run.trained) == trained]
+
+    @property
+    def runs(self) -> dict[str, RecordedRun]:
+        return {"old": self.old, "new": self.new}
+
     @cached_property
     def flows(self) -> Flows:
         old, new = (
             StepFlow([run, *(each for each in runs if each is not run)], self.step, passes)
             for run, runs, passes in zip((self.old, self.new), (self.olds, self.news), self.gaps.passes, strict=True)
         )
-        return Flows(old, new, self.gaps.tolerance.values, self.computes_anew)
+        return Flows(old, new, self.gaps.tolerance.values, self.is_from_new_line)
 
     def is_new(self, stack: StackId | None) -> bool:
-        """Whether the old program lacks this statement. That may choose between lines, and decides nothing else."""
+        """Whether the old program lacks this statement. This only chooses the line to blame."""
         lines = self.new.lines(stack)
         return any(line and line.statement not in self.old.statements for line in (self.new.line(stack), *lines[-1:]))
 
-    def computes_anew(self, value: Value) -> bool:
+    def is_from_new_line(self, value: Value) -> bool:
         return self.is_new(value.stack)
 
     def changed(self, *stacks: StackId | None) -> StackId | None:
@@ -57,7 +82,7 @@ class StepPair:
 
     def along_the_model(self, pairs: Iterable[Pair]) -> list[Pair]:
         """In the order of their first use. Where that is unknown, in the order in which they were made."""
-        used = [weight for value in self.new.process.steps[self.step - 1].values for weight in value.weights]
+        used = [weight for value in self.new.step(self.step).values for weight in value.weights]
         places = {weight: place for place, weight in enumerate(dict.fromkeys(used))}
         return sorted(pairs, key=lambda pair: min(places.get(each, len(places)) for each in pair.new.members))
 
@@ -66,11 +91,11 @@ class StepPair:
         return all(each.step <= self.step for each in self.new.members(pair.new))
 
     def names(self, pairs: Iterable[Pair]) -> list[str]:
-        return [name for pair in pairs for name in names_in(self.new, pair.new)]
+        return names_of(self.members(self.new, pairs))
 
 
-def names_in(run: RecordedRun, group: Group) -> list[str]:
-    return [weight.name for weight in run.members(group)]
+def names_of(weights: Iterable[RecordedWeight]) -> list[str]:
+    return [weight.name for weight in weights]
 
 
 def module_of(name: str) -> str:
@@ -90,13 +115,9 @@ def figure(share: float) -> str:
         return "not finite"
     if share == 0 or share >= 1000:
         return f"{share:.3g}"
-    return (
-        f"{share:.0%}"
-        if share >= 0.095
-        else f"{share:.1%}"
-        if share >= 0.00095
-        else f"{share:.0e}".replace("e-0", "e-")
-    )
+    if share >= 0.00095:
+        return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
+    return f"{share:.0e}".replace("e-0", "e-")
 
 
 def by_up_to(gaps: Iterable[Gap]) -> str:
@@ -130,9 +151,7 @@ class Divergence:
     def show(self, role: Role, stack: StackId | None, text: str, blamed: bool = False) -> None:
         """A line of the new program. For one inside a library, the user's call and then the library's line."""
         own, lines = self.at.new.line(stack), self.at.new.lines(stack)
-        if own is not None and not any(
-            (each.file, each.line, each.text) == (own.file, own.line, text) for each in self.events
-        ):
+        if own is not None and (own.file, own.line, text) not in {(e.file, e.line, e.text) for e in self.events}:
             self.events.append(_event(role, own, text, blamed))
         if blamed and lines and lines[-1].in_library:
             self.events.append(_event(role, lines[-1], "inside the library, here", False))
@@ -162,7 +181,7 @@ class Divergence:
             self.events,
             self.help,
             ranks=[process.rank] if process.rank else [],
-            step=self.at.step,
+            step=self.at.number,
             notes=self.notes,
             stage=self.stage,
         )

@@ -17,7 +17,7 @@ from gradblame.launch.sandbox.rules import Content
 
 _SUBMODULE = 0o160000
 _NAMES_AT_ONCE = 200
-# A hook of git's sets these for the repository that it belongs to, and they are wrong for a submodule.
+# In a git hook these are set for the hook's repository, and they are wrong for a submodule.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
@@ -94,7 +94,7 @@ def _add(found: Export, git: _Git, commit: str, top: str) -> None:
 
 
 def _changes(git: _Git, commit: str, old: dict[str, tuple[int, str]]) -> tuple[set[str], set[str]]:
-    """The files that git tracks now and did not then, and those of then that are different now."""
+    """The files that git has begun to track since the commit, and the commit's files that have changed."""
     tags = {entry[2:]: entry[0] for entry in git.listed("ls-files", "-v")}
     added = tags.keys() - old.keys()
     # This goes by times and sizes, and skips files that are marked as unchanged.

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from gradblame.compare.divergence import StepPair, module_of
 from gradblame.compare.gaps import WIDEST, Gap, plain_update
 from gradblame.compare.matching import Pair
+from gradblame.compare.runs import RecordedRun
 from gradblame.report.model import Stage
 
 # From the least to the most serious.
@@ -73,11 +74,15 @@ def module_rows(at: StepPair, stage: Stage | None = None, is_in_doubt: bool = Fa
     for pair in at.along_the_model(at.matching.pairs):
         if row := _weight_row(at, pair, stage):
             modules[row.name].append(replace(row, result="cannot tell") if is_in_doubt and not row.agrees else row)
-    return [*map(merged, modules.values()), *_unmatched_rows(at)]
+    rows = list(map(merged, modules.values()))
+    sides: list[tuple[RecordedRun, Result]] = [(at.new, "only in the NEW run"), (at.old, "only in the OLD run")]
+    for run, result in sides:
+        rows += [ModuleGaps(name, result) for name in dict.fromkeys(module_of(each.name) for each in at.unmatched(run))]
+    return rows
 
 
 def with_outputs(rows: Sequence[ModuleGaps], at: StepPair, stage: Stage | None) -> list[ModuleGaps]:
-    """Outputs only place a difference. Where the gradients agree, another output is just another way to them."""
+    """Outputs only help to place a difference. If the gradients agree, a different output is no fault."""
     outputs: dict[str, tuple[float, bool] | None] = {}
     for pair in at.along_the_model(at.matching.pairs):
         if len(pair.old.members) == len(pair.new.members) == 1 and (name := _module(at, pair)) not in outputs:
@@ -122,12 +127,3 @@ def _figures(gap: Gap | None) -> tuple[float | None, float | None]:
     if gap is None:
         return None, None
     return (gap.share, gap.allowed_share) if gap.is_finite else (math.inf, None)
-
-
-def _unmatched_rows(at: StepPair) -> Iterator[ModuleGaps]:
-    def modules(is_new: bool) -> dict[str, None]:
-        run, only = (at.new, at.matching.only_new) if is_new else (at.old, at.matching.only_old)
-        return dict.fromkeys(module_of(run.weights[each].name) for each in only if each in run.trained)
-
-    yield from (ModuleGaps(name, "only in the NEW run") for name in modules(True))
-    yield from (ModuleGaps(name, "only in the OLD run") for name in modules(False))

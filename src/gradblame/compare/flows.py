@@ -11,8 +11,9 @@ from functools import cached_property
 from itertools import takewhile
 
 from gradblame.compare.recording import Summary, Value
-from gradblame.compare.runs import RecordedRun, reach
+from gradblame.compare.runs import RecordedRun
 from gradblame.compat.operations import CONVERSIONS, SCALINGS, Ops
+from gradblame.graph.search import breadth_first
 
 _RESCALING = Ops("", SCALINGS, CONVERSIONS)
 # Sums over this many elements average their rounding away, and a real difference with it.
@@ -25,10 +26,10 @@ class StepFlow:
     def __init__(self, runs: Sequence[RecordedRun], step: int, passes: float) -> None:
         """Only the first `passes` backward passes count."""
         self.run = runs[0]
-        self.step = self.run.process.steps[step - 1]
+        self.step = self.run.step(step)
         merged: dict[Hashable, Value] = {}
         for run in (each for each in runs if step <= len(each.process.steps)):
-            recorded = run.process.steps[step - 1]
+            recorded = run.step(step)
             for position, value in enumerate(recorded.values):
                 key = self._call(run, value), value.repeat
                 gradient = value.gradient and value.gradient.times(1 / recorded.loss_scale / len(runs))
@@ -59,7 +60,7 @@ class StepFlow:
 
     @cached_property
     def loops(self) -> list[tuple[list[int], Value]]:
-        """What the other run may compute all at once: the results of a call in a loop, and the parts' losses."""
+        """What the other run may compute all at once: the results of a call in a loop, or micro-batches' losses."""
         groups = defaultdict(list)
         for position, value in enumerate(self.values):
             groups[self._call(self.run, value)].append(position)
@@ -74,6 +75,12 @@ class StepFlow:
                 found.append(([position], replace(value, summary=whole)))
         return found
 
+    @cached_property
+    def first_uses(self) -> dict[int, int]:
+        """For each weight, the first value that is computed from it and from another value."""
+        backwards = reversed([*enumerate(self.values)])
+        return {weight: position for position, value in backwards if value.inputs for weight in value.weights}
+
     def forget_order(self) -> None:
         def unordered(summary: Summary) -> Summary:
             return replace(summary, ordered=[0.0] * len(summary.ordered))
@@ -85,14 +92,14 @@ class StepFlow:
         vars(self).pop("loops", None)
 
     def upstream(self, starts: Iterable[int]) -> set[int]:
-        return reach(starts, lambda position: self.values[position].inputs)
+        return set(breadth_first(starts, lambda position: self.values[position].inputs))
 
     def downstream(self, starts: Iterable[int], through: Callable[[int], bool] = lambda _: True) -> set[int]:
-        return reach(starts, lambda position: self.consumers[position] if through(position) else [])
+        return set(breadth_first(starts, lambda position: self.consumers[position] if through(position) else []))
 
     @cached_property
     def losses(self) -> list[list[int]]:
-        """For each backward pass: what it starts from, and before that the same number as yet unscaled."""
+        """For each backward pass: what it starts from, and then that loss before each scaling, as in `loss / 4`."""
         chains = [[position] for position, value in enumerate(self.values) if value.is_loss]
         # A program may get its gradients from `autograd.grad` alone.
         chains = chains or [
@@ -112,7 +119,7 @@ def is_scalar(value: Value) -> bool:
 
 
 def moment_gap(old: Summary, new: Summary) -> float:
-    """How unlike the numbers are, in whatever order. What each micro-batch computes anew counts once."""
+    """How much the numbers differ, in whatever order. A value that each micro-batch computes again counts once."""
     if old.count != new.count and old.count * new.calls != new.count * old.calls:
         return math.inf
     (old_total, *olds), (new_total, *news) = ([each / side.count for each in side.moments] for side in (old, new))
@@ -132,7 +139,7 @@ def order_gap(old: Summary, new: Summary, old_shape: list[int], new_shape: list[
 
 
 @dataclass(frozen=True)
-class Likeness:
+class Equals:
     """For each value of one flow, those of the other that hold the same numbers."""
 
     equals: list[list[int]]
@@ -140,14 +147,14 @@ class Likeness:
     reordered: set[int]
 
 
-def likeness(flow: StepFlow, other: StepFlow, tolerance: float) -> Likeness:
+def find_equals(flow: StepFlow, other: StepFlow, tolerance: float) -> Equals:
     def level(value: Value) -> float:
         return value.summary.moments[1] / value.summary.count
 
     singles = [([position], value) for position, value in enumerate(other.values) if value.origin != "escaped"]
     candidates = sorted([*singles, *other.loops], key=lambda each: level(each[1]))
     levels = [level(value) for _, value in candidates]
-    found = Likeness([[] for _ in flow.values], set())
+    found = Equals([[] for _ in flow.values], set())
 
     def look_for(positions: list[int], value: Value) -> None:
         limit = tolerance if value.summary.count < _MANY else tolerance / 8
@@ -155,7 +162,7 @@ def likeness(flow: StepFlow, other: StepFlow, tolerance: float) -> Likeness:
         window = slice(
             bisect_left(levels, level(value) * (1 - limit)), bisect_right(levels, level(value) * (1 + 2 * limit))
         )
-        # A run full of zeros would otherwise take time by the square.
+        # Without this limit, a run full of zeros would take quadratic time.
         alike = [each for each in candidates[window][:256] if moment_gap(each[1].summary, value.summary) <= limit]
         gaps = [order_gap(each.summary, value.summary, each.shape, value.shape) for _, each in alike]
         ordered = [gap <= tolerance for gap in gaps if gap is not None]

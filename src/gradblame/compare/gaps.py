@@ -1,4 +1,4 @@
-"""How far apart two runs are at each step, weight by weight, and whether rounding explains it. This decides."""
+"""How far apart two runs are at each step, weight by weight, and whether rounding explains that."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 
 from gradblame.compare.matching import Pair
 from gradblame.compare.recording import Hyperparameter, Updater
@@ -18,7 +20,7 @@ _MAGNIFICATION = 10
 # Shares of an update's norm: the least that is allowed; for one of PyTorch's optimizers that is set the same in both
 # runs, some of which magnify rounding in ways of their own; for one that is set differently; and with nothing to go by.
 _LEAST, _SAME_RULE, _OTHER_SETTINGS, _LOOSE = 2e-4, 0.05, 1e-5, 0.3
-# A gradient this many times the floor, and unlike the other run's, may still be nothing but rounding.
+# A gradient of up to this many times the floor may be only rounding noise, if it is unlike the other run's.
 _NOISE = 30
 # How many times more an update may matter for later steps than its descent shows.
 _UNSEEN = 200
@@ -34,7 +36,7 @@ class Gap:
     new: Vector
     distance: float
     allowed: float
-    # The part of what is allowed that goes by its own size, as a share of that. The rest is for what is nearly zero.
+    # `allowed` is this share of its own size, plus a floor for what is nearly zero.
     relative: float = 0.0
 
     @property
@@ -55,7 +57,7 @@ class Gap:
 
     @property
     def allowed_share(self) -> float:
-        """The extra room for what is nearly zero counts only where it is needed: it can be many times the norm."""
+        """The floor counts only where it is needed: it can be many times the norm."""
         return self.relative if self.share <= self.relative or not self._base else self.allowed / self._base
 
     @property
@@ -103,7 +105,7 @@ class StepGaps:
     updates: dict[Pair, Gap] = field(default_factory=dict)
     # Weights with other gradients, from which another rule makes the same updates.
     compensated: list[Pair] = field(default_factory=list)
-    # Where the runs part before the step's last update: how many backward passes each had made by then.
+    # If the runs differ before the step's last update: how many backward passes each had made by then.
     passes: tuple[float, float] = math.inf, math.inf
 
     @property
@@ -111,8 +113,8 @@ class StepGaps:
         return any(gap.is_real for gap in (*self.gradients.values(), *self.updates.values()))
 
 
-class Gauge:
-    """Measures one step after another, and keeps account of the rounding that each leaves to the next."""
+class GapMeter:
+    """Measures one step after another, and tracks the rounding error that each leaves to the next."""
 
     def __init__(self, old: RecordedRun, new: RecordedRun, pairs: list[Pair]) -> None:
         self._old, self._new, self._pairs = old, new, pairs
@@ -132,7 +134,7 @@ class Gauge:
                 if any(_has_gradients(self._old, self._new, pair, step) for pair in pairs):
                     gaps.tolerance = self._tolerance(step)
                 self._measure(pairs, gaps)
-                if gaps.are_real and passes < len(self._new.process.steps[step - 1].passes):
+                if gaps.are_real and passes < len(self._new.step(step).passes):
                     gaps.passes = max(_passes_before(self._old, pair.old, step) for pair in pairs), passes
                     break
             yield gaps
@@ -175,7 +177,7 @@ class Gauge:
 
 def _passes_before(run: RecordedRun, group: Group, step: int) -> float:
     """A weight that nothing updates goes with the step's last update."""
-    updaters = run.updaters(group, step) or run.process.steps[step - 1].updaters
+    updaters = run.updaters(group, step) or run.step(step).updaters
     return max((each.passes for each in updaters), default=math.inf)
 
 
@@ -192,17 +194,17 @@ def gradient_gaps(vectors: dict[Pair, tuple[Vector, Vector]], tolerance: Toleran
 
 
 def _has_gradients(old: RecordedRun, new: RecordedRun, pair: Pair, step: int) -> bool:
-    """Not where neither run applied one, nor where an update went unseen, and its gradient with it."""
+    """False if neither run applied a gradient, or if the update was not seen and so its gradient is unknown."""
     updaters = [*old.updaters(pair.old, step), *new.updaters(pair.new, step)]
     if any(not each.kind and each.stack is None for each in updaters):
         return False
-    nothing_updates = not (old.process.steps[step - 1].updaters and new.process.steps[step - 1].updaters)
+    nothing_updates = not (old.step(step).updaters and new.step(step).updaters)
     changes = [*old.changes(pair.old, step), *new.changes(pair.new, step)]
     return bool(updaters or nothing_updates) and any(each.gradient for each in changes)
 
 
 def _weight_rounding(old: RecordedRun, new: RecordedRun, pair: Pair, weight: float, update: float) -> float:
-    """How much of an update is lost as it is added to the weight. For one run alone to lose most is a difference."""
+    """How much of an update is lost as it is added to the weight. If only one run loses most, they differ."""
     formats = {each.dtype for each in (*old.members(pair.old), *new.members(pair.new))}
     lost = 2 * rounding_of(*formats) * (weight + update)
     return min(lost, update / 2) if len(formats) > 1 and rounding_of(*formats) > rounding_of("float32") else lost
@@ -226,7 +228,7 @@ def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise
             share = _OTHER_SETTINGS
         elif all(each.is_builtin and (each.kind, each.age) == (olds[0].kind, olds[0].age) for each in (*olds, *news)):
             share = max(share, _SAME_RULE)
-    # The update itself is only as exact as the gradients where they are the same bit for bit, or it is linear in them.
+    # The update can be compared directly only if the gradients are the same bit for bit, or it is linear in them.
     is_exact = noise < 1e-12 or all(each.kind == "SGD" and each.is_builtin for each in (*olds, *news))
     has_descent = all(each.descent for each in changes if each.gradient)
     plain = plain_update(old, new, pair, step, share if is_exact or not (olds and news) else max(share, _LOOSE))
@@ -241,25 +243,20 @@ def _update_gap(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, noise
 
 def other_settings(olds: list[Updater], news: list[Updater]) -> list[tuple[Hyperparameter, Hyperparameter]]:
     """What is set differently, where both runs use the same class of optimizer."""
-    return [
-        (before, after)
-        for old in olds
-        for new in news
-        if old.kind == new.kind
-        for before in old.settings
-        for after in new.settings
-        if before.name == after.name
-        and not all(
-            math.isclose(*numbers, rel_tol=1e-6) for numbers in zip(before.numbers, after.numbers, strict=False)
-        )
-    ]
+    found = []
+    for old, new in product(olds, news):
+        for before, after in product(old.settings, new.settings):
+            is_equal = all(map(partial(math.isclose, rel_tol=1e-6), before.numbers, after.numbers))
+            if (old.kind, before.name) == (new.kind, after.name) and not is_equal:
+                found.append((before, after))
+    return found
 
 
 def _compensated(old: RecordedRun, new: RecordedRun, pair: Pair, step: int, gradient: Gap) -> Gap | None:
-    """The updates, if they agree though the gradients don't, because a part of the rule has moved to the other side.
+    """The updates, if they agree though the gradients don't, because something has moved from the loss to the update.
 
-    A penalty may become weight decay, and a factor may go from the loss into SGD's learning rate. That Adam hides a
-    factor is no such case.
+    A penalty may become weight decay, and a factor may go into SGD's learning rate. A factor that Adam merely hides
+    doesn't count.
     """
     if not gradient.is_real or not gradient.size:
         return None

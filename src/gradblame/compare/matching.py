@@ -1,4 +1,4 @@
-"""Which weights of one run are which of the other. Values decide; names only settle what values leave open."""
+"""Which weights of one run are which of the other. Their values decide, and names only break ties."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gradblame.compare.runs import Group, RecordedRun
 from gradblame.compare.sketches import Layout, Vector
 from gradblame.compare.tolerance import rounding_of
 
-# Weights that are made in turns, such as each head's query, key and value, are tried in up to this many strands.
+# Weights may be made in turns, as in q0, k0, v0, q1, k1, v1. Every n-th one is a strand, for n up to this.
 _MOST_STRANDS = 4
 _ALIKE = 1e-3
 
@@ -55,7 +55,7 @@ class _Matcher:
         in_use = [run.trained | {index for index, each in enumerate(run.weights) if each.used} for run in runs]
         # A model that was only made to copy weights from has the same values, so what is trained goes first.
         for olds, news in (trained, in_use, (trained[0], self._left[1]), (self._left[0], trained[1])):
-            self._take_best(pair for pair in self._namesakes(olds, news) if self._rank(pair)[0] == 0)
+            self._take_best(pair for pair in self._same_names(olds, news) if self._rank(pair)[0] == 0)
             self._take_best(self._one_to_one(olds, news))
             self._take_best(self._regrouped(olds, news))
         is_rearranged = _hold_the_same(*(self._unmatched(run, among) for run, among in zip(runs, trained, strict=True)))
@@ -83,10 +83,17 @@ class _Matcher:
         old, new = self._gradient(self._old, pair.old), self._gradient(self._new, pair.new)
         gap = new.distance(old) / (max(old.norm, new.norm) or 1)
         cosine = old.cosine(new)
-        is_namesake = self._old.members(pair.old)[0].name == self._new.members(pair.new)[0].name
+        has_same_name = self._old.members(pair.old)[0].name == self._new.members(pair.new)[0].name
         apart = abs(pair.old.members[0] / len(self._old.weights) - pair.new.members[0] / len(self._new.weights))
-        is_turned = "transposed" in (pair.old.layout, pair.new.layout)
-        return gap > _ALIKE, cosine < 1 - _ALIKE, not is_namesake, -cosine if cosine > 0.6 else 0, is_turned, apart
+        is_transposed = "transposed" in (pair.old.layout, pair.new.layout)
+        return (
+            gap > _ALIKE,
+            cosine < 1 - _ALIKE,
+            not has_same_name,
+            -cosine if cosine > 0.6 else 0,
+            is_transposed,
+            apart,
+        )
 
     def _starts_equal(self, pair: Pair) -> bool:
         weights = [*self._old.members(pair.old), *self._new.members(pair.new)]
@@ -96,7 +103,7 @@ class _Matcher:
         share = _share(weights) if all(each.step == 1 for each in weights) else max(_share(weights), _ALIKE)
         return abs(old.norm - new.norm) <= share * old.norm and new.distance(old) <= share * old.norm
 
-    def _namesakes(self, olds: set[int], news: set[int]) -> Iterator[Pair]:
+    def _same_names(self, olds: set[int], news: set[int]) -> Iterator[Pair]:
         candidates = self._by(olds, news, lambda weight: (weight.name, weight.size))
         return filter(self._starts_equal, (Pair(Group((old,)), Group((new,))) for old, new in candidates))
 

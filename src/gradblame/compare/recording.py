@@ -32,7 +32,8 @@ Origin = Literal["computed", "input", "constant", "escaped"]
 class Sketch:
     """A tensor's projections on waves of random frequency, as real and imaginary parts in turn.
 
-    They are linear, and moving the tensor only turns them. So the sketch of a fused weight follows from its parts'.
+    They are linear, and a shift of the tensor only changes their phase. So the sketch of a fused weight, such as
+    `qkv`, can be computed from those of its parts.
     """
 
     # Zero for all that follows where the tensor held a NaN or an Inf.
@@ -89,7 +90,7 @@ class RecordedWeight:
     name: str
     shape: list[int]
     dtype: str
-    # The step in which it was first seen, and what it held then.
+    # The position of the step in which it was first seen, from 1, and what it held then.
     step: int
     start: Sketch
     # Whether any loss was computed from it.
@@ -133,11 +134,11 @@ class Value:
     # For one of PyTorch's own layers, where it was made. For a module in eval mode, where it was put into that.
     layer_made: StackId | None = None
     evaluated: StackId | None = None
-    # What else shapes its gradient: the lines of a Function's `backward`, a hook, or a checkpoint.
+    # What else affects its gradient: the lines of a Function's `backward`, a hook, or a checkpoint.
     backward: list[StackId] = field(default_factory=list)
     hooked: StackId | None = None
     checkpoint: StackId | None = None
-    # For ReLU and its like: how near to the kink the nearest input lay, over the inputs' root mean square.
+    # For an operation with a kink, as ReLU has: how near to it the nearest input lay, over their root mean square.
     margin: float | None = None
     # Where its module is called by another.
     module_called: StackId | None = None
@@ -211,8 +212,8 @@ class Step:
     # The coarsest, but for the dtypes of values that have no gradient, such as a frozen teacher's. None in recordings
     # of the first release, which also took float32 gradients that looked rounded for a sign of 16 bits.
     gradient_precision: str | None = None
-    # As `gradblame run` counts. That differs from its position after GradScaler has skipped an update, or where two
-    # optimizers share a weight, as each update of it needs a `Step` of its own. None in recordings of the first release.
+    # As `gradblame run` counts. That is not its position if GradScaler has skipped an update, or if two optimizers
+    # share a weight, since each update of it needs a `Step` of its own. None in recordings of the first release.
     number: int | None = None
 
 

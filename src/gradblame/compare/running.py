@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import IO
 
 from gradblame.compare.failures import RecordingError
@@ -20,16 +19,9 @@ from gradblame.source.ownership import Ownership
 _PATIENCE_S = 10
 
 
-@dataclass(frozen=True)
-class Recorded:
-    recording: Recording
-    # The files that the program opened.
-    opened: set[str]
-
-
 def record(
     runner: Runner, options: Options, overlay: Mapping[str, Content] | None = None, stdout: IO[str] | None = None
-) -> Recorded:
+) -> tuple[Recording, Rerun]:
     task = "gradblame.compare.capture.task:RecordingTask"
     rerun = runner.run(options, task, options, overlay, stdout or sys.stdout, is_shown=True, patience=_PATIENCE_S)
     first, *later = _trainings(rerun)
@@ -45,20 +37,15 @@ def record(
         is_cut_short=options.program[0] == "--" and rerun.status is None,
         versions=versions | {"gradblame": own_version(), "python": python, "torch": first.processes[0].torch},
     )
-    return Recorded(recording, rerun.opened)
+    return recording, rerun
 
 
 def _trainings(rerun: Rerun) -> list[RecordedTraining]:
-    if failure := _failure(rerun):
-        raise RecordingError("; ".join(filter(None, [f"nothing was recorded: {failure}", rerun.sandbox_fault])))
     found: dict[Training, dict[int, RecordedRank]] = {}
     for result in rerun.results:
         if result.training and isinstance(part := result.value, RecordedRank):
             found.setdefault(result.training, {})[part.rank] = part
-    if not found:
-        why = "the program made no backward pass"
-        if rerun.unwatched:
-            why = f"the recorder could not get into `{rerun.unwatched[0]}`"
+    if why := _failure(rerun, bool(found)):
         raise RecordingError("; ".join(filter(None, [f"nothing was recorded: {why}", rerun.sandbox_fault])))
     trainings = []
     for training, ranks in found.items():
@@ -71,7 +58,7 @@ def _trainings(rerun: Rerun) -> list[RecordedTraining]:
     return trainings
 
 
-def _failure(rerun: Rerun) -> str | None:
+def _failure(rerun: Rerun, has_steps: bool) -> str | None:
     for result in rerun.results:
         if isinstance(result.value, str):
             return result.value
@@ -83,4 +70,6 @@ def _failure(rerun: Rerun) -> str | None:
     if rerun.status:
         how = f"was killed by signal {-rerun.status}" if rerun.status < 0 else f"failed with exit status {rerun.status}"
         return f"the program {how}"
-    return None
+    if not has_steps and rerun.unwatched:
+        return f"the recorder could not get into `{rerun.unwatched[0]}`"
+    return None if has_steps else "the program made no backward pass"

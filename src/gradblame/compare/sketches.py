@@ -1,4 +1,4 @@
-"""Arithmetic on sketches, and how those of a weight's parts make up the whole."""
+"""Arithmetic on sketches, and the sketch of a fused weight from those of its parts."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Vector:
 
     # Each has the tensor's norm as its expected magnitude.
     points: tuple[complex, ...]
-    # The projection on the constant direction, which waves see poorly.
+    # The projection on the constant direction, which the waves measure poorly.
     level: float
     norm: float
     finite: bool = True
@@ -48,7 +48,7 @@ class Vector:
         """An estimate of the norm of the difference from `factor` times the other; infinite if just one has a NaN."""
         if self.finite != other.finite:
             return math.inf
-        # The part along the other is known better than the rest, since the other's norm is exact.
+        # The component along the other is known better than the rest, since the other's norm is exact.
         along = self.dot(other) / other.square if other.square and self.points != other.points else 1.0
         across = _spread(self.minus(other, along).points) if other.square else self.norm
         return max(math.hypot((along - factor) * other.norm, across), abs(self.level - factor * other.level))

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gradblame.compare.recording import COMPILED, Step
-from gradblame.compare.runs import RecordedRun, reach
+from gradblame.compare.runs import RecordedRun
+from gradblame.graph.search import breadth_first
 
 # The gap between 1 and the next number.
 ROUNDING = {
@@ -25,11 +26,11 @@ _SHARES = {
     "float16": (1e-2, 1e-3),
     "bfloat16": (4e-2, 5e-3),
 }
-# How much more than the weights the next gradients may differ, once rounding has set the weights apart.
+# Once rounding has made the weights differ, the next gradients may differ this many times as much.
 _SENSITIVITY = 20
-# A unit at ReLU's kink passes all of its gradient or none. This allows for one that weighs more than most.
+# A unit at ReLU's kink passes all of its gradient or none. This allows for one with a larger gradient than most.
 _KINK_WEIGHT = 4
-# Layers' flips add up as noise does. A loop's many calls each carry only a part of the gradient.
+# The effects of several such layers add up as noise does. A loop's many calls each carry only a part of the gradient.
 _MOST_KINKED_LAYERS = 6
 # Fewer numbers than this may agree bit for bit by chance.
 _FEW = 16
@@ -42,13 +43,13 @@ class Tolerance:
     floor: float
     # For activations and their gradients, which only place a difference and never decide that there is one.
     values: float
-    # What is allowed besides, but for the weights of each run that no kink can affect.
+    # What is allowed in addition for kinks, and the weights of each run that no kink can affect.
     kinks: float = 0.0
-    calm: tuple[frozenset[int], frozenset[int]] = frozenset(), frozenset()
+    unaffected: tuple[frozenset[int], frozenset[int]] = frozenset(), frozenset()
 
     def for_weights(self, old: Iterable[int], new: Iterable[int]) -> float:
-        is_calm = self.calm[0].issuperset(old) or self.calm[1].issuperset(new)
-        return self.relative + (0.0 if is_calm else self.kinks)
+        is_unaffected = self.unaffected[0].issuperset(old) or self.unaffected[1].issuperset(new)
+        return self.relative + (0.0 if is_unaffected else self.kinks)
 
 
 def rounding_of(*formats: str) -> float:
@@ -61,7 +62,7 @@ def coarsest(formats: Iterable[str]) -> str:
 
 def precision_of(run: RecordedRun, step: int) -> str:
     """The coarsest format that the step is known to have used."""
-    recorded = run.process.steps[step - 1]
+    recorded = run.step(step)
     if recorded.gradient_precision is None and recorded.precision in ("float16", "bfloat16"):
         return coarsest([*(each.dtype for each in recorded.values), *(each.dtype for each in run.weights if each.used)])
     return recorded.precision
@@ -69,7 +70,7 @@ def precision_of(run: RecordedRun, step: int) -> str:
 
 def doubtful_precision(run: RecordedRun, step: int, difference: float) -> str | None:
     """A 16-bit format that the first release guessed, if it would explain the difference and can't be ruled out."""
-    process, recorded = run.process, run.process.steps[step - 1]
+    process, recorded = run.process, run.step(step)
     if recorded.precision == precision_of(run, step) or difference > _SHARES[recorded.precision][0]:
         return None
     is_traced = recorded.values and all(each.operation != COMPILED for each in recorded.values)
@@ -80,7 +81,7 @@ def doubtful_precision(run: RecordedRun, step: int, difference: float) -> str | 
 def _deciding_precision(old: RecordedRun, new: RecordedRun, step: int) -> str:
     """A frozen bfloat16 teacher that gives both runs the same numbers adds no rounding between them."""
     overall = max(precision_of(old, step), precision_of(new, step), key=rounding_of)
-    steps = [run.process.steps[step - 1] for run in (old, new)]
+    steps = [run.step(step) for run in (old, new)]
     if not all(each.values and each.gradient_precision for each in steps):
         return overall
     finer = coarsest(each.gradient_precision or overall for each in steps)
@@ -96,7 +97,7 @@ def _deciding_precision(old: RecordedRun, new: RecordedRun, step: int) -> str:
 
 def tolerance_for(old_run: RecordedRun, new_run: RecordedRun, step: int, drift: float) -> Tolerance:
     """`drift` is how far apart the earlier updates have left the weights, as a share of their norm."""
-    old, new = (run.process.steps[step - 1] for run in (old_run, new_run))
+    old, new = (run.step(step) for run in (old_run, new_run))
     precision = _deciding_precision(old_run, new_run, step)
     relative, floor = _SHARES.get(precision, _SHARES["bfloat16"])
     carried, noise = _SENSITIVITY * drift, rounding_of(precision) + drift
@@ -113,12 +114,12 @@ def tolerance_for(old_run: RecordedRun, new_run: RecordedRun, step: int, drift: 
     ]
     layers = min(max(map(len, at_risk)), _MOST_KINKED_LAYERS)
     kinks = _KINK_WEIGHT * math.sqrt(layers * max(1 / min(counts), noise / 8)) if counts else 0.0
-    calm = _calm(old, at_risk[0]), _calm(new, at_risk[1])
-    return Tolerance(precision, relative + carried, floor + carried / 30, values, kinks, calm)
+    unaffected = _unaffected(old, at_risk[0]), _unaffected(new, at_risk[1])
+    return Tolerance(precision, relative + carried, floor + carried / 30, values, kinks, unaffected)
 
 
 def _round_alike(old: Step, new: Step) -> bool:
-    """Whether the forward passes agree bit for bit, so that only the backward passes can round apart."""
+    """Whether the forward passes agree bit for bit, so that only the backward passes can round differently."""
     last = [
         next((each.summary for each in reversed(step.values) if each.weights and each.inputs), None)
         for step in (old, new)
@@ -128,10 +129,10 @@ def _round_alike(old: Step, new: Step) -> bool:
     return math.isclose(last[0].moments[2], last[1].moments[2], rel_tol=1e-13) and last[0].moments[2] > 0
 
 
-def _calm(step: Step, kinks: list[int]) -> frozenset[int]:
+def _unaffected(step: Step, kinks: list[int]) -> frozenset[int]:
     """The weights that are used only after the kinks. There are none where a gradient is part of the loss."""
     if not kinks or any(value.operation == "grad" for value in step.values):
         return frozenset()
-    before = reach(kinks, lambda each: step.values[each].inputs)
+    before = breadth_first(kinks, lambda each: step.values[each].inputs)
     affected = {weight for each in before for weight in step.values[each].weights}
     return frozenset(weight for value in step.values for weight in value.weights) - affected

@@ -2,7 +2,7 @@
 
 stage = "gradients"
 names = ["hidden", "hidden.weight", "hidden.bias"]
-says = "the forward pass agrees; the gradient parts in the backward of `BiasGelu.apply` in `hidden`"
+says = "the forward pass agrees; the gradient first differs in the backward of `BiasGelu.apply` in `hidden`"
 """
 import torch
 import torch.nn.functional as F

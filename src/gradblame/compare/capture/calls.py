@@ -114,12 +114,10 @@ class Calls(Tracker):
             return None
         tensors = [] if kind is OpKind.CREATE or name.startswith("new") else call.inputs
         context = Context.at(call.frame, self.locator)
-        is_models = any(each.requires_grad or updates.is_weight(each) or self._traced.get(each) for each in tensors)
-        if is_models or (context.modules and _has_parameters(context.modules[-1])):
-            return _Started(
-                call, context, tensors, targets, self._operands(tensors, context), margin_for(name, tensors)
-            )
-        return _Started(call, context, tensors, targets)
+        uses_weights = any(each.requires_grad or updates.is_weight(each) or self._traced.get(each) for each in tensors)
+        if not (uses_weights or (context.modules and _has_parameters(context.modules[-1]))):
+            return _Started(call, context, tensors, targets)
+        return _Started(call, context, tensors, targets, self._operands(tensors, context), margin_for(name, tensors))
 
     def _note_setting(self, call: Call, tensor: Tensor) -> None:
         kind, setting = call.operation.kind, [*call.args[1:], *call.kwargs.values(), True][0]

@@ -1,4 +1,4 @@
-"""Which number formats a step computes in. Dtypes and PyTorch's settings tell; the values themselves never do."""
+"""Which number formats a step computes in. This goes by dtypes and PyTorch's settings, never by the values."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _format_on_cpu(kind: str) -> str:
 
 
 def formats_in_graph(graph: Graph) -> set[str]:
-    """Those below float32 in a backward pass. Its graph also shows work that was not traced, as in another thread."""
+    """The formats other than float32 in a pass. Its graph also shows work that was not traced, as in another thread."""
     nodes: list[Any] = graph.nodes
     results = {(node.name(), each.dtype) for node in nodes for each in node._input_metadata}
     devices = {leaf.device for leaf in graph.leaves.values()}

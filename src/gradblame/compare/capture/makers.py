@@ -111,7 +111,7 @@ class Makers(Tracker):
         known, places = update.optimizer, self.places
         kind, fields, schedule = type(known.ref()), namespace(known.ref()), self._schedules[known]
         names = [name for name in fields.get("defaults", ()) if name not in _IMPLEMENTATION]
-        found = {}
+        found: dict[int, Updater] = {}
         for group in fields.get("param_groups", ()):
             updater = Updater(
                 kind.__name__,

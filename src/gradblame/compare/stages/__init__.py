@@ -1,1 +1,1 @@
-"""One module for each stage at which two runs can part: its pattern, its line and its words."""
+"""One module for each stage at which two runs can first differ: its patterns, its line and its words."""

@@ -25,8 +25,7 @@ class Gradients:
             pair: (at.old.raw_gradient(pair.old, at.step), at.new.raw_gradient(pair.new, at.step)) for pair in self.gaps
         }
         self.raw = gradient_gaps(raw, at.gaps.tolerance)
-        changes = [each for pair in self.wrong for each in at.new.changes(pair.new, at.step)]
-        old_changes = [each for pair in self.wrong for each in at.old.changes(pair.old, at.step)]
+        changes, old_changes = at.changes(at.new, self.wrong), at.changes(at.old, self.wrong)
         self.handled = list(dict.fromkeys(stack for each in changes for stack in each.handled))
         self._old_handled = [stack for each in old_changes for stack in each.handled]
         self._was_discarded = next((each.discarded for each in old_changes if each.discarded is not None), None)
@@ -42,10 +41,8 @@ class Gradients:
         gaps, names = [self.gaps[pair] for pair in self.wrong], self.at.names(self.wrong)
         if factor := uniform_factor(self.gaps.values()):
             return f"every gradient is {times(factor)}"
-        subject, s = (
-            (f"the gradient of {listed(names)}", "s") if len(names) == 1 else (f"the gradients of {listed(names)}", "")
-        )
-        verb = "is" if s else "are"
+        noun, verb, s = ("gradient", "is", "s") if len(names) == 1 else ("gradients", "are", "")
+        subject = f"the {noun} of {listed(names)}"
         if not all(each.is_finite for each in gaps):
             return f"{subject} {verb} not finite in the {'old' if all(each.new.finite for each in gaps) else 'new'} run"
         if not any(each.new.norm for each in gaps):
@@ -57,7 +54,7 @@ class Gradients:
         return f"{subject} differ{s} {by_up_to(gaps)}"
 
     def backward(self) -> Backward:
-        return Backward(self.at.flows, 2 * self.at.gaps.tolerance.values, self.at.computes_anew)
+        return Backward(self.at.flows, 2 * self.at.gaps.tolerance.values, self.at.is_from_new_line)
 
     def divergence(self) -> Divergence:
         if not any(self.raw[pair].is_real for pair in self.wrong) and (out := self._after_backward()):
@@ -65,7 +62,7 @@ class Gradients:
         backward = self.backward()
         if out := self._frozen() or self.in_backward(backward.in_values()):
             return out
-        # Every activation gets the right gradient, so the fault lies in what becomes of the weights' own.
+        # Every activation gets the same gradient, so the difference is in what happens to the weights' gradients.
         clearing = self._left_over, self._cleared, self._no_longer_cleared
         for pattern in (*clearing, self._handled_early, self._not_averaged, self._hooked):
             if out := pattern():
@@ -89,33 +86,28 @@ class Gradients:
             return None
         out = self.opened(f"the backward pass agrees, but by the time of the update {self.extent}")
         blamed = at.changed(*self.handled)
-        out.show_one_of(
-            *(("written", each, "the gradients are changed here") for each in self.handled[:3]), blamed=blamed
-        )
+        for stack in self.handled[:3]:
+            out.show("written", stack, "the gradients are changed here", stack == blamed)
         out.show("updated", self._update(), "they are applied here", blamed is None)
         if self._old_handled:
             out.recall("the old run changed them", self._old_handled[0])
-        if self.handled and at.new.process.steps[at.step - 1].loss_scale != 1:
+        if self.handled and at.new.step(at.step).loss_scale != 1:
             out.help.append("call `scaler.unscale_(optimizer)` before anything clips or reads the gradients")
         return out
 
     def _update(self) -> StackId | None:
-        updaters = (each for pair in self.wrong for each in self.at.new.updaters(pair.new, self.at.step))
-        return next((each.stack for each in updaters), None)
+        return next((each.stack for each in self.at.updaters(self.at.new, self.wrong)), None)
 
     def _frozen(self) -> Divergence | None:
-        at = self.at
-        starved = [each for pair in self.wrong if not self.gaps[pair].new.norm for each in at.new.members(pair.new)]
-        frozen = [each for each in starved if each.frozen is not None]
-        if frozen:
-            out = self.opened(f"the forward pass agrees; {self.extent}")
+        at, out = self.at, self.opened(f"the forward pass agrees; {self.extent}")
+        without_gradient = at.members(at.new, (pair for pair in self.wrong if not self.gaps[pair].new.norm))
+        if frozen := [each for each in without_gradient if each.frozen is not None]:
             out.show("cut", frozen[0].frozen, f"`{frozen[0].name}` is frozen here", True)
             return out
-        thawed = [each for pair in self.wrong if not self.gaps[pair].old.norm for each in at.old.members(pair.old)]
-        if frozen := [each for each in thawed if each.frozen is not None]:
-            out = self.opened(f"the forward pass agrees; {self.extent}")
-            updaters = [each for pair in self.wrong for each in at.new.updaters(pair.new, at.step)]
-            out.show("made", at.changed(*(each.made for each in updaters)), "this optimizer trains it", True)
+        without_gradient = at.members(at.old, (pair for pair in self.wrong if not self.gaps[pair].old.norm))
+        if frozen := [each for each in without_gradient if each.frozen is not None]:
+            made = at.changed(*(each.made for each in at.updaters(at.new, self.wrong)))
+            out.show("made", made, "this optimizer trains it", True)
             out.recall(f"the old run froze `{frozen[0].name}`", frozen[0].frozen)
             return out
         return None
@@ -125,12 +117,11 @@ class Gradients:
             return None
         at, value = self.at, culprit.value
         title = title_of(value)
-        out = self.opened(f"the forward pass agrees; the gradient parts in the backward of {title}")
+        out = self.opened(f"the forward pass agrees; the gradient first differs in the backward of {title}")
         out.names.insert(0, value.module)
         out.notes.append(self.extent)
-        passes_on = (
-            f"it passes back a gradient that is {times(culprit.factor)}" if culprit.factor else "its backward differs"
-        )
+        factor = culprit.factor
+        passes_on = f"it passes back a gradient that is {times(factor)}" if factor else "its backward differs"
         if culprit.how == "cut":
             out.message = f"the forward pass agrees; the gradient is cut at {title}"
             out.show("cut", value.stack, "this has no graph, and the old run's gradient came through it", True)
@@ -139,7 +130,7 @@ class Gradients:
             out.show("used", value.stack, "the old run gave this a value with no graph", True)
             out.recall("the old run cut it", culprit.old.stack)
         elif culprit.how == "function":
-            # A Function that the old run applied too has changed within.
+            # If the old run applied this Function too, the change is in its `backward`.
             inside = at.changed(*reversed(value.backward))
             blamed = inside if at.is_new(inside) and not at.is_new(value.stack) else at.changed(value.stack)
             out.show_one_of(
@@ -171,7 +162,7 @@ class Gradients:
             return None
 
         def has_leftover(run: RecordedRun, pair: Pair) -> bool:
-            gap, group = self.raw[pair], pair.new if run is at.new else pair.old
+            gap, group = self.raw[pair], at.group(run, pair)
             extra = gap.new.minus(gap.old) if run is at.new else gap.old.minus(gap.new)
             return extra.distance(run.vector(group, at.step - 1, "gradient")) <= 2 * gap.allowed
 
@@ -206,12 +197,11 @@ class Gradients:
 
     def _handled_early(self) -> Divergence | None:
         at = self.at
-        olds = [each.handled_early for pair in self.wrong for each in at.old.changes(pair.old, at.step)]
-        news = [each.handled_early for pair in self.wrong for each in at.new.changes(pair.new, at.step)]
+        olds, news = ([each.handled_early for each in at.changes(run, self.wrong)] for run in (at.old, at.new))
         if not any(each is not None for each in news) or any(each is not None for each in olds):
             return None
         out = self.opened(f"gradients are changed between the backward passes of a step: {self.extent}")
-        out.show("written", at.changed(*news), "this changes a sum that is not yet whole", True)
+        out.show("written", at.changed(*news), "this changes them before the last pass has added its own", True)
         out.help.append("clip or scale once for each update, after its last backward pass")
         return out
 
@@ -231,7 +221,7 @@ class Gradients:
         return out
 
     def _hooked(self) -> Divergence | None:
-        hooked = [each for pair in self.wrong for each in self.at.new.members(pair.new) if each.hooked is not None]
+        hooked = [each for each in self.at.members(self.at.new, self.wrong) if each.hooked is not None]
         if not hooked:
             return None
         out = self.opened(f"the forward pass agrees; {self.extent}")

@@ -11,7 +11,7 @@ from gradblame.compat.operations import canonical
 
 
 def scaled_loss(gradients: Gradients) -> Divergence | None:
-    """One factor on everything that backward gives. The loss differs as well, and this says more."""
+    """All gradients differ by one factor. The loss differs as well, but the factor tells the user more."""
     factor = uniform_factor(gradients.raw.values())
     if factor is None or not any(each.is_real for each in gradients.raw.values()):
         return None
@@ -42,16 +42,16 @@ def scaled_loss(gradients: Gradients) -> Divergence | None:
 
 
 def weighting(gradients: Gradients) -> Divergence | None:
-    """Every layer agrees, and the batch is divided in another way, whose parts don't count as they should."""
+    """Every layer agrees, but the batch is divided in another way, and its micro-batches get the wrong weights."""
     flows = gradients.at.flows
     if not flows.can_tell or flows.losses_agree or flows.in_layers() or _calls(gradients)[0] == _calls(gradients)[1]:
         return None
-    parting = flows.in_forward()
-    if parting is None or not is_scalar(parting.new):
+    culprit = flows.in_forward()
+    if culprit is None or not is_scalar(culprit.new):
         return None
     out = gradients.opened(f"the layers agree, but the parts' losses don't add up to the batch's: {gradients.extent}")
-    out.show("made", parting.new.stack, "over all parts, this is not what the old run has", True)
-    if canonical(parting.new.operation) == "add":
+    out.show("made", culprit.new.stack, "over all parts, this is not what the old run has", True)
+    if canonical(culprit.new.operation) == "add":
         out.help.append("a term that every part adds, such as a penalty on the weights, must be divided among them")
         return out
     out.help.append("a mean of means is the batch's mean only if all parts have as many terms: weigh each by its count")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from gradblame.compare.divergence import Divergence, StepPair, by_up_to, listed, times
 from gradblame.compare.gaps import other_settings, share_of, uniform_factor
-from gradblame.compare.recording import Hyperparameter, StackId, Updater
+from gradblame.compare.recording import Hyperparameter, Updater
 from gradblame.render.text import counted, joined
 
 
 def never_updated(at: StepPair) -> Divergence | None:
     """Without an update a step never ends, so nothing else in the two runs is comparable."""
-    old, new = (run.process.steps[at.step - 1] for run in (at.old, at.new))
+    old, new = (run.step(at.step) for run in (at.old, at.new))
     if bool(old.updaters) == bool(new.updaters):
         return None
     out = Divergence(at, "update", f"the {'old' if new.updaters else 'new'} run never updates its weights")
@@ -26,8 +26,7 @@ def in_update(at: StepPair) -> Divergence:
     step, updates = at.step, at.gaps.updates
     wrong = [pair for pair, gap in updates.items() if gap.is_real]
     gaps, names = [updates[pair] for pair in wrong], at.names(wrong)
-    olds = list({id(each): each for pair in wrong for each in at.old.updaters(pair.old, step)}.values())
-    news = list({id(each): each for pair in wrong for each in at.new.updaters(pair.new, step)}.values())
+    olds, news = at.updaters(at.old, wrong), at.updaters(at.new, wrong)
     subject = "every update" if len(wrong) == len(updates) > 1 else f"the update of {listed(names)}"
     if not any(each.new.norm for each in gaps):
         how = f"{listed(names)} {'is' if len(names) == 1 else 'are'} not updated"
@@ -40,18 +39,13 @@ def in_update(at: StepPair) -> Divergence:
         how = f"{subject}, {by_up_to(gaps)}"
     out = Divergence(at, "update", f"the gradients agree; {how}", names)
 
-    written = list(
-        dict.fromkeys(line for pair in wrong for each in at.new.changes(pair.new, step) for line in each.written)
-    )
-    was_written = [line for pair in wrong for each in at.old.changes(pair.old, step) for line in each.written]
-    settings = [
-        each
-        for pair in wrong
-        for each in other_settings(at.old.updaters(pair.old, step), at.new.updaters(pair.new, step))
-    ]
-    if changed := {
-        after.name: f"`{after.name}` is {_shown(after)} and was {_shown(before)}" for before, after in settings
-    }:
+    written = list(dict.fromkeys(line for each in at.changes(at.new, wrong) for line in each.written))
+    was_written = [line for each in at.changes(at.old, wrong) for line in each.written]
+    changed = {}
+    for pair in wrong:
+        for was, now in other_settings(at.updaters(at.old, [pair]), at.updaters(at.new, [pair])):
+            changed[now.name] = f"`{now.name}` is {_shown(now)} and was {_shown(was)}"
+    if changed:
         out.notes.append(joined(list(changed.values())))
     before, after = at.old.members(wrong[0].old)[0], at.new.members(wrong[0].new)[0]
     if before.dtype != after.dtype:
@@ -60,10 +54,10 @@ def in_update(at: StepPair) -> Divergence:
         out.recall("the old run also writes the weights", was_written[0])
     new = news[0] if news else None
     if new is None:
-        others = at.new.process.steps[step - 1].updaters
+        others = at.new.step(step).updaters
         blamed = at.changed(*written, *(each.made for each in others), *(each.stack for each in others))
         out.show("made", blamed, "this writes them" if blamed in written else "this leaves them out", True)
-    elif written and (not was_written or any(map(at.is_new, written))) or written and not changed:
+    elif written and (not was_written or not changed or any(map(at.is_new, written))):
         blamed = at.changed(*written, *([] if new.kind else [new.stack]))
         out.show_one_of(
             ("updated", new.stack, "the update"),
@@ -77,25 +71,16 @@ def in_update(at: StepPair) -> Divergence:
 
 def _blame_optimizer(out: Divergence, old: Updater | None, new: Updater, settings: set[str]) -> None:
     at = out.at
-    schedule: list[StackId | None] = []
+    old_schedule_steps = old.schedule_steps if old else 0
     if old is not None and old.kind != new.kind:
         out.notes.append(f"the new run updates {_means(new)}, and the old run {_means(old)}")
     if old is not None and old.kind == new.kind and old.age != new.age:
-        out.notes.append(
-            f"the optimizer had made {counted(new.age, 'update')} before this one, and the old run's {old.age}"
-        )
+        updates = counted(new.age, "update")
+        out.notes.append(f"the optimizer had made {updates} before this one, and the old run's {old.age}")
         blamed = new.made
-    elif (
-        old is not None
-        and "lr" in settings
-        and old.schedule_steps
-        and new.schedule_steps > 1
-        and old.schedule_steps != new.schedule_steps
-    ):
-        out.notes.append(
-            f"the schedule has made {counted(new.schedule_steps - 1, 'step')} by now, "
-            f"and the old run's {old.schedule_steps - 1}"
-        )
+    elif "lr" in settings and new.schedule_steps > 1 and old_schedule_steps not in (0, new.schedule_steps):
+        steps = counted(new.schedule_steps - 1, "step")
+        out.notes.append(f"the schedule has made {steps} by now, and the old run's {old_schedule_steps - 1}")
         blamed = new.schedule_stepped
     elif "lr" in settings and new.schedule_steps:
         made = [new.schedule_made, new.made]
@@ -105,14 +90,13 @@ def _blame_optimizer(out: Divergence, old: Updater | None, new: Updater, setting
         blamed = new.stack
     else:
         blamed = at.changed(new.made, new.stack) if settings or not old or old.kind != new.kind else new.stack
-    if "lr" in settings:
-        schedule = [new.schedule_made, new.schedule_stepped if new.schedule_steps > 1 else None]
+    stepped = new.schedule_stepped if "lr" in settings and new.schedule_steps > 1 else None
     out.show_one_of(
         ("made", new.made, "the optimizer is made here"),
-        *(("made", each, "its schedule is made here") for each in schedule[:1]),
-        *(("updated", each, "the schedule steps here") for each in schedule[1:]),
+        ("made", new.schedule_made if "lr" in settings else None, "its schedule is made here"),
+        ("updated", stepped, "the schedule steps here"),
         ("updated", new.stack, "the update"),
-        blamed=at.changed(blamed) if at.new.line(blamed) else new.stack,
+        blamed=blamed if at.new.line(blamed) else new.stack,
     )
 
 

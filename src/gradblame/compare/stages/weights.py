@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradblame.compare.divergence import Divergence, StepPair, listed, names_in
+from gradblame.compare.divergence import Divergence, StepPair, listed, names_of
 from gradblame.compare.matching import Pair
 
 _EQUALISE = (
@@ -14,20 +14,15 @@ _EQUALISE = (
 def in_weights(at: StepPair) -> Divergence | None:
     matching, out = at.matching, Divergence(at, "weights", help=[_EQUALISE])
     unequal = [pair for pair in matching.pairs if not pair.starts_equal and at.has_weights(pair)]
-    added = [index for index in matching.only_new if index in at.new.trained and at.new.weights[index].step <= at.step]
-    gone = [
-        each
-        for index in matching.only_old
-        if index in at.old.trained and (each := at.old.weights[index]).step <= at.step
-    ]
+    added, gone = ([each for each in at.unmatched(run) if each.step <= at.step] for run in (at.new, at.old))
     if (added or gone) and not matching.is_rearranged:
-        out.names = [at.new.weights[index].name for index in added]
+        out.names = names_of(added)
         only = [f"only the new run trains {listed(out.names)}"] if added else []
-        only += [f"only the old run trains {listed([each.name for each in gone])}"] if gone else []
+        only += [f"only the old run trains {listed(names_of(gone))}"] if gone else []
         out.message = f"the runs have different weights: {', and '.join(only)}"
-        out.names += [each.name for each in gone] + at.names(unequal)
+        out.names += names_of(gone) + at.names(unequal)
         if added:
-            out.show("made", at.new.weights[added[0]].made, "no weight of the old run starts with these values", True)
+            out.show("made", added[0].made, "no weight of the old run starts with these values", True)
         else:
             out.recall(f"the old run made `{gone[0].name}`", gone[0].made)
         if added and gone:
@@ -43,12 +38,9 @@ def in_weights(at: StepPair) -> Divergence | None:
     out.message = f"the runs start from different values of {listed(out.names)}"
     if first.step > 1 and first.made is None:
         # The program makes new weights in each step, in place of updating them.
-        out = Divergence(
-            at, "update", f"the gradients agree; the weights that step {first.step - 1} makes don't", out.names
-        )
-        out.show(
-            "passed", at.changed(*at.new.process.steps[at.step - 1].passes), "this pass is the first to use them", True
-        )
+        message = f"the gradients agree; the weights that step {at.new.number(first.step - 1)} makes don't"
+        out = Divergence(at, "update", message, out.names)
+        out.show("passed", at.changed(*at.new.step(at.step).passes), "this pass is the first to use them", True)
         return out
     out.show("made", first.made, f"`{first.name}` is made here", True)
     if misplaced:
@@ -62,7 +54,7 @@ def in_weights(at: StepPair) -> Divergence | None:
 
 
 def _drawn(at: StepPair) -> list[Pair]:
-    """Not those that are all one number, which agree whatever the seed."""
+    """The weights with random values. Those that are all one number agree whatever the seed."""
     return [pair for pair in at.matching.pairs if (start := at.new.start(pair.new)).norm > 1.001 * abs(start.level)]
 
 
@@ -71,7 +63,7 @@ def _misplaced(at: StepPair) -> list[Pair]:
     if at.step > 1:
         return []
     pairs = _drawn(at)
-    named = {pair: (names_in(at.old, pair.old), names_in(at.new, pair.new)) for pair in pairs}
+    named = {pair: (names_of(at.old.members(pair.old)), at.names([pair])) for pair in pairs}
     moved = [pair for pair, (old, new) in named.items() if old != new and len(old) == len(new) == 1]
     if {named[pair][0][0] for pair in moved} == {named[pair][1][0] for pair in moved} and moved:
         return moved

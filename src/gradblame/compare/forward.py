@@ -1,4 +1,4 @@
-"""Places a difference among the values of a step: the first that the forward pass gets wrong."""
+"""Finds the first value of the forward pass that differs between two runs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from gradblame.compare.flows import Likeness, StepFlow, is_scalar, likeness, moment_gap, order_gap
+from gradblame.compare.flows import Equals, StepFlow, find_equals, is_scalar, moment_gap, order_gap
 from gradblame.compare.recording import Value
 from gradblame.compat.operations import MOVES, VIEWS, Ops, canonical
 
@@ -16,7 +16,7 @@ _REARRANGING = Ops("data T mT", VIEWS, MOVES)
 
 
 @dataclass(frozen=True)
-class Parting:
+class ForwardCulprit:
     """A value of the new run, and the one in its place in the old run, if that can be told."""
 
     new: Value
@@ -24,9 +24,9 @@ class Parting:
     is_reordered: bool = False
     # The old run has this value too, and goes on from it.
     is_shared: bool = False
-    # What it is computed from, where that is a value that the old run had but took further before using it.
+    # Its operand, if the old run had that value too, but did more to it before using it.
     given: Value | None = None
-    # Where it is one of several steps on a new way, any of which may be the wrong one: the last of those.
+    # If it starts a chain of new statements, any of which may be the wrong one: the last value of that chain.
     last: Value | None = None
 
 
@@ -36,13 +36,13 @@ class Flows:
         self._tolerance = tolerance
         # Whether the old program lacks the statement that computes a value.
         self._is_new = is_new
-        self._forward = likeness(new, old, tolerance)
+        self._forward = find_equals(new, old, tolerance)
         if _is_shuffled(new, self._forward):
             old.forget_order()
             new.forget_order()
-            self._forward = likeness(new, old, tolerance)
-        self._back = likeness(old, new, tolerance)
-        self._astray, self._old_astray = _astray(new, self._forward), _astray(old, self._back)
+            self._forward = find_equals(new, old, tolerance)
+        self._back = find_equals(old, new, tolerance)
+        self._differing, self._old_differing = _differing(new, self._forward), _differing(old, self._back)
 
     @property
     def can_tell(self) -> bool:
@@ -67,45 +67,41 @@ class Flows:
         ]
         return math.isclose(*totals, rel_tol=self._tolerance)
 
-    def in_inputs(self) -> Parting | None:
-        """The first input that differs, unless the model has gone astray before it."""
-        olds = [self.old.values[each] for each in self._old_astray if self.old.values[each].origin == "input"]
-        for position in self._astray:
+    def in_inputs(self) -> ForwardCulprit | None:
+        """The first input that differs, unless a value of the model differs before it."""
+        olds = [self.old.values[each] for each in self._old_differing if self.old.values[each].origin == "input"]
+        for position in self._differing:
             value = self.new.values[position]
             if value.origin == "input" and not is_scalar(value):
-                kin = [each for each in olds if ("float" in each.dtype) == ("float" in value.dtype)]
-                kin = [
-                    each
-                    for each in kin
-                    if each.shape[1:] == value.shape[1:] or each.summary.count == value.summary.count
-                ]
-                if kin:
-                    return Parting(value, kin[0], position in self._forward.reordered)
+                for old in olds:
+                    fits = old.shape[1:] == value.shape[1:] or old.summary.count == value.summary.count
+                    if fits and ("float" in old.dtype) == ("float" in value.dtype):
+                        return ForwardCulprit(value, old, position in self._forward.reordered)
             elif value.weights or self._counterpart(position) is not None:
                 break
         return None
 
     def in_layers(self) -> bool:
-        """Whether values differ before the loss, which may be too blunt to show it."""
-        sides = (self.new, self._astray), (self.old, self._old_astray)
-        if all(any(flow.values[each].weights for each in astray) for flow, astray in sides):
+        """Whether values differ before the loss. A small difference may not show in the loss itself."""
+        sides = (self.new, self._differing), (self.old, self._old_differing)
+        if all(any(flow.values[each].weights for each in differing) for flow, differing in sides):
             return True
-        return any(self._counterpart(each) and not is_scalar(self.new.values[each]) for each in self._astray)
+        return any(self._counterpart(each) and not is_scalar(self.new.values[each]) for each in self._differing)
 
-    def in_forward(self) -> Parting | None:
+    def in_forward(self) -> ForwardCulprit | None:
         values = self.new.values
         if idle := self._idle():
             return idle
-        astray = [each for each in self._astray if values[each].origin != "input" or len(self._astray) == 1]
-        # A value with no equal may only be a step on another way to the same result. One that the old run computes
-        # by the same operation from the same inputs is surer.
-        for position in astray:
+        differing = [each for each in self._differing if values[each].origin != "input" or len(self._differing) == 1]
+        # A value with no equal may only be part of another way to compute the same result. Prefer one that the old
+        # run computes by the same operation from the same inputs.
+        for position in differing:
             if old := self._counterpart(position):
-                return Parting(values[position], old, position in self._forward.reordered)
-        lost = set(astray)
-        first = [each for each in astray if lost.isdisjoint(values[each].inputs)] or astray
+                return ForwardCulprit(values[position], old, position in self._forward.reordered)
+        unequal = set(differing)
+        first = [each for each in differing if unequal.isdisjoint(values[each].inputs)] or differing
         if not first:
-            return Parting(values[self.new.losses[-1][-1]], self._first_old(), is_shared=True)
+            return ForwardCulprit(values[self.new.losses[-1][-1]], self._first_old(), is_shared=True)
 
         def rank(position: int) -> tuple[bool, bool]:
             value = values[position]
@@ -120,35 +116,34 @@ class Flows:
             position = later[0]
         value, old = values[position], self._first_old()
         skipped = (each for each in value.inputs if old and not set(self._forward.equals[each]).isdisjoint(old.inputs))
-        given = (
-            None
-            if self._is_new(value)
-            else next((values[each] for each in skipped if self._is_new(values[each])), None)
-        )
-        return Parting(value, old, position in self._forward.reordered, given=given, last=self._last_step(position))
+        given = None if self._is_new(value) else next(filter(self._is_new, map(values.__getitem__, skipped)), None)
+        is_reordered = position in self._forward.reordered
+        return ForwardCulprit(value, old, is_reordered, given=given, last=self._last_step(position))
 
     def _last_step(self, start: int) -> Value | None:
-        """The new statements that a value leads through, in its own module, end in one that surely differs."""
-        values, lost = self.new.values, set(self._astray)
+        """The last of the new statements that a value goes through in its module. There the result surely differs."""
+        values, unequal = self.new.values, set(self._differing)
 
         def is_on_the_way(position: int) -> bool:
             value = values[position]
-            return position in lost and self._is_new(value) and value.module == values[start].module
+            return position in unequal and self._is_new(value) and value.module == values[start].module
 
         way = [values[each] for each in sorted(self.new.downstream([start], is_on_the_way)) if is_on_the_way(each)]
         lines = {self.new.run.line(value.stack) for value in way if value.operation not in _REARRANGING}
         return way[-1] if len({(each.file, each.statement) for each in lines if each}) > 1 else None
 
     def in_loss(self) -> list[Value]:
-        """The single numbers that the loss is made from and that differ, the surest first."""
-        scalars = [each for each in self._astray if is_scalar(self.new.values[each]) and self.new.values[each].inputs]
+        """The single numbers that the loss is made from and that differ, the likeliest cause first."""
+        scalars = [
+            each for each in self._differing if is_scalar(self.new.values[each]) and self.new.values[each].inputs
+        ]
         return [self.new.values[each] for each in sorted(scalars, key=lambda each: self._counterpart(each) is None)]
 
     def _first_old(self) -> Value | None:
-        values = (self.old.values[each] for each in self._old_astray)
+        values = (self.old.values[each] for each in self._old_differing)
         return next((each for each in values if each.inputs and each.operation not in _REARRANGING), None)
 
-    def _idle(self) -> Parting | None:
+    def _idle(self) -> ForwardCulprit | None:
         """An operation that changed its input in the old run and now hands it on, as dropout in eval mode does."""
         old = self._first_old()
         if old is None:
@@ -156,13 +151,13 @@ class Flows:
         for position, value in enumerate(self.new.values):
             is_alike = value.operation == old.operation and value.inputs
             if is_alike and all(old.inputs[0] in self._forward.equals[each] for each in (position, value.inputs[0])):
-                return Parting(value, old)
+                return ForwardCulprit(value, old)
         return None
 
     @cached_property
     def _old_by_operation(self) -> dict[str, list[Value]]:
         found = defaultdict(list)
-        for value in (self.old.values[each] for each in self._old_astray):
+        for value in (self.old.values[each] for each in self._old_differing):
             if all(self._back.equals[each] for each in value.inputs):
                 found[canonical(value.operation)].append(value)
         return found
@@ -175,37 +170,22 @@ class Flows:
         for old in self._old_by_operation.get(canonical(value.operation), ()):
             has_inputs = all(not set(equals[each]).isdisjoint(old.inputs) for each in value.inputs)
             is_as_large = old.summary.count == value.summary.count or value.operation not in _REARRANGING
-            if (
-                has_inputs
-                and is_as_large
-                and (len(old.inputs), len(old.weights)) == (len(value.inputs), len(value.weights))
-            ):
+            has_as_many = (len(old.inputs), len(old.weights)) == (len(value.inputs), len(value.weights))
+            if has_inputs and is_as_large and has_as_many:
                 return old
         return None
 
     def output_gap(self, old_weight: int, new_weight: int) -> tuple[float, bool] | None:
         """How far apart the first results are that were computed with a weight, and whether that is beyond rounding."""
-        at_old, at_new = self._first_uses[0].get(old_weight), self._first_uses[1].get(new_weight)
+        at_old, at_new = self.old.first_uses.get(old_weight), self.new.first_uses.get(new_weight)
         if at_old is None or at_new is None:
             return None
         old, new = self.old.values[at_old], self.new.values[at_new]
         gap = max(moment_gap(old.summary, new.summary), order_gap(old.summary, new.summary, old.shape, new.shape) or 0)
         differs = gap > self._tolerance
         # The two need not correspond: one run may add the bias in the same call, and the other in the next.
-        corresponds = at_new in self._astray and canonical(old.operation) == canonical(new.operation)
+        corresponds = at_new in self._differing and canonical(old.operation) == canonical(new.operation)
         return None if math.isinf(gap) or (differs and not corresponds) else (gap, differs)
-
-    @cached_property
-    def _first_uses(self) -> list[dict[int, int]]:
-        return [
-            {
-                weight: at
-                for at, value in reversed([*enumerate(flow.values)])
-                if value.inputs
-                for weight in value.weights
-            }
-            for flow in (self.old, self.new)
-        ]
 
     def equals(self, position: int) -> list[Value]:
         return [self.old.values[each] for each in self._forward.equals[position]]
@@ -214,14 +194,14 @@ class Flows:
         return self._back.equals[position]
 
 
-def _is_shuffled(flow: StepFlow, alike: Likeness) -> bool:
+def _is_shuffled(flow: StepFlow, alike: Equals) -> bool:
     """Whether all of the batch comes in another order, targets too, which by itself changes no gradient."""
     inputs = {each: value.shape[:1] for each, value in enumerate(flow.values) if value.origin == "input"}
     lengths = [length for each, length in inputs.items() if each in alike.reordered]
     return bool(lengths) and all(each in alike.reordered for each, length in inputs.items() if length == lengths[0])
 
 
-def _astray(flow: StepFlow, alike: Likeness) -> list[int]:
+def _differing(flow: StepFlow, alike: Equals) -> list[int]:
     """Values with no equal in the other run, from which nothing is computed that has one."""
 
     def is_telling(value: Value) -> bool:
