@@ -74,8 +74,8 @@ def test_a_mask_of_infinities_needs_no_temporaries_and_is_soon_left_alone():
                 (scores * 2).masked_fill(future, -torch.inf).softmax(-1).square().mean().backward()
             large.append([name for name, size in calls if size >= scores.numel()])
             scores.grad = None
-    assert set(large[0]) == {"sum", "amin", "take"}
-    assert set(large[-1]) == {"sum", "take"}
+    assert set(large[0]) == {"sum", "amin"}
+    assert set(large[-1]) == {"sum"}
 
 
 def test_ordinary_layers_are_not_checked_after_the_first_steps():

@@ -21,10 +21,21 @@ class CutKind(Enum):
     COLLECTIVE = auto()
 
 
+_BY_NAME = {
+    "detach": CutKind.DETACH,
+    "detach_": CutKind.DETACH,
+    "data": CutKind.DATA,
+    "grad": CutKind.GRADIENT,
+    "checkpoint": CutKind.NO_GRAD,
+    "Parameter": CutKind.WRAP,
+    "Variable": CutKind.WRAP,
+}
+
+
 def kind_of_cut(operation: str, recording: bool) -> CutKind:
-    """For an operation whose operand has a graph and whose result has none."""
-    if operation in ("detach", "detach_", "data"):
-        return CutKind.DATA if operation == "data" else CutKind.DETACH
+    """For an operation whose result `graph.cuts.is_cut`. `recording`: whether grad mode was on."""
+    if operation in _BY_NAME:
+        return _BY_NAME[operation]
     if operation in ESCAPES or operation in WRAPS:
         return CutKind.ESCAPE if operation in ESCAPES else CutKind.WRAP
     return CutKind.DISCRETE if recording else CutKind.NO_GRAD

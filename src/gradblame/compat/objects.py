@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from abc import ABCMeta
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType
 from typing import Any, TypeGuard
@@ -117,6 +117,13 @@ def modules_in(root: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Modu
             yield path, module
             children = reversed(registered(module, "_modules"))
             pending += ((f"{path}.{name}" if path else name, child) for name, child in children)
+
+
+def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
+    """Those that are not a submodule of one of the others."""
+    every = list(modules)
+    children = {id(child) for module in every for _, child in registered(module, "_modules")}
+    return [module for module in every if id(module) not in children]
 
 
 def parameters_in(root: nn.Module, prefix: str = "") -> list[tuple[str, Tensor]]:

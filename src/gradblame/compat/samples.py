@@ -21,7 +21,8 @@ _PERIOD = 8191
 
 def bits_of(tensor: Tensor) -> Tensor:
     """The same memory as integers, which have kernels that uint64 and float8 lack. A complex number gives two."""
-    values = tensor.detach().resolve_conj().resolve_neg()
+    values = tensor.detach().resolve_conj()
+    values = values.resolve_neg() if values.is_neg() else values
     values = torch.view_as_real(values) if values.is_complex() else values
     return values.view(_INTEGERS[values.element_size()])
 

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from torch import Tensor, nn
 
-from gradblame.compat.objects import is_a, is_module, modules_in, registered
+from gradblame.compat.objects import is_a, is_module, modules_in, outermost, parameters_in, registered
 from gradblame.compat.tensors import PLAIN_TYPES
 from gradblame.names.holders import Holders
 from gradblame.source.libraries import LIBRARIES
@@ -42,15 +42,13 @@ def names_of(wanted: Collection[int], locator: Locator) -> dict[int, str]:
     Wrappers such as DDP's `module` are left out. A model's own name comes first only if there are several models.
     """
     # Not only those in sight: the function that had the model may have returned.
-    modules = list(filter(is_module, gc.get_objects()))
-    children = {id(child) for module in modules for _, child in registered(module, "_modules")}
-    trees = [(root, _paths_in(root)) for root in modules if id(root) not in children]
+    trees = [(root, _paths_in(root)) for root in outermost(filter(is_module, gc.get_objects()))]
     places: dict[int, tuple[nn.Module, str]] = {}
     # The largest first, since a container that is made on the side, say for an optimizer, gives worse names.
     for root, paths in sorted(trees, key=lambda tree: -len(tree[1])):
         places |= {key: (root, path) for key, path in paths.items() if key in wanted and key not in places}
     roots = {id(root): root for root, _ in places.values()}
-    models = sum(any(registered(each, "_parameters") for _, each in modules_in(root)) for root in roots.values())
+    models = sum(bool(parameters_in(root)) for root in roots.values())
     holders = _search(locator)
     names = {key: name.removeprefix("self.") for key, name in holders.names_by_id(wanted).items()}
     for key, (root, path) in places.items():

@@ -23,8 +23,10 @@ from gradblame.compat.objects import (
     items_of,
     members_of,
     modules_in,
+    outermost,
     registered,
 )
+from gradblame.graph.search import breadth_first
 from gradblame.verify.tensors import item_name
 
 # A longer container is data, and is not searched.
@@ -52,11 +54,8 @@ class Contents:
             for part_name, part in self._parts(name, thing):
                 self._holders[id(part)].append(id(thing))
                 pending.append((part_name, part, not is_code and (is_owned or is_module(thing))))
-        leading = [key for key, thing in self._things.items() if _matters(thing)]
-        self._leading = set(leading)
-        for key in leading:
-            leading += (holder for holder in self._holders[key] if holder not in self._leading)
-            self._leading.update(self._holders[key])
+        state = (key for key, thing in self._things.items() if _matters(thing))
+        self._leading = set(breadth_first(state, self._holders.__getitem__))
         self._owned = owned
 
     def _parts(self, name: str, thing: Any) -> Iterator[tuple[str, object]]:
@@ -106,10 +105,8 @@ class Contents:
     @property
     def modules(self) -> dict[int, tuple[str, nn.Module]]:
         """Each by its id, with its name. A layer goes by its place in the outermost module that has it."""
-        every = list(filter(is_module, self._things.values()))
-        children = {id(child) for module in every for _, child in registered(module, "_modules")}
         found: dict[int, tuple[str, nn.Module]] = {}
-        for top in (module for module in every if id(module) not in children):
+        for top in outermost(filter(is_module, self._things.values())):
             for name, module in modules_in(top, self._names[id(top)]):
                 found.setdefault(id(module), (name, module))
         return found

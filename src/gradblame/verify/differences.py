@@ -16,6 +16,10 @@ from gradblame.verify.tensors import dot, noise_like, norm, share_moved
 
 # Gives the loss with some variables shifted, in the direction of the sign.
 Evaluate = Callable[[dict[Variable, Tensor], float], float]
+# A tensor answers a shift if more than this share of its elements moves.
+_MOVING = 0.25
+# Along so many directions a difference must be clear.
+_DISAGREEMENTS = 2
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class FiniteDifferences:
 
         def moving(share: float) -> set[int]:
             pairs = enumerate(zip(before, self.subject.arrivals(self.even_shifts(share)), strict=False))
-            return {n for n, (then, now) in pairs if then.shape == now.shape and share_moved(now, then) > 0.25}
+            return {n for n, (then, now) in pairs if then.shape == now.shape and share_moved(now, then) > _MOVING}
 
         coarsely = moving(COARSE.touch) if before else set()
         return bool(coarsely and coarsely - moving(FINE.touch))
@@ -162,9 +166,9 @@ class FiniteDifferences:
             comparison = self.compare(variables, evaluate, seed, size)
             agreed += comparison.agrees
             differed += comparison.clearly_differs
-            if agreed >= _AGREEMENTS and differed < 2:
+            if agreed >= _AGREEMENTS and differed < _DISAGREEMENTS:
                 return Agreement("agrees", comparison)
-            if differed >= 2 and comparison.clearly_differs:
+            if differed >= _DISAGREEMENTS and comparison.clearly_differs:
                 factor = self.scale.again if size <= 1 else self.scale.again**-0.5
                 other = self.compare(variables, evaluate, seed, size * factor)
                 slack = min(abs(comparison.gap), max(abs(comparison.numeric), 4 * self._no_bend)) / 4

@@ -27,6 +27,8 @@ from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in
 # below this share of the whole.
 _WAY, _HALVINGS, _JUMP = 0.3, 20, 1e-4
 _FAINT = 1e-4
+# A backward is linear in the gradient that it is given, if it is so within this share.
+_LINEAR_WITHIN = 1e-3
 
 
 def mismatches(
@@ -99,7 +101,8 @@ class _Application:
         elif self._weighing(output, 0).gradient(first).any():
             yield replace(found, flaw="constant")
         else:
-            is_linear = norm(self._weighing(output, -2).gradient(first) + 2 * gradient) <= 1e-3 * norm(gradient)
+            doubled = self._weighing(output, -2).gradient(first)
+            is_linear = norm(doubled + 2 * gradient) <= _LINEAR_WITHIN * norm(gradient)
             # A value that was computed outside has no slope to compare with, but the chain rule holds for it too.
             is_ready_made = torch.equal(self._output_at(output), self._output_at(output, first, _WAY))
             is_scalar = self._outputs[output].numel() == 1

@@ -21,6 +21,8 @@ from gradblame.verify.tensors import noise_like, tensors_in
 
 # In a longer sequence, the future is made to begin at only so many places.
 _MOST_CUTS = 64
+# An additive attention mask holds numbers below this.
+_MASKED = -1e4
 
 
 class Independence:
@@ -123,7 +125,7 @@ def _is_mask(tensor: Tensor) -> bool:
     if tensor.is_complex():
         return False
     values = tensor.detach().cpu().double()
-    return bool(((values == 0) | (values == 1) | (values <= -1e4)).all())
+    return bool(((values == 0) | (values == 1) | (values <= _MASKED)).all())
 
 
 def _others(values: Tensor) -> Tensor:
@@ -136,4 +138,4 @@ def _others(values: Tensor) -> Tensor:
     # A random step, as a fixed one could leave a mean, a sum or a difference as it was.
     shares = noise_like(torch.empty(values.shape, device="cpu"), 0).mul(1000).remainder(1)
     steps = 1 + (shares * (len(known) - 1)).long().to(values.device)
-    return torch.take(known, (places + steps) % len(known))
+    return known[(places + steps) % len(known)]  # type: ignore[no-any-return]

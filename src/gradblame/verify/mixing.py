@@ -15,9 +15,10 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat.interception import in_transform, unobserved
 from gradblame.compat.operations import OpKind, describe
 from gradblame.compat.tensors import base_of, memory_of
+from gradblame.graph.search import breadth_first
 from gradblame.source.sites import CallStack, Locator
 from gradblame.verify.subject import Subject
-from gradblame.verify.tensors import is_inexact
+from gradblame.verify.tensors import is_inexact, listed_tensors
 
 # As a share of a tensor's typical value. Rounding in float64 is a million times less.
 _NOISE = 1e-9
@@ -148,12 +149,8 @@ class Trail(TorchFunctionMode):
         """
         if (made := self._made.get(memory_of(output))) is None:
             return None
-        reached = [made[1]]
-        for place in reached:
-            reached += [source for source in self._steps[place].unclean_sources if source not in reached]
-        return self._steps[min(reached)]
+        return self._steps[min(breadth_first([made[1]], lambda place: self._steps[place].unclean_sources))]
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:
-    parts = (part for value in values for part in (value if isinstance(value, list | tuple) else [value]))
-    return [part for part in parts if isinstance(part, Tensor) and part.layout is torch.strided]
+    return [each for each in listed_tensors(values) if each.layout is torch.strided]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -16,17 +16,17 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
-from gradblame.compat.cuts import CutKind, kind_of_cut
+from gradblame.compat.cuts import kind_of_cut
 from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
 from gradblame.compat.objects import is_a
 from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
+from gradblame.graph.cuts import is_among, is_cut
 from gradblame.source.sites import Locator, frames_from
 from gradblame.verify.suspects import Execution, Suspect, SuspectKind
-from gradblame.verify.tensors import is_inexact
+from gradblame.verify.tensors import is_inexact, listed_tensors
 
 _INERT = (OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD, OpKind.GET_GRAD, OpKind.SET_GRAD, OpKind.CREATE, OpKind.ALLOCATE)
-_CUTS = {"grad": CutKind.GRADIENT, "checkpoint": CutKind.NO_GRAD, "Parameter": CutKind.WRAP, "Variable": CutKind.WRAP}
 # Spectral norm and the quantization observers stop gradients by design.
 _TRUSTED_MODULES = ("torch.nn.utils.", "torch.ao.")
 _FRAMES_TO_CALLER = 7
@@ -79,8 +79,9 @@ class Observer(TorchFunctionMode, ABC):
         return self._run("data=" if operation.kind is OpKind.SET_DATA else operation.name, func, args, kwargs or {})
 
     def _run(self, name: str, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        operands = list(_tensors([args, list(kwargs.values())]))
+        operands = list(listed_tensors([*args, *kwargs.values()]))
         with unobserved():
+            # Not `has_graph`: a replay puts a leaf in place of a view made under `no_grad`, and must see the same cuts.
             live = [each for each in operands if each.requires_grad]
         if self._read_inside is not None:
             self._read_inside.update((id(each), each) for each in live if each.is_leaf)
@@ -125,15 +126,11 @@ class Observer(TorchFunctionMode, ABC):
             return self.on_cut(self._suspect("cut", name), [result], False)[0]
         results = list(result) if isinstance(result, tuple | list) else [result]
         with unobserved():
-            cut = {
-                position: each
-                for position, each in enumerate(results)
-                if is_inexact(each) and each.grad_fn is None and not (each.requires_grad and _among(each, operands))
-            }
+            cut = {at: each for at, each in enumerate(results) if is_inexact(each) and is_cut(each, operands)}
         if not cut:
             return result
         suspect = self._suspect("cut", name)
-        replaced = self.on_cut(suspect, list(cut.values()), any(_among(each, operands) for each in cut.values()))
+        replaced = self.on_cut(suspect, list(cut.values()), any(is_among(each, operands) for each in cut.values()))
         with unobserved():
             for position, each in zip(cut, replaced, strict=True):
                 results[position] = each
@@ -166,8 +163,8 @@ class Observer(TorchFunctionMode, ABC):
         finally:
             self._read_inside = None
         with unobserved():
-            hidden = [each for each in read.values() if not _among(each, given)]
-            outputs = [each for each in _tensors([result]) if is_inexact(each)]
+            hidden = [each for each in read.values() if not is_among(each, given)]
+            outputs = [each for each in listed_tensors([result]) if is_inexact(each)]
             if any(each.grad_fn is not None for each in outputs):
                 inputs = [*(copies[id(each)] for each in given), *(each.clone() for each in hidden)]
                 call = apply, tuple(copies.get(id(arg), arg) for arg in args)
@@ -188,7 +185,7 @@ class Observer(TorchFunctionMode, ABC):
                 trusted |= kind != "function" and module.startswith(_TRUSTED_MODULES)
                 break
         stack = self._locator.stack(frame)
-        cut = (_CUTS.get(name) or kind_of_cut(name, torch.is_grad_enabled())) if kind == "cut" else None
+        cut = kind_of_cut(name, torch.is_grad_enabled()) if kind == "cut" else None
         suspect = Suspect(kind, name, stack, code, trusted, cut)
         return self.suspects.setdefault((kind, name, trusted, stack.site, stack.library), suspect)
 
@@ -203,18 +200,6 @@ class _Hardened(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         return gradients[0], None
-
-
-def _tensors(values: list[Any] | tuple[Any, ...]) -> Iterator[Tensor]:
-    for value in values:
-        if is_a(value, Tensor):
-            yield value
-        elif is_a(value, list | tuple):
-            yield from _tensors(value)
-
-
-def _among(tensor: Tensor, tensors: list[Tensor]) -> bool:
-    return any(tensor is each for each in tensors)
 
 
 def _bends_gradient(options: dict[str, Any]) -> bool:

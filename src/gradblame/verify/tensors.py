@@ -39,6 +39,15 @@ def tensors_in(value: object, name: str = "", seen: set[int] | None = None) -> I
             pending += reversed([(f"{name}.{key}", each) for key, each in fields_of(thing)])
 
 
+def listed_tensors(values: list[Any] | tuple[Any, ...]) -> Iterator[Tensor]:
+    """Those among a call's arguments. A pytree would miss a subclass of list, and call registered classes' code."""
+    for value in values:
+        if is_a(value, Tensor):
+            yield value
+        elif is_a(value, list | tuple):
+            yield from listed_tensors(value)
+
+
 def item_name(container: str, key: object) -> str:
     return f"{container}[{'...' if key is ... else repr(key)}]"
 

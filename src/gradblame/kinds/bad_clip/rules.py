@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from itertools import takewhile
 from typing import Any
 
@@ -12,6 +11,7 @@ from gradblame.kinds.bad_clip.evidence import Clipping
 from gradblame.kinds.bad_clip.words import BadClip, UnscaledTwice
 from gradblame.ledger.weights import Application, Clip
 from gradblame.recorder.events import Failed, PassStarting, TracingStarted, UpdateStarting
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 
@@ -28,7 +28,7 @@ class BadClips(Tracker):
         super().__init__(watch)
         self._judged: Application | None = None
         self._seen: dict[object, Clip | None] = {}
-        self._sightings: Counter[object] = Counter()
+        self._suspicion: Suspicion[None] = Suspicion(watch)
 
     @on(TracingStarted)
     def _forget(self, event: TracingStarted) -> Found:
@@ -64,11 +64,9 @@ class BadClips(Tracker):
             if effective
             else [clip for clip in clips if _is_meant_to_clip(clip)]
         )
-        for clip in suspects[:1] if application.found else ():
-            self._sightings[clip.at.stack] += 1
-            # Once may be the set-up, or a first step that differs.
-            if self._sightings[clip.at.stack] == 2:
-                yield self._cause(clip, application)
+        # Once may be the set-up, or a first step that differs.
+        if suspects and application.found and self._suspicion.sighted(suspects[0].at.stack, needed=2):
+            yield self._cause(suspects[0], application)
 
     def _cause(self, clip: Clip, application: Application) -> BadClip:
         watch, holders = self.watch, self.watch.names.holders()

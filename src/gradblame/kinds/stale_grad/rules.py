@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
@@ -11,6 +11,7 @@ from typing import Any
 from gradblame.kinds.stale_grad.words import AppliedTwice, ClearedUnused, Mixed
 from gradblame.ledger.weights import Application, Contribution, Weight
 from gradblame.recorder.events import PassStarting, RunEnded, TracingStarted, UpdateStarting
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -19,6 +20,8 @@ from gradblame.trackers.bookkeeper import Bookkeeper
 _EQUAL_LOSSES = 4
 # ...or loses some before every one of so many.
 _UNEQUAL_LOSSES = 12
+# So many updates in a row confirm that an update has no gradient left, or that a line's gradient is never used.
+_TOTAL_LOSSES = 3
 
 
 class StaleGrads(Tracker):
@@ -27,7 +30,7 @@ class StaleGrads(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._judged: Application | None = None
-        self._sightings: Counter[object] = Counter()
+        self._suspicion: Suspicion[None] = Suspicion(watch)
         # For each optimizer and line that calls backward: how many of its passes each update lost.
         self._losses: dict[object, list[int]] = defaultdict(list)
         self._used: set[CallStack] = set()
@@ -63,10 +66,6 @@ class StaleGrads(Tracker):
             if cause.key not in self.watch.found and len(losses) > 1 and sum(losses) >= len(losses):
                 yield replace(cause, severity=cause.severity if len(set(losses)) == 1 else "note")
 
-    def _is_confirmed(self, key: object, needed: int) -> bool:
-        self._sightings[key] += 1
-        return self._sightings[key] == needed
-
     def _facts(self, application: Application, weights: Collection[Weight], old: Contribution) -> dict[str, Any]:
         holders = self.watch.names.holders()
         optimizer = application.optimizer and self.watch.names.of_optimizer(application.optimizer, holders)
@@ -91,7 +90,7 @@ class StaleGrads(Tracker):
             if len(holds) > 1 and is_old(holds[0], weight) and not is_old(holds[-1], weight)
         }
         # One write to a weight after a look at its gradient may be anything; two make a loop of updates.
-        if again and self._is_confirmed(("twice", who or application.at.stack.site), needed=1 if who else 2):
+        if again and self._suspicion.sighted(("twice", who or application.at.stack.site), needed=1 if who else 2):
             weight, holds = next(iter(again.items()))
             yield AppliedTwice(
                 **self._facts(application, again, holds[0]),
@@ -129,7 +128,7 @@ class StaleGrads(Tracker):
         if emptied and last is not self.watch.ledger.last:
             return
         if emptied or stack not in self._used:
-            is_settled = len(losses) >= 3 and all(losses[-3:])
+            is_settled = len(losses) >= _TOTAL_LOSSES and all(losses[-_TOTAL_LOSSES:])
         else:
             is_periodic = len(losses) >= _EQUAL_LOSSES and len(set(losses[-_EQUAL_LOSSES:])) == 1
             is_settled = always and (is_periodic or len(losses) >= _UNEQUAL_LOSSES)
@@ -174,7 +173,7 @@ class StaleGrads(Tracker):
         mixed, self._mixed = self._mixed, []
         for application, other, own in mixed:
             # A shared trunk takes both losses on purpose; then the second pass also serves another optimizer.
-            if len(own.applied) == 1 and self._is_confirmed(("mixed", application.optimizer), needed=2):
+            if len(own.applied) == 1 and self._suspicion.sighted(("mixed", application.optimizer), needed=2):
                 updates = [each.at.stack for each in other.applied.values() if each is not application]
                 yield Mixed(
                     **self._facts(application, application.found, other),

@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map, tree_map_only
 
 from gradblame.compat.operations import CONVERSIONS, FILLS, PARTIAL_WRITES, RELABELS, OpKind, Ops
+from gradblame.compat.samples import bits_of, some_elements
 from gradblame.compat.tensors import ByMemory, all_of_memory, distinct, is_readable, laid_out_like, memory_of
 from gradblame.kinds.hidden_write.evidence.snapshots import part_written
 from gradblame.kinds.unset_memory.words import UnsetRead
@@ -21,7 +23,7 @@ from gradblame.trackers.origins.tags import Allocation
 from gradblame.wording.fate import Fate
 
 _MOST_ELEMENTS = 1 << 24
-_WITNESSES = 256
+_SAMPLED_ELEMENTS = 256
 # Which argument, besides the first, gives elements to the result. The others are indices, masks and sizes.
 _SOURCE_PLACES = {
     1: Ops("copy fill_diagonal slice_scatter select_scatter"),
@@ -38,7 +40,7 @@ class _Block:
     dtype: torch.dtype
     size: int
     # Evenly spread samples of the garbage. If an unset one changes, something wrote unseen.
-    witnesses: Tensor
+    garbage: Tensor
     # For each element of the storage, whether it is still unset. None while all are.
     mask: Tensor | None = None
     # At least this many are. Counting them again only when this runs out keeps a write's cost to what it wrote.
@@ -63,8 +65,8 @@ class _Block:
         return self.left <= 0
 
     def was_written_unseen(self, tensor: Tensor) -> bool:
-        changed = (_witnesses(tensor) != self.witnesses).any(1).cpu()
-        return bool((changed if self.mask is None else changed & _samples(self.mask)).any())
+        changed = (_garbage(tensor) != self.garbage).any(1).cpu()
+        return bool((changed if self.mask is None else changed & some_elements(self.mask, _SAMPLED_ELEMENTS)).any())
 
 
 class UnsetMemory(Tracker):
@@ -81,7 +83,7 @@ class UnsetMemory(Tracker):
     def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None = None) -> None:
         size = _size_of_storage(tensor) if is_readable(tensor) else 0
         if 0 < size <= _MOST_ELEMENTS:
-            block = _Block(allocation, tensor.dtype, size, _witnesses(tensor).clone())
+            block = _Block(allocation, tensor.dtype, size, _garbage(tensor))
             self.blocks.set(tensor, block)
             if unset is not None:
                 block.to_write(tensor).copy_(unset)
@@ -170,7 +172,7 @@ class UnsetMemory(Tracker):
                 self.blocks.discard(target)
             elif block.mask is not None and any(map(self.blocks.get, call.inputs[1:])):
                 # Garbage that was copied in is other garbage.
-                block.witnesses = _witnesses(target).clone()
+                block.garbage = _garbage(target)
 
     def _replay_write(self, call: Call, unset: Tensor) -> int | None:
         """How many elements it wrote, at most."""
@@ -225,9 +227,7 @@ class UnsetMemory(Tracker):
         return result if isinstance(result, Tensor) else None
 
     def _shadows(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [self._shadows(each) for each in value]
-        return self._shadow(value) if isinstance(value, Tensor) else False
+        return tree_map(lambda each: self._shadow(each) if isinstance(each, Tensor) else False, value)
 
     def _shadow(self, tensor: Tensor) -> Tensor:
         block = self._block_of(tensor)
@@ -238,9 +238,7 @@ class UnsetMemory(Tracker):
 
 def _to_host(value: Any) -> Any:
     """Masks are kept on the CPU, so that writing a slice of a device's buffer makes nobody wait."""
-    if type(value) in (list, tuple):
-        return type(value)(map(_to_host, value))
-    return value.cpu() if isinstance(value, Tensor) else value
+    return tree_map_only(Tensor, Tensor.cpu, value)
 
 
 def _size_of_storage(tensor: Tensor) -> int:
@@ -256,14 +254,10 @@ def _ignores_first(call: Call) -> bool:
     return at_beta_zero or name == "fill" or keywords.get("include_self") is False
 
 
-def _samples(flat: Tensor) -> Tensor:
-    return flat[:: max(len(flat) // _WITNESSES, 1)]
-
-
-def _witnesses(tensor: Tensor) -> Tensor:
-    """As rows of bytes, which can be indexed and compared whatever the dtype."""
-    flat = all_of_memory(tensor)
-    return _samples(flat).resolve_conj().resolve_neg().unsqueeze(1).view(torch.uint8)
+def _garbage(tensor: Tensor) -> Tensor:
+    """A sample of its whole storage, as a row of bits for each element, so that NaNs can be compared."""
+    sample = some_elements(all_of_memory(tensor), _SAMPLED_ELEMENTS)
+    return bits_of(sample).view(len(sample), -1)
 
 
 def unset_read(watch: Watch, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:

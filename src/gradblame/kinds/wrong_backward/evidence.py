@@ -22,6 +22,7 @@ from gradblame.compat.nodes import custom_function, producer, running_node
 from gradblame.compat.operations import COMPARISONS, DRAWS, FILLS, ROUNDINGS, Ops
 from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import python_random_state, torch_random_state
+from gradblame.compat.samples import some_elements
 from gradblame.compat.tensors import base_of, is_readable, quietly, shape_of, version
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
@@ -30,7 +31,7 @@ from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack, frames_from
 
 _BLOCK_KEY = "gradblame.block"
-_SAMPLED_ELEMENTS, _STRIDE = 256, 1_000_003
+_SAMPLED_ELEMENTS = 256
 _MOST_SAMPLES = 2000
 _RANDOM = Ops("scaled_dot_product_attention multi_head_attention_forward lstm gru rrelu gumbel_softmax", DRAWS, FILLS)
 _NORMS = (F.batch_norm.__code__, F.instance_norm.__code__)
@@ -110,7 +111,6 @@ class Recomputations(Tracker):
         # How often each Function has been sampled.
         self.functions: Counter[type] = Counter()
         self._hosts: set[type] = set()
-        self._places: dict[tuple[int, torch.device], Tensor] = {}
         self._state_before_pass: int | None = None
         # Those of the outermost pass that is running, or that ran last.
         self.made: list[Recomputation] = []
@@ -179,23 +179,12 @@ class Recomputations(Tracker):
         values = storage = None
         if is_readable(tensor) and tensor.numel():
             storage = weakref.ref(tensor.untyped_storage())
-            # Bytes are a kernel's scratch memory, which need not be the same twice.
-            if (
-                tensor.dtype is not torch.uint8
-                and not tensor.is_complex()
-                and (tensor.itemsize > 1 or tensor.dtype is torch.bool)
-            ):
-                values = tensor.detach().take(self._places_in(tensor)).float()
+            is_scratch = tensor.dtype is torch.uint64 or (tensor.itemsize == 1 and tensor.dtype is not torch.bool)
+            # Bytes are a kernel's scratch memory, and uint64 is flash attention's unset seed. Neither repeats.
+            if not is_scratch and not tensor.is_complex():
+                values = some_elements(tensor, _SAMPLED_ELEMENTS).float()
         weight = self.journal.accounts.behind(tensor) if storage else None
         return TensorSample(shape_of(tensor), tensor.dtype, values, storage, version(tensor), weight, stack)
-
-    def _places_in(self, tensor: Tensor) -> Tensor:
-        key = count, device = tensor.numel(), tensor.device
-        if key not in self._places:
-            if len(self._places) > _MOST_SAMPLES:
-                self._places.clear()
-            self._places[key] = torch.arange(min(count, _SAMPLED_ELEMENTS), device=device) * _STRIDE % count
-        return self._places[key]
 
     def _checkpointing(self) -> SavedWatcher | None:
         if (block := self._begin(None)) is None:

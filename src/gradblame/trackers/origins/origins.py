@@ -12,7 +12,8 @@ from gradblame.compat.cuts import CutKind, kind_of_cut
 from gradblame.compat.hooks import CONVERSION_CODE, extends_graph, handles_grads_routinely
 from gradblame.compat.nodes import LEAF_SEQUENCE, Node, made_at, next_sequence, operation, producer
 from gradblame.compat.operations import FILLS, ROUNDINGS, SUMS, OpKind, canonical
-from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of, version
+from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of
+from gradblame.graph.cuts import has_graph, is_among, is_cut
 from gradblame.ledger.records import Pass
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
@@ -79,8 +80,8 @@ class Origins(Tracker):
             self._escaped(call, call.inputs[0])
         elif kind is OpKind.SET_DATA:
             # `Module.to` assigns each weight's `.data`, which cuts nothing.
-            is_cut = len(call.inputs) == 2 and call.frame.f_code is not CONVERSION_CODE
-            if is_cut and (origins := self._leaving(CutKind.DATA, call, call.inputs[1])):
+            is_assignment = len(call.inputs) == 2 and call.frame.f_code is not CONVERSION_CODE
+            if is_assignment and (origins := self._leaving(CutKind.DATA, call, call.inputs[1])):
                 self.tags.set(call.inputs[0], Tag(origins))
                 self._stored(call.inputs[0], origins)
         elif kind is OpKind.SET_REQUIRES_GRAD:
@@ -181,7 +182,7 @@ class Origins(Tracker):
             self.tags.set(tensor, Tag(self.origins_of(tensor), self.locator.stack(call.frame), next_sequence()))
 
     def _leaving(self, kind: CutKind, call: Call, tensor: Tensor) -> tuple[Origin, ...]:
-        return (self.sites.cut(kind, call, [tensor]),) if _is_tracked(tensor) else self.origins_of(tensor)
+        return (self.sites.cut(kind, call, [tensor]),) if has_graph(tensor) else self.origins_of(tensor)
 
     def _escaped(self, call: Call, tensor: Tensor) -> None:
         origins = (*self._leaving(CutKind.ESCAPE, call, tensor), *call.unset)
@@ -206,7 +207,7 @@ class Origins(Tracker):
         if entries and call.operation.in_place and name in FILLS:
             self._overwritten(call.targets)
         for tensor in call.inputs:
-            if tensor.requires_grad and _is_tracked(tensor):
+            if tensor.requires_grad and has_graph(tensor):
                 tracked.append(tensor)
             if id(tensor) in entries:
                 origins += self.origins_of(tensor)
@@ -228,8 +229,8 @@ class Origins(Tracker):
         if cuts_again and not call.frame.f_globals.get("__name__", "").startswith("torch."):
             origins = list(map(_waived, origins))
         # A parameter that is updated in place, or passed through unchanged, loses nothing.
-        sources = [each for each in tracked if not any(each is output for output in outputs)]
-        if sources:
+        sources = [each for each in tracked if not is_among(each, outputs)]
+        if sources and (call.targets or any(is_cut(output, call.inputs) for output in outputs)):
             kind = CutKind.WRAP if call.operation.kind is OpKind.WRAP else kind_of_cut(name, recording)
             origins.insert(0, self.sites.cut(kind, call, sources))
         elif self._frozen and not tracked:
@@ -272,7 +273,7 @@ class Origins(Tracker):
         if exchange is None:
             return
         sent, own = exchange
-        if _is_tracked(sent) and producer(sent) is not None:
+        if has_graph(sent) and producer(sent) is not None:
             cut = self.sites.cut(CutKind.COLLECTIVE, call, [sent])
             cut.site.was_cut_before = not torch.is_grad_enabled()
         elif own is not sent and (cuts := [cut for cut in self.cuts_of(sent) if not cut.spent]):
@@ -306,14 +307,7 @@ def _node_made_by(call: Call) -> Node | None:
     for output in call.outputs:
         if output.requires_grad:
             # A new view may be asked for its own node. Its base may be a weight, which has none.
-            is_new_view = base_of(output) is not output and not any(
-                output is each for each in (*call.inputs, *call.targets)
-            )
+            is_new_view = base_of(output) is not output and not is_among(output, (*call.inputs, *call.targets))
             if (node := output.grad_fn if is_new_view else producer(output)) is not None:
                 return node
     return None
-
-
-def _is_tracked(tensor: Tensor) -> bool:
-    # A view made under no_grad claims to require grad, though nothing flows through it.
-    return tensor.requires_grad and (base_of(tensor) is tensor or version(tensor) > 0 or tensor.grad_fn is not None)

@@ -15,6 +15,8 @@ from gradblame.trackers.origins.cuts import Doubt
 
 _T = TypeVar("_T")
 _MOST = 32
+# A number is round if it is within this share of one with four digits.
+_ROUND_WITHIN = 1e-13
 _ARITHMETIC = Ops("add sub rsub mul div rdiv pow rpow setitem fill")
 _MATH: dict[str, Callable[[float], float]] = {
     **{name: getattr(math, name) for name in sorted(MATH_FUNCTIONS - {"pow"}, key=lambda name: name != "exp")},
@@ -127,7 +129,7 @@ def _is_in(number: float, constant: object) -> bool:
 
 def _is_round(number: float) -> bool:
     """Whether a person might have typed it. Of the results of arithmetic, one in 10^9 passes by chance."""
-    return abs(float(f"{number:.3e}") - number) <= 1e-13 * abs(number)
+    return abs(float(f"{number:.3e}") - number) <= _ROUND_WITHIN * abs(number)
 
 
 def _match(escape: _Escape[Any], numbers: list[float]) -> Iterator[str | None]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from gradblame.compat.nodes import Node, custom_function, output_shape, saved_by, saved_operands
-from gradblame.compat.operations import LINEAR, SCALINGS, SUBTRACTIONS, Ops
+from gradblame.compat.nodes import custom_function, output_shape, saved_by, saved_operands
+from gradblame.compat.operations import SUBTRACTIONS, Ops
+from gradblame.graph.terms import terms_of
 from gradblame.graph.walk import reach
 from gradblame.kinds.crashes.rules.reuse import Reuse
 
-_ADDING = Ops("cat", LINEAR)
 _COMPARING = Ops("mse_loss smooth_l1_loss huber_loss dist div", SUBTRACTIONS)
 _SELECTING = Ops("slice select index index_select narrow gather split split_with_sizes unbind masked_select")
 # Asking a freed node costs an exception.
@@ -23,13 +23,9 @@ def detach_drops_a_term(reuse: Reuse) -> bool:
     trainers = (node for node in new if node in graph.leaves or custom_function(node))
     if reuse.current.parent is not None:
         return False
-
-    def adds(node: Node) -> bool:
-        return node.name() in _ADDING or (node.name() in SCALINGS and len(graph.inputs[node]) == 1)
-
     alive = set(reach(trainers, lambda node: new.intersection(graph.consumers[node])))
-    terms = reach(graph.roots, lambda node: graph.inputs[node] if node in new and adds(node) else ())
-    return not alive.issuperset(terms)
+    terms = terms_of(((root, 0) for root in graph.roots), elementwise=True, is_whole=lambda node: node not in new)
+    return not alive.issuperset(node for node, _ in terms)
 
 
 def detach_freezes_all(reuse: Reuse) -> bool:

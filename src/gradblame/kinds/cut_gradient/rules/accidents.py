@@ -11,6 +11,7 @@ from gradblame.kinds.cut_gradient.rules.signs import MOST_SUSPECTS, Signs, Suspe
 from gradblame.kinds.cut_gradient.words.causes import LostPath, Replaced
 from gradblame.ledger.weights import Contribution, Weight
 from gradblame.recorder import events
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut, CutSite
@@ -23,6 +24,7 @@ _PATIENCE = 12
 
 @dataclass
 class _FirstSight:
+    site: CutSite
     suspect: SuspectCut
     cause: LostPath | Replaced
     # What the pass gave the suspect's critic.
@@ -39,7 +41,7 @@ class AccidentalCuts(Tracker):
         # Samples that are scored, and states that are truncated.
         self._meant: set[CutSite] = set()
         # A set-up line may well cut once. It takes a second step to be reported, or the end of a one-step run.
-        self._first: dict[CutSite, _FirstSight] = {}
+        self._first: Suspicion[_FirstSight] = Suspicion(watch)
 
     @on(events.TracingStarted)
     def _tracing_started(self, event: events.TracingStarted) -> Found:
@@ -87,16 +89,20 @@ class AccidentalCuts(Tracker):
     def judge(self, updated: set[Weight] | None) -> Found:
         """Only a cut that keeps gradient from the very weights being updated is a loss to them."""
         self._updated_since = True
-        for suspect in self.suspects if self.watch.tracer.blind_at < self.journal.update_count else ():
+        if self.watch.tracer.blind_at < self.journal.update_count:
+            yield from self._repeated(updated)
+        self._first.keep_tracing()
+
+    def _repeated(self, updated: set[Weight] | None) -> Found:
+        for suspect in self.suspects:
             cut = likeliest(suspect.cuts, ()) if updated is None else cut_off(suspect.cuts, updated)
             if cut is None or cut.site in self.watch.found or self._is_meant(suspect, cut.site):
                 continue
-            if cut.site not in self._first:
+            if cut.site not in self._first.held:
                 cause = self._cause(suspect, cut, cut.site.leaves & (updated or cut.site.leaves))
                 given = [part for weight in suspect.critic for part in weight.holds[-1:]]
-                self._first[cut.site] = _FirstSight(suspect, cause, given)
-                self.watch.keep_tracing(suspect.step + _PATIENCE)
-            first = self._first[cut.site]
+                self._first.hold(cut.site, _FirstSight(cut.site, suspect, cause, given), suspect.step + _PATIENCE)
+            first = self._first.held[cut.site]
             # A term that never changes, such as a flat prior's, has no gradient to lose.
             varies = suspect.value is None or suspect.value != first.suspect.value
             is_new = first.suspect.step < suspect.step and first.cause.key not in self.watch.found
@@ -110,8 +116,11 @@ class AccidentalCuts(Tracker):
 
     @on(events.RunEnded)
     def _run_ended(self, event: events.RunEnded) -> Found:
-        for site, first in self._first.items() if self.journal.steps == 1 else ():
-            if first.suspect.value is None and not self._is_meant(first.suspect, site) and not _trains_critic(first):
+        if self.journal.steps != 1:
+            return
+        for first in self._first.standing():
+            is_intended = self._is_meant(first.suspect, first.site) or _trains_critic(first)
+            if first.suspect.value is None and not is_intended:
                 yield first.cause
 
     def _cause(self, suspect: SuspectCut, cut: Cut, lost: set[Weight]) -> LostPath | Replaced:

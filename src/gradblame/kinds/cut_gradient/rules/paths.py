@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from gradblame.compat.nodes import Node, custom_function, made_at, sequence
-from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops, canonical
+from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops
+from gradblame.graph.terms import is_weighted_sum
 from gradblame.graph.walk import Graph, reach
 from gradblame.ledger.accounts import Accounts
 from gradblame.ledger.weights import Weight
@@ -23,12 +24,8 @@ class LossPaths:
     @cached_property
     def final_sum(self) -> set[Node]:
         """The nodes from which there is only adding and scaling on the way to the loss."""
-        return set(self.graph.nodes).difference(self.graph.upstream(filter(self._is_nonlinear, self.graph.nodes)))
-
-    def _is_nonlinear(self, node: Node) -> bool:
-        name = canonical(node.name())
-        is_scaling = name == "mul" or (name == "div" and node.next_functions[0][0] is not None)
-        return not (name in LINEAR or (is_scaling and len(self.graph.inputs[node]) == 1))
+        graph = self.graph
+        return set(graph.nodes).difference(graph.upstream(node for node in graph.nodes if not is_weighted_sum(node)))
 
     def beside(self, site: CutSite, blocked: Collection[int] = ()) -> set[Node]:
         """What is computed from the cut's last layer. Paths end at the nodes with the `blocked` sequence numbers."""

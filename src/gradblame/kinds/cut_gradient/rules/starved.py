@@ -20,6 +20,7 @@ from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Weight
 from gradblame.names.holders import Holders
 from gradblame.recorder import events
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -28,8 +29,13 @@ from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.round_trips import is_before
 from gradblame.trackers.registrations import Registrations
 
+# After so many steps the cuts of the first ones are known, so a weight with no gradient and no cut is simply unused.
+_CUTS_KNOWN_AT = 2
+# A weight that joins the optimizer after this share of the run, and so many more steps, has hardly had its chance.
+_LATE_SHARE, _LATE_STEPS = 0.5, 3
 
-@dataclass
+
+@dataclass(eq=False)
 class _Waiting:
     """Weights that have had no gradient so far, with what is to be said if that lasts."""
 
@@ -52,7 +58,7 @@ class StarvedWeights(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._settled: set[Weight] = set()
-        self._waiting: list[_Waiting] = []
+        self._waiting: Suspicion[_Waiting] = Suspicion(watch, lambda waiting: bool(waiting.weights))
         # Spares the look-up of every other weight's account, at every update of the run.
         self._waiting_ids: set[int] = set()
         self._left_idle: set[OptimizerRef] = set()
@@ -60,7 +66,7 @@ class StarvedWeights(Tracker):
         self._still_used: set[Replacement] = set()
 
     def room(self) -> int:
-        return 0 if any(waiting.weights for waiting in self._waiting) else super().room()
+        return 0 if self._waiting.standing() else super().room()
 
     @on(events.UpdateStarting)
     @on(events.UntracedUpdate)
@@ -70,7 +76,7 @@ class StarvedWeights(Tracker):
         update, watch = event.update, self.watch
         held = update.optimizer.parameters
         params = {watch.accounts.of(p): p for p in held if watch.tracing or id(p) in self._waiting_ids}
-        for waiting in self._waiting:
+        for waiting in self._waiting.standing():
             for weight in [weight for weight in waiting.weights if weight in params]:
                 if not _still_waits(waiting, weight, params[weight]):
                     del waiting.weights[weight]
@@ -86,7 +92,7 @@ class StarvedWeights(Tracker):
                 self._hold(cause, unfed, names)
         last = watch.ledger.applications[-1] if watch.ledger.applications else None
         cleared = {weight for weights in (last.lost.values() if last else ()) for weight in weights}
-        for waiting in self._waiting:
+        for waiting in self._waiting.standing():
             # A branch that was unused at first may have come into use, with a cut in it.
             idle = [weight for weight in waiting.weights if weight in params] if waiting.cause.cut is None else []
             if isinstance(waiting.cause, Starved) and (cut := self._cut_off(idle)) and cut.site.operation != "deepcopy":
@@ -95,8 +101,7 @@ class StarvedWeights(Tracker):
         # A gradient that was cleared too soon is another kind's business.
         self._settled.update(w for w, param in params.items() if param.grad is not None or w in cleared)
         unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
-        # By the third step the cuts of the first ones are known.
-        while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= 2):
+        while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= _CUTS_KNOWN_AT):
             lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or weight in cut.site.leaves}
             cause, names = self._cause(update.optimizer, update.stack, lost, cut)
             self._hold(cause, lost, names)
@@ -112,7 +117,8 @@ class StarvedWeights(Tracker):
         self._settled.update(params)
         self._waiting_ids.update(map(id, params.values()))
         weights = {weight: (names.get(weight), _state(params[weight])) for weight in (*names, *params)}
-        self._waiting.append(_Waiting(cause, weights, self.journal.pass_count))
+        waiting = _Waiting(cause, weights, self.journal.pass_count)
+        self._waiting.hold(waiting, waiting)
 
     def _cause(
         self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor], cut: Cut | None
@@ -141,7 +147,8 @@ class StarvedWeights(Tracker):
         real = variable_in(watch.names.unwound, "optimizer") if event.failure is Failure.NO_INF_CHECKS else None
         if not isinstance(real, Optimizer):
             return
-        optimizer, self._waiting = self.journal.optimizer_ref(real), []
+        optimizer = self.journal.optimizer_ref(real)
+        self._waiting.held.clear()
         params = {watch.accounts.of(param): param for param in optimizer.parameters if param.requires_grad}
         last = self.journal.passes[-1] if self.journal.passes else None
         clears = [weight.cleared for weight in params if weight.cleared and weight.filled_by is last]
@@ -216,14 +223,13 @@ class StarvedWeights(Tracker):
     def _run_ended(self, event: events.RunEnded) -> Found:
         # A weight that is replaced by ones that get no gradient either is set by hand, as an EMA codebook is.
         replaced = {weight for change in self.journal.replacements for weight in change.old}
-        for waiting in self._waiting:
+        for waiting in self._waiting.standing():
             cause, left = waiting.cause, [pair[0] for weight, pair in waiting.weights.items() if weight not in replaced]
             if not left or (cause.cut and cause.cut.site in self.watch.found):
                 continue
             if isinstance(cause, Starved):
                 cause = replace(cause, weights=list(filter(None, left)), run_finished=event.finished)
-            # One that joined the optimizer near the end has hardly had its chance.
-            is_late = isinstance(cause, Starved) and (cause.step or 1) > self.journal.steps / 2 + 3
+            is_late = isinstance(cause, Starved) and (cause.step or 1) > _LATE_SHARE * self.journal.steps + _LATE_STEPS
             if not is_late or cause.severity != "note":
                 yield replace(cause, severity="note") if is_late or not (event.finished or event.limited) else cause
 

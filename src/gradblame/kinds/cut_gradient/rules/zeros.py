@@ -22,6 +22,7 @@ from gradblame.kinds.unset_memory.words import UnsetRead
 from gradblame.ledger.records import OptimizerRef, Update
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut
@@ -29,6 +30,8 @@ from gradblame.trackers.origins.origins import Origins
 
 # In updates; a power of two, as the flags are read at those.
 _PATIENCE = 64
+# A warning needs this share of an optimizer's elements to be dead.
+_MOSTLY_DEAD = 0.5
 _SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid sigmoid tanh abs maximum minimum")
 
 
@@ -54,7 +57,8 @@ class AllZeros(Tracker):
         self._met: set[Weight] = set()
         self._zeros: dict[OptimizerRef, _Zeros] = defaultdict(lambda: _Zeros({}, set()))
         self._asked: set[Weight] = set()
-        self._causes: dict[Weight, tuple[Starved | ZeroGradient, str | None]] = {}
+        # Each weight that has had only zeros, with the cause and the weight's name.
+        self._suspicion: Suspicion[tuple[Weight, Starved | ZeroGradient, str | None]] = Suspicion(watch)
 
     def room(self) -> int:
         return 0 if any(zeros.flags for zeros in self._zeros.values()) else super().room()
@@ -92,7 +96,7 @@ class AllZeros(Tracker):
         flat = [use for use in latest_uses(watch).values() if use.cut.site.kind is CutKind.FLAT]
         found: dict[Weight, Starved | ZeroGradient] = {}
         groups: dict[Cut | Blocker, Starved | ZeroGradient] = {}
-        for weight in [weight for weight in zeros.flags if weight not in self._causes]:
+        for weight in [weight for weight in zeros.flags if weight not in self._suspicion.held]:
             if cut := cut_off((use.cut for use in flat), [weight]):
                 facts: Any = {"cut": cut, "cut_step": step, "joined": watch.get(Origins).in_losses[cut.site].joined}
                 found[weight] = groups.setdefault(cut, Starved(severity="warning", step=step, at=update.stack, **facts))
@@ -104,7 +108,8 @@ class AllZeros(Tracker):
                 self._asked.add(weight)
                 self.watch.get(ZeroGradients).locate(weight)
         names = watch.names.of_weights(found) if found else {}
-        self._causes |= {weight: (found[weight], names.get(weight)) for weight in (*names, *found)}
+        for weight in (*names, *found):
+            self._suspicion.hold(weight, (weight, found[weight], names.get(weight)))
 
     @on(events.RunEnded)
     def _run_ended(self, event: events.RunEnded) -> Found:
@@ -130,15 +135,15 @@ class AllZeros(Tracker):
         # After a recomputation that differs from its forward pass, a hidden write or unset memory, zeros are a symptom.
         if any(type(key) is tuple and key[0] in ("recomputed", HiddenWrite, UnsetRead) for key in found):
             return
-        is_mostly_dead = 2 * _dead_size(zeros) >= zeros.size
+        is_mostly_dead = _dead_size(zeros) >= _MOSTLY_DEAD * zeros.size
         # One optimizer's loss may be switched off for a while, as a discriminator's is.
         nothing_learns = all(_dead_size(other) == other.size for other in self._zeros.values())
-        groups: dict[int, list[Weight]] = defaultdict(list)
-        for weight, (cause, _) in self._causes.items():
+        groups: dict[int, tuple[Starved | ZeroGradient, dict[Weight, str | None]]] = {}
+        for weight, cause, name in self._suspicion.standing():
             if weight in zeros.flags and not (cause.cut and cause.cut.site in found):
-                groups[id(cause)].append(weight)
-        for weights in groups.values():
-            cause = replace(self._causes[weights[0]][0], weights=[n for w in weights if (n := self._causes[w][1])])
+                groups.setdefault(id(cause), (cause, {}))[1][weight] = name
+        for shared, names in groups.values():
+            cause, weights = replace(shared, weights=list(filter(None, names.values()))), list(names)
             # A dead unit or a term that is switched off is common. A model that is mostly dead is not.
             if isinstance(cause, ZeroGradient) and (is_mostly_dead if cause.why == "saturated" else nothing_learns):
                 yield replace(cause, severity="warning"), weights

@@ -32,6 +32,10 @@ _PATIENCE_STEPS = 300
 _MOST_GRAPHS, _MOST_BYTES = 128, 2**30
 # A pile that stays level for this many times its longest pause is followed no further.
 _LEVEL_PAUSES = 10
+# The first steps show how much is usually alive.
+_FIRST_STEPS = 2
+# A pile whose graphs are used as data is still a leak if it only grows, and has done so this often.
+_LEAKING_RISES = 3 * PILE
 
 
 @dataclass
@@ -111,7 +115,7 @@ class GraphLeaks(Tracker):
         stamps = self.watch.stamps
         left = sum(stamps.live_nodes().values()) + stamps.live_brief_nodes() - len(active.graph.nodes)
         old = sum(then < step - 1 for then, _ in self._visits)
-        has_grown = old > self._most_old or (step > 2 and left > self._most_left)
+        has_grown = old > self._most_old or (step > _FIRST_STEPS and left > self._most_left)
         self._most_left, self._most_old = max(self._most_left, left), max(self._most_old, old)
         self._suspicions += has_grown
         return has_grown and self._suspicions <= _MOST_SUSPICIONS
@@ -175,7 +179,7 @@ class GraphLeaks(Tracker):
         is_data = any(not site.leaves.isdisjoint(pile.leaves) for site in self.watch.get(Origins).in_losses)
         if is_data and pile.has_fallen:
             self._rollouts.add(pile.cause.made)
-        return is_data and not (pile.only_grows and pile.rises >= 3 * PILE)
+        return is_data and not (pile.only_grows and pile.rises >= _LEAKING_RISES)
 
     def _judge(self, made: CallStack | None) -> Found:
         pile = self._piles.pop(made)

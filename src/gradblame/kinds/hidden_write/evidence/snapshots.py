@@ -12,9 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import Ops
+from gradblame.compat.samples import bits_of, some_elements
 from gradblame.compat.tensors import distinct, identity, is_readable, memory_of, quietly, same_values
 from gradblame.ledger.journal import Journal
 from gradblame.recorder.calls import Call
@@ -25,12 +27,10 @@ from gradblame.source.sites import CallStack, Locator, frames_from
 _MOST_SNAPSHOTS = 8192
 _BUDGET_BYTES = 32 << 20
 # Of more than this, only evenly spread samples are kept.
-_LARGEST_COPY_BYTES, _SAMPLES = 8 << 20, 4096
+_LARGEST_COPY_BYTES, _SAMPLES = 8 << 20, 2048
 _ROUNDING = 4 * torch.finfo(torch.float32).eps
 _BY_SELECTION = Ops("index_copy index_fill index_add index_reduce")
 _BY_GATHERING = Ops("scatter scatter_add scatter_reduce")
-# Many dtypes have no kernels, so their bits are compared.
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 # Takes the elements that a call writes from a tensor of its target's shape.
 Part = Callable[[Tensor], Tensor]
@@ -61,24 +61,21 @@ def _indexed(tensor: Tensor, index: Any) -> Tensor:
 
 
 def _copied(index: Any) -> Any:
-    if type(index) in (tuple, list):
-        return type(index)(map(_copied, index))
-    return index.clone() if isinstance(index, Tensor) else index.copy() if hasattr(index, "copy") else index
+    def copy(part: Any) -> Any:
+        return part.clone() if isinstance(part, Tensor) else part.copy() if hasattr(part, "copy") else part
+
+    return tree_map(copy, index)
 
 
-def _sampled(view: Tensor, like: Tensor | None = None) -> Tensor:
-    """`like`: samples that were taken of a view of this shape."""
-    is_large = view.numel() * view.element_size() > _LARGEST_COPY_BYTES
-    most = like.numel() if like is not None else _SAMPLES if is_large else view.numel()
-    while view.numel() > most:
-        longest = max(range(view.dim()), key=view.size)
-        view = view[(*[slice(None)] * longest, slice(None, None, 2))]
-    return view
+def _sampled(values: Tensor) -> Tensor:
+    is_large = values.numel() * values.element_size() > _LARGEST_COPY_BYTES
+    return some_elements(values, _SAMPLES) if is_large else values
 
 
 def _comparable(tensor: Tensor) -> Tensor:
+    """Many dtypes have no kernels, so their bits are compared."""
     is_plain = tensor.dtype in (torch.float32, torch.float64) or tensor.is_complex()
-    return tensor if is_plain or tensor.is_neg() else tensor.view(_INTEGERS[tensor.element_size()])
+    return tensor if is_plain or tensor.is_neg() else bits_of(tensor)
 
 
 def _differ(old: Tensor, new: Tensor) -> Tensor:
@@ -115,7 +112,7 @@ class Snapshot:
             return None
         sizes, strides, offset = self.layout
         view = self.values.new_empty(0).set_(storage, offset, sizes, strides)
-        return view if self.part is None else _sampled(self.part(view))
+        return _sampled(view if self.part is None else self.part(view))
 
     def offsets(self) -> Tensor:
         """Where in the storage each of the values lies."""
@@ -124,7 +121,8 @@ class Snapshot:
         for dim, (size, stride) in enumerate(zip(sizes, strides, strict=True)):
             shape = [size if each == dim else 1 for each in range(len(sizes))]
             along = (torch.arange(size, device=found.device) * stride).view(shape).expand(sizes)
-            found += along if self.part is None else _sampled(self.part(along), self.values)
+            along = along if self.part is None else self.part(along)
+            found += along if along.shape == found.shape else some_elements(along, _SAMPLES)
         return found
 
 
@@ -204,7 +202,7 @@ class Snapshots:
             values = view if part is None else part(view)
         except (IndexError, RuntimeError, TypeError, ValueError):  # The program's own call is about to raise it.
             return
-        values, memory = _sampled(values), memory_of(tensor)
+        memory = memory_of(tensor)
         if memory_of(values) == memory:
             view, part = values, None
         layout = tuple(view.shape), view.stride(), int(view.storage_offset())
@@ -212,8 +210,10 @@ class Snapshots:
         last = self._shared.get((memory, layout))
         if last is not None and last.sequence == sequence and last.storage() is storage and not (write or last.write):
             return
+        copy = _sampled(values)
+        copy = values.clone() if copy is values else copy
         snapshot = Snapshot(
-            *(weakref.ref(storage), memory, storage.nbytes(), layout, part, values.clone(), sequence),
+            *(weakref.ref(storage), memory, storage.nbytes(), layout, part, copy, sequence),
             *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None),
             None if since is None else next_sequence(),
             is_update,

@@ -15,6 +15,7 @@ from gradblame.kinds.lost_update.words import DiscardedSum, HalfGradients, Never
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Weight
 from gradblame.recorder.events import Failed, PassFinished, RunEnded
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.report.model import Severity
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -30,6 +31,7 @@ _PATIENCE = 50
 _WASTED_SHARE = 0.25
 # Rounding has stopped a weight if this share of it is stuck, and a model if that one is.
 _STUCK_WEIGHT, _STUCK_MODEL = 0.9, 0.5
+_MOST_SUSPECTS = 8
 
 
 def _facts(watch: Watch, optimizer: OptimizerRef, weights: Collection[Weight]) -> dict[str, Any]:
@@ -49,23 +51,21 @@ class IdleOptimizers(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
-        self._idle: dict[OptimizerRef, tuple[NeverStepped, list[Weight]]] = {}
+        self._idle: Suspicion[tuple[NeverStepped, list[Weight]]] = Suspicion(watch, _all_wait)
 
     @on(PassFinished)
     def _passed(self, event: PassFinished) -> None:
-        last = self.watch.ledger.last
+        last, held = self.watch.ledger.last, self._idle.held
         for optimizer in self.journal.optimizers.values():
-            if last is not None and not optimizer.updates and optimizer not in self._idle and len(self._idle) < 8:
+            if last is not None and not optimizer.updates and optimizer not in held and len(held) < _MOST_SUSPECTS:
                 weights = [weight for weight in last.weights if optimizer in weight.optimizers and _waits(weight)]
                 if weights and max(weight.fills for weight in weights) >= _FEWEST_PASSES:
                     cause = NeverStepped(**_facts(self.watch, optimizer, weights), at=last.by.stack, passes=0)
-                    self._idle[optimizer] = cause, weights
+                    self._idle.hold(optimizer, (cause, weights))
 
     @on(RunEnded)
     def _finish(self, event: RunEnded) -> Found:
-        for optimizer, (cause, weights) in self._idle.items():
-            if optimizer.updates or not all(map(_waits, weights)):
-                continue
+        for cause, weights in self._idle.standing():
             first = weights[0]
             # Gradients that are cleared again, or left while others train, are not being accumulated.
             is_wasted = len(first.holds) < min(first.fills, 2) or self.journal.steps >= _FEWEST_STEPS
@@ -80,24 +80,28 @@ class DiscardedSums(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
-        self._suspect: tuple[DiscardedSum, list[Weight]] | None = None
+        self._suspicion: Suspicion[tuple[DiscardedSum, list[Weight]]] = Suspicion(watch, _all_wait)
 
     @on(PassFinished)
     def _passed(self, event: PassFinished) -> None:
         last = self.watch.ledger.last
-        if self._suspect is None and last is not None:
+        if not self._suspicion.held and last is not None:
             weights = [
                 weight for weight in last.weights if weight.shifted and weight.fills > _FEWEST_PASSES and _waits(weight)
             ]
             if weights and (shifted := weights[0].shifted):
                 names = list(self.watch.names.of_weights(weights).values())
-                self._suspect = DiscardedSum(step=self.journal.step, names=names, at=shifted.stack), weights
-        if self._suspect and all(map(_waits, self._suspect[1])) and self.journal.step < _PATIENCE:
-            self.watch.keep_tracing(self.journal.step + 1)
+                cause = DiscardedSum(step=self.journal.step, names=names, at=shifted.stack)
+                self._suspicion.hold(shifted.stack, (cause, weights), until=_PATIENCE)
+        self._suspicion.keep_tracing()
 
     @on(RunEnded)
     def _finish(self, event: RunEnded) -> Found:
-        return [self._suspect[0]] if self._suspect and all(map(_waits, self._suspect[1])) else []
+        return [cause for cause, _ in self._suspicion.standing()]
+
+
+def _all_wait(suspect: tuple[object, list[Weight]]) -> bool:
+    return all(map(_waits, suspect[1]))
 
 
 def _waits(weight: Weight) -> bool:
@@ -143,7 +147,7 @@ class StalledUpdates(Tracker):
         for group, (rate, (_, params)) in enumerate(zip(optimizer.rates, rates_of(real) if real else (), strict=False)):
             if (optimizer, group) in self._zero:
                 self._zero[optimizer, group] = replace(self._zero[optimizer, group], until=step)
-            elif rate.zero_since and step - rate.zero_since >= _FEWEST_PASSES and len(self._zero) < 8:
+            elif rate.zero_since and step - rate.zero_since >= _FEWEST_PASSES and len(self._zero) < _MOST_SUSPECTS:
                 weights = [weight for param in params if (weight := self.watch.accounts.get(param)) and weight.fills]
                 if weights:
                     self._zero_from.setdefault(optimizer, event.update.update_count)

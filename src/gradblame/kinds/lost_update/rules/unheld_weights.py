@@ -14,15 +14,16 @@ from torch import Tensor
 
 from gradblame.compat.nodes import Node, custom_function, made_at, output_shape
 from gradblame.compat.objects import is_a, parameters_in
-from gradblame.compat.operations import LINEAR, SCALINGS
 from gradblame.compat.training import rates_of
-from gradblame.graph.walk import Graph, reach
+from gradblame.graph.terms import terms_of
+from gradblame.graph.walk import Graph
 from gradblame.kinds.lost_update.words import InNoOptimizer
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Contribution, Weight
 from gradblame.names.holders import Holder, Holders
 from gradblame.recorder.events import PassFinished, RunEnded
 from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack, Site
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -34,10 +35,10 @@ from gradblame.trackers.registrations import Registrations
 _SIGHTINGS = 3
 # How many more steps an update by hand, or a new optimizer, gets to turn up.
 _PATIENCE = 20
-_MOST_SUSPECTS, _MOST_TERMS = 8, 32
+_MOST_SUSPECTS, _MOST_TERMS, _MOST_WEIGHTS = 8, 32, 100_000
 
 
-@dataclass
+@dataclass(eq=False)
 class _Suspect:
     cause: InNoOptimizer
     weights: list[Weight]
@@ -57,9 +58,8 @@ class UnheldWeights(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
-        self._sightings: dict[object, set[int]] = defaultdict(set)
         self._rebuilt: dict[CallStack, list[Weight]] = defaultdict(list)
-        self._suspects: list[_Suspect] = []
+        self._suspicion = Suspicion(watch, self._stands)
         self._accounted_for: set[object] = set()
         self._first_steps: WeakKeyDictionary[Weight, int] = WeakKeyDictionary()
 
@@ -69,7 +69,7 @@ class UnheldWeights(Tracker):
         if active.record.parent is not None or not active.record.fills_grad or not self.journal.updates:
             return
         unheld = {weight: leaf for leaf in active.fed.values() if (weight := accounts.get(leaf)) and _is_unheld(weight)}
-        if unheld and len(self._accounted_for) < 100_000 and len(self._suspects) < _MOST_SUSPECTS:
+        if unheld and len(self._accounted_for) < _MOST_WEIGHTS and len(self._suspicion.held) < _MOST_SUSPECTS:
             # One that takes the place of an optimizer's weight, or wraps a value with a graph, is a cut.
             cut = {weight for replacement in self.journal.replacements for weight in replacement.new}
             cut |= {weight for weight, leaf in unheld.items() if self.watch.get(Origins).cuts_of(leaf)}
@@ -78,16 +78,12 @@ class UnheldWeights(Tracker):
             if lasting and self._is_sighted_enough(active.record.stack):
                 self._look_at_lasting(active, lasting)
             self._look_for_newcomers(active, unheld)
-        for suspect in [suspect for suspect in self._suspects if suspect.cause.sign]:
-            if self._stands(suspect) and self.journal.step < (suspect.cause.step or 0) + _PATIENCE:
-                self.watch.keep_tracing(self.journal.step + 1)
-            else:
-                self._suspects.remove(suspect)
-                yield from [suspect.cause] if self._stands(suspect) else []
+        for suspect in self._suspicion.confirmed():
+            yield suspect.cause
 
     @on(RunEnded)
     def _finish(self, event: RunEnded) -> Found:
-        return [suspect.cause for suspect in self._suspects if self._stands(suspect)]
+        return [suspect.cause for suspect in self._suspicion.standing()]
 
     def _stands(self, suspect: _Suspect) -> bool:
         passed = suspect.passed
@@ -101,11 +97,7 @@ class UnheldWeights(Tracker):
         return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_heirs)
 
     def _is_sighted_enough(self, key: object) -> bool:
-        steps = self._sightings[key]
-        is_last = len(steps) == _SIGHTINGS - 1 and self.journal.update_count not in steps
-        if len(steps) < _SIGHTINGS:
-            steps.add(self.journal.update_count)
-        return is_last
+        return self._suspicion.sighted(key, _SIGHTINGS, occasion=self.journal.update_count)
 
     def _suspect(self, active: ActivePass, weights: list[Weight], holders: Holders, **facts: Any) -> None:
         journal, optimizer = self.journal, self._optimizer_for(active)
@@ -119,8 +111,8 @@ class UnheldWeights(Tracker):
             **facts,
         )
         self._accounted_for.update(weights)
-        cause = cause if cause.sign else replace(cause, severity="note")
-        self._suspects.append(_Suspect(cause, weights, self.watch.ledger.last))
+        suspect = _Suspect(cause if cause.sign else replace(cause, severity="note"), weights, self.watch.ledger.last)
+        self._suspicion.hold(suspect, suspect, until=journal.step + _PATIENCE if cause.sign else None)
 
     def _look_for_rebuilt(self, active: ActivePass, fresh: list[Weight]) -> None:
         for made in {weight.made for weight in fresh if weight.made and weight.made not in self._accounted_for}:
@@ -214,12 +206,11 @@ def _unregistered_link(holder: Holder) -> Holder | None:
 def _idle_term(graph: Graph, unheld: set[int]) -> tuple[Node, set[int]] | None:
     """A term of the loss, or the whole of it, whose gradient goes to those leaves alone."""
 
-    def parts(node: Node) -> list[Node]:
-        inputs = graph.inputs[node]
-        is_linear = node.name() in LINEAR or (node.name() in SCALINGS and len(inputs) == 1)
-        return inputs if is_linear and all(output_shape(child, 0) in ((), (1,)) for child in inputs) else []
+    def takes_tensors(node: Node) -> bool:
+        return any(output_shape(child, 0) not in ((), (1,)) for child in graph.inputs[node])
 
-    terms = [term for term in reach(graph.roots, parts) if not parts(term) and term not in graph.leaves]
+    edges = terms_of(((root, 0) for root in graph.roots), is_whole=takes_tensors)
+    terms = list(dict.fromkeys(node for node, _ in edges if node not in graph.leaves))
     behind = {term: graph.upstream([term]) for term in terms[:_MOST_TERMS]}
     leaves = {
         term: {id(graph.leaves[node]) for node in nodes if node in graph.leaves} for term, nodes in behind.items()

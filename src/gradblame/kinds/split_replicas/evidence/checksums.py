@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
 
 import torch
 from torch import Tensor
 
+from gradblame.compat.samples import projection, some_elements
 from gradblame.compat.tensors import distinct, is_readable
 
-# So many elements of a tensor are read, evenly spread: the cost doesn't grow with the model.
-_MOST_ELEMENTS = 2048
+# Only a sample is read, so that the cost doesn't grow with the model.
+_SAMPLED_ELEMENTS = 2048
 
 
 class Checksums:
@@ -24,8 +24,8 @@ class Checksums:
         by_device: dict[torch.device, dict[int, Tensor]] = {}
         for index, tensor in enumerate(tensors):
             if tensor is not None and is_readable(tensor) and tensor.is_floating_point() and tensor.numel():
-                sample = _sample(distinct(tensor.detach()))
-                number = sample.max() - sample.min() if spread else sample.dot(_pattern(sample.device)[: len(sample)])
+                sample = some_elements(distinct(tensor.detach()), _SAMPLED_ELEMENTS)
+                number = sample.float().max() - sample.float().min() if spread else projection(sample)
                 by_device.setdefault(sample.device, {})[index] = number
         self._waiting = [(list(found), torch.stack(list(found.values()))) for found in by_device.values()]
         if all(device.type == "cpu" for device in by_device):
@@ -47,23 +47,3 @@ def fetch_all(batch: Sequence[Checksums]) -> None:
                 checksums.values[index] = next(values)
     for checksums in batch:
         checksums._waiting = []
-
-
-def _sample(tensor: Tensor) -> Tensor:
-    size = tensor.numel()
-    stride = -(-size // _MOST_ELEMENTS)
-    # Or only one column of a matrix might be read.
-    while math.gcd(stride, size) > 1:
-        stride += 1
-    return tensor.reshape(-1)[::stride].to(_precision(tensor.device))
-
-
-def _precision(device: torch.device) -> torch.dtype:
-    return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
-
-
-@cache
-def _pattern(device: torch.device) -> Tensor:
-    """Uneven factors, since a plain sum misses much: the gradients of a softmax's weights add up to zero."""
-    with torch.inference_mode(False):
-        return torch.arange(_MOST_ELEMENTS, dtype=_precision(device), device=device).square().cos()

@@ -1,0 +1,24 @@
+"""The test for a cut: a call takes a tensor with a graph and gives one without, as `x.detach()` does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from torch import Tensor
+
+from gradblame.compat.tensors import base_of, version
+
+
+def has_graph(tensor: Tensor) -> bool:
+    """Whether a gradient can flow into it. A view made under `no_grad` claims to require grad, but none does."""
+    return tensor.requires_grad and (base_of(tensor) is tensor or version(tensor) > 0 or tensor.grad_fn is not None)
+
+
+def is_cut(result: Tensor, operands: Iterable[Tensor]) -> bool:
+    """For a call of which some operand `has_graph`. An operand that is returned as it is, as by `w.float()`, is not."""
+    return not result.requires_grad or (not is_among(result, operands) and result.grad_fn is None)
+
+
+def is_among(tensor: Tensor, tensors: Iterable[Tensor]) -> bool:
+    """`in` would compare the values."""
+    return any(tensor is each for each in tensors)
