@@ -1,1 +1,1 @@
-"""Every private or version-dependent PyTorch call."""
+"""Hooks into PyTorch, and most of the calls that are private or differ between its releases."""

@@ -1,4 +1,4 @@
-"""Staying out of `torch.compile`'s way, without importing it: that takes seconds."""
+"""Keeping our hooks out of `torch.compile`, without importing Dynamo, which takes seconds."""
 
 from __future__ import annotations
 
@@ -16,48 +16,47 @@ from gradblame.compat.patches import Patches, drop_own_frame
 _F = TypeVar("_F", bound=Callable[..., Any])
 _frames: Any = torch._C._dynamo.eval_frame
 
-# True only to Dynamo, as it reads a function in order to inline it.
+# True only while Dynamo traces the calling function in order to inline it.
 is_being_inlined = torch.compiler.is_dynamo_compiling
 _switch_dynamo = _frames.set_eval_frame
 _SKIPS_CALLEES = hasattr(_frames, "set_code_exec_strategy")
 
 
+def _skip(code: CodeType, own: str, callees: str) -> None:
+    """Tell Dynamo what to do with this code's frames and with those that they call: "SKIP" or "DEFAULT"."""
+    if _SKIPS_CALLEES:
+        actions = (getattr(_frames._FrameAction, name) for name in (own, callees))
+        _frames.set_code_exec_strategy(code, _frames._FrameExecStrategy(*actions))
+    elif own == "SKIP":
+        _frames.skip_code(code)
+    else:
+        _frames.reset_code(code)
+
+
 def hidden(function: _F) -> _F:
     """Keeps Dynamo from compiling a callback. Before torch 2.7 its callees need `unseen` as well."""
-    if _SKIPS_CALLEES:
-        skip = _frames._FrameAction.SKIP
-        _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(skip, skip))
-    else:
-        _frames.skip_code(function.__code__)
+    _skip(function.__code__, "SKIP", "SKIP")
     return function
 
 
-# Wrappers call it with Dynamo still looking.
-hidden(drop_own_frame)
-
-
 def hidden_alone(function: _F) -> _F:
-    """Like `hidden`, for a wrapper around a call that Dynamo must go on seeing."""
-    if not _SKIPS_CALLEES:
-        return hidden(function)
-    actions = _frames._FrameAction
-    _frames.set_code_exec_strategy(function.__code__, _frames._FrameExecStrategy(actions.SKIP, actions.DEFAULT))
+    """Like `hidden`, for a wrapper around a call that Dynamo must still see."""
+    _skip(function.__code__, "SKIP", "DEFAULT")
     return function
 
 
 def leave_uncompiled(patches: Patches, code: CodeType) -> None:
-    """Like `hidden_alone`, for someone else's code, and only until the patches are undone."""
-    if _SKIPS_CALLEES:
-        actions, strategy = _frames._FrameAction, _frames._FrameExecStrategy
-        _frames.set_code_exec_strategy(code, strategy(actions.SKIP, actions.DEFAULT))
-        patches.on_undo(lambda: _frames.set_code_exec_strategy(code, strategy(actions.DEFAULT, actions.DEFAULT)))
-    else:
-        _frames.skip_code(code)
-        patches.on_undo(lambda: _frames.reset_code(code))
+    """Like `hidden_alone`, for PyTorch's own code, and only until the patches are undone."""
+    _skip(code, "SKIP", "DEFAULT")
+    patches.on_undo(lambda: _skip(code, "DEFAULT", "DEFAULT"))
+
+
+# Wrappers call it while Dynamo is active.
+hidden(drop_own_frame)
 
 
 def unseen(function: _F) -> _F:
-    """A callback that Dynamo compiles nothing of, in any release."""
+    """Keeps Dynamo from compiling a callback and all that it calls, in any release."""
     if _SKIPS_CALLEES:
         hidden(getattr(function, "__func__", function))
         return function

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dis
 import os
 import re
-from dataclasses import dataclass
 from enum import Enum
 from types import TracebackType
+from typing import NamedTuple
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -113,8 +113,7 @@ def _has_just_read_grad(entry: TracebackType) -> bool:
     return any((each.opname, each.argval) == ("LOAD_ATTR", "grad") for each in before)
 
 
-@dataclass(frozen=True)
-class Outdated:
+class Outdated(NamedTuple):
     """What the in-place error says of its tensor."""
 
     description: str
@@ -132,7 +131,7 @@ def outdated_tensor(message: str) -> Outdated | None:
 
 
 def refused_root(error: BaseException) -> torch.Tensor | None:
-    """The output that a pass could not start from."""
+    """The tensor on which `backward()` raised before the pass began."""
     frames = [entry.tb_frame for entry in entries(error.__traceback__)]
     root = next((frame.f_locals.get("out") for frame in frames if frame.f_code.co_name == "_make_grads"), None)
     return root if isinstance(root, torch.Tensor) else None

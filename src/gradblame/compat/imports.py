@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-# Spelt out, as every Python process of a job imports this module, and most never import torch.
+# Not imported from `typing`, which is slow: every Python process of a job imports this module.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class AfterImport:
     """Calls back once, as soon as the named module has been executed; at once if it has been already.
 
-    If it is imported by a submodule of the package `not_during`, the call waits until that module is whole too.
+    If it is imported by a submodule of the package `not_during`, the call waits for that import to end too.
     """
 
     def __init__(self, name: str, callback: Callable[[ModuleType], object], not_during: str = "") -> None:

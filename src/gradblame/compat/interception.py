@@ -17,6 +17,7 @@ from torch.autograd.function import BackwardCFunction, Function, _SingleLevelFun
 from torch.autograd.variable import VariableMeta
 
 from gradblame.compat.dynamo import hidden_alone, is_being_inlined, unseen
+from gradblame.compat.modes import transforms_active
 from gradblame.compat.patches import Patches
 from gradblame.compat.wrapping import call_unseen, transparent
 from gradblame.source.sites import entries
@@ -24,7 +25,6 @@ from gradblame.source.sites import entries
 _FUNCTION_FILE = inspect.getfile(Function)
 # From 2.14 `Function.apply` is the built-in itself, and an alias such as `swish = Swish.apply` is bound to it.
 _IS_BUILT_IN = torch.__version__ >= "2.14.0a0"
-in_transform = torch._C._are_functorch_transforms_active
 
 # Called with the Function's class, a callable that applies it, and the arguments.
 OnApply = Callable[[type, Callable[..., Any], tuple[Any, ...]], Any]
@@ -46,7 +46,7 @@ def _route_apply(patches: Patches, on_apply: OnApply) -> None:
     def apply(cls: type, /, *args: Any, **kwargs: Any) -> Any:
         real = original.__get__(None, cls)
         # Under `torch.func`, tensors are wrappers that can't be kept or compared.
-        if is_being_inlined() or not _listeners or in_transform():
+        if is_being_inlined() or not _listeners or transforms_active():
             return real(*args, **kwargs)
         return _listeners[-1](cls, partial(real, **kwargs), args)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -31,6 +31,7 @@ LEAF_SEQUENCE = 2**64 - 1
 CAN_PEEK_AT_SAVED = hasattr(torch._C._autograd.SavedTensor, "unpack_hook")
 
 _REMEMBERED_HOOK_BLOCKS = 256
+_SAFE_NODES, _BAND = 1000, 500
 _AccumulateGrad = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
 
 # The sequence number that this thread's next node will get.
@@ -139,13 +140,25 @@ class _Brake:
 
 
 def add_brake(node: Node) -> None:
-    """Code that touches nodes one by one calls this for each whose number is a multiple of BRAKE_SPACING.
+    """Stops the recursion at this node when its graph is freed. Call it for one node in BRAKE_SPACING.
 
     From torch 2.13, nodes that Python has touched are freed by recursion, which segfaults at a depth
     of about 34,000 on an 8 MB stack.
     """
     if BRAKE_KEY not in node.metadata:
         node.metadata[BRAKE_KEY] = _Brake(node.next_functions)
+
+
+def make_safe_to_free(nodes: Sequence[Node]) -> None:
+    """Call with every node that a walk touched. Each edge between two bands of numbers gets a brake."""
+    if len(nodes) <= _SAFE_NODES:
+        return
+    for node in nodes:
+        band = sequence(node) // _BAND
+        for child, _ in node.next_functions:
+            if child is not None and (number := sequence(child)) // _BAND != band and number != LEAF_SEQUENCE:
+                add_brake(node)
+                break
 
 
 @dataclass(frozen=True)

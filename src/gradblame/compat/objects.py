@@ -12,10 +12,10 @@ from typing import Any, TypeGuard
 
 from torch import Tensor, nn
 
-# Past any metaclass.
+# They bypass any metaclass.
 bases_of = vars(type)["__mro__"].__get__
 members_of = vars(type)["__dict__"].__get__
-# A class may put anything under the name `__dict__`, and a proxy's leads to what it stands for.
+# A class may put anything under the name `__dict__`, and a proxy's is that of the object behind it.
 _own_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
@@ -23,7 +23,7 @@ _CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 
 
 def is_a(thing: object, kinds: Any) -> bool:
-    """`isinstance` also asks the object for its `__class__`, which a mock fakes and a dead proxy refuses."""
+    """`isinstance` also asks the object for its `__class__`, which a mock fakes and a dead weak proxy raises for."""
     if type(kinds) is ABCMeta:
         # Its own test would hash the class, through any metaclass.
         return type.__subclasscheck__(kinds, type(thing))
@@ -103,7 +103,7 @@ def is_module(thing: object) -> TypeGuard[nn.Module]:
 
 
 def registered(module: nn.Module, table: str) -> list[tuple[str, Any]]:
-    """The entries of its `_modules`, `_parameters` or `_buffers`. Many models override `parameters` and its kin."""
+    """The entries of its `_modules`, `_parameters` or `_buffers`. Many models override `parameters()` and the like."""
     return [entry for entry in dict.get(namespace(module), table, {}).items() if entry[1] is not None]
 
 

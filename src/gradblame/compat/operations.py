@@ -1,4 +1,4 @@
-"""The one table of operations: what each means to gradblame, however it is spelt. It does not import torch."""
+"""Groups of operations that several parts share, whatever the spelling: `add`, `+=`, `AddBackward0`. No torch."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Ops(frozenset[str]):
         return isinstance(name, str) and super().__contains__(canonical(name))
 
 
-# Their results follow the tensor that they are views of.
+# Their result shares its operand's memory.
 VIEWS = Ops(
     "view view_as t transpose permute squeeze unsqueeze expand expand_as narrow select slice split chunk unbind alias "
     "split_with_sizes tensor_split unflatten unfold movedim moveaxis swapaxes swapdims diagonal as_strided adjoint "
@@ -67,7 +67,7 @@ FILLS = Ops(
     "copy fill zero normal uniform bernoulli exponential random geometric cauchy log_normal constant kaiming_uniform "
     "_foreach_zero _foreach_copy"
 )
-# They write the weights and don't count it, so PyTorch's in-place check misses them.
+# They write the weights and leave `_version` as it is, so PyTorch's in-place check misses them.
 FUSED_UPDATES = Ops("_fused_adam _fused_adamw _fused_sgd _fused_adagrad")
 # In place, they write some elements of their first argument and read none.
 PARTIAL_WRITES = Ops(
@@ -76,7 +76,7 @@ PARTIAL_WRITES = Ops(
 )
 # In place, they change a tensor's shape, memory or flags, and neither read nor write its elements.
 RELABELS = Ops("resize resize_as set requires_grad retain_grad detach share_memory rename")
-# Their in-place method has no out-of-place twin that does the same.
+# Their in-place method has no out-of-place equivalent.
 NO_TWIN = Ops("fill_diagonal apply map", FILLS, RELABELS)
 SUBTRACTIONS = Ops("sub rsub")
 SUMS = Ops("add stack", SUBTRACTIONS)
@@ -113,7 +113,7 @@ WRAPS = Ops("tensor as_tensor asarray new_tensor new scalar_tensor full from_num
 ALLOCATIONS = Ops("empty empty_like empty_strided new_empty new_empty_strided")
 # They ask about a tensor, not for its values.
 METADATA = Ops("shape size dim ndim ndimension numel nelement dtype device")
-# Their second tensor lends only its shape or type.
+# Of their second tensor they use only the shape or type.
 _FIRST_OPERAND_ONLY = Ops("to type_as view_as expand_as reshape_as resize_as")
 
 

@@ -1,4 +1,4 @@
-"""Dispatch modes for a second run of the user's code: in a wider precision, and away from the real tensors."""
+"""Modes for a second run of the user's code, in a wider precision and without changing the real tensors."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Fence(_EagerMode):
 
 
 class Widening(_EagerMode):
-    """Widens every narrow operand and `dtype` argument: `x.float()` would drown a finite difference in rounding."""
+    """Widens every narrow operand and `dtype` argument: the rounding of `x.float()` would hide a finite difference."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -143,7 +143,7 @@ def _narrow(value: Any) -> Any:
 
 @cache
 def _aliased(func: Any) -> frozenset[int | str]:
-    """The positions and names of the arguments that an operation writes or views: a copy won't do for those."""
+    """The positions and names of the arguments that an operation writes or views: these can't be copies."""
     if func is _FRESH:
         return frozenset()
     arguments = enumerate(func._schema.arguments)

@@ -1,4 +1,4 @@
-"""The global random streams."""
+"""The global random states of Python, NumPy and PyTorch."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 
 class RandomStreams:
-    """The streams as they stand now: every run of a check starts from them, and the caller gets them back."""
+    """The states at this moment. Every run of a check starts from them, and the caller gets them back."""
 
     def __init__(self) -> None:
         self._python = random.getstate()
@@ -27,13 +27,13 @@ class RandomStreams:
 
 
 def torch_random_state() -> int:
-    """Equal to an earlier one if PyTorch's stream, on the CPU and the current GPU, stands where it did."""
+    """A hash of PyTorch's random state, on the CPU and the current GPU."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
     return hash(tuple(ctypes.string_at(state.data_ptr(), state.nbytes) for state in states))
 
 
 def python_random_state() -> object:
-    """The same for Python's and NumPy's."""
+    """Python's and NumPy's random states, in a form that `==` can compare."""
     numpy = sys.modules.get("numpy.random")
     state = numpy.get_state() if numpy else ()
     return random.getstate(), [part.tobytes() if hasattr(part, "tobytes") else part for part in state]

@@ -1,9 +1,9 @@
-"""Checks that the private parts of PyTorch that gradblame rests on are still there."""
+"""Checks that the private parts of PyTorch that gradblame needs are still there."""
 
 from __future__ import annotations
 
 import re
-from functools import reduce
+from operator import attrgetter
 
 import torch
 
@@ -39,7 +39,9 @@ def release() -> tuple[int, ...]:
 
 def _missing(paths: tuple[str, ...]) -> str | None:
     for path in paths:
-        if reduce(lambda owner, name: getattr(owner, name, None), path.split("."), torch) is None:  # type: ignore[arg-type, return-value]
+        try:
+            attrgetter(path)(torch)
+        except AttributeError:
             return f"torch {torch.__version__} lacks torch.{path}"
     return None
 

@@ -1,4 +1,4 @@
-"""Looking at tensors and their memory without tripping over the exotic ones."""
+"""Reading tensors and their memory safely, including sparse, nested, expanded, meta and freed ones."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ quietly = torch._C.DisableTorchFunction
 _HAS_NAMES = hasattr(Tensor, "refine_names")
 HAS_GRAD_BUFFERS = hasattr(FunctionCtx, "input_grad_buffers")
 _FEW_ELEMENTS = 1 << 16
+_CHECKED_DTYPES = {torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64, torch.complex128}
 _is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
 _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
@@ -30,7 +31,7 @@ _is_batched = torch._C._functorch.is_legacy_batchedtensor
 def is_readable(tensor: Tensor) -> bool:
     """Whether the values lie in ordinary memory. Reading a storage that FSDP has emptied segfaults.
 
-    Read all of them only through `distinct`.
+    To read all of the values, go through `distinct`.
     """
     return (
         type(tensor) in PLAIN_TYPES
@@ -90,7 +91,7 @@ def has_overlaps(tensor: Tensor) -> bool:
 
 
 def _computes_at_once(device_type: str) -> bool:
-    """Elsewhere there are no values, or reading one would cut short a graph that is being recorded."""
+    """False where there are no values, or where reading one would break a graph that is being captured."""
     if device_type in ("cuda", "xpu"):
         is_capturing = getattr(getattr(torch, device_type), "is_current_stream_capturing", bool)
         return not is_capturing()
@@ -103,7 +104,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def is_device_failure(error: BaseException) -> bool:
-    """Whether memory ran out, or a kernel of the program's failed. A check of ours may be the first to hear of it."""
+    """Whether memory ran out, or a kernel of the program's failed. One of our checks may be the first to raise it."""
     return is_out_of_memory(error) or _says(error, ("device-side assert", "CUDA error", "HIP error"))
 
 
@@ -183,11 +184,6 @@ def read_numbers(scalars: list[Tensor]) -> list[float]:
         raise
 
 
-_CHECKED_DTYPES = frozenset(
-    {torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.complex64, torch.complex128}
-)
-
-
 def has_nan(tensor: Tensor) -> bool:
     return math.isnan(worst_of(tensor))
 
@@ -256,7 +252,7 @@ def same_values(first: Tensor, second: Tensor) -> bool:
 
 
 class ByMemory(Generic[_V]):
-    """Notes on storages, which go when the storage does."""
+    """A dict by storage. An entry is dropped when its storage is freed."""
 
     def __init__(self) -> None:
         self.entries: dict[int, tuple[object, _V]] = {}
@@ -275,13 +271,13 @@ class ByMemory(Generic[_V]):
 
 
 class _Note(weakref.ref[Tensor]):
-    """A weak reference of gradblame's own."""
+    """A weak reference that can be told from the program's own."""
 
     __slots__ = ()
 
 
 class _NotesDropped:
-    """The `weakref` module as `swap_tensors` sees it."""
+    """Replaces the `weakref` module for `swap_tensors`, and hides our references from it."""
 
     def __getattr__(self, name: str) -> object:
         return getattr(weakref, name)
@@ -294,13 +290,13 @@ class _NotesDropped:
 
 
 def allow_swaps(patches: Patches) -> None:
-    """`swap_tensors` refuses a tensor with a weak reference, so the notes on it must go first."""
+    """`swap_tensors` refuses a tensor with a weak reference, so ours must be dropped first."""
     if vars(torch.utils).get("weakref") is weakref:
         patches.set(torch.utils, "weakref", _NotesDropped())
 
 
 class ByTensor(Generic[_V]):
-    """Notes on tensor objects.
+    """A dict by tensor object, which keeps no tensor alive.
 
     PyTorch won't convert or swap a parameter that has a weak reference. So a parameter is known by its
     id and address instead, which is safe only if `forget_parameters` is called often.

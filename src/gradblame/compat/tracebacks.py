@@ -62,7 +62,7 @@ def clean_traceback(error: BaseException) -> None:
 
 
 def without_own_lines(lines: list[str]) -> list[str]:
-    """The same for a formatted stack, as anomaly mode prints it."""
+    """Take the hooks' frames out of a formatted stack, as anomaly mode prints it."""
     kept: list[str] = []
     for line in lines:
         header = line.partition("\n")[0]

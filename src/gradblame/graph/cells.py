@@ -1,4 +1,4 @@
-"""The first step of folding: one sweep that sorts a graph's nodes into groups that no picture would tell apart.
+"""The first step of folding: sorting a graph's nodes into cells, which are the smallest things that a picture shows.
 
 A node doesn't record its module. One that reads a parameter belongs to that parameter's module; any other is placed
 by its neighbours and, under a watch, by its source line.
@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from inspect import unwrap
+from os.path import commonprefix
 
 from torch import nn
 
@@ -22,6 +23,9 @@ from gradblame.source.sites import CallStack
 
 # A module's place: the user's name for its top-level module, then attribute names.
 Path = tuple[str, ...]
+# A module, and which of its calls it is.
+ModuleCall = tuple[Path, int]
+_NOWHERE: ModuleCall = ((), 0)
 
 # A network that is called this often or less gets a box for each call.
 _MOST_CALLS = 4
@@ -57,7 +61,7 @@ class Cell:
     # The innermost module known to hold these nodes.
     home: Path
     # The last module whose output went into them, and which call of it that was.
-    after: tuple[Path, int]
+    after: ModuleCall
     stack: CallStack | None
     # Marked nodes get a box of their own.
     singled_out: bool
@@ -66,12 +70,11 @@ class Cell:
 
 
 def common_path(one: Path, other: Path) -> Path:
-    shared = next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
-    return one[:shared]
+    return tuple(commonprefix([one, other]))
 
 
 class Cells:
-    """A graph's cells, oldest first. Parameters are counted in with the node that reads them."""
+    """A graph's cells, oldest first. A parameter counts towards the cell of the node that reads it."""
 
     def __init__(
         self, graph: Graph, tree: ModuleTree, states: Mapping[Node, State], marked: Collection[Node], one_each: int
@@ -80,7 +83,7 @@ class Cells:
         self._graph, self._tree, self._marked = graph, tree, marked
         self._order = sorted((node for node in graph.nodes if node not in graph.leaves), key=sequence)
         self._homes: dict[tuple[object, ...], Path] = {}
-        self._reader_traces: dict[tuple[Path, int], CallStack | None] = {}
+        self._reader_traces: dict[ModuleCall, CallStack | None] = {}
         self._singled_out: set[object] = set()
         self.of: dict[Node, Cell] = {}
         self.all = list(self._sort(states, one_each))
@@ -120,6 +123,7 @@ class Cells:
         self._count_in(order, weights)
 
     def _has_room(self, key: object) -> bool:
+        """Whether a marked node can still get a box of its own."""
         if len(self._singled_out) < _MOST_SINGLED_OUT:
             self._singled_out.add(key)
         return key in self._singled_out
@@ -138,9 +142,9 @@ class Cells:
                 found[node] = found[sources[0]]
         return found
 
-    def _readers(self, order: list[Node], weights: dict[Node, tuple[Node, Path]]) -> dict[Node, tuple[Path, int]]:
+    def _readers(self, order: list[Node], weights: dict[Node, tuple[Node, Path]]) -> dict[Node, ModuleCall]:
         """The nodes that read a named parameter, each with its module and the number of that module's call."""
-        found: dict[Node, tuple[Path, int]] = {}
+        found: dict[Node, ModuleCall] = {}
         uses: Counter[Node] = Counter()
         inputs = self._graph.inputs
         for node in order:
@@ -154,13 +158,13 @@ class Cells:
         counts: dict[str, set[int]] = {}
         for leaf, count in uses.items():
             counts.setdefault(weights[leaf][1][0], set()).add(count)
-        # Uses are calls only if every parameter of the network has as many.
+        # The number of uses is the number of calls only if it is the same for every parameter of the network.
         countable = {top for top, seen in counts.items() if len(seen) == 1 and max(seen) <= _MOST_CALLS}
         return {node: (home, call if home[0] in countable else 0) for node, (home, call) in found.items()}
 
     def _neighbours(
-        self, order: list[Node], readers: dict[Node, tuple[Path, int]]
-    ) -> tuple[dict[Node, tuple[Path, int]], dict[Node, tuple[Path, int]]]:
+        self, order: list[Node], readers: dict[Node, ModuleCall]
+    ) -> tuple[dict[Node, ModuleCall], dict[Node, ModuleCall]]:
         """For each node, the reader of parameters on the way to its newest input, and to its oldest consumer."""
         inputs = self._graph.inputs
         before, behind = dict(readers), dict(readers)
@@ -179,11 +183,11 @@ class Cells:
                         behind[source] = behind[node]
         return before, behind
 
-    def _home(self, before: tuple[Path, int], behind: tuple[Path, int], stack: CallStack | None) -> Path:
+    def _home(self, before: ModuleCall, behind: ModuleCall, stack: CallStack | None) -> Path:
         key = before, behind, stack
         if key not in self._homes:
             home = common_path(before[0], behind[0]) if before[1] == behind[1] else ()
-            # Between two calls of one layer is not inside it.
+            # An operation between two calls of one layer belongs to the layer's parent.
             if home and not registered(self._tree.modules[home], "_modules"):
                 home = home[:-1]
             if stack is not None:
@@ -208,6 +212,3 @@ class Cells:
                     counted.add(source)
                     self.of[node].size += 1
                     pending += inputs[source]
-
-
-_NOWHERE: tuple[Path, int] = ((), 0)

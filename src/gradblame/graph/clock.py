@@ -1,4 +1,4 @@
-"""Puts nodes that other threads made on the clock of the watch's own thread.
+"""Gives the nodes that other threads made a sequence number that can be compared with those of the watch's thread.
 
 Each thread numbers its nodes by itself. On a device, `create_graph=True` makes nodes on a thread of the engine's,
 and `nn.DataParallel` makes them on a new thread for each replica.
@@ -14,9 +14,10 @@ from gradblame.graph.walk import Graph
 
 
 def settle(graph: Graph, retaining: Sequence[int], now: int, has_run: Callable[[Node], object]) -> None:
-    """Give such nodes a `born`.
+    """Set what `nodes.born` returns for such nodes.
 
-    `retaining` holds, in order, when each pass that kept its graph began; `has_run` tells a node that had a pass.
+    `retaining` has, in order, the sequence number at the start of each pass that kept its graph. `has_run` says
+    whether a pass has run a node.
     """
     on_device = not all(leaf.is_cpu for leaf in graph.leaves.values())
     order = _inputs_first(graph)
@@ -34,19 +35,19 @@ def settle(graph: Graph, retaining: Sequence[int], now: int, has_run: Callable[[
         elif stamp is not None and (stamp.foreign or sequence(node) < earliest):
             node.metadata[BORN_KEY] = earliest
     for node in reversed(order):
-        # One that no pass has run, or that comes from leaves alone, is dated by what was made from it.
+        # A node that no pass has run, or that has only leaves as inputs, takes the number of its oldest consumer.
         stamp, consumers = stamp_of(node), graph.consumers[node]
         if stamp is not None:
-            is_adrift = stamp.foreign and (born(node) < 0 or not has_run(node))
+            is_undated = stamp.foreign and (born(node) < 0 or not has_run(node))
         else:
-            is_adrift = on_device and node not in stamped and bool(consumers)
-            is_adrift = is_adrift and all(BORN_KEY in each.metadata and not stamp_of(each) for each in consumers)
-        if is_adrift:
+            is_undated = on_device and node not in stamped and bool(consumers)
+            is_undated = is_undated and all(BORN_KEY in each.metadata and not stamp_of(each) for each in consumers)
+        if is_undated:
             node.metadata[BORN_KEY] = min(map(born, consumers), default=now)
 
 
 def _inputs_first(graph: Graph) -> list[Node]:
-    """The nodes that are no leaves."""
+    """All nodes but the leaves, each after its inputs."""
     waiting = {node: len(inputs) for node, inputs in graph.inputs.items()}
     order = [node for node, count in waiting.items() if not count]
     for node in order:

@@ -136,7 +136,7 @@ def _group(cells: list[Cell], opened: set[Path], grain: _Grain) -> list[_Group]:
 
 
 def _within_limit(groups: list[_Group]) -> list[_Group]:
-    """Where even top-level modules are too many, the smallest share a box."""
+    """If there are too many top-level modules, the smallest ones share a box."""
     if len(groups) <= MOST_BOXES:
         return groups
     ranked = sorted(groups, key=lambda group: (not group[1][0].singled_out, -sum(cell.size for cell in group[1])))
@@ -173,7 +173,7 @@ def _box(path: Path, cells: list[Cell], graph: Graph, tree: ModuleTree, culprit:
 
 
 def kind_of(module: nn.Module) -> str:
-    """The module's class, or `12 × Block` for a list of like modules."""
+    """The module's class, or `12 × Block` for a list of modules of one class."""
     if isinstance(module, nn.ModuleList | nn.Sequential) and len(module) > 1:
         kinds = {type(child).__name__ for child in module}
         if len(kinds) == 1:
@@ -189,7 +189,7 @@ def _operations(cells: list[Cell]) -> str:
 
 
 def _site(path: Path, cells: list[Cell], tree: ModuleTree) -> Site | None:
-    """The line that calls the module, where the stamp goes that far; otherwise the last to add to the box."""
+    """The line that calls the module, if the stamp has it. Otherwise the last line that made a node of the box."""
     stack = next((cell.stack for cell in reversed(cells) if cell.stack and cell.stack.calls), None)
     if stack is None:
         return None

@@ -21,14 +21,14 @@ from gradblame.source.sites import CallStack
 
 _MOST_UNREACHED_BOXES = 4
 _MOST_REMARKS_EACH = 3
-# For a node, the cuts that a watch saw its operands go through: where each is, and a test for the leaves behind it.
+# For a node, the cuts that its operands went through: where each is, and a test for the leaves that it cuts off.
 CutsJoining = Callable[[Node], Iterable[tuple[CallStack, Callable[[Tensor], bool]]]]
 
 
 def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], cuts_joining: CutsJoining) -> Reach:
     root = producer(loss) or (get_gradient_edge(loss).node if loss.requires_grad else None)
     graph = Graph([root] if root else [])
-    freed, outdated = _spoilt(graph)
+    freed, outdated = _unusable(graph)
     behind_freed, behind_outdated = graph.upstream(freed), graph.upstream(outdated)
     # By place: the leaves behind the cut, and a node that used its value.
     cuts: dict[str, tuple[set[Callable[[Tensor], bool]], Node]] = {}
@@ -78,7 +78,7 @@ def reach_of(loss: Tensor, name: str | None, modules: Mapping[str, nn.Module], c
     return Reach(name, parts, remarks, replace(picture, boxes=[*picture.boxes, *_unreached_boxes(parts)]))
 
 
-def _spoilt(graph: Graph) -> tuple[list[Node], list[Node]]:
+def _unusable(graph: Graph) -> tuple[list[Node], list[Node]]:
     """The nodes whose saved tensors were freed, and those whose saved tensors were written; nearest the loss first."""
     freed, outdated = [], []
     with no_recomputation():

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
-from gradblame.compat.nodes import Node, output_shape
+from gradblame.compat.nodes import Node, make_safe_to_free, output_shape
 from gradblame.compat.operations import LINEAR, SCALINGS, Ops, canonical
-from gradblame.graph.depth import make_safe_to_free
 from gradblame.graph.search import breadth_first
 
 # A node, and the number of one of its outputs.

@@ -1,4 +1,4 @@
-"""Reachability, without recursion."""
+"""Walks over a live graph, without recursion."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from functools import cached_property
 
 from torch import Tensor
 
-from gradblame.compat.nodes import Node, leaf_of
+from gradblame.compat.nodes import Node, leaf_of, make_safe_to_free
 from gradblame.compat.operations import VIEWS
-from gradblame.graph.depth import make_safe_to_free
 from gradblame.graph.search import breadth_first
 
 
@@ -25,7 +24,7 @@ def reach(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) 
 
 
 class Graph:
-    """All that some nodes reach. It keeps those nodes alive, so let go of it promptly."""
+    """The roots and all the nodes that they were computed from. It keeps them alive, so don't keep it."""
 
     def __init__(self, roots: Iterable[Node]) -> None:
         self.roots = list(dict.fromkeys(roots))

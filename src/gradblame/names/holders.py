@@ -36,8 +36,8 @@ from gradblame.source.sites import Locator, Site
 MOST_OBJECTS = 300_000
 MOST_SECONDS = 2.0
 # Larger containers are usually data, so they are searched last.
-_LARGE = 10_000
-_LARGE_IF_NUMBERS = 100
+_LARGE, _LARGE_IF_NUMBERS = 10_000, 100
+_MOST_ALIASES = 8
 # By id, as hashing or comparing a class runs its metaclass.
 _ATOMS = frozenset(map(id, (int, float, str, bytes, bool, complex, type(None))))
 # DistributedDataParallel's own lists of the tensors that its module holds under better names.
@@ -51,12 +51,12 @@ Step = tuple[Literal["variable", "attribute", "item", "closure"], Any]
 
 @dataclass(slots=True, eq=False)
 class Holder:
-    """One way to an object from a variable of the user's."""
+    """One path from a variable to an object, such as `net` -> `.cell` -> `.v`."""
 
     thing: Any
     parent: Holder | None
     step: Step
-    # What the function whose variable starts the way was running; None for a global.
+    # For a local variable, the line that its function is running. None for a global.
     scope: Site | None = None
 
     @property
@@ -68,17 +68,13 @@ class Holder:
 
     @property
     def name(self) -> str:
-        """As a state dict has it: `net.enter.2.v`. What a closure holds goes by the closure's own name for it."""
+        """As a state dict has it: `net.enter.2.v`. A value in a closure has the closure's name for it."""
         text = ""
-        for link in self.chain:
-            how, key = link.step
-            text = (
-                key
-                if how in ("variable", "closure")
-                else f"{text}.{key}"
-                if how == "attribute"
-                else f"{text}[{_key(key)}]"
-            )
+        for how, key in (link.step for link in self.chain):
+            if how in ("variable", "closure"):
+                text = key
+            else:
+                text += f".{key}" if how == "attribute" else f"[{_key(key)}]"
         return text
 
     @property
@@ -104,7 +100,7 @@ class Holder:
 
     @property
     def in_library(self) -> bool:
-        """Whether the way starts from a library's variable, so that the user's code can't spell it."""
+        """Whether the path starts from a library's variable, so that the user's code can't refer to it."""
         scope = self.variable.scope
         return scope is not None and scope.file.in_library
 
@@ -123,7 +119,7 @@ class Holder:
 
     @property
     def modules(self) -> list[Holder]:
-        """The modules on the way, outermost first."""
+        """The modules on the path, outermost first."""
         return [link for link in self.chain if is_module(link.thing)]
 
 
@@ -144,7 +140,7 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
 
 
 class Holders:
-    """One breadth-first search from the user's frames. It keeps all that it finds alive, so let go of it promptly."""
+    """One breadth-first search from the user's frames. It keeps all that it finds alive, so don't keep it."""
 
     def __init__(
         self, frames: Iterable[FrameType], locator: Locator, *, outermost_first: bool = False, share: float = 1.0
@@ -192,16 +188,16 @@ class Holders:
         return names
 
     def of(self, thing: object) -> Holder | None:
-        """The best way to an object that is no tensor."""
+        """The best path to an object other than a tensor."""
         return self._first.get(id(thing))
 
     def aliases(self, holder: Holder) -> list[Holder]:
-        """Every way that was found to the same object."""
+        """Every path that was found to the same object."""
         return [holder, *(each for each in self._others.get(id(holder.thing), ()) if each is not holder)]
 
     @property
     def models(self) -> dict[str, nn.Module]:
-        """The modules that are no part of another."""
+        """The top-level modules."""
         return {each.name: each.thing for each in self._modules if id(each.thing) not in self._submodules}
 
     def _roots(self, frames: list[FrameType]) -> Iterator[Holder]:
@@ -239,14 +235,13 @@ class Holders:
         first = self._first.setdefault(id(thing), holder)
         if is_module(thing) and holder.parent is not None and is_module(holder.parent.thing):
             is_news = id(thing) not in self._submodules and all(link is not first for link in holder.chain[:-1])
-            if is_news and first is not holder:
+            if is_news:
                 # A layer is better known by its place in the model than by a variable left over from a loop.
                 first.parent, first.step, first.scope = holder.parent, holder.step, None
-            if is_news:
                 self._submodules.add(id(thing))
         if first is not holder:
             others = self._others.setdefault(id(thing), [first])
-            if len(others) < 8:
+            if len(others) < _MOST_ALIASES:
                 others.append(holder)
         elif issubclass(kind, Optimizer):
             self.optimizers[id(thing)] = holder
@@ -272,7 +267,7 @@ class Holders:
             yield from attributes_of(thing)
 
     def is_users(self, thing: Any) -> bool:
-        """For a class or a Python module."""
+        """Whether a class or a Python module is defined in the user's code."""
         module = sys.modules.get(home_of(thing)) if is_a(thing, type) else thing
         file = dict.get(namespace(module), "__file__")
         return type(file) is str and self._locator.ownership.of(file) is Owner.USER

@@ -7,14 +7,7 @@ from gradblame.source.sites import Site
 from gradblame.source.syntax import SourceNode, source_at
 
 
-def event_at(
-    role: Role,
-    where: Site | SourceNode,
-    text: str,
-    step: int | None = None,
-    blamed: bool = False,
-    in_library: bool = False,
-) -> Event:
+def event_at(role: Role, where: Site | SourceNode, text: str, step: int | None = None, blamed: bool = False) -> Event:
     if isinstance(where, Site):
         where = source_at(where) or where
     span, file = where.span, where.file
@@ -24,4 +17,4 @@ def event_at(
         column, end = span.column, span.end_column if span.end_line == span.line else len(code.rstrip())
         if end <= column:
             column, end = len(code) - len(code.lstrip()), len(code.rstrip())
-    return Event(role, file.name, span.line, step, text, code, column, end, in_library or file.in_library, blamed)
+    return Event(role, file.name, span.line, step, text, code, column, end, file.in_library, blamed)

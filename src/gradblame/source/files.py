@@ -17,7 +17,7 @@ from types import CodeType
 
 
 def _process_start() -> float:
-    """No module was loaded before this. Where the system doesn't tell, the present has to do."""
+    """When this process started. Without `/proc`, as on macOS, it is taken to be now."""
     with suppress(OSError, ValueError, IndexError, AttributeError), open("/proc/self/stat", "rb") as file:
         ticks = int(file.read().rpartition(b")")[2].split()[19])
         return time.time() - max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
@@ -33,7 +33,7 @@ cell_names: dict[str, str] = {}
 
 @contextmanager
 def own_warnings_ignored() -> Iterator[None]:
-    """Unlike `catch_warnings`, this spares other threads, and the record of warnings that show only once."""
+    """Unlike `catch_warnings`, this leaves other threads alone, and doesn't reset the warnings that show only once."""
     filters: list[object] = warnings.filters  # type: ignore[assignment]
     filters.insert(0, _OWN_WARNINGS)
     try:
@@ -44,7 +44,7 @@ def own_warnings_ignored() -> Iterator[None]:
 
 
 class SourceFile:
-    """A snapshot of one file, taken at first sight so that later edits don't matter."""
+    """A snapshot of one file, taken when it is first needed, so that later edits don't matter."""
 
     def __init__(self, filename: str, start_folder: str, in_library: bool = False) -> None:
         self.filename = filename
@@ -118,7 +118,7 @@ class SourceFile:
 
 
 def _modified(path: str) -> float | None:
-    """None for all but a regular file. Reading a pipe would block, or eat the program's input."""
+    """None for all but a regular file. Reading a pipe would block, or consume the program's input."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

@@ -14,6 +14,7 @@ from gradblame.source.syntax import (
     assigned_to,
     callee_name,
     is_reference,
+    last_name,
     source_at,
     targets_of,
     without_subscripts,
@@ -48,10 +49,8 @@ def _sources(calls: tuple[Site, ...]) -> list[SourceNode]:
 
 
 def key_of(node: ast.AST) -> Key | None:
-    node = without_subscripts(node) if isinstance(node, ast.expr) else node
-    if isinstance(node, ast.Attribute):
-        return f".{node.attr}"
-    return node.id if isinstance(node, ast.Name) else None
+    is_attribute = isinstance(node, ast.expr) and isinstance(without_subscripts(node), ast.Attribute)
+    return f".{last_name(node)}" if is_attribute else last_name(node)
 
 
 def nodes_in(scope: ast.AST) -> Iterator[ast.AST]:
@@ -85,7 +84,7 @@ def _arguments(call: ast.Call, callee: ast.AST) -> dict[str, ast.expr]:
 
 
 def is_handed_in(name: str, place: SourceNode) -> bool:
-    """Whether the name is a parameter of the place's function, which has not been given another value by then."""
+    """Whether the name is a parameter of the place's function, and has not been assigned before the place."""
     earlier = (node for node in nodes_in(place.scope) if getattr(node, "lineno", 0) < place.statement.line)
     rebound = (target for node in earlier if not isinstance(node, ast.AugAssign) for target in targets_of(node))
     return name in parameters_of(place.scope) and name not in map(ast.unparse, rebound)
@@ -94,21 +93,16 @@ def is_handed_in(name: str, place: SourceNode) -> bool:
 def always_follows(first: CallStack | None, second: CallStack | None) -> bool:
     """Whether no `if` around the second call, and no `continue` between the two, can skip it after the first."""
     before, after = all_calls(first), all_calls(second)
-    conditions = [
-        {node for call in calls for node in call.around() if isinstance(node, ast.If)} for calls in (before, after)
-    ]
-    spans = ((one, other) for one, other in zip(before, after, strict=False) if one.scope is other.scope)
-    jumps = (
-        n
-        for one, other in spans
-        for n in nodes_in(one.scope)
-        if isinstance(n, ast.Continue) and one.line < n.lineno < other.line
-    )
-    return conditions[1] <= conditions[0] and not any(jumps)
+    for one, other in zip(before, after, strict=False):
+        jumps = (node for node in nodes_in(one.scope) if isinstance(node, ast.Continue))
+        if one.scope is other.scope and any(one.line < jump.lineno < other.line for jump in jumps):
+            return False
+    conditions = {node for call in after for node in call.around() if isinstance(node, ast.If)}
+    return conditions <= {node for call in before for node in call.around()}
 
 
 def as_callers_pass(calls: list[SourceNode], name: str, known: Collection[str] = ()) -> SourceNode | None:
-    """What the callers call a value that the last of the calls knows only as a parameter.
+    """The callers' name for a parameter of the last call's function: `hidden` for `h`, after `step(hidden)`.
 
     A module's `forward` may be reached through other layers, so its argument must be `known` to be that value.
     """
@@ -144,12 +138,13 @@ class Flow:
         return True
 
     def names(self, node: ast.AST, scope: ast.AST) -> bool:
-        """Whether this very node is a name for the value."""
+        """Whether the node itself is a name for the value."""
         if isinstance(node, ast.Attribute):
             return f".{node.attr}" in self._attributes
         return isinstance(node, ast.Name) and node.id in self._variables.get(scope, ())
 
     def carries(self, node: ast.AST, scope: ast.AST) -> bool:
+        """Whether the expression gives the value or a container of it, as `h`, `[h]` and `h.cpu()` do."""
         if node in self._seeds or self.names(node, scope):
             return True
         if isinstance(node, ast.Attribute) and node.attr in _METADATA:
@@ -174,7 +169,8 @@ class Flow:
             if len(targets) == len(targets_of(statement)):
                 self._seeds.add(piece.node)
             is_whole_value = piece.node is statement or piece.node is getattr(statement, "value", None)
-            if is_whole_value or len(targets) < len(targets_of(statement)) or _stores(piece.node):
+            is_stored = isinstance(getattr(piece.node, "ctx", None), ast.Store)
+            if is_whole_value or len(targets) < len(targets_of(statement)) or is_stored:
                 for target in targets:
                     self.add(scope, key_of(target.node))
             self._spread(scope)
@@ -225,10 +221,6 @@ class Flow:
         return sorted(found, key=lambda each: (each.node.lineno, each.node.col_offset))
 
 
-def _stores(node: ast.AST) -> bool:
-    return isinstance(getattr(node, "ctx", None), ast.Store)
-
-
 def _leaves(target: ast.expr) -> list[ast.expr]:
     return targets_of(ast.Assign(targets=[target], value=target))
 
@@ -262,7 +254,7 @@ def _paired(target: ast.expr, value: ast.expr) -> Iterable[tuple[Key | None, ast
 
 
 def assigned_names(stack: CallStack | None, in_library: bool = False) -> list[str]:
-    """What the value is called where it is first assigned, on its way out of the calls that made it."""
+    """The first names that the value gets as it is returned from the calls that made it: `h`, for `h = cell(x)`."""
     for piece in reversed(all_calls(stack) if in_library else user_calls(stack)):
         targets = [each.at(without_subscripts(each.node)) for each in assigned_to(piece)]  # type: ignore[arg-type]
         if targets:

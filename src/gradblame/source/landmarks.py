@@ -1,4 +1,4 @@
-"""The lines that take the blame for what happens beneath them: a `no_grad`, or a backward's formula."""
+"""Finding the line to blame where that isn't the line that ran: a `no_grad`, or a backward's formula."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whose code a file is. Blame only ever falls on the user's."""
+"""Whose code a file is. Only the user's is ever blamed."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ _FRAMEWORKS = re.compile("|".join(f"/{each.framework_files}" for each in LIBRARI
 class Owner(Enum):
     USER = "user"
     LIBRARY = "library"
-    # A library that runs the user's loop, and whose own terms the advice uses. A story skips its lines.
+    # A library that runs the user's training loop. A finding skips its lines.
     FRAMEWORK = "framework"
-    # PyTorch, the standard library, generated code and gradblame: never worth an event.
+    # PyTorch, the standard library, generated code and gradblame. A finding never shows these.
     PLUMBING = "plumbing"
 
 
@@ -71,7 +71,7 @@ class Ownership:
         return Owner.USER
 
     def package_of(self, filename: str) -> str:
-        """A library file's distribution and version, as far as they are on record: `timm 1.0.9`."""
+        """A library file's distribution and version, if they are known: `timm 1.0.9`."""
         path = Path(os.path.abspath(self._folder / filename))
         for folder in path.parents:
             if package := _installed_in(folder).get(path.relative_to(folder).as_posix()):
@@ -106,7 +106,7 @@ def _is_plumbing(filename: str) -> bool:
 
 @cache
 def _plumbing_folders(torch_file: str | None) -> list[tuple[str, ...]]:
-    """gradblame's and PyTorch's, and then Python's, each as it is spelt and as it resolves."""
+    """gradblame's and PyTorch's, and then Python's, each with and without symbolic links resolved."""
     ours = [Path(PACKAGE_FOLDER), *([Path(torch_file).parent] if torch_file else [])]
     pythons = [Path(sysconfig.get_path(name)) for name in ("stdlib", "scripts")]
     return [tuple(f"{way}{os.sep}" for each in group for way in (each, _resolved(each))) for group in (ours, pythons)]
@@ -117,7 +117,7 @@ def _missing_files_ignored() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        # Not the system's: a signal handler's TimeoutError, say, is the program's own.
+        # An error with no errno is the program's own, such as a TimeoutError from its signal handler.
         if error.errno is None:
             raise
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection
 
-from gradblame.report.remedies import CloneSaved, DropRetain, KeepGraph, Rewrite
+from gradblame.report.remedies import CloneSaved, DropRetain, Rewrite
 from gradblame.source.flow import Key, all_calls, key_of, nodes_in, user_calls
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
@@ -22,7 +22,7 @@ _ALLOCATIONS = ("torch.empty", "torch.FloatTensor", "torch.Tensor", "torch.empty
 
 
 def needless_retains(*passes: CallStack) -> DropRetain | None:
-    """Those of the calls that say `retain_graph=True` in so many words."""
+    """Those of the calls whose source text has `retain_graph=`."""
     calls = (source_at(stack.site) for stack in passes)
     found = [call.span for call in calls if call is not None and call.keyword("retain_graph")]
     return DropRetain(list(dict.fromkeys(found))) if found else None
@@ -50,11 +50,6 @@ def clone_where_made(made: CallStack | None, names: Collection[str]) -> list[Clo
 def _without_transposes(operand: SourceNode) -> SourceNode:
     node = operand.node
     return operand.at(node.value) if isinstance(node, ast.Attribute) and node.attr in ("T", "mT") else operand
-
-
-def reconnections(cut: SourceNode | None, cure: str) -> list[KeepGraph]:
-    """For a cut, or the switch that had recording off, which can simply be taken out."""
-    return [KeepGraph(cut.span, cure)] if cut is not None else []
 
 
 def initialisers(allocation: SourceNode | None) -> list[Rewrite]:

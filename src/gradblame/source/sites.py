@@ -1,4 +1,4 @@
-"""Positions in running code: cheap to take, and resolved to lines only when a report needs them."""
+"""Positions in running code. They are cheap to take, and resolved to lines only when a report needs them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gradblame.source.ownership import Owner, Ownership
 
 # The name of the frames that pass a watched call on while posing as its caller.
 STAND_IN = "<gradblame stand-in>"
-# Only code that `torch.compile` has rewritten uses such names. Its line numbers mislead, so its caller stands for it.
+# Only code that `torch.compile` has rewritten uses such names. Its line numbers are wrong, so its caller's is used.
 _COMPILED = ("__compiled_fn", "__resume_at", "torch_dynamo_resume_in")
 # Programs that generate code or recurse without end must not grow the tables for ever.
 _MOST_ENTRIES = 50_000
@@ -55,7 +55,7 @@ class Site:
 
 
 class CallStack:
-    """How the program got somewhere. Like sites, stacks compare by identity."""
+    """The calls that led to a site. Like sites, stacks compare by identity."""
 
     __slots__ = ("calls", "frames", "inner", "library", "whole")
 
@@ -67,12 +67,12 @@ class CallStack:
         self.inner = tuple(takewhile(lambda site: site.file.in_library, reversed(frames)))[::-1]
         # The innermost line of a library or a framework beneath the user's last call.
         self.library = library
-        # False where nothing outside the user's innermost call was taken.
+        # False if the stack starts at the user's innermost call, and leaves out its callers.
         self.whole = whole
 
     @property
     def origin(self) -> Site | None:
-        """The line that really did it, be it the user's or a library's."""
+        """The innermost line, whether the user's or a library's."""
         return self.frames[-1] if self.frames else None
 
     @property
@@ -110,7 +110,7 @@ class _Code:
 
 
 class Locator:
-    """Turns frames into sites and traces. Keyed by `id(code)`, as hashing a code object is slow."""
+    """Turns frames into sites and stacks. Keyed by `id(code)`, as hashing a code object is slow."""
 
     def __init__(self, ownership: Ownership | None = None, start_folder: str | None = None) -> None:
         self.ownership = ownership or Ownership()
@@ -152,7 +152,7 @@ class Locator:
         return site
 
     def stack(self, frame: FrameType | None, whole: bool = True) -> CallStack:
-        """The way to `frame`. This is a hot path."""
+        """The calls that led to `frame`. This is a hot path."""
         codes = self.codes
         sites: list[Site] = []
         library, kept = None, 0
@@ -171,12 +171,12 @@ class Locator:
                     library = self.site(code, frame.f_lasti)
             frame = frame.f_back
         if kept:
-            # Whatever started the user's code, such as pytest or a notebook's kernel, is no part of the program.
+            # Whatever started the user's code, such as pytest or a notebook's kernel, is not the program.
             del sites[kept:]
-        return self._stacks.get((library, whole, *sites)) or self._new_stack(sites, library, whole)
+        return self._stacks.get((library, whole, *sites)) or self._stack_of(sites, library, whole)
 
     def stack_of_error(self, traceback: TracebackType | None) -> CallStack:
-        """The way to where an exception was raised, as far as its traceback goes."""
+        """The calls that led to an exception, as far as its traceback goes."""
         sites: list[Site] = []
         library = None
         for entry in entries(traceback):
@@ -187,16 +187,16 @@ class Locator:
                 library = None
             elif self.codes[id(code)].is_library:
                 library = self.site(code, entry.tb_lasti)
-        return self._stacks.get((library, True, *sites)) or self._new_stack(sites, library, True)
+        return self._stack_of(sites, library, True)
 
     def stack_of_site(self, site: Site) -> CallStack:
-        return self._stacks.get((None, False, site)) or self._new_stack([site], None, False)
+        return self._stack_of([site], None, False)
 
-    def _new_stack(self, inside_out: list[Site], library: Site | None, whole: bool) -> CallStack:
-        if len(self._stacks) > _MOST_ENTRIES:
+    def _stack_of(self, inside_out: list[Site], library: Site | None, whole: bool) -> CallStack:
+        key = library, whole, *inside_out
+        if key not in self._stacks and len(self._stacks) > _MOST_ENTRIES:
             self._stacks.clear()
-        stack = self._stacks[library, whole, *inside_out] = CallStack(tuple(reversed(inside_out)), library, whole)
-        return stack
+        return self._stacks.setdefault(key, CallStack(tuple(reversed(inside_out)), library, whole))
 
 
 def _usual_offset(code: CodeType, offset: int) -> int:

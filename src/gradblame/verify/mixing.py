@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from gradblame.compat.interception import in_transform, unobserved
+from gradblame.compat.interception import unobserved
+from gradblame.compat.modes import transforms_active
 from gradblame.compat.operations import OpKind, describe
 from gradblame.compat.tensors import base_of, memory_of
 from gradblame.graph.search import breadth_first
@@ -103,7 +104,7 @@ class Trail(TorchFunctionMode):
             # Where shapes depend on the data, so does which random numbers each sample gets.
             kwargs = {**kwargs, "training": False}
         result = func(*args, **kwargs)
-        if operation.kind in _PRODUCING and not in_transform():
+        if operation.kind in _PRODUCING and not transforms_active():
             with unobserved():
                 outputs = _tensors([args[0] if operation.in_place else result])
                 self._note(operation.name, _tensors([*args, *kwargs.values()]), outputs)

@@ -17,7 +17,8 @@ from torch.overrides import TorchFunctionMode
 
 from gradblame.compat.checkpoints import is_reentrant_checkpoint
 from gradblame.compat.cuts import kind_of_cut
-from gradblame.compat.interception import in_function_forward, in_transform, intercepting, unobserved
+from gradblame.compat.interception import in_function_forward, intercepting, unobserved
+from gradblame.compat.modes import transforms_active
 from gradblame.compat.objects import is_a
 from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
@@ -74,7 +75,7 @@ class Observer(TorchFunctionMode, ABC):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         operation = describe(func)
         # An operation that leaves the graph as it is, or takes no more than a shape.
-        if operation.kind in _INERT or operation.name == "retain_grad" or in_transform():
+        if operation.kind in _INERT or operation.name == "retain_grad" or transforms_active():
             return func(*args, **(kwargs or {}))
         return self._run("data=" if operation.kind is OpKind.SET_DATA else operation.name, func, args, kwargs or {})
 

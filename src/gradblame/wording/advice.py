@@ -1,4 +1,4 @@
-"""The words for each remedy."""
+"""The advice that a finding gives for each remedy."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def can_be_edited_in(remedy: Remedy, terms: Terms) -> bool:
 
 
 def advice(remedy: Remedy, terms: Terms) -> list[str]:
-    """Its lines of help."""
+    """The remedy's `help:` lines."""
     match remedy:
         case r.Delay() if loop := terms.loop_at(remedy.backward):
             late = f"{loop.name} runs backward only after {loop.loss_method} returns"

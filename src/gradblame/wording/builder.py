@@ -1,10 +1,11 @@
-"""Puts a finding together, from the function that words its cause."""
+"""What the `words` of a kind use to write a finding."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import singledispatch
+from os.path import commonprefix
 
 from gradblame.report.cause import Cause
 from gradblame.report.model import Event, Finding, Kind, Place, Role, Severity
@@ -17,16 +18,17 @@ from gradblame.wording.advice import advice, can_be_edited_in
 from gradblame.wording.frameworks import Terms
 
 Where = CallStack | Site | SourceNode | None
+_MOST_NAMES = 20
 
 
 @dataclass
 class FindingBuilder:
-    """A finding in the making. It holds no tensor, so it may be kept."""
+    """A finding that is being written. It holds no tensor, so it may be kept."""
 
     kind: Kind
     severity: Severity
     step: int | None
-    terms: Terms = field(default_factory=Terms)
+    terms: Terms
     message: str = ""
     names: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -61,8 +63,8 @@ class FindingBuilder:
     ) -> None:
         """Add the next event, if its place is known.
 
-        One inside a library shows the library's line after the user's call, which takes any blame. A stack has
-        both; for a library's site or source node, give the stack or the call that led there as `via`.
+        An event inside a library shows the user's call, which takes any blame, and then the library's line. A stack
+        has both. For a library's site or source node, give the stack or the call that led there as `via`.
         """
         call: Site | SourceNode | None
         inside: Site | SourceNode | None
@@ -79,7 +81,7 @@ class FindingBuilder:
             self.events.append(event_at(role, call, f"{text}, inside {loop.name}" if loop else text, step, blamed))
 
     def _add_inside(self, call: Site | SourceNode | None, event: Event, package: str, blamed: bool) -> None:
-        """A call in which several things happen is shown once, and the library's lines tell them."""
+        """If several events happen inside one call of the user's, the call is shown once, above the library's lines."""
         last, start, told = self._last_call
         is_open = last is not None and len(self.events) == start + 1 + len(told)
         if call is None and not is_open:
@@ -114,17 +116,22 @@ class FindingBuilder:
             ]
 
     def called(self, stack: CallStack | None, otherwise: str, inside: bool = False) -> str:
-        """A call for a sentence: its own text and line, or `otherwise` ("the update") where that says more.
+        """How a sentence names a call: "`opt.step()` (line 9)", or `otherwise` ("the update") if that says more.
 
-        With `inside`, a library's call stands for itself, and not the user's call that led to it.
+        With `inside` it names the library's own call, and not the user's call that led to it.
         """
-        loop = self.terms.loop_at(stack)
-        if inside and stack is not None and stack.inner:
+        if stack is None:
+            return otherwise
+        if inside and stack.inner:
             call = source_at(stack.origin)
-            return (
-                f"{f'`{call.quote}`' if call and call.quote else otherwise} ({self.terms.lines(stack.all_spans[-1:])})"
-            )
-        return f"{otherwise} inside {loop.name}" if loop else called(stack, otherwise)
+            text = f"`{call.quote}`" if call and call.quote else otherwise
+            return f"{text} ({self.terms.lines(stack.all_spans[-1:])})"
+        if loop := self.terms.loop_at(stack):
+            return f"{otherwise} inside {loop.name}"
+        if (call := source_at(stack.site)) is None:
+            return otherwise
+        is_telling = call.quote is not None and (stack.library is None or callee_name(call.node) == "step")
+        return f"`{call.quote}` (line {call.line})" if is_telling else f"{otherwise} (line {call.line})"
 
     def name(self, *names: str | None) -> None:
         self.names += [name for name in dict.fromkeys(names) if name and name not in self.names]
@@ -135,22 +142,15 @@ class FindingBuilder:
 
     def finding(self) -> Finding:
         blamed = next((event for event in self.events if event.blamed), None)
+        remedies = (line for remedy in self.remedies for line in self._advice(remedy))
         return Finding(
             self.kind,
             self.severity,
             self.message,
             Place(blamed.file, blamed.line) if blamed else None,
-            self.names[:20],
+            self.names[:_MOST_NAMES],
             list(self.events),
-            [
-                *dict.fromkeys(
-                    [
-                        *(line for remedy in self.remedies for line in self._advice(remedy)),
-                        *self.help,
-                        *self._report,
-                    ]
-                )
-            ],
+            list(dict.fromkeys([*remedies, *self.help, *self._report])),
             None if blamed else self.rerun,
             step=self.step,
             notes=list(self.notes),
@@ -165,11 +165,6 @@ def describe(cause: Cause, out: FindingBuilder) -> None:
     raise NotImplementedError(type(cause).__name__)
 
 
-def called(stack: CallStack | None, otherwise: str) -> str:
-    """The call's own text and line, for a sentence."""
-    piece = source_at(stack.site) if stack else None
-    if piece is None or stack is None:
-        return otherwise
-    if piece.quote is None or (stack.library is not None and callee_name(piece.node) != "step"):
-        return f"{otherwise} (line {piece.line})"
-    return f"`{piece.quote}` (line {piece.line})"
+def common_owner(names: Sequence[str]) -> str:
+    """`encoder`, for `encoder.a.weight` and `encoder.b.bias`. Empty if no module holds them all."""
+    return ".".join(commonprefix([name.split(".")[:-1] for name in names]))

@@ -7,15 +7,14 @@ from typing import Literal
 from gradblame.source.sites import CallStack
 from gradblame.wording.builder import FindingBuilder
 
-# What became of the value: it reached one of these, or PyTorch raised. "harmless" and "passing" are losses that
-# sent no gradient, and that were read too late to tell but left the weights finite.
+# "harmless": the loss sent no gradient. "passing": the loss was read too late to tell, but the weights stayed finite.
 Fate = Literal["loss", "harmless", "passing", "gradients", "every pass", "update", "weights", "anomaly", "refused"]
 FATES: dict[Fate, str] = {
     "loss": "reaches the loss",
     "harmless": "reaches the loss",
     "passing": "reaches the loss",
     "gradients": "reaches the gradients",
-    "every pass": "spoils the gradients of every pass",
+    "every pass": "reaches the gradients of every pass",
     "update": "reaches the weights",
     "weights": "is in the weights",
     "anomaly": "makes anomaly mode raise",

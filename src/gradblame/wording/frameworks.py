@@ -1,4 +1,4 @@
-"""The terms of the training framework that is running.
+"""Wording that depends on the training framework that is running, or on a library's file.
 
 Where a framework runs the loop, backward, the update and `zero_grad` all happen at one line of the user's, such as
 `trainer.fit(...)`. Advice to edit "that line" is useless, so it names the framework's hooks instead.
@@ -24,7 +24,7 @@ from gradblame.source.syntax import SourceNode, callee_name, source_nodes
 class Terms:
     """What the wording needs to know of the framework, if any, at the moment of a finding."""
 
-    def __init__(self, locator: Locator | None = None) -> None:
+    def __init__(self, locator: Locator) -> None:
         self._locator = locator
         # The framework whose loop is running, and the user's call that started it.
         self.loop: Loop | None = None
@@ -32,12 +32,12 @@ class Terms:
         self._model: type | None = None
         for frame in frames_from(sys._getframe()):
             framework = LOOPS.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
-            if framework and locator and (site := locator.stack(frame, whole=False).site):
+            if framework and (site := locator.stack(frame, whole=False).site):
                 self.loop, self._start, self._model = framework, site.span, type(frame.f_locals.get("model"))
                 break
 
     def loop_at(self, where: CallStack | Site | SourceNode | Span | Calls | None) -> Loop | None:
-        """The framework, if this place is the line that started its loop, and so one that nobody can edit."""
+        """The framework, if this place is the line that started its loop, such as `trainer.fit(...)`."""
         if self._start is None:
             return None
         where = where.spans if isinstance(where, CallStack) else where
@@ -47,26 +47,24 @@ class Terms:
 
     def package(self, file: SourceFile) -> str:
         """A library's name and version."""
-        return self._locator.ownership.package_of(file.filename) if self._locator else file.name
+        return self._locator.ownership.package_of(file.filename)
 
     def library_file(self, name: str) -> str | None:
         """The short name of a report's file, if it is a library's."""
-        files = list(self._locator.files.values()) if self._locator else []
-        is_library = any(file.in_library and file.name == name for file in files)
+        is_library = any(file.in_library and file.name == name for file in list(self._locator.files.values()))
         return name.rpartition("-packages/")[2] if is_library else None
 
     def lines(self, spans: Sequence[Span]) -> str:
         """`lines 3 and 7`, with their file if that is a library's."""
         *others, last = map(str, dict.fromkeys(span.line for span in spans))
         file = self.library_file(spans[-1].file)
-        return (f"lines {', '.join(others)} and {last}" if others else f"line {last}") + (
-            f" of {os.path.basename(file)}" if file else ""
-        )
+        text = f"lines {', '.join(others)} and {last}" if others else f"line {last}"
+        return f"{text} of {os.path.basename(file)}" if file else text
 
     def override(self, method: str) -> SourceNode | None:
         """The user's definition of one of the model's hooks."""
         code = getattr(inspect.getattr_static(self._model, method, None), "__code__", None)
-        if not (self._locator and isinstance(code, CodeType) and self._locator.is_user(code)):
+        if not (isinstance(code, CodeType) and self._locator.is_user(code)):
             return None
         pieces = source_nodes(self._locator.file(code.co_filename))
         named = (each for each in pieces if isinstance(each.node, ast.FunctionDef) and each.node.name == method)

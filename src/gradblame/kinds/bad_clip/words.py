@@ -11,8 +11,7 @@ from gradblame.report.model import Kind, Severity
 from gradblame.report.remedies import PlaceClip, listed
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_of, operands_of, source_at
-from gradblame.wording.builder import FindingBuilder, describe
-from gradblame.wording.naming import common_owner
+from gradblame.wording.builder import FindingBuilder, common_owner, describe
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,7 @@ from gradblame.source.flow import assigned_names
 from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, source_nodes, targets_of
-from gradblame.wording.builder import FindingBuilder, describe
-from gradblame.wording.naming import common_owner
+from gradblame.wording.builder import FindingBuilder, common_owner, describe
 
 
 @dataclass(frozen=True, kw_only=True)
