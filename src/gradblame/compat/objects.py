@@ -5,17 +5,17 @@ from __future__ import annotations
 import ctypes
 from abc import ABCMeta
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import FunctionType, MemberDescriptorType
 from typing import Any, TypeGuard
 
 from torch import Tensor, nn
 
-# Past any metaclass.
+# They bypass any metaclass.
 bases_of = vars(type)["__mro__"].__get__
 members_of = vars(type)["__dict__"].__get__
-# A class may put anything under the name `__dict__`, and a proxy's leads to what it stands for.
+# A class may put anything under the name `__dict__`, and a proxy's is that of the object behind it.
 _own_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
@@ -23,7 +23,7 @@ _CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 
 
 def is_a(thing: object, kinds: Any) -> bool:
-    """`isinstance` also asks the object for its `__class__`, which a mock fakes and a dead proxy refuses."""
+    """`isinstance` also asks the object for its `__class__`, which a mock fakes and a dead weak proxy raises for."""
     if type(kinds) is ABCMeta:
         # Its own test would hash the class, through any metaclass.
         return type.__subclasscheck__(kinds, type(thing))
@@ -103,7 +103,7 @@ def is_module(thing: object) -> TypeGuard[nn.Module]:
 
 
 def registered(module: nn.Module, table: str) -> list[tuple[str, Any]]:
-    """The entries of its `_modules`, `_parameters` or `_buffers`. Many models override `parameters` and its kin."""
+    """The entries of its `_modules`, `_parameters` or `_buffers`. Many models override `parameters()` and the like."""
     return [entry for entry in dict.get(namespace(module), table, {}).items() if entry[1] is not None]
 
 
@@ -117,6 +117,13 @@ def modules_in(root: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Modu
             yield path, module
             children = reversed(registered(module, "_modules"))
             pending += ((f"{path}.{name}" if path else name, child) for name, child in children)
+
+
+def outermost(modules: Iterable[nn.Module]) -> list[nn.Module]:
+    """Those that are not a submodule of one of the others."""
+    every = list(modules)
+    children = {id(child) for module in every for _, child in registered(module, "_modules")}
+    return [module for module in every if id(module) not in children]
 
 
 def parameters_in(root: nn.Module, prefix: str = "") -> list[tuple[str, Tensor]]:
