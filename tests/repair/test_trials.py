@@ -14,6 +14,7 @@ import torch
 from support import python, write
 
 from gradblame.repair.search import Budget, Search
+from gradblame.report.model import Level
 from gradblame.settings import Options, Permissions
 from gradblame.trials.outcome import Limits, TrialRequest
 from gradblame.trials.runner import TrialRunner
@@ -154,3 +155,27 @@ def test_a_failure_is_blamed_on_the_sandbox_only_if_that_refused_something(diagn
         assert "--allow-network" in diagnose(connects).original.outcome.sandbox_fault
     outcome = diagnose("open('missing')\n\n").original.outcome
     assert outcome.failure and outcome.sandbox_fault is None
+
+
+@pytest.mark.parametrize("level", ["light", "normal"])
+def test_a_weight_keeps_its_key_through_an_edit_and_updates_by_hand(
+    runner: TrialRunner, tmp_path: Path, level: Level
+) -> None:
+    program = """
+        import torch
+        first, second = torch.nn.Linear(2, 2).double(), torch.nn.Linear(2, 2).double()
+        bare = torch.ones(2, dtype=torch.float64, requires_grad=True)
+        for step in range(3):
+            ({loss}).sum().backward()
+            for weight in (first.weight, bare):
+                weight.data = weight.data - 0.1 * weight.grad
+    """
+    keys = []
+    for loss in ("first(second(bare))", "second(first(bare))"):
+        script = write(tmp_path / "train.py", textwrap.dedent(program).format(loss=loss))
+        options = Options(level=level, script=str(script), program=("train.py",))
+        measures = runner.run(TrialRequest(options, Limits(9, 100, None, 200)), str(tmp_path)).measures
+        assert sorted(leaf.name for leaf in measures.changed) == ["`bare`", "`first.weight`"]
+        assert measures.passes[0].leaves == measures.passes[2].leaves
+        keys.append({leaf.name: leaf.key for leaf in measures.passes[0].leaves})
+    assert keys[0] == keys[1] and len(keys[0]) == 5
