@@ -102,3 +102,11 @@ def test_the_first_steps_values_are_recorded_in_any_setting(name, tmp_path, monk
     assert operations == ["linear", "tanh", "linear", "square", "mean"]
     assert all(weight.made is not None for weight in process.weights)
     assert [bool(change.gradient and change.update.norm) for change in process.steps[0].changes] == [True] * 4
+
+
+def test_a_program_whose_weights_cannot_be_read_is_stopped_too(tmp_path):
+    weight = "class Shard(torch.Tensor): ...\nw = nn.Parameter(torch.ones(4).as_subclass(Shard))\n"
+    loop = "opt = torch.optim.SGD([w], lr=0.1)\nfor step in range(50): (x @ w).sum().backward(); opt.step()\n"
+    (tmp_path / "train.py").write_text(f"{SETUP}{weight}{loop}raise AssertionError")
+    recording = record_script(tmp_path / "train.py")
+    assert "can't be read" in compare(recording, recording).reason

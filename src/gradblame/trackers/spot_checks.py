@@ -11,7 +11,7 @@ from gradblame.recorder import events
 from gradblame.recorder.watch import Tracker, Watch, on
 
 _STEPS_APART = 16
-# A gradient that is made anew for each update is written only a few times.
+# A gradient that is made again for each update is written only a few times.
 _MANY_WRITES = 12
 _FEW_NODES = 16
 

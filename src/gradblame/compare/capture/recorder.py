@@ -33,12 +33,14 @@ _MOST_DEFAULT_STEPS = 12
 _MOST_ROUNDS_PER_STEP = 12
 # After this many backward passes with no update, none is expected.
 _MOST_PASSES = 4096
+# Gets the recording once it has all its steps.
+Enough = Callable[[RecordedRank | None], NoReturn]
 
 
 def start_recording(
-    options: Options, guard: Guard, enough: Callable[[RecordedRank], NoReturn], began: Callable[[], None] = lambda: None
+    options: Options, guard: Guard, enough: Enough, began: Callable[[], None] = lambda: None
 ) -> Recorder:
-    """`enough` gets the recording once it has all its steps. `began` is called at each pass and each update."""
+    """`began` is called at each pass and each update."""
     watch = Watch([PassHooks, UpdateHooks, Recorder], replace(options, level="deep", focus=None), guard)
     recorder, watch.is_exclusive = watch.get(Recorder), True
     recorder.enough, recorder.began = enough, began
@@ -48,7 +50,7 @@ def start_recording(
 
 class Recorder(Tracker):
     needs = (Makers, Updates, Calls)
-    enough: Callable[[RecordedRank], NoReturn]
+    enough: Enough
     began: Callable[[], None]
 
     def __init__(self, watch: Watch) -> None:
@@ -74,8 +76,8 @@ class Recorder(Tracker):
         if not (self._updates.is_updating or event.active.record.transformed):
             self._training()
             coming.formats |= formats_in_graph(event.active.graph) | self._compiled_formats
-        if len(coming.passes) > _MOST_PASSES and (recorded := self.finish()):
-            self.enough(recorded)
+        if len(coming.passes) > _MOST_PASSES:
+            self.enough(self.finish())
 
     def _training(self) -> None:
         self.began()
@@ -101,7 +103,7 @@ class Recorder(Tracker):
         return len(rounds) >= DEFAULT_STEPS and coming_step > (_MOST_DEFAULT_STEPS if waiting else DEFAULT_STEPS)
 
     def finish(self) -> RecordedRank | None:
-        """For a program that has ended by itself. None if it trained nothing."""
+        """For a program that has ended, or never updates. None if it trained nothing."""
         self._has_ended = True
         with unobserved():
             self._updates.finish()

@@ -27,7 +27,7 @@ class RecordingTask(RerunTask):
     def _failed(self, text: str) -> None:
         self._internal_error = text.partition(". ")[0] + "; GRADBLAME_RAISE=1 shows its traceback"
 
-    def _enough(self, process: RecordedRank) -> NoReturn:
+    def _enough(self, process: RecordedRank | None) -> NoReturn:
         self.hand_in(self._internal_error or process)
         self.stop()
 

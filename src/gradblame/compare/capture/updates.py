@@ -314,6 +314,9 @@ class Updates(Tracker):
         passes = self.journal.pass_count
         again = [self._updated_after[each] for each in updaters if each in self._updated_after]
         is_new = not self.rounds or (bool(again) and (min(again) < passes or not passes))
+        if step and not updaters and self.rounds:
+            # None of this optimizer's weights can be read.
+            is_new = step > self.rounds[-1].number
         if is_new or step:
             self.before_step(step := step or self._step_by_hand)
         if is_new:
@@ -366,7 +369,8 @@ class Updates(Tracker):
         """For a program that has ended. One that only computes gradients has the last of them for its one step."""
         self.watch.get(HandUpdates).look()
         self._take_unseen_updates()
-        if not self.rounds and (waiting := [each for each in self.weights.values() if each.is_fed]):
+        waiting = [each for each in self.weights.values() if each.is_fed]
+        if not self.rounds and (waiting or self.unread):
             self._take_unapplied(waiting, 1)
 
 
