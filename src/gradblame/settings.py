@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Options:
     focus: int | None = None
     steps: int | None = None
     halt: bool = False
+    strict: bool = False
     notes: bool = False
     # Whether to measure each module's figures, for a table or a saved report.
     figures: bool = False
@@ -41,6 +42,19 @@ class Options:
     folder: str | None = None
     # The script and its arguments, or "-m" and the module's, or "--" and the command's; empty for `watch()`.
     program: tuple[str, ...] = ()
+
+    def inside(self, outer: Options) -> Options:
+        """For a script's own `watch()` under `gradblame run`: `--level deep`, `--focus` and `--table` still apply."""
+        return replace(
+            self,
+            level="deep" if outer.level == "deep" else self.level,
+            focus=outer.focus or self.focus,
+            figures=outer.figures,
+            ignore=(*self.ignore, *outer.ignore),
+            libraries=(*self.libraries, *outer.libraries),
+            script=outer.script,
+            folder=outer.folder,
+        )
 
 
 @dataclass(frozen=True)
@@ -60,16 +74,13 @@ def load_options(**overrides: Any) -> Options:
 
 
 def not_one_of(what: str, value: object, choices: Sequence[str]) -> str:
-    """The complaint about a word that is not among the choices."""
+    """The error message for a word that is not among the choices."""
     from difflib import get_close_matches
 
     close = get_close_matches(value[:60].lower(), choices, n=1) if isinstance(value, str) else []
     hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
-    return f"unknown {what} {_shown(value)}; {hint}"
-
-
-def _shown(value: object) -> str:
-    return repr(value[:60]) if isinstance(value, str) else f"of type {type(value).__name__}"
+    shown = repr(value[:60]) if isinstance(value, str) else f"of type {type(value).__name__}"
+    return f"unknown {what} {shown}; {hint}"
 
 
 def _checked(key: str, value: Any) -> Any:
@@ -94,8 +105,7 @@ def _project_settings(script: str | None) -> dict[str, Any]:
     for folder in dict.fromkeys(folder for start in starts for folder in (start, *start.parents)):
         path = folder / "pyproject.toml"
         try:
-            table = _read_table(path)
-            if table is not None:
+            if (table := _read_table(path)) is not None:
                 return _checked_table(table)
         except SettingsError as error:
             raise SettingsError(f"{path}: {error}") from None
@@ -113,7 +123,7 @@ def _read_table(path: Path) -> object:
     if len(data) > MOST_BYTES:
         raise SettingsError(f"is larger than the limit of {MOST_BYTES >> 20} MiB")
     if b"gradblame" not in data:
-        # A mistake in a file that says nothing to us is no reason to refuse the run.
+        # A mistake in a file that has no settings for us is no reason to refuse the run.
         return None
     import tomllib
 

@@ -1,12 +1,17 @@
 """Children inherit the watch: spawned, forked or executed. Most are forks here, which need not import torch again."""
 
+import json
 import os
 import shlex
+import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 from support import gradblame, python, write
 
+from gradblame.launch.board import Status, this_machine
+from gradblame.launch.job import Job
 from gradblame.report.files import read_report
 
 pytestmark = pytest.mark.slow
@@ -150,11 +155,22 @@ finally:
 
 
 @pytest.mark.one_torch
-def test_a_stop_keeps_a_shell_script_from_going_on(tmp_path):
-    script = f"{PYTHON} train.py; touch published"
+def test_a_stop_keeps_a_shell_script_from_going_on_even_if_its_python_has_no_psutil(tmp_path):
+    script = f"{PYTHON} -c 'import sys; sys.modules.update(psutil=None); import train'; touch published"
     done, report = run(tmp_path, "train(9)", "--steps", "2", "--", "sh", "-c", script)
     assert (done.returncode, report.run.ended, report.run.steps) == (0, "steps", 2)
     assert not (tmp_path / "published").exists()
+
+
+@pytest.mark.one_torch
+def test_a_pid_counts_only_on_its_own_machine_and_a_zombie_is_dead():
+    with Job("", {}) as job, subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        for name, machine in (("here", this_machine()), ("there", "a container")):
+            job.board.write(f"{name}.status", json.dumps(asdict(Status(name, child.pid, machine, name, trains=True))))
+        assert job.unfinished() == ["here, which still runs", "there, which still runs"]
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert job.unfinished() == ["here, which was killed", "there, which still runs"]
 
 
 @pytest.mark.one_torch

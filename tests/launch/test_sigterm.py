@@ -7,14 +7,14 @@ from support import TIME_LIMIT_S, python, write
 
 ARMED = """
 import os, signal, threading
-from gradblame.launch.sigterm import before_sigterm
+from gradblame.launch.sigterm import arm
 once = threading.Lock()
-with before_sigterm(lambda: once.acquire() and print("last act", flush=True)):
+arm(lambda: once.acquire() and print("last act", flush=True))
 """
 
 
 def armed(folder, *lines):
-    return str(write(folder / "script.py", ARMED + "".join(f"    {line}\n" for line in lines)))
+    return str(write(folder / "script.py", ARMED + "".join(f"{line}\n" for line in lines)))
 
 
 @pytest.mark.parametrize("number", [int(signal.SIGTERM), int(signal.SIGHUP)])
@@ -46,10 +46,10 @@ def test_a_main_thread_that_is_stuck_outside_python_still_dies(tmp_path):
 
 
 @pytest.mark.parametrize("handler", ["lambda *_: None", "signal.SIG_IGN"])
-def test_the_programs_own_handler_replaces_ours_and_outlives_it(tmp_path, handler):
-    script = armed(tmp_path, f"signal.signal(15, {handler})", "signal.raise_signal(15)\nsignal.raise_signal(15)")
-    done = python(tmp_path, script)
-    assert (done.returncode, done.stdout) == (0, "")
+def test_the_programs_own_handler_replaces_ours_also_in_a_forked_child(tmp_path, handler):
+    lines = [f"signal.signal(15, {handler})", "child = os.fork()", "signal.raise_signal(15)"]
+    done = python(tmp_path, armed(tmp_path, *lines, "print(os.wait()[1] if child else 'went on')"))
+    assert (done.returncode, done.stdout) == (0, "went on\n0\n")
 
 
 def test_a_last_act_that_is_busy_is_called_again_from_another_thread(tmp_path):

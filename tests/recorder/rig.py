@@ -17,7 +17,8 @@ from torch import nn
 from torch.autograd.variable import VariableMeta
 
 from gradblame.compat.operations import OpKind, describe
-from gradblame.session.session import Session, clean_traceback
+from gradblame.session.ending import clean_traceback
+from gradblame.session.session import Session
 from gradblame.settings import Options
 from gradblame.source.ownership import PACKAGE_FOLDER
 

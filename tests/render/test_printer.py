@@ -47,6 +47,13 @@ def test_notes_are_shown_only_on_request(capsys, notes):
     assert ("note[stale-graph]" in capsys.readouterr().err) == notes
 
 
+@pytest.mark.parametrize(("stream", "lines"), [(Terminal, 3), (io.StringIO, 1)])
+def test_the_summary_is_wrapped_on_a_terminal_and_is_one_line_in_a_log(monkeypatch, stream, lines):
+    monkeypatch.setattr(sys, "stderr", stream())
+    Printer().summary(Report(Run("normal", 90, "finished", passes=90, watched_closely=[[1, 7]])))
+    assert sys.stderr.getvalue().count("\n") == lines
+
+
 def test_an_unrelated_exception_gets_no_comment(capsys):
     Printer().summary(Report(Run("normal", 3, "exception")))
     assert capsys.readouterr().err == ""

@@ -1,4 +1,4 @@
-from gradblame.render.progress import Progress
+from gradblame.render.printer import Progress
 
 
 def test_progress_shows_on_stderr_only_once_the_wait_is_over(capsys):

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from support import event, gradblame, typo_finding, write
 
-from gradblame.launch.outputs import OutputPaths, Outputs
+from gradblame.launch.outputs import Outputs
 from gradblame.report.codec import to_json
 from gradblame.report.files import read_report
 from gradblame.report.model import Finding, Place, Report, Run
@@ -26,7 +26,7 @@ def valid(path):
 @pytest.fixture
 def sarif(tmp_path):
     def sarif(*findings, run=RUN):
-        Outputs(OutputPaths(sarif=str(tmp_path / "r.sarif"))).write(Report(run, list(findings)))
+        Outputs(sarif=str(tmp_path / "r.sarif")).write(Report(run, list(findings)))
         return valid(tmp_path / "r.sarif")
 
     return sarif

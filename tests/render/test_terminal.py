@@ -9,7 +9,7 @@ from support import assert_snapshot, event, typo_finding
 
 from gradblame.render.terminal import format_finding, format_summary
 from gradblame.render.text import width_of
-from gradblame.report.model import Event, Finding, Place, Report, Run
+from gradblame.report.model import Event, Finding, Place, Report, Run, Unchecked
 
 CALL = "            hidden = cell(batch, hidden)"
 LONG = "        total = " + " + ".join(f"weight_{n} * term_{n}" for n in range(12))
@@ -99,7 +99,28 @@ def test_summaries():
         Report(replace(run, watched_closely=[[n, n] for n in (1, 2, 64, 128, 256, 512, 800)]), [note, note]),
         Report(replace(run, level="light", watched_closely=[], ended="steps", internal_errors=1)),
         Report(Run("normal", 0, "finished")),
+        Report(replace(run, steps=4, passes=4, watched_closely=[[1, 2], [3, 4]], weights=6, moved=6, baselined=1)),
+        Report(replace(run, watched_closely=[], skipped_updates=2)),
         Report(replace(run, steps=1, ended="halted"), [error]),
         Report(replace(run, ranks=[0, 1]), [error, warning, note]),
     ]
     assert_snapshot("terminal/summaries", "\n".join(map(format_summary, reports)))
+
+
+def test_what_saved_reports_call_unchecked_is_put_in_plain_words_that_fit_a_terminal():
+    saved = {
+        "values": ["meta tensors", "DTensor"],
+        "writes, cuts and values in other threads": [],
+        "whether the weights move": [],
+        "custom Functions (see --level deep)": list("ABCDEF"),
+        "custom Functions that can't be run again": ["Sampler"],
+        "custom Functions that call native code": ["Kernel"],
+        "copies of the weights on other ranks": ["1", "3"],
+        "processes": ["python eval.py ...", "python train.py, which was killed"],
+        "something {new}": ["{0}"],
+    }
+    unchecked = [Unchecked(what, names) for what, names in saved.items()]
+    report = Report(Run("normal", 900, "finished", passes=900, watched_closely=[[1, 7]], unchecked=unchecked))
+    text = format_summary(report, width=80)
+    assert_snapshot("terminal/unchecked", text)
+    assert max(map(len, text.splitlines())) <= 80 and format_summary(report) == " ".join(text.split())

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import python
 
-from gradblame.launch.outputs import OutputPaths, Outputs
+from gradblame.launch.outputs import Outputs
 from gradblame.report.codec import ReportError, to_json
 from gradblame.report.files import MOST_BYTES, Destination, destinations, read_report
 from gradblame.report.model import Report, Run
@@ -60,7 +60,7 @@ def test_a_write_that_runs_out_of_room_leaves_the_old_report_whole(tmp_path):
 
 
 def test_only_an_empty_file_or_an_output_of_the_same_form_is_replaced(tmp_path):
-    Outputs(OutputPaths(*(str(tmp_path / form) for form in ("json", "html", "sarif")))).write(REPORT)
+    Outputs(**{form: str(tmp_path / form) for form in ("json", "html", "sarif")}).write(REPORT)
     recording = Path(__file__).parents[1] / "compare" / "released" / "version-1.rec"
     contents = {
         "recording": recording.read_bytes(),

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import event, typo_finding
 
-from gradblame.launch.outputs import OutputPaths, Outputs
+from gradblame.launch.outputs import Outputs
 from gradblame.render.terminal import format_finding, format_summary
 from gradblame.report.baseline import Baseline
 from gradblame.report.files import read_report
@@ -142,7 +142,7 @@ def test_a_report_of_the_first_release_does_not_spread_its_secrets(tmp_path):
     run = Run("normal", 1, "finished", program=["train.py", "SECRET_1"], unchecked=[killed])
     report = Report(run, [with_secret("SECRET_1")], baselined=[with_secret("SECRET_2")])
     paths = [tmp_path / name for name in ("r.json", "r.html", "r.sarif")]
-    Outputs(OutputPaths(*map(str, paths))).write(report)
+    Outputs(**{path.suffix[1:]: str(path) for path in paths}).write(report)
     assert [path.name for path in paths if "SECRET" in path.read_text()] == []
     assert all("python train.py ..., which was killed" in path.read_text() for path in paths)
     [cut] = read_report(paths[0]).findings[0].events
@@ -156,7 +156,7 @@ def test_a_key_that_looks_like_a_name_is_hidden_if_it_came_from_outside(tmp_path
     names = ['cache["swordfish"]', 'cache["hunter22"]', "net.MY_SECRET.bias", "net.encoder", 'cache["hidden"]']
     run = Run("normal", 1, "finished", program=["train.py", "a.b=swordfish", "MY_SECRET", "--part", "encoder"])
     found = replace(typo_finding(), names=names, notes=["PyTorch says: bad key swordfish"])
-    Outputs(OutputPaths(str(tmp_path / "r.json"))).write(Report(run, [found]))
+    Outputs(json=str(tmp_path / "r.json")).write(Report(run, [found]))
     [saved] = read_report(tmp_path / "r.json").findings
     assert saved.names == ['cache["*********"]', 'cache["********"]', "net.*********.bias", *names[3:]]
     assert saved.notes == ["PyTorch says: bad key *********"]

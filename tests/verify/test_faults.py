@@ -366,7 +366,7 @@ def test_a_surrogate_function_is_only_a_note(function):
     result = check(lambda net, h: function.apply(net.side(function.apply(h))))
     assert result.ok
     assert [(each.severity, each.names) for each in result.findings] == [("note", [function.__name__])]
-    assert "apart from what is meant" in str(result)
+    assert "apart from what is intended" in str(result)
 
 
 def test_a_comment_silences_one_cut_and_no_other():

@@ -106,7 +106,7 @@ def test_a_comment_excuses_one_line_and_no_other():
     def meant(layer, h):
         return h - h.mean(0)  # gradblame: ignore[sample-leak]
 
-    assert "apart from what is meant" in str(check(meant, batch_dim=0))
+    assert "apart from what is intended" in str(check(meant, batch_dim=0))
     assert check(lambda m, h: (meant(m, h) + h).softmax(0), batch_dim=0).findings[0].names[1] == "softmax"
 
 

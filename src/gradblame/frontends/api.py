@@ -18,7 +18,7 @@ from gradblame.kinds.catalog import load_words
 from gradblame.names.holders import Holders, variables_of
 from gradblame.recorder.watch import paused
 from gradblame.render.html import render_reach
-from gradblame.render.progress import Progress
+from gradblame.render.printer import Progress
 from gradblame.render.svg import render_svg
 from gradblame.render.tables import format_check, format_reach
 from gradblame.report.check import Axis, Check
@@ -34,8 +34,6 @@ from gradblame.trackers.origins.tags import join_of
 from gradblame.verify.check import Setting, check
 from gradblame.wording.findings import finding_for
 
-__all__ = ["check_gradients", "show"]
-
 
 class GradientCheck:
     """The result of `check_gradients`. Print it for the table. It is true if `ok`."""
@@ -45,7 +43,7 @@ class GradientCheck:
 
     @property
     def ok(self) -> bool:
-        """Whether every parameter was shown to agree, and the axes that were given to be kept apart."""
+        """Whether every gradient was shown to be correct, and nothing leaks along `batch_dim` or `causal_dim`."""
         return self._result.ok
 
     @property
@@ -77,7 +75,7 @@ class Shown:
         if suffix == ".svg":
             Destination(os.fspath(path), "svg").write(render_svg(reach.picture, alone=True))
         else:
-            Destination(os.fspath(path), "html").write(render_reach(reach, True))
+            Destination(os.fspath(path), "html").write(render_reach(reach, whole_page=True))
 
     def __repr__(self) -> str:
         return format_reach(self._reach)
@@ -95,11 +93,11 @@ def check_gradients(
     batch_dim: int | None = None,
     causal_dim: int | None = None,
 ) -> GradientCheck:
-    """Compare autograd with float64 finite differences on a copy of `model`, and find the line where they part.
+    """Compare autograd with float64 finite differences on a copy of `model`, and find the line where they differ.
 
-    `model` is a module, or any callable; the parameters of all that a callable refers to are checked.
+    `model` is a module, or any callable; for a callable, the parameters of all that it refers to are checked.
     The copy is called as `model(*args, **kwargs)`; anything but a plain tuple or list is the only argument.
-    `loss` maps its output to a scalar. The default weighs every floating-point output at random.
+    `loss` maps its output to a scalar. The default is a sum of all floating-point outputs, with random weights.
     With `batch_dim`, no sample's output may depend on another sample. With `causal_dim`, no position's may depend on
     a later one. Each is an axis of the inputs and the outputs.
     The model, its `.grad`, its buffers and the random streams are left as they were.
@@ -112,9 +110,10 @@ def check_gradients(
         raise TypeError(f"loss must be a function from the model's output to a scalar, not {type(loss).__name__}")
     axes: dict[Axis, int] = {}
     for axis, dim in zip(get_args(Axis), (batch_dim, causal_dim), strict=True):
-        if dim is not None and type(dim) is not int:
+        if type(dim) is int:
+            axes[axis] = dim
+        elif dim is not None:
             raise TypeError(f"{axis}_dim must be an int or None, not {type(dim).__name__}")
-        axes |= {} if dim is None else {axis: dim}
     if batch_dim is not None and batch_dim == causal_dim:
         raise ValueError(f"batch_dim and causal_dim must be different axes, but both are {batch_dim}")
     options = load_options()
@@ -125,9 +124,8 @@ def check_gradients(
         # A copy of the wrapper would wait for the other ranks.
         model, name = model.module, f"{name}.module"
     setting = Setting(name, Locator(Ownership(options.libraries)), options.ignore, axes, Progress())
-    rows, axis_rows, causes = check(
-        model, tuple(args) if type(args) in (tuple, list) else (args,), kwargs or {}, loss, setting
-    )
+    args = tuple(args) if type(args) in (tuple, list) else (args,)
+    rows, axis_rows, causes = check(model, args, kwargs or {}, loss, setting)
     return GradientCheck(Check(name, rows, [finding_for(cause, setting.locator) for cause in causes], axis_rows))
 
 
@@ -140,7 +138,7 @@ def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.
         raise TypeError(f"loss must be a tensor, not {type(loss).__name__}")
     frame = sys._getframe(1)
     if model is None:
-        # The search passes over code that isn't the user's, such as `python -c`.
+        # The search skips code that isn't the user's, such as `python -c`.
         modules = Holders([frame], Locator()).models or {
             name: each for name, each in _variables(frame).items() if is_module(each)
         }
@@ -158,7 +156,9 @@ def show(loss: Tensor, model: nn.Module | Sequence[nn.Module] | Mapping[str, nn.
 
 def _cuts_joining(node: Node) -> Iterator[tuple[CallStack, Callable[[Tensor], bool]]]:
     join = join_of(node)
-    for origin in join.origins if join else ():
+    if join is None:
+        return
+    for origin in join.origins:
         if isinstance(origin, Cut) and not origin.spent:
             yield origin.site.switch or origin.site.stack, origin.site.cuts_off
 

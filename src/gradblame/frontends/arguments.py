@@ -1,37 +1,29 @@
-"""What several commands share: their arguments, and how they print."""
+"""How the commands read the program and the sandbox's flags from their arguments."""
 
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
 
 from gradblame.launch.commands import is_python_source
-from gradblame.report.codec import ReportError
 from gradblame.settings import Options, Permissions, SettingsError, load_options
-
-# What a command returns: its work, which gives the exit status.
-Work = Callable[[], int]
-POSITIVE = click.IntRange(min=1)
-html_option = click.option("--html", metavar="PATH", help="Write a self-contained page with a picture of the graph.")
 
 
 class ProgramCommand(click.Command):
-    """Ends in a program, which its function gets as `program`: as `Options.program` has it, or empty."""
+    """Its arguments end with a program. Its function gets that as `program`, in the form of `Options.program`."""
+
+    usage = "(SCRIPT | -m MODULE | -- COMMAND) [ARGS...]"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # Everything after the script's name is the script's.
+        # Everything after the script's name belongs to the script.
         self.allow_interspersed_args = False
         self.params += [
             click.Option(["-m", "is_module"], is_flag=True, help="Run a module, as `python -m` does."),
             click.Argument(["program"], nargs=-1, type=click.UNPROCESSED, metavar=self.usage),
         ]
-
-    usage = "(SCRIPT | -m MODULE | -- COMMAND) [ARGS...]"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = list(args)
@@ -50,13 +42,9 @@ class RerunCommand(ProgramCommand):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.params += [
-            click.Option(
-                ["--allow-network"], is_flag=True, help="Let the program connect to other programs and hosts."
-            ),
-            click.Option(
-                ["--allow-write"], multiple=True, metavar="PATH", help="Let it really write there; repeatable."
-            ),
-            click.Option(["--no-sandbox"], is_flag=True, help="Let it write anywhere, for systems with no sandbox."),
+            click.Option(["--allow-network"], is_flag=True, help="Let the program use the network."),
+            click.Option(["--allow-write"], multiple=True, metavar="PATH", help="Let it write to PATH. Repeatable."),
+            click.Option(["--no-sandbox"], is_flag=True, help="Run it with no sandbox. All its writes are then real."),
         ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -69,23 +57,25 @@ class RerunCommand(ProgramCommand):
         return left
 
 
+class DiffCommand(RerunCommand):
+    usage = "(OLD NEW | --rev REV PROGRAM)"
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # With two files and no program, options may come last.
+        ctx.allow_interspersed_args = not any(word.partition("=")[0] == "--rev" for word in args)
+        return super().parse_args(ctx, args)
+
+
+def positive(text: str) -> int:
+    """An option's type. `click.IntRange` would put `[x>=1]` into the help."""
+    if not text.isdecimal() or int(text) < 1:
+        raise click.BadParameter("it must be a whole number, 1 or more.")
+    return int(text)
+
+
 def options_for(program: tuple[str, ...], **flags: Any) -> Options:
     if not program:
-        raise click.UsageError("Name the program: a script, or a module after -m.")
+        raise click.UsageError("Name the program: a script, a module after -m, or a command after --.")
     # Absolute, since the script may change directory before it imports torch.
     script = None if program[0] in ("-m", "--") else os.path.abspath(program[0])
     return load_options(program=program, script=script, **flags)
-
-
-def show(text: str) -> int:
-    """Print to stdout, and give the exit status."""
-    if sys.stdout is None:
-        return 0
-    try:
-        print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding), flush=True)
-    except OSError as error:
-        # Or Python would try again, and complain, as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if not isinstance(error, BrokenPipeError):
-            raise ReportError(f"cannot write the output: {error.strerror}") from None
-    return 0

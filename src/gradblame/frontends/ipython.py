@@ -13,6 +13,7 @@ from IPython.display import display
 from gradblame.render.printer import Printer
 from gradblame.render.terminal import format_finding
 from gradblame.report.model import Finding
+from gradblame.session.ending import clean_traceback
 from gradblame.session.start import open_session
 from gradblame.settings import SettingsError, load_options
 from gradblame.source.files import cell_names
@@ -70,7 +71,7 @@ class _Extension:
         cell_names.clear()
 
     def visit(self, tree: ast.AST) -> ast.AST:
-        """Changes nothing. An AST transformer is the one hook between a cell's getting its file name and running."""
+        """Changes nothing. An AST transformer is the only hook after a cell gets its file name and before it runs."""
         self._name_cells()
         return tree
 
@@ -80,16 +81,13 @@ class _Extension:
                 cell_names[filename] = label[1]
 
     def _show_clean_traceback(self, *args: Any, **kwargs: Any) -> None:
-        from gradblame.session.session import clean_traceback
-
-        if error := sys.exception():
-            clean_traceback(error)
+        clean_traceback(sys.exception())
         self._showtraceback(*args, **kwargs)
 
     def _after_cell(self, result: Any) -> None:
         error = getattr(result, "error_in_exec", None)
         if isinstance(error, Exception):
-            # A cell that fails again is explained again, though the session has no news.
+            # A cell that fails again is explained again, although the finding is not new.
             for finding in self._session.explain(error):
                 self._show(finding)
         self._session.flush()

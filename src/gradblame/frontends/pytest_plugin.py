@@ -8,7 +8,7 @@ import pytest
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("gradblame")
     group.addoption("--gradblame", action="store_true", help="watch each test's gradients, and explain their faults")
-    group.addoption("--gradblame-strict", action="store_true", help="also fail a test on a fault that raises nothing")
+    group.addoption("--gradblame-strict", action="store_true", help="also fail tests that have a silent fault")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -12,7 +12,7 @@ from gradblame.render.printer import screen_width
 from gradblame.render.terminal import format_finding
 from gradblame.render.text import joined
 from gradblame.report.model import Ending, Finding
-from gradblame.session.ending import ending_of
+from gradblame.session.ending import clean_traceback, ending_of
 from gradblame.session.start import open_session
 from gradblame.settings import SettingsError, load_options
 
@@ -53,8 +53,6 @@ class Watcher:
         if self._session is None or (call.when == "setup" and call.excinfo is None):
             return
         if call.excinfo is not None:
-            from gradblame.session.session import clean_traceback
-
             clean_traceback(call.excinfo.value)
             self._session.explain(call.excinfo.value)
         if self._is_calling:
@@ -64,7 +62,7 @@ class Watcher:
         if call.excinfo is not None:
             return
         # What PyTorch raised and a passing test caught, as with `pytest.raises`, was expected.
-        self._unreported = [f for f in self._unreported if all(event.role != "failed" for event in f.events)]
+        self._unreported = [finding for finding in self._unreported if not finding.is_crash]
         if self._strict and self._unreported:
             message = f"gradblame found {joined(sorted({finding.kind for finding in self._unreported}))}"
             call.excinfo = pytest.CallInfo.from_call(lambda: pytest.fail(message, pytrace=False), "call").excinfo

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from gradblame.render.printer import Printer
 from gradblame.report.model import Finding, Level
+from gradblame.session.ending import clean_traceback
 from gradblame.session.start import open_session
 from gradblame.settings import Options, load_options
 
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
 
 
 class WatchBlock:
-    """A `with` block under watch. `findings` may be read inside it and after it."""
+    """A watched `with` block. `findings` may be read inside it and after it."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._printer = Printer(options.notes, ())
+        self._printer = Printer(options.notes)
         self._session: Session | None = None
         self._is_running = False
 
@@ -38,14 +39,11 @@ class WatchBlock:
         self._is_running = False
         if self._session is None:
             return
-        from gradblame.session.session import clean_traceback
-
         report, outer = self._session.finish(error), self._session.outer
-        # `gradblame run` ends with a summary of its own, which takes in this block.
+        # `gradblame run` ends with a summary of its own, which includes this block.
         if not (outer and outer.options.program):
             self._printer.summary(report)
-        if error is not None:
-            clean_traceback(error)
+        clean_traceback(error)
 
     def _show(self, finding: Finding) -> None:
         """Inside another watch, that one shows it."""
@@ -54,9 +52,10 @@ class WatchBlock:
 
 
 def watch(level: Level | None = None, focus: int | None = None, halt: bool = False) -> WatchBlock:
-    """WatchBlock the training inside a `with` block, and print findings to stderr as `gradblame run` does.
+    """Watch the training inside a `with` block, and print findings to stderr as `gradblame run` does.
 
     `level` is "light", "normal" or "deep"; by default the project's setting, or else "normal".
-    `focus` is a step to trace. With `halt`, the first error or warning raises `SystemExit(1)`.
+    `focus` is a step to check in detail.
+    With `halt`, the first error or warning raises `SystemExit(1)`.
     """
     return WatchBlock(load_options(level=level, focus=focus, halt=halt))

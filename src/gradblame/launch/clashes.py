@@ -1,4 +1,4 @@
-"""Modules of the program's own that are named like ours: each side gets the one that it means."""
+"""If the program has its own `click.py` or `json.py`, it gets that one, and gradblame still gets the real one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _clashes: dict[str, set[str]] = {}
 
 
 def give_way_to(folder: str) -> None:
-    """Forget the modules that gradblame loaded and of which `folder` has its own, such as a `click.py`."""
+    """Remove from `sys.modules` each module of ours for which `folder` has one of the same name."""
     with suppress(OSError):
         names = {entry.removesuffix(".py") for entry in os.listdir(folder)}
         names &= _DEPENDENCIES | (sys.stdlib_module_names - {"encodings"})

@@ -1,4 +1,4 @@
-"""A program that is not Python source: found and run as a shell would, with signals passed on."""
+"""Tells scripts from commands, checks that they exist, and runs a command as a shell would, passing signals on."""
 
 from __future__ import annotations
 
@@ -9,20 +9,22 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from typing import NoReturn
 
-from gradblame.launch.program import ProgramError, check_program
+from gradblame.launch.program import ProgramError
 from gradblame.report.redaction import without_arguments
 
 _PYTHON_SUFFIXES = (".py", ".pyw", ".pyc", ".pyz", ".zip")
-_PASSED_ON = [getattr(signal, f"SIG{name}") for name in "HUP INT QUIT TERM USR1 USR2".split() if os.name == "posix"]
-_WITNESS_S = 0.1
+_PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_CANARY_S = 0.1
 
 
 def is_python_source(path: str) -> bool:
-    """Whether `python PATH` is what the user means by this word after `--`."""
+    """Whether `gradblame run -- PATH` stands for `python PATH`."""
     if path.endswith(_PYTHON_SUFFIXES):
         return True
     if os.path.isdir(path):
@@ -43,44 +45,51 @@ def is_python_source(path: str) -> bool:
 
 def check_runnable(program: Sequence[str]) -> None:
     """Refuse a script, module or command that is not there, without running any of it."""
-    if program[0] == "--":
+    name = program[0]
+    if name == "--":
+        # It may bring a Python of its own, so ours needs no torch.
         _executable(program[1])
         return
-    name = program[0]
-    if name != "-m" and not name.endswith(_PYTHON_SUFFIXES) and not os.path.isdir(name):
-        start = _start_of(name) or b""
-        is_for_another = start.startswith(b"#!") and b"python" not in start.partition(b"\n")[0]
-        is_installed = not os.path.exists(name) and shutil.which(name)
-        if is_for_another or is_installed or start.startswith(b"\x7fELF") or (start and name.endswith(".sh")):
-            raise ProgramError(
-                f"{name} is not a Python script; to run a command, write: -- {shlex.join(without_arguments(program))}"
-            )
-    check_program(program)
+    if name == "-m":
+        package = program[1].partition(".")[0]
+        if not (
+            package and (package in sys.modules or PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package))
+        ):
+            raise ProgramError(f"no module named {program[1]!r}")
+    elif _is_command(name):
+        command = shlex.join(without_arguments(program))
+        raise ProgramError(f"{name} is not a Python script; to run a command, write: -- {command}")
+    elif not os.access(name, os.R_OK):
+        raise ProgramError(f"cannot open {name}: {'permission denied' if os.path.exists(name) else 'no such file'}")
+    if find_spec("torch") is None:
+        raise ProgramError("torch is not installed here; install gradblame in the environment that has PyTorch")
 
 
-def command_for(program: Sequence[str]) -> list[str]:
-    """What to execute for `Options.program`."""
-    return list(program[1:]) if program[0] == "--" else [sys.executable, *program]
+def _is_command(name: str) -> bool:
+    if name.endswith(_PYTHON_SUFFIXES) or os.path.isdir(name):
+        return False
+    start = _start_of(name) or b""
+    is_for_another = start.startswith(b"#!") and b"python" not in start.partition(b"\n")[0]
+    is_installed = not os.path.exists(name) and shutil.which(name)
+    return bool(is_for_another or is_installed or start.startswith(b"\x7fELF") or (start and name.endswith(".sh")))
 
 
-def run_command(command: Sequence[str], on_start: Callable[[int], None], **popen: Any) -> int:
+def run_command(command: Sequence[str]) -> int:
     """The exit status, or minus the signal that ended it."""
     with _Relay() as relay:
-        # Open descriptors are inherited: MPI talks to its ranks through one.
-        popen = {"close_fds": False, **popen}
-        path = _executable(command[0], popen.get("cwd") or "")
+        path = _executable(command[0])
         try:
             try:
-                child = subprocess.Popen(command, executable=path, **popen)
+                # Open descriptors are inherited: MPI talks to its ranks through one.
+                child = subprocess.Popen(command, executable=path, close_fds=False)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or b"\0" in (_start_of(path) or b""):
                     raise
                 # A script with no #! line, which shells run themselves.
-                child = subprocess.Popen(["/bin/sh", path, *command[1:]], **popen)
+                child = subprocess.Popen(["/bin/sh", path, *command[1:]], close_fds=False)
         except OSError as error:
             reason = "the interpreter in its #! line is missing" if error.errno == errno.ENOENT else error.strerror
             raise ProgramError(f"cannot run {command[0]}: {reason}") from None
-        on_start(child.pid)
         relay.pass_to(child)
         return child.wait()
 
@@ -100,8 +109,8 @@ def become(command: Sequence[str]) -> NoReturn:
     os.execv("/bin/sh", ["sh", "-c", '"$@"', "sh", path, *command[1:]])
 
 
-def _executable(name: str, folder: str | os.PathLike[str] = "") -> str:
-    path = os.path.abspath(os.path.join(folder, name))
+def _executable(name: str) -> str:
+    path = os.path.abspath(name)
     if found := shutil.which(path if os.sep in name else name) or shutil.which(path):
         return os.path.abspath(found)
     if os.path.isfile(path):
@@ -121,22 +130,23 @@ class _Relay:
     """Passes on the signals that were sent to this process alone.
 
     Ctrl-C and `timeout` signal the whole process group, and a second signal would cut the command's own cleanup
-    short. Nothing portable tells who else got one, so an idle shell stands in the group as a witness.
+    short. Nothing portable tells who else got one, so we keep an idle shell in the group, as a canary: if it
+    dies, the whole group got the signal.
     """
 
     def __enter__(self) -> _Relay:
         self._child: subprocess.Popen[bytes] | None = None
         self._early: list[int] = []
-        self._witness = self._new_witness()
-        heeded = [number for number in _PASSED_ON if signal.getsignal(number) is not signal.SIG_IGN]
-        self._before = {number: signal.signal(number, self._received) for number in heeded}
+        self._canary = self._new_canary()
+        not_ignored = [number for number in _PASSED_ON if signal.getsignal(number) is not signal.SIG_IGN]
+        self._before = {number: signal.signal(number, self._received) for number in not_ignored}
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._before.items():
             signal.signal(number, handler)
-        if self._witness is not None:
-            self._witness.communicate()
+        if self._canary is not None:
+            self._canary.communicate()
 
     def pass_to(self, child: subprocess.Popen[bytes]) -> None:
         self._child = child
@@ -145,11 +155,11 @@ class _Relay:
 
     def _received(self, number: int, _: object) -> None:
         to_group = False
-        if self._witness is not None:
+        if self._canary is not None:
             with suppress(subprocess.TimeoutExpired):
-                self._witness.wait(_WITNESS_S)
-                self._witness.communicate()
-                to_group, self._witness = True, self._new_witness()
+                self._canary.wait(_CANARY_S)
+                self._canary.communicate()
+                to_group, self._canary = True, self._new_canary()
         if self._child is None:
             self._early.append(number)
             return
@@ -158,7 +168,7 @@ class _Relay:
                 self._child.send_signal(number)
 
     @staticmethod
-    def _new_witness() -> subprocess.Popen[bytes] | None:
+    def _new_canary() -> subprocess.Popen[bytes] | None:
         try:
             # With the trap, Ctrl-\\ leaves no core file.
             script = ["/bin/sh", "-c", "trap exit QUIT; read -r _"]

@@ -2,46 +2,48 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import pdb
 import sys
+import termios
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType, TracebackType
 from typing import TextIO
 
+from gradblame.settings import Options
+from gradblame.source.ownership import Owner, Ownership
 from gradblame.source.sites import STAND_IN, entries, frames_from
 
-IsUser = Callable[[FrameType], bool]
+# The terminal's streams, while the user steps through the program.
+_kept_open: list[ExitStack] = []
 
 
 def has_input() -> bool:
     """Whether anybody could answer the prompt. A batch job's stdin is empty, or a pipe that stays silent."""
-    if os.isatty(0):
-        return True
-    with suppress(ImportError, OSError):
-        import fcntl
-        import termios
-
-        return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    with suppress(OSError):
+        return os.isatty(0) or any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     return False
 
 
 class _Pdb(pdb.Pdb):
     def do_EOF(self, arg: str) -> bool | None:
-        """Ctrl-D quits. The end of a file of commands is nobody's wish to stop the training."""
+        """Ctrl-D quits. At the end of a file of commands, the training goes on."""
         return super().do_EOF(arg) if _is_terminal(self.stdin) else self.do_continue("")
 
 
 class Debugger:
-    """`terminal` is the job's, for a process whose launcher has taken its own streams away."""
+    def __init__(self, options: Options) -> None:
+        self._ownership = Ownership(options.libraries, options.script)
+        # The job's terminal, for a process whose launcher has redirected its streams.
+        self._terminal = options.terminal
 
-    def __init__(self, is_user: IsUser, terminal: str | None) -> None:
-        self._is_user = is_user
-        self._terminal = terminal
+    def _is_user(self, frame: FrameType) -> bool:
+        return self._ownership.of(frame.f_code.co_filename) is Owner.USER
 
-    def pause(self) -> bool:
-        """Stop the running program where it is. Returns whether the user wants it to go on."""
+    def pause(self, on_quit: Callable[[], None]) -> None:
+        """Stop the running program where it is."""
         frames = list(frames_from(sys._getframe(1)))
         own = [each for each in frames if each.f_code.co_name != STAND_IN and self._is_user(each)] or frames[-1:]
         frame = own[0]
@@ -51,15 +53,15 @@ class Debugger:
                 each.f_trace = debugger.trace_dispatch
             debugger.botframe = own[-1]
             debugger.interaction(frame, None)
-            goes_on = not debugger.quitting
-            if goes_on and (debugger.breaks or debugger.stoplineno != -1):
+            if not debugger.quitting and (debugger.breaks or debugger.stoplineno != -1):
                 # The user is stepping, so the prompt will be back.
                 _kept_open.append(streams.pop_all())
                 sys.settrace(debugger.trace_dispatch)
             else:
                 for each in frames_from(frame):
                     each.f_trace = None
-        return goes_on
+        if debugger.quitting:
+            on_quit()
 
     def after_error(self, error: BaseException) -> None:
         trail = list(entries(error.__traceback__))
@@ -88,15 +90,12 @@ class Debugger:
                     stdin = streams.enter_context(open(self._terminal))
                     stdout = streams.enter_context(open(self._terminal, "w", buffering=1))
             elif getattr(sys.stdin, "name", 0) not in ("<stdin>", 0) and "multiprocessing" in sys.modules:
-                # It gives its children an empty `sys.stdin`, but leaves the descriptor alone.
+                # multiprocessing gives its children an empty `sys.stdin`, but leaves the descriptor alone.
                 with suppress(OSError):
                     stdin, stdout = streams.enter_context(open(os.dup(0))), sys.stdout
             debugger = _Pdb(stdin=stdin, stdout=stdout, skip=["gradblame.*", "contextlib"], nosigint=True)
             debugger.reset()
             yield debugger, streams
-
-
-_kept_open: list[ExitStack] = []
 
 
 def _is_terminal(stream: object) -> bool:

@@ -1,6 +1,6 @@
 """A way for a process to reach its job when the job's folder is full, missing or removed. Only Linux has it.
 
-It is a socket with no file. A message waits in the kernel until the job looks, so the sender seldom does.
+It is a socket with no file. The kernel holds a message until the job reads it, so the sender seldom has to wait.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class Inbox:
                 self.address = address
 
     def files(self) -> dict[str, bytes]:
-        """The last that was sent under each name."""
+        """The latest content that was sent under each name."""
         with self._lock:
             with suppress(OSError):
                 while self._is_open():
@@ -72,7 +72,7 @@ class Inbox:
 
 def send(address: str, name: str, data: bytes) -> None:
     with socket.socket(socket.AF_UNIX) as connection:
-        # The system's limit, since Python's would raise the same TimeoutError as a signal handler of the program's.
+        # The system's timeout, because Python's raises a TimeoutError, which a program's signal handler may raise too.
         connection.setblocking(True)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", _TIMEOUT_S, 0))
         connection.connect(f"\0{address}")
@@ -83,6 +83,6 @@ def send(address: str, name: str, data: bytes) -> None:
 
 
 def _is_same_user(connection: socket.socket) -> bool:
-    """Such a socket has no permissions of its own."""
+    """Anyone can connect to a socket with no file, as it has no permissions."""
     _, user, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     return bool(user == os.geteuid())

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import marshal
 import os
+import resource
 import runpy
 import signal
 import sys
 import threading
 import zipimport
-from collections.abc import Sequence
-from contextlib import suppress
-from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader, SourcelessFileLoader
-from importlib.util import MAGIC_NUMBER, find_spec
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib.machinery import BuiltinImporter, SourceFileLoader, SourcelessFileLoader
+from importlib.util import MAGIC_NUMBER
 from types import ModuleType, TracebackType
 from typing import Any, NoReturn
 
@@ -31,25 +33,13 @@ class ProgramError(Exception):
     """The program can't be started. Its text is one line, fit to show."""
 
 
-def check_program(program: Sequence[str]) -> None:
-    """Refuse a program that is not there, without running any of it."""
-    if program[0] == "-m":
-        package = program[1].partition(".")[0]
-        if not package or not (PathFinder.find_spec(package, [os.getcwd()]) or _is_importable(package)):
-            raise ProgramError(f"no module named {program[1]!r}")
-    elif not os.path.exists(program[0]):
-        raise ProgramError(f"cannot open {program[0]}: no such file")
-    elif not os.access(program[0], os.R_OK):
-        raise ProgramError(f"cannot open {program[0]}: permission denied")
-
-
 def run_program(program: Sequence[str]) -> BaseException | None:
-    """Run `SCRIPT ARGS...` or `-m MODULE ARGS...` as `__main__`, for good. Returns what it raised."""
+    """Run `SCRIPT ARGS...` or `-m MODULE ARGS...` as `__main__`, which it then stays. Returns what it raised."""
     is_module = program[0] == "-m"
     # Python makes the path absolute but doesn't normalise it.
     path = os.getcwd() if is_module else os.path.join(os.getcwd(), program[0])
     is_archive = not is_module and _is_archive(path)
-    main = _become(program, path if is_module or is_archive else os.path.dirname(os.path.realpath(path)), is_archive)
+    main = _new_main(program, path if is_module or is_archive else os.path.dirname(os.path.realpath(path)), is_archive)
     try:
         if is_module or is_archive:
             _RUNPY._run_module_as_main(program[1] if is_module else "__main__", is_module)
@@ -71,8 +61,8 @@ def announce(error: BaseException | None) -> int:
         return 0
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
-            # As the system would cut it down, so that no status is mistaken for INTERRUPTED.
-            return (error.code or 0) & (0xFF if os.name == "posix" else 0xFFFFFFFF)
+            # The system keeps only one byte. So do we, or `sys.exit(-2)` would look like INTERRUPTED.
+            return (error.code or 0) & 0xFF
         _say(error.code)
         return 1
     sys.last_type, sys.last_value, sys.last_traceback = type(error), error, error.__traceback__
@@ -91,7 +81,7 @@ def announce(error: BaseException | None) -> int:
 
 
 def flush_streams() -> None:
-    """For a process that will end without Python's help."""
+    """For a process that will be killed, or end by `os._exit`."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(Exception):
             stream.flush()
@@ -104,30 +94,31 @@ def wait_for_threads() -> None:
         threading._shutdown()  # type: ignore[attr-defined]
 
 
+@contextmanager
+def no_collection() -> Iterator[None]:
+    """Our imports would start a full garbage collection over all of torch, which doubles our start-up time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def leave(status: int) -> NoReturn:
+    """Exit with this status. A negative one is the signal to die of, as the command did."""
     if status == INTERRUPTED:
         # Python then runs its exit handlers and dies of SIGINT, which tells a shell to stop its loop.
         sys.excepthook = lambda *_: None
         raise KeyboardInterrupt
     if status < 0:
-        _die_of(-status)
-    sys.exit(status)
-
-
-def _die_of(number: int) -> NoReturn:
-    """End as a command did."""
-    import resource
-
-    # The core file, if there is to be one, is the command's.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(OSError):
-        signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-    sys.exit(128 + number)
-
-
-def _is_importable(name: str) -> bool:
-    return name in sys.modules or find_spec(name) is not None
+        # Only the command may leave a core file.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)
 
 
 def _is_archive(path: str) -> bool:
@@ -137,7 +128,8 @@ def _is_archive(path: str) -> bool:
     return False
 
 
-def _become(program: Sequence[str], folder: str, is_archive: bool) -> ModuleType:
+def _new_main(program: Sequence[str], folder: str, is_archive: bool) -> ModuleType:
+    """Set up `sys.argv`, `sys.path` and an empty `__main__`, as Python does for this program."""
     interpreter = sys.orig_argv[: max(len(sys.orig_argv) - len(sys.argv), 1)]
     sys.orig_argv = [*(word for word in interpreter if word != "-m"), *program]
     sys.argv = ["-m", *program[2:]] if program[0] == "-m" else list(program)

@@ -11,23 +11,23 @@ from contextlib import nullcontext
 from dataclasses import asdict, replace
 
 from gradblame.compat.imports import AfterImport
+from gradblame.launch import sigterm
 from gradblame.launch.clashes import own_imports
-from gradblame.launch.commands import command_for
-from gradblame.launch.descendant import clean_traceback, follow_forks, join, no_collection
-from gradblame.launch.job import Job
-from gradblame.launch.member import Member
-from gradblame.launch.outputs import OutputPaths, Outputs
-from gradblame.launch.program import announce, run_program, wait_for_threads
-from gradblame.launch.sigterm import before_sigterm
-from gradblame.launch.watched import BASELINE, REPORT, ProcessWatch, check_watchable, shown_flag
+from gradblame.launch.commands import check_runnable
+from gradblame.launch.job import Job, until
+from gradblame.launch.joining import follow_forks, join
+from gradblame.launch.member import RESULT, Member
+from gradblame.launch.outputs import Outputs
+from gradblame.launch.program import announce, no_collection, run_program, wait_for_threads
+from gradblame.launch.watched import BASELINE, ProcessWatch, shown_flag
 from gradblame.render.printer import Printer
 from gradblame.report.baseline import Baseline
 from gradblame.report.codec import ReportError, from_json, to_json
 from gradblame.report.files import read_report
-from gradblame.report.model import Ending, Finding, Report, Run, Unchecked
+from gradblame.report.model import PROCESSES, Ending, Finding, Report, Run, Unchecked
 from gradblame.report.ranks import launcher_rank
 from gradblame.report.redaction import without_arguments
-from gradblame.session.ending import ending_of
+from gradblame.session.ending import clean_traceback, ending_of
 from gradblame.session.merging import combine
 from gradblame.settings import Options
 
@@ -37,90 +37,88 @@ _HOLD_S = 15
 class RunCommand:
     """Refuses a missing program, a damaged baseline or an unwritable path when it is made, before any training."""
 
-    def __init__(
-        self,
-        options: Options,
-        paths: OutputPaths,
-        strict: bool = False,
-        table: bool = False,
-        baseline: str | None = None,
-    ) -> None:
-        check_watchable(options)
-        self._known = None if baseline is None else _read_baseline(baseline)
-        self._baseline = Baseline(self._known)
-        self._rank = launcher_rank()
-        self._outputs = Outputs(paths, self._rank, inputs=[*options.program, baseline or ""])
-        figures, terminal = bool(table or paths.json or paths.html), _terminal() if options.pdb else None
-        self._options = options = replace(options, folder=os.getcwd(), terminal=terminal, figures=figures)
-        self._strict, self._table = strict or options.halt, table
+    def __init__(self, options: Options, table: bool, baseline: str | None, **paths: str | None) -> None:
+        check_runnable(options.program)
+        try:
+            self._known = None if baseline is None else read_report(baseline)
+        except ReportError as error:
+            raise ReportError(f"--baseline needs a report that --json wrote: {error}") from None
+        self._baseline, self._table, self._rank = Baseline(self._known), table, launcher_rank()
+        self._outputs = Outputs(**paths, rank=self._rank, inputs=[*options.program, baseline or ""])
+        self._options = options = replace(
+            options,
+            folder=os.getcwd(),
+            strict=options.strict or options.halt,
+            figures=bool(table or paths["json"] or paths["html"]),
+            terminal=_terminal() if options.pdb else None,
+        )
         self._printer = Printer(options.notes, options.program, self._rank is not None)
-        may_stop = options.halt or options.pdb or options.steps is not None
-        # They travel in the environment, which experiment trackers upload.
+        # Without the program's arguments, because these options go into the environment, which loggers upload.
         inherited = asdict(replace(options, program=tuple(without_arguments(options.program))))
-        self._job = Job("gradblame.launch.watched:InheritedWatch", {**inherited, "strict": self._strict}, may_stop)
+        may_stop = options.halt or options.pdb or options.steps is not None
+        self._job = Job("gradblame.launch.watched:ChildWatch", inherited, may_stop)
         self._job.on_poll, self._job.on_stuck = self._hear_children, self._abandon
-        # This process's own, if the program runs in it.
+        # These three are this process's own, if the program runs in it.
         self._member: Member | None = None
-        self._so_far = Report(Run(options.level, 0, "interrupted", program=list(options.program)))
         self._watch: ProcessWatch | None = None
-        # By the stem of each child's files: how often it had saved, and its report.
+        self._own = self._blank = Report(Run(options.level, 0, "interrupted", program=list(options.program)))
+        # By the name of each child's status: how often it had saved, and its report.
         self._children: dict[str, tuple[int, Report]] = {}
         self._pending: list[Finding] = []
-        self._shown: set[str] = set()
-        # Whether an error or a warning has been shown.
-        self._has_faults = False
+        # By `shown_flag`: when each pending finding was first heard of, and which findings have been dealt with.
         self._heard_at: dict[str, float] = {}
+        self._shown: set[str] = set()
+        self._has_faults = self._is_written = False
         self._lock = threading.RLock()
-        self._is_written = False
 
     def run(self) -> int:
         with self._job as job:
             if self._known is not None:
-                job.board.write(job.folder / BASELINE, to_json(self._known))
+                job.board.write(BASELINE, to_json(self._known))
             self._write_draft()
-            if self._options.program[0] == "--":
-                return self._conclude(*self._run_command())
-            with before_sigterm(self._terminated) if self._outputs else nullcontext():
-                ended, status = self._run_script()
-                return status if self._member and self._member.is_forked else self._conclude(ended, status)
+            ended, status = self._run_command() if self._options.program[0] == "--" else self._run_script()
+            return status if self._member and self._member.is_forked else self._conclude(ended, status)
 
     def _run_command(self) -> tuple[Ending, int]:
-        status = self._job.run(command_for(self._options.program))
-        if status < 0:
-            return "interrupted", status
-        # A launcher's status says only that something went wrong.
-        endings = {process.ended for process in self._job.processes() if status}
-        telling: tuple[Ending, ...] = ("exception", "interrupted")
-        return next((ending for ending in telling if ending in endings), "finished"), status
+        status = self._job.run(self._options.program[1:])
+        # A launcher's status says only that something went wrong. Its processes know what.
+        endings = {each.ended for each in self._job.board.statuses()}
+        if status > 0 and "exception" in endings:
+            return "exception", status
+        return "interrupted" if status < 0 or (status and "interrupted" in endings) else "finished", status
 
     def _run_script(self) -> tuple[Ending, int]:
         plan = self._job.plan
-        self._member = member = Member(plan, board=self._job.board)
+        self._member = member = Member(plan, self._job.board)
         self._watch = watch = ProcessWatch(self._options, member, self._baseline, self._hear_own)
-        # Importing torch ourselves would come before the script has set the variables that torch reads.
-        AfterImport("torch", lambda _: join(plan) if member.is_forked else self._start(watch), not_during="gradblame")
+
+        def start(_: object) -> None:
+            if member.is_forked:
+                return join(plan)
+            with no_collection():
+                watch.start()
+            follow_forks(plan)
+
+        if self._outputs:
+            sigterm.arm(self._terminated)
+        # We must not import torch before the script has set the variables that torch reads.
+        AfterImport("torch", start, not_during="gradblame")
         error = run_program(self._options.program)
         member.is_ending = True
-        if error is not None:
-            clean_traceback(error)
-        status = 1 if isinstance(error, Exception) and member.swept_up_by else announce(error)
+        clean_traceback(error)
+        status = 1 if isinstance(error, Exception) and member.stopped_elsewhere else announce(error)
         ended = member.stopped_by or ending_of(error)
         wait_for_threads()
         if member.is_forked:
             return ended, status
-        self._so_far = watch.finish(ended, None if isinstance(error, SystemExit) else error)
-        self._watch = None
-        member.sign_off(ended)
+        self._own, self._watch = watch.stop(ended, None if isinstance(error, SystemExit) else error), None
+        member.status.ended = ended
+        member.post()
         self._write_draft()
-        # Now, since these are what ends the children of multiprocessing, or waits for them.
+        # Before the report, because multiprocessing's exit handler ends its children, or waits for them.
         atexit._run_exitfuncs()
         self._job.wait(patient=ended != "interrupted")
-        return self._so_far.run.ended, status
-
-    def _start(self, watch: ProcessWatch) -> None:
-        with no_collection():
-            watch.start()
-        follow_forks(self._job.plan)
+        return self._own.run.ended, status
 
     def _conclude(self, ended: Ending, status: int) -> int:
         with self._lock:
@@ -135,25 +133,22 @@ class RunCommand:
         if report.run.ended == "halted":
             return 1
         if self._job.stopped_by == "steps":
-            # Its launchers were cut short, so only a crash of its own counts against the job.
-            status = int(any(process.ended == "exception" for process in self._job.processes()))
-        return int(self._strict and (self._has_faults or bool(self._unseen()))) if status == 0 else status
+            # We ended its launchers, so their status says nothing. Only a crash counts.
+            status = int(any(each.ended == "exception" for each in self._job.board.statuses()))
+        return status or int(self._options.strict and (self._has_faults or report.run.has_missed_processes))
 
-    def _merged(self, ended: Ending, final: bool = False) -> Report:
-        own = self._so_far
+    def _merged(self, ended: Ending = "interrupted", final: bool = False) -> Report:
         reports = [report for _, report in self._children.values()]
-        if own.run.passes or own.run.steps or own.findings or own.run.internal_errors or not reports:
-            reports.insert(0, own)
+        if self._own.has_content or not reports:
+            reports.insert(0, self._own)
         with own_imports() if final else nullcontext():
             report = combine(reports, compare=final)
-        unseen = [Unchecked("processes", names)] if final and (names := self._unseen()) else []
-        run = replace(report.run, ended=ended, program=own.run.program, unchecked=[*report.run.unchecked, *unseen])
+        run = replace(report.run, ended=ended, program=self._own.run.program)
+        if final and (missed := [*self._job.unwatched(), *self._job.unfinished()]):
+            run = replace(run, unchecked=[*run.unchecked, Unchecked(PROCESSES, missed)])
         if self._rank is not None:
             run = replace(run, launched=True, ranks=run.ranks or [self._rank])
         return self._baseline.applied_to(replace(report, run=run))
-
-    def _unseen(self) -> list[str]:
-        return [*self._job.unwatched(), *self._job.unfinished()]
 
     def _hear_own(self, finding: Finding | None) -> None:
         with self._lock:
@@ -172,31 +167,31 @@ class RunCommand:
                 return
             if self._read_children():
                 self._write_draft()
-                self._pending = self._merged("interrupted").findings
+                self._pending = self._merged().findings
             for finding in self._pending:
                 waited = time.monotonic() - self._heard_at.setdefault(shown_flag(finding), time.monotonic())
-                if waited >= self._patience(finding):
+                if waited >= self._delay_of(finding):
                     self._show(finding)
 
-    def _patience(self, finding: Finding) -> float:
-        """How long it waits for the job's end: to follow the launcher's traceback, or for its cause on another rank."""
+    def _delay_of(self, finding: Finding) -> float:
+        """A crash should follow the launcher's traceback, and a finding with no line may get one from another rank."""
         if finding.kind == "split-replicas":
             return math.inf
-        is_crash = any(event.role == "failed" for event in finding.events)
-        # A process that trains may be killed when its peer crashes, as Lightning's is, and so can't wait.
-        return _HOLD_S if not finding.blame or (is_crash and not (self._member and self._member.trains)) else 0
+        # If this process trains, it can't wait: Lightning kills it when another rank crashes.
+        can_wait = not (self._member and self._member.status.trains)
+        return _HOLD_S if not finding.blame or (finding.is_crash and can_wait) else 0
 
     def _read_children(self) -> bool:
         """Whether any had news."""
-        fresh = [each for each in self._job.processes() if each.saves > self._children.get(each.stem, (0,))[0]]
-        for process in fresh:
+        fresh = [each for each in self._job.board.statuses() if each.saves > self._children.get(each.name, (0,))[0]]
+        for status in fresh:
             try:
-                report = from_json(self._job.board.read(process.files(REPORT)))
+                report = from_json(self._job.board.read(status.name + RESULT))
             except (OSError, ReportError):
-                # Counted, so that the job can't pass for a clean one.
-                _, last = self._children.get(process.stem, (0, Report(Run(self._options.level, 0, "interrupted"))))
+                # An internal error, so that the job doesn't look clean.
+                _, last = self._children.get(status.name, (0, self._blank))
                 report = replace(last, run=replace(last.run, internal_errors=last.run.internal_errors + 1))
-            self._children[process.stem] = process.saves, report
+            self._children[status.name] = status.saves, report
         return bool(fresh)
 
     def _show(self, finding: Finding) -> None:
@@ -210,22 +205,20 @@ class RunCommand:
     def _write_draft(self) -> None:
         with self._lock:
             if not self._is_written:
-                self._outputs.write_draft(lambda: self._merged("interrupted"))
+                self._outputs.write_draft(self._merged)
 
     def _terminated(self) -> None:
-        # Never released, so that no other thread is midway through a file when the process dies.
+        # Never released, so that no other thread is writing a file when the process dies.
         self._lock.acquire()
         if not self._is_written:
             self._catch_up()
             # The signal may have gone to the whole job, whose other processes are saving their reports too.
-            deadline = time.monotonic() + 2
-            while self._job.training() and time.monotonic() < deadline:
-                time.sleep(0.05)
+            until(lambda: not self._job.training(), 2)
             self._read_children()
-            self._write(self._merged("interrupted", final=True))
+            self._write(self._merged(final=True))
 
     def _abandon(self) -> None:
-        """The job has been stopped, and the program's thread is stuck, as in a collective whose peers are gone."""
+        """The job has been stopped, but the program's thread is stuck, as in a collective whose peers are gone."""
         self._catch_up()
         status = self._conclude("halted", 1)
         self._job.__exit__()
@@ -233,30 +226,15 @@ class RunCommand:
 
     def _catch_up(self) -> None:
         if (watch := self._watch) is not None:
-            self._so_far = watch.snapshot()
+            self._own = watch.snapshot()
 
     def _write(self, report: Report) -> None:
-        self._outputs.write(report, self._could_not_write)
+        self._outputs.write(report, lambda problem: self._printer.line(f"gradblame: {problem}"))
         self._is_written = True
-
-    def _could_not_write(self, error: Exception) -> None:
-        if isinstance(error, ReportError):
-            self._printer.line(f"gradblame: {error}")
-        elif os.environ.get("GRADBLAME_RAISE"):
-            raise error
-        else:
-            self._printer.line(f"gradblame: internal error while writing the report: {error!r}")
-
-
-def _read_baseline(path: str) -> Report:
-    try:
-        return read_report(path)
-    except ReportError as error:
-        raise ReportError(f"--baseline needs a report that --json wrote: {error}") from None
 
 
 def _terminal() -> str | None:
     try:
         return os.ttyname(0)
-    except (AttributeError, OSError):
+    except OSError:
         return None

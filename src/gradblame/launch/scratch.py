@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from subprocess import DEVNULL, run
 
 from gradblame.launch.sigterm import above_the_streams
 
-# It waits for a line, and cleans up if its input ends without one. It runs in the background, so that it is no child
-# of ours, for which the program's `os.wait` would wait. The pause lets the job's processes die first.
+# It removes the folder if its input ends before a line comes, as when we are killed. It runs in the background, so that
+# the program's `os.wait` doesn't wait for it. It tries again after a pause, in which the job's other processes die.
 _CLEANER = 'exec 3<&0; { read -r _ <&3 || { rm -rf -- "$0"; sleep 1; chmod -R u+rwX "$0"; rm -rf -- "$0"; }; } &'
 
 
@@ -23,28 +22,20 @@ def scratch_folder(parent: str | None = None) -> Iterator[str]:
     try:
         folder = os.path.realpath(tempfile.mkdtemp(prefix="gradblame-", dir=parent))
     finally:
-        # The program may yet set TMPDIR.
+        # The program may set TMPDIR later, which `tempfile` would then ignore.
         tempfile.tempdir = chosen
-    with _removed_after_death(folder):
-        try:
-            yield folder
-        finally:
-            # Unlike `shutil.rmtree`, this also removes folders that the program has made read-only.
-            tempfile.TemporaryDirectory._rmtree(folder, ignore_errors=True)  # type: ignore[attr-defined]
-
-
-@contextmanager
-def _removed_after_death(folder: str) -> Iterator[None]:
     listening, holding = os.pipe()
-    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
     with suppress(OSError):
-        subprocess.run(["/bin/sh", "-c", _CLEANER, folder], stdin=listening, cwd="/", check=False, **quiet)
+        command = ["/bin/sh", "-c", _CLEANER, folder]
+        run(command, stdin=listening, stdout=DEVNULL, stderr=DEVNULL, cwd="/", start_new_session=True, check=False)
     os.close(listening)
     holding = above_the_streams(holding)
     pipe = os.fstat(holding)
     try:
-        yield
+        yield folder
     finally:
+        # Unlike `shutil.rmtree`, this also removes folders that the program has made read-only.
+        tempfile.TemporaryDirectory._rmtree(folder, ignore_errors=True)  # type: ignore[attr-defined]
         with suppress(OSError):
             # The program may have closed it, and opened a file of its own under that number.
             if os.path.samestat(pipe, os.fstat(holding)):

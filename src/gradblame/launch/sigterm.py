@@ -1,4 +1,4 @@
-"""A last act before SIGTERM or SIGHUP ends the process, which the program can neither see nor delay.
+"""Calls a function before SIGTERM or SIGHUP ends the process, in a way that the program can neither see nor delay.
 
 A Python handler stops the main thread at once, but only if that thread is running Python, and under torchrun it is
 often stuck in a collective. So `faulthandler`, whose handler is in C, also writes to a pipe that wakes a thread.
@@ -10,19 +10,18 @@ from __future__ import annotations
 import _thread
 import ctypes
 import faulthandler
+import fcntl
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 _HEAD_START_S = 0.5
 _DEADLINE_S = 10
-_SIGNALS = [signal.SIGTERM, signal.SIGHUP] if hasattr(faulthandler, "register") else []
 
 
 class Busy(Exception):
-    """From a last act that has interrupted the very work it would do. It is called again, from another thread."""
+    """`last_act` raises it if the signal has interrupted that same work. It is then called again, in another thread."""
 
 
 class _Handler(int):
@@ -45,24 +44,9 @@ class _Handler(int):
         _die(self.number)
 
 
-@contextmanager
-def before_sigterm(last_act: Callable[[], None]) -> Iterator[None]:
-    armed = arm(last_act)
-    pid = os.getpid()
-    try:
-        yield
-    finally:
-        # A forked child was disarmed at birth, and may since have armed for itself.
-        if os.getpid() == pid:
-            _disarm(armed)
-
-
-def arm(last_act: Callable[[], None]) -> list[int]:
-    """Returns the signals that it took: those that the program neither handles nor ignores.
-
-    `last_act` may be called from the main thread, another, or both.
-    """
-    numbers = [int(number) for number in _SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+def arm(last_act: Callable[[], None]) -> None:
+    """Unless the program handles or ignores the signal. `last_act` may run in the main thread, another, or both."""
+    numbers = [int(each) for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) is signal.SIG_DFL]
     for number in numbers:
         handler = _Handler(signal.SIG_DFL)
         handler.last_act, handler.number = last_act, number
@@ -74,13 +58,10 @@ def arm(last_act: Callable[[], None]) -> list[int]:
         _thread.start_new_thread(_stand_by, (listening, handler))
     if numbers:
         _spare_forked_children(numbers)
-    return numbers
 
 
 def above_the_streams(descriptor: int) -> int:
-    """Where stderr is closed the pipe may get its number, and any warning from C would then go into it."""
-    import fcntl
-
+    """Move it to 3 or higher. If stderr is closed, a new descriptor gets its number, and then all warnings from C."""
     try:
         return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
     finally:
@@ -103,15 +84,8 @@ def _die(number: int) -> None:
     os._exit(128 + number)
 
 
-def _disarm(numbers: list[int]) -> None:
-    """Leave the program's own handler in place, or else the true default."""
-    for number in numbers:
-        if faulthandler.unregister(number):  # type: ignore[func-returns-value]
-            signal.signal(number, signal.getsignal(number))
-
-
 def _spare_forked_children(numbers: list[int]) -> None:
-    """A child shares the pipes, so its signals are held back until it has disarmed. They would end the parent too."""
+    """A child shares the pipes, so its signals would end the parent too. They are blocked until it has disarmed."""
     masks = {}
 
     def hold() -> None:
@@ -120,5 +94,11 @@ def _spare_forked_children(numbers: list[int]) -> None:
     def release() -> None:
         signal.pthread_sigmask(signal.SIG_SETMASK, masks.pop(_thread.get_ident()))
 
-    os.register_at_fork(after_in_child=lambda: _disarm(numbers))
+    def disarm() -> None:
+        for number in numbers:
+            if faulthandler.unregister(number):  # type: ignore[func-returns-value]
+                # This leaves the program's own handler in place, or else the true default.
+                signal.signal(number, signal.getsignal(number))
+
+    os.register_at_fork(after_in_child=disarm)
     os.register_at_fork(before=hold, after_in_parent=release, after_in_child=release)

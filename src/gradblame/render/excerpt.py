@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 from gradblame.render.text import columns, harmless, width_of, wrap
 from gradblame.report.model import Event, Finding
@@ -15,8 +15,7 @@ Line = list[tuple[str, str]]
 _CUT = "..."
 
 
-@dataclass(frozen=True)
-class _Mark:
+class _Mark(NamedTuple):
     """An event's underline, in screen columns."""
 
     event: Event
@@ -33,7 +32,7 @@ def margin_of(finding: Finding) -> int:
 def excerpt_lines(finding: Finding, width: int) -> Iterator[Line]:
     margin = margin_of(finding)
     room = max(width - margin - len(" | "), 20)
-    marks = _marks(finding.events)
+    marks = list(_marks(finding))
     indent = _spare_indent(marks, room)
     file = finding.blame.file if finding.blame else None
     for _, same_line in groupby(marks, key=lambda mark: (mark.event.file, mark.event.line, mark.event.code)):
@@ -50,19 +49,13 @@ def excerpt_lines(finding: Finding, width: int) -> Iterator[Line]:
                     yield [(f"{'':{margin}} | ", "margin"), (text, style)]
 
 
-def _marks(events: Sequence[Event]) -> list[_Mark]:
-    several_steps = len({event.step for event in events} - {None}) > 1
-    marks = []
-    for number, event in enumerate(events, 1):
-        label = f"{number}. {event.text}" if len(events) > 1 else event.text
-        if several_steps and event.step is not None:
+def _marks(finding: Finding) -> Iterator[_Mark]:
+    for number, event in enumerate(finding.events, 1):
+        label = f"{number}. {event.text}" if len(finding.events) > 1 else event.text
+        if event.step is not None and finding.spans_steps:
             label += f" (step {event.step})"
-        code = (event.code or "").rstrip()
-        start, end = event.column, event.end_column
-        if start is None or end is None or not 0 <= start < min(end, len(code)):
-            start, end = len(code) - len(code.lstrip()), len(code)
-        marks.append(_Mark(event, label, _shown(code), width_of(_shown(code[:start])), width_of(_shown(code[:end]))))
-    return marks
+        code, start, end = event.underlined
+        yield _Mark(event, label, _shown(code), width_of(_shown(code[:start])), width_of(_shown(code[:end])))
 
 
 def _shown(code: str) -> str:
@@ -76,13 +69,11 @@ def _spare_indent(marks: list[_Mark], room: int) -> int:
     return min(min(len(mark.code) - len(mark.code.lstrip(" ")), mark.start) for mark in marks if mark.code)
 
 
-def _fitting_together(marks: list[_Mark], room: int) -> Iterator[list[_Mark]]:
-    """Marks on one line share it, unless it is so long that no window shows them all."""
+def _fitting_together(marks: list[_Mark], room: int) -> list[list[_Mark]]:
+    """Marks on one line share it, unless it is so long that no part that fits the screen shows them all."""
     reach = max(mark.end for mark in marks) - min(mark.start for mark in marks)
-    if width_of(marks[0].code) <= room or reach <= room - 2 * len(_CUT):
-        yield marks
-    else:
-        yield from ([mark] for mark in marks)
+    fits = width_of(marks[0].code) <= room or reach <= room - 2 * len(_CUT)
+    return [marks] if fits else [[mark] for mark in marks]
 
 
 def _window(marks: list[_Mark], indent: int, room: int) -> tuple[str, int]:
@@ -120,4 +111,4 @@ def _underline(mark: _Mark, shift: int, code: str, room: int) -> list[str]:
 def _file_title(event: Event) -> str:
     if not event.in_library:
         return harmless(event.file)
-    return harmless(re.split(r"(?:site|dist)-packages[/\\]", event.file)[-1]) + " (library)"
+    return harmless(re.split(r"(?:site|dist)-packages/", event.file)[-1]) + " (library)"

@@ -1,4 +1,4 @@
-"""The table of modules: how each trained, folded to one screen, with the odd rows marked."""
+"""The table of modules: how each trained, folded to one screen, with unusual rows marked."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 from statistics import median
+from typing import Any
 
-from gradblame.render.text import columns, harmless, width_of
+from gradblame.render.terminal import WIDTH, painted
+from gradblame.render.text import harmless, shortened, width_of
 from gradblame.report.model import ModuleRow, Report, Sample
 
 HEADINGS = ("module", "size", "optimizer", "lr", "grad norm", "update", "clipped", "")
 _MOST_ROWS, _MOST_FROZEN_ROWS = 20, 3
-# How far from the model's middle a figure must be to be marked.
+# How far from the model's median a figure must be to be marked.
 _ODD_FACTOR = 1000
 _HUGE_UPDATE, _ALWAYS = 0.5, 0.95
 _LONG_NAME = 30
@@ -27,7 +29,7 @@ class Folded:
 
     row: ModuleRow
     modules: int
-    # What is odd about it; empty if nothing is.
+    # What is unusual about it; empty if nothing is.
     remark: str
 
     @property
@@ -44,15 +46,15 @@ class Folded:
 
 
 def fold(rows: Sequence[ModuleRow]) -> list[Folded]:
-    """Frozen modules are folded first, then repeated layers, then whole branches. Odd rows fold only together."""
+    """Frozen modules are folded first, then repeated layers, then whole branches. Unusual rows are kept apart."""
     trained = [row for row in rows if not row.frozen]
-    middle = _middle(row.grad_norm and row.grad_norm / math.sqrt(row.parameters or 1) for row in trained)
+    typical = _median(row.grad_norm and row.grad_norm / math.sqrt(row.parameters or 1) for row in trained)
     frozen = _folded([Folded(row, 1, "") for row in rows if row.frozen], _MOST_FROZEN_ROWS)
-    return [*_folded([Folded(row, 1, _remark(row, middle)) for row in trained], _MOST_ROWS - len(frozen)), *frozen]
+    return [*_folded([Folded(row, 1, _remark(row, typical)) for row in trained], _MOST_ROWS - len(frozen)), *frozen]
 
 
-def _remark(row: ModuleRow, middle: float | None) -> str:
-    size = row.grad_norm and middle and row.grad_norm / math.sqrt(row.parameters or 1) / middle
+def _remark(row: ModuleRow, typical: float | None) -> str:
+    size = row.grad_norm and typical and row.grad_norm / math.sqrt(row.parameters or 1) / typical
     signs = {
         "no gradient": row.grad_norm == 0,
         "no optimizer": row.optimizer is None and not row.update_ratio,
@@ -92,32 +94,23 @@ def _sum(name: str, rows: list[ModuleRow]) -> ModuleRow:
     by_step: dict[int, list[Sample]] = defaultdict(list)
     for sample in (sample for row in rows for sample in row.samples):
         by_step[sample.step].append(sample)
-    samples = [Sample(step, *_together(by_step[step])) for step in sorted(by_step)]
-    lr, grad_norm, update_ratio, clipped = _together(rows)
-    total = sum(row.parameters for row in rows)
+    samples = [Sample(step, **_together(by_step[step])) for step in sorted(by_step)]
     return replace(
-        rows[0],
-        name=name,
-        parameters=total,
-        lr=lr,
-        grad_norm=grad_norm,
-        update_ratio=update_ratio,
-        clipped=clipped,
-        samples=samples,
+        rows[0], name=name, parameters=sum(row.parameters for row in rows), samples=samples, **_together(rows)
     )
 
 
-def _together(parts: Sequence[ModuleRow | Sample]) -> tuple[float | None, float | None, float | None, float | None]:
+def _together(parts: Sequence[ModuleRow | Sample]) -> dict[str, Any]:
     norms = [part.grad_norm for part in parts if part.grad_norm is not None]
-    return (
-        max((part.lr for part in parts if part.lr is not None), default=None),
-        math.hypot(*norms) if norms else None,
-        _middle(part.update_ratio for part in parts),
-        max((part.clipped for part in parts if part.clipped is not None), default=None),
-    )
+    return {
+        "lr": max((part.lr for part in parts if part.lr is not None), default=None),
+        "grad_norm": math.hypot(*norms) if norms else None,
+        "update_ratio": _median(part.update_ratio for part in parts),
+        "clipped": max((part.clipped for part in parts if part.clipped is not None), default=None),
+    }
 
 
-def _middle(values: Iterable[float | None]) -> float | None:
+def _median(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return median(known) if known else None
 
@@ -127,37 +120,31 @@ def _count(number: int) -> str:
     return f"{number / unit[0]:.1f}{unit[1]}" if unit else f"{number:,}"
 
 
-def why_no_table(report: Report) -> str:
-    if report.run.level == "light":
-        return "no table: level light measures nothing."
-    return "no table: the report has no figures. They are measured at updates, under --table, --json or --html."
-
-
-def format_modules(report: Report, width: int = 100, colour: bool = False) -> str:
+def format_modules(report: Report, width: int = WIDTH, colour: bool = False) -> str:
     """With no newline at its end."""
+    if not report.modules and report.run.level == "light":
+        return "no table: level light measures nothing."
     if not report.modules:
-        return why_no_table(report)
+        return "no table: nothing was measured. That needs a training step, and --table, --json or --html on the run."
     table = [list(HEADINGS), *([harmless(cell) for cell in row.cells] for row in fold(report.modules))]
     for is_frozen in (False, True):
         part = [cells for cells in table if (cells[2] == "frozen") == is_frozen]
-        for cells, name in zip(part, _shortened([cells[0] for cells in part]), strict=True):
+        for cells, name in zip(part, _without_shared_start([cells[0] for cells in part]), strict=True):
             cells[0] = name
     widths = [max(width_of(cells[place]) for cells in table) for place in range(len(HEADINGS))]
     widths[2] = min(widths[2], 16)
     widths[0] = min(widths[0], max(width - sum(widths[1:-1]) - 2 * len(widths), _LONG_NAME))
     lines = []
     for number, cells in enumerate(table):
-        fitted = [
-            _fitted(cell, room, place in (0, 2, 7))
-            for place, (cell, room) in enumerate(zip(cells, widths, strict=True))
-        ]
+        fitted = [_fitted(cell, widths[place], place in (0, 2, 7)) for place, cell in enumerate(cells)]
         line = (("! " if cells[-1] else "  ") + "  ".join(fitted)).rstrip()
-        style = "1;33" if cells[-1] else "" if number else "1"
-        lines.append(f"\x1b[{style}m{line}\x1b[0m" if colour and style else line)
-    return "\n".join([*lines, "  Medians over the sampled steps. update: the update's norm over the weights'."])
+        lines.append([(line, "warning" if cells[-1] else "" if number else "strong")])
+    return (
+        painted(lines, colour) + "\n  Medians over sampled steps. update: the change in one step / the weights' norm."
+    )
 
 
-def _shortened(names: list[str]) -> list[str]:
+def _without_shared_start(names: list[str]) -> list[str]:
     """Long names of one model lose the start that they share: `model...3.attn.q`."""
     by_model: dict[str, list[list[str]]] = defaultdict(list)
     for name in names:
@@ -171,8 +158,6 @@ def _shortened(names: list[str]) -> list[str]:
 
 
 def _fitted(text: str, room: int, left: bool) -> str:
-    """The end of a name says the most."""
-    size = width_of(text)
-    if size > room:
-        return "..." + columns(text, size - room + 3, size)
-    return text + " " * (room - size) if left else " " * (room - size) + text
+    text = shortened(text, room, keep_end=True, dots="...")
+    padding = " " * (room - width_of(text))
+    return text + padding if left else padding + text

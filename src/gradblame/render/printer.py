@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TextIO
@@ -14,15 +15,14 @@ from gradblame.render.text import harmless
 from gradblame.report.model import Finding, Report
 
 _NARROWEST, _WIDEST = 40, 120
+_LONGEST_SILENCE_S = 30
 
 
 class Printer:
     """Writes to whatever `sys.stderr` is at the time. Failing to write is never an error."""
 
     def __init__(self, notes: bool = False, program: Sequence[str] = (), launched: bool = False) -> None:
-        self._launched = launched
-        self._notes = notes
-        self._program = program
+        self._notes, self._program, self._launched = notes, program, launched
 
     def finding(self, finding: Finding) -> None:
         if self._notes or finding.severity != "note":
@@ -32,11 +32,11 @@ class Printer:
             _write(f"\n{text}\n\n")
 
     def summary(self, report: Report) -> None:
-        has_faults = any(finding.severity != "note" for finding in report.findings)
-        # An exception that is none of our business gets no comment.
-        has_gaps = report.run.internal_errors or any(part.what == "processes" for part in report.run.unchecked)
-        if has_faults or has_gaps or report.run.ended not in ("exception", "interrupted"):
-            _write(format_summary(report, notes=self._notes, colour=wants_colour(sys.stderr)) + "\n")
+        run = report.run
+        # An exception that has nothing to do with gradients gets no comment.
+        is_unrelated = run.ended in ("exception", "interrupted") and not report.faults
+        if not is_unrelated or run.internal_errors or run.has_missed_processes:
+            _write(summary_for(sys.stderr, report, self._notes) + "\n")
 
     def table(self, report: Report) -> None:
         _write(f"\n{format_modules(report, screen_width(sys.stderr), wants_colour(sys.stderr))}\n\n")
@@ -45,13 +45,33 @@ class Printer:
         _write("".join(harmless(line) + "\n" for line in text.split("\n")))
 
 
+class Progress:
+    """Prints nothing for a short `check_gradients`, and for a long one a line now and then, which suits logs too."""
+
+    def __init__(self, wait: float = 2.0) -> None:
+        self._wait, self._passes = wait, 0
+        self._start = self._last = time.monotonic()
+
+    def __call__(self, stage: str) -> None:
+        self._passes += 1
+        if (now := time.monotonic()) - self._last >= self._wait:
+            self._last, self._wait = now, min(2 * self._wait, _LONGEST_SILENCE_S)
+            Printer().line(f"check_gradients: {stage} (forward pass {self._passes}, {now - self._start:.0f} s)")
+
+
+def summary_for(stream: TextIO, report: Report, notes: bool) -> str:
+    width = screen_width(stream) if _is_terminal(stream) else None
+    return format_summary(report, notes=notes, colour=wants_colour(stream), width=width)
+
+
 def wants_colour(stream: TextIO) -> bool:
-    if os.environ.get("NO_COLOR"):
-        return False
-    if os.environ.get("FORCE_COLOR", "0") not in ("", "0"):
-        return True
+    is_forced = os.environ.get("FORCE_COLOR", "0") not in ("", "0")
+    return not os.environ.get("NO_COLOR") and (is_forced or (_is_terminal(stream) and os.environ.get("TERM") != "dumb"))
+
+
+def _is_terminal(stream: TextIO) -> bool:
     try:
-        return stream.isatty() and os.environ.get("TERM", "dumb" if os.name == "nt" else "") != "dumb"
+        return stream.isatty()
     except (AttributeError, OSError, ValueError):
         return False
 
@@ -85,7 +105,7 @@ def _write(text: str) -> None:
 
 
 def _bars_lifted(stream: TextIO) -> AbstractContextManager[object]:
-    """Clears tqdm's bars and draws them again. Rich's need nothing: they stand in for `sys.stderr`."""
+    """Clears tqdm's bars and draws them again. Rich's bars need nothing, because Rich replaces `sys.stderr`."""
     tqdm = getattr(sys.modules.get("tqdm.std"), "tqdm", None)
     if tqdm is None or not getattr(tqdm, "_instances", None):
         return nullcontext()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gradblame.render.terminal import format_summary, rerun_advice, rerun_command
+from gradblame.render.terminal import format_summary, rerun_help
 from gradblame.report.baseline import fingerprint
 from gradblame.report.model import Event, Finding, Report, Run
 
@@ -62,9 +62,8 @@ def _rule(kind: str, lessons: Mapping[str, str]) -> Json:
 
 def _result(finding: Finding, run: Run, root: str) -> Json:
     lines = [finding.message, *(f"help: {text}" for text in finding.help), *(f"note: {text}" for text in finding.notes)]
-    if finding.rerun:
-        command = rerun_command(finding.rerun, run.program, run.launched)
-        lines.append(f"help: {rerun_advice(finding, run.program)} {command}")
+    if rerun := rerun_help(finding, run.program, run.launched):
+        lines.append(f"help: {' '.join(rerun)}")
     result = {
         "ruleId": finding.kind,
         "level": finding.severity,
@@ -80,7 +79,7 @@ def _result(finding: Finding, run: Run, root: str) -> Json:
 
 
 def _whereabouts(finding: Finding, run: Run, root: str) -> tuple[str, Json]:
-    """GitHub refuses the whole file if one result has no place, so the nearest one stands in for an unknown line."""
+    """GitHub refuses the whole file if one result has no place, so an unknown line is replaced by the nearest one."""
     own = [event for event in finding.events if not event.in_library]
     if blamed := next((event for event in finding.events if event.blamed), None):
         return blamed.file, _region(blamed)
@@ -117,7 +116,7 @@ def _location(file: str, region: Json, root: str) -> Json:
     if os.path.isabs(file):
         artifact = {"uri": Path(file).as_uri()}
     else:
-        artifact = {"uri": quote(file.replace(os.sep, "/"), errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
+        artifact = {"uri": quote(file, errors="surrogateescape"), "uriBaseId": "%SRCROOT%"}
     return {"physicalLocation": {"artifactLocation": artifact, "region": region}}
 
 

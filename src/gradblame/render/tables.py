@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from gradblame.render.terminal import WIDTH, format_finding
-from gradblame.render.text import counted, harmless, joined, width_of, wrap
+from gradblame.render.terminal import WIDTH, format_finding, labelled, painted
+from gradblame.render.text import counted, harmless, joined, width_of
 from gradblame.report.check import AxisRow, Check, Outcome, Row
 from gradblame.report.outline import Heading, outline
 from gradblame.report.reach import Part, Reach, Status
@@ -14,7 +14,7 @@ from gradblame.report.reach import Part, Reach, Status
 _MOST_ROWS = 20
 _OUTCOMES: dict[Outcome, str] = {
     "agrees": "agrees",
-    "meant": "agrees, apart from what is meant",
+    "meant": "agrees, apart from what is intended",
     "unused": "no gradient, and no effect on the loss",
     "frozen": "frozen",
     "undecided": "UNDECIDED",
@@ -58,7 +58,7 @@ def format_check(check: Check) -> str:
 
 
 def _frozen_folded(names: Sequence[str], kinds: Sequence[Hashable], frozen: Sequence[bool]) -> list[Heading]:
-    """Frozen modules share one last row, where they would otherwise take the room of those that are trained."""
+    """If frozen modules would take the room of the trained ones, they all share one last row."""
     headings = outline(names, kinds, _MOST_ROWS)
     with_frozen = [heading for heading in headings if any(frozen[member] for member in heading.members)]
     if len(with_frozen) <= 2 and all(frozen[member] for heading in with_frozen for member in heading.members):
@@ -119,7 +119,7 @@ def reach_table(reach: Reach) -> list[list[str]]:
 
 def format_reach(reach: Reach) -> str:
     lines = [harmless(reach_headline(reach)), *filter(None, [aligned(reach_table(reach))])]
-    lines += ["note: " + "\n      ".join(wrap(remark, WIDTH - 6, WIDTH - 6)) for remark in reach.remarks]
+    lines += [painted(labelled("note", remark, WIDTH), colour=False) for remark in reach.remarks]
     return "\n".join(lines)
 
 

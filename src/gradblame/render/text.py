@@ -12,7 +12,7 @@ _WORD = re.compile(r"(?:`[^`]{1,60}`|\S)+")
 
 
 def harmless(text: str) -> str:
-    """The text on one line, with each character that would command the terminal spelt out."""
+    """The text on one line, with an escape such as `\\x1b` for each character that would control the terminal."""
     return _HARMFUL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -38,6 +38,15 @@ def columns(text: str, start: int, end: int) -> str:
             kept.append(" ")
         at = after
     return "".join(kept)
+
+
+def shortened(text: str, most: int, keep_end: bool = False, dots: str = "…") -> str:
+    """Harmless, and at most `most` columns wide."""
+    text = harmless(text.replace("\t", "    "))
+    width, room = width_of(text), most - len(dots)
+    if width <= most:
+        return text
+    return dots + columns(text, width - room, width) if keep_end else columns(text, 0, room) + dots
 
 
 def wrap(text: str, first: int, rest: int) -> list[str]:

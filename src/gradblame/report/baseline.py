@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product, starmap
 
 from gradblame.report.model import Finding, Report
 from gradblame.report.redaction import redacted_code, redacted_text
@@ -13,7 +13,7 @@ from gradblame.report.redaction import redacted_code, redacted_text
 class Baseline:
     """A finding is known by its kind, its file and the text of its blamed line, so lines may move.
 
-    Each known finding covers one place only: a second line like it is news.
+    Each known finding covers one place only: a second line with the same text is a new finding.
     """
 
     def __init__(self, report: Report | None = None) -> None:
@@ -28,11 +28,11 @@ class Baseline:
                 return False
             self._matches[place] = max(alike, key=lambda known: known.blame == finding.blame)
             self._unused.remove(self._matches[place])
-        # A note that has become a warning is news too.
+        # A note that has become a warning is new too.
         return self._matches[place].severity != "note" or finding.severity == "note"
 
     def applied_to(self, report: Report) -> Report:
-        """The report with its known findings set aside."""
+        """The report with its known findings moved to `baselined`."""
         known = [finding for finding in report.findings if self.covers(finding)]
         news = [finding for finding in report.findings if finding not in known]
         return replace(report, run=replace(report.run, baselined=len(known)), findings=news, baselined=known)
@@ -48,16 +48,13 @@ def fingerprint(finding: Finding) -> tuple[str, ...]:
         text = re.sub(r"\d+", "0", _without_lengths(redacted_text(finding.message)))
     else:
         text = "".join(_without_lengths(redacted_code(code)).split()).replace("'", '"')
-    return finding.kind, finding.blame.file.replace("\\", "/") if finding.blame else "", text
+    return finding.kind, finding.blame.file if finding.blame else "", text
 
 
 def _is_alike(known: Finding, finding: Finding) -> bool:
-    return fingerprint(known) == fingerprint(finding) and _may_be_one_culprit(known.names, finding.names)
-
-
-def _may_be_one_culprit(known: Sequence[str], found: Sequence[str]) -> bool:
-    """Many lines read `loss.backward()`; the names tell their faults apart."""
-    return not known or not found or any(_may_be_one_name(old, new) for old in known for new in found)
+    """Many lines read `loss.backward()`, so the names must match too."""
+    pairs = list(product(known.names, finding.names))
+    return fingerprint(known) == fingerprint(finding) and (not pairs or any(starmap(_may_be_one_name, pairs)))
 
 
 def _may_be_one_name(known: str, found: str) -> bool:

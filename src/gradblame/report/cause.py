@@ -18,8 +18,8 @@ class Cause:
     severity: Severity = "error"
     # What the program calls the culprit, best first.
     names: Sequence[str] = ()
-    # What the fault is known by, such as its call stack. `Evidence.found` collects these.
+    # Identifies the fault, as its call stack does. `Watch.found` collects these.
     key: Hashable = None
-    # The step to trace in a second run, should the line be unknown.
+    # The step to trace in a second run, if the line is unknown.
     focus: int | None = None
     graph: Picture | None = None

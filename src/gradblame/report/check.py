@@ -7,8 +7,8 @@ from typing import Literal
 
 from gradblame.report.model import Finding
 
-# `meant`: agrees once a surrogate gradient or a silenced cut is allowed for.
-# `unused`: autograd gives no gradient, and the loss doesn't move with it either.
+# `meant`: agrees, except for a surrogate gradient or a silenced cut, which are intended.
+# `unused`: autograd gives no gradient, and the loss doesn't depend on it either.
 Outcome = Literal["agrees", "meant", "unused", "frozen", "undecided", "differs"]
 Axis = Literal["batch", "causal"]
 AxisOutcome = Literal["independent", "undecided", "leaks"]
@@ -30,7 +30,7 @@ class Row:
 
 @dataclass(frozen=True)
 class AxisRow:
-    """Whether samples, or a position and its future, were kept apart."""
+    """Whether an output depends on another sample, or on a later position."""
 
     axis: Axis
     dim: int
@@ -48,10 +48,6 @@ class Check:
     axes: list[AxisRow] = field(default_factory=list)
 
     @property
-    def agrees(self) -> bool:
-        """Whether every parameter was shown to agree."""
-        return not any(row.outcome in ("differs", "undecided") for row in self.rows)
-
-    @property
     def ok(self) -> bool:
-        return self.agrees and all(row.outcome == "independent" for row in self.axes)
+        agrees = not any(row.outcome in ("differs", "undecided") for row in self.rows)
+        return agrees and all(row.outcome == "independent" for row in self.axes)

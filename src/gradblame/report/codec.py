@@ -1,4 +1,4 @@
-"""Reports to JSON and back, led by the dataclasses' type hints so that a new field needs no code here."""
+"""Reports to JSON and back, following the dataclasses' type hints, so that a new field needs no code here."""
 
 from __future__ import annotations
 
@@ -38,7 +38,9 @@ def from_json(text: str | bytes) -> Report:
     if type(schema) is not int or not 0 < schema < 1_000_000:
         raise ReportError("not a gradblame report: it has no schema number")
     if schema > SCHEMA:
-        raise ReportError(f"written by a newer gradblame (schema {schema}; this one reads {SCHEMA}), so upgrade")
+        raise ReportError(
+            f"written by a newer gradblame (schema {schema}; this one reads {SCHEMA}); upgrade gradblame to read it"
+        )
     report: Report = decoded(Report, data, "report")
     return report
 

@@ -1,4 +1,4 @@
-"""Reports on disk: read within a size limit, and written whole or not at all, and never over another sort of file."""
+"""Reports on disk: read within a size limit, written whole or not at all, and never written over the user's files."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def read_report(path: str | os.PathLike[str]) -> Report:
 def destinations(
     paths: Mapping[Form, str | None], inputs: Sequence[str] = (), rank: int | None = None
 ) -> dict[Form, Destination]:
-    """A command's outputs, checked before its work begins. `inputs` has the files it reads and the program's words."""
+    """A command's outputs, checked before its work begins. `inputs` are the files it reads and its command line."""
     given = {form: path for form, path in paths.items() if path is not None}
     # A path may be part of a word, as in `--config=a.json` and `sh -c "python train.py a.json"`.
     words = {part for word in inputs for part in (word, word.partition("=")[2], *re.split(r"[\s=,;'\"<>]", word))}
@@ -62,7 +62,7 @@ def destinations(
 class Destination:
     """A path that was writable when it was chosen, and that a later `os.chdir` doesn't move.
 
-    `STDOUT` takes stdout for good: whatever else this process or its children print there then goes to stderr.
+    `STDOUT` takes over stdout: whatever else this process or its children print there then goes to stderr.
     """
 
     def __init__(self, path: str, form: Form, rank: int | None = None, inputs: Collection[str] = ()) -> None:
@@ -133,12 +133,12 @@ class Destination:
                 with open(self.path, "ab") as file:
                     file.write(data)
             else:
-                # Again, as the program may since have saved a file of its own there.
+                # Check again: the program may have saved a file of its own there by now.
                 self._check_replaceable()
                 with staged(self.path, data) as draft:
                     os.replace(draft, self.path)
         except OSError as error:
-            # Then it is not the system's, but a TimeoutError from the program's own signal handler.
+            # With no errno, it is a TimeoutError from the program's own signal handler, which the program must get.
             if error.errno is None:
                 raise
             raise self._refusal(error) from None

@@ -11,7 +11,7 @@ from gradblame.report.replicas import Replica
 
 SCHEMA = 1
 
-# Each has a folder in `kinds/`. Of two that see one fault at one moment, the earlier is reported first.
+# Each has a folder in `kinds/`. If two kinds see a fault at the same moment, the earlier one is reported first.
 Kind = Literal[
     "unset-memory",
     "non-finite",
@@ -39,6 +39,9 @@ Ending = Literal["finished", "exception", "interrupted", "halted", "steps"]
 
 KINDS: tuple[Kind, ...] = get_args(Kind)
 LEVELS: tuple[Level, ...] = get_args(Level)
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+# Values of `Unchecked.what` that are compared as well as shown.
+PROCESSES, OTHER_RANKS = "processes", "copies of the weights on other ranks"
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,18 @@ class Event:
     in_library: bool = False
     blamed: bool = False
 
+    @property
+    def underlined(self) -> tuple[str, int, int]:
+        """The line, and the start and end of its underline. Without valid columns, that is all of its code."""
+        code, start, end = (self.code or "").rstrip(), self.column, self.end_column
+        if start is None or end is None or not 0 <= start < min(end, len(code)):
+            return code, len(code) - len(code.lstrip()), len(code)
+        return code, start, end
+
 
 @dataclass(frozen=True)
 class Finding:
-    """One root cause, however often it fired."""
+    """One root cause, however often it was seen."""
 
     kind: Kind
     severity: Severity
@@ -84,15 +95,23 @@ class Finding:
     # Best first.
     remedies: list[Remedy] = field(default_factory=list)
     graph: Picture | None = None
-    # For `divergence`: where the two runs first part.
+    # For `divergence`: where the two runs first differ.
     stage: Stage | None = None
+
+    @property
+    def is_crash(self) -> bool:
+        return any(event.role == "failed" for event in self.events)
+
+    @property
+    def spans_steps(self) -> bool:
+        return len({event.step for event in self.events} - {None}) > 1
 
 
 @dataclass(frozen=True)
 class Unchecked:
-    """Something that the watch could not check, and that its all-clear therefore leaves out."""
+    """Something that the watch could not check, so that "no faults found" says nothing about it."""
 
-    # A plural noun phrase, such as "custom Functions" or "processes".
+    # A noun phrase. Saved reports hold it, so it never changes; `render/terminal.py` has the words that users see.
     what: str
     names: list[str] = field(default_factory=list)
 
@@ -107,7 +126,7 @@ class Run:
     # A saved report has "..." for the arguments.
     program: list[str] = field(default_factory=list)
     passes: int = 0
-    # The [first, last] steps of each traced stretch.
+    # The [first, last] steps of each range in which every PyTorch call was traced.
     watched_closely: list[list[int]] = field(default_factory=list)
     ranks: list[int] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
@@ -120,6 +139,10 @@ class Run:
     baselined: int = 0
     # Whether a launcher such as torchrun started gradblame itself, once for each rank.
     launched: bool = False
+
+    @property
+    def has_missed_processes(self) -> bool:
+        return any(part.what == PROCESSES for part in self.unchecked)
 
 
 @dataclass(frozen=True)
@@ -172,3 +195,13 @@ class Report:
     replicas: list[Replica] = field(default_factory=list)
     # Of gradblame, Python, torch and each library that has a line in a finding.
     versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def faults(self) -> list[Finding]:
+        """The errors and warnings."""
+        return [finding for finding in self.findings if finding.severity != "note"]
+
+    @property
+    def has_content(self) -> bool:
+        """False for a process that imported torch and did nothing with gradients, such as a launcher."""
+        return bool(self.run.passes or self.run.steps or self.findings or self.run.internal_errors)

@@ -1,4 +1,4 @@
-"""Folds a long list of modules into a few rows, opening those whose insides differ."""
+"""Folds a long list of modules into a few rows, and lists the children of those whose children differ."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-# With fewer rows than this, even a module that is all of one kind is opened.
+# With fewer rows than this, a module's children are listed even if they are all of one kind.
 _FEW_ROWS = 4
 
 

@@ -6,13 +6,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import get_args
 
-from gradblame.report.model import Ending, Finding, Report, Severity, Unchecked
+from gradblame.report.model import SEVERITIES, Ending, Finding, Report, Unchecked
 
-# Most telling first: when one rank fails, the launcher interrupts the others.
+# The job's ending is the first of these that any rank has. When one rank fails, the launcher interrupts the others.
 _ENDINGS: tuple[Ending, ...] = ("halted", "exception", "interrupted", "steps", "finished")
-_SEVERITIES = get_args(Severity)
 # The variables for a process's rank and for the number of ranks: of Open MPI, MPICH and Intel MPI, MVAPICH, Flux,
 # Cray's PALS, PMIx and SLURM. PALS and PMIx have none for the number.
 _SCHEDULERS = (
@@ -43,7 +41,7 @@ def launcher_rank() -> int | None:
 
 
 def cause_of(finding: Finding) -> object:
-    """What the findings of several processes have in common if they are one."""
+    """Findings of several processes are the same finding if this is equal."""
     return finding.kind, finding.blame or finding.message
 
 
@@ -77,10 +75,8 @@ def merge(reports: Sequence[Report]) -> Report:
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    """The gravest first, but for errors with no known cause: one rank's crash is a lost connection to the others."""
-    return sorted(
-        findings, key=lambda f: (f.severity == "note", f.kind == "unexplained", _SEVERITIES.index(f.severity))
-    )
+    """The most severe first. Unexplained errors come later: when one rank crashes, the others lose their connection."""
+    return sorted(findings, key=lambda f: (f.severity == "note", f.kind == "unexplained", SEVERITIES.index(f.severity)))
 
 
 def _merged_by_cause(lists: Iterable[list[Finding]]) -> list[Finding]:
@@ -88,7 +84,7 @@ def _merged_by_cause(lists: Iterable[list[Finding]]) -> list[Finding]:
     for findings in lists:
         seen: Counter[object] = Counter()
         for position, finding in enumerate(findings):
-            # Findings that one rank told apart stay apart.
+            # Findings that are separate on one rank stay separate.
             key = cause_of(finding)
             seen[key] += 1
             causes.setdefault((key, seen[key]), []).append((position, finding))
@@ -98,7 +94,7 @@ def _merged_by_cause(lists: Iterable[list[Finding]]) -> list[Finding]:
 
 
 def _has_spread(cause: Finding, effect: Finding) -> bool:
-    """Averaging takes one rank's NaN to all the others, where nothing made it."""
+    """Whether `effect` is only another rank's NaN, which averaging the gradients has brought here."""
     is_elsewhere = bool(cause.ranks and effect.ranks) and not set(effect.ranks) <= set(cause.ranks)
     is_earlier = cause.step is not None and effect.step is not None and cause.step <= effect.step
     is_nan = cause.kind == effect.kind == "non-finite" and cause.severity == "error"
@@ -107,7 +103,7 @@ def _has_spread(cause: Finding, effect: Finding) -> bool:
 
 def _merged(findings: list[Finding]) -> Finding:
     return replace(
-        min(findings, key=lambda finding: _SEVERITIES.index(finding.severity)),
+        min(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
         count=max(finding.count for finding in findings),
         ranks=sorted({rank for finding in findings for rank in finding.ranks}),
     )

@@ -7,8 +7,8 @@ from typing import Literal
 
 from gradblame.report.picture import Picture
 
-# `freed` and `stale`: reached, but by way of a part that a backward pass can't get through.
-# `partly cut`: reached, with another path cut. `hidden`: a reentrant checkpoint may reach it unseen.
+# `freed` and `stale`: reached, but through nodes at which a backward pass would fail.
+# `partly cut`: reached, with another path cut. `hidden`: it may be inside a reentrant checkpoint.
 Status = Literal["reached", "freed", "stale", "partly cut", "cut", "hidden", "not reached", "frozen"]
 
 

@@ -1,7 +1,7 @@
 """Takes what may be secret out of a report or a recording, before it is written to a file that people share.
 
-Nothing marks a token as one. So the program's arguments, string literals and comments are all hidden, except for those
-that are known to be harmless. Doing it twice changes nothing more.
+Any string may be an access token. So the program's arguments, string literals and comments are all hidden, except for
+those that are known to be harmless. Doing it twice changes nothing more.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeVar
 
-from gradblame.report.model import Unchecked
+from gradblame.report.model import PROCESSES, Unchecked
 
 _T = TypeVar("_T")
 
@@ -65,7 +65,7 @@ _ERROR_WORD = re.compile(
     r"|(b?float|u?int|complex)\d+|[A-Za-z_]{1,16}\dd|PyTorch"
 )
 _SHORTEST_SECRET = 6
-# The names of folders, as in `PATH`, are no secrets, and `output` or `hidden` may well be among them.
+# The names of folders, as in `PATH`, are not secret, and may be common words such as `output` or `hidden`.
 _PATH = re.compile(r"(/|\./).*|.*\.py")
 # File names, and the checksums of `Replica`.
 _KEPT_FIELDS = frozenset({"file", "job", "before", "gradients", "after", "versions"})
@@ -78,7 +78,7 @@ def values_given_to(program: Sequence[str]) -> set[str]:
 
 
 def redacted(value: _T, given: Collection[str] = ()) -> _T:
-    """A copy of a report, a recording or a part of one. A field that is added later is taken for text.
+    """A copy of a report, a recording or a part of one. A field that is added later is treated as text.
 
     `given` comes from `values_given_to`.
     """
@@ -87,12 +87,12 @@ def redacted(value: _T, given: Collection[str] = ()) -> _T:
         result = redacted_text(_without(given, value) if given else value)
     elif isinstance(value, list) and value and not isinstance(value[0], int | float):
         result = [redacted(item, given) for item in value]
-    elif isinstance(value, Unchecked) and value.what == "processes":
+    elif isinstance(value, Unchecked) and value.what == PROCESSES:
         result = replace(value, names=[_redacted_process(name) for name in value.names])
     elif is_dataclass(value) and not isinstance(value, type):
         new = {field.name: _redacted_field(field.name, getattr(value, field.name), given) for field in fields(value)}
         if new.get("code") and new.get("end_column"):
-            # An underline that ran to the end of the line took in its comment.
+            # An underline that ran to the end of the line included its comment.
             new["end_column"] = min(new["end_column"], len(new["code"]))
         result = replace(value, **new)
     return result  # type: ignore[no-any-return]
@@ -107,7 +107,7 @@ def _redacted_field(name: str, value: Any, given: Collection[str]) -> Any:
 
 
 def _without(given: Collection[str], text: str) -> str:
-    """Hides them as keys and in an error's text. Elsewhere `--part encoder` must not hide the module `encoder`."""
+    """Hides the `given` words in keys and errors. Elsewhere `--part encoder` must not hide the module `encoder`."""
 
     def hide(word: re.Match[str]) -> str:
         if word[0] not in given:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of source. Lines count from 1; columns count characters from 0, the end excluded."""
+    """A piece of source. Lines count from 1; columns count characters from 0, the end excluded."""
 
     file: str
     line: int
@@ -75,7 +75,7 @@ class DetachState:
 
 @dataclass(frozen=True)
 class ResetState:
-    """Start each batch afresh."""
+    """Start each batch with new state."""
 
     state: list[State]
     names: list[str]
@@ -128,7 +128,7 @@ class OutOfPlace:
 
 @dataclass(frozen=True)
 class CloneSaved:
-    """Keep a write in place: let the operation save a copy of the buffer, or hand on a copy of its own result."""
+    """Keep a write in place: let the operation save a copy of the buffer, or pass on a copy of its own result."""
 
     at: list[Span]
     name: str

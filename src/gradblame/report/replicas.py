@@ -1,4 +1,4 @@
-"""What one rank knows of its copy of the weights. Ranks are compared only once their reports meet.
+"""What one rank knows of its copy of the weights. Ranks are compared only when their reports are merged.
 
 Lines, wrappers and lists of weights are stored once, and referred to by their index.
 """
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-# What DistributedDataParallel did for an update: its last forward pass armed the averaging, or did not, or none ran.
+# What DistributedDataParallel did for an update: it averaged the gradients, was under `no_sync`, or was not called.
 Sync = Literal["averaged", "no_sync", "bypassed"]
 # What a collective was given: the weights' own memory, their gradients', or other tensors of their size.
 Payload = Literal["weights", "gradients", "copies"]
@@ -19,7 +19,7 @@ Payload = Literal["weights", "gradients", "copies"]
 
 @dataclass(frozen=True)
 class SavedLine:
-    """A call of the user's, as `Event` shows one."""
+    """A call in the user's code, as `Event` shows one."""
 
     file: str
     line: int
@@ -45,7 +45,7 @@ class Wrapper:
 class Copy:
     """One rank's copy of a weight."""
 
-    # The ledger's.
+    # Its key in the ledger.
     key: int
     shape: list[int]
     name: str | None = None
@@ -53,7 +53,7 @@ class Copy:
     # The wrapper whose model has it, and what that does with it. "late": added or unfrozen after the wrapping.
     wrapper: int | None = None
     standing: Literal["outside", "averaged", "ignored", "late"] = "outside"
-    # All its elements started at one value, so that equal starts say nothing of intent.
+    # All its elements started at one value, as a zero bias does. It then starts equal on all ranks, shared or not.
     constant: bool = False
 
 
@@ -61,7 +61,7 @@ class Copy:
 class Forward:
     wrapper: int
     sync: Sync
-    # The forward pass, or the call that went past the wrapper; and the `no_sync`.
+    # The forward pass, or the call that bypassed the wrapper; and the `no_sync`.
     at: int | None = None
     no_sync: int | None = None
 
@@ -96,7 +96,7 @@ class UpdateChecksums:
     backward: int | None = None
     forwards: list[Forward] = field(default_factory=list)
     exchanges: list[Exchange] = field(default_factory=list)
-    # The program's last write to a weight since the update before, and its last work on a gradient.
+    # The program's last write to a weight since the previous update, and its last change to a gradient.
     written: int | None = None
     reworked: int | None = None
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradblame.report.model import KINDS, Finding, Kind
+from gradblame.report.model import KINDS, SEVERITIES, Finding, Kind
 from gradblame.settings import not_one_of
 from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator
 
-_SEVERITIES = ("error", "warning", "note")
-# What a fault of the first kind brings with it.
+# A fault of the first kind causes those of the others, which are then not reported.
 _SYMPTOMS: dict[Kind, tuple[Kind, ...]] = {
     "stale-graph": ("graph-leak",),
     "unset-memory": ("non-finite", "lost-update"),
@@ -26,7 +25,7 @@ class Findings:
         self._by_cause: dict[object, Finding] = {}
 
     def add(self, finding: Finding) -> Finding | None:
-        """The finding as it is kept, if it is news."""
+        """The finding as it is kept, if it is new."""
         cause = _cause(finding)
         known = self._by_cause.get(cause)
         if known is not None and _rank(known) <= _rank(finding):
@@ -46,7 +45,7 @@ class Findings:
         return finding.kind in self._ignore or finding.kind in ignored_at(finding.blame, self._locator)
 
     def in_order(self) -> list[Finding]:
-        """The gravest first; of equals the earliest, since causes come before their effects."""
+        """The most severe first, and then the earliest, because causes come before their effects."""
         return sorted(list(self._by_cause.values()), key=_rank)
 
 
@@ -57,7 +56,7 @@ def _follows_from(finding: Finding, cause: Finding) -> bool:
 
 
 def _rank(finding: Finding) -> int:
-    return _SEVERITIES.index(finding.severity)
+    return SEVERITIES.index(finding.severity)
 
 
 def _cause(finding: Finding) -> object:

@@ -1,4 +1,4 @@
-"""One report from those of a job's processes, with what only their comparison can show. Imports no torch."""
+"""One report from those of a job's processes. Comparing them finds `split-replicas`. Imports no torch."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gradblame.report.codec import ReportError
-from gradblame.report.model import Finding, Report, Unchecked
+from gradblame.report.model import OTHER_RANKS, Finding, Report, Unchecked
 from gradblame.report.ranks import cause_of, in_order, merge
 from gradblame.report.replicas import Replica
 
-_OTHER_RANKS = "copies of the weights on other ranks"
 _MOST_RANKS = 100_000
 
 
@@ -21,7 +20,7 @@ def combine(reports: Sequence[Report], compare: bool = True) -> Report:
         merged = merge(reports)
         if merged.run.level == "light" and len(merged.run.ranks) > 1:
             merged = _without_comparison(merged)
-            merged.run.unchecked.append(Unchecked(_OTHER_RANKS))
+            merged.run.unchecked.append(Unchecked(OTHER_RANKS))
         return replace(merged, replicas=replicas)
     merged = merge([_without_comparison(report) if report.replicas else report for report in reports])
     findings, waiting, missing = list(merged.findings), [], set()
@@ -31,18 +30,14 @@ def combine(reports: Sequence[Report], compare: bool = True) -> Report:
         if absent := set(range(min(job[0].world_size, _MOST_RANKS))) - {replica.rank for replica in job}:
             waiting += job
             missing |= absent
-    unchecked = [Unchecked(_OTHER_RANKS, [str(rank) for rank in sorted(missing)])] if missing else []
+    unchecked = [Unchecked(OTHER_RANKS, [str(rank) for rank in sorted(missing)])] if missing else []
     run = replace(merged.run, unchecked=[*merged.run.unchecked, *unchecked])
-    return replace(
-        merged,
-        run=run,
-        findings=in_order(findings) if len(findings) > len(merged.findings) else findings,
-        replicas=waiting,
-    )
+    findings = in_order(findings) if len(findings) > len(merged.findings) else findings
+    return replace(merged, run=run, findings=findings, replicas=waiting)
 
 
 def _without_comparison(report: Report) -> Report:
-    run = replace(report.run, unchecked=[each for each in report.run.unchecked if each.what != _OTHER_RANKS])
+    run = replace(report.run, unchecked=[each for each in report.run.unchecked if each.what != OTHER_RANKS])
     return replace(report, run=run, findings=[each for each in report.findings if each.kind != "split-replicas"])
 
 

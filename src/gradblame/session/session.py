@@ -1,4 +1,4 @@
-"""A watch for faults: it runs every rule, and hands out what they find."""
+"""A watch for faults: it runs every rule, and reports what they find."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from gradblame.compat.errors import Failure, failure_of, message_of
 from gradblame.compat.support import obstacle_to_tracing
 from gradblame.compat.tensors import quietly
-from gradblame.compat.tracebacks import chained, clean_traceback
+from gradblame.compat.tracebacks import chained
 from gradblame.kinds.catalog import rules
 from gradblame.kinds.split_replicas.evidence.replica_export import exported
 from gradblame.kinds.split_replicas.evidence.replicas import Replicas
@@ -26,8 +26,7 @@ from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.report.versions import PYTHON, library_versions
 from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
-from gradblame.session.nesting import inherited, with_inner
-from gradblame.session.totals import totals
+from gradblame.session.totals import totals, with_inner
 from gradblame.settings import Options
 from gradblame.source.sites import CallStack, entries
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -36,11 +35,9 @@ from gradblame.trackers.registrations import Registrations
 from gradblame.trackers.spot_checks import SpotChecks
 from gradblame.wording.findings import finding_for
 
-__all__ = ["Session", "Stop", "clean_traceback"]
-
 # Any other error of `autograd.grad` may be one that the program expects.
 _NEVER_EXPECTED = (Failure.FREED, Failure.OUTDATED, Failure.READY_TWICE, Failure.NAN_GRADIENT)
-# A loop that swallows the same error at every step is diagnosed only so often.
+# A loop that catches the same error at every step is diagnosed only this many times.
 _DIAGNOSES_PER_PLACE = 3
 
 
@@ -64,7 +61,7 @@ class Session(Listener):
         # Outermost first.
         self._around = [each.listener for each in list(running) if isinstance(each.listener, Session)]
         outer = self._around[-1] if self._around else None
-        options = inherited(options, outer.options) if outer else options
+        options = options.inside(outer.options) if outer else options
         self.options: Options = options
         self.on_pass: Callable[[tuple[Tensor, ...]], None] | None = self._tell_outer_of_pass if outer else None
         # Called once, just before the program is unwound.
@@ -74,7 +71,7 @@ class Session(Listener):
         self._on_finding = on_finding
         self._guard = Guard(_say)
         if options.level != "light" and (obstacle := obstacle_to_tracing()):
-            _say(f"{obstacle}; stepping down to level light.")
+            _say(f"{obstacle}; using level light instead.")
             self.options = options = replace(options, level="light", focus=None)
         self.watch = Watch([*_trackers(options), *more], options, self._guard, self)
         self._locator = self.watch.locator
@@ -167,14 +164,14 @@ class Session(Listener):
         return libraries | {"python": PYTHON, "torch": str(torch.__version__)}
 
     def flush(self) -> list[Finding]:
-        """Hand out the finding for an error that the program caught."""
+        """Report the finding for an error that the program caught."""
         held, self._held = self._held, None
         if held is not None and self._held_is_probe:
             held = replace(held, severity="note", notes=[*held.notes, "the program caught this error and went on."])
         return [] if held is None else self._guard.call(self._publish, [held]) or []
 
     def explain(self, error: BaseException) -> list[Finding]:
-        """The finding for an exception that has reached the top, even if it was handed out before."""
+        """The finding for an exception that has reached the top, even if it was reported before."""
         if inner := self._inner:
             return inner.explain(error)
         with quietly():
@@ -195,7 +192,7 @@ class Session(Listener):
             if self._held is not None and self._last_error == identity:
                 return self._held
             if (failure := failure_of(each)) is not None and self._last_error != identity:
-                self._spare_the_outer(each)
+                self._mark_as_explained(each)
                 self.watch.names.unwound = [entry.tb_frame for entry in entries(each.__traceback__)][::-1]
                 try:
                     with self.watch.muted():
@@ -204,8 +201,8 @@ class Session(Listener):
                     self.watch.names.unwound = None
         return None
 
-    def _spare_the_outer(self, error: BaseException) -> None:
-        """It has no record of this error, and would call it unexplained when it reaches the top."""
+    def _mark_as_explained(self, error: BaseException) -> None:
+        """An outer session has no record of this error, and would report it again, as unexplained."""
         for session in self._around:
             session._explained_inside = id(error), message_of(error)
 
@@ -248,11 +245,11 @@ class Session(Listener):
 
     def pass_failed(self, active: ActivePass, error: BaseException) -> None:
         failure, record = failure_of(error), active.record
-        # An error in a nested pass comes by again for each pass around it.
+        # An error in a nested pass arrives here again for each pass around it.
         if failure is None or (self._held is not None and self._last_error == (id(error), message_of(error))):
             return
         self._last_error = id(error), message_of(error)
-        self._spare_the_outer(error)
+        self._mark_as_explained(error)
         earlier = self._failures.setdefault((failure, record.stack), [])
         if len(earlier) < _DIAGNOSES_PER_PLACE and (found := self._diagnose(failure, error, record.stack, active)):
             earlier.append(found)
@@ -262,7 +259,6 @@ class Session(Listener):
         self.may_stop = True
 
     def maybe_stop(self, coming_step: int | None) -> None:
-        """A moment between passes and updates, at which the program may be unwound."""
         if self._held is not None:
             self._guard.call(self.flush)
         while self._deferred:
@@ -289,4 +285,4 @@ def _trackers(options: Options) -> list[type[Tracker]]:
 
 
 def _say(text: str) -> None:
-    Printer(False, ()).line(f"gradblame: {text}")
+    Printer().line(f"gradblame: {text}")

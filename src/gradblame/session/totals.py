@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gradblame.ledger.weights import Weight
 from gradblame.recorder.watch import Watch
-from gradblame.report.model import Ending, Run, Unchecked
+from gradblame.report.model import Ending, Report, Run, Unchecked
+from gradblame.report.ranks import merge
 from gradblame.settings import Options
 
 
 def _is_in_use(weight: Weight) -> bool:
-    """An optimizer from before the watch, as from a notebook's earlier cell, may have no part in this training."""
+    """An optimizer from before the watch, as from a notebook's earlier cell, may not be used in this training."""
     return any(optimizer.made or optimizer.updates or weight.passes for optimizer in weight.optimizers)
 
 
@@ -38,3 +41,22 @@ def totals(watch: Watch, options: Options, ended: Ending) -> Run:
         weights=len(measured) or None,
         moved=sum(measured) if measured else None,
     )
+
+
+def with_inner(own: Report, inner: Report) -> Report:
+    """Add the totals of a nested watch, whose steps count as the later ones. Its findings were passed on already."""
+    first, later = own.run, inner.run
+    # A watch that saw no pass has traced only the start of a step that never came.
+    spans = first.watched_closely if first.passes or not later.passes else []
+    shifted = [[first.steps + step for step in span] for span in later.watched_closely if later.passes]
+    longest = merge([replace(own, findings=[]), replace(inner, findings=[])])
+    run = replace(
+        longest.run,
+        ended=first.ended,
+        program=first.program,
+        steps=first.steps + later.steps,
+        passes=first.passes + later.passes,
+        skipped_updates=first.skipped_updates + later.skipped_updates,
+        watched_closely=[*spans, *shifted],
+    )
+    return replace(longest, run=run, findings=own.findings)

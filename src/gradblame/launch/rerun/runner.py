@@ -1,4 +1,4 @@
-"""Asks the worker for a run, decides when it is over, and collects what its processes handed in."""
+"""Asks the worker for a run, decides when it is over, and collects the results of its processes."""
 
 from __future__ import annotations
 
@@ -16,13 +16,12 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import IO, Any, Self
 
-import psutil
-
 from gradblame.launch import ARRIVALS, PRELUDE_VARIABLE
-from gradblame.launch.job import Job
+from gradblame.launch.job import Job, descendants
+from gradblame.launch.member import RESULT
 from gradblame.launch.program import ProgramError
-from gradblame.launch.rerun.task import REQUEST, RESULT, Result
-from gradblame.launch.rerun.worker import Ending, Request
+from gradblame.launch.rerun.task import REQUEST, Result
+from gradblame.launch.rerun.worker import Request, RunEnd
 from gradblame.launch.sandbox import refusals
 from gradblame.launch.sandbox.rules import Content, Rules
 from gradblame.launch.scratch import scratch_folder
@@ -65,7 +64,7 @@ class Rerun:
     refusals: list[str] = field(default_factory=list)
     # The files that it opened. Under --no-sandbox, only those of the overlay.
     opened: set[str] = field(default_factory=set)
-    # The command lines of processes that the task did not get into.
+    # The command lines of processes that loaded torch without the task.
     unwatched: list[str] = field(default_factory=list)
 
     @property
@@ -74,7 +73,7 @@ class Rerun:
 
     @property
     def sandbox_fault(self) -> str | None:
-        """Why a failure may not be the program's own."""
+        """What the sandbox refused last, which may be why the program failed."""
         return f"gradblame {self.refusals[-1]}" if self.refusals else None
 
 
@@ -82,8 +81,6 @@ class Runner:
     """With `preload`, a task's module, scripts start from a process that has imported that module and torch."""
 
     def __init__(self, permissions: Permissions, preload: str | None = None) -> None:
-        if os.name != "posix":
-            raise ProgramError("this command needs Linux or macOS")
         self._permissions, self._preload = permissions, preload
         self._is_offline = not permissions.allow_network and "HF_HUB_OFFLINE" not in os.environ
         self._written: frozenset[str] = frozenset()
@@ -131,22 +128,21 @@ class Runner:
         still starting beside it get `patience` seconds.
         """
         while True:
-            with Job(task, {}, exit_handlers=False) as job, _memory_folder(job) as memory:
+            with Job(task, {}) as job, _memory_folder(job) as memory:
+                scratch = job.board.folder
                 try:
-                    (job.folder / ARRIVALS / str(self._worker.pid)).touch()
-                    (job.folder / REQUEST).write_bytes(pickle.dumps(request))
+                    (scratch / ARRIVALS / str(self._worker.pid)).touch()
+                    (scratch / REQUEST).write_bytes(pickle.dumps(request))
                 except OSError:
                     raise ProgramError("cannot write to the temporary folder; set TMPDIR to one with room") from None
                 folder = options.folder or os.getcwd()
-                rules = Rules(
-                    self._permissions, str(job.folder), memory, job.plan.inbox, dict(overlay or {}), self._written
-                )
+                rules = Rules(self._permissions, str(scratch), memory, job.plan.inbox, overlay or {}, self._written)
                 asked = Request(options.program, folder, {**self._environment(), "PWD": folder}, rules)
                 with self._started(asked, stdout, is_shown) as run:
                     run.follow(job, deadline, patience)
                 rerun, ending = run.rerun, run.ending
                 if ending is None or ending.error:
-                    raise ProgramError(ending.error if ending else f"the rerun broke down: {rerun.said[-600:]}")
+                    raise ProgramError(ending.error if ending else f"internal error in the rerun: {rerun.said[-600:]}")
                 if not ending.written:
                     return self._completed(rerun, ending, job)
             self._written |= {ending.written}
@@ -174,8 +170,9 @@ class Runner:
             finally:
                 run.end()
 
-    def _completed(self, rerun: Rerun, ending: Ending, job: Job) -> Rerun:
-        rerun.results = [pickle.loads(job.board.read(each.files(RESULT))) for each in job.processes() if each.saves]
+    def _completed(self, rerun: Rerun, ending: RunEnd, job: Job) -> Rerun:
+        saved = (each.name + RESULT for each in job.board.statuses() if each.saves)
+        rerun.results = [pickle.loads(job.board.read(name)) for name in saved]
         rerun.opened, rerun.unwatched = ending.opened, job.unwatched()
         errors = "\n".join([rerun.said, *(each.error for each in rerun.results if each.error)])
         if self._is_offline and _NOT_IN_CACHE.search(errors):
@@ -184,13 +181,13 @@ class Runner:
 
 
 class _Run:
-    """One that is under way."""
+    """A rerun in progress."""
 
     def __init__(self, supervisor: Connection, stderr: int, is_shown: bool) -> None:
         self._supervisor, self._stderr, self._is_shown = supervisor, stderr, is_shown
         self._open: list[Any] = [supervisor, stderr]
         self.rerun = Rerun()
-        self.ending: Ending | None = None
+        self.ending: RunEnd | None = None
 
     def follow(self, job: Job, deadline: float, patience: float) -> None:
         rerun, started = self.rerun, time.monotonic()
@@ -232,13 +229,16 @@ class _Run:
     def _listen(self, seconds: float | None) -> None:
         for ready in wait(self._open, seconds):
             try:
-                self._read_stderr() if ready == self._stderr else self._read_message()
+                if ready == self._stderr:
+                    self._read_stderr()
+                else:
+                    self._read_message()
             except (EOFError, ConnectionError):
                 self._open.remove(ready)
 
     def _read_message(self) -> None:
         message = self._supervisor.recv()
-        if isinstance(message, Ending):
+        if isinstance(message, RunEnd):
             self.ending = message
             raise EOFError
         self.rerun.status = message
@@ -261,21 +261,23 @@ class _Run:
 
 def _is_starting(job: Job) -> bool:
     """Whether a process has imported torch and may yet train: it is neither a launcher nor a worker of one that has."""
-    related: set[int] = set()
-    for trainer in (each for each in job.processes() if each.trains):
-        with suppress(psutil.Error):
-            process = psutil.Process(trainer.pid)
-            related.update(each.pid for each in (process, *process.parents(), *process.children(recursive=True)))
-    return any(each.is_at_work and each.pid not in related for each in job.processes())
+    statuses = job.board.statuses()
+    trees = {each.pid: {each.pid, *(child.pid for child in descendants(each.pid))} for each in statuses}
+    trainers = [each.pid for each in statuses if each.trains]
+    others = (
+        each for each in statuses if not any(each.pid in trees[pid] or pid in trees[each.pid] for pid in trainers)
+    )
+    return any(map(job.is_at_work, others))
 
 
 @contextmanager
 def _memory_folder(job: Job) -> Iterator[str]:
+    """For `Rules.memory`."""
     with ExitStack() as cleanup:
         for parent in ("/dev/shm", "/tmp"):
             with suppress(OSError):
                 folder = cleanup.enter_context(scratch_folder(parent))
                 break
         else:
-            folder = str(job.folder / "memory")
+            folder = str(job.board.folder / "memory")
         yield folder

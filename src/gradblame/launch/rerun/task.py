@@ -1,11 +1,14 @@
-"""What the tasks of all reruns share: how a process gets its request, hands in its result, and stops."""
+"""What the tasks of all reruns share: how a process gets its request, returns its result, and stops."""
 
 from __future__ import annotations
 
+import atexit
 import os
 import pickle
 import sys
+import threading
 import time
+import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 from zlib import crc32
@@ -14,8 +17,8 @@ from gradblame.launch.member import Member
 from gradblame.launch.program import flush_streams
 from gradblame.report.versions import PYTHON
 
-# In the job's folder: what is asked of each process, and the suffix of its answer.
-REQUEST, RESULT = "request", ".result"
+# The name, on the job's board, of what is asked of each process.
+REQUEST = "request"
 
 
 class Training(NamedTuple):
@@ -50,8 +53,10 @@ class Result:
 class RerunTask:
     def __init__(self, member: Member) -> None:
         self.member = member
-        self.request = pickle.loads((member.board.folder / REQUEST).read_bytes())
+        self.request = pickle.loads(member.board.read(REQUEST))
         self.training: Training | None = None
+        # Python calls these before the handlers of `atexit`.
+        threading._threading_atexits.insert(0, self._drop_exit_handlers)  # type: ignore[attr-defined]
 
     def began_training(self) -> None:
         if self.training is not None:
@@ -66,7 +71,7 @@ class RerunTask:
 
     def hand_in(self, value: object, error: BaseException | None = None) -> None:
         text = f"{type(error).__name__}: {str(error).strip()}" if isinstance(error, Exception) else None
-        self.member.save(RESULT, pickle.dumps(Result(self.training, self.member.rank or 0, value, text)))
+        self.member.save(pickle.dumps(Result(self.training, self.member.rank or 0, value, text)))
 
     def stop(self) -> NoReturn:
         """Wait to be killed. Unwinding would run the program's `finally` blocks, which save and upload the model."""
@@ -75,3 +80,13 @@ class RerunTask:
         while self.member.is_connected:
             time.sleep(0.5)
         os._exit(0)
+
+    def _drop_exit_handlers(self) -> None:
+        """The program's own may save and upload a model that is only half trained."""
+        if self.member.status.trains and not self.member.is_forked:
+            atexit._clear()
+            # torch needs its finalizers to run before Python clears the modules.
+            atexit.register(weakref.finalize._exitfunc)  # type: ignore[attr-defined]
+            atexit.register(self.member.at_exit)
+            if children := sys.modules.get("multiprocessing.util"):
+                atexit.register(children._exit_function)

@@ -1,7 +1,7 @@
 """Starts and supervises the runs that a `Runner` asks for.
 
 The runner sends four descriptors for each: a connection, and the program's three streams. The supervisor reads a
-`Request` from the connection, answers with the program's exit status once there is one, and lastly with an `Ending`.
+`Request` from the connection, answers with the program's exit status once there is one, and lastly with a `RunEnd`.
 It kills the program as soon as the runner sends anything more, or dies.
 """
 
@@ -13,6 +13,7 @@ import importlib
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import traceback
@@ -21,7 +22,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from gradblame.launch.commands import become, command_for
+from gradblame.launch.commands import become
 from gradblame.launch.program import ProgramError, announce, flush_streams, run_program
 from gradblame.launch.sandbox import syscalls
 from gradblame.launch.sandbox.confined import Confined
@@ -39,7 +40,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunEnd:
     # Why the program could not be started.
     error: str | None = None
     opened: set[str] = field(default_factory=set)
@@ -67,10 +68,10 @@ def _preload(module: str) -> None:
     # Importing torch's compiler makes temporary folders, which only an exit handler would remove.
     with scratch_folder() as tempfile.tempdir:
         importlib.import_module(module)
-        # Every optimizer imports the compiler, which takes seconds. This does so by a public road.
+        # Every optimizer imports the compiler, which takes seconds. This public call imports it too.
         importlib.import_module("torch").compiler.disable(_preload)
     tempfile.tempdir = None
-    # The collector then leaves torch's objects alone, in every run.
+    # The garbage collector then leaves torch's objects alone, in every run.
     gc.freeze()
 
 
@@ -84,7 +85,7 @@ def _supervise_and_exit(descriptors: list[int], is_preloaded: bool) -> NoReturn:
         try:
             ending = _supervise(runner, runner.recv(), is_preloaded)
         except ProgramError as error:
-            ending = Ending(str(error))
+            ending = RunEnd(str(error))
         runner.send(ending)
     except (EOFError, ConnectionError):
         pass
@@ -94,7 +95,7 @@ def _supervise_and_exit(descriptors: list[int], is_preloaded: bool) -> NoReturn:
         os._exit(0)
 
 
-def _supervise(runner: Connection, request: Request, is_preloaded: bool) -> Ending:
+def _supervise(runner: Connection, request: Request, is_preloaded: bool) -> RunEnd:
     os.environ.clear()
     os.environ.update(request.environment)
     sandbox = _sandbox_for(request.rules)
@@ -141,7 +142,7 @@ def _supervise(runner: Connection, request: Request, is_preloaded: bool) -> Endi
         killer.join()
     if refused := ours.recv(200):
         raise _no_sandbox(refused.decode())
-    return Ending(None, sandbox.opened, sandbox.written)
+    return RunEnd(None, sandbox.opened, sandbox.written)
 
 
 def _sandbox_for(rules: Rules) -> Confined | Unconfined:
@@ -165,12 +166,12 @@ def _no_sandbox(reason: str) -> ProgramError:
 def _run(request: Request, is_preloaded: bool) -> NoReturn:
     os.chdir(request.folder)
     if not is_preloaded:
-        become(command_for(request.program))
+        become(request.program[1:] if request.program[0] == "--" else [sys.executable, *request.program])
     importlib.invalidate_caches()
     # As `sitecustomize` does in a new Python.
     importlib.import_module("gradblame.launch.startup")
     status = announce(run_program(request.program))
-    # What Python does at its end, but for taking torch apart.
+    # What Python does at its end, except for unloading torch, which is slow.
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     flush_streams()

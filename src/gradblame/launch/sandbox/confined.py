@@ -21,7 +21,7 @@ from gradblame.launch.sandbox.view import View
 
 
 class Confined:
-    """Make it, fork, and call `attach` in the parent and then `enter` in the child."""
+    """Make it, fork, and call `attach` in the parent and then `enter` in the child. It has three actions of its own."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -29,14 +29,14 @@ class Confined:
         # A large file that the program wrote to, so that the run must be made again.
         self.written: str | None = None
         view = View(rules.folder, rules.memory, rules.permissions.allow_write)
-        # Hidden ones first, as a folder may take the place of a file.
+        # Hidden files first, because a folder may take the place of a file.
         overlay = sorted(rules.overlay.items(), key=lambda pair: pair[1].data is not None)
         for path, content in [*overlay, (self._marker, Content(b""))]:
             view.replace(path, *content)
             for compiled in _bytecode_of(path):
                 view.show(compiled, None)
         self._large = large = LargeFiles(rules.written, self._start_again)
-        self._files = files = Files(view, large)
+        files = Files(view, large)
         self._tracer = tracer = Tracer(lambda call: self._actions[call.syscall.action](call), large.faulted)
         self._sockets = sockets = Sockets(view, files, rules, lambda: tracer.processes)
         self._actions: dict[str, Callable[[StoppedCall], None]] = {}
@@ -44,10 +44,7 @@ class Confined:
             owner = next(each for each in (self, files, large, sockets) if hasattr(each, action))
             self._actions[action] = getattr(owner, action)
         self.attach, self.follow, self.kill_all = tracer.attach, tracer.follow, tracer.kill_all
-
-    @property
-    def opened(self) -> set[str]:
-        return self._files.opened
+        self.opened = files.opened
 
     def enter(self) -> None:
         rules = self._rules
@@ -67,7 +64,7 @@ class Confined:
         pid, number = call.integer("pid"), call.integer("signal")
         if not number or not pid or self._tracer.follows(pid):
             return
-        if pid < -1 and any(_group_of(each) == -pid for each in self._tracer.processes):
+        if pid < -1 and -pid in map(_group_of, self._tracer.processes):
             return
         # Without a signal, this only raises if there is no such process.
         os.kill(pid, 0)
@@ -76,7 +73,7 @@ class Confined:
         call.answer = 0
 
     def refuse(self, call: StoppedCall) -> None:
-        refusals.announce(refusals.of_call(call.syscall.name))
+        refusals.announce(f"refused the system call `{call.syscall.name}`; --no-sandbox permits it")
         raise fail(errno.EPERM)
 
     def _start_again(self, place: str) -> None:
@@ -85,7 +82,7 @@ class Confined:
 
 
 def _bytecode_of(path: str) -> list[str]:
-    """Python takes it for current if the source has the same size and was changed in the same second."""
+    """Its `.pyc` files. Python would use them if the edited source had the same size and time, to the second."""
     folder, name = os.path.split(path)
     pattern = glob.escape(os.path.join(folder, "__pycache__", name.removesuffix("py"))) + "*.pyc"
     return glob.glob(pattern) if name.endswith(".py") else []
@@ -99,7 +96,7 @@ def _group_of(pid: int) -> int | None:
 
 
 def _has_ended(pid: int) -> bool:
-    """A child that its parent has yet to wait for is no longer traced."""
+    """A zombie is no longer traced, but its parent may still signal it."""
     try:
         return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
     except psutil.Error:

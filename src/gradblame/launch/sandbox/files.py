@@ -13,16 +13,10 @@ from typing import NamedTuple
 from gradblame.launch.sandbox import refusals
 from gradblame.launch.sandbox.large_files import LargeFiles
 from gradblame.launch.sandbox.ptrace import StoppedCall
-from gradblame.launch.sandbox.syscalls import (
-    AT_EMPTY_PATH,
-    AT_FDCWD,
-    AT_REMOVEDIR,
-    AT_SYMLINK_FOLLOW,
-    AT_SYMLINK_NOFOLLOW,
-    fail,
-)
+from gradblame.launch.sandbox.syscalls import AT_EMPTY_PATH, fail
 from gradblame.launch.sandbox.view import View, mode_of, within
 
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW = -100, 0x100, 0x200, 0x400
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _RENAME_NOREPLACE = 1
 _LONGEST_FIRST_LINE = 256
@@ -35,6 +29,7 @@ class Argument(NamedTuple):
     given: str
     # Where the kernel would look by itself.
     literal: str
+    # What it leads to in the view, from `View.resolve`.
     path: str
 
 
@@ -74,11 +69,11 @@ class Files:
         return self.resolved(call, call.text("new"), False, call.integer("newdir", AT_FDCWD), "new")
 
     @staticmethod
-    def _direct(call: StoppedCall, argument: Argument, place: str) -> None:
+    def _redirect(call: StoppedCall, argument: Argument, place: str) -> None:
         if argument.given.endswith("/"):
             place += "/"
         if place != argument.literal:
-            call[argument.name] = call.lend(place)
+            call[argument.name] = call.copy_in(place)
 
     def look(self, call: StoppedCall) -> None:
         # Importing torch makes 27,000 of these calls, mostly on the same few folders.
@@ -86,7 +81,7 @@ class Files:
             return
         argument = self._argument(call)
         place = self._view.existing(argument.path)
-        self._direct(call, argument, place)
+        self._redirect(call, argument, place)
         if argument.given == argument.path == place and not stat.S_ISLNK(mode_of(place)):
             self._view.untouched.add(place)
 
@@ -105,7 +100,7 @@ class Files:
         elif flags & _WRITES and not view.is_real(path) and place != view.upper(path):
             place = self._open_for_writing(call, path, place, flags)
         self.opened.add(path)
-        self._direct(call, argument, place)
+        self._redirect(call, argument, place)
 
     def _open_for_writing(self, call: StoppedCall, path: str, place: str, flags: int) -> str:
         status = os.lstat(place)
@@ -118,9 +113,9 @@ class Files:
         if not os.access(place, os.W_OK):
             raise fail(errno.EACCES)
         if not stat.S_ISREG(status.st_mode) or within(path, "/proc") or within(path, "/sys"):
-            refusals.announce(refusals.of_write(path, "it is no ordinary file"))
+            refusals.announce(refusals.of_write(path, "it is not an ordinary file"))
             raise fail(errno.EACCES)
-        if flags & _WRITES == os.O_RDWR and self._large.lend(place):
+        if flags & _WRITES == os.O_RDWR and self._large.keeps_in_place(place):
             call["flags"] = flags & ~(os.O_RDWR | os.O_CREAT)
             return place
         return self._copy(path, keep=not flags & os.O_TRUNC)
@@ -139,11 +134,11 @@ class Files:
         mode = mode_of(self._view.existing(argument.path))
         if not stat.S_ISREG(mode):
             raise fail(errno.EISDIR if stat.S_ISDIR(mode) else errno.EINVAL)
-        self._direct(call, argument, self._copy(argument.path, keep=call["size"] > 0))
+        self._redirect(call, argument, self._copy(argument.path, keep=call["size"] > 0))
 
     def make(self, call: StoppedCall) -> None:
         argument = self._argument(call)
-        self._direct(call, argument, self._view.vacant(argument.path))
+        self._redirect(call, argument, self._view.vacant(argument.path))
 
     def remove(self, call: StoppedCall) -> None:
         is_folder = call.syscall.name == "rmdir" or bool(call.integer("at") & AT_REMOVEDIR)
@@ -175,7 +170,7 @@ class Files:
                 call.answer = 0
                 return
             place = self._copy(old.path)
-        call["link"], call["new"] = call.lend(place), call.lend(new_place)
+        call["link"], call["new"] = call.copy_in(place), call.copy_in(new_place)
 
     def describe(self, call: StoppedCall) -> None:
         """For a call that changes a mode, owner, time or attribute. Only a small file is worth a copy for that."""
@@ -189,9 +184,9 @@ class Files:
         argument = self._argument(call)
         place = self._view.existing(argument.path)
         if place == self._view.upper(argument.path) or self._view.is_real(argument.path):
-            self._direct(call, argument, place)
+            self._redirect(call, argument, place)
         elif stat.S_ISREG(mode_of(place)) and not self._large.is_large(place):
-            self._direct(call, argument, self._copy(argument.path))
+            self._redirect(call, argument, self._copy(argument.path))
         else:
             call.answer = 0
 
@@ -205,12 +200,12 @@ class Files:
             if os.path.samefile(place, argument.literal):
                 return
         if words := _interpreter(place):
-            # The kernel would hand the interpreter the place, which the script would then take for its own name.
-            old, new = _pointers(call, call["argv"]), [call.lend(word) for word in (*words, argument.given)]
+            # The kernel would give the interpreter the place, and the script would see that as its `$0`.
+            old, new = _pointers(call, call["argv"]), [call.copy_in(word) for word in (*words, argument.given)]
             pointers = [*new, *old[1:], 0]
-            call["argv"] = call.lend(struct.pack(f"{len(pointers)}Q", *pointers))
+            call["argv"] = call.copy_in(struct.pack(f"{len(pointers)}Q", *pointers))
             place = self._view.existing(self.resolved(call, words[0], True).path)
-        call["path"] = call.lend(place)
+        call["path"] = call.copy_in(place)
 
     def getcwd(self, call: StoppedCall) -> None:
         place = os.readlink(f"/proc/{call.tid}/cwd")
@@ -218,8 +213,7 @@ class Files:
             data = os.fsencode(path) + b"\0"
             if len(data) > call["size"]:
                 raise fail(errno.ERANGE)
-            call.write(call["buffer"], data)
-            call.answer = len(data)
+            call.answer_with(data)
 
     def readlink(self, call: StoppedCall) -> None:
         if not call.text("link"):
@@ -227,11 +221,9 @@ class Files:
         argument = self._argument(call)
         place = self._view.existing(argument.path)
         if within(place, "/proc") and (path := self._view.path_of(target := os.readlink(place))) != target:
-            data = os.fsencode(path)[: call.integer("size")]
-            call.write(call["buffer"], data)
-            call.answer = len(data)
+            call.answer_with(os.fsencode(path)[: call.integer("size")])
         else:
-            self._direct(call, argument, place)
+            self._redirect(call, argument, place)
 
     def listdir(self, call: StoppedCall) -> None:
         descriptor = call.integer("fd")

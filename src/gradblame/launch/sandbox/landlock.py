@@ -1,4 +1,4 @@
-"""Asks the kernel to refuse writes too, where it can, so that a mistake of the tracer's costs the user no file."""
+"""Asks the kernel to refuse writes too, where it can, so that a bug in the tracer can't damage the user's files."""
 
 from __future__ import annotations
 
@@ -22,18 +22,13 @@ def _call(number: int, *arguments: int | bytes | None) -> int:
     return int(libc.syscall(*words))
 
 
-def version() -> int:
-    """0 where the kernel has no Landlock."""
-    return max(_call(_CREATE_RULESET, None, 0, _ASK_VERSION), 0)
-
-
 def confine_writes(paths: Iterable[str]) -> None:
     """Allow writes only to these files and folders, for this thread and all that it starts."""
-    known = version()
-    if known < 2:
-        # The first version lets no link lead from one folder to another.
+    version = _call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    if version < 2:
+        # The kernel has no Landlock, or the first version, which forbids links and renames between folders.
         return
-    of_files = _WRITE_FILE | (_TRUNCATE if known >= 3 else 0)
+    of_files = _WRITE_FILE | (_TRUNCATE if version >= 3 else 0)
     ruleset = _call(_CREATE_RULESET, struct.pack("=Q", of_files | _CHANGE_FOLDER), 8, 0)
     for path in paths:
         with suppress(OSError):

@@ -35,7 +35,7 @@ def is_served_by(pids: Iterable[int], host: str, port: int, kind: int) -> bool:
 
 
 def is_served(host: str, port: int, kind: int) -> bool:
-    """Whether anything may answer there. A rank that calls before the first one listens has been refused nothing."""
+    """Whether anything may answer there. If not, as when a rank connects before rank 0 listens, we say nothing."""
     try:
         return not is_this_machine(host) or any(_answers(each, host, port, kind) for each in psutil.net_connections())
     except psutil.Error:

@@ -48,9 +48,9 @@ _LAYOUT = _Layout(34, 8, (0, 1, 2, 3, 4, 5), 0, 32, 4) if _IS_ARM else _Layout(2
 class _Thread:
     # Its process.
     pid: int
-    # Memory of ours in that process, for changed arguments. Go's stacks are too small to lend any.
+    # Memory of ours in that process, for changed arguments. The stack won't do: Go's stacks are too small.
     scratch: int = 0
-    # The call that it is in, if we must see its end.
+    # The call that it is making, if we must stop it again when that returns.
     call: StoppedCall | None = None
 
 
@@ -95,22 +95,15 @@ class StoppedCall:
         self.values[: len(values)] = values
 
     def read(self, address: int, size: int) -> bytes:
-        memory = self._memory()
-        try:
-            return os.pread(memory, size, address)
-        except (OSError, OverflowError):
-            raise fail(errno.EFAULT) from None
-        finally:
-            os.close(memory)
+        return bytes(self._access_memory(os.pread, size, address))
 
     def write(self, address: int, data: bytes) -> None:
-        memory = self._memory()
-        try:
-            os.pwrite(memory, data, address)
-        except (OSError, OverflowError):
-            raise fail(errno.EFAULT) from None
-        finally:
-            os.close(memory)
+        self._access_memory(os.pwrite, data, address)
+
+    def answer_with(self, data: bytes) -> None:
+        """As `getcwd` and `readlink` do: fill the buffer, and return the length."""
+        self.write(self["buffer"], data)
+        self.answer = len(data)
 
     def text(self, name: str) -> str:
         if name not in self._texts:
@@ -120,7 +113,7 @@ class StoppedCall:
             self._texts[name] = os.fsdecode(data)
         return self._texts[name]
 
-    def lend(self, data: bytes | str) -> int:
+    def copy_in(self, data: bytes | str) -> int:
         """The address of a copy in the program's memory, which lasts as long as the call."""
         content = os.fsencode(data) + b"\0" if isinstance(data, str) else data
         address, self._free = self._free, self._free + (len(content) + 8) // 8 * 8
@@ -136,8 +129,14 @@ class StoppedCall:
         except FileNotFoundError:
             raise fail(errno.EBADF) from None
 
-    def _memory(self) -> int:
-        return os.open(f"/proc/{self.tid}/mem", os.O_RDWR)
+    def _access_memory(self, function: Callable[..., Any], *arguments: object) -> Any:
+        memory = os.open(f"/proc/{self.tid}/mem", os.O_RDWR)
+        try:
+            return function(memory, *arguments)
+        except (OSError, OverflowError):
+            raise fail(errno.EFAULT) from None
+        finally:
+            os.close(memory)
 
 
 class Tracer:

@@ -19,10 +19,6 @@ def of_write(path: str, reason: str) -> str:
     return f"refused a write to {path}, as {reason}; --allow-write {shlex.quote(path)} permits it"
 
 
-def of_call(name: str) -> str:
-    return f"refused the system call `{name}`; --no-sandbox permits it"
-
-
 @cache
 def announce(refusal: str) -> None:
     """Once, however often the program tries again."""

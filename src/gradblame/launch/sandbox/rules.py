@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import stat
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradblame.settings import Permissions
@@ -30,7 +31,7 @@ class Rules:
     memory: str
     # The name of gradblame's own socket.
     inbox: str
-    # By real path.
-    overlay: dict[str, Content] = field(default_factory=dict)
-    # Large files that an earlier try wrote to.
-    written: frozenset[str] = frozenset()
+    # The files that the program sees in place of the real ones, by real path.
+    overlay: Mapping[str, Content]
+    # Large files that an earlier attempt wrote to.
+    written: frozenset[str]

@@ -20,7 +20,7 @@ _NAME_SERVER_PORT = 53
 _LONGEST_ADDRESS, _LONGEST_QUERY = 128, 512
 # C's `struct msghdr` as far as we need it: the address and its length, and the list of buffers.
 _MESSAGE, _MESSAGE_SPACING = struct.Struct("QI4xQ"), 64
-# Parts of the system, which keep nothing: looking up users, and the GPU's driver.
+# Services of the system that store nothing: looking up users, and the GPU's driver.
 _SYSTEM_SOCKETS = (
     "/run/nscd",
     "/var/lib/sss/pipes",
@@ -32,15 +32,9 @@ _SYSTEM_SOCKETS = (
 
 
 class Sockets:
-    """Unix sockets are made in the rules' `memory`, whose path is short: theirs can't be longer than 107 bytes."""
+    """Unix sockets are made in the rules' `memory`, whose path is short, as their limit is 107 bytes."""
 
-    def __init__(
-        self,
-        view: View,
-        files: Files,
-        rules: Rules,
-        processes: Callable[[], Collection[int]],
-    ) -> None:
+    def __init__(self, view: View, files: Files, rules: Rules, processes: Callable[[], Collection[int]]) -> None:
         self._view, self._files, self._folder = view, files, rules.memory
         self._allow_network, self._processes = rules.permissions.allow_network, processes
         self._numbers = count()
@@ -48,7 +42,7 @@ class Sockets:
         self._datagram_sockets: set[str] = set()
         # Datagram sockets that are connected to the outside. That alone sends nothing, and is how programs learn
         # their own address.
-        self._muted: dict[str, tuple[str, int]] = {}
+        self._outside: dict[str, tuple[str, int]] = {}
 
     def socket(self, call: StoppedCall) -> None:
         def note(descriptor: int) -> int:
@@ -72,10 +66,10 @@ class Sockets:
         if not self._view.is_real(path):
             place = os.path.join(self._folder, str(next(self._numbers)))
             os.symlink(place, self._view.vacant(path))
-            call["address"], call["length"] = _lend_address(call, place)
+            call["address"], call["length"] = _copy_in_address(call, place)
 
     def connect(self, call: StoppedCall) -> None:
-        self._muted.pop(call.opened(call.integer("fd")), None)
+        self._outside.pop(call.opened(call.integer("fd")), None)
         if changed := self._checked(call, call["address"], call.integer("length"), lambda: b""):
             call["address"], call["length"] = changed
 
@@ -97,13 +91,13 @@ class Sockets:
 
         self._check_connected(call, content)
         if address and (changed := self._checked(call, address, length, content)) and "count" not in call:
-            call["message"] = call.lend(_MESSAGE.pack(*changed, buffers) + header[_MESSAGE.size :])
+            call["message"] = call.copy_in(_MESSAGE.pack(*changed, buffers) + header[_MESSAGE.size :])
 
     def write(self, call: StoppedCall) -> None:
         self._check_connected(call, lambda: _buffer_of(call))
 
     def _check_connected(self, call: StoppedCall, content: Callable[[], bytes]) -> None:
-        if self._muted and (peer := self._muted.get(call.opened(call.integer("fd")))):
+        if self._outside and (peer := self._outside.get(call.opened(call.integer("fd")))):
             self._refuse_datagram(*peer, content())
 
     def _checked(
@@ -115,7 +109,7 @@ class Sockets:
             path = self._files.resolved(call, _path_in(rest), True).path
             place = self._view.existing(path)
             if self._view.is_own(place) or any(within(path, each) for each in _SYSTEM_SOCKETS) or self._allow_network:
-                return _lend_address(call, place) if within(place, self._folder) else None
+                return _copy_in_address(call, place) if within(place, self._folder) else None
             self._refuse(path)
         elif self._allow_network or family in (socket.AF_UNSPEC, socket.AF_NETLINK):
             return None
@@ -138,12 +132,12 @@ class Sockets:
         if kind == socket.SOCK_STREAM:
             self._refuse(peers.shown(host, port) if peers.is_served(host, port, kind) else None)
         elif call.syscall.action == "connect":
-            self._muted[name] = host, port
+            self._outside[name] = host, port
         else:
             self._refuse_datagram(host, port, content())
 
     def _refuse_datagram(self, host: str, port: int, content: bytes) -> None:
-        """But for a look-up of this machine's own name, by which the ranks find each other."""
+        """A DNS query for this machine's own name is allowed, because the ranks find each other by it."""
         if port != _NAME_SERVER_PORT or not (name := _name_asked_for(content)):
             self._refuse(peers.shown(host, port))
         elif name.endswith(".arpa"):
@@ -165,9 +159,9 @@ def _read_address(call: StoppedCall, address: int, length: int) -> tuple[int, by
     return int.from_bytes(data[:2], "little"), data[2:]
 
 
-def _lend_address(call: StoppedCall, place: str) -> tuple[int, int]:
+def _copy_in_address(call: StoppedCall, place: str) -> tuple[int, int]:
     data = struct.pack("H", socket.AF_UNIX) + os.fsencode(place) + b"\0"
-    return call.lend(data), len(data)
+    return call.copy_in(data), len(data)
 
 
 def _path_in(address: bytes) -> str:

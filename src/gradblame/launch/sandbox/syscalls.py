@@ -102,16 +102,15 @@ setns            308  268  refuse
 open_by_handle_at 304 265  refuse
 lseek              8   62  none
 """
-# Programs must expect a kernel without these, and then use the calls above: pidfd_send_signal, io_uring_setup and
-# openat2. So it is with calls that are newer than this table.
+# We answer that the kernel lacks pidfd_send_signal, io_uring_setup, openat2 and all calls newer than this table.
+# Programs must expect that, and then use the calls above.
 _ABSENT, _NEWEST = (424, 425, 437), 462
 # The filter's name for each kind of machine.
 _MACHINES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 MACHINE = platform.machine()
 IS_SUPPORTED = platform.system() == "Linux" and MACHINE in _MACHINES
 
-AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_REMOVEDIR, AT_SYMLINK_FOLLOW, AT_EMPTY_PATH = -100, 0x100, 0x200, 0x400, 0x1000
-_MAP_SHARED = 1
+AT_EMPTY_PATH, _MAP_SHARED = 0x1000, 1
 _NO_NEW_PRIVILEGES, _SET_SECCOMP, _FILTER_MODE = 38, 22, ctypes.c_ulong(2)
 libc = ctypes.CDLL(None, use_errno=True)
 

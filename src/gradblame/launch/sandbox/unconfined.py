@@ -12,7 +12,7 @@ import signal
 import socket
 import sys
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ _RULES, _FILE, _OPENED = "rules", "overlay.{}", "opened.{}"
 
 
 class Unconfined:
-    """Stands in for `Confined`."""
+    """Has the same methods as `Confined`."""
 
     written = None
 
@@ -72,9 +72,9 @@ def install(folder: str) -> None:
         sys.addaudithook(lambda event, args: _check_socket(supervisor, event, args))
 
 
-def _show_overlay(folder: str, overlay: dict[str, Content]) -> None:
+def _show_overlay(folder: str, overlay: Mapping[str, Content]) -> None:
     numbers = {path: number for number, path in enumerate(overlay)}
-    # Bytecode must not be read for an edited source. That none is written, the environment sees to.
+    # Bytecode must not be read for an edited source. PYTHONDONTWRITEBYTECODE keeps it from being written.
     sources = {os.path.splitext(path)[0] for path in overlay if path.endswith(".py")}
 
     def place_of(file: Any) -> Any:

@@ -144,7 +144,7 @@ class View:
             else:
                 found.pop(name, None)
         for each in self._scratch:
-            # Or a program that copies or empties its temporary folder would take ours along.
+            # Or a program that copies or empties its temporary folder would copy or remove ours too.
             if os.path.dirname(each) == folder:
                 found.pop(os.path.basename(each), None)
         return list(found.values())

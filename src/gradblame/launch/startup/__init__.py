@@ -5,13 +5,13 @@ import os
 from gradblame.compat.imports import AfterImport
 from gradblame.launch import ARRIVALS, FOLDER_VARIABLE, PLAN_VARIABLE, PRELUDE_VARIABLE
 
-# Read now, as the program may clear its environment before it imports torch.
+# Read now, because the program may clear its environment before it imports torch.
 _plan = os.environ.get(PLAN_VARIABLE, "")
 _arrival = os.path.join(os.environ.get(FOLDER_VARIABLE, ""), ARRIVALS, str(os.getpid()))
 
 
 def withdraw() -> None:
-    """For a process that is gradblame itself, and watches in its own way."""
+    """Don't join the job. For a process that is another `gradblame` command, or that failed to join."""
     _hook.cancel()
     try:  # noqa: SIM105 (contextlib is slow to import)
         os.unlink(_arrival)
@@ -24,7 +24,7 @@ def _join(_: object) -> None:
         import json
 
         from gradblame.launch.board import Plan
-        from gradblame.launch.descendant import join
+        from gradblame.launch.joining import join
 
         join(Plan(**json.loads(_plan)))
     except Exception:

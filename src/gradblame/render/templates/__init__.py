@@ -28,6 +28,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["plain"] = lambda text: harmless(text.replace("\t", "    "))
-    # Odd pieces were between backticks.
+    # Every second piece was between backticks.
     environment.filters["by_backticks"] = lambda text: re.split(r"`([^`]+)`", harmless(" ".join(text.split())))
     return environment
