@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import shlex
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gradblame.compare.comparison import RunComparison
 from gradblame.compare.divergence import figure
 from gradblame.compare.failures import failing_in_one_line
 from gradblame.compare.figures import ModuleGaps, merged
 from gradblame.render.html import render_fragment
+from gradblame.render.plots import Curve, render_plot
 from gradblame.render.tables import aligned
 from gradblame.render.templates import fill
 from gradblame.render.terminal import WIDTH, format_finding
@@ -21,10 +19,8 @@ from gradblame.report.outline import outline
 _MOST_ROWS = 24
 _SERIES = ("output", "gradient", "update")
 _COLUMNS = ("gradient", "allowed", "update", "allowed")
-# The plot's frame, in its own units.
-_LEFT, _TOP, _WIDTH, _HEIGHT = 64, 12, 900, 280
-_MOST_LABELS, _LONGEST_LABEL = 40, 26
-_LOWEST, _HIGHEST = -17, 3
+# The plot's axis goes no further than these.
+_SMALLEST, _LARGEST = 1e-17, 1e3
 
 
 def _cells(row: ModuleGaps) -> list[str]:
@@ -68,54 +64,25 @@ def format_comparison(comparison: RunComparison, width: int = WIDTH, colour: boo
     return "\n\n".join([*parts, "\n".join(closing)])
 
 
-@dataclass(frozen=True)
-class _Dot:
-    x: float
-    y: float
-    title: str
+def _plot(comparison: RunComparison) -> str:
+    modules = comparison.modules
 
+    def curve(name: str, field: str, style: str = "") -> Curve:
+        shares = {at: share for at, each in enumerate(modules) if (share := getattr(each, field)) is not None}
+        points = [(at, share and min(max(share, _SMALLEST), _LARGEST)) for at, share in shares.items()]
+        tips = {at: f"{modules[at].name}: {name} {figure(share)}" for at, share in shares.items() if not style}
+        return Curve(name, points, style, tips)
 
-@dataclass(frozen=True)
-class _Plot:
-    series: dict[str, list[_Dot]]
-    tolerance: list[_Dot]
-    levels: list[_Dot]
-    labels: list[_Dot]
-    # Behind each module that differs: where its band starts. All are `band` wide.
-    marked: list[float]
-    band: float
-
-
-def _plot(modules: Sequence[ModuleGaps]) -> _Plot | None:
-    """The scale is logarithmic, with one more line at the bottom for what doesn't differ at all."""
-    shares = [share for each in modules for name in (*_SERIES, "gradient_allowed") if (share := getattr(each, name))]
-    exponents = [min(max(math.log10(share), _LOWEST), _HIGHEST) for share in shares if not math.isinf(share)]
-    if not exponents:
-        return None
-    low, high = math.floor(min(exponents)) - 1, max(math.ceil(max(exponents)), 0)
-    band = _WIDTH / len(modules)
-
-    def dot(position: float, share: float, title: str) -> _Dot:
-        exponent = min(max(math.log10(share), low + 1), high) if share else low
-        x, y = _LEFT + (position + 0.5) * band, _TOP + (high - exponent) / (high - low) * _HEIGHT
-        return _Dot(round(x, 1), round(y, 1), title)
-
-    def dots(name: str) -> list[_Dot]:
-        known = [(position, each.name, getattr(each, name)) for position, each in enumerate(modules)]
-        return [dot(at, share, f"{module}: {name} {_cell(share)}") for at, module, share in known if share is not None]
-
-    def shortened(name: str) -> str:
-        return name if len(name) <= _LONGEST_LABEL else "…" + name[1 - _LONGEST_LABEL :]
-
-    levels = [dot(-0.5, 10.0**each, figure(10.0**each)) for each in range(high, low, -2 if high - low > 12 else -1)]
-    every = math.ceil(len(modules) / _MOST_LABELS)
-    return _Plot(
-        {name: dots(name) for name in _SERIES},
-        dots("gradient_allowed"),
-        [*levels, dot(-0.5, 0, "0")],
-        [dot(position, 0, shortened(each.name)) for position, each in enumerate(modules) if position % every == 0],
-        [round(_LEFT + position * band, 1) for position, each in enumerate(modules) if not each.agrees],
-        round(band, 2),
+    shaded = [at for at, each in enumerate(modules) if not each.agrees]
+    title = f"Relative differences along the model, in step {comparison.shown_step}"
+    return render_plot(
+        title + (". Modules that differ, or may, are shaded." if shaded else ""),
+        [*(curve(name, name) for name in _SERIES), curve("the tolerance for a gradient", "gradient_allowed", "dashed")],
+        is_log=True,
+        has_legend=True,
+        names=[each.name for each in modules],
+        shaded=shaded,
+        label=figure,
     )
 
 
@@ -129,8 +96,7 @@ def render_comparison(comparison: RunComparison) -> str:
         notes=comparison.notes,
         finding=render_fragment([comparison.finding]) if comparison.finding else None,
         step=comparison.shown_step,
-        plot=_plot(comparison.modules),
-        frame={"left": _LEFT, "top": _TOP, "width": _WIDTH, "height": _HEIGHT},
+        plot=_plot(comparison),
         tables=[_table(comparison, 10 * _MOST_ROWS), [["step", "precision", *_COLUMNS, "result"], *steps]],
     )
     return fill("page.html", title=f"diff {shlex.join(comparison.program)}", body=body)
