@@ -97,9 +97,11 @@ def run(table: bool, baseline: str | None, json: str | None, html: str | None, s
         gradblame run train.py --epochs 3
         gradblame run -- torchrun --nproc-per-node 2 train.py
     """
+    options = options_for(**flags)
+    check_runnable(options.program)
     from gradblame.launch.run import RunCommand
 
-    return RunCommand(options_for(**flags), table, baseline, json=json, html=html, sarif=sarif).run
+    return RunCommand(options, table, baseline, json=json, html=html, sarif=sarif).run
 
 
 @_commands.command(cls=RerunCommand)

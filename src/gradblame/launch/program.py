@@ -6,7 +6,6 @@ import builtins
 import gc
 import marshal
 import os
-import resource
 import runpy
 import signal
 import sys
@@ -113,6 +112,8 @@ def leave(status: int) -> NoReturn:
         sys.excepthook = lambda *_: None
         raise KeyboardInterrupt
     if status < 0:
+        import resource
+
         # Only the command may leave a core file.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(OSError):

@@ -13,7 +13,6 @@ from dataclasses import asdict, replace
 from gradblame.compat.imports import AfterImport
 from gradblame.launch import sigterm
 from gradblame.launch.clashes import own_imports
-from gradblame.launch.commands import check_runnable
 from gradblame.launch.job import Job, until
 from gradblame.launch.joining import follow_forks, join
 from gradblame.launch.member import RESULT, Member
@@ -35,10 +34,9 @@ _HOLD_S = 15
 
 
 class RunCommand:
-    """Refuses a missing program, a damaged baseline or an unwritable path when it is made, before any training."""
+    """Refuses a damaged baseline or an unwritable path when it is made, before any training."""
 
     def __init__(self, options: Options, table: bool, baseline: str | None, **paths: str | None) -> None:
-        check_runnable(options.program)
         try:
             self._known = None if baseline is None else read_report(baseline)
         except ReportError as error:
