@@ -45,7 +45,8 @@ def record_script(path: Path, steps: int | None = None) -> Recording:
         recorder = start_recording(Options(script=str(path), steps=steps), Guard(print), enough)
         gc.unfreeze()
         try:
-            _variables = runpy.run_path(str(path), run_name="__main__")
+            # Kept alive, under a name that the search for names skips.
+            _ = runpy.run_path(str(path), run_name="__main__")
             parts.append(recorder.finish())
         except _Enough:
             pass
