@@ -1,10 +1,7 @@
 import gc
-import inspect
 import os
 import signal
-import subprocess
 from fnmatch import fnmatch
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -20,9 +17,40 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
 pytest.register_assert_rewrite("support")
 
 TESTS = Path(__file__).parent
-# Slow, though they don't name `subprocess`.
-SLOW_FILES = {"integration/test_compile.py", "launch/test_network.py", "launch/test_sandbox.py"}
-SLOW_FIXTURES = {"runner"}
+# These get the marker `slow`, as if they carried it themselves. `*` stands for the rest of a name.
+SLOW = [
+    "compare/test_figures.py::*",
+    "compare/test_files.py::test_a_recording_of_the_first_release_*",
+    "compare/test_files.py::test_a_released_recording_is_the_same_*",
+    "compare/test_lesson.py::*",
+    "compare/test_precision.py::*",
+    "compare/test_unchanged.py::*",
+    "frontends/test_cli.py::*",
+    "frontends/test_ipython.py::test_terminal_ipython_*",
+    "frontends/test_pytest_plugin.py::*",
+    "graph/test_depth.py::*",
+    "integration/test_compile.py::*",
+    "integration/test_distributed.py::test_a_fault_on_both_ranks_*",
+    "integration/test_distributed.py::test_correct_runs_*",
+    "launch/*",
+    "recorder/test_checksums.py::test_on_a_device_*",
+    "render/test_html.py::test_a_hundred_thousand_nodes_*",
+    "render/test_html.py::test_source_text_*",
+    "render/test_html.py::test_the_story_stands_*",
+    "render/test_printer.py::test_a_closed_stderr_*",
+    "render/test_printer.py::test_a_full_disk_*",
+    "render/test_printer.py::test_an_ascii_stderr_*",
+    "repair/test_command.py::*",
+    "repair/test_edits.py::test_git_applies_*",
+    "repair/test_trials.py::*",
+    "repair/test_verdict.py::*",
+    "report/test_files.py::test_a_write_that_runs_out_of_room_*",
+    "report/test_released.py::test_the_command_*",
+    "session/test_session.py::test_a_bug_while_pytorch_imports_dynamo_*",
+    "verify/test_native_code.py::test_nor_is_a_compiled_extension_*",
+    "verify/test_on_device.py::*",
+    "verify/test_sound_models.py::test_memcnns_*",
+]
 # Their slow tests vary what other tests cover, or test what lies between Python and the user, not torch.
 ONE_TORCH_FILES = [
     "compare/test_pairs.py",
@@ -47,32 +75,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "one_torch: CI runs it on the pinned torch only")
 
 
-@cache
-def _starts_a_process(function) -> bool:
-    """Whether it names `subprocess`, itself or through the helpers in tests/ that it names."""
-    pending, seen = [function], set()
-    while pending:
-        function = inspect.unwrap(pending.pop())
-        if function in seen or not function.__code__.co_filename.startswith(str(TESTS)):
-            continue
-        seen.add(function)
-        codes = [function.__code__]
-        for code in codes:
-            codes += filter(inspect.iscode, code.co_consts)
-            named = [function.__globals__.get(name) for name in code.co_names]
-            if any(thing is subprocess for thing in named):
-                return True
-            pending += filter(inspect.isfunction, named)
-    return False
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         file = item.path.relative_to(TESTS).as_posix()
-        fixtures = [definitions[-1].func for definitions in item._fixtureinfo.name2fixturedefs.values()]
-        starts = any(map(_starts_a_process, filter(inspect.isfunction, [item.function, *fixtures])))
-        if file in SLOW_FILES or SLOW_FIXTURES & {*item.fixturenames} or starts:
+        if any(fnmatch(f"{file}::{item.name}", pattern) for pattern in SLOW):
             item.add_marker("slow")
         if item.get_closest_marker("slow") and any(fnmatch(file, pattern) for pattern in ONE_TORCH_FILES):
             item.add_marker("one_torch")
