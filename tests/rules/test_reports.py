@@ -29,8 +29,8 @@ def test_example(example):
 
 @pytest.mark.parametrize("case", STORIES, ids=str)
 def test_case(case, tmp_path):
-    for module in case.truth["requires"]:
-        pytest.importorskip(module)
+    if not case.can_run:
+        pytest.skip("it needs another library")
     assert_snapshot(f"reports/{case.name}", report_of(case.write(tmp_path) / "broken.py", case.level))
 
 

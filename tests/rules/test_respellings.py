@@ -8,7 +8,8 @@ import random
 import re
 
 import pytest
-from casebook import Case, all_cases
+from casebook import Case, all_cases, correct_cases
+from known_faults import expected_failure
 from respelling import ALL, respell
 from scripts import run_script
 
@@ -20,6 +21,7 @@ CASES = [
     for case in all_cases()
     if not case.truth.get("own_process") and not re.search(r"# gradblame:|torch\.jit", "".join(case.files.values()))
 ]
+CORRECT = set(correct_cases())
 
 
 class Trial:
@@ -65,16 +67,18 @@ def complaint(case, original, trial, outcome):
 
 
 def scripts():
+    is_default = SEED == "0" and "RESPELL_WITH" not in os.environ
     for number, case in enumerate(CASES):
         marks = [pytest.mark.one_torch] + [pytest.mark.slow] * (number % 20 > 0)
-        for script in ("broken.py", "fixed.py")[case.kind is None :]:
-            yield pytest.param(case, script, marks=marks, id=f"{case}-{script[:-3]}")
+        for script in ["broken"] * bool(case.kind) + ["fixed"] * (case in CORRECT):
+            known = expected_failure("respelt", f"{case.name} {script}") if is_default else []
+            yield pytest.param(case, f"{script}.py", marks=marks + known, id=f"{case}-{script}")
 
 
 @pytest.mark.parametrize(("case", "script"), list(scripts()))
 def test_a_respelt_script_gets_the_same_verdict(case, script, tmp_path):
-    for module in case.truth["requires"]:
-        pytest.importorskip(module)
+    if not case.can_run:
+        pytest.skip("it needs another library, or another release of torch")
     original = run_script(case.write(tmp_path / "original") / script, case.level)
     prints_garbage = case.kind == "unset-memory" and script == "broken.py"
 

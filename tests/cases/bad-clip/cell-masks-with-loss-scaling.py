@@ -1,9 +1,10 @@
-"""The gradients are clipped while they still carry the loss scale. scaler.step then divides them by that scale, so
+r"""The gradients are clipped while they still carry the loss scale. scaler.step then divides them by that scale, so
 every update is thousands of times too small.
 
 Repair: Call scaler.unscale_(optimizer) before clipping.
 
 names = ["scaler", "net", "optimizer", "clip_grad_norm_"]
+advises = ['`scaler\.unscale_\(optimizer\)`']
 """
 
 import torch

@@ -4,6 +4,7 @@ Repair: Pass create_graph=True.
 
 error = "does not require grad and does not have a grad_fn"
 names = ["slope", "energy"]
+notes = ["cut-gradient"]
 """
 
 import torch

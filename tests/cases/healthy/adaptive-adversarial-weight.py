@@ -1,5 +1,7 @@
 """Two probing gradients on a retained graph give a detached weight; the critic's gradients are cleared before its
 own pass.
+
+notes = ["cut-gradient"]
 """
 
 import torch

@@ -1,4 +1,6 @@
 """Each side of the divergence is stopped in turn, and the sample is straight-through.
+
+notes = ["cut-gradient"]
 """
 
 import torch

@@ -1,5 +1,7 @@
 """Sign and rounding are step functions, and their backward passes are straight-through estimators on purpose. The
 weights are clipped through .data only after the update.
+
+deep_notes = ["wrong-backward"]
 """
 
 import torch

@@ -1,5 +1,7 @@
 """The forward is the identity and the backward negates and scales the gradient, which is the point of a gradient
 reversal layer. Its strength is zero in the first step.
+
+deep_notes = ["wrong-backward"]
 """
 
 import math

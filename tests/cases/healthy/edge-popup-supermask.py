@@ -1,5 +1,7 @@
 """Edge-popup. The weights stay frozen at their random values and only the scores learn, through a top-k mask whose
 backward is the identity on purpose.
+
+deep_notes = ["wrong-backward"]
 """
 
 import math

@@ -1,5 +1,7 @@
 """The mean over an empty batch is NaN as a number, but its backward spreads over no elements, so every gradient is
 exactly zero. The number is never read, the weights stay finite, and the step has to be taken all the same.
+
+notes = ["non-finite"]
 """
 
 """Fit a survey model on noisy gradients. Each record joins a batch by its own coin flip, so some batches are empty."""

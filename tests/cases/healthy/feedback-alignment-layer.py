@@ -1,4 +1,6 @@
 """Feedback alignment deliberately sends errors back through fixed random weights.
+
+deep_notes = ["wrong-backward"]
 """
 
 import torch

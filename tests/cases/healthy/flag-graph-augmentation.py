@@ -1,5 +1,7 @@
 """FLAG. Three backward passes accumulate into the weights on purpose while the perturbation is updated through
 .data between them, each time after its backward and before a fresh forward.
+
+notes = ["stale-grad"]
 """
 
 import torch

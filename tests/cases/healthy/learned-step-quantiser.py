@@ -1,5 +1,7 @@
 """Learned Step Size Quantization. The custom backward is the paper's straight-through estimator with its scaled
 step-size gradient, a surrogate on purpose. Step sizes are initialised from data before first use.
+
+deep_notes = ["wrong-backward"]
 """
 
 import math

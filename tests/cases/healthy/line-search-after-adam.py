@@ -1,5 +1,7 @@
 """LBFGS evaluates its closure many times in one step, moving the weights and clearing the gradients between
 evaluations. Each evaluation builds and uses its own graph.
+
+notes = ["stale-grad"]
 """
 
 import torch

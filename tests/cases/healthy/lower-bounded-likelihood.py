@@ -1,4 +1,6 @@
 """The bound lets gradients through when they push the value upwards, on purpose.
+
+deep_notes = ["wrong-backward"]
 """
 
 import torch

@@ -1,6 +1,8 @@
 """Online Training Through Time for spiking networks. Each time step has its own backward and the membrane is
 detached by design; gradients accumulate over time, the spike has a surrogate derivative, and weight gradients use
 the presynaptic trace.
+
+deep_notes = ["wrong-backward"]
 """
 
 import torch

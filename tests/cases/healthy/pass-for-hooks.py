@@ -1,6 +1,8 @@
 """The first pass of each step is made only for the modules' backward hooks, which measure curvature from labels
 that the model sampled itself. What it leaves in .grad is no gradient of the training loss and has to be cleared
 before the real pass.
+
+notes = ["stale-grad"]
 """
 
 """Sort grain samples, scaling each unit's step by the curvature that a sampled-label pass measures."""

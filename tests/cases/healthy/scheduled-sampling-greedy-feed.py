@@ -1,4 +1,6 @@
 """Greedy tokens are fed back as data; every step's logits are in the loss, and the history window is bounded.
+
+notes = ["graph-leak"]
 """
 
 from collections import deque

@@ -1,5 +1,7 @@
 """Score distillation as in stable-dreamfusion. The custom Function returns a dummy loss and injects the diffusion
 prior's gradient on purpose; the prior runs without a graph because the method omits its Jacobian.
+
+deep_notes = ["wrong-backward"]
 """
 
 import random

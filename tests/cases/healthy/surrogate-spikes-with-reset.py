@@ -1,5 +1,7 @@
 """The spike's backward is a surrogate by design, the reset is detached by design, and the membrane potential on the
 module is cleared before every batch.
+
+deep_notes = ["wrong-backward"]
 """
 
 import torch

@@ -1,6 +1,8 @@
 """The feature network is a fixed yardstick: it is in eval mode and in no optimizer, though nobody turned off
 requires_grad, so it collects gradients that are never used. The upscaler's first layer is held by a learning rate
 of 0 for the first 15 steps, on purpose.
+
+notes = ["lost-update"]
 """
 
 import torch

@@ -4,6 +4,7 @@ Repair: Reset out of place.
 
 error = "modified by an inplace operation"
 names = ["voltage"]
+deep_notes = ["wrong-backward"]
 """
 
 import torch

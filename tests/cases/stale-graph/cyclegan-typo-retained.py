@@ -6,6 +6,7 @@ Repair: Spell the name verdict_made and drop retain_graph=True.
 
 error = "modified by an inplace operation"
 names = ["verdict_made", "verdict_mabe"]
+remedy = "UseName"
 """
 
 import random

@@ -5,6 +5,7 @@ Repair: Spell the name verdict_made; detaching the old value would only hide the
 
 error = "Trying to backward through the graph a second time"
 names = ["verdict_made", "verdict_mabe"]
+remedy = "UseName"
 """
 
 import random

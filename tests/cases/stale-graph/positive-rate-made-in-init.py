@@ -1,9 +1,11 @@
-"""The attribute is a function of a Parameter, computed once. The Parameter itself is never registered.
+r"""The attribute is a function of a Parameter, computed once. The Parameter itself is never registered.
 
 Repair: Register the Parameter and transform it at each use. Detaching freezes a value that was meant to learn.
 
 error = "backward through the graph a second time"
 names = ["rate"]
+advises = ['`nn\.Parameter`.*`self\.rate`']
+never_says = ['no_grad|\.detach\(\)']
 """
 
 import torch

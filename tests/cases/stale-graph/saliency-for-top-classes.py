@@ -5,6 +5,9 @@ Repair: Pass retain_graph=True; no weight changes between the calls.
 
 error = "Trying to backward through the graph a second time"
 names = ["scores", "net(image)"]
+remedy = "RetainGraph"
+says = ["retain_graph=True is right"]
+never_says = ["cache"]
 """
 
 import torch

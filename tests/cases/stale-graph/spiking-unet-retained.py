@@ -7,6 +7,7 @@ next; drop retain_graph=True.
 error = "modified by an inplace operation"
 names = ["v", "self.v", "net.enter.2.v", "net.bottom.1.2.v", "net.merge.2.v"]
 requires = ["spikingjelly"]
+deep_notes = ["wrong-backward"]
 """
 
 import torch

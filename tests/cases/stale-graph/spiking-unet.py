@@ -7,6 +7,7 @@ next.
 error = "Trying to backward through the graph a second time"
 names = ["v", "self.v", "net.enter.2.v", "net.bottom.1.2.v", "net.merge.2.v"]
 requires = ["spikingjelly"]
+deep_notes = ["wrong-backward"]
 """
 
 import torch

@@ -5,6 +5,7 @@ Repair: Detach the embedder's output (or encode under no_grad).
 
 error = "Trying to backward through the graph a second time"
 names = ['batch["text"]', "text", "vectors", "batches"]
+also = ["lost-update"]
 """
 
 import random

@@ -4,6 +4,7 @@ Repair: Detach the encoded prompt.
 
 error = "Trying to backward through the graph a second time"
 names = ["prompt_code"]
+notes = ["lost-update"]
 """
 
 import torch

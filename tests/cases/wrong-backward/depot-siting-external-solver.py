@@ -4,6 +4,7 @@ weight on this term is lost.
 Repair: Multiply the stored slope by the incoming gradient.
 
 names = ["Attach"]
+deep_notes = ["wrong-backward"]
 """
 
 import torch

@@ -1,7 +1,7 @@
 """A hand-written checkpoint runs its block again in backward without restoring the random state, so dropout draws a
 new mask and the gradient is of a different function.
 
-Repair: Save the random state in forward and recompute under it.
+Repair: Save the random state of the CPU and of the input's device in forward, and recompute under it.
 
 names = ["Recompute", "body"]
 """
@@ -15,7 +15,8 @@ class Recompute(torch.autograd.Function):
     @staticmethod
     def forward(ctx, body, x, *weights):
         ctx.body = body
-        #+ ctx.random_state = torch.get_rng_state()
+        #+ ctx.cpu_state, ctx.devices = torch.get_rng_state(), [] if x.is_cpu else [x.device]
+        #+ ctx.device_states = [torch.get_device_module(device).get_rng_state(device) for device in ctx.devices]
         ctx.save_for_backward(x)
         return body(x)  #: blame
 
@@ -23,8 +24,10 @@ class Recompute(torch.autograd.Function):
     def backward(ctx, upstream):  #: blame
         x = ctx.saved_tensors[0].detach().requires_grad_()
         with torch.enable_grad():  #: broken blame
-        #+ with torch.enable_grad(), torch.random.fork_rng(devices=[]):
-            #+ torch.set_rng_state(ctx.random_state)
+        #+ with torch.enable_grad(), torch.random.fork_rng(ctx.devices, device_type=x.device.type):
+            #+ torch.set_rng_state(ctx.cpu_state)
+            #+ for device, state in zip(ctx.devices, ctx.device_states):
+                #+ torch.get_device_module(device).set_rng_state(state, device)
             again = ctx.body(x)  #: blame
         return None, *torch.autograd.grad(again, [x, *ctx.body.parameters()], upstream)  #: blame
 

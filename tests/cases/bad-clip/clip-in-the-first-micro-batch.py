@@ -1,0 +1,35 @@
+"""The clip comes after the first of two micro-batches, so the second's gradients are not clipped.
+
+Repair: Clip after the last.
+
+severity = "warning"
+remedy = "PlaceClip"
+advises = ["before the update"]
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import clip_grad_norm_
+from torch.optim import SGD
+
+torch.manual_seed(0)
+
+
+def mlp(inputs=4, outputs=4):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+
+
+x, y = torch.randn(16, 4), torch.randn(16, 4)
+model = mlp()
+opt = SGD(model.parameters(), 0.05)
+for step in range(12):
+    F.mse_loss(model(x), y).backward()
+    if step % 2 == 0:  #: broken
+    #+ if step % 2 == 1:
+        clip_grad_norm_(model.parameters(), 0.1)  #: blame
+    if step % 2 == 1:
+        opt.step()
+        opt.zero_grad()
+
+print(f"final {sum(p.norm().item() for p in model.parameters()):.6f}")

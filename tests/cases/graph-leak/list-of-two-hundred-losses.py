@@ -1,0 +1,26 @@
+r"""Every loss is kept with its graph. The pile is reported while it grows, before the run ends.
+
+Repair: Keep the value detached.
+
+severity = "warning"
+names = ["kept"]
+says = ['\b129\b']
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+model, x = nn.Linear(4, 1), torch.randn(8, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+kept = []
+for step in range(200):
+    loss = model(x).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    kept.append(loss)  #: broken blame
+    #+ kept.append(loss.detach())
+
+print(f"final {loss.item():.6f}")

@@ -1,0 +1,25 @@
+"""The list's length is fixed, but each step fills another slot with a loss and its graph.
+
+Repair: Keep the value detached.
+
+severity = "warning"
+names = ["kept"]
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+model, x = nn.Linear(4, 1), torch.randn(8, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+kept = [None] * 30
+for step in range(30):
+    loss = model(x).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    kept[step] = loss  #: broken blame
+    #+ kept[step] = loss.detach()
+
+print(f"final {loss.item():.6f}")

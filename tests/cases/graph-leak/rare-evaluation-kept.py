@@ -1,0 +1,26 @@
+"""Every twentieth step keeps an evaluation with its graph.
+
+Repair: Keep the value detached.
+
+severity = "warning"
+names = ["kept"]
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+model, x = nn.Linear(4, 1), torch.randn(8, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+kept = []
+for step in range(1600):
+    loss = model(x).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    if step % 20 == 0:
+        kept.append(model(x).mean())  #: broken blame
+        #+ kept.append(model(x).mean().detach())
+
+print(f"final {loss.item():.6f}")

@@ -1,0 +1,28 @@
+"""Both halves of the empty tensor are filled through views before they are read.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+
+
+def mlp(inputs=4, outputs=4):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+
+
+x, y = torch.randn(16, 4), torch.randn(16, 4)
+model = mlp()
+opt = torch.optim.SGD(model.parameters(), 0.05)
+for step in range(10):
+    b = torch.empty(16, 8)
+    a, t = b.hsplit(2)
+    a.copy_(x)
+    t.copy_(y)
+    loss = F.mse_loss(model(a), t)
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+
+print(f"final {loss.item():.6f}")

@@ -1,0 +1,21 @@
+"""The dict keeps 11 losses with their graphs, and no more.
+
+notes = ["graph-leak"]
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+model, x = nn.Linear(4, 1), torch.randn(8, 4)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+kept = {}
+for step in range(30):
+    loss = model(x).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    kept[step % 11] = loss
+
+print(f"final {loss.item():.6f}")

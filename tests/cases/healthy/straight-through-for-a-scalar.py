@@ -1,0 +1,27 @@
+"""The detached term is half of a straight-through estimator.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+torch.manual_seed(0)
+
+
+def mlp(inputs=4, outputs=4):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+
+
+x, y = torch.randn(16, 4), torch.randn(16, 4)
+model = mlp()
+opt = torch.optim.SGD(model.parameters(), 0.05)
+for step in range(10):
+    out = model(x)
+    soft = out.sigmoid().mean()
+    hard = (out > 0).float().mean()
+    loss = F.mse_loss(out, y) + (hard - soft).detach() + soft
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+
+print(f"final {loss.item():.6f}")

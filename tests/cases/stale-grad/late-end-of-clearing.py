@@ -1,0 +1,30 @@
+"""From a late step on, the gradients are no longer cleared.
+
+Repair: Clear them in every step.
+
+severity = "warning"
+needs_focus = true
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+
+def mlp(inputs=4, outputs=4):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+
+
+LATE = 77
+model, scale = mlp(4, 4), torch.ones(4)
+opt = torch.optim.SGD(model.parameters(), 0.001)
+for step in range(1, LATE + 63):
+    x, is_late = torch.randn(3, 4), step >= LATE
+    y = model(x).sigmoid() * scale
+    is_late or opt.zero_grad()  #: broken blame
+    #+ opt.zero_grad()
+    y.sum().backward()
+    opt.step()
+
+print(f"final {sum(p.norm().item() for p in model.parameters()):.6f}")

@@ -1,0 +1,28 @@
+"""The gradients are cleared just before the update, so GradScaler finds none.
+
+Repair: Clear them after it.
+
+error = "No inf checks were recorded"
+advises = ["after the update"]
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+
+def mlp(inputs=4, outputs=4):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+
+
+x = torch.randn(16, 4)
+a, b = mlp(), mlp()
+s = nn.Parameter(torch.tensor(0.0))
+opt = torch.optim.SGD([*a.parameters(), *b.parameters(), s], 0.05)
+scaler = torch.amp.GradScaler("cpu")
+scaler.scale(a(x).sum()).backward()
+#+ scaler.step(opt)
+opt.zero_grad()  #: blame
+scaler.step(opt)  #: broken
+print(f"final {sum(p.norm().item() for p in [*a.parameters(), *b.parameters()]):.6f}")

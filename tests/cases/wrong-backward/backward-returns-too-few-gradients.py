@@ -1,0 +1,43 @@
+r"""The backward returns two gradients for three inputs.
+
+Repair: Return one for each input, with None for the number.
+
+error = "incorrect number of gradients"
+says = ['\b2 gradients.*\b3\b']
+levels = ["normal"]
+"""
+
+import torch
+from torch import nn
+
+torch.manual_seed(0)
+
+stem = nn.Linear(6, 6)
+net = nn.ModuleList([stem])
+optimizer = torch.optim.SGD(net.parameters(), 0.05)
+
+
+def train(forward):
+    for _ in range(3):
+        optimizer.zero_grad()
+        loss = forward(stem(torch.randn(16, 6))).square().mean()
+        loss.backward()
+        optimizer.step()
+
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, factor, x, y):
+        ctx.factor = factor
+        ctx.save_for_backward(x, y)
+        return factor * x * y
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad, grad  #: broken blame
+        #+ x, y = ctx.saved_tensors
+        #+ return None, ctx.factor * grad * y, (ctx.factor * grad * x).sum(0)
+
+
+train(lambda h: Scale.apply(2.0, h, stem.bias))
+print(f"final {sum(p.norm().item() for p in net.parameters()):.6f}")

@@ -1,0 +1,16 @@
+"""Cases that gradblame gets wrong today. Each must fail, so take its entry out when the fault is fixed."""
+
+import pytest
+
+# By test, the cases' names and what goes wrong.
+KNOWN_FAULTS = {
+    "quiet": {},
+    "respelt": {},
+    "device": {},
+    "fix": {},
+}
+
+
+def expected_failure(test: str, name: str) -> list[pytest.MarkDecorator]:
+    reason = KNOWN_FAULTS.get(test, {}).get(name)
+    return [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
