@@ -3,7 +3,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import write
 
-from gradblame.report.model import KINDS, LEVELS
+from gradblame.report.kinds import KINDS
+from gradblame.report.model import LEVELS
 from gradblame.settings import MOST_BYTES, Options, SettingsError, load_options
 
 

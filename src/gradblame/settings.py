@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gradblame.report.model import KINDS, LEVELS, Kind, Level
+from gradblame.report.kinds import KINDS, Kind
+from gradblame.report.model import LEVELS, Level
 
 MOST_BYTES = 1024 * 1024
 _FILE_KEYS = ("level", "ignore", "libraries")

@@ -7,7 +7,7 @@ import torch
 
 import gradblame
 from gradblame.kinds.catalog import lesson
-from gradblame.report.model import KINDS
+from gradblame.report.kinds import KINDS
 
 # No watch of one process finds the others; their pages are checked with their own tests.
 WATCHED = [kind for kind in KINDS if kind not in ("divergence", "sample-leak", "split-replicas")]

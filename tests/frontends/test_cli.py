@@ -12,7 +12,8 @@ from support import gradblame, python, typo_finding, write
 from gradblame.kinds.catalog import lesson
 from gradblame.render.terminal import format_finding
 from gradblame.report.codec import from_json, to_json
-from gradblame.report.model import KINDS, Report, Run
+from gradblame.report.kinds import KINDS
+from gradblame.report.model import Report, Run
 from gradblame.report.ranks import from_ranks
 
 REPORT = Report(Run("normal", 1, "exception"), [typo_finding(), replace(typo_finding(), severity="note")])

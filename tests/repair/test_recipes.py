@@ -13,7 +13,8 @@ from gradblame.repair import recipes
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import apply
 from gradblame.report import remedies as r
-from gradblame.report.model import Finding, Kind
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Finding
 from gradblame.source.ownership import Ownership
 from gradblame.source.syntax import source_nodes
 

@@ -90,7 +90,11 @@ def test_a_run_that_a_limit_ends_still_warns():
 
 @pytest.mark.parametrize(
     ("name", "moved", "weights"),
-    [("clip-after-unscaling", 4, 4), ("backbone-left-out-of-the-optimizer", 4, 8), ("updates-that-cancel-in-a-sum", 1, 1)],
+    [
+        ("clip-after-unscaling", 4, 4),
+        ("backbone-left-out-of-the-optimizer", 4, 8),
+        ("updates-that-cancel-in-a-sum", 1, 1),
+    ],
 )
 def test_the_summary_says_how_many_weights_moved(run, name, moved, weights):
     report = run(name).report

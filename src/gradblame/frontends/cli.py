@@ -23,7 +23,8 @@ from gradblame.render.printer import Printer, screen_width, summary_for, wants_c
 from gradblame.render.terminal import format_finding
 from gradblame.report.codec import ReportError
 from gradblame.report.files import read_report
-from gradblame.report.model import KINDS, LEVELS
+from gradblame.report.kinds import KINDS
+from gradblame.report.model import LEVELS
 from gradblame.session.merging import combine
 from gradblame.settings import Permissions, SettingsError, not_one_of
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gradblame.report.model import KINDS, Kind
+from gradblame.report.kinds import KINDS, Kind
 
 
 def _page(kind: Kind) -> Path:

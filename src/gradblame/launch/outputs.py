@@ -11,7 +11,8 @@ from typing import cast
 from gradblame.launch.clashes import own_imports
 from gradblame.report.codec import ReportError, to_json
 from gradblame.report.files import Form, destinations
-from gradblame.report.model import KINDS, Report
+from gradblame.report.kinds import KINDS
+from gradblame.report.model import Report
 from gradblame.report.redaction import redacted, values_given_to
 from gradblame.report.versions import PYTHON, own_version
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from gradblame.report.model import Kind, Severity
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Severity
 from gradblame.report.picture import Picture
 
 

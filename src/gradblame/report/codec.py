@@ -9,7 +9,8 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from gradblame.report.model import SCHEMA, Kind, Report, Role
+from gradblame.report.kinds import Kind
+from gradblame.report.model import SCHEMA, Report, Role
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
 

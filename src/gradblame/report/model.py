@@ -5,39 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
+from gradblame.report.kinds import Kind
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
+from gradblame.report.replayed import Replayed, Stop, Term
 from gradblame.report.replicas import Replica
 
 SCHEMA = 1
 
-# Each has a folder in `kinds/`. If two kinds see a fault at the same moment, the earlier one is reported first.
-Kind = Literal[
-    "unset-memory",
-    "non-finite",
-    "hidden-write",
-    "stale-graph",
-    "early-step",
-    "inplace-write",
-    "cut-gradient",
-    "loss-misuse",
-    "stale-grad",
-    "bad-clip",
-    "lost-update",
-    "graph-leak",
-    "wrong-backward",
-    "split-replicas",
-    "sample-leak",
-    "divergence",
-    "unexplained",
-]
 Severity = Literal["error", "warning", "note"]
 Role = Literal["made", "saved", "passed", "kept", "used", "written", "updated", "cleared", "cut", "born", "failed"]
 Level = Literal["light", "normal", "deep"]
 Stage = Literal["weights", "inputs", "forward", "gradients", "update"]
 Ending = Literal["finished", "exception", "interrupted", "halted", "steps"]
 
-KINDS: tuple[Kind, ...] = get_args(Kind)
 LEVELS: tuple[Level, ...] = get_args(Level)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 # Values of `Unchecked.what` that are compared as well as shown.
@@ -195,6 +176,10 @@ class Report:
     replicas: list[Replica] = field(default_factory=list)
     # Of gradblame, Python, torch and each library that has a line in a finding.
     versions: dict[str, str] = field(default_factory=dict)
+    # Only `check` measures these.
+    terms: list[Term] | None = None
+    stops: list[Stop] | None = None
+    replayed: Replayed | None = None
 
     @property
     def faults(self) -> list[Finding]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gradblame.report.model import KINDS, SEVERITIES, Finding, Kind
+from gradblame.report.kinds import KINDS, Kind
+from gradblame.report.model import SEVERITIES, Finding
 from gradblame.settings import not_one_of
 from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator

@@ -17,7 +17,8 @@ from gradblame.compat.tensors import is_readable
 from gradblame.recorder.watch import paused
 from gradblame.report.cause import Cause
 from gradblame.report.check import Axis, AxisRow, Outcome, Row
-from gradblame.report.model import Kind, Place
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Place
 from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator, Site
 from gradblame.source.syntax import SourceNode

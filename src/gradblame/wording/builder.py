@@ -8,7 +8,8 @@ from functools import singledispatch
 from os.path import commonprefix
 
 from gradblame.report.cause import Cause
-from gradblame.report.model import Event, Finding, Kind, Place, Role, Severity
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Event, Finding, Place, Role, Severity
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
 from gradblame.source.events import event_at

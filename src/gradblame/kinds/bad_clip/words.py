@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.report.cause import Cause
-from gradblame.report.model import Kind, Severity
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Severity
 from gradblame.report.remedies import PlaceClip, listed
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_of, operands_of, source_at

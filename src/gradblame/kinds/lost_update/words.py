@@ -8,7 +8,8 @@ from typing import Literal
 
 from gradblame.render.text import counted
 from gradblame.report.cause import Cause
-from gradblame.report.model import Kind, Severity
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Severity
 from gradblame.report.remedies import Rewrite, listed
 from gradblame.source.flow import assigned_names
 from gradblame.source.libraries import hints_on

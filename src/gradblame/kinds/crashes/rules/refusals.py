@@ -17,7 +17,7 @@ from gradblame.kinds.crashes.words.causes import Refusal
 from gradblame.names.holders import Holder
 from gradblame.recorder.events import Failed
 from gradblame.recorder.watch import Found, Tracker, on
-from gradblame.report.model import Kind
+from gradblame.report.kinds import Kind
 from gradblame.source.flow import all_calls, key_of
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.sites import CallStack

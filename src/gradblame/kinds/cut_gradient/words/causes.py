@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Literal
 
 from gradblame.report.cause import Cause
-from gradblame.report.model import Kind
+from gradblame.report.kinds import Kind
 from gradblame.source.sites import CallStack, Site
 from gradblame.trackers.origins.cuts import Cut
 
