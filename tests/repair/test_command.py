@@ -63,7 +63,7 @@ def test_another_option_is_written_to_a_module(tmp_path: Path) -> None:
         (("", ""), ["train.py", "1"], 0, "nothing to repair in 1 step"),
         (("", ""), ["--option", "9", "train.py", "4"], 2, "there is no repair 9"),
         (("import sys", ""), ["train.py", "4"], 1, "NameError"),
-        (("square().sum()", "argmax().float()"), ["train.py", "4"], 1, "no mechanical edit"),
+        (("square().sum()", "argmax().float()"), ["train.py", "4"], 1, "knows no edit"),
         (('print("step", step)', "assert step < 2"), ["train.py", "4"], 1, "rejected: detach `hidden`"),
     ],
 )

@@ -159,7 +159,7 @@ def test_an_old_output_beside_new_ones_is_not_computed_anew(diagnose: Diagnose, 
     """
     search = diagnose(script(source))
     assert all("detach" in line for repair in search.repairs() for line in added(repair))
-    assert "meant to stay" in " ".join(map(str, search.rejections.values()))
+    assert "intended to stay" in " ".join(map(str, search.rejections.values()))
 
 
 def test_a_write_through_a_view_keeps_its_effect(diagnose: Diagnose) -> None:
@@ -189,7 +189,7 @@ def test_a_value_that_trains_its_encoder_is_recomputed_and_not_detached(diagnose
     search = diagnose(HOISTED)
     with pytest.raises(Rejected, match="`encoder.bias` and 1 other parameter would lose a gradient"):
         attempt(search, DETACHES, (".tanh()", ".tanh().detach()"))
-    with pytest.raises(Rejected, match="fault remains|leads on to"):
+    with pytest.raises(Rejected, match="fault remains|leads to"):
         attempt(search, Promise(), ("loss.backward()", "loss.backward(retain_graph=True)"))
     assert [added(repair) for repair in search.repairs()] == [["codes = encoder(torch.randn(4, 3)).tanh()"]]
 

@@ -18,11 +18,11 @@ PROGRAM = Path(__file__).parent / "programs" / "replicas.py"
 SOURCE = PROGRAM.read_text()
 # For each fault: part of the message, and the first weight that is named.
 FAULTS = {
-    "inner_model": ("goes past", "body.0.weight"),
-    "wrapper_thrown_away": ("goes past", "body.0.weight"),
-    "method_of_the_module_from_step_137": ("goes past", "model.module.body.0.weight"),
-    "bypass_in_a_closure": ("goes past", "model.module.body.0.weight"),
-    "bypass_with_updates_by_hand": ("goes past", "model.module."),
+    "inner_model": ("bypasses", "body.0.weight"),
+    "wrapper_thrown_away": ("bypasses", "body.0.weight"),
+    "method_of_the_module_from_step_137": ("bypasses", "model.module.body.0.weight"),
+    "bypass_in_a_closure": ("bypasses", "model.module.body.0.weight"),
+    "bypass_with_updates_by_hand": ("bypasses", "model.module."),
     "leftover_batch_under_no_sync_at_step_34": ("not synchronised", "model.module.body.0.weight"),
     "flag_left_off": ("not synchronised", "model.module.body.0.weight"),
     "gradients_scaled_by_a_local_figure": ("different gradients", "model.module.body.0.weight"),

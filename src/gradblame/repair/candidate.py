@@ -1,4 +1,4 @@
-"""An edit that is worth a trial, what the trial must show of it, and how it can fail."""
+"""An edit that is worth a trial, what its trial must show, and the ways in which it can fail."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from gradblame.source.syntax import SourceNode
 
 
 class Rejected(Exception):
-    """Why a candidate failed its trial, fit to show."""
+    """Why a candidate failed its trial. The message is shown to the user."""
 
 
 class Harmful(Rejected):
-    """The edit was measured to spoil the training, so it should not be made by hand either."""
+    """The trial showed that the edit harms the training, so it should not be made by hand either."""
 
 
 class MakesTermConstant(Harmful):
@@ -23,7 +23,7 @@ class MakesTermConstant(Harmful):
 
 
 class FreezesStart(Harmful):
-    """Weights that carried state starts from would learn only once."""
+    """A learnt initial state would get a gradient only in the first step."""
 
 
 class OutdatesGradient(Harmful):
@@ -52,7 +52,7 @@ class Promise:
     detaches: bool = False
     recomputes: bool = False
     retains: bool = False
-    # It starts carried state afresh.
+    # It resets carried state.
     resets: bool = False
     # It gives a loss another value than the one that the script had.
     replaces: bool = False
@@ -60,14 +60,14 @@ class Promise:
     hides: bool = False
     # It makes a write later.
     delays: bool = False
-    # It makes one update of several.
+    # It merges several updates into one.
     merges: bool = False
-    # It clears gradients only when an update is made, which is right only if they are meant to add up; or every time.
+    # It clears gradients only after an update, which is right if they should accumulate; or before every pass.
     accumulates: bool = False
     clears_always: bool = False
 
     def then(self, later: Promise) -> Promise:
-        """What is left of this promise after another edit."""
+        """The promise of this edit and a later one together."""
         flags = {each.name: getattr(self, each.name) or getattr(later, each.name) for each in fields(self)[2:]}
         same_gradients = self.same_gradients and (later.same_gradients or later.values is SameLosses.ALWAYS)
         return Promise(min(self.values, later.values), same_gradients, **flags)
@@ -79,13 +79,13 @@ class Candidate:
     title: str
     edits: Sequence[Edit]
     promise: Promise
-    # What it means for training. Candidates that say the same are spellings of one repair.
+    # What it means for training. Candidates with the same meaning are versions of one repair.
     meaning: str
     # Tried only if nothing else has passed.
     last_resort: bool = False
     # Tried only if another has failed in this way.
     only_after: type[Rejected] | None = None
-    # Gives way to a later candidate that trains the same.
+    # If a later candidate trains the same, that one is offered instead.
     is_costly: bool = False
     # A cut that it takes out, which other callers of the code around it may rely on.
     removes_cut: SourceNode | None = None

@@ -45,14 +45,17 @@ def fix(options: Options, permissions: Permissions, write: bool, option: int | N
         screen.say(f"there is no repair {chosen}: {counted(len(repairs), 'repair')} passed")
         return 2
     if len(repairs) > 1:
-        screen.say(f"these train differently, and only you know which is meant. Taking {chosen}; see --option N.")
-    return _hand_over(repairs[chosen - 1].project, write, screen)
+        screen.say(f"these train differently, and only you know which is intended. Using {chosen}; see --option N.")
+    return _deliver(repairs[chosen - 1].project, write, screen)
 
 
-def _hand_over(project: Project, write: bool, screen: _Screen) -> int:
-    names = ", ".join(draft.name for draft in project.edited.values())
+def _deliver(project: Project, write: bool, screen: _Screen) -> int:
+    names = ", ".join(version.name for version in project.edited.values())
     try:
-        patch.write(project) if write else patch.check_unchanged(project)
+        if write:
+            patch.write(project)
+        else:
+            patch.check_unchanged(project)
     except CannotEdit as refusal:
         screen.say(f"nothing was written: {refusal}")
         return 1
@@ -106,19 +109,18 @@ class _Screen(Printer):
         self._rejected([pair for pair in search.rejections.items() if isinstance(pair[1], Harmful)][:1])
 
     def no_repair(self, search: Search) -> None:
-        # One edit for each reason, since many are only other spellings.
+        # One edit for each reason, since many edits differ only in their form.
         reasons = {str(pair[1]): pair for pair in reversed(search.rejections.items())}
         rejections = [pair for pair in search.rejections.items() if pair in reasons.values()][:_MOST_REJECTIONS]
         self._rejected(rejections)
         if search.gave_up:
             why = f"none had passed after {counted(search.trials, 'run')}"
         else:
-            why = "no edit passed its trial" if rejections else "this fault has no mechanical edit"
+            why = "no edit passed its trial" if rejections else "gradblame knows no edit for this fault"
         self.say(f"no repair: {why}. Nothing was written.")
         if any(finding.help for finding in search.original.outcome.faults):
-            caution = ", but don't make a harmful edit by hand" * any(
-                isinstance(each, Harmful) for _, each in rejections
-            )
+            has_harmful = any(isinstance(each, Harmful) for _, each in rejections)
+            caution = ", but don't make a harmful edit by hand" if has_harmful else ""
             self.say(f"the help above says what to do{caution}.")
 
     def repair(self, number: int, repair: Version, original: Version, with_diff: bool) -> None:

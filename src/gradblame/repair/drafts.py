@@ -14,11 +14,11 @@ from importlib.util import decode_source
 from gradblame.report.remedies import Span
 from gradblame.source.files import SourceFile
 from gradblame.source.ownership import Owner, Ownership
-from gradblame.source.syntax import SourceNode, source_nodes
+from gradblame.source.syntax import SourceNode, innermost_at, source_nodes
 
 
 class CannotEdit(Exception):
-    """Why an edit can't be made, fit to show."""
+    """Why an edit can't be made. The message is shown to the user."""
 
 
 class FileVersion(SourceFile):
@@ -45,7 +45,7 @@ class FileVersion(SourceFile):
         """With the line endings as they are."""
         text = self.data.decode(self.encoding)
         if text.encode(self.encoding) != self.data:
-            raise CannotEdit(f"{self.name} would not survive being written in {self.encoding}")
+            raise CannotEdit(f"{self.name} can't be written back unchanged in {self.encoding}")
         return text
 
     def revised(self, text: str) -> FileVersion:
@@ -53,10 +53,10 @@ class FileVersion(SourceFile):
             data = text.encode(self.encoding)
         except UnicodeError:
             raise CannotEdit(f"the edit can't be written in {self.encoding}") from None
-        draft = FileVersion(self.filename, self._start_folder, data, self.original)
-        if draft.tree is None:
+        version = FileVersion(self.filename, self._start_folder, data, self.original)
+        if version.tree is None:
             raise CannotEdit(f"the edit would leave {self.name} with a syntax error")
-        return draft
+        return version
 
     @cached_property
     def statements(self) -> list[ast.stmt]:
@@ -65,7 +65,7 @@ class FileVersion(SourceFile):
         return sorted(found, key=lambda node: (node.lineno, node.col_offset))
 
     def first_wording(self, line: int) -> str:
-        """What a line said before any edit. Unlike its number, this is the same in every draft."""
+        """A line's text before any edit. Unlike its number, this is the same in every version."""
         text, before = (self.line(line) or "").strip(), [each.strip() for each in self.original.lines]
         if text not in before:
             now = [each.strip() for each in self.lines]
@@ -84,11 +84,13 @@ class Project:
         self._ownership = ownership
         self._originals: dict[str, FileVersion] = {}
 
-    def with_drafts(self, drafts: list[FileVersion]) -> Project:
+    def with_versions(self, versions: list[FileVersion]) -> Project:
         project = Project(self._ownership, self.folder)
         project._originals = self._originals
-        merged = {**self.edited, **{draft.filename: draft for draft in drafts}}
-        project.edited = {path: draft for path, draft in sorted(merged.items()) if draft.data != draft.original.data}
+        merged = {**self.edited, **{version.filename: version for version in versions}}
+        project.edited = {
+            path: version for path, version in sorted(merged.items()) if version.data != version.original.data
+        }
         return project
 
     def file(self, name: str) -> FileVersion:
@@ -107,20 +109,19 @@ class Project:
         """Those that have been asked for."""
         return (self.file(path) for path in list(self._originals))
 
+    def nodes(self) -> Iterator[SourceNode]:
+        """Every expression and statement in those files."""
+        return (piece for file in self.files() for piece in source_nodes(file))
+
     def piece(self, span: Span) -> SourceNode:
         """The smallest expression or statement that covers the span."""
         file = self.file(span.file)
-        best = None
-        for piece in source_nodes(file):
-            if piece.line <= span.line and span.end_line <= (piece.node.end_lineno or 0):
-                own = piece.span
-                starts_first = (own.line, own.column) <= (span.line, span.column)
-                if starts_first and (span.end_line, span.end_column) <= (own.end_line, own.end_column):
-                    best = piece
-        if best is None:
+        ends = (span.line, span.column), (span.end_line, span.end_column)
+        start, end = ((line, len((file.line(line) or "")[:column].encode())) for line, column in ends)
+        if (found := innermost_at(file, start, end)) is None:
             raise CannotEdit(f"line {span.line} of {span.file} is no longer what ran")
-        return best
+        return found
 
     @property
     def overlay(self) -> dict[str, bytes]:
-        return {path: draft.data for path, draft in self.edited.items()}
+        return {path: version.data for path, version in self.edited.items()}

@@ -72,7 +72,7 @@ _Node = TypeVar("_Node", bound=cst.CSTNode)
 
 
 def apply(project: Project, edits: Iterable[Edit]) -> Project:
-    """The project with all the edits made at once; they all speak of the text as it is now."""
+    """The project with all the edits made at once. Their positions all refer to the text before any of them."""
     by_file: dict[FileVersion, list[Edit]] = defaultdict(list)
     for edit in dict.fromkeys(edits):
         parts: list[Edit] = [edit]
@@ -80,7 +80,7 @@ def apply(project: Project, edits: Iterable[Edit]) -> Project:
             parts = [Remove(edit.statement), Insert(edit.anchor, edit.statement.text, edit.after)]
         for part in parts:
             by_file[project.file(_file_of(part))].append(part)
-    return project.with_drafts([_revise(draft, own) for draft, own in by_file.items()])
+    return project.with_versions([_revise(version, own) for version, own in by_file.items()])
 
 
 def _file_of(edit: Edit) -> str:
@@ -89,10 +89,10 @@ def _file_of(edit: Edit) -> str:
     return (edit.anchor if isinstance(edit, Insert) else edit.statement).file.filename
 
 
-def _revise(draft: FileVersion, edits: list[Edit]) -> FileVersion:
-    text = _splice(draft.exact_text, [edit for edit in edits if isinstance(edit, Replace)])
+def _revise(version: FileVersion, edits: list[Edit]) -> FileVersion:
+    text = _splice(version.exact_text, [edit for edit in edits if isinstance(edit, Replace)])
     rest = [edit for edit in edits if not isinstance(edit, Replace)]
-    return draft.revised(_rearrange(text, draft.statements, rest) if rest else text)
+    return version.revised(_rearrange(text, version.statements, rest) if rest else text)
 
 
 def _splice(text: str, edits: list[Replace]) -> str:
@@ -110,17 +110,17 @@ def _splice(text: str, edits: list[Replace]) -> str:
 def _rearrange(text: str, statements: list[ast.stmt], edits: Sequence[Edit]) -> str:
     try:
         module = cst.parse_module(text)
-        census = _Census()
-        module.visit(census)
-        if module.code != text or len(census.statements) != len(statements):
+        listed = _StatementList()
+        module.visit(listed)
+        if module.code != text or len(listed.statements) != len(statements):
             raise CannotEdit("the file's layout could not be kept")
-        twins: dict[ast.AST, cst.CSTNode] = dict(zip(statements, census.statements, strict=True))
-        return module.visit(_Rearranger(edits, twins, census.lines)).code
+        cst_nodes: dict[ast.AST, cst.CSTNode] = dict(zip(statements, listed.statements, strict=True))
+        return module.visit(_Rearranger(edits, cst_nodes, listed.lines)).code
     except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
         raise CannotEdit("the edited file could not be parsed") from None
 
 
-class _Census(cst.CSTVisitor):
+class _StatementList(cst.CSTVisitor):
     """Lists statements in the order of the text, which pairs them with the AST's."""
 
     def __init__(self) -> None:
@@ -144,7 +144,7 @@ def _one_to_a_line(line: cst.SimpleStatementLine | cst.SimpleStatementSuite) -> 
 
 
 def _split_leading(statement: _Statement) -> tuple[list[cst.EmptyLine], list[cst.EmptyLine]]:
-    """What sets the statement apart from the one before, and the comments that belong to it."""
+    """The blank lines before a statement, and the comments directly above it, which move with it."""
     lines = list(statement.leading_lines)
     cut = max((index + 1 for index, line in enumerate(lines) if line.comment is None), default=0)
     return lines[:cut], lines[cut:]
@@ -159,7 +159,7 @@ class _Rearranger(cst.CSTTransformer):
     def __init__(
         self,
         edits: Sequence[Edit],
-        twins: dict[ast.AST, cst.CSTNode],
+        cst_nodes: dict[ast.AST, cst.CSTNode],
         lines: dict[cst.CSTNode, cst.SimpleStatementLine],
     ) -> None:
         self._lines = lines
@@ -172,17 +172,17 @@ class _Rearranger(cst.CSTTransformer):
                 module = cst.parse_module(edit.code + "\n").visit(_NativeIndent())
                 first, *rest = module.body
                 first = first.with_changes(leading_lines=[cst.EmptyLine(indent=False) for _ in module.header])
-                self._beside[twins[edit.anchor.node], edit.after] += [first, *rest]
+                self._beside[cst_nodes[edit.anchor.node], edit.after] += [first, *rest]
             elif not isinstance(edit, Replace):
-                node = twins[edit.statement.node]
+                node = cst_nodes[edit.statement.node]
                 self._changes[node] = edit
                 if isinstance(edit, Wrap):
-                    self._along[node] = [lines.get(twins[each.node], twins[each.node]) for each in edit.along]
-                    self._changes.update({twins[each.node]: edit for each in edit.along})
+                    self._along[node] = [lines.get(cst_nodes[each.node], cst_nodes[each.node]) for each in edit.along]
+                    self._changes.update({cst_nodes[each.node]: edit for each in edit.along})
                 if isinstance(edit, Move):
                     moved: Any = lines.get(node, node)
                     moved = moved.with_changes(leading_lines=_split_leading(moved)[1])
-                    self._beside[twins[edit.anchor.node], edit.after].append(moved)
+                    self._beside[cst_nodes[edit.anchor.node], edit.after].append(moved)
         self._touched = {*self._changes, *(node for node, _ in self._beside)}
 
     def on_visit(self, node: cst.CSTNode) -> bool:
@@ -206,7 +206,7 @@ class _Rearranger(cst.CSTTransformer):
         return updated_node
 
     def _block(self, pairs: list[tuple[cst.CSTNode, _Statement]]) -> tuple[list[_Statement], list[cst.EmptyLine]]:
-        """The new statements, and the comments that no statement is left to carry."""
+        """The block's new statements, and the comments of removed statements that are left over at its end."""
         body: list[_Statement] = []
         loose: list[cst.EmptyLine] = []
         for old, statement in pairs:
@@ -220,7 +220,7 @@ class _Rearranger(cst.CSTTransformer):
             kept = [] if gone else [_changed(statement, comments, change, self._along.get(old, []))]
             if isinstance(change, Remove):
                 trailing = getattr(getattr(statement, "trailing_whitespace", None), "comment", None)
-                loose += [*comments, *([cst.EmptyLine(comment=trailing)] if trailing else [])]
+                loose += [*comments, cst.EmptyLine(comment=trailing)] if trailing else comments
             for each in [*self._beside.get((old, False), ()), *kept, *self._beside.get((old, True), ())]:
                 body.append(each.with_changes(leading_lines=[*loose, *each.leading_lines]))
                 loose = []

@@ -36,7 +36,7 @@ def comparable(before: Outcome, after: Outcome, values: SameLosses) -> list[int]
     old = before.measures
     numbers = [number for number in old.passes if number in after.measures.passes]
     if values is SameLosses.ALWAYS:
-        # Where state is still carried with its graph, a lenient run goes its own way.
+        # Once state is carried with its graph again, the gradients differ from a lenient run's.
         ends = [number for number in numbers if after.measures.passes[number].carried and after.faults]
         ends += [] if old.guessed_at is None else [old.guessed_at]
         return [number for number in numbers[:_COMPARED_PASSES] if number <= min(ends, default=number)]
@@ -48,7 +48,7 @@ def comparable(before: Outcome, after: Outcome, values: SameLosses) -> list[int]
 
 
 def train_alike(one: Outcome, other: Outcome) -> bool:
-    """Whether two repairs are one, spelt differently. Stricter than a check, as a doubt should show both."""
+    """Whether two repairs train the same. The tolerance is tight, so that in doubt the user sees both."""
     return not changed_losses(one, other, SameLosses.ALWAYS, _SAME_TOLERANCE)
 
 
@@ -80,12 +80,8 @@ def other_gradients(old: MeasuredPass, new: MeasuredPass, leaves: Collection[Lea
 def changed_first_passes(before: Outcome, after: Outcome) -> set[Leaf]:
     """Trained weights to which a pass before the first update gives another gradient."""
     old, new = completed(before), completed(after)
-    numbers = (each for each in comparable(before, after, SameLosses.ALWAYS) if each in old and each in new)
-    plain = (
-        each
-        for each in numbers
-        if not (old[each].after_update or new[each].carried or each == before.measures.guessed_at)
-    )
+    numbers = set(comparable(before, after, SameLosses.ALWAYS)) - {before.measures.guessed_at}
+    plain = (each for each in numbers & old.keys() & new.keys() if not (old[each].after_update or new[each].carried))
     weights = before.measures.trained
     return {leaf for each in plain for leaf in other_gradients(old[each], new[each], weights & old[each].leaves)}
 
@@ -108,9 +104,8 @@ def changed_first_updates(before: Outcome, after: Outcome, only_first: bool) -> 
     updates = [update for each in passes if each.step == passes[0].step for update in each.updates]
     early = {leaf for update in updates[: 1 if only_first else None] for leaf in update.fed}
     floor = _FLOOR * max(map(abs, old.values()), default=0)
-    return {
-        leaf for leaf in early & old.keys() & new.keys() if not close(old[leaf], new[leaf]) and abs(old[leaf]) > floor
-    }
+    compared = (leaf for leaf in early & old.keys() & new.keys() if abs(old[leaf]) > floor)
+    return {leaf for leaf in compared if not close(old[leaf], new[leaf])}
 
 
 def unwritten(before: Measures, after: Measures) -> list[str]:

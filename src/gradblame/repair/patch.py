@@ -19,9 +19,9 @@ def base_folder(project: Project) -> str:
 def diff(project: Project, context: int = 3) -> bytes:
     """In the files' own encodings and line endings, since `git apply` compares bytes."""
     parts = []
-    for path, draft in project.edited.items():
+    for path, version in project.edited.items():
         name = os.fsencode(os.path.relpath(path, base_folder(project)).replace(os.sep, "/"))
-        old, new = io.BytesIO(draft.original.data).readlines(), io.BytesIO(draft.data).readlines()
+        old, new = io.BytesIO(version.original.data).readlines(), io.BytesIO(version.data).readlines()
         for line in diff_bytes(unified_diff, old, new, _header(b"a/" + name), _header(b"b/" + name), n=context):
             parts.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
     return b"".join(parts)
@@ -34,27 +34,27 @@ def _header(name: bytes) -> bytes:
 
 
 def check_unchanged(project: Project) -> None:
-    for path, draft in project.edited.items():
+    for path, version in project.edited.items():
         with suppress(OSError), open(path, "rb") as file:
-            if file.read() == draft.original.data:
+            if file.read() == version.original.data:
                 continue
-        raise CannotEdit(f"{draft.name} changed while the repair was being tried")
+        raise CannotEdit(f"{version.name} changed while the repair was being tried")
 
 
 def write(project: Project) -> None:
-    """Write no file until all are ready. Each is replaced in one stroke, unless it has hard links."""
+    """Write no file until all are ready. Each is replaced atomically, unless it has hard links."""
     try:
-        with ExitStack() as drafts:
+        with ExitStack() as stack:
             ready = {}
-            for path, draft in project.edited.items():
+            for path, version in project.edited.items():
                 check_unchanged(project)
                 if not os.stat(path).st_mode & 0o222:
-                    raise CannotEdit(f"{draft.name} is read-only")
-                ready[path] = drafts.enter_context(staged(path, draft.data))
+                    raise CannotEdit(f"{version.name} is read-only")
+                ready[path] = stack.enter_context(staged(path, version.data))
             check_unchanged(project)
             for path, new in ready.items():
                 if os.stat(path).st_nlink > 1:
-                    # A new file would part from its other names. The copy has shown that there is room.
+                    # Replacing it would break its hard links. The staged copy has shown that the disk has room.
                     with open(path, "r+b") as file:
                         file.write(project.edited[path].data)
                         file.truncate()

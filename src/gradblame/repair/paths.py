@@ -43,7 +43,7 @@ def _in_order(graph: MeasuredPass, blocked: Collection[Vertex]) -> list[Vertex]:
 def count_paths(graph: MeasuredPass, blocked: Collection[Vertex] = ()) -> Counter[Vertex]:
     """How many ways lead from the loss to each leaf.
 
-    Any cut lowers this. Views and copies don't change it, nor does computing a value twice in place of once.
+    Any detach lowers this count. A view, a copy, or computing a value twice instead of once leaves it as it is.
     """
     ways = Counter(graph.roots)
     for node in _in_order(graph, blocked):
@@ -64,7 +64,7 @@ def live_terms(graph: MeasuredPass, weights: Collection[Leaf], blocked: Collecti
 
 
 def replaced(run: Measures, number: int) -> set[Leaf]:
-    """Bare tensors that the pass reaches only through a reused value, while a new one of their shape has come."""
+    """Inputs that the pass reaches only through a reused value, while the loss has a new input of that shape."""
     now = run.passes[number]
     known = {leaf for each, earlier in run.passes.items() if each < number for leaf in earlier.leaves}
     arrived = {leaf.shape for leaf in now.leaves - known if not leaf.is_parameter}
@@ -72,24 +72,24 @@ def replaced(run: Measures, number: int) -> set[Leaf]:
     return {leaf for leaf in only_old if not leaf.is_parameter and leaf.shape in arrived}
 
 
-def meant_to_learn(old: Measures, new: Measures) -> set[Leaf]:
-    """With no sign of training, the gradients themselves are the result: those of bare tensors, or else all."""
+def intended_to_learn(old: Measures, new: Measures) -> set[Leaf]:
+    """The trained leaves. If nothing is trained, as for a saliency map: the inputs, or else all leaves."""
     if trained := old.trained | new.trained:
-        return trained | old.strays
+        return trained | old.unregistered
     leaves = {leaf for each in old.passes.values() for leaf in each.leaves}
-    return {leaf for leaf in leaves if not leaf.is_parameter} | old.strays or leaves
+    return {leaf for leaf in leaves if not leaf.is_parameter} | old.unregistered or leaves
 
 
 def is_another_losses(leaf: Leaf, run: Measures, number: int) -> bool:
-    """Whether the pass is made for other weights than this one."""
+    """Whether another loss trains this weight, as a generator's loss also reaches the discriminator."""
     now, updates = run.passes[number], run.updates_after(number)
     served = [update for update in updates if update.holds & now.leaves]
     if own := [update for update in updates if leaf in update.holds]:
-        # Its optimizer steps next, but so may that of the network which this loss is for.
+        # Its optimizer steps next, but so may the optimizer of the network that this loss trains.
         return bool(served) and not any(leaf in each.holds for each in served) and any(leaf in each.fed for each in own)
     if leaf in now.leaves and not served:
         return False
-    # One that is updated only once has been replaced, as when a model is built anew inside the loop.
+    # One that is updated only once has been replaced, as when a model is built again inside the loop.
     is_still_trained = sum(leaf in update.fed for each in run.passes.values() for update in each.updates) > 1
     is_reached_by_another = any(leaf in each.leaves and each.site != now.site for each in run.passes.values())
     return is_still_trained or (is_reached_by_another and bool(run.trained))

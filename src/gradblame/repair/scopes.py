@@ -1,4 +1,4 @@
-"""Whether an edit's names hold on every path through the file, and not only on the one that a trial took."""
+"""Checks that the names in an edit are defined on every path through the file, not only on the one that ran."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ _IMPLICIT = frozenset({"__file__", "__class__"})
 
 def check_names(before: Project, after: Project) -> None:
     """Raises `CannotEdit` if a name may now be read where it has no value."""
-    for path, draft in after.edited.items():
+    for path, version in after.edited.items():
         old = before.file(path).text
-        if draft.text and old and draft.text != old:
-            for _, name, conditions in sorted(_doubts(draft.text) - _doubts(old), key=str):
+        if version.text and old and version.text != old:
+            for _, name, conditions in sorted(_doubts(version.text) - _doubts(old), key=str):
                 how = "is not defined there" if conditions is None else "has a value only under a condition"
                 raise CannotEdit(f"`{name}` {how}")
 

@@ -30,7 +30,8 @@ from gradblame.settings import Options
 from gradblame.trials.outcome import Limits, Outcome, TrialRequest
 from gradblame.trials.runner import TrialRunner
 
-# Remedies that can both be sound and train differently: for each, the other one and the failure that rules that out.
+# Pairs of remedies that can both pass and train differently: for each, the other, and the failure that rules the other
+# out.
 _CHOICES: dict[type, tuple[type | None, type[Rejected] | tuple[type[Rejected], ...]]] = {
     DetachState: (ResetState, MakesTermConstant),
     ResetState: (DetachState, (MakesTermConstant, FreezesStart)),
@@ -76,7 +77,7 @@ class Version:
         return [*self.before.history(), self] if self.before else []
 
     def identity(self, finding: Finding) -> tuple[str, str, str]:
-        """What a fault is known by while its line moves and changes."""
+        """A key for a fault that stays the same while edits move and change its line."""
         if finding.blame is None:
             return finding.kind, "", ""
         try:
@@ -113,7 +114,7 @@ class Search:
     def repairs(self) -> list[Version]:
         """The ways to a clean run that differ in what they train, best first."""
         for finding in self.original.outcome.faults:
-            if found := _distinct(_as_computed_anew(list(self._repairs_of(self.original, finding)))):
+            if found := _distinct(_agreeing_with_recomputing(list(self._repairs_of(self.original, finding)))):
                 return [self._tidied(each) for each in found]
         return []
 
@@ -127,7 +128,7 @@ class Search:
                 continue
             if candidate.only_after and candidate.only_after not in failures:
                 continue
-            # That the likelier of two choices has no edit says nothing for the other, unless it is ruled out.
+            # Offer the second choice alone only if a trial ruled out the first, not if the first merely had no edit.
             rival, ruled_out_by = _CHOICES.get(type(remedy), (None, Rejected))
             is_second = rival in kinds[: kinds.index(type(remedy))] if type(remedy) in kinds else False
             if is_second and not passed and not any(issubclass(each, ruled_out_by) for each in failures):
@@ -146,7 +147,7 @@ class Search:
                 passed.add(candidate.meaning)
                 yield repaired
                 if isinstance(remedy, UseName):
-                    # Anything else would leave the value that was meant unused.
+                    # Any other repair would leave the mistyped variable unused.
                     return
 
     def attempt(self, version: Version, finding: Finding, candidate: Candidate) -> Version | None:
@@ -164,7 +165,7 @@ class Search:
         known = {self.original.identity(finding) for finding in self.original.outcome.faults}
         new = [finding for finding in outcome.faults if version.identity(finding) not in known]
         if new:
-            raise Rejected(f"it leads on to {located(new[0])}, for which nothing passed: {new[0].message}")
+            raise Rejected(f"it leads to {located(new[0])}, for which no edit passed: {new[0].message}")
         if outcome.failure:
             raise Rejected(_failure(outcome))
         return version
@@ -185,7 +186,7 @@ class Search:
         return self._judged(edited)
 
     def _judged(self, last: Version) -> Version:
-        """Hold the newest run against the one before each edit, since a run that failed again showed only part."""
+        """Compare the newest run with the one before each edit. The runs between them ended early, with an error."""
         history, judged = last.history(), last
         promises = [version.candidate.promise for version in history if version.candidate]
         for index, version in enumerate(history):
@@ -199,14 +200,12 @@ class Search:
 
     def _tidied(self, version: Version) -> Version:
         """Without each `retain_graph=True` that the findings called needless, where the trial agrees."""
-        calls = [
-            call
-            for each in version.history()
-            for remedy in (each.finding.remedies if each.finding else ())
-            if isinstance(remedy, DropRetain) and each.before
-            for call in calls_at(each.before.project, remedy.at)
-        ]
-        calls = list(dict.fromkeys(calls))
+        found = []
+        for each in version.history():
+            assert each.before and each.finding
+            drops = (remedy for remedy in each.finding.remedies if isinstance(remedy, DropRetain))
+            found += [call for drop in drops for call in calls_at(each.before.project, drop.at)]
+        calls = list(dict.fromkeys(found))
         for group in [calls, *([call] for call in calls if len(calls) > 1)]:
             with suppress(CannotEdit):
                 if not (edits := without_retain(version.project, group)):
@@ -227,8 +226,9 @@ class Search:
         if refocus and (rerun := _closer_look(outcome)):
             flags = dict(zip(rerun[::2], rerun[1::2], strict=False))
             focus = int(flags["--focus"]) if "--focus" in flags else self._options.focus
-            level = "deep" if flags.get("--level") == "deep" else "normal" if "--level" in flags else None
-            options = replace(self._options, focus=focus, level=level or self._options.level)  # type: ignore[arg-type]
+            options = replace(self._options, focus=focus)
+            if "--level" in flags:
+                options = replace(options, level="deep" if flags["--level"] == "deep" else "normal")
             self._on_trial(f"watch again with {' '.join(rerun)}")
             limits = replace(request.limits, least_steps=max(request.limits.least_steps, outcome.steps))
             outcome = self._run(replace(request, options=options, limits=limits), project)
@@ -243,7 +243,7 @@ class Search:
                 return Limits(steps, 0, steps, max(budget.deadline, 60 * steps))
             return Limits(3, budget.diagnosis_seconds, None, budget.deadline)
         latest = max(finding.step or 1 for finding in before.faults) if before.faults else 1
-        # What shows only at the end of a run can only be seen to have gone at the end.
+        # If a fault shows only at the end of a run, the trial must go to the end too.
         reach = before.steps if before.failure or (before.finished and before.faults) else latest
         least = reach + budget.steps_past_fault
         expected = before.seconds * least / max(before.steps, 1)
@@ -257,7 +257,7 @@ class Search:
         limits = replace(self._limits(before), seconds=0)
         if not before.failure:
             limits = replace(limits, least_steps=self._budget.steps_past_fault)
-        # Carried state is told from other old values by where they were made, which level light doesn't see.
+        # Carried state is recognised by the line that made it, which level light doesn't record.
         needs_stamps = lenient and any(each.reused for each in before.measures.passes.values())
         options = self._options if needs_stamps else replace(self._options, level="light", focus=None)
         wanted = frozenset(before.measures.passes)
@@ -285,13 +285,15 @@ def _failure(outcome: Outcome) -> str:
 
 def _closer_look(outcome: Outcome) -> list[str] | None:
     """The options for another run, if this one saw too little of its first fault."""
-    for finding in outcome.faults[:1]:
-        if finding.blame is None:
-            return finding.rerun
-        # In a step that isn't traced, only the innermost call is recorded, and edits need the others.
-        step, ranges = finding.step, outcome.watched_closely
-        if step and ranges and finding.remedies and not any(first <= step <= last for first, last in ranges):
-            return ["--focus", str(step)]
+    if not outcome.faults:
+        return None
+    finding = outcome.faults[0]
+    if finding.blame is None:
+        return finding.rerun
+    # In a step that isn't traced, only the innermost call is recorded, and edits need the others.
+    step, ranges = finding.step, outcome.watched_closely
+    if step and ranges and finding.remedies and not any(first <= step <= last for first, last in ranges):
+        return ["--focus", str(step)]
     return None
 
 
@@ -310,13 +312,13 @@ def _check_progress(before: Version, finding: Finding, after: Version) -> None:
             raise Rejected("the fault remains")
 
 
-def _as_computed_anew(repairs: list[Version]) -> list[Version]:
-    """Where the value could be computed anew, a repair that keeps the old one must do as that does."""
+def _agreeing_with_recomputing(repairs: list[Version]) -> list[Version]:
+    """If one repair computes the value again, keep only those that give the same gradients as it does."""
 
     def falls_short(repair: Version, reference: Outcome) -> bool:
         if repair.cut_idle_path:
             return not numbers.train_alike(reference, repair.outcome)
-        # Other losses come from other random numbers, and show nothing.
+        # Compare only while the losses are equal. After that, other random numbers may explain a difference.
         return repair.promise.retains and bool(numbers.changed_at_same_losses(reference, repair.outcome))
 
     references = [each.outcome for each in repairs if each.promise.recomputes and not each.promise.detaches]
@@ -326,11 +328,9 @@ def _as_computed_anew(repairs: list[Version]) -> list[Version]:
 def _distinct(repairs: Iterable[Version]) -> list[Version]:
     found: list[Version] = []
     for repair in repairs:
-        twin = next(
-            (index for index, other in enumerate(found) if numbers.train_alike(repair.outcome, other.outcome)), None
-        )
-        if twin is None:
+        alike = [index for index, other in enumerate(found) if numbers.train_alike(repair.outcome, other.outcome)]
+        if not alike:
             found.append(repair)
-        elif any(each.candidate and each.candidate.is_costly for each in found[twin].history()):
-            found[twin] = repair
+        elif any(each.candidate and each.candidate.is_costly for each in found[alike[0]].history()):
+            found[alike[0]] = repair
     return found

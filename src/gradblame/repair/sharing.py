@@ -1,4 +1,4 @@
-"""Whether a cut lies in code that other callers use too, and may be there for their sake."""
+"""Whether a `detach` or `no_grad` is in a function that has other callers, which may need it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import ast
 from gradblame.repair.candidate import Rejected
 from gradblame.repair.drafts import Project
 from gradblame.repair.recipes import code, guards
-from gradblame.source.syntax import SourceNode, callee_name
+from gradblame.source.syntax import SourceNode, contexts_around
 from gradblame.trials.outcome import Measures
 
 _SWITCHES = ("no_grad", "inference_mode")
@@ -31,18 +31,10 @@ def check_unshared(function: SourceNode, project: Project, run: Measures) -> Non
     is_generator = any(isinstance(node, ast.Yield) for node in ast.walk(function.node))
     for call in guards.calls_of(function, project)[is_generator:]:
         lines = range(call.line, (call.node.end_lineno or call.line) + 1)
-        if not any((call.file.filename, line) in ran for line in lines) and not _is_unrecorded(call):
+        if not any((call.file.filename, line) in ran for line in lines) and not any(contexts_around(call, _SWITCHES)):
             ways.append(((call.file.filename, call.line),))
     if len(ways) > 1:
         name = getattr(function.node, "name", "")
         raise Rejected(
-            f"`{name}` at {code.line_of(function)} is reached in {len(ways)} ways, and the others may rely on the cut"
+            f"`{name}` at {code.line_of(function)} is called in {len(ways)} ways, and the others may need the cut"
         )
-
-
-def _is_unrecorded(call: SourceNode) -> bool:
-    for node in call.around():
-        switches = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
-        if any(callee_name(each) in _SWITCHES for each in [*switches, *getattr(node, "decorator_list", ())]):
-            return True
-    return False

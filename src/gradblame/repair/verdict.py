@@ -51,14 +51,14 @@ class Judgement:
 
     @cached_property
     def _trained(self) -> set[Leaf]:
-        return paths.meant_to_learn(self.before.measures, self.after.measures)
+        return paths.intended_to_learn(self.before.measures, self.after.measures)
 
     def _weights_of(self, number: int) -> set[Leaf]:
-        """What the pass is there to train."""
+        """The weights that the pass is intended to train."""
         old, new = self.before.measures.passes[number], self.after.measures
         # A Parameter is known by another key once it has been registered.
         registered = {leaf.shape for leaf in new.passes[number].leaves - old.leaves if leaf in new.fed}
-        moved = {leaf for leaf in self.before.measures.strays if leaf.shape in registered}
+        moved = {leaf for leaf in self.before.measures.unregistered if leaf.shape in registered}
         if self.promise.recomputes and not self.promise.detaches:
             moved |= paths.replaced(self.before.measures, number)
         return {
@@ -68,7 +68,7 @@ class Judgement:
         }
 
     def _judged(self) -> Iterator[int]:
-        """The passes that both runs made. Once their losses part, their graphs may too."""
+        """The passes that both runs made, until their losses differ. After that their graphs may differ too."""
         old, new = self.before.measures.passes, self.after.measures.passes
         for number in (number for number in old if number in new):
             yield number
@@ -78,34 +78,34 @@ class Judgement:
     def _check_fed(self) -> None:
         """No parameter is now updated with no gradient at all."""
         old, new = self.before.measures, self.after.measures
-        # `inputs=` withholds gradients without changing the graph. Otherwise to be reached is no claim to one:
-        # a last bias rightly gets none from a loss on the derivative.
+        # `backward(inputs=...)` withholds gradients without changing the graph, so then check every reached leaf.
+        # Otherwise a reached leaf may get none, as a last bias does from a loss on the derivative.
         reached = {leaf for each in old.passes.values() for leaf in each.leaves if self.promise.same_gradients}
         judged = new.held if self.after.finished or new.pass_count > old.pass_count else set()
         if starved := {leaf for leaf in reached | old.fed if leaf in judged} - new.fed - (old.held - old.fed):
             raise Harmful(self._loss_of(starved))
 
     def _loss_of(self, leaves: set[Leaf]) -> str:
-        if strays := leaves & self.before.measures.strays:
-            return f"it freezes {named(strays)}, which was made to learn but is in no module or optimizer"
+        if unregistered := leaves & self.before.measures.unregistered:
+            return f"it freezes {named(unregistered)}, which was made to learn but is in no module or optimizer"
         return f"{named(leaves)} would lose a gradient that {'it' if len(leaves) == 1 else 'they'} should get"
 
     def _check_paths(self, number: int) -> None:
         promise, passes = self.promise, self.before.measures.passes
         old, new, weights = passes[number], self.after.measures.passes[number], self._weights_of(number)
         earlier = [passes[each] for each in passes if each < number]
-        # Carried state may be cut off. A reset may also drop a loss that has had its pass.
+        # A path through carried state may be cut. A reset may also drop an earlier loss from a running sum.
         carried = set(old.carried) if promise.detaches or promise.resets or promise.recomputes else set()
         carried |= {root for each in earlier for root in each.roots} & old.reused if promise.resets else set()
         needed = paths.leaves_behind(old, old.roots, carried) & weights
         if promise.replaces or (promise.resets and carried):
-            # A first step may take another road than later ones, which a fresh start takes each time.
+            # The first step may run other code than later ones, and after a reset every step is like the first.
             needed -= {leaf for each in earlier for leaf in each.leaves}
         if lost := needed - new.leaves:
             raise Harmful(self._loss_of(lost))
         if promise.replaces or not (promise.detaches or promise.resets or promise.recomputes):
             return
-        # A running total or average stays a term, whose old part was never meant to train again.
+        # The old part of a running total or average was never intended to train again.
         past = carried if promise.resets else old.recurrent
         if paths.live_terms(new, new.leaves - (old.leaves - weights)) < paths.live_terms(old, weights, past):
             raise MakesTermConstant(f"a term of the loss in step {old.step} would be a constant, and train nothing")
@@ -125,10 +125,10 @@ class Judgement:
         if unreached and self.after.finished and len(new.passes) == new.pass_count > number + 1:
             raise FreezesStart(f"{named(unreached)} would get no gradient from step {old[number].step} on")
         if unreached:
-            self.caveat = f"{named(unreached)} will learn only in steps that start the state afresh"
+            self.caveat = f"{named(unreached)} will learn only in steps that reset the state"
 
     def _check_cut(self, number: int, cut: set[Leaf]) -> None:
-        """A path may go if it only led to a snapshot, or if the gradients are the same without it."""
+        """A path may be cut if it only led to a snapshot, or if the gradients are the same without it."""
         reference = self.rerun(True, 0)
         if reference.measures.cancelling and all(reference.measures.cancelling):
             return
@@ -146,17 +146,19 @@ class Judgement:
     def _check_recomputed(self) -> None:
         reference = self.rerun(True, 0).measures
         if reference.pass_count < self.before.measures.pass_count:
-            self.caveat = "it could not be checked whether the old value was meant as a snapshot"
+            self.caveat = "it could not be checked whether the old value is intended as a snapshot"
         if any(reference.cancelling):
             raise MakesTermConstant("the loss would compare the value with itself, and not with an older one")
         if self.before.measures.uses_as_given:
-            raise Rejected("it is the loss's target or weight, and no trial can tell whether it is meant to learn")
+            raise Rejected("it is the loss's target or weight, and no trial can tell whether it should learn")
         if self.before.measures.may_be_reference:
-            raise Rejected("the loss has it beside its new like, and no trial can tell whether it is meant to stay")
+            raise Rejected(
+                "the loss also uses a new value from the same layers, so the old one may be intended to stay fixed"
+            )
         new = self.after.measures.passes
         for number, each in self.before.measures.passes.items():
             if each.reused and number in new and number - 1 in new and not new[number - 1].updates:
-                self._check_rivals(number)
+                self._check_other_optimizer(number)
         passes = self.before.measures.passes.values()
         sources = {leaf for each in passes for leaf in paths.leaves_behind(each, each.reused)}
         if sources and not sources & self._trained and not self.promise.resets:
@@ -164,7 +166,7 @@ class Judgement:
             self._check_numbers(Promise(SameLosses.ALWAYS))
 
     def _check_retained(self) -> None:
-        """Passes may share a graph only where computing it anew would give the same."""
+        """`retain_graph=True` is right only where a new forward pass would give the same gradients."""
         passes = self.after.measures.passes
         for number, now in passes.items():
             shared = (
@@ -177,11 +179,11 @@ class Judgement:
             if outdated := {leaf for update in updates for leaf in update.fed & sources}:
                 raise Harmful(f"step {now.step} would use values made before {named(outdated)} changed")
             if now.site == earlier.site:
-                self._check_round(earlier, number)
+                self._check_same_loop(earlier, number)
             elif not earlier.updates and first == number - 1:
-                self._check_rivals(number)
+                self._check_other_optimizer(number)
 
-    def _check_round(self, earlier: MeasuredPass, number: int) -> None:
+    def _check_same_loop(self, earlier: MeasuredPass, number: int) -> None:
         """For two passes of one loop."""
         now = self.after.measures.passes[number]
         if now.gradients and set(earlier.roots) & (now.reused - set(now.roots)):
@@ -189,8 +191,8 @@ class Judgement:
         if replaced := paths.replaced(self.after.measures, number):
             raise Harmful(f"the gradient would go to {named(replaced)} that a new one has replaced")
 
-    def _check_rivals(self, number: int) -> None:
-        """Where one loss is for a network alone, another network's loss may not be meant to train it too."""
+    def _check_other_optimizer(self, number: int) -> None:
+        """Of two losses in a row, one may not be intended to train the network that the other trains."""
         run = self.after.measures
         pair = run.passes[number - 1], run.passes[number]
         served = [{each for each in run.updates_after(number) if each.holds & one.gradients.keys()} for one in pair]
@@ -198,11 +200,10 @@ class Judgement:
             if served[narrow] and served[narrow] < served[wide] and not pair[0].after_update:
                 own = pair[narrow].gradients
                 both = own.keys() & pair[wide].gradients.keys() & run.first_gradients.keys()
-                if mixed := {
-                    leaf for leaf in both if not numbers.close(own[leaf].norm, abs(run.first_gradients[leaf]))
-                }:
+                applied = {leaf: abs(run.first_gradients[leaf]) for leaf in both}
+                if mixed := {leaf for leaf in both if not numbers.close(own[leaf].norm, applied[leaf])}:
                     raise Rejected(
-                        f"the loss of another optimizer would also train {named(mixed)}. If that is meant, make this "
+                        f"the loss of another optimizer would also train {named(mixed)}. If you want that, make this "
                         "edit by hand; if not, detach what goes into that loss"
                     )
 
@@ -223,7 +224,7 @@ class Judgement:
             if promise.accumulates and not adds_up:
                 raise Harmful("where the update is skipped, the gradient would stay for the next one")
             if promise.clears_always and adds_up:
-                raise Harmful("it would throw away gradients that are meant to add up")
+                raise Harmful("it would throw away gradients that are intended to accumulate")
 
     def _check_numbers(self, promise: Promise) -> None:
         lenient = promise.values is SameLosses.ALWAYS or (promise.same_gradients and not promise.replaces)
@@ -231,7 +232,7 @@ class Judgement:
         if lenient and expected.measures.pass_count < max(self.before.measures.pass_count, 1):
             # Some code, such as `torch.func`, does not run under saved-tensor hooks.
             if not self.before.measures.pass_count:
-                raise Rejected("it can't be checked, as the old script can't be brought to a first loss")
+                raise Rejected("it can't be checked, as the old script fails before its first loss")
             lenient, expected = False, self.before
             promise = replace(promise, values=min(promise.values, SameLosses.BEFORE_UPDATE))
         old, new = expected.measures.passes, self.after.measures.passes
@@ -239,7 +240,7 @@ class Judgement:
         other = self._other_change(expected, self.after, promise)
         if not losses and not other:
             return
-        # The edit is to blame only where the script agrees with itself.
+        # Blame the edit only if two runs of the old script agree with each other.
         again = self.rerun(lenient, 1)
         unsteady = numbers.changed_losses(expected, again, promise.values)
         if losses and (not unsteady or losses[0] < unsteady[0]):
@@ -251,7 +252,7 @@ class Judgement:
         self.caveat = "the script's numbers differ from run to run, so not all losses could be compared"
 
     def _other_change(self, expected: Outcome, after: Outcome, promise: Promise) -> str | None:
-        # A loss that is computed after the update is meant to give other gradients.
+        # A loss that is now computed after the update is expected to give other gradients.
         only_first = promise.replaces and not expected.failure
         if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after, only_first)):
             return f"it changes the gradient that {named(leaves)} would be updated with"

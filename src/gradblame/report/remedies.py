@@ -39,7 +39,7 @@ class State:
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:
-    """Names in backticks, as a phrase."""
+    """Names as a phrase: "`a`, `b` and `c`"."""
     quoted = [f"`{name}`" for name in names[:most]]
     if len(names) > most:
         return f"{', '.join(quoted)} and {len(names) - most} more"
@@ -48,6 +48,8 @@ def listed(names: Sequence[str], most: int = 3) -> str:
 
 @dataclass(frozen=True)
 class UseName:
+    """Correct a mistyped name: `hidden = hidden.detach()` for `hiden = hidden.detach()`."""
+
     at: Span
     wrote: str
     meant: str
@@ -128,7 +130,7 @@ class OutOfPlace:
 
 @dataclass(frozen=True)
 class CloneSaved:
-    """Keep a write in place: let the operation save a copy of the buffer, or pass on a copy of its own result."""
+    """Keep a write in place, and let backward save a copy: `x @ buffer.clone()`, or `x.exp().clone()`."""
 
     at: list[Span]
     name: str
@@ -174,7 +176,7 @@ class PlaceClip:
 
 @dataclass(frozen=True)
 class DropRetain:
-    """Goes with any of the other remedies of its finding; it repairs nothing alone."""
+    """Take out `retain_graph=True`. It goes with another remedy of its finding, and repairs nothing alone."""
 
     at: list[Span]
 

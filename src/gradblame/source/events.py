@@ -1,4 +1,4 @@
-"""Events that carry their own source excerpt."""
+"""Makes an event of a finding, with the line of source that it shows."""
 
 from __future__ import annotations
 

@@ -33,7 +33,7 @@ cell_names: dict[str, str] = {}
 
 @contextmanager
 def own_warnings_ignored() -> Iterator[None]:
-    """Unlike `catch_warnings`, this leaves other threads alone, and doesn't reset the warnings that show only once."""
+    """Hide the warnings that gradblame causes. `catch_warnings` would also affect the program's own."""
     filters: list[object] = warnings.filters  # type: ignore[assignment]
     filters.insert(0, _OWN_WARNINGS)
     try:
@@ -52,7 +52,7 @@ class SourceFile:
         self._shown = _relative(filename, start_folder)
         self._path = os.path.join(start_folder, filename)
         self._modified = _modified(self._path)
-        self._verdicts: dict[CodeType, bool] = {}
+        self._matches: dict[CodeType, bool] = {}
         self.text = self._read()
 
     @property
@@ -64,7 +64,7 @@ class SourceFile:
         if self._modified is not None:
             with suppress(OSError, ValueError, SyntaxError, LookupError), open(self._path, "rb") as file:
                 return decode_source(file.read())
-        # Cells live in linecache alone, with no modification time.
+        # A notebook's cell is only in linecache, with no modification time.
         entry = linecache.cache.get(self.filename, ())
         return "".join(entry[2]) if len(entry) == 4 and entry[1] is None else None
 
@@ -99,11 +99,11 @@ class SourceFile:
             return False
         if self._modified is None or self.filename in cell_names:
             return True
-        if code not in self._verdicts:
+        if code not in self._matches:
             untouched = self._modified < _STARTED_AT and self._modified == _modified(self._path)
             rewritten_by_pytest = any(name.startswith("@py") for name in code.co_names)
-            self._verdicts[code] = untouched or rewritten_by_pytest or _outline(code) in self._outlines
-        return self._verdicts[code]
+            self._matches[code] = untouched or rewritten_by_pytest or _outline(code) in self._outlines
+        return self._matches[code]
 
     @cached_property
     def _outlines(self) -> set[object]:

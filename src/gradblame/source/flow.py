@@ -1,4 +1,4 @@
-"""Following a value through the source: by assignment, out through returns, and in through arguments."""
+"""Follows a value through the source: by assignments, out of functions by `return`, and into them by arguments."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from gradblame.source.syntax import (
     without_subscripts,
 )
 
-# A variable's name, or a dot and an attribute's name. Attributes are matched whatever holds them.
+# `h` for a variable, `.h` for an attribute. Attributes match by name, whichever object has them.
 Key = str
 
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
@@ -33,12 +33,12 @@ _METADATA = frozenset({"shape", "dtype", "device", "ndim"})
 
 
 def user_calls(stack: CallStack | None) -> list[SourceNode]:
-    """The expression that each of the user's functions was running, outermost first."""
+    """The expression that each of the user's functions on the stack was running, outermost first."""
     return _sources(stack.calls if stack else ())
 
 
 def all_calls(stack: CallStack | None) -> list[SourceNode]:
-    """The same, with the libraries' calls."""
+    """As `user_calls`, but with the functions of libraries too."""
     return _sources(stack.frames if stack else ())
 
 
@@ -75,7 +75,10 @@ def references_in(tree: ast.AST) -> set[str]:
     return {ast.unparse(node) for node in names if isinstance(node.ctx, ast.Load)}
 
 
-def _arguments(call: ast.Call, callee: ast.AST) -> dict[str, ast.expr]:
+def arguments_of(call: ast.AST, callee: ast.AST) -> dict[str, ast.expr]:
+    """What a call passes for each parameter: `{"h": hidden}` for `step(hidden)` and `def step(self, h)`."""
+    if not isinstance(call, ast.Call):
+        return {}
     parameters = parameters_of(callee)
     positional = parameters[1:] if parameters[:1] in (["self"], ["cls"], ["ctx"]) else parameters
     plain = takewhile(lambda each: not isinstance(each, ast.Starred), call.args)
@@ -83,7 +86,7 @@ def _arguments(call: ast.Call, callee: ast.AST) -> dict[str, ast.expr]:
     return dict(zip(positional, plain, strict=False)) | keywords
 
 
-def is_handed_in(name: str, place: SourceNode) -> bool:
+def _is_parameter_at(name: str, place: SourceNode) -> bool:
     """Whether the name is a parameter of the place's function, and has not been assigned before the place."""
     earlier = (node for node in nodes_in(place.scope) if getattr(node, "lineno", 0) < place.statement.line)
     rebound = (target for node in earlier if not isinstance(node, ast.AugAssign) for target in targets_of(node))
@@ -91,7 +94,7 @@ def is_handed_in(name: str, place: SourceNode) -> bool:
 
 
 def always_follows(first: CallStack | None, second: CallStack | None) -> bool:
-    """Whether no `if` around the second call, and no `continue` between the two, can skip it after the first."""
+    """Whether the second call runs whenever the first does: no `if` or `continue` can skip it."""
     before, after = all_calls(first), all_calls(second)
     for one, other in zip(before, after, strict=False):
         jumps = (node for node in nodes_in(one.scope) if isinstance(node, ast.Continue))
@@ -104,14 +107,12 @@ def always_follows(first: CallStack | None, second: CallStack | None) -> bool:
 def as_callers_pass(calls: list[SourceNode], name: str, known: Collection[str] = ()) -> SourceNode | None:
     """The callers' name for a parameter of the last call's function: `hidden` for `h`, after `step(hidden)`.
 
-    A module's `forward` may be reached through other layers, so its argument must be `known` to be that value.
+    `model(x)` may reach a `forward` through other layers, so there the argument counts only if it is a `known` name.
     """
     found = None
     for caller, callee in reversed(list(pairwise(calls))):
-        if not (isinstance(caller.node, ast.Call) and is_handed_in(name, callee)):
-            break
-        argument = _arguments(caller.node, callee.scope).get(name)
-        if argument is None or not is_reference(argument):
+        argument = arguments_of(caller.node, callee.scope).get(name)
+        if argument is None or not is_reference(argument) or not _is_parameter_at(name, callee):
             break
         name = caller.at(argument).text
         if callee_name(caller.node) != getattr(callee.scope, "name", "") and name not in known:
@@ -121,10 +122,13 @@ def as_callers_pass(calls: list[SourceNode], name: str, known: Collection[str] =
 
 
 class Flow:
-    """The names for a value, and for containers of it, in each function, whatever the order of the statements."""
+    """The names that one value has in each function: `h` and `states`, after `h = cell(x); states.append(h)`.
+
+    It ignores the order of the statements.
+    """
 
     def __init__(self) -> None:
-        # The keys under which dictionaries are known to hold it.
+        # The keys under which dicts hold the value: "loss" for `outputs["loss"]`.
         self.entries: set[str] = set()
         self._seeds: set[ast.AST] = set()
         self._attributes: set[Key] = set()
@@ -157,7 +161,7 @@ class Flow:
         return any(self.carries(child, scope) for child in ast.iter_child_nodes(node))
 
     def start(self, made: list[SourceNode]) -> None:
-        """Follow the value of the innermost piece out through the calls that return it."""
+        """Start from the innermost of the calls that made the value, and follow it out through each `return`."""
         position = None
         for piece in reversed(made):
             scope, statement = piece.scope, piece.statement.node
@@ -183,21 +187,22 @@ class Flow:
 
     def enter(self, used: list[SourceNode]) -> None:
         """Follow the value in through the arguments of each call."""
-        for caller, callee in zip(used, [*used[1:], None], strict=True):
-            self._spread(caller.scope)
-            if callee is None or not isinstance(caller.node, ast.Call):
-                continue
-            for parameter, argument in _arguments(caller.node, callee.scope).items():
+        self._spread(used[0].scope)
+        for caller, callee in pairwise(used):
+            for parameter, argument in arguments_of(caller.node, callee.scope).items():
                 if self.carries(argument, caller.scope):
                     self.add(callee.scope, parameter)
+            self._spread(callee.scope)
 
     def _spread(self, scope: ast.AST) -> None:
-        moves = _moves(scope)
-        while any([self.add(scope, key) for key, value in moves if self.carries(value, scope)]):
-            pass
+        moves = _assignments(scope)
+        has_grown = True
+        while has_grown:
+            # A list, since every name must be added before `any` returns.
+            has_grown = any([self.add(scope, key) for key, value in moves if self.carries(value, scope)])
 
-    def sightings(self, piece: SourceNode) -> list[SourceNode]:
-        """The names for the value inside a piece, each with its subscripts and attributes."""
+    def mentions(self, piece: SourceNode) -> list[SourceNode]:
+        """Where the piece uses the value with its graph: `h` in `f(h)`, but not in `h.shape` or `h.detach()`."""
         found: list[SourceNode] = []
         scope, parents = piece.scope, piece.file.parents
         own = {*parameters_of(scope), *(key_of(target) for node in nodes_in(scope) for target in targets_of(node))}
@@ -232,8 +237,8 @@ def _returned(scope: ast.AST) -> list[ast.expr]:
 
 
 @lru_cache(maxsize=256)
-def _moves(scope: ast.AST) -> list[tuple[Key | None, ast.AST]]:
-    """Each name in a function, with each expression that it is given."""
+def _assignments(scope: ast.AST) -> list[tuple[Key | None, ast.AST]]:
+    """Each name in a function with each expression that goes into it, by `=`, by `for` or by `.append(...)`."""
     moves: list[tuple[Key | None, ast.AST]] = []
     for node in nodes_in(scope):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in STORING_METHODS:
@@ -246,8 +251,9 @@ def _moves(scope: ast.AST) -> list[tuple[Key | None, ast.AST]]:
 
 
 def _paired(target: ast.expr, value: ast.expr) -> Iterable[tuple[Key | None, ast.AST]]:
-    zipped = isinstance(value, ast.Call) and callee_name(value) == "zip"
-    parts = value.args if isinstance(value, ast.Call) and zipped else value.elts if isinstance(value, ast.Tuple) else []
+    parts = value.elts if isinstance(value, ast.Tuple) else []
+    if isinstance(value, ast.Call) and callee_name(value) == "zip":
+        parts = value.args
     if isinstance(target, ast.Tuple) and len(target.elts) == len(parts):
         return [move for each, part in zip(target.elts, parts, strict=True) for move in _paired(each, part)]
     return [(key_of(each), value) for each in _leaves(target)]

@@ -1,27 +1,21 @@
-"""Finding the line to blame where that isn't the line that ran: a `no_grad`, or a backward's formula."""
+"""Lines to blame that are not the line that ran: a `no_grad` around it, or the formula in a custom backward."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 
 from gradblame.source.flow import all_calls, nodes_in
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, assigned_to, callee_name, last_name, written_name
+from gradblame.source.syntax import SourceNode, assigned_to, contexts_around, last_name, written_name
 
 _GRAD_SWITCHES = ("no_grad", "inference_mode", "set_grad_enabled")
 
 
-def grad_switch_around(stack: CallStack) -> SourceNode | None:
-    """The innermost `with` or decorator that sets gradient recording."""
-    for piece in reversed(all_calls(stack)):
-        for node in piece.around():
-            headers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
-            for header in (*headers, *getattr(node, "decorator_list", ())):
-                if (callee_name(header) or last_name(header)) in _GRAD_SWITCHES:
-                    return piece.at(header)
-            if isinstance(node, ast.FunctionDef):
-                break
-    return None
+def grad_switch_around(stack: CallStack, names: Sequence[str] = _GRAD_SWITCHES) -> SourceNode | None:
+    """The innermost `with torch.no_grad():` or similar switch around any of the stack's calls."""
+    switches = (switch for call in reversed(all_calls(stack)) for switch in contexts_around(call, names))
+    return next(switches, None)
 
 
 def formula_in(backward: SourceNode, argument: int | None = None) -> SourceNode:
@@ -33,9 +27,10 @@ def formula_in(backward: SourceNode, argument: int | None = None) -> SourceNode:
     if len(returns) != 1 or (value := returns[0].value) is None:
         return backward
     parts = value.elts if isinstance(value, ast.Tuple) else [value]
-    chosen = (
-        [each for each in parts if not isinstance(each, ast.Constant)] if argument is None else parts[argument:][:1]
-    )
+    if argument is None:
+        chosen = [each for each in parts if not isinstance(each, ast.Constant)]
+    else:
+        chosen = parts[argument : argument + 1]
     if len(chosen) != 1:
         return backward.at(value)
     if not isinstance(chosen[0], ast.Name):

@@ -115,6 +115,6 @@ def library_in(name: str) -> Library | None:
 
 
 def hints_on(topic: Topic, loop: Loop | None = None) -> list[str]:
-    """Those of the libraries that the program has imported. With `loop`, only of the one that runs it."""
+    """The hints of the libraries that the program has imported. With `loop`, only of the one that runs it."""
     imported = (each for each in LIBRARIES if not sys.modules.keys().isdisjoint(each.packages))
     return [each.hints[topic] for each in imported if topic in each.hints and loop in (None, each.loop)]

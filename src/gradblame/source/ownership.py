@@ -1,4 +1,4 @@
-"""Whose code a file is. Only the user's is ever blamed."""
+"""Whether a file is the user's, a library's or PyTorch's. A finding blames only the user's lines."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def _kind_of_library(filename: str) -> Owner:
 
 
 def _installed_by_pip(path: Path) -> bool:
-    """With `--target`. An editable install lists none of its sources, which are the user's to change."""
+    """Whether `pip install --target` put the file there. The sources of an editable install are the user's."""
     folders = {_resolved(Path(os.path.abspath(entry))) for entry in sys.path if isinstance(entry, str)}
     return any(
         path.is_relative_to(each) and path.relative_to(each).as_posix() in _installed_in(each) for each in folders
@@ -107,7 +107,9 @@ def _is_plumbing(filename: str) -> bool:
 @cache
 def _plumbing_folders(torch_file: str | None) -> list[tuple[str, ...]]:
     """gradblame's and PyTorch's, and then Python's, each with and without symbolic links resolved."""
-    ours = [Path(PACKAGE_FOLDER), *([Path(torch_file).parent] if torch_file else [])]
+    ours = [Path(PACKAGE_FOLDER)]
+    if torch_file:
+        ours.append(Path(torch_file).parent)
     pythons = [Path(sysconfig.get_path(name)) for name in ("stdlib", "scripts")]
     return [tuple(f"{way}{os.sep}" for each in group for way in (each, _resolved(each))) for group in (ours, pythons)]
 

@@ -22,7 +22,7 @@ _ALLOCATIONS = ("torch.empty", "torch.FloatTensor", "torch.Tensor", "torch.empty
 
 
 def needless_retains(*passes: CallStack) -> DropRetain | None:
-    """Those of the calls whose source text has `retain_graph=`."""
+    """The remedy that takes `retain_graph=` out of those calls that have it."""
     calls = (source_at(stack.site) for stack in passes)
     found = [call.span for call in calls if call is not None and call.keyword("retain_graph")]
     return DropRetain(list(dict.fromkeys(found))) if found else None
@@ -31,19 +31,19 @@ def needless_retains(*passes: CallStack) -> DropRetain | None:
 def clone_where_saved(
     saved: CallStack | None, keys: Collection[Key], names: Collection[str], inside: bool = False
 ) -> list[CloneSaved]:
-    """Copy those operands of the saving operation that have one of the tensor's names, or a `Holder.key` of it."""
-    operands = (operand for call in (all_calls if inside else user_calls)(saved)[-1:] for operand in operands_of(call))
-    operands = (_without_transposes(each) for each in operands)
+    """`x @ w.clone()` for `x @ w`, where the saved tensor has one of the `names` or `keys`."""
+    calls = all_calls(saved) if inside else user_calls(saved)
+    operands = map(_without_transposes, operands_of(calls[-1] if calls else None))
     found = [each for each in operands if each.text in names or key_of(each.node) in keys]
     return [CloneSaved([each.span for each in found], found[0].text)] if found else []
 
 
-def clone_where_made(made: CallStack | None, names: Collection[str]) -> list[CloneSaved]:
-    """Copy the result of a call that saves its own output, if it is given one of the tensor's names."""
-    for call in user_calls(made)[-1:]:
-        statement = call.statement.node
-        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call) and statement.value is call.node:
-            return [CloneSaved([call.span], call.text)] if ast.unparse(statement.targets[0]) in names else []
+def clone_where_made(made: CallStack | None, name: str) -> list[CloneSaved]:
+    """`y = x.exp().clone()` for `y = x.exp()`, where the operation saves its own output and `y` is the `name`."""
+    match user_calls(made):
+        case [*_, call] if isinstance(call.node, ast.Call) and isinstance(statement := call.statement.node, ast.Assign):
+            if statement.value is call.node and ast.unparse(statement.targets[0]) == name:
+                return [CloneSaved([call.span], call.text)]
     return []
 
 
@@ -53,7 +53,7 @@ def _without_transposes(operand: SourceNode) -> SourceNode:
 
 
 def initialisers(allocation: SourceNode | None) -> list[Rewrite]:
-    """Zeros or noise. Neither is offered for weights, whose scale only the user can choose."""
+    """`torch.zeros` or `torch.randn` for a `torch.empty`. Not for a weight: only the user can choose its scale."""
     if allocation is None or not isinstance(allocation.node, ast.Call):
         return []
     function = allocation.at(allocation.node.func)

@@ -13,7 +13,7 @@ from gradblame.report.remedies import Span
 from gradblame.source.files import SourceFile
 from gradblame.source.ownership import Owner, Ownership
 
-# The name of the frames that pass a watched call on while posing as its caller.
+# The name of gradblame's frames that forward a watched call with its caller's file and line.
 STAND_IN = "<gradblame stand-in>"
 # Only code that `torch.compile` has rewritten uses such names. Its line numbers are wrong, so its caller's is used.
 _COMPILED = ("__compiled_fn", "__resume_at", "torch_dynamo_resume_in")
@@ -152,7 +152,7 @@ class Locator:
         return site
 
     def stack(self, frame: FrameType | None, whole: bool = True) -> CallStack:
-        """The calls that led to `frame`. This is a hot path."""
+        """The calls that led to `frame`. It runs for every traced operation, so it must stay fast."""
         codes = self.codes
         sites: list[Site] = []
         library, kept = None, 0

@@ -90,7 +90,7 @@ class PassGraph(Graph):
                     return True
         return False
 
-    def has_old_beside_new(self, passes: Collection[int]) -> bool:
+    def uses_old_and_new(self, passes: Collection[int]) -> bool:
         """Whether the loss uses a stale value from one of those passes together with a new one from the same source.
 
         That is a new output of the same layer, as in `net(x) - centre`, or the weight itself, as in `w - old_w`.

@@ -55,7 +55,7 @@ class Measuring(Tracker):
         self._leaves: weakref.WeakKeyDictionary[Weight, Leaf] = weakref.WeakKeyDictionary()
         self._searches = self._last_step = 0
         self._latest: deque[int] = deque()
-        self._in_sight: dict[str, Callable[[], Tensor | None]] = {}
+        self._surveyed: dict[str, Callable[[], Tensor | None]] = {}
         self._is_in_module: dict[Leaf, bool] = {}
         # Of the Parameters, when a pass last reached them.
         self._versions: dict[Leaf, int] = {}
@@ -64,7 +64,7 @@ class Measuring(Tracker):
         return 0
 
     def leaf_of(self, tensor: Tensor) -> Leaf | None:
-        """None unless a pass or an update has had it."""
+        """None unless a pass has reached the tensor, or an optimizer has stepped with it."""
         weight = self.watch.accounts.get(tensor)
         return None if weight is None else self._leaves.get(weight)
 
@@ -118,8 +118,8 @@ class Measuring(Tracker):
         if graph.stale:
             measures.uses_as_given = measures.uses_as_given or graph.uses_as_given
             same_loop = {each for each, earlier in measures.passes.items() if earlier.site == measured.site}
-            measures.may_be_reference = measures.may_be_reference or graph.has_old_beside_new(same_loop)
-            measures.strays = measures.strays or self._strays(graph, leaves)
+            measures.may_be_reference = measures.may_be_reference or graph.uses_old_and_new(same_loop)
+            measures.unregistered = measures.unregistered or self._unregistered(graph, leaves)
         self.watch.announce(PassMeasured(graph, number))
         if number < _FIRST_PASSES or number in self.wanted:
             self.hooks += [uncounted_prehook(node, partial(_note, measured, leaf)) for node, leaf in leaves.items()]
@@ -129,7 +129,7 @@ class Measuring(Tracker):
                 del measures.passes[self._latest.popleft()]
         measures.pass_count += 1
 
-    def _strays(self, graph: PassGraph, leaves: dict[Node, Leaf]) -> set[Leaf]:
+    def _unregistered(self, graph: PassGraph, leaves: dict[Node, Leaf]) -> set[Leaf]:
         """The leaves of a reused value that are intended to learn, but that `model.parameters()` doesn't give."""
         measures = self.measures
         unheld = [node for node in graph.upstream(graph.stale) if node in leaves and leaves[node] not in measures.held]
@@ -140,12 +140,12 @@ class Measuring(Tracker):
             owned = {id(each) for module in modules for _, each in registered(module, "_parameters")}
             for leaf, tensor in parameters.items():
                 self._is_in_module[leaf] = id(tensor) in owned or self._identities.of(tensor).made is not None
-        strays = {leaf for leaf in parameters if not self._is_in_module[leaf]}
+        unregistered = {leaf for leaf in parameters if not self._is_in_module[leaf]}
         # `self.w = torch.randn(3, requires_grad=True) * 0.1`, unless the program uses `autograd.grad`.
         if all(each.gradients for number, each in measures.passes.items() if number < measures.pass_count):
             bare = (node for node in unheld if not leaves[node].is_parameter)
-            strays.update(leaves[node] for node in bare if all(map(_is_from_constructor, graph.consumers[node])))
-        return strays
+            unregistered.update(leaves[node] for node in bare if all(map(_is_from_constructor, graph.consumers[node])))
+        return unregistered
 
     def _note_updates_by_hand(self) -> None:
         leaves = self._leaves
@@ -162,9 +162,9 @@ class Measuring(Tracker):
         measures, found = self.measures, tensors_in_sight(self.locator)
         tensors = {name: tensor for name, tensor in found.items() if self.leaf_of(tensor) not in measures.held}
         before, measures.state = measures.state, {name: Fingerprint(*fingerprint(tensors[name])) for name in tensors}
-        kept = (name for name in tensors.keys() & before.keys() if self._in_sight[name]() is tensors[name])
+        kept = (name for name in tensors.keys() & before.keys() if self._surveyed[name]() is tensors[name])
         measures.written = {name for name in kept if measures.state[name] != before[name]}
-        self._in_sight = {name: weak_reference(tensor) for name, tensor in tensors.items()}
+        self._surveyed = {name: weak_reference(tensor) for name, tensor in tensors.items()}
 
     @on(events.UpdateSeen)
     def _before_update(self, event: events.UpdateSeen) -> None:

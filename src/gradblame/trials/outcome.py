@@ -32,7 +32,7 @@ class TrialRequest:
     overlay: dict[str, bytes] = field(default_factory=dict)
     # Passes to measure besides the first and the last few.
     wanted: frozenset[int] = frozenset()
-    # Whether to run on where PyTorch would raise; see `lenient.py`.
+    # Whether to continue where PyTorch would raise; see `lenient.py`.
     lenient: bool = False
     # The real path and first line of a function whose callers are wanted.
     function: tuple[str, int] | None = None
@@ -77,9 +77,9 @@ class MeasuredPass:
     roots: list[int | Leaf]
     inputs: dict[int, list[int | Leaf]]
     leaves: frozenset[Leaf]
-    # The nodes that the loss is a weighted sum of.
+    # The terms of the loss: the nodes of which it is a weighted sum.
     terms: list[int | Leaf]
-    # Values that had been through a pass when they were used again.
+    # Values that an earlier pass had already run through.
     reused: frozenset[int | Leaf]
     # Those of them that are carried state: the same calls have made newer ones.
     carried: frozenset[int | Leaf]
@@ -108,7 +108,7 @@ class Measures:
     # Written between a pass and the update that applied its gradient.
     written_before_update: set[Leaf] = field(default_factory=set)
     # Leaves of a reused value that are intended to learn, but are in no module or optimizer.
-    strays: set[Leaf] = field(default_factory=set)
+    unregistered: set[Leaf] = field(default_factory=set)
     # Whether a loss has a reused value for its target or weight.
     uses_as_given: bool = False
     # Whether a loss has both an old and a new output of the same layers, as with a fixed centre or a feature bank.

@@ -72,7 +72,7 @@ def _failure_of_job(rerun: Rerun, request: TrialRequest) -> str | None:
     if rerun.is_late:
         return f"it was still running after {request.limits.deadline:.0f} s"
     if rerun.status and (errors := [each for each in rerun.results if each.error]):
-        # Launchers start first, and only pass on the news.
+        # A launcher starts first and only repeats its child's error, so take the last.
         return errors[-1].gist
     if rerun.status:
         return f"exit status {rerun.status}" if rerun.status > 0 else f"it was killed by signal {-rerun.status}"

@@ -53,7 +53,7 @@ def _sentence(it: Remedy, terms: Terms) -> str:
                 how = ": call `{2}()` on every `{1}` in `{0}`".format(*it.every)
             return f"if batches are independent, reset {listed(it.names)} {when}{'' if loop else how}."
         case r.Recompute():
-            return f"compute `{it.name}` anew for each pass, inside the loop or in `forward`."
+            return f"compute `{it.name}` again for each pass, inside the loop or in `forward`."
         case r.DetachConstant():
             return (
                 f"nothing that `{it.name}` comes from is being trained, so make it under `torch.no_grad()` or "
@@ -88,7 +88,7 @@ def _sentence(it: Remedy, terms: Terms) -> str:
         case r.RetainGraph():
             return f"pass `retain_graph=True` on {lines([it.at])}."
         case r.Rewrite():
-            return f"on {lines([it.at])}, write `{it.new}` for `{it.old}`: {it.why}."
+            return f"on {lines([it.at])}, write `{it.new}` instead of `{it.old}`: {it.why}."
         case r.KeepGraph():
             return it.cure
         case r.SetArgument():

@@ -1,4 +1,4 @@
-"""What the `words` of a kind use to write a finding."""
+"""What the `words` module of a kind uses to write a finding."""
 
 from __future__ import annotations
 
@@ -40,15 +40,15 @@ class FindingBuilder:
     rerun: list[str] | None = None
     graph: Picture | None = None
     # The lines of help for a fault inside a library.
-    _report: list[str] = field(default_factory=list)
+    _library_help: list[str] = field(default_factory=list)
     # The user's last call into a library, its place among the events, and the library's events beneath it.
     _last_call: tuple[object, int, list[Event]] = (None, 0, [])
     _own_words: dict[int, Sequence[str]] = field(default_factory=dict)
 
-    def offer(self, remedy: Remedy, *words: str) -> None:
-        """Add a remedy, with these lines of advice in place of its usual ones."""
+    def offer(self, remedy: Remedy, *words: str | None) -> None:
+        """Add a remedy. Any lines of advice that are given replace its usual ones."""
         self.remedies.append(remedy)
-        self._own_words[id(remedy)] = words
+        self._own_words[id(remedy)] = [line for line in words if line]
 
     def _advice(self, remedy: Remedy) -> Sequence[str]:
         return self._own_words.get(id(remedy)) or advice(remedy, self.terms)
@@ -83,14 +83,17 @@ class FindingBuilder:
 
     def _add_inside(self, call: Site | SourceNode | None, event: Event, package: str, blamed: bool) -> None:
         """If several events happen inside one call of the user's, the call is shown once, above the library's lines."""
-        last, start, told = self._last_call
-        is_open = last is not None and len(self.events) == start + 1 + len(told)
+        last, start, shown = self._last_call
+        is_open = last is not None and len(self.events) == start + 1 + len(shown)
         if call is None and not is_open:
             self.events.append(event)
         elif is_open and call in (None, last):
             head = self.events[start]
-            told.append(event)
-            self.events[start:] = [replace(head, text=f"this call runs {package}", blamed=head.blamed or blamed), *told]
+            shown.append(event)
+            self.events[start:] = [
+                replace(head, text=f"this call runs {package}", blamed=head.blamed or blamed),
+                *shown,
+            ]
         elif call is not None:
             self._last_call = call, len(self.events), [event]
             head = event_at(event.role, call, event.text, event.step, blamed)
@@ -104,15 +107,15 @@ class FindingBuilder:
     def blame_library(self, where: Where, *patches: Remedy | str) -> None:
         """The fault lies in a library's own lines: name it, and say how those could be patched.
 
-        What can be done from outside goes in `remedies` and `help` as usual, and comes first.
+        What the user can do without editing the library goes in `remedies` and `help`, and is shown first.
         """
         place = (where.library or where.origin) if isinstance(where, CallStack) else where
         if place is not None:
             package, file = self.terms.package(place.file), self.terms.library_file(place.file.name)
-            self._report = self._report or [
+            self._library_help = self._library_help or [
                 f"the fault is inside {package}: try another release, or report {file}:{place.line}."
             ]
-            self._report += [
+            self._library_help += [
                 f"to patch it: {each if isinstance(each, str) else self._advice(each)[0]}" for each in patches
             ]
 
@@ -134,6 +137,13 @@ class FindingBuilder:
         is_telling = call.quote is not None and (stack.library is None or callee_name(call.node) == "step")
         return f"`{call.quote}` (line {call.line})" if is_telling else f"{otherwise} (line {call.line})"
 
+    def advise(self, library_fault: Where, words: str) -> None:
+        """Add advice about the faulty line. If that line is a library's, the advice is shown as a patch."""
+        if library_fault is None:
+            self.help.append(words)
+        else:
+            self.blame_library(library_fault, words)
+
     def name(self, *names: str | None) -> None:
         self.names += [name for name in dict.fromkeys(names) if name and name not in self.names]
 
@@ -151,7 +161,7 @@ class FindingBuilder:
             Place(blamed.file, blamed.line) if blamed else None,
             self.names[:_MOST_NAMES],
             list(self.events),
-            list(dict.fromkeys([*remedies, *self.help, *self._report])),
+            list(dict.fromkeys([*remedies, *self.help, *self._library_help])),
             None if blamed else self.rerun,
             step=self.step,
             notes=list(self.notes),

@@ -1,4 +1,4 @@
-"""What became of a NaN, an Inf or a value from unset memory."""
+"""Where a NaN, an Inf or a value from uninitialised memory ended up."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ def finding_for(cause: Cause, locator: Locator, cut_short: bool = False, failed_
     describe(cause, out)
     out.name(*cause.names)
     if cut_short:
-        out.notes.append("the search for names stopped at its limit, so holders in very large containers are left out.")
+        out.notes.append("the search for names stopped at its limit, so tensors in very large containers have none.")
     if failed_at is not None and not any(event.role == "failed" for event in out.events):
         out.add_event("failed", failed_at, "PyTorch refuses it", out.step)
     return out.finding()

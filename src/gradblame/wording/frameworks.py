@@ -18,11 +18,11 @@ from gradblame.source.files import SourceFile
 from gradblame.source.flow import user_calls
 from gradblame.source.libraries import LOOPS, Loop
 from gradblame.source.sites import CallStack, Locator, Site, frames_from
-from gradblame.source.syntax import SourceNode, callee_name, source_nodes
+from gradblame.source.syntax import SourceNode, contexts_around, source_nodes
 
 
 class Terms:
-    """What the wording needs to know of the framework, if any, at the moment of a finding."""
+    """How a finding names lines, libraries and the framework that is running, if any."""
 
     def __init__(self, locator: Locator) -> None:
         self._locator = locator
@@ -74,6 +74,5 @@ class Terms:
 
     def in_accumulate(self, stack: CallStack | None) -> bool:
         """Whether a call is inside Accelerate's `with accelerator.accumulate(...)`."""
-        blocks = (node for call in user_calls(stack) for node in call.around() if isinstance(node, ast.With))
-        headers = (callee_name(item.context_expr) for block in blocks for item in block.items)
-        return "accelerate" in sys.modules and "accumulate" in headers
+        is_inside = any(next(contexts_around(call, ["accumulate"]), None) for call in user_calls(stack))
+        return is_inside and "accelerate" in sys.modules

@@ -4,7 +4,7 @@ Repair: Detach it. Computed again, it would make the term 0.
 
 error = "Trying to backward through the graph a second time"
 advises = ['`anchor\.detach\(\)`']
-never_says = ["anew"]
+never_says = ["compute .* again"]
 """
 
 import torch

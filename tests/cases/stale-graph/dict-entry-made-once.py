@@ -4,7 +4,7 @@ Repair: Compute the entry in every step.
 
 error = "Trying to backward through the graph a second time"
 says = ['`table\[key\]\.detach\(\)`']
-never_says = ['`table\.detach|`table` anew']
+never_says = ['`table\.detach|`table` again']
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""Layers that write in place because of a setting: where each was built, and which one made a write."""
+"""Layers that write in place because of a setting, as `nn.ReLU(inplace=True)` does: where each was built and wrote."""
 
 from __future__ import annotations
 

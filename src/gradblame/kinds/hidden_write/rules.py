@@ -1,4 +1,4 @@
-"""hidden-write: a saved tensor changes, and PyTorch's version check misses it."""
+"""Reports each node whose backward ran on other values than it had saved."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from gradblame.graph.fold import fold
 from gradblame.kinds.hidden_write.evidence.saved_checks import SavedChange, change_in, needed_by
 from gradblame.kinds.hidden_write.evidence.snapshots import Snapshot
 from gradblame.kinds.hidden_write.evidence.writes import Writes
-from gradblame.kinds.hidden_write.words import HiddenWrite, WriteInCheckpoint
+from gradblame.kinds.hidden_write.words import HiddenWrite, How, WriteInCheckpoint
 from gradblame.ledger.records import Update, mark_of
 from gradblame.recorder.events import PassFinished, PassStarting, RunEnded, UpdateFinished
 from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.trackers.bookkeeper import Bookkeeper
 
-# A write that recurs in each step has been met by the end of the second step after it.
+# A write that happens in every step is seen within this many more steps.
 _STEPS_TO_PLACE = 2
 
 
@@ -42,16 +42,16 @@ class HiddenWrites(Tracker):
                             yield self._cause(active, node, update, memory_of(tensor), base_of(tensor).is_leaf)
 
     def _changed(self, active: ActivePass, node: Node, change: SavedChange) -> Found:
-        guilty = change.snapshot
-        if not self._is_new(guilty.shared_at or guilty.write):
+        snapshot = change.snapshot
+        if not self._is_new(snapshot.shared_at or snapshot.write):
             return
-        if guilty.write is not None:
-            if guilty.shared_at is not None:
+        if snapshot.write is not None:
+            if snapshot.shared_at is not None:
                 self._unplaced = None
                 self.watch.get(Writes).snapshots.watch_lines(False)
-            yield self._cause(active, node, guilty, change.memory, change.is_leaf)
+            yield self._cause(active, node, snapshot, change.memory, change.is_leaf)
         elif self._unplaced is None:
-            self._unplaced = self._cause(active, node, guilty, change.memory, change.is_leaf)
+            self._unplaced = self._cause(active, node, snapshot, change.memory, change.is_leaf)
             self.watch.get(Writes).snapshots.watch_lines(True)
             self.watch.keep_tracing(self.journal.step + _STEPS_TO_PLACE + 1)
 
@@ -60,16 +60,19 @@ class HiddenWrites(Tracker):
         held = sorted(holders.where(lambda each: memory_of(each) == memory), key=lambda each: not each.modules)
         write, shared_at = (by.stack, None) if isinstance(by, Update) else (by.write, by.shared_at)
         is_numpy = shared_at is not None and (write is None or memory not in self.watch.get(Writes).aliased.entries)
+        how: How = "numpy" if is_numpy else "data"
+        if isinstance(by, Update) or by.is_update:
+            how = "optimizer"
         # A library's own Function may count on the change, or undo it, as reversible blocks do.
-        may_be_meant = isinstance(by, Snapshot) and write and write.library and custom_function(node)
+        may_be_intended = isinstance(by, Snapshot) and write and write.library and custom_function(node)
         return HiddenWrite(
             kind="hidden-write",
             step=journal.step,
-            severity="note" if may_be_meant else "error",
+            severity="note" if may_be_intended else "error",
             names=[holder.name for holder in held],
             key=(HiddenWrite, shared_at or write),
             graph=fold(active.graph, holders.models, stale=[node], culprits=[node]),
-            how="optimizer" if isinstance(by, Update) or by.is_update else "numpy" if is_numpy else "data",
+            how=how,
             write=write,
             written_in=journal.step_at(by.update_count),
             shared_at=shared_at if is_numpy else None,
@@ -85,26 +88,22 @@ class HiddenWrites(Tracker):
 
     @on(PassFinished)
     def _pass_finished(self, event: PassFinished) -> Found:
-        active, backward = event.active, event.active.record.stack
-        for node in active.executed if self.watch.get(Writes).changed_in is active.record else ():
-            if change := change_in(node):
-                yield from self._changed(active, node, change)
-        for write in filter(self._is_new, self.watch.get(Writes).in_checkpoints):
+        active, writes, step = event.active, self.watch.get(Writes), self.journal.step
+        if writes.changed_in is active.record:
+            for node in active.executed:
+                if change := change_in(node):
+                    yield from self._changed(active, node, change)
+        for write in filter(self._is_new, writes.in_checkpoints):
+            key = HiddenWrite, write
             yield WriteInCheckpoint(
-                write,
-                backward,
-                kind="hidden-write",
-                step=self.journal.step,
-                severity="warning",
-                key=(HiddenWrite, write),
+                write, active.record.stack, kind="hidden-write", step=step, severity="warning", key=key
             )
 
     @on(UpdateFinished)
     @on(RunEnded)
     def _stop_looking(self, event: UpdateFinished | RunEnded) -> Found:
-        if (cause := self._unplaced) and (
-            isinstance(event, RunEnded) or self.journal.steps > (cause.step or 0) + _STEPS_TO_PLACE
-        ):
+        cause = self._unplaced
+        if cause and (isinstance(event, RunEnded) or self.journal.steps > (cause.step or 0) + _STEPS_TO_PLACE):
             self._unplaced = None
             self.watch.get(Writes).snapshots.watch_lines(False)
             yield cause

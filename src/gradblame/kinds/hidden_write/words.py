@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.report.cause import Cause
+from gradblame.report.model import Role
 from gradblame.report.remedies import Delay, OutOfPlace, Rewrite
 from gradblame.source.flow import Key, assigned_names
 from gradblame.source.repairs import clone_where_saved
@@ -12,7 +13,8 @@ from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, callee_of, operands_of, source_at, targets_of, written_by, written_name
 from gradblame.wording.builder import FindingBuilder, describe
 
-_WAYS = {
+How = Literal["data", "numpy", "optimizer"]
+_WAYS: dict[How, str] = {
     "data": "through `.data`",
     "numpy": "through NumPy",
     "optimizer": "by an optimizer that PyTorch does not check",
@@ -21,7 +23,7 @@ _WAYS = {
 
 @dataclass(frozen=True, kw_only=True)
 class HiddenWrite(Cause):
-    how: Literal["data", "numpy", "optimizer"]
+    how: How
     # None if NumPy made it, and its line was not found.
     write: CallStack | None
     written_in: int | None
@@ -48,20 +50,16 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
     write, shared_at, is_update = cause.write, cause.shared_at, cause.how == "optimizer"
     sharing = source_at(shared_at and shared_at.origin)
     writing = _writing(write) if write and not is_update else None
-    # The user can spell a holder's name, but not a library's own.
-    out.name(*(cause.names if write and write.inner else ()), written_name(writing), *cause.names)
-    out.name(*(each.text for each in (operands_of(sharing) if sharing else ())), *assigned_names(shared_at))
+    if write and write.inner:
+        # The user's names come first, since a library's own variables mean nothing in the user's code.
+        out.name(*cause.names)
+    out.name(written_name(writing), *cause.names)
+    out.name(*(each.text for each in operands_of(sharing)), *assigned_names(shared_at))
     out.message = f"{out.subject} was changed {_WAYS[cause.how]} after it had been saved for backward"
     out.add_event("made", shared_at, "its memory is shared with NumPy from here", blamed=write is None)
     out.add_event("saved", cause.saved_at, f"{cause.saved_by} saves it for backward here", cause.saved_in)
-    out.add_event(
-        "updated" if is_update else "written",
-        writing or write,
-        "changed here, with no error",
-        cause.written_in,
-        blamed=True,
-        via=write,
-    )
+    role: Role = "updated" if is_update else "written"
+    out.add_event(role, writing or write, "changed here, with no error", cause.written_in, blamed=True, via=write)
     out.add_event("passed", cause.backward, "this pass computes gradients from the changed values", cause.step)
     if write is not None and write.inner and not is_update:
         out.help.append(
@@ -71,11 +69,8 @@ def _(cause: HiddenWrite, out: FindingBuilder) -> None:
         )
         out.blame_library(write, "write to a copy, or only after the backward pass that needs the saved values.")
         return
-    if (
-        (function := callee_of(sharing))
-        and not function.file.in_library
-        and function.text in ("torch.from_numpy", "torch.as_tensor")
-    ):
+    function = callee_of(sharing)
+    if function and not function.file.in_library and function.text in ("torch.from_numpy", "torch.as_tensor"):
         out.remedies.append(Rewrite(function.span, function.text, "torch.tensor", "it copies the array"))
     if is_update:
         out.notes.append("fused optimizers, and those that write to `.data`, bypass the check that would raise here.")
@@ -120,7 +115,7 @@ def _(cause: WriteInCheckpoint, out: FindingBuilder) -> None:
 
 
 def _writing(write: CallStack) -> SourceNode | None:
-    """Of a write by NumPy only the line is known, so look for the write in its statement."""
+    """The write on that line: `a[0]` in `a[0] = 1`. For a write by NumPy, the stack gives only the line."""
     piece = source_at(write.origin)
     if piece is None or written_by(piece) is not None:
         return piece

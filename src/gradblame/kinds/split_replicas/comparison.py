@@ -1,4 +1,4 @@
-"""Compares the ranks' checksums, and tells a drift from one that is meant. Imports no torch."""
+"""Compares the ranks' checksums, and finds why weights differ and whether that is intended. Imports no torch."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ _WRITING = ("all_reduce", "broadcast", "recv")
 @dataclass(frozen=True)
 class _Verdict:
     drift: Drift
-    # The rank on which the culprit was seen, and its line there.
+    # The weight on the rank where the cause was seen, and the number of the line to blame there.
     track: Track
     point: Point
-    culprit: int | None
+    blamed: int | None
     is_doubtful: bool = False
     may_be_own: bool = False
     operation: str = ""
@@ -57,7 +57,7 @@ class _Comparison:
             return None
         if not pair.in_update and (rewritten := _rewritten(pair)):
             return rewritten
-        # The update that parted them may be one that only one rank read, or whose start none did.
+        # Check every update since the weights were last equal, since a rank may not have read each one.
         since = pair.points[pair.index - 1][0].snapshot.count if pair.index else 0
         suspects = [
             _unaveraged(track, point)
@@ -70,8 +70,8 @@ class _Comparison:
         if differ(mine.gradient, theirs.gradient):
             track, point = (pair.mine, mine) if mine.snapshot.reworked is not None else (pair.theirs, theirs)
             snapshot = point.snapshot
-            culprit = snapshot.backward if snapshot.reworked is None else snapshot.reworked
-            return _Verdict(Drift.REWORKED_GRADIENTS, track, point, culprit)
+            blamed = snapshot.backward if snapshot.reworked is None else snapshot.reworked
+            return _Verdict(Drift.REWORKED_GRADIENTS, track, point, blamed)
         return _Verdict(Drift.UPDATED_APART, pair.mine, mine, mine.snapshot.update)
 
     def _unwrapped(self, pair: TrackPair) -> _Verdict | None:
@@ -96,11 +96,12 @@ class _Comparison:
             return verdict
         if averaging and pair.in_update and point.gradient and differ(point.gradient, theirs.gradient) is False:
             return _Verdict(Drift.UPDATED_APART, track, point, point.snapshot.update)
-        # A flat buffer doesn't say whose gradients it holds. If some weights are shared, it held theirs.
+        # A flat buffer doesn't show whose gradients it holds. If some weights stay equal, assume that it held theirs.
         if averaging and (averaging.keys or not self._shared_optimizers):
             return _wrong_average(track, point, averages)
-        # A head has layers, unlike a temperature, and shares the model's backward pass, unlike a discriminator.
-        is_head = self._is_drawn(track) and point.snapshot.backward in self._shared_passes
+        # A head for each rank has random weights, unlike a temperature, and shares the model's pass, unlike a
+        # discriminator.
+        is_head = self._has_random_start(track) and point.snapshot.backward in self._shared_passes
         may_be_own = is_head and optimizer not in self._shared_optimizers
         if self._shared_optimizers and track.replica.wrappers:
             return self._outside(track, point, made, may_be_own)
@@ -109,18 +110,17 @@ class _Comparison:
             return _Verdict(Drift.LEFT_OUT, track, point, exchange.at, may_be_own, may_be_own, exchange.operation)
         return _Verdict(Drift.NEVER_AVERAGED, track, point, point.snapshot.backward, is_doubtful=True)
 
-    def _is_drawn(self, track: Track) -> bool:
+    def _has_random_start(self, track: Track) -> bool:
         return any(not pair.mine.copy.constant for pair in self._pairs if pair.mine.owner == track.owner)
 
     @staticmethod
     def _outside(track: Track, point: Point, made: int | None, may_be_own: bool) -> _Verdict:
         if track.copy.standing == "late" and track.wrapper is not None:
-            # One that was there already had been frozen, and then the wrapping is what comes too early.
+            # A weight that is older than the wrapper was frozen at that time, so blame the wrapping.
             lines = track.line(made), track.line(track.wrapper.made)
             is_older = lines[0] and lines[1] and (lines[0].file != lines[1].file or lines[0].line <= lines[1].line)
-            return _Verdict(
-                Drift.ADDED_LATE, track, point, track.wrapper.made if is_older else made, may_be_own, may_be_own
-            )
+            blamed = track.wrapper.made if is_older else made
+            return _Verdict(Drift.ADDED_LATE, track, point, blamed, may_be_own, may_be_own)
         return _Verdict(Drift.OUTSIDE, track, point, made, may_be_own, may_be_own)
 
 
@@ -144,7 +144,7 @@ def splits(replicas: Sequence[Replica]) -> list[SplitReplicas]:
 
 
 def _alone(track: Track) -> _Verdict | None:
-    """With no other rank to compare: updates that the wrapper never averaged for, nor anything else."""
+    """With only one rank's report: an update from gradients that were never averaged."""
     wrapper, points = track.wrapper, [point for point in track.points.values() if abs(point.gradient) > 0]
     if track.copy.standing != "averaged" or not (wrapper and wrapper.comparable and len(wrapper.ranks) > 1):
         return None
@@ -196,7 +196,7 @@ def _may_be_peers(track: Track, rank: int) -> bool:
 
 
 def _is_exchanged(track: Track) -> bool | None:
-    """Whether the ranks exchange the weight itself between updates, as gossip does, or at the end. None is perhaps."""
+    """Whether the ranks exchange the weight itself, between updates or at the end. None if that is unknown."""
     last = [each for each in track.replica.last_exchanges if each.operation in _WRITING and track.is_in(each)]
     between = [(at, each) for at, each in track.exchanges() if not each.after_backward and each.payload != "gradients"]
     changes = {track.changed_before(at) for at, each in between if track.is_in(each)}
@@ -208,7 +208,7 @@ def _is_exchanged(track: Track) -> bool | None:
 def _causes(found: list[tuple[_Verdict, set[int], int | None]]) -> list[SplitReplicas]:
     groups: dict[object, list[tuple[_Verdict, set[int], int | None]]] = {}
     for each in found:
-        line = each[0].track.line(each[0].culprit)
+        line = each[0].track.line(each[0].blamed)
         groups.setdefault((line.file, line.line) if line else each[0].drift, []).append(each)
     causes = []
     for group in groups.values():
@@ -231,7 +231,7 @@ def _causes(found: list[tuple[_Verdict, set[int], int | None]]) -> list[SplitRep
                 ranks=sorted({rank for _, ranks, _ in group for rank in ranks}),
                 equal_at=equal_at,
                 last_step=max(point.snapshot.step for point in track.points.values()),
-                culprit=track.line(verdict.culprit),
+                blamed=track.line(verdict.blamed),
                 wrapper=wrapper.name if wrapper else None,
                 wrapped=track.line(wrapper.made) if wrapper else None,
                 forward=track.line(forward.at) if forward else None,
@@ -240,8 +240,5 @@ def _causes(found: list[tuple[_Verdict, set[int], int | None]]) -> list[SplitRep
                 may_be_own=verdict.may_be_own,
             )
         )
-    return [
-        cause
-        for cause in sorted(causes, key=lambda cause: cause.step or 0)
-        if not (cause.culprit and cause.culprit.silenced)
-    ]
+    causes.sort(key=lambda cause: cause.step or 0)
+    return [cause for cause in causes if not (cause.blamed and cause.blamed.silenced)]

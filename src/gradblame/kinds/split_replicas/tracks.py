@@ -1,4 +1,4 @@
-"""Saved replicas, read weight by weight. Imports no torch."""
+"""The checksums in the ranks' reports, arranged by weight. Imports no torch."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class TrackPair:
         known = [look for look in looks if look[2] is not None]
         first = next((position for position, look in enumerate(known) if look[2]), None)
         self.started_apart = first == 0 and not known[0][1]
-        # As in local SGD.
+        # They differed and later became equal again, as in local SGD.
         self.rejoined = first is not None and not all(look[2] for look in known[first:])
         self.is_split = first is not None and not self.rejoined
         self.is_together = bool(known) and first is None
@@ -101,7 +101,7 @@ class TrackPair:
 
     @property
     def is_one_sided(self) -> bool:
-        """Whether only one of the ranks ever gives it a gradient, as each does its own of several heads."""
+        """Whether only one of the two ranks ever gives it a gradient, as when each rank trains its own head."""
         mine, theirs = (any(abs(point.gradient) > 0 for point in side) for side in zip(*self.points, strict=True))
         return mine != theirs
 
@@ -118,7 +118,7 @@ class TrackPair:
 
 
 def tracks_of(replica: Replica) -> dict[object, Track]:
-    """By what is the same for a weight on every rank. Raises `ValueError` for damaged checksums."""
+    """One rank's tracks, by a key that a weight has on every rank. Raises `ValueError` for damaged checksums."""
     tracks = {copy.key: Track(replica, copy) for copy in replica.weights}
     for snapshot in replica.snapshots:
         numbers = map(unpacked, (snapshot.before, snapshot.gradients, snapshot.after))

@@ -1,1 +1,1 @@
-"""unexplained."""
+"""unexplained: an autograd error whose cause no other rule found."""

@@ -1,4 +1,4 @@
-"""An autograd error that no rule could explain."""
+"""The words for unexplained."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Unexplained(Cause):
 def _(cause: Unexplained, out: FindingBuilder) -> None:
     out.message = "autograd raised an error, and the record does not show its cause"
     if cause.lost_peer:
-        out.message = "another rank ended during this backward pass, so the fault is to be found there"
+        out.message = "another rank ended during this backward pass, so look for the fault in that rank's report"
     out.add_event("failed", cause.stack, "fails here", cause.step)
     out.add_library_event("failed", cause.stack, "in this call", cause.step)
     out.notes.append(f"PyTorch says: {cause.headline}")

@@ -39,15 +39,15 @@ class _Block:
     allocation: Allocation
     dtype: torch.dtype
     size: int
-    # Evenly spread samples of the garbage. If an unset one changes, something wrote unseen.
+    # Evenly spread samples of the first contents. If an unset one changes, an untraced call has written it.
     garbage: Tensor
     # For each element of the storage, whether it is still unset. None while all are.
     mask: Tensor | None = None
-    # At least this many are. Counting them again only when this runs out keeps a write's cost to what it wrote.
+    # A lower bound on the unset elements. They are counted only when it reaches 0, so that writes stay cheap.
     left: int = 0
 
     def unset(self, tensor: Tensor) -> Tensor:
-        """For each of the tensor's elements."""
+        """Whether each of the tensor's elements is unset."""
         if self.mask is None:
             return torch.ones((), dtype=torch.bool, device="cpu").expand(tensor.shape)
         return laid_out_like(self.mask, tensor)
@@ -60,7 +60,7 @@ class _Block:
     def is_used_up(self, written: int) -> bool:
         self.left -= written
         if self.left <= 0 and self.mask is not None:
-            # Nor is it counted again at every write of a buffer that is nearly full.
+            # The minimum avoids a count at every write to a buffer that is nearly full.
             self.left = max(int(self.mask.count_nonzero()), self.size // 64) if self.mask.any() else 0
         return self.left <= 0
 
@@ -90,15 +90,15 @@ class UnsetMemory(Tracker):
 
     def _block_of(self, tensor: Tensor) -> _Block | None:
         block = self.blocks.get(tensor)
-        if block is None or (
-            block.dtype == tensor.dtype and is_readable(tensor) and _size_of_storage(tensor) == block.size
-        ):
+        if block is None:
+            return None
+        if block.dtype == tensor.dtype and is_readable(tensor) and _size_of_storage(tensor) == block.size:
             return block
         self.blocks.discard(tensor)
         return None
 
     def _is_confirmed(self, block: _Block, tensor: Tensor) -> bool:
-        """Asked only when unset elements are about to be used, since it makes the host wait for a device."""
+        """Whether the elements are still unset. It makes the host wait for a device, so call it only before a read."""
         if block.was_written_unseen(tensor):
             self.blocks.discard(tensor)
             return False
@@ -122,7 +122,7 @@ class UnsetMemory(Tracker):
     def after(self, call: Call) -> None:
         kind = call.operation.kind
         if kind is OpKind.ALLOCATE:
-            # What PyTorch allocates, it fills, often in ways that can't be seen from here.
+            # PyTorch fills its own allocations, often in ways that are not traced.
             if call.outputs and self.locator.is_program(call.frame.f_code) and "out" not in call.kwargs:
                 made = Allocation(call.operation.name, self.locator.stack(call.frame), self.journal.update_count)
                 self._track(call.outputs[0], made)
@@ -171,7 +171,7 @@ class UnsetMemory(Tracker):
             if written is None or block.is_used_up(written):
                 self.blocks.discard(target)
             elif block.mask is not None and any(map(self.blocks.get, call.inputs[1:])):
-                # Garbage that was copied in is other garbage.
+                # Unset elements were copied in, so the samples have changed.
                 block.garbage = _garbage(target)
 
     def _replay_write(self, call: Call, unset: Tensor) -> int | None:
@@ -188,37 +188,32 @@ class UnsetMemory(Tracker):
         known = [(each, block) for each in call.inputs if (block := self._block_of(each))]
         if not known or memory_of(output) in map(memory_of, call.inputs):
             return
-        unset = self._shadow(call.inputs[0]) if call.operation.name in CONVERSIONS else self._replay(call)
-        is_mask = unset is not None and unset.shape == output.shape and unset.dtype is torch.bool
-        if (
-            is_mask
-            and unset is not None
-            and distinct(unset).any()
-            and all(self._is_confirmed(b, each) for each, b in known)
-        ):
+        unset = self._mask_for(call.inputs[0]) if call.operation.name in CONVERSIONS else self._replay(call)
+        if unset is None or unset.shape != output.shape or unset.dtype is not torch.bool:
+            return
+        if distinct(unset).any() and all(self._is_confirmed(block, each) for each, block in known):
             self._track(output, known[0][1].allocation, unset)
 
     def _replay(self, call: Call, target: Tensor | None = None) -> Tensor | None:
-        """Do to the masks what was done to the values. None if masks don't allow it."""
+        """Make the same call on the masks of unset elements. None if it doesn't work on masks."""
         name = call.operation.name
         # `torch.where` takes its condition first, and `embedding` its indices.
         places = [int(call.function is torch.where or name == "embedding")]
         places += [place for place, names in _SOURCE_PLACES.items() if name in names]
         try:
-            args = [self._shadows(each) if place in places else _to_host(each) for place, each in enumerate(call.args)]
+            args = [
+                self._masks_for(each) if place in places else _to_host(each) for place, each in enumerate(call.args)
+            ]
             kwargs = {
-                key: self._shadows(each) if key in _SOURCE_KEYWORDS else _to_host(each)
+                key: self._masks_for(each) if key in _SOURCE_KEYWORDS else _to_host(each)
                 for key, each in call.kwargs.items()
             }
             if target is not None:
                 # The source may be a part of the same memory.
-                args = [
-                    target,
-                    *(
-                        each.clone() if at in places and isinstance(each, Tensor) else each
-                        for at, each in enumerate(args[1:], 1)
-                    ),
-                ]
+                args[0] = target
+                for place in places:
+                    if 0 < place < len(args) and isinstance(args[place], Tensor):
+                        args[place] = args[place].clone()
             with own_warnings_ignored():
                 result = call.function(*args, **kwargs)
         except (RuntimeError, TypeError, IndexError, ValueError):
@@ -226,10 +221,10 @@ class UnsetMemory(Tracker):
         result = args[0] if name == "__setitem__" else result
         return result if isinstance(result, Tensor) else None
 
-    def _shadows(self, value: Any) -> Any:
-        return tree_map(lambda each: self._shadow(each) if isinstance(each, Tensor) else False, value)
+    def _masks_for(self, value: Any) -> Any:
+        return tree_map(lambda each: self._mask_for(each) if isinstance(each, Tensor) else False, value)
 
-    def _shadow(self, tensor: Tensor) -> Tensor:
+    def _mask_for(self, tensor: Tensor) -> Tensor:
         block = self._block_of(tensor)
         if block is None:
             return torch.zeros((), dtype=torch.bool, device="cpu").expand(tensor.shape)
@@ -260,25 +255,26 @@ def _garbage(tensor: Tensor) -> Tensor:
     return bits_of(sample).view(len(sample), -1)
 
 
+def _names_outside(watch: Watch, made: Allocation) -> tuple[str, ...]:
+    """The user's expressions for the unset tensors of one call into a library, such as `model.pos`; `made` first."""
+    names: dict[Allocation, str] = {}
+    for holder in watch.names.holders().tensors:
+        other = watch.get(UnsetMemory).allocation_of(holder.thing)
+        is_from_same_call = other and other.first_read and other.stack.calls == made.stack.calls
+        if other and is_from_same_call and holder.expression and not holder.in_library:
+            names.setdefault(other, holder.expression)
+    return tuple(names[each] for each in sorted(names, key=lambda each: each is not made))
+
+
 def unset_read(watch: Watch, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:
     journal, in_library = watch.journal, bool(made.stack.inner)
-    outside: dict[Allocation, str] = {}
-    for holder in watch.names.holders().tensors if in_library else ():
-        other = watch.get(UnsetMemory).allocation_of(holder.thing)
-        if (
-            other
-            and other.first_read
-            and other.stack.calls == made.stack.calls
-            and holder.expression
-            and not holder.in_library
-        ):
-            outside.setdefault(other, holder.expression)
+    outside = _names_outside(watch, made) if in_library else ()
     return UnsetRead(
         made,
         journal.step_at(made.update_count),
         at,
         fate,
-        tuple(outside[each] for each in sorted(outside, key=lambda each: each is not made)),
+        outside,
         kind="unset-memory",
         step=journal.step,
         # A library may have had compiled code fill it, with values that happen to be those that were there.

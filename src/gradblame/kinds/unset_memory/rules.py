@@ -8,7 +8,7 @@ from gradblame.trackers.origins.tags import Allocation, join_of
 
 
 class UnsetReads(Tracker):
-    """A dummy input that only measures a shape is read too, but reaches no loss."""
+    """It waits for a loss, since a dummy input such as `net(torch.empty(1, 8)).shape` is read too, and is harmless."""
 
     needs = (UnsetMemory,)
 

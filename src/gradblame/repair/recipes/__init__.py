@@ -28,7 +28,6 @@ from gradblame.repair.recipes import (
 )
 from gradblame.report import remedies
 from gradblame.report.model import Finding, Role
-from gradblame.source.syntax import source_nodes
 
 _MOST_CANDIDATES = 10
 _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
@@ -62,20 +61,21 @@ def candidates(finding: Finding, project: Project) -> list[tuple[remedies.Remedy
     finding = replace(finding, remedies=[_unless_cached(each, project) for each in finding.remedies])
     fallbacks = _fallbacks(finding)
     for remedy in [*finding.remedies, *fallbacks]:
-        # The user's files only: a remedy that points into a library gives nothing.
+        if type(remedy) not in _RECIPES:
+            continue
+        # A remedy that points into a library's file gives nothing.
         with suppress(CannotEdit):
-            recipe = _RECIPES.get(type(remedy))
-            for candidate in islice(recipe(remedy, project, finding), _MOST_CANDIDATES) if recipe else ():
+            for candidate in islice(_RECIPES[type(remedy)](remedy, project, finding), _MOST_CANDIDATES):
                 found.append((remedy, replace(candidate, last_resort=True) if remedy in fallbacks else candidate))
     return found
 
 
 def _unless_cached(remedy: remedies.Remedy, project: Project) -> remedies.Remedy:
-    """What is only ever computed when it is missing is no state, though new entries may come at every step."""
+    """`if key not in self.table: self.table[key] = f(key)` fills a cache, which must not be detached like state."""
     if not isinstance(remedy, remedies.DetachState):
         return remedy
     names = code.attributes(map(state.holder_of, remedy.state))
-    statements = (each for file in project.files() for each in source_nodes(file) if isinstance(each.node, code.SIMPLE))
+    statements = (each for each in project.nodes() if isinstance(each.node, code.SIMPLE))
     fills = [each for each in statements if names & code.attributes(code.assigns(each.node))]
     fills = [each for each in fills if not any(guards.starts_empty(each.node, name) for name in names)]
     if fills and all(map(hoisted.uncached, fills)):
@@ -84,7 +84,7 @@ def _unless_cached(remedy: remedies.Remedy, project: Project) -> remedies.Remedy
 
 
 def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
-    """Not worth a line of advice, but worth a trial."""
+    """Remedies that are too unlikely for the finding's advice, but are worth a trial."""
     given: dict[type, Any] = {type(remedy): remedy for remedy in finding.remedies}
     name = finding.names[0] if finding.names else "it"
     if finding.kind == "inplace-write" and remedies.OutOfPlace in given and remedies.CloneSaved not in given:
@@ -92,9 +92,9 @@ def _fallbacks(finding: Finding) -> list[remedies.Remedy]:
         return [remedies.CloneSaved([span], name) for span in _spans(finding, "saved")]
     if (write := given.get(remedies.UseNoGrad)) and remedies.OutOfPlace not in given:
         return [remedies.OutOfPlace(write.write, name)]
-    if anew := given.get(remedies.Recompute):
-        # A value that must not be computed anew is a snapshot.
-        return [] if remedies.DetachConstant in given else [remedies.DetachConstant(anew.made, anew.name)]
+    if recompute := given.get(remedies.Recompute):
+        # If computing it again is wrong, the value is a snapshot, and can be detached.
+        return [] if remedies.DetachConstant in given else [remedies.DetachConstant(recompute.made, recompute.name)]
     if finding.kind == "stale-graph" and not given.keys() & {remedies.DetachState, remedies.UseName}:
         return [remedies.Recompute(_spans(finding, "made")[:1], _spans(finding, "used")[-1:], name)]
     return []

@@ -92,8 +92,8 @@ def parsed(text: str) -> ast.expr | None:
         return None
 
 
-def spelt(text: str) -> str:
-    """An expression in the AST's own spelling, to compare it by."""
+def normalised(text: str) -> str:
+    """An expression without its own spacing and quotes, so that two can be compared."""
     node = parsed(text)
     return ast.unparse(node) if node else text
 
@@ -116,7 +116,7 @@ def assigns(node: ast.AST) -> set[str]:
 
 def mentions(piece: SourceNode, name: str) -> list[SourceNode]:
     """Where the piece reads the name, in the order of the text."""
-    wanted = spelt(name)
+    wanted = normalised(name)
     found = [
         piece.at(each)
         for each in references(piece.node)
@@ -138,7 +138,7 @@ def is_pass(node: ast.AST) -> bool:
 
 
 def draws(node: ast.AST) -> bool:
-    """Whether running it again would give other data, and not only a new graph."""
+    """Whether running it again would give other values, as `torch.randn(3)` or `next(loader)` would."""
     return any(callee_name(each) in _DRAWS for each in ast.walk(node))
 
 
@@ -162,7 +162,7 @@ def _binding(node: ast.AST) -> str | None:
 
 
 def free_name(piece: SourceNode, *wishes: str) -> str:
-    """A name that a new loop can bind without harm."""
+    """A name that the file does not use yet."""
     taken = bound_names(piece)
     return next(name for name in chain(wishes, (f"{wishes[0]}{n}" for n in count(2))) if name not in taken)
 
@@ -179,6 +179,15 @@ def importing(piece: SourceNode, line: str = "import torch") -> list[Edit]:
     if imports or ast.get_docstring(tree) is not None:
         return [Insert(piece.at((imports or tree.body[:1])[-1]), line)]
     return [Insert(piece.at(tree.body[0]), line, after=False)]
+
+
+def importing_for(piece: SourceNode, new_code: str) -> list[Edit]:
+    """The edit that adds `import torch`, if the new code needs it."""
+    return importing(piece) if "torch." in new_code else []
+
+
+def calls_to(name: str, project: Project) -> list[SourceNode]:
+    return [each for each in project.nodes() if callee_name(each.node) == name]
 
 
 def at_start(span: Span) -> Span:

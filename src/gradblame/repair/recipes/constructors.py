@@ -1,4 +1,4 @@
-"""Repairs for a value that a constructor computes from weights: compute it at each use, and register the weight."""
+"""Repairs for a value that `__init__` computes from weights: compute it at each use, and register the weight."""
 
 from __future__ import annotations
 
@@ -44,10 +44,10 @@ def at_each_use(statement: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     if any(map(code.draws, body)):
         return
     moved: list[Edit] = [Insert(steps[-1], "\n".join(kept))] if kept else []
-    moved += [*map(Remove, steps), *(code.importing(statement) if "torch." in "".join(kept) else [])]
+    moved += [*map(Remove, steps), *code.importing_for(statement, "".join(kept))]
     if not kept and len(steps) == len(constructor.body):
         moved.append(Insert(steps[0], "pass"))
-    registered = ", from a Parameter that is registered" * bool(made)
+    registered = ", from a Parameter that is registered" if made else ""
     lines = "\n".join(map(ast.unparse, body))
     readers = code.mentions(statement.at(home), name)
     readers = [each for each in readers if each.node not in inside]
@@ -65,9 +65,8 @@ def at_each_use(statement: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
 
 def _makes_weight(call: ast.Call) -> bool:
     flag = code.keyword_of(call, "requires_grad")
-    return callee_name(call) in ("Parameter", "requires_grad_") or (
-        flag is not None and ast.unparse(flag.value) == "True"
-    )
+    has_flag = flag is not None and ast.unparse(flag.value) == "True"
+    return has_flag or callee_name(call) in ("Parameter", "requires_grad_")
 
 
 def _as_parameter(weight: SourceNode, value: str | None = None) -> str:
@@ -90,16 +89,15 @@ def _inside_parameter(statement: SourceNode, weight: SourceNode) -> list[Edit]:
         return []
     value = statement.at(whole)
     first = weight.at(weight.node.args[0]) if callee_name(weight.node) == "Parameter" and weight.node.args else weight
-    text = value.text.replace(
-        weight.text, first.text if isinstance(first.node, ast.Call | ast.Name) else f"({first.text})"
-    )
-    return [Replace(value.span, _as_parameter(weight, text)), *(code.importing(statement) if first is weight else [])]
+    start = first.text if isinstance(first.node, ast.Call | ast.Name) else f"({first.text})"
+    edit = Replace(value.span, _as_parameter(weight, value.text.replace(weight.text, start)))
+    return [edit, *code.importing(statement)] if first is weight else [edit]
 
 
 def _as_method(
     steps: list[SourceNode], constructor: ast.FunctionDef, name: str, weight: SourceNode | None
 ) -> tuple[list[ast.stmt], list[str]]:
-    """The steps as a method can run them, and the assignments that keep what they need of the constructor's names."""
+    """The statements rewritten for a method, and the `self.x = x` lines that keep the local variables they need."""
     home = ast.Module([each.node for each in steps], [])  # type: ignore[misc]
     taken = {getattr(node, "attr", None) or getattr(node, "name", None) for node in steps[0].file.parents}
     attribute = name.partition(".")[2]
@@ -110,7 +108,7 @@ def _as_method(
         kept[f"self.{own} = {value}"] = None
         return f"self.{own}"
 
-    def spelling(variable: str) -> str:
+    def in_method(variable: str) -> str:
         for node in constructor.body:
             stores = isinstance(node, ast.Assign) and ast.unparse(node.value) == variable
             if stores and (target := ast.unparse(targets_of(node)[0])).startswith("self.") and target != name:
@@ -120,21 +118,21 @@ def _as_method(
         ]
         sources = [each for each in values if any(part.startswith("self.") for part in code.reads(each))]
         if len(values) == 1 == len(sources) and variable not in code.reads(values[0]) and not code.draws(values[0]):
-            return ast.unparse(Respell().visit(deepcopy(values[0])))
+            return ast.unparse(Rename().visit(deepcopy(values[0])))
         return keep(variable, variable)
 
     local = (code.bound_in(constructor) - code.bound_in(home)) - {*parameters_of(constructor)[:1]}
 
-    class Respell(ast.NodeTransformer):
+    class Rename(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST:
             text = ast.unparse(node) if isinstance(node, ast.Name | ast.Attribute | ast.Call) else ""
             if weight and text == ast.unparse(weight.node):
                 text = keep(f"raw_{attribute}", _as_parameter(weight))
             elif text == name or text in local:
-                text = attribute if text == name else spelling(text)
+                text = attribute if text == name else in_method(text)
             else:
                 return self.generic_visit(node)
             return code.parsed(text) or node
 
-    body = ast.parse(ast.unparse(Respell().visit(deepcopy(home)))).body
+    body = ast.parse(ast.unparse(Rename().visit(deepcopy(home)))).body
     return body, list(kept)

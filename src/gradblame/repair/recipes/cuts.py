@@ -1,4 +1,4 @@
-"""Repairs that join a gradient path where it was cut."""
+"""Repairs that take out what cuts a gradient: a `detach`, an `item`, a copy or a `no_grad`."""
 
 from __future__ import annotations
 
@@ -27,24 +27,19 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
     meaning = "the loss trains the weights that lie behind the cut"
     block = cut.statement.node
     match block.body if isinstance(block, ast.With) else []:
-        # The mode is right for the generator's own work, and must only end before its caller goes on.
+        # In a generator, the mode is right for its own work, but must end before the caller goes on.
         case [_, *_, ast.Expr(ast.Yield(None | ast.Name())) as last]:
             edits: list[Edit] = [Move(cut.at(last), cut.statement)]
-            yield Candidate(
-                f"leave {code.short(cut)} before the `yield` at {code.line_of(cut.at(last))}", edits, Promise(), meaning
-            )
+            title = f"leave {code.short(cut)} before the `yield` at {code.line_of(cut.at(last))}"
+            yield Candidate(title, edits, Promise(), meaning)
     for how, edits in (*_switch_undone(cut), *undone):
-        yield Candidate(
-            f"{how} at {code.line_of(cut)}",
-            [*edits, *_no_longer_a_leaf(cut)],
-            Promise(),
-            meaning,
-            removes_cut=None if _is_switch(cut) else cut,
-        )
+        edits = [*edits, *_no_longer_a_leaf(cut)]
+        removed = None if _is_switch(cut) else cut
+        yield Candidate(f"{how} at {code.line_of(cut)}", edits, Promise(), meaning, removes_cut=removed)
 
 
 def _is_switch(cut: SourceNode) -> bool:
-    """A bare switch is only given an end, so the code that it was meant for keeps it."""
+    """A bare `set_grad_enabled(False)` is not removed but put in a `with`, so no caller loses it."""
     return isinstance(cut.statement.node, ast.Expr) and callee_name(cut.node) == "set_grad_enabled"
 
 
@@ -108,7 +103,7 @@ def _stacked(items: SourceNode) -> str:
         if isinstance(item.node, ast.List | ast.Tuple):
             parts.append(_stacked(item))
         else:
-            number = item.text + ".0" * item.text.lstrip("-").isdigit()
+            number = f"{item.text}.0" if item.text.lstrip("-").isdigit() else item.text
             parts.append(item.text if code.reads(item.node) else f"torch.tensor({number})")
     return f"torch.stack([{', '.join(parts)}])"
 

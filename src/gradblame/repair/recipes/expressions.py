@@ -15,7 +15,7 @@ from gradblame.report import remedies
 from gradblame.report.model import Finding
 from gradblame.report.remedies import Span
 from gradblame.source.flow import parameters_of
-from gradblame.source.syntax import SourceNode, callee_name, is_reference, operands_of, source_nodes, targets_of
+from gradblame.source.syntax import SourceNode, is_reference, operands_of, targets_of
 
 # Reading these, or calling them, takes nothing from a tensor's graph.
 _GRAPHLESS = Ops("detach data item", METADATA)
@@ -25,9 +25,9 @@ def use_name(remedy: remedies.UseName, project: Project, finding: Finding) -> It
     piece = project.piece(remedy.at)
     for scope in (piece, piece.statement):
         for node in code.references(scope.node):
-            if ast.unparse(node) == code.spelt(remedy.wrote) and isinstance(getattr(node, "ctx", None), ast.Store):
+            if ast.unparse(node) == code.normalised(remedy.wrote) and isinstance(getattr(node, "ctx", None), ast.Store):
                 yield Candidate(
-                    f"write `{remedy.meant}` for `{remedy.wrote}` at {code.line_of(piece)}",
+                    f"write `{remedy.meant}` instead of `{remedy.wrote}` at {code.line_of(piece)}",
                     [Replace(piece.at(node).span, remedy.meant)],
                     Promise(SameLosses.BEFORE_FAULT, replaces=True),
                     f"the loss uses the value that was just computed, and not the old `{remedy.meant}`",
@@ -36,7 +36,7 @@ def use_name(remedy: remedies.UseName, project: Project, finding: Finding) -> It
 
 
 def detach_value(remedy: remedies.DetachValue, project: Project, finding: Finding) -> Iterator[Candidate]:
-    for uses in _readings(project, remedy.at, remedy.name, _GRAPHLESS):
+    for uses in _uses(project, remedy.at, remedy.name, _GRAPHLESS):
         yield Candidate(
             f"detach {_listed(uses)}",
             [edit for use in uses for edit in guards.on_tensor(use, ".detach()", project)],
@@ -46,7 +46,7 @@ def detach_value(remedy: remedies.DetachValue, project: Project, finding: Findin
 
 
 def clone_saved(remedy: remedies.CloneSaved, project: Project, finding: Finding) -> Iterator[Candidate]:
-    for uses in _readings(project, remedy.at, remedy.name, METADATA):
+    for uses in _uses(project, remedy.at, remedy.name, METADATA):
         yield Candidate(
             f"use a copy of {_listed(uses)}",
             [edit for use in uses for edit in guards.on_tensor(use, ".clone()", project)],
@@ -55,7 +55,7 @@ def clone_saved(remedy: remedies.CloneSaved, project: Project, finding: Finding)
         )
 
 
-def _readings(project: Project, spans: list[Span], name: str, harmless: Ops) -> Iterator[list[SourceNode]]:
+def _uses(project: Project, spans: list[Span], name: str, harmless: Ops) -> Iterator[list[SourceNode]]:
     """Sets of expressions that may be the tensor: those with its name, then the other operands one by one."""
     pieces = list(dict.fromkeys(project.piece(span) for span in spans))
 
@@ -103,7 +103,7 @@ def _detached_copies(kept: SourceNode, inside: list[str], project: Project) -> I
         parts = node.values if isinstance(node, ast.Dict) else node.elts
         keys = [ast.unparse(key) if key else "" for key in node.keys] if isinstance(node, ast.Dict) else None
         labels = [f"[{key}]" for key in keys or range(len(parts))]
-        wanted = {code.spelt("x" + path)[1:] for path in inside}
+        wanted = {code.normalised("x" + path)[1:] for path in inside}
         chosen = [part for part, label in zip(parts, labels, strict=True) if label in wanted]
         if chosen:
             yield [edit for part in chosen for edit in _without_graph(kept.at(part), project)]
@@ -119,7 +119,7 @@ def _detached_copies(kept: SourceNode, inside: list[str], project: Project) -> I
 
 
 def _without_graph(kept: SourceNode, project: Project) -> list[Edit]:
-    """What a meter or a logger is given may be a plain number in any call."""
+    """The edits that detach it. In a meter or a logger they allow for callers that pass a plain number."""
     function = kept.scope
     if isinstance(function, ast.FunctionDef) and len(guards.calls_of(kept.at(function), project)) != 1:
         given = {name for name in parameters_of(function) if name != "self" and not guards.default_of(function, name)}
@@ -139,16 +139,15 @@ def rewrite(remedy: remedies.Rewrite, project: Project, finding: Finding) -> Ite
         is_new_value = finding.kind in ("unset-memory", "non-finite", "loss-misuse") or remedy.new.endswith("rsample")
         values = SameLosses.NONE if is_new_value else SameLosses.BEFORE_UPDATE
         yield Candidate(
-            f"write `{remedy.new}` for `{remedy.old}` at {code.line_of(piece)}",
-            [Replace(span, remedy.new), *(code.importing(piece) if "torch." in remedy.new else [])],
+            f"write `{remedy.new}` instead of `{remedy.old}` at {code.line_of(piece)}",
+            [Replace(span, remedy.new), *code.importing_for(piece, remedy.new)],
             Promise(values),
             remedy.why,
         )
 
 
 def set_argument(remedy: remedies.SetArgument, project: Project, finding: Finding) -> Iterator[Candidate]:
-    calls = [each for file in project.files() for each in source_nodes(file) if callee_name(each.node) == remedy.callee]
-    if calls:
+    if calls := code.calls_to(remedy.callee, project):
         yield Candidate(
             f"pass `{remedy.keyword}={remedy.value}` at {', '.join(map(code.line_of, calls))}",
             [edit for call in calls for edit in code.with_keyword(call, remedy.keyword, remedy.value)],
@@ -164,7 +163,7 @@ def _place_of(old: str, piece: SourceNode, within: Span) -> Span | None:
         if isinstance(node, ast.expr | ast.keyword):
             span = code.span_of(piece, node)
             if (within.line, within.column) <= (span.line, span.column) <= (within.end_line, within.end_column):
-                if old == code.text_at(piece, span) or code.spelt(old) == ast.unparse(node):
+                if old == code.text_at(piece, span) or code.normalised(old) == ast.unparse(node):
                     found.append(span)
                 elif isinstance(node, ast.Attribute) and node.attr == old:
                     found.append(replace(code.at_end(span), column=span.end_column - len(old)))

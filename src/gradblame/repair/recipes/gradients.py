@@ -21,10 +21,10 @@ def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) 
     anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
     updates, after = code.statements_at(project, remedy.update), not remedy.before_backward
     places = [(anchor, after, Promise()) for anchor in anchors]
-    if after and updates and (pair := _skipping(updates, code.statements_at(project, remedy.backward))):
-        # Under a counter the gradients add up for the update. Under a guard they must go, whether it is made or not.
+    if after and updates and (first_pass := _skipping(updates, code.statements_at(project, remedy.backward))):
+        # `if i % 4 == 0: step()` accumulates gradients. `if loss.isfinite(): step()` must clear them in either case.
         places = [(anchor, True, Promise(accumulates=True)) for anchor in anchors]
-        places.append((pair[1], False, Promise(clears_always=True)))
+        places.append((first_pass, False, Promise(clears_always=True)))
     for anchor, after, promise in places:
         if after and not code.can_be_followed(anchor):
             continue
@@ -35,23 +35,22 @@ def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) 
             place = f"{'after' if after else 'before'} {code.line_of(anchor)}"
             moves = line == call and misplaced[0].scope is anchor.scope
             yield Candidate(
-                f"{'move' if call else 'call'} `{line}` {'to just ' * bool(call)}{place}",
+                f"move `{line}` to just {place}" if call else f"call `{line}` {place}",
                 [Move(misplaced[0], anchor, after)] if moves else [Insert(anchor, line, after), *removal],
                 promise,
                 "each update applies the gradients that were made for it, once",
             )
 
 
-def _skipping(updates: list[SourceNode], passes: list[SourceNode]) -> tuple[SourceNode, SourceNode] | None:
-    """The update and the first pass that is made for it, where a test that counts nothing may skip the update."""
+def _skipping(updates: list[SourceNode], passes: list[SourceNode]) -> SourceNode | None:
+    """The first pass for an update, if an `if` that is not a counter may skip that update."""
     for update, backward in zip(updates, passes, strict=False):
         if update != backward and (pair := code.side_by_side(update, backward)):
-            tests = guards.extra_conditions(update, backward) + guards.conditions_along(
-                updates[updates.index(update) + 1 :]
-            )
+            inner = updates[updates.index(update) + 1 :]
+            tests = guards.extra_conditions(update, backward) + guards.conditions_along(inner)
             if (tests or not guards.always_follows(pair[1], pair[0])) and not any(" % " in test for test in tests):
                 made = (each for each in code.preceding(pair[1]) if any(map(code.is_pass, ast.walk(each.node))))
-                return pair[0], next(made, pair[1])
+                return next(made, pair[1])
     return None
 
 
@@ -72,5 +71,5 @@ def place_clip(remedy: PlaceClip, project: Project, finding: Finding) -> Iterato
             # Gradients can be unscaled only once for each update.
             edits = [Insert(update, remedy.unscale, after=False)] if remedy.unscale else []
             title = f"move {code.short(whole)} to just before {code.line_of(update)}"
-            title += f", and {unscaling} it" * bool(remedy.unscale)
+            title += f", and {unscaling} it" if remedy.unscale else ""
             yield Candidate(title, [*edits, Move(whole, update, after=False)], Promise(), meaning)

@@ -1,16 +1,24 @@
-"""Keeping an edit valid on paths that no trial takes: under the right conditions, and ready for other values."""
+"""Keeps an edit valid on paths that no trial runs, as where the state is None or exists only under a flag."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from textwrap import indent
 
 from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Edit, Replace
 from gradblame.repair.recipes import code
-from gradblame.source.flow import nodes_in, parameters_of
-from gradblame.source.syntax import SourceNode, callee_name, is_reference, last_name, source_nodes, targets_of
+from gradblame.source.flow import arguments_of, nodes_in, parameters_of
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    is_reference,
+    last_name,
+    paired_values,
+    source_nodes,
+    targets_of,
+)
 
 _CONVERSIONS = ("to", "cuda", "cpu", "float", "double", "half")
 
@@ -52,7 +60,7 @@ def _falls_through(statement: SourceNode) -> bool:
 
 
 def guarded(lines: str, anchor: SourceNode, project: Project) -> str | None:
-    """Statements for the anchor's side, under the conditions that their names need. None if those can't be told."""
+    """New statements for the anchor's place, under the `if` that their names need. None if that is unknown."""
     tree = ast.parse(lines)
     own = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     changed = {ast.unparse(target) for each in tree.body for target in targets_of(each)}
@@ -66,7 +74,7 @@ def guarded(lines: str, anchor: SourceNode, project: Project) -> str | None:
         uses = [each for each in code.mentions(region, name) if each.scope is anchor.scope and not _only_asks(each)]
         extra = [extra_conditions(use, anchor) for use in uses]
         common = [each for each in extra[0] if all(each in other for other in extra)] if extra else []
-        # What the loop changes may hold at the use and not at the anchor.
+        # A condition that the loop changes may be true at the use and false at the anchor.
         steady = [each for each in common if not code.reads(ast.parse(each)) & code.assigns(region.node)]
         is_owner = any(other.startswith((f"{name}.", f"{name}[")) for other in (used | changed))
         if steady and (is_owner or not _is_bound_before(name, anchor)):
@@ -95,28 +103,23 @@ def _is_bound_before(name: str, anchor: SourceNode) -> bool:
 def _values_for(statement: ast.AST, name: str) -> Iterator[ast.expr]:
     """What a statement assigns to a variable or an attribute of that name."""
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign) and statement.value:
-        targets, value = targets_of(statement), statement.value
-        parts = value.elts if isinstance(value, ast.Tuple) and len(value.elts) == len(targets) > 1 else None
-        for index, target in enumerate(targets):
+        for target in targets_of(statement):
             if not isinstance(target, ast.Subscript) and last_name(target) == name.rpartition(".")[2]:
-                yield parts[index] if parts else value
+                yield paired_values(statement).get(target, statement.value)
 
 
 def starts_empty(statement: ast.AST, name: str) -> bool:
     """Whether it gives the name None, a number or an empty container."""
-    return any(
-        _may_be_plain(each) or callee_name(each) in ("dict", "OrderedDict") for each in _values_for(statement, name)
-    )
+    values = _values_for(statement, name)
+    return any(_may_be_plain(each) or callee_name(each) in ("dict", "OrderedDict") for each in values)
 
 
 def _assignments(node: ast.expr, near: SourceNode, project: Project) -> list[SourceNode]:
     """The values that a variable gets in its function, or an attribute anywhere."""
-    pieces: Iterable[SourceNode] = (piece for file in project.files() for piece in source_nodes(file))
+    pieces = project.nodes()
     if isinstance(node, ast.Name):
-        is_local = node.id in code.bound_in(near.scope)
-        pieces = (
-            each for each in source_nodes(near.file) if each.scope is (near.scope if is_local else near.file.tree)
-        )
+        scope = near.scope if node.id in code.bound_in(near.scope) else near.file.tree
+        pieces = (each for each in source_nodes(near.file) if each.scope is scope)
     name = last_name(node) or ""
     return [
         piece.at(value)
@@ -139,19 +142,16 @@ def may_be_no_tensor(node: ast.expr, near: SourceNode, project: Project) -> bool
     values = _assignments(node, near, project)
     if any(isinstance(each.node, ast.IfExp) and _may_be_plain(each.node) for each in values):
         return True
-    # `if cache is None:` leaves none.
+    # After `if cache is None: cache = f(x)` it is a tensor.
     tests = {f"{ast.unparse(node)} is None"}
     if any(not _may_be_plain(each.node) and set(extra_conditions(each, near)) <= tests for each in values):
         return False
     function = near.scope
     if isinstance(node, ast.Name) and isinstance(function, ast.FunctionDef) and node.id in parameters_of(function):
-        given = (
-            argument for call in calls_of(near.at(function), project) for argument in _given(call, function, node.id)
-        )
-        asked = (each for each in ast.walk(function) if callee_name(each) in ("isinstance", "is_tensor"))
-        return any(map(_may_be_plain, [*given, *default_of(function, node.id)])) or any(
-            node.id in code.reads(each) for each in asked
-        )
+        passed = (arguments_of(call.node, function) for call in calls_of(near.at(function), project))
+        given = [each[node.id] for each in passed if node.id in each] + default_of(function, node.id)
+        checks = (each for each in ast.walk(function) if callee_name(each) in ("isinstance", "is_tensor"))
+        return any(map(_may_be_plain, given)) or any(node.id in code.reads(each) for each in checks)
     return any(_may_be_plain(each.node) for each in values)
 
 
@@ -170,29 +170,19 @@ def default_of(function: ast.FunctionDef, name: str) -> list[ast.expr]:
     return [value for argument, value in pairs if argument.arg == name and value]
 
 
-def _given(call: SourceNode, function: ast.FunctionDef, name: str) -> list[ast.expr]:
-    assert isinstance(call.node, ast.Call)
-    names = [each for each in parameters_of(function) if each not in ("self", "cls")]
-    by_position = [value for each, value in zip(names, call.node.args, strict=False) if each == name]
-    return by_position + [each.value for each in call.node.keywords if each.arg == name]
-
-
 def calls_of(function: SourceNode, project: Project) -> list[SourceNode]:
-    """Calls by its name. None for methods that are not called by name."""
+    """The calls of a function, found by its name. Empty for `forward` and `__call__`, which have no such calls."""
     name = getattr(function.node, "name", "")
-    if name == "forward" or name.startswith("__"):
-        return []
-    return [each for file in project.files() for each in source_nodes(file) if callee_name(each.node) == name]
+    return [] if name == "forward" or name.startswith("__") else code.calls_to(name, project)
 
 
 def on_tensor(piece: SourceNode, suffix: str, project: Project, careful: bool = False) -> list[Edit]:
-    """Append a method call, which is made only for a tensor where the value may be something else."""
+    """Append `.detach()` or the like; as `x.detach() if torch.is_tensor(x) else x` where `x` may be None."""
     assert isinstance(piece.node, ast.expr)
-    is_used_as_one = isinstance(code.parent_of(piece), ast.Attribute | ast.Subscript)
+    parent = code.parent_of(piece)
+    is_used_as_one = isinstance(parent, ast.Attribute | ast.Subscript)
     if is_used_as_one or not is_reference(piece.node) or not (careful or may_be_no_tensor(piece.node, piece, project)):
         return code.suffixed(piece, suffix)
     text = f"{piece.text}{suffix} if torch.is_tensor({piece.text}) else {piece.text}"
-    stands_alone = isinstance(
-        code.parent_of(piece), ast.stmt | ast.Call | ast.keyword | ast.Tuple | ast.List | ast.Dict
-    )
+    stands_alone = isinstance(parent, ast.stmt | ast.Call | ast.keyword | ast.Tuple | ast.List | ast.Dict)
     return [Replace(piece.span, text if stands_alone else f"({text})"), *code.importing(piece)]

@@ -24,9 +24,8 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
 
     def candidate(how: str, edits: list[Edit]) -> Candidate:
         meaning = f"`{remedy.name}` follows the weights as they are trained, and goes on training them"
-        return Candidate(
-            f"compute `{remedy.name}` anew {how}", edits, Promise(SameLosses.BEFORE_FAULT, recomputes=True), meaning
-        )
+        promise = Promise(SameLosses.BEFORE_FAULT, recomputes=True)
+        return Candidate(f"compute `{remedy.name}` again {how}", edits, promise, meaning)
 
     for statement in reversed(made):
         if edits := uncached(statement):
@@ -46,11 +45,11 @@ def recompute(remedy: Recompute, project: Project, finding: Finding) -> Iterator
                 yield candidate(f"in the loop, before {code.line_of(anchor)}", edits)
     for statement in assignments:
         # A global, or an attribute, that some other function uses.
+        targets = code.assigns(statement.node)
+        if guards.conditions(statement) or targets & code.reads(statement.node):
+            continue
         for use in used:
-            is_whole = not guards.conditions(statement) and not code.assigns(statement.node) & code.reads(
-                statement.node
-            )
-            if is_whole and use.scope is not statement.scope and code.assigns(statement.node) & code.reads(use.node):
+            if use.scope is not statement.scope and targets & code.reads(use.node):
                 yield candidate(f"before {code.line_of(use)}", [Insert(use, statement.text, after=False)])
 
 
@@ -70,12 +69,11 @@ def _predicted_again(statement: SourceNode, use: SourceNode, name: str) -> Itera
         passed_over = (each for each in code.between(repeated[0], pair[1]) if each not in repeated)
         if own & code.reads(repeated[0].node) or any(code.assigns(each.node) & (inputs | own) for each in passed_over):
             return
-        for detached in dict.fromkeys(
-            [frozenset(inputs & computed), *(frozenset([each]) for each in sorted(inputs & computed))]
-        ):
+        tensors = frozenset(inputs & computed)
+        for detached in dict.fromkeys([tensors, *(frozenset([each]) for each in sorted(tensors))]):
+            title = f"compute `{name}` again before {code.line_of(pair[1])}"
             yield Candidate(
-                f"compute `{name}` again before {code.line_of(pair[1])}"
-                + f", from {listed(sorted(detached))} detached" * bool(detached),
+                f"{title}, from {listed(sorted(detached))} detached" if detached else title,
                 [Insert(pair[1], "\n".join(_with_detached(each, detached) for each in repeated), after=False)],
                 Promise(SameLosses.BEFORE_FAULT, detaches=True, recomputes=True),
                 f"the later loss has a `{name}` of its own, and trains the layers that make it",
@@ -142,13 +140,14 @@ def _inlined(statement: SourceNode) -> list[Edit]:
 def _places_in_loops(statement: SourceNode, used: list[SourceNode], passes: list[SourceNode]) -> list[SourceNode]:
     """Where in a later loop of the same function the statement could stand, the loop that makes the passes first."""
     places: dict[SourceNode, bool] = {}
+    targets = code.assigns(statement.node)
     for use in used:
-        for outer in code.enclosing(use) if use.scope is statement.scope else ():
+        if use.scope is not statement.scope:
+            continue
+        for outer in code.enclosing(use):
             loop = code.parent_of(outer)
             if isinstance(loop, ast.For | ast.While) and not code.contains(loop, statement):
-                readers = (
-                    each for each in code.preceding(outer) if code.reads(each.node) & code.assigns(statement.node)
-                )
+                readers = (each for each in code.preceding(outer) if code.reads(each.node) & targets)
                 places[next(readers, outer)] = any(code.contains(loop, each) for each in passes)
     return sorted(places, key=lambda place: not places[place])
 
@@ -174,7 +173,7 @@ def _brought_in(statement: SourceNode, anchor: SourceNode) -> list[Edit]:
     blocks = [each for each in chain if not isinstance(each.node, code.SIMPLE)]
     if any(not _only_builds(each, names) for each in blocks):
         return []
-    # A loop's own header reads names before its body runs, and its `else` or a later line may see no round at all.
+    # Copy, don't move, if a loop's header needs the value, or a later line that runs even if the anchor doesn't.
     headers = [loop.iter if isinstance(loop, ast.For) else loop.test for loop in anchor.loops]  # type: ignore[attr-defined]
     later = [each.node for each in code.following(pair[1]) if guards.extra_conditions(anchor, each)]
     if needed_outside or any(code.reads(each) & names for each in [*headers, *later]):
@@ -200,16 +199,15 @@ def detach_constant(remedy: DetachConstant, project: Project, finding: Finding) 
     promise = Promise(detaches=True)
     handle = last_name(code.parsed(remedy.name) or ast.Pass())
     calls = code.statements_at(project, remedy.made)[::-1]
-    # A cut in a function that others call too would be theirs as well.
+    # A detach in a function that has other callers would affect them too.
     statements = [each for each in calls if _gives_a_value(each) and not _is_shared(each, calls, project)]
     # A statement that assigns the name is likelier than one in a function that others call too.
     statements.sort(key=lambda each: handle not in code.attributes(code.assigns(each.node)))
     for statement in statements:
         where = code.line_of(statement)
         if value := _single_value(statement):
-            yield Candidate(
-                f"detach `{remedy.name}` at {where}", guards.on_tensor(value, ".detach()", project), promise, meaning
-            )
+            edits = guards.on_tensor(value, ".detach()", project)
+            yield Candidate(f"detach `{remedy.name}` at {where}", edits, promise, meaning)
         edits = [Wrap(statement, "torch.no_grad()"), *code.importing(statement)]
         yield Candidate(f"compute `{remedy.name}` under `torch.no_grad()` at {where}", edits, promise, meaning)
         if value:
@@ -227,10 +225,8 @@ def _is_shared(statement: SourceNode, calls: list[SourceNode], project: Project)
 
 
 def _gives_a_value(statement: SourceNode) -> bool:
-    node = statement.node
-    return isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return) or bool(
-        code.method_call(node, *code.GROWING, "register_buffer")
-    )
+    is_stored = code.method_call(statement.node, *code.GROWING, "register_buffer") is not None
+    return is_stored or isinstance(statement.node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Return)
 
 
 def _single_value(statement: SourceNode) -> SourceNode | None:

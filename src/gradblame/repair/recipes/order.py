@@ -20,20 +20,18 @@ _SUMMED = "the losses' gradients are added up, and applied in one update"
 
 def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candidate]:
     writes, passes = code.statements_at(project, remedy.write), code.statements_at(project, remedy.backward)
-    # The calls that lead to both say nothing of their order.
+    # Skip the calls that the two stacks share.
     while len(writes) > 1 and len(passes) > 1 and writes[0] == passes[0]:
         writes, passes = writes[1:], passes[1:]
     if not writes or not passes:
         return
     # A fused optimizer's step is a hidden write, but it is moved as any update is.
-    if finding.kind == "inplace-write" or (
-        finding.kind == "hidden-write" and not code.method_call(writes[-1].node, "step")
-    ):
+    is_step = code.method_call(writes[-1].node, "step")
+    if finding.kind == "inplace-write" or (finding.kind == "hidden-write" and not is_step):
         for write, backward in _pairs(writes, passes):
             meaning = "the write is made as before, once backward no longer needs the old values"
-            yield Candidate(
-                _title(write, backward), _moved(write, backward), Promise(SameLosses.ALWAYS, delays=True), meaning
-            )
+            promise = Promise(SameLosses.ALWAYS, delays=True)
+            yield Candidate(_title(write, backward), _moved(write, backward), promise, meaning)
         yield from _before_the_forward(writes, passes)
         return
     pair = code.side_by_side(writes[0], passes[0])
@@ -41,7 +39,7 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
         yield from _out_of_loop(*pair)
         return
     pairs = list(_pairs(writes, passes))
-    # Where the update comes before the program's only pass, it is meant to apply that pass's gradients too.
+    # If the program has only one backward call, the moved update should apply its gradients too.
     is_only_pass = len(writes) == len(passes) == 1 and sum(map(code.is_pass, passes[0].file.parents)) == 1
     for write, backward in pairs:
         promise = Promise() if is_only_pass else _SAME_UPDATE
@@ -56,7 +54,7 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
 
 
 def _before_the_forward(writes: list[SourceNode], passes: list[SourceNode]) -> Iterator[Candidate]:
-    """For a write to the weights themselves, after which the gradient of the old ones would be applied."""
+    """For a write to the weights, such as a clamp. After backward it would make their gradient outdated."""
     pair = code.side_by_side(writes[0], passes[0])
     if not pair or pair[1] not in code.following(pair[0]):
         return
@@ -102,20 +100,19 @@ def _pairs(writes: list[SourceNode], passes: list[SourceNode]) -> Iterator[tuple
 
 
 def _can_wait(statement: SourceNode, place: SourceNode) -> bool:
-    """Not if it comes later already, or gives a value to the statements that come next."""
+    """False if it is already after the place, or if a statement in between needs its result."""
     if statement in code.following(place):
         return False
     if not isinstance(statement.node, ast.Assign | ast.AnnAssign):
         return code.can_be_followed(statement)
     names = {target.id for target in targets_of(statement.node) if isinstance(target, ast.Name)}
-    passed_over = (
-        each for each in code.following(statement) if each.scope is not place.scope or each.line <= place.line
-    )
+    later = code.following(statement)
+    passed_over = (each for each in later if each.scope is not place.scope or each.line <= place.line)
     return not any(names & code.reads(each.node) for each in passed_over)
 
 
 def _can_stand_at(statement: SourceNode, place: SourceNode) -> bool:
-    """Whether the names in a statement mean anything in another function."""
+    """Whether the statement's names are defined at the place, which may be in another function."""
     if statement.scope is place.scope:
         return True
     own, there = code.bound_in(statement.scope), code.bound_in(place.scope)
@@ -127,18 +124,20 @@ def _can_stand_at(statement: SourceNode, place: SourceNode) -> bool:
 
 
 def _optimizer_of(statement: SourceNode) -> str | None:
-    """`opt` for `opt.step()` and for `scaler.step(opt)`: what is stepped is also what has its gradients cleared."""
+    """`opt` for `opt.step()` and for `scaler.step(opt)`. Of the two names, it is the one with a `zero_grad`."""
     receiver = code.method_call(statement.node, "step")
     given = map(ast.unparse, statement.node.value.args[:1]) if receiver else ()  # type: ignore[union-attr]
     cleared = {code.method_call(node, "zero_grad") for node in statement.file.parents}
     return next((each for each in given if each in cleared or receiver not in cleared), receiver)
 
 
-def _with_its_sequel(update: SourceNode) -> list[SourceNode]:
-    """An update, and what must not come before it: its `zero_grad`, its scheduler."""
+def _with_followers(update: SourceNode) -> list[SourceNode]:
+    """An update and the statements that must stay after it: its `zero_grad` and its scheduler's `step`."""
     found = [update]
     owners = {_optimizer_of(update), code.method_call(update.node, "step")} - {None}
-    for each in code.following(update) if owners else ():
+    if not owners:
+        return found
+    for each in code.following(update):
         is_schedule = "sched" in (code.method_call(each.node, "step") or "").lower()
         if not is_schedule and code.method_call(each.node, "zero_grad", "update") not in owners:
             break
@@ -147,7 +146,7 @@ def _with_its_sequel(update: SourceNode) -> list[SourceNode]:
 
 
 def _moved(write: SourceNode, backward: SourceNode) -> list[Edit]:
-    moved = _with_its_sequel(write)
+    moved = _with_followers(write)
     edits: list[Edit] = [Move(each, backward) for each in moved]
     return edits if len(code.block_of(write)) > len(moved) else [*edits, Insert(write, "pass")]
 
@@ -157,10 +156,10 @@ def _out_of_loop(update: SourceNode, backward: SourceNode) -> Iterator[Candidate
     loop = update.at(update.loops[0])  # type: ignore[arg-type]
     if not isinstance(loop.node, ast.For) or update.node not in loop.node.body:
         return
-    moved = _with_its_sequel(update)
+    moved = _with_followers(update)
     title = f"move {code.short(update)} after the loop at {code.line_of(loop)}"
     if code.reads(update.node) & {ast.unparse(target) for target in targets_of(loop.node)}:
-        # Another optimizer each time round.
+        # `for opt in optimizers:`, so the updates get a loop of their own.
         header = f"for {loop.at(loop.node.target).text} in {loop.at(loop.node.iter).text}:"
         second = Insert(loop, "\n    ".join([header, *(each.text for each in moved)]))
         edits: list[Edit] = [*map(Remove, moved), second]
@@ -195,17 +194,16 @@ def _only_for_its_optimizer(backward: SourceNode) -> Iterator[list[Edit]]:
 
 def _forward_again(update: SourceNode, backward: SourceNode, names: list[str]) -> Iterator[Candidate]:
     """Compute the later loss after the update, from the updated network onwards."""
-    block = code.preceding(backward)
     wanted = code.reads(backward.node)
-    slice_: list[SourceNode] = []
-    for each in reversed(block):
+    feeding: list[SourceNode] = []
+    for each in reversed(code.preceding(backward)):
         if isinstance(each.node, ast.Assign | ast.AnnAssign | ast.AugAssign) and code.assigns(each.node) & wanted:
-            slice_.insert(0, each)
+            feeding.insert(0, each)
             wanted = (wanted - code.assigns(each.node)) | code.reads(each.node)
     paths = [node for name in names if (node := code.parsed(name.split(".weight")[0].split(".bias")[0]))]
     networks = {last_name(each) for path in paths for each in code.references(path)} | {n.split(".")[0] for n in names}
     repeated: list[SourceNode] = []
-    for each in slice_:
+    for each in feeding:
         calls_it = any(
             last_name(part) in networks - {"self"}
             for node in ast.walk(each.node)
@@ -216,10 +214,10 @@ def _forward_again(update: SourceNode, backward: SourceNode, names: list[str]) -
         if calls_it or any(code.assigns(earlier.node) & code.reads(each.node) for earlier in repeated):
             repeated.append(each)
     # The network may be called only inside a helper.
-    early = [each for each in repeated or slice_[-1:] if each in code.preceding(update)]
+    early = [each for each in repeated or feeding[-1:] if each in code.preceding(update)]
     if not early:
         return
-    anchor = _with_its_sequel(update)[-1]
+    anchor = _with_followers(update)[-1]
     staying = [each for each in code.preceding(anchor) if each not in early]
     for each in reversed(early):
         later = [other for other in staying if other in code.following(each)]
@@ -231,7 +229,7 @@ def _forward_again(update: SourceNode, backward: SourceNode, names: list[str]) -
         f"compute the loss of {code.line_of(backward)} after {code.short(update)}",
         [Insert(anchor, each.text) if each in staying else Move(each, anchor) for each in early],
         Promise(same_gradients=True, replaces=True),
-        "the later loss is judged by the weights as they are after the update, at the cost of another forward pass",
+        "the later loss uses the weights as they are after the update, at the cost of another forward pass",
     )
 
 

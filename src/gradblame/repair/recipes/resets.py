@@ -1,4 +1,4 @@
-"""Repairs that start carried state afresh for each batch."""
+"""Repairs that reset carried state for each batch."""
 
 from __future__ import annotations
 
@@ -14,13 +14,7 @@ from gradblame.repair.recipes import code, guards
 from gradblame.repair.recipes.state import after_the_pass, by_scope, holder_of, list_emptied_by
 from gradblame.report.model import Finding
 from gradblame.report.remedies import ResetState, State, listed
-from gradblame.source.syntax import (
-    SourceNode,
-    callee_name,
-    last_name,
-    source_nodes,
-    targets_of,
-)
+from gradblame.source.syntax import SourceNode, callee_name, last_name, paired_values, source_nodes, targets_of
 
 _SEQUENCES = ("list", "deque")
 
@@ -34,7 +28,7 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
                 f"reset {names} {'after' if after else 'before'} {code.line_of(anchor)}",
                 [Insert(anchor, safe, after), *code.importing(anchor, remedy.needs_import)],
                 Promise(SameLosses.BEFORE_FAULT, resets=True),
-                f"each batch starts afresh, with nothing left in {names} from the one before",
+                f"each batch starts with nothing left in {names} from the one before",
             )
 
     ways = [
@@ -47,7 +41,7 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
         # The remedy names one list, and there may be several.
         ways = [*ways, told] if holder else [told]
     for anchors, lines in (way for way in ways if way[1]):
-        # Just before it is filled again is safest: whatever logs the state after the update still sees it.
+        # Reset it just before it is filled again, so that code that logs it after the update still sees it.
         if refill := _next_write(anchors[0], _set_by(lines)):
             yield from candidate(refill, lines, after=False)
         for anchor in anchors:
@@ -56,9 +50,9 @@ def reset_state(remedy: ResetState, project: Project, finding: Finding) -> Itera
             if code.can_be_followed(last := [anchor, *readers][-1]):
                 yield from candidate(last, lines, after=True)
     if remedy.code and remedy.scope and not after_the_pass(remedy.scope, remedy, project):
-        # The function makes no pass itself, so it starts afresh each time that it is called.
-        for start in code.enclosing(project.piece(remedy.scope))[-1:]:
-            yield from candidate(start, dedent(remedy.code).strip(), after=False)
+        # The function runs no backward pass itself, so reset the state each time that it is called.
+        start = code.enclosing(project.piece(remedy.scope))[-1]
+        yield from candidate(start, dedent(remedy.code).strip(), after=False)
 
 
 def _set_by(lines: str) -> set[str]:
@@ -71,7 +65,7 @@ def _set_by(lines: str) -> set[str]:
 
 
 def _starting_over(states: list[State], anchor: SourceNode, project: Project, piles_up: bool) -> str:
-    """Statements that put the states back as they began; empty if any beginning is unknown."""
+    """Statements that give the states their first values again. Empty if any first value is unknown."""
     lines = []
     for state in states:
         holder = holder_of(state)
@@ -91,11 +85,13 @@ def _starting_over(states: list[State], anchor: SourceNode, project: Project, pi
 def _first_value(holder: str, state: State, anchor: SourceNode, project: Project) -> str | None:
     """The assignment that gave the holder its first value, worded for the anchor's function."""
     for piece in source_nodes(anchor.file):
-        value = _value_for(piece, code.spelt(holder))
+        value = _value_for(piece, code.normalised(holder))
         if value and piece.scope is anchor.scope and piece.line < anchor.line and holder not in code.reads(value.node):
             return f"{holder} = {value.text}"
     owner, _, attribute = holder.rpartition(".")
-    for piece in (piece for file in project.files() for piece in source_nodes(file)) if owner else ():
+    if not owner:
+        return None
+    for piece in project.nodes():
         value = _value_for(piece, f"self.{attribute}")
         home = value and getattr(piece.scope, "name", "") == "__init__" and code.class_of(piece)
         if value and home and state.owner_class in (None, home.name):
@@ -110,19 +106,16 @@ def _value_for(statement: SourceNode, target: str) -> SourceNode | None:
     node = statement.node
     if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
         return None
-    targets = [ast.unparse(each) for each in targets_of(node)]
-    if target not in targets:
-        return None
-    if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
-        is_paired = isinstance(node.value, ast.Tuple) and len(node.value.elts) == len(targets)
-        return statement.at(node.value.elts[targets.index(target)]) if is_paired else None  # type: ignore[attr-defined]
-    return statement.at(node.value)
+    found = next((each for each in targets_of(node) if ast.unparse(each) == target), None)
+    is_unpacked = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple)
+    value = found and (paired_values(node).get(found) if is_unpacked else node.value)
+    return statement.at(value) if value else None
 
 
 def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
     """Lists that start out beside this one and go into the same loss, such as rewards beside log-probabilities.
 
-    Unless they are emptied too, their entries no longer pair up. A history of losses goes into no loss.
+    They must be emptied too, or their entries would no longer pair up. A list that only logs losses is left alone.
     """
     name = holder.rpartition(".")[2]
     starts: dict[str, list[SourceNode]] = {}
@@ -140,7 +133,7 @@ def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
         for group in _computed_together(piece):
             spelling = {last_name(each): ast.unparse(each) for each in group if not isinstance(each, ast.Subscript)}
             if name in spelling:
-                # Beside `agent.scores` it is `agent.rewards`, though the class itself says `self`.
+                # For the holder `agent.scores`, write `agent.rewards` where the class has `self.rewards`.
                 there, here = spelling[name].removesuffix(name), holder.removesuffix(name)
                 found = (text for key, text in spelling.items() if key in neighbours - {name})
                 partners += [
@@ -151,7 +144,7 @@ def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
 
 
 def _is_emptied(holder: str, anchor: SourceNode) -> bool:
-    """Whether the program itself starts the list anew before each pass, or empties it afterwards."""
+    """Whether the program itself makes a new list before each pass, or empties it afterwards."""
     is_new = any(ast.unparse(each.node) == f"{holder} = []" for each in code.preceding(anchor))
     emptying = (f"{holder}.clear()", f"del {holder}[:]")
     return is_new or any(ast.unparse(each.node) in emptying for each in code.following(anchor))
@@ -179,21 +172,18 @@ def _computed_together(piece: SourceNode) -> Iterator[list[ast.expr]]:
 
 
 def _next_write(anchor: SourceNode, holders: set[str]) -> SourceNode | None:
-    """The first statement after the anchor, going round its loop, that adds to the state."""
+    """The first statement that adds to the state after the anchor, or else in the next iteration of its loop."""
     for statement in code.enclosing(anchor):
-        goes_round = isinstance(code.parent_of(statement), ast.For | ast.While)
-        for each in [*code.following(statement), *(code.preceding(statement) if goes_round else [])]:
-            if code.assigns(each.node) & holders:
-                # State that exists only under a condition is reset under it.
-                branch = each.node.body if isinstance(each.node, ast.If) else []
-                inner = [node for node in branch if code.assigns(node) & holders]
-                is_only = inner and not any(
-                    holders & (code.reads(node) | code.assigns(node)) for node in getattr(each.node, "orelse", ())
-                )
-                is_steady = not code.reads(getattr(each.node, "test", each.node)) & code.assigns(
-                    code.parent_of(statement)
-                )
-                return each.at(inner[0]) if is_only and is_steady else each
-        if goes_round:
+        parent = code.parent_of(statement)
+        is_in_loop = isinstance(parent, ast.For | ast.While)
+        later = code.following(statement) + (code.preceding(statement) if is_in_loop else [])
+        if write := next((each for each in later if code.assigns(each.node) & holders), None):
+            # State that exists only under `if flag:` is reset under it, unless the loop changes the flag.
+            if not isinstance(node := write.node, ast.If) or code.reads(node.test) & code.assigns(parent):
+                return write
+            is_in_else = any(holders & (code.reads(each) | code.assigns(each)) for each in node.orelse)
+            inner = (write.at(each) for each in node.body if code.assigns(each) & holders)
+            return write if is_in_else else next(inner, write)
+        if is_in_loop:
             break
     return None

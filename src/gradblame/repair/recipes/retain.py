@@ -14,7 +14,7 @@ from gradblame.report.model import Finding
 from gradblame.report.remedies import DropRetain, RetainGraph, Span
 from gradblame.source.syntax import callee_name, source_nodes
 
-# A call as it is known from one version of a file to the next: the file, and the text of what is called.
+# A key for a call that stays the same through edits: the file, and the text of what is called.
 CallKey = tuple[str, str]
 
 
@@ -41,9 +41,8 @@ def retain_graph(remedy: RetainGraph, project: Project, finding: Finding) -> Ite
 def drop_retain(remedy: DropRetain, project: Project, finding: Finding) -> Iterator[Candidate]:
     """Alone only where it is all that the finding asks; otherwise the search tries it on top of a repair."""
     if len(finding.remedies) == 1 and (edits := without_retain(project, calls_at(project, remedy.at))):
-        yield Candidate(
-            "take out `retain_graph=True`", edits, Promise(SameLosses.ALWAYS), "each pass frees its graph as it goes"
-        )
+        meaning = "each pass frees its graph as it goes"
+        yield Candidate("take out `retain_graph=True`", edits, Promise(SameLosses.ALWAYS), meaning)
 
 
 def calls_at(project: Project, spans: list[Span]) -> list[CallKey]:
@@ -68,6 +67,6 @@ def without_retain(project: Project, calls: list[CallKey]) -> list[Edit]:
 
 
 def _retains(call: ast.AST) -> ast.keyword | None:
-    """Only a literal True: a condition shows that someone has thought about it."""
+    """Only a literal `retain_graph=True`. One with a condition is probably intended."""
     keyword = code.keyword_of(call, "retain_graph") if callee_name(call) else None
     return keyword if keyword and isinstance(keyword.value, ast.Constant) and keyword.value.value is True else None

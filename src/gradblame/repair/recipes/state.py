@@ -14,26 +14,21 @@ from gradblame.repair.edits import Edit, Insert
 from gradblame.repair.recipes import code, guards
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachState, ResetState, Span, State, listed
-from gradblame.source.syntax import (
-    SourceNode,
-    callee_name,
-    is_reference,
-    last_name,
-    source_nodes,
-    without_subscripts,
-)
+from gradblame.source.syntax import SourceNode, callee_name, is_reference, last_name, source_nodes, without_subscripts
 
-_MOST_SPELT_OUT, _MOST_WAYS = 2, 7
+_MOST_LISTED, _MOST_WAYS = 2, 7
 
 
 def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Iterator[Candidate]:
     if isinstance(best := finding.remedies[0], ResetState) and list_emptied_by(best):
-        # Detached, the old entries of a list that piles up would go on counting in every later loss.
+        # The old entries of a growing list would still count in every later loss if they were only detached.
         return
     yield from islice(_detaching_all(remedy, project), _MOST_WAYS)
     holders = list(dict.fromkeys(map(holder_of, remedy.state)))
-    # Not all that comes from the old graph need be state: the rest is then the next fault.
-    for holder in holders if 1 < len(holders) <= _MOST_SPELT_OUT + 1 else ():
+    if not 1 < len(holders) <= _MOST_LISTED + 1:
+        return
+    # Some of the old tensors may not be state. Detach one holder, and repair the others as the next fault.
+    for holder in holders:
         part = replace(remedy, state=[each for each in remedy.state if holder_of(each) == holder], names=[holder])
         yield from (replace(each, last_resort=True) for each in islice(_detaching_all(part, project), 1))
 
@@ -41,14 +36,12 @@ def detach_state(remedy: DetachState, project: Project, finding: Finding) -> Ite
 def _detaching_all(remedy: DetachState, project: Project) -> Iterator[Candidate]:
     promise = Promise(detaches=True)
     names = listed(remedy.names or [state.expression for state in remedy.state])
-    meaning = f"the values of {names} carry on into the next batch, and gradients stop at its edge"
+    meaning = f"the next batch gets the values of {names}, but no gradient flows back to this one"
     yield from (Candidate(title, edits, promise, meaning) for title, edits in _completed_detach(remedy, project))
     groups = by_scope(remedy.state, remedy, project)
     after, is_guarded = [], False
-    holders = [
-        (node, anchors[0]) for anchors, states in groups for each in states if (node := code.parsed(each.expression))
-    ]
-    is_doubtful = any(guards.may_be_no_tensor(node, anchor, project) for node, anchor in holders)
+    holders = ((code.parsed(each.expression), anchors[0]) for anchors, states in groups for each in states)
+    is_doubtful = any(node and guards.may_be_no_tensor(node, anchor, project) for node, anchor in holders)
     for careful in (True,) if is_doubtful else (False, True):
         for choice in range(max((len(anchors) for anchors, _ in groups), default=0)):
             places = [(anchors[min(choice, len(anchors) - 1)], states) for anchors, states in groups]
@@ -58,13 +51,11 @@ def _detaching_all(remedy: DetachState, project: Project) -> Iterator[Candidate]
             if None not in safe:
                 edits = [Insert(anchor, str(lines)) for lines, (anchor, _) in zip(safe, places, strict=True)]
                 after.append((f"after {code.line_of(places[0][0])}", edits))
-    before = [
-        (f"before {code.line_of(at)}", [Insert(at, lines, after=False)])
-        for at, lines in _detaching_on_use(remedy, project)
-    ]
-    # Where the state exists only on some paths, its use is on the right ones.
+    on_use = _detaching_on_use(remedy, project)
+    before = [(f"before {code.line_of(at)}", [Insert(at, lines, after=False)]) for at, lines in on_use]
+    # If the state exists only under a condition, the line that uses it is already under that condition.
     for where, edits in [*before, *after] if is_guarded else [*after, *before]:
-        imports = code.importing(edits[0].anchor) if any("torch." in each.code for each in edits) else []
+        imports = code.importing_for(edits[0].anchor, "".join(each.code for each in edits))
         yield Candidate(f"detach {names} {where}", [*edits, *imports], promise, meaning)
 
 
@@ -87,14 +78,16 @@ def after_the_pass(scope: Span | None, remedy: DetachState | ResetState, project
     home = project.piece(scope).scope if scope else None
     backward, update = (code.statements_at(project, calls)[::-1] for calls in (remedy.backward, remedy.update))
     found: list[SourceNode] = []
-    # A global can be reached from a function too, though the trial may show that it can't be rebound there.
-    functions = [each.scope for each in [*backward, *update]]
-    for function in dict.fromkeys([home, *(functions if home is None or isinstance(home, ast.Module) else [])]):
+    functions = [home]
+    if home is None or isinstance(home, ast.Module):
+        # A function can reach a global too, though the trial may show that it can't assign to it.
+        functions += [each.scope for each in [*backward, *update]]
+    for function in dict.fromkeys(functions):
         passes, updates = ([each for each in calls if each.scope is function][:1] for calls in (backward, update))
         # An update that is not made after every pass is too late for the others.
         if passes and updates and not guards.always_follows(passes[0], updates[0]):
             is_apart = passes[0].loops != updates[0].loops and not guards.extra_conditions(updates[0], passes[0])
-            found += [*passes, *(updates if is_apart else ())]
+            found += [*passes, *updates] if is_apart else passes
         else:
             found += [*updates, *passes]
     looping = sorted(dict.fromkeys(found), key=lambda each: isinstance(each.scope, ast.Module) and not each.loops)
@@ -114,7 +107,7 @@ def _detaching(states: list[State], anchor: SourceNode, careful: bool) -> str:
     lines, plain = [], []
     for family, members in families.items():
         holders = {holder_of(state): state for state in members}
-        if family and len(holders) > _MOST_SPELT_OUT:
+        if family and len(holders) > _MOST_LISTED:
             module = code.free_name(anchor, "module", "layer")
             body = _detached(f"{module}.{family[2]}", members[0].container, careful)
             test = _is_instance(module, str(family[1]), anchor)
@@ -172,15 +165,15 @@ def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[S
     known |= {state.attribute for state in remedy.state}
     references = (without_subscripts(each) for use in uses for each in code.references(use.node))
     holders = list(dict.fromkeys(ast.unparse(each) for each in references if last_name(each) in known - {None}))
+    if not holders:
+        return
     first = min(uses, key=lambda use: use.line)
     # Outside any loop over time within the function, if it can be.
     outermost = [first.at(loop) for loop in first.loops[-1:] if not isinstance(first.scope, ast.Module)]  # type: ignore[arg-type]
     container = next((state.container for state in remedy.state if state.container), "tuple")
-    for anchor in dict.fromkeys([*outermost, first]) if holders else ():
-        plain = "\n".join(_detached(holder, None, careful=True) for holder in holders)
-        nested = "\n".join(
-            f"if {each} is not None:\n    {_detached(each, container, careful=False)}" for each in holders
-        )
+    plain = "\n".join(_detached(holder, None, careful=True) for holder in holders)
+    nested = "\n".join(f"if {each} is not None:\n    {_detached(each, container, careful=False)}" for each in holders)
+    for anchor in dict.fromkeys([*outermost, first]):
         for lines in (plain, nested):
             if safe := lines if anchor == first else guards.guarded(lines, anchor, project):
                 yield anchor, safe
@@ -188,17 +181,18 @@ def _detaching_on_use(remedy: DetachState, project: Project) -> Iterator[tuple[S
 
 def _completed_detach(remedy: DetachState, project: Project) -> Iterator[tuple[str, list[Edit]]]:
     """Where the program detaches the state itself and leaves a part out, as in `h.detach(), c`."""
-    for use in code.statements_at(project, remedy.used)[:1]:
-        names = {
-            last_name(node) for name in [*remedy.names, *map(holder_of, remedy.state)] if (node := code.parsed(name))
-        }
-        for piece in source_nodes(use.file):
-            if isinstance(piece.node, ast.Assign) and names & code.attributes(code.assigns(piece.node)):
-                functions = (each for each in use.file.parents if isinstance(each, ast.FunctionDef))
-                called = (each.body[-1] for each in functions if each.name == callee_name(piece.node.value))
-                for value in (getattr(each, "value", None) for each in [piece.node, *called]):
-                    parts = value.elts if isinstance(value, ast.Tuple | ast.List) else []
-                    left = [use.at(each) for each in parts if is_reference(each)]
-                    if left and sum(callee_name(each) == "detach" for each in parts) == len(parts) - len(left) > 0:
-                        edits = [edit for each in left for edit in code.suffixed(each, ".detach()")]
-                        yield f"detach {code.short(left[0])} too, at {code.line_of(left[0])}", edits
+    if not remedy.used:
+        return
+    file = project.file(remedy.used[0].file)
+    names = {last_name(node) for name in [*remedy.names, *map(holder_of, remedy.state)] if (node := code.parsed(name))}
+    functions = [each for each in file.parents if isinstance(each, ast.FunctionDef)]
+    for piece in source_nodes(file):
+        if not (isinstance(piece.node, ast.Assign) and names & code.attributes(code.assigns(piece.node))):
+            continue
+        returns = (each.body[-1] for each in functions if each.name == callee_name(piece.node.value))
+        for value in (getattr(each, "value", None) for each in [piece.node, *returns]):
+            parts = value.elts if isinstance(value, ast.Tuple | ast.List) else []
+            left = [piece.at(each) for each in parts if is_reference(each)]
+            if left and sum(callee_name(each) == "detach" for each in parts) == len(parts) - len(left) > 0:
+                edits = [edit for each in left for edit in code.suffixed(each, ".detach()")]
+                yield f"detach {code.short(left[0])} too, at {code.line_of(left[0])}", edits

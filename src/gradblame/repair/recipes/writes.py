@@ -20,7 +20,6 @@ from gradblame.source.syntax import (
     callee_of,
     is_reference,
     last_name,
-    source_nodes,
     targets_of,
     without_subscripts,
     written_by,
@@ -39,7 +38,7 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
         title = f"make {code.short(write)} out of place, and without `.data`, at {code.line_of(write)}"
         yield Candidate(title, edits, Promise(), "autograd sees the operation, and the gradient allows for it")
     if finding.kind == "hidden-write" and remedy.write and _goes_through_data(write):
-        # On a copy the write would be as hidden as before, and only the finding would go.
+        # On a copy, autograd would still miss the write. Only the finding would go away.
         return
     for depth, span in enumerate(reversed(remedy.write[-3:])):
         write = project.piece(span)
@@ -56,7 +55,7 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
 def _rewritten(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     node, title = write.node, f"make {code.short(write)} out of place at {code.line_of(write)}"
     if isinstance(node, ast.AugAssign) and (_is_item(node.target) or _can_be_rebound(write.at(node.target))):
-        yield title, _spelt_out(write, node)
+        yield title, _as_assignment(write, node)
     if not isinstance(node, ast.Call):
         return
     edits: list[Edit] = []
@@ -65,9 +64,9 @@ def _rewritten(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
         edits, target = _switched_off(write, flag), target or (write.at(node.args[0]) if node.args else None)
     elif out := code.keyword_of(node, "out"):
         edits = code.without_argument(write, out)
-    elif target and _has_twin(node):
-        # All of a chain such as `x.mul_(a).add_(b)`: in place on the new tensor, they could trip each other.
-        edits = [_without_underscore(link) for link in _chain(write) if _has_twin(link.node)]
+    elif target and _has_plain_form(node):
+        # Change every call in `x.mul_(a).add_(b)`, since `add_` could overwrite what `mul` saved.
+        edits = [_without_underscore(link) for link in _chain(write) if _has_plain_form(link.node)]
         target = _chain_start(target)
     if not edits:
         return
@@ -89,12 +88,12 @@ def _without_data(write: SourceNode) -> list[Edit]:
     feeding = [each for each in code.preceding(write.statement) if code.assigns(each.node)]
     cuts = {f"{tensor.text}.detach", f"{tensor.text}.data"}
     if any(code.reads(each.node) & cuts for each in feeding):
-        # What it is written with may come from its own detached values, and the gradient would still leave that out.
+        # The new values may come from `x.detach()`, and then the gradient would still be incomplete.
         return []
     no_data = Replace(code.gap(tensor.span, code.at_end(target.span)), "")
     if isinstance(node, ast.AugAssign):
-        return [no_data, *_spelt_out(write, node, tensor.text)]
-    if isinstance(node, ast.Call) and isinstance(code.parent_of(write), ast.Expr) and _has_twin(node):
+        return [no_data, *_as_assignment(write, node, tensor.text)]
+    if isinstance(node, ast.Call) and isinstance(code.parent_of(write), ast.Expr) and _has_plain_form(node):
         return [Replace(code.at_start(write.span), f"{tensor.text} = "), no_data, _without_underscore(write)]
     return []
 
@@ -104,7 +103,8 @@ def _goes_through_data(write: SourceNode) -> bool:
     return target is not None and "data" in code.attributes(map(ast.unparse, code.references(target.node)))
 
 
-def _has_twin(call: ast.AST) -> bool:
+def _has_plain_form(call: ast.AST) -> bool:
+    """Whether it is an in-place method that also exists without its underscore, as `add_` does."""
     name = callee_name(call) or ""
     return is_in_place(name) and name not in NO_TWIN
 
@@ -113,7 +113,7 @@ def _sign(operator: ast.operator) -> str:
     return ast.unparse(ast.BinOp(ast.Constant(0), operator, ast.Constant(0))).strip("0 ")
 
 
-def _spelt_out(write: SourceNode, node: ast.AugAssign, name: str = "") -> list[Edit]:
+def _as_assignment(write: SourceNode, node: ast.AugAssign, name: str = "") -> list[Edit]:
     """`x = x / (a + b)` for `x /= a + b`."""
     target, value, sign = write.at(node.target), write.at(node.value), _sign(node.op)
     name = name or target.text
@@ -161,26 +161,21 @@ def _chain_start(target: SourceNode) -> SourceNode:
 
 
 def _can_be_rebound(target: SourceNode) -> bool:
-    """Whether anything would see a new tensor under this name. If not, the write was the whole point."""
+    """Whether later code reads this name. If not, `x = x + y` for `x += y` would lose the write."""
     node = target.node
     if not isinstance(node, ast.Name):
         return isinstance(node, ast.Attribute) and node.attr not in ("data", "grad")
     statement, function = target.statement, target.scope
-    if (
-        isinstance(function, ast.FunctionDef)
-        and node.id in parameters_of(function)
-        and node.id not in _made_before(statement)
-    ):
-        # A caller that drops the result is after the write, on whichever path it lies.
+    is_argument = node.id in parameters_of(function) and node.id not in _made_before(statement)
+    if isinstance(function, ast.FunctionDef) and is_argument:
+        # A caller that ignores the result, as in `normalise(x)`, calls it for the write.
         calls = (each.value for each in target.file.parents if isinstance(each, ast.Expr))
         if any(callee_name(call) == function.name for call in calls):
             return False
-    own_loops = [
-        loop for loop in target.loops if isinstance(loop, ast.For) and node.id in map(ast.unparse, targets_of(loop))
-    ]
+    own_loops = [loop for loop in target.loops if node.id in map(ast.unparse, targets_of(loop))]
     for use in code.mentions(target.at(own_loops[0] if own_loops else target.scope), node.id):  # type: ignore[arg-type]
-        comes_round = not own_loops and any(code.contains(loop, use) for loop in target.loops)
-        if use.statement != statement and (use.line > statement.line or comes_round):
+        is_in_same_loop = not own_loops and any(code.contains(loop, use) for loop in target.loops)
+        if use.statement != statement and (use.line > statement.line or is_in_same_loop):
             return True
     return any(isinstance(each, ast.Global | ast.Nonlocal) and node.id in each.names for each in ast.walk(target.scope))
 
@@ -196,7 +191,7 @@ def _is_item(node: ast.expr) -> bool:
 
 
 def _by_index(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
-    """The rows that a loop over a tensor gives may not be written. Those that indexing gives may."""
+    """PyTorch refuses a write to `row` in `for row in x`, but allows one to `x[i]`."""
     target = written_by(write) or written_by(write.statement)
     name = ast.unparse(without_subscripts(target.node)) if target and isinstance(target.node, ast.expr) else None
     if f"{name}.grad" in code.reads(write.node):
@@ -276,7 +271,7 @@ def _constructors(call: SourceNode, operation: str, project: Project) -> Iterato
     """For a module that writes its input: each place that may have built it, likeliest first, and then all."""
     called, wanted = callee_name(call.node), canonical(operation)
     found: dict[SourceNode, list[Edit]] = {}
-    for piece in (piece for file in project.files() for piece in source_nodes(file)):
+    for piece in project.nodes():
         is_class = isinstance(piece.node, ast.Call) and not (callee_name(piece.node) or "").islower()
         if is_class and (flag := _inplace_flag(piece.node, is_function=False)):  # type: ignore[arg-type]
             found[piece] = _switched_off(piece, flag)
@@ -304,15 +299,11 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
     if not remedy.write:
         return
     write = code.statement_at(project, remedy.write[-1])
-    meaning = "the write sets the tensor's values, and is no part of any graph"
+    meaning = "the write sets the tensor's values, and is not recorded in any graph"
 
     def candidate(what: str, edit: Edit) -> Candidate:
-        return Candidate(
-            f"put {what} under `torch.no_grad()`",
-            [edit, *code.importing(write)],
-            Promise(SameLosses.ALWAYS, hides=True),
-            meaning,
-        )
+        promise = Promise(SameLosses.ALWAYS, hides=True)
+        return Candidate(f"put {what} under `torch.no_grad()`", [edit, *code.importing(write)], promise, meaning)
 
     function = write.scope
     if isinstance(function, ast.FunctionDef) and all(map(_only_writes, function.body)) and len(function.body) > 1:
@@ -330,12 +321,11 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
 
 
 def _only_writes(statement: ast.stmt) -> bool:
-    """Whether nothing that the statement computes can be meant for a loss: it keeps and returns nothing."""
+    """Whether the statement keeps and returns nothing, so that no loss can need what it computes."""
     for node in ast.walk(statement):
         if isinstance(node, ast.Return | ast.Yield) or code.is_pass(node) or callee_name(node) in code.GROWING:
             return False
-        if isinstance(node, ast.Assign) and any(
-            getattr(t, "attr", "data") not in ("grad", "data") for t in node.targets
-        ):
+        targets = node.targets if isinstance(node, ast.Assign) else []
+        if any(getattr(each, "attr", "data") not in ("grad", "data") for each in targets):
             return False
     return True

@@ -1,4 +1,4 @@
-"""Whether an old tensor came out of a cache, and where that is filled."""
+"""Whether an old tensor came from a cache, and where the cache is filled."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ from gradblame.source.syntax import SourceNode, assigned_to, targets_of
 
 def dict_of(reuse: Reuse) -> Holder | None:
     """A dict that still holds the old tensor."""
-    parents = (each.parent for each in reuse.culprit.exact)
+    parents = (each.parent for each in reuse.tensors.exact)
     return next((each for each in parents if each and is_a(each.thing, dict)), None)
 
 
 def is_cached(reuse: Reuse) -> bool:
-    """Whether this forward pass took the old tensor where an earlier one computed it."""
-    made, culprit = reuse.made, reuse.culprit
-    if reuse.existed or culprit.remade or made is None:
+    """Whether the code that computed the old tensor was called again, and returned it without computing it."""
+    made, tensors = reuse.made, reuse.tensors
+    if reuse.existed or tensors.remade or made is None:
         return False
-    if culprit.successors:
+    if tensors.successors:
         return dict_of(reuse) is not None
     if not made.whole:
         return False
-    # Then a call that made it has been made again, beneath the function that runs the passes.
+    # Look for a new node from inside one of the calls that made it, below the function that runs the passes.
     depth = max(_shared_depth(made, each.stack) for each in (reuse.earlier, reuse.current))
     new = (node for node in reuse.new_nodes if reuse.graph.inputs[node] and born(node) >= reuse.earlier.sequence)
     if any(each and each.whole and _shared_depth(made, each) > depth for each in set(map(made_at, new))):
@@ -38,8 +38,8 @@ def is_cached(reuse: Reuse) -> bool:
 
 
 def filled_at(reuse: Reuse) -> SourceNode | None:
-    """The innermost of the making calls that runs only if the value is missing."""
-    held = {link.key for holder in reuse.culprit.exact for link in holder.chain[-2:]}
+    """Of the calls that made the tensor, the innermost that runs only if the value is missing."""
+    held = {link.key for holder in reuse.tensors.exact for link in holder.chain[-2:]}
     for call in reversed(all_calls(reuse.made)):
         decorators = (ast.unparse(each) for each in getattr(call.scope, "decorator_list", ()))
         keys = held | {key_of(target.node) for target in assigned_to(call)}
@@ -49,10 +49,12 @@ def filled_at(reuse: Reuse) -> SourceNode | None:
 
 
 def switches_of(state: Holder) -> list[str]:
-    """The flags of the state's owner that are on, and speak of a cache."""
+    """The flags of the state's owner that are True and named after a cache: `rope.cache_if_possible`."""
     owner = state.attribute.parent if state.attribute and not state.in_library else None
-    flags = attributes_of(owner.thing) if owner and owner.expression else ()
-    return [f"{owner.expression}.{name}" for (_, name), value in flags if owner and value is True and "cach" in name]
+    if owner is None or not owner.expression:
+        return []
+    flags = attributes_of(owner.thing)
+    return [f"{owner.expression}.{name}" for (_, name), value in flags if value is True and "cach" in name]
 
 
 def _guards_a_store(node: ast.AST, keys: set[str | None]) -> bool:

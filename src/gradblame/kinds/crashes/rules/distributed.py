@@ -1,4 +1,4 @@
-"""DistributedDataParallel's complaint that a parameter is "ready twice"."""
+"""DistributedDataParallel's error that a parameter is "ready twice"."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ class DoubleReductions(Tracker):
         twice = {id(param): name for name, param in _twice_ready(active, message_of(event.error)).items()}
         first, second, step = self._first_pass(active, twice), active.record, self.journal.step
         nested = bool(first and first.parent), bool(second.parent)
+        # Blame a nested pass, and otherwise the second. If the first is unknown, it may be the nested one.
+        blamed = 0 if nested == (True, False) else 1
         yield ReadyTwice(
             kind="stale-graph",
             step=step,
@@ -38,7 +40,7 @@ class DoubleReductions(Tracker):
                 Spot(each.host if each.parent else each.stack, step) if each else Spot() for each in (first, second)
             ],
             nested=nested,
-            culprit=1 if nested[1] else 0 if nested[0] else 1 if first else None,
+            blamed=blamed if first or nested[1] else None,
         )
 
     def _first_pass(self, active: ActivePass, twice: Collection[int]) -> Pass | None:
@@ -56,7 +58,7 @@ class DoubleReductions(Tracker):
 
 
 def _twice_ready(active: ActivePass, message: str) -> dict[str, Tensor]:
-    """The error gives an index, but not whose: it is the wrapper that has a parameter of this pass there."""
+    """The error gives only an index, so look for the wrapper that has a parameter of this pass at that index."""
     index = twice_ready_index(message)
     wrappers = [each for each in gc.get_objects() if is_a(each, DistributedDataParallel)]
     found = [reduced_parameters(each, [index]) for each in wrappers if index is not None and "reducer" in vars(each)]

@@ -1,4 +1,4 @@
-"""PyTorch's other errors about gradients, each traced to the line that brought it about."""
+"""PyTorch's other errors about gradients, each with the earlier line that caused it."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Refusals(Tracker):
         if event.failure not in _KINDS:
             return
         line, step = source_at(event.stack.origin), self.journal.step
-        operands = [each.text for each in (operands_of(line) if line else ())]
+        operands = [each.text for each in operands_of(line)]
         cause = Refusal(kind=_KINDS[event.failure], step=step, failed=event.stack, reason=event.failure.name)
         match event.failure:
             case Failure.NOT_SCALAR | Failure.ROOT_GRADIENT_SHAPE:
@@ -62,16 +62,13 @@ class Refusals(Tracker):
             case Failure.NO_SECOND_DERIVATIVE:
                 named = re.search(r"(\w+)_backward'? is not", message_of(event.error))
                 wanted = canonical(named[1] if named else "CompiledFunction")
-                found = self._about_a_node(
-                    cause, event, lambda node: canonical(node.name()) == wanted and made_at(node)
-                )
+                found = self._about_a_node(cause, event, lambda n: canonical(n.name()) == wanted and made_at(n))
                 yield replace(found or cause, detail=wanted)
-            case Failure.DONATED_BUFFERS:
-                yield self._about_a_node(cause, event, lambda node: operation(node) == "CompiledFunction") or cause
+            case Failure.DONATED_BUFFERS | Failure.CHECKPOINT_WITH_INPUTS:
+                function = "CompiledFunction" if event.failure is Failure.DONATED_BUFFERS else "CheckpointFunction"
+                yield self._about_a_node(cause, event, lambda node: operation(node) == function) or cause
             case Failure.IMPLICIT_SUM:
                 yield self._about_a_node(cause, event, _sends_second_gradient(message_of(event.error))) or cause
-            case Failure.CHECKPOINT_WITH_INPUTS:
-                yield self._about_a_node(cause, event, lambda node: operation(node) == "CheckpointFunction") or cause
             case Failure.INFERENCE_TENSOR:
                 yield self._about_inference(cause, line)
             case Failure.GRAD_IS_NONE:
@@ -83,13 +80,11 @@ class Refusals(Tracker):
                 yield replace(cause, names=[name] if name else operands[:1])
 
     def _about_a_node(self, cause: Refusal, event: Failed, test: Callable[[Node], object]) -> Refusal | None:
-        """The engine meets the newest node first."""
+        """The cause with the first node that passes the test, in the engine's order: newest first."""
         for node in sorted(event.active.executed if event.active else (), key=born, reverse=True):
             if result := test(node):
-                focus = self.watch.focus_for(cause.step)
-                return replace(
-                    cause, source=made_at(node), detail=result if isinstance(result, str) else "", focus=focus
-                )
+                detail = result if isinstance(result, str) else ""
+                return replace(cause, source=made_at(node), detail=detail, focus=self.watch.focus_for(cause.step))
         return None
 
     def _about_inference(self, cause: Refusal, line: SourceNode | None) -> Refusal:
@@ -107,12 +102,10 @@ class Refusals(Tracker):
         return replace(cause, names=[each.name for each in held], source=modes[0] if len(modes) == 1 else None)
 
     def _about_missing_grad(self, cause: Refusal, line: SourceNode | None) -> Refusal:
-        reads = (
-            [node for node in ast.walk(line.node) if isinstance(node, ast.Attribute) and node.attr == "grad"]
-            if line
-            else []
-        )
-        names = [line.at(node.value).text for node in reads if line]
+        if line is None:
+            return cause
+        reads = [node for node in ast.walk(line.node) if isinstance(node, ast.Attribute) and node.attr == "grad"]
+        names = [line.at(node.value).text for node in reads]
         holders = self.watch.names.holders()
         held: list[Holder] = [each for each in holders.tensors if each.expression in names]
         tensor = next((each.thing for each in held if not each.thing.is_leaf or each.thing.grad is None), None)
@@ -137,11 +130,10 @@ def _about_the_root(cause: Refusal, event: Failed, operands: list[str]) -> Refus
     root = refused_root(event.error)
     node = node_of(root) if root is not None else None
     made: CallStack | None = made_at(node) if node else None
-    is_complex = root is not None and root.is_complex() and event.failure is Failure.NOT_SCALAR
-    detail = "" if root is None else str(list(root.shape))
-    return replace(
-        cause, reason="COMPLEX" if is_complex else cause.reason, names=operands[:1], source=made, detail=detail
-    )
+    if root is None:
+        return replace(cause, names=operands[:1])
+    reason = "COMPLEX" if root.is_complex() and event.failure is Failure.NOT_SCALAR else cause.reason
+    return replace(cause, reason=reason, names=operands[:1], source=made, detail=str(list(root.shape)))
 
 
 def _sends_second_gradient(message: str) -> Callable[[Node], bool]:
@@ -160,12 +152,9 @@ def _saved_dtypes(node: Node) -> str:
     """Those of a loss's input and target, if they differ."""
     dtypes = {saved.slot: str(saved.tensors[0].dtype) for saved in saved_by(node) if saved.tensors}
     mine, target = dtypes.get("self"), dtypes.get("target")
-    # Class indices are integers by right.
-    return (
-        f"a {mine} input and a {target} target"
-        if mine and target and mine != target and "Nll" not in node.name()
-        else ""
-    )
+    # Class indices are supposed to be integers.
+    differ = mine and target and mine != target and "Nll" not in node.name()
+    return f"a {mine} input and a {target} target" if differ else ""
 
 
 def _receiver(call: SourceNode | None) -> list[str]:

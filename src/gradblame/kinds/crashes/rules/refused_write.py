@@ -8,7 +8,7 @@ from gradblame.compat.errors import Failure, message_of, viewed_operation
 from gradblame.compat.tensors import base_of, memory_of, version
 from gradblame.kinds.crashes.evidence import Layers, writing_layer
 from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, local_name
-from gradblame.kinds.crashes.words.causes import RefusedWrite, Spot, StaleView, Writer
+from gradblame.kinds.crashes.words.causes import RefusedWrite, Spot, StaleView, Target, Writer
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.names.holders import Holders
 from gradblame.recorder.events import Failed
@@ -26,7 +26,7 @@ class RefusedWrites(Tracker):
             return
         message, stack, holders = message_of(event.error), event.stack, self.watch.names.holders()
         line, maker, name = source_at(stack.origin), viewed_operation(message), local_name(stack)
-        name = name or next((each.text for each in (operands_of(line) if line else ())), None)
+        name = name or next((each.text for each in operands_of(line)), None)
         # The writing function's own variables before those of the same name elsewhere.
         named = sorted(holders.tensors, key=lambda holder: holder.variable.scope is not stack.origin)
         tensor = next((each.thing for each in named if name in (each.name, each.expression)), None)
@@ -41,33 +41,26 @@ class RefusedWrites(Tracker):
             # In a module's forward pass, a write is more likely arithmetic than an update.
             in_forward = any(site.code.co_name == "forward" for site in stack.frames)
             if is_weight or not (in_forward or _has_graph(line, holders, base)):
-                remedies = [*([] if is_weight and not in_forward else remedies), UseNoGrad(stack.all_spans)]
+                remedies = [] if is_weight and not in_forward else remedies
+                remedies.append(UseNoGrad(stack.all_spans))
         forwards = (frame for frame in self.watch.names.unwound or () if frame.f_code.co_name == "forward")
         layer = next(map(writing_layer, forwards), None)
         shared = passed or (base_name if base is not tensor and not is_leaf else None)
-        is_inference = "inference" in message.lower() and not maker
+        target: Target = "inference" if "inference" in message.lower() and not maker else "view"
+        if is_leaf:
+            target = "leaf view" if "view of a leaf" in message else "leaf"
+        is_parameter = isinstance(tensor, nn.Parameter) and "." in (name or "")
+        layer_facts = describe_layer(self.watch, holders, layer, stack)
         yield RefusedWrite(
             kind="inplace-write",
             step=self.journal.step,
             names=list(filter(None, [handed, passed, name, base_name])),
             failed=stack,
             remedies=remedies,
-            target=("leaf view" if "view of a leaf" in message else "leaf")
-            if is_leaf
-            else "inference"
-            if is_inference
-            else "view",
+            target=target,
             maker=maker,
             base=base_name,
-            writer=Writer(
-                stack,
-                name,
-                describe_layer(self.watch, holders, layer, stack),
-                shared,
-                handed,
-                isinstance(tensor, nn.Parameter) and "." in (name or ""),
-                is_leaf and is_weight,
-            ),
+            writer=Writer(stack, name, layer_facts, shared, handed, is_parameter, is_leaf and is_weight),
             is_scratch=is_leaf and not is_weight,
         )
 
@@ -79,17 +72,16 @@ class RefusedWrites(Tracker):
         views = self.watch.names.holders().where(_refuses)
         views.sort(key=lambda holder: not (piece and holder.variable.step[1] in piece.variables))
         names, write, update, remedies = [each.name for each in views], None, Spot(), []
-        for view in (each.thing for each in views[:1]):
-            state = memory_of(view), version(view)
-            if last := next(
-                (w for w in reversed(self.watch.get(Writes).log) if (w.memory, w.versions[1]) == state), None
-            ):
-                names[:0], write = filter(None, [local_name(last.stack)]), last
-                remedies.append(OutOfPlace(last.stack.all_spans, names[0], last.operation))
-            elif step := next(
-                (u for u in reversed(journal.updates) if state[0] in map(memory_of, u.optimizer.parameters)), None
-            ):
-                update = Spot(step.stack, journal.step_at(step.update_count))
+        if views:
+            memory, left = memory_of(views[0].thing), version(views[0].thing)
+            log = reversed(self.watch.get(Writes).log)
+            write = next((each for each in log if (each.memory, each.versions[1]) == (memory, left)), None)
+            updates = [each for each in journal.updates if memory in map(memory_of, each.optimizer.parameters)]
+            if write:
+                names[:0] = filter(None, [local_name(write.stack)])
+                remedies.append(OutOfPlace(write.stack.all_spans, names[0], write.operation))
+            elif updates:
+                update = Spot(updates[-1].stack, journal.step_at(updates[-1].update_count))
         yield StaleView(
             kind="inplace-write",
             step=journal.step,
@@ -112,6 +104,7 @@ def _has_graph(write: SourceNode | None, holders: Holders, target: Tensor | None
 
 
 def _refuses(view: Tensor) -> bool:
+    """Whether it is a view whose `grad_fn` raises, since its base was written."""
     try:
         return base_of(view) is not view and view.grad_fn is NotImplemented
     except RuntimeError:

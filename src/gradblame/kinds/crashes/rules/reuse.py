@@ -1,4 +1,4 @@
-"""The facts about a pass that reaches an old graph: what changed since, and how the two passes relate."""
+"""The facts about a pass that reaches an old graph: what has changed since the earlier pass, and how they relate."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from functools import cached_property
 
 from gradblame.compat.nodes import born, made_at, operation, output_shape
 from gradblame.graph.walk import reach
-from gradblame.kinds.crashes.rules.culprit import Culprit, UseSite, find_use
-from gradblame.kinds.crashes.rules.seams import EarlierPasses, Seam, seams_in_time
+from gradblame.kinds.crashes.rules.old_edges import EarlierPasses, OldEdge, edges_by_age
+from gradblame.kinds.crashes.rules.old_tensors import OldTensors, UseSite, find_use
 from gradblame.kinds.crashes.words.causes import Symptom
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.ledger.records import Update
@@ -23,30 +23,30 @@ _MOST_USES = 50
 
 class Reuse:
     def __init__(
-        self, watch: Watch, active: ActivePass, seams: list[Seam], passes: EarlierPasses, symptom: Symptom
+        self, watch: Watch, active: ActivePass, edges: list[OldEdge], passes: EarlierPasses, symptom: Symptom
     ) -> None:
-        self.watch, self.journal, self.symptom, self.key = watch, watch.journal, symptom, seams[0].key
+        self.watch, self.journal, self.symptom, self.key = watch, watch.journal, symptom, edges[0].key
         self.active, self.current = active, active.record
         graph = self.graph = active.graph
-        earlier = self.earlier = seams[0].earlier
-        self.pass_is_certain = passes.is_certain(seams[0].source)
-        self.culprit = Culprit(seams, watch.names.holders(), graph)
-        if earlier.parent is None and (moved := seams_in_time(graph, seams)) and moved != seams:
-            later = Culprit(moved, self.culprit.holders, graph)
-            came_round = earlier.same_call(self.current) and earlier.update_count < self.current.update_count
-            if later.recurs or (came_round and self.journal.optimizers):
-                self.culprit = later
-        self.seams, self.seam = self.culprit.seams, self.culprit.seams[0]
-        self.made = made_at(self.seam.source)
-        self.use = self.use_of(self.seam)
+        earlier = self.earlier = edges[0].earlier
+        self.pass_is_certain = passes.is_certain(edges[0].source)
+        self.tensors = OldTensors(edges, watch.names.holders(), graph)
+        if earlier.parent is None and (moved := edges_by_age(graph, edges)) and moved != edges:
+            later = OldTensors(moved, self.tensors.holders, graph)
+            is_next_step = earlier.same_call(self.current) and earlier.update_count < self.current.update_count
+            if later.recurs or (is_next_step and self.journal.optimizers):
+                self.tensors = later
+        self.edges, self.edge = self.tensors.edges, self.tensors.edges[0]
+        self.made = made_at(self.edge.source)
+        self.use = self.use_of(self.edge)
         # Whether the tensor had been used for the failing loss before the earlier pass.
-        self.existed = self.seam.consumer is not None and born(self.seam.consumer) < earlier.sequence
-        # Whether this very call has made a pass since the old tensor was made.
+        self.existed = self.edge.consumer is not None and born(self.edge.consumer) < earlier.sequence
+        # Whether the same `backward()` call has already run since the old tensor was made.
         since = (each for each in self.journal.passes if each.index > earlier.index and each is not self.current)
         self.same_loop = any(each.same_call(self.current) for each in (earlier, *since))
 
-        sources = {seam.source for seam in self.seams}
-        self.old_nodes = graph.upstream(seam.source for seam in self.seams)
+        sources = {edge.source for edge in self.edges}
+        self.old_nodes = graph.upstream(edge.source for edge in self.edges)
         self.new_nodes = reach(graph.roots, lambda node: [each for each in graph.inputs[node] if each not in sources])
         # By id: the leaves behind the old tensors, those that the loss reaches another way, and all that are trained.
         self.weights = {id(graph.leaves[node]): graph.leaves[node] for node in self.old_nodes if node in graph.leaves}
@@ -61,37 +61,37 @@ class Reuse:
         self.change = min(self.changes.values(), key=lambda each: each.update_count, default=None)
         self.update = self.change if isinstance(self.change, Update) else None
 
-    def use_of(self, seam: Seam) -> UseSite | None:
-        used = made_at(seam.consumer) if seam.consumer is not None else None
-        return find_use(self.culprit, seam.source, used, self.current.stack, self.culprit.recurs)
+    def use_of(self, edge: OldEdge) -> UseSite | None:
+        used = made_at(edge.consumer) if edge.consumer is not None else None
+        return find_use(self.tensors, edge.source, used, self.current.stack, self.tensors.recurs)
 
     @cached_property
     def uses(self) -> list[UseSite]:
-        return self._uses_of([seam for seam in self.seams if seam not in self.hoisted])
+        return self._uses_of([edge for edge in self.edges if edge not in self.made_once])
 
     @cached_property
-    def hoisted(self) -> list[Seam]:
-        """Beside state that comes round, the seams at values that were made once, from trained weights."""
-        culprit, graph = self.culprit, self.graph
-        once = [seam for seam in self.seams[:_MOST_USES] if not culprit.has_recurred(seam)]
-        if not culprit.has_recurred(self.seam):
+    def made_once(self) -> list[OldEdge]:
+        """Where there is carried state too, the edges to values that were computed only once, from trained weights."""
+        tensors, graph = self.tensors, self.graph
+        once = [edge for edge in self.edges[:_MOST_USES] if not tensors.has_recurred(edge)]
+        if not tensors.has_recurred(self.edge):
             return []
-        behind = {seam: (graph.leaves.get(node) for node in graph.upstream([seam.source])) for seam in once}
-        return [seam for seam, leaves in behind.items() if any(id(leaf) in self.trained for leaf in leaves)]
+        behind = {edge: (graph.leaves.get(node) for node in graph.upstream([edge.source])) for edge in once}
+        return [edge for edge, leaves in behind.items() if any(id(leaf) in self.trained for leaf in leaves)]
 
-    def _uses_of(self, seams: list[Seam]) -> list[UseSite]:
-        by_place = {(made_at(seam.consumer), made_at(seam.source)): seam for seam in seams if seam.consumer}
+    def _uses_of(self, edges: list[OldEdge]) -> list[UseSite]:
+        by_place = {(made_at(edge.consumer), made_at(edge.source)): edge for edge in edges if edge.consumer}
         uses = map(self.use_of, list(by_place.values())[:_MOST_USES])
         return sorted({use.target: use for use in uses if use}.values(), key=lambda use: use.target.line)
 
     @property
     def is_differentiated(self) -> bool:
-        """Whether the program takes derivatives that go into its loss, perhaps by the old tensor."""
+        """Whether the program takes derivatives for its loss, with `autograd.grad(..., create_graph=True)`."""
         return any(each.keeps_graph and not each.fills_grad for each in self.journal.passes)
 
     @property
     def is_made_once(self) -> bool:
-        """Outside any loop. A run that fails at once can't show this, and it only chooses between remedies."""
+        """Whether the source makes the tensor outside any loop. This only chooses between remedies."""
         if self.made is None or not self.made.whole:
             return False
         # A loop around the whole of the training, as over seeds, does not count.
@@ -100,14 +100,14 @@ class Reuse:
         return not any(call and call.loops for call in calls)
 
     @property
-    def is_hoisted(self) -> bool:
-        """Whether a training loop comes back to a value from before it, even if no update has been seen yet."""
+    def is_from_before_loop(self) -> bool:
+        """Whether a training loop uses a value from before the loop again, even if no update has been seen."""
         if not self.same_loop or self.existed:
             return False
         if self.watch.get(UpdateHooks).is_in_closure:
             return True
         if not self.journal.optimizers:
-            # Rows of a Jacobian, or saliency by class, come with no update at all.
+            # A loop over the rows of a Jacobian also repeats one pass, but changes no weight.
             writes = (each for each in self.watch.get(Writes).log if each.passes > self.earlier.index)
             return any(each.hits_weight for each in writes) or not self.earlier.marked
         is_constant = not self.is_trained and bool(self.new_leaves & self.trained)
@@ -115,7 +115,7 @@ class Reuse:
 
     @property
     def cell_ran_twice(self) -> bool:
-        """A notebook compiles a cell anew each time that it is run."""
+        """Whether a notebook's cell was run again: the same source then has a new code object."""
         first, again = self.earlier.stack.site, self.current.stack.site
         if first is None or again is None or first.code is again.code:
             return False
@@ -124,14 +124,13 @@ class Reuse:
     @property
     def is_all_in_library(self) -> bool:
         """Whether one call of the user's both made the tensor and runs the failing pass."""
-        return bool(
-            self.made and self.made.inner and self.current.stack.inner and self.made.site is self.current.stack.site
-        )
+        made, failed = self.made, self.current.stack
+        return made is not None and bool(made.inner and failed.inner) and made.site is failed.site
 
     @property
-    def is_out_of_sight(self) -> bool:
+    def is_untraced_in_library(self) -> bool:
         """Whether it all happened inside one call of a library, in steps that were not traced."""
-        used, failed = made_at(self.seam.consumer) if self.seam.consumer else None, self.current.stack
+        used, failed = made_at(self.edge.consumer) if self.edge.consumer else None, self.current.stack
         return used is not None and not used.whole and used.site is failed.site and failed.library is not None
 
     @property
@@ -150,33 +149,34 @@ class Reuse:
 
     @property
     def updates_each_time(self) -> bool:
-        """False where the update stands under a condition that the pass doesn't, as when gradients accumulate."""
+        """False if the update is under an `if` and the pass is not, as when gradients accumulate."""
         update = self.update.stack if self.update else None
         return self.earlier.stack.library is not None or always_follows(self.earlier.stack, update)
 
     @cached_property
     def store(self) -> Holder | None:
-        """A list that gathers such tensors from pass to pass. If each is computed from the last, it is state."""
-        aliases = self.culprit.holders.aliases
+        """The list that collects such tensors, as in `outputs.append(out)`. None if each is computed from the last."""
+        aliases = self.tensors.holders.aliases
 
         def lists_of(held: list[Holder]) -> dict[int, Holder]:
             # A sampled batch shares its entries with the buffer that it came from.
             ways = (alias for holder in held for link in holder.chain for alias in aliases(link))
             return {id(link.thing): link for way in ways for link in way.chain if link.is_list}
 
-        behind = set(self.graph.downstream(seam.source for seam in self.seams))
-        newer = lists_of([each for each in self.culprit.successors if each.thing.grad_fn not in behind])
-        stores = [store for key, store in lists_of(self.culprit.exact).items() if key in newer]
-        # The search meets the outermost function's variables last, and those are the ones that last.
+        behind = set(self.graph.downstream(edge.source for edge in self.edges))
+        newer = lists_of([each for each in self.tensors.successors if each.thing.grad_fn not in behind])
+        stores = [store for key, store in lists_of(self.tensors.exact).items() if key in newer]
+        # The outermost function's variables come last, and they live longest.
         return stores[-1] if stores else None
 
     @property
     def is_used_after_its_pass(self) -> bool:
         """Whether one function makes the tensor, runs its pass, and only then computes something else from it.
 
-        The graph can't tell the end of one round of a loop from the start of the next. The order of the lines can.
+        As in `out = net(x); loss.backward(); memory = out * 0.5`. The graph doesn't show in which iteration of the
+        loop the last line ran, so this goes by the order of the lines.
         """
-        if self.use is None or not self.use.sightings:
+        if self.use is None or not self.use.mentions:
             return False
         use = self.use.piece
         made, passed = (
@@ -188,8 +188,8 @@ class Reuse:
 
     @property
     def is_running_sum(self) -> bool:
-        """Whether the failing loss adds to the earlier loss, or to what the same line added up before."""
-        consumer, source = self.seam.consumer, self.seam.source
-        if consumer is None or operation(consumer) != "Add" or output_shape(source, self.seam.output) not in ((), (1,)):
+        """Whether the failing loss adds to an earlier one, as in `total = total + loss; total.backward()`."""
+        consumer, source = self.edge.consumer, self.edge.source
+        if consumer is None or operation(consumer) != "Add" or output_shape(source, self.edge.output) not in ((), (1,)):
             return False
         return made_at(consumer) is self.made or born(source) == self.earlier.root_sequence

@@ -1,4 +1,4 @@
-"""inplace-write and early-step: something that backward needs was written over."""
+"""inplace-write and early-step: a tensor that was saved for backward was changed before backward ran."""
 
 from __future__ import annotations
 
@@ -10,25 +10,15 @@ from torch import Tensor
 
 from gradblame.compat.dynamo import is_compiler_error
 from gradblame.compat.errors import Failure, Outdated, message_of, outdated_tensor
-from gradblame.compat.nodes import (
-    Node,
-    born,
-    is_freed,
-    made_at,
-    operation,
-    producer,
-    saved_by,
-    saves_tensors,
-    written_tensor,
-)
+from gradblame.compat.nodes import Node, born, is_freed, made_at, operation, saved_by, saves_tensors, written_tensor
 from gradblame.compat.tensors import base_of, memory_of, shape_of, version
 from gradblame.graph.fold import fold
 from gradblame.kinds.crashes.evidence import Layers
-from gradblame.kinds.crashes.rules.seams import EarlierPasses, settle_clock
+from gradblame.kinds.crashes.rules.old_edges import EarlierPasses, settle_clock
 from gradblame.kinds.crashes.rules.stale_graph import outdated_graph
 from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, local_name
 from gradblame.kinds.crashes.words.causes import CompiledWrite, Crash, Overwritten, Spot, Writer
-from gradblame.kinds.hidden_write.evidence.writes import Write, Writes
+from gradblame.kinds.hidden_write.evidence.writes import Write, Writes, first_write_to
 from gradblame.ledger.records import Update
 from gradblame.names.holders import Holder, Holders
 from gradblame.recorder.events import Failed
@@ -52,18 +42,16 @@ class SavedWrites(Tracker):
         said = outdated_tensor(message)
         if event.failure is Failure.OUTDATED and is_compiler_error(event.error):
             # `torch.compile` meets this error as it traces the backward pass, on tensors that are not the program's.
-            description = said.description if said else None
-            yield CompiledWrite(
-                kind="inplace-write", step=self.journal.step, failed=event.stack, description=description
-            )
+            tensor = said.description if said else None
+            yield CompiledWrite(kind="inplace-write", step=self.journal.step, failed=event.stack, description=tensor)
         # Of a saved view, PyTorch only says that its base was written.
         elif event.active and (said if event.failure is Failure.OUTDATED else event.failure is Failure.BASE_WRITTEN):
             settle_clock(self.journal, event.active)
-            yield _Victim(self.watch, event.active, said).cause()
+            yield _SavedTensor(self.watch, event.active, said).cause()
 
 
-class _Victim:
-    """The saved tensor that PyTorch complains of and what changed it, as far as they can be found."""
+class _SavedTensor:
+    """The saved tensor in PyTorch's error and what changed it, as far as they can be found."""
 
     def __init__(self, watch: Watch, active: ActivePass, said: Outdated | None) -> None:
         self.watch, self.journal, self.active, self.said = watch, watch.journal, active, said
@@ -86,14 +74,14 @@ class _Victim:
         return recent[-1] if len({write.stack.origin for write in recent}) == 1 else None
 
     def _find_update(self) -> Update | None:
-        def is_victim(weight: Tensor) -> bool:
+        def is_saved(weight: Tensor) -> bool:
             if self.memory is not None or not self.said:
                 return memory_of(weight) == self.memory
             return version(weight) == self.said.version and sorted(shape_of(weight)) == sorted(self.said.shape)
 
         updates = [each for each in self.journal.updates if each.sequence > self.since]
-        guilty = {each for each in {update.optimizer for update in updates} if any(map(is_victim, each.parameters))}
-        found = [each for each in updates if each.optimizer in guilty]
+        holding = {each for each in {update.optimizer for update in updates} if any(map(is_saved, each.parameters))}
+        found = [each for each in updates if each.optimizer in holding]
         return next(iter(found if self.node is not None else found[-1:]), None)
 
     def _is_update_by_hand(self) -> bool:
@@ -106,12 +94,12 @@ class _Victim:
         return to_weight and any(self.since < each.sequence and each.index < passes for each in self.journal.passes)
 
     def _reaches_back(self, passes: EarlierPasses) -> bool:
-        """Whether a later loss reached into a graph that had had its pass, so that waiting would not have helped."""
+        """Whether a later loss reached a graph that an earlier pass had used. Then a later write would not help."""
         current, earlier = self.active.record, passes.of(self.node)
         if earlier is None or earlier.parent is not None:
             return False
         if current.root_sequence < (self.change or earlier).sequence:
-            # In a loop, the very same loss coming round again is no matter of order either.
+            # The loss is older than the change. That is a stale graph only if a loop backpropagates it again.
             return earlier.same_call(current) and earlier.root_sequence == current.root_sequence
         return self.is_update or earlier.same_call(current) or earlier.update_count < current.update_count
 
@@ -144,51 +132,49 @@ class _Victim:
         write, saved = self.write, made_at(self.node) if self.node else None
         stack = write.stack if write else self._tracked_write(held)
         line, name, passed = source_at(stack.origin) if stack else None, local_name(stack), callers_name(stack, held)
-        handed = handed_over(stack, held) if stack and stack.inner else None
-        theirs = (
-            next((each.name for each in held if each.attribute and not each.in_library), None)
-            if stack and stack.inner
-            else None
-        )
-        names = [*filter(None, [handed, theirs, passed, name]), *cause.names]
+        handed = attribute = None
+        if stack and stack.inner:
+            handed = handed_over(stack, held)
+            attribute = next((each.name for each in held if each.attribute and not each.in_library), None)
+        names = [*filter(None, [handed, attribute, passed, name]), *cause.names]
         # Within one call of a stack of layers, the tensor may well have no name.
         if not (stack and saved and stack.origin is saved.origin):
             names += assigned_names(saved, bool(stack and stack.inner)) if self.is_output and not names else []
-            names = names or [each.text for each in (operands_of(line)[:1] if line else ())]
+            names = names or [each.text for each in operands_of(line)[:1]]
         if stack is None:
             return replace(cause, kind="inplace-write", names=names)
-        remedies: list[Remedy] = [
-            OutOfPlace(stack.all_spans, name or (names or ["x"])[0], write.operation if write else "")
-        ]
+        operation = write.operation if write else ""
+        remedies: list[Remedy] = [OutOfPlace(stack.all_spans, name or (names or ["x"])[0], operation)]
         layer = self.watch.get(Layers).writer_of(write.memory, write.versions[1]) if write else None
         shared, hits_weight = passed or _base_name(name, held), bool(write and write.to_weight)
         clone = clone_where_saved(saved, {each.key for each in held}, names, bool(stack.inner))
         if any(holder.attribute for holder in held) or (write and not write.recorded):
-            # The write is meant to last, so it must stay in place if it can.
+            # The new values are needed later, as in a buffer, so the write should stay in place.
             delay = Delay(stack.all_spans, cause.failed.all_spans if stack.inner else cause.failed.spans, "the write")
-            remedies = [*clone] if clone and layer else [*clone, delay] if clone or hits_weight else [delay, *remedies]
+            if clone and layer:
+                remedies = [*clone]
+            elif clone or hits_weight:
+                remedies = [*clone, delay]
+            else:
+                remedies.insert(0, delay)
         elif passed and not self.is_output and not stack.inner:
             remedies[:0] = clone
         elif shared and self.is_output and not (stack.inner or layer):
             # Out of place, the write would no longer reach the tensor under its other name.
-            remedies[:0] = clone_where_made(saved, [shared])
+            remedies[:0] = clone_where_made(saved, shared)
         layer_facts = describe_layer(self.watch, holders, layer, stack)
         writer = Writer(stack, name, layer_facts, shared, handed, hits_weight=hits_weight)
         return replace(cause, kind="inplace-write", names=names, writer=writer, remedies=remedies)
 
     def _tracked_write(self, held: list[Holder]) -> CallStack | None:
-        """With no log of writes: one that autograd tracked has left a node, whose line shows that it writes."""
+        """Find the write without the log: if autograd tracked it, it left a node whose line writes in place."""
         if self.node is None:
             return None
         graph = self.active.graph
         sources = [self.node] if self.is_output else graph.inputs[self.node]
         nodes = [each for source in sources for each in graph.consumers[source] if each.next_functions[0][0] is source]
-        for holder in held:
-            # One that the loss does not use is still the history of the tensor that it wrote.
-            node, first = producer(holder.thing), None
-            while node is not None and node.next_functions and born(node) > self.since:
-                node, first = node.next_functions[0][0], node
-            nodes += [first] if first else []
+        # A write that the loss does not use is still in the history of the tensor that it wrote.
+        nodes += filter(None, (first_write_to(each.thing, lambda node: born(node) > self.since) for each in held))
         stacks = {made_at(node) for node in nodes if born(node) > self.since}
         writers = [each for each in stacks if each and (piece := source_at(each.origin)) and written_by(piece)]
         return writers[0] if len(writers) == 1 else None
@@ -198,16 +184,13 @@ def _find_saved(active: ActivePass, said: Outdated | None) -> tuple[Node, bool, 
     """The failing node, whether it saved its own output, and the tensor."""
     # The engine goes from the newest node to the oldest, and frees as it goes unless told to keep the graph.
     saving = sorted(filter(saves_tensors, active.executed), key=born, reverse=True)
-    # Asking a freed node costs an exception, so start where the freeing seems to have stopped.
+    # Reading a freed node raises, which is slow, so start where the freeing seems to have stopped.
     start = 0 if active.record.keeps_graph else bisect_left(saving, True, key=lambda node: not is_freed(node))
     for node in (*saving[start:], *saving[:start]):
         for saved in saved_by(node):
             if saved.complaint and outdated_tensor(saved.complaint) == said:
-                return (
-                    node,
-                    saved.slot.startswith("result"),
-                    written_tensor(node, saved) if said else next(iter(saved.tensors), None),
-                )
+                tensor = written_tensor(node, saved) if said else next(iter(saved.tensors), None)
+                return node, saved.slot.startswith("result"), tensor
     return None, False, None
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import Node, is_freed, operation, saves_tensors
 from gradblame.compat.operations import FILLS, PARTIAL_WRITES, VIEWS
+from gradblame.kinds.crashes.rules.choice import cause_of
+from gradblame.kinds.crashes.rules.old_edges import EarlierPasses, find_old_edges, settle_clock
 from gradblame.kinds.crashes.rules.reuse import Reuse
-from gradblame.kinds.crashes.rules.seams import EarlierPasses, find_seams, settle_clock
-from gradblame.kinds.crashes.rules.ways import cause_of
 from gradblame.kinds.crashes.words.causes import OldGraph
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.ledger.records import Pass, mark_of
@@ -27,10 +27,10 @@ class FreedGraphs(Tracker):
             return
         settle_clock(self.journal, active)
         earlier = EarlierPasses(self.journal, active.record, must_keep_graph=False)
-        # A checkpoint's nodes, and a slice assignment's, can't be asked what they have lost.
+        # A checkpoint's nodes and a slice assignment's don't show that they were freed, so try weaker tests too.
         for is_broken in (is_freed, lambda node: saves_tensors(node) or operation(node) == "CopySlices", bool):
-            if seams := find_seams(active, earlier, is_broken):
-                yield cause_of(Reuse(self.watch, active, seams, earlier, "freed"))
+            if edges := find_old_edges(active, earlier, is_broken):
+                yield cause_of(Reuse(self.watch, active, edges, earlier, "freed"))
                 return
         step = self.journal.step
         focus = self.watch.focus_for(step)
@@ -38,20 +38,20 @@ class FreedGraphs(Tracker):
 
 
 def outdated_graph(watch: Watch, active: ActivePass, earlier: EarlierPasses, failing: Node) -> OldGraph | None:
-    """For a node of a retained graph, whose saved tensor has changed."""
+    """The cause, if the failing node is in a graph that an earlier pass kept with `retain_graph=True`."""
     last = earlier.of(failing)
-    seams = find_seams(active, earlier, lambda node: node is failing, last)
-    if not seams:
+    edges = find_old_edges(active, earlier, lambda node: node is failing, last)
+    if not edges:
         return None
     # Only the first failure shows, but any other way into the same old graph would fail next.
-    seams += find_seams(
-        active, earlier, lambda node: earlier.of(node) is seams[0].earlier and node.name() not in VIEWS, last
+    edges += find_old_edges(
+        active, earlier, lambda node: earlier.of(node) is edges[0].earlier and node.name() not in VIEWS, last
     )
-    return cause_of(Reuse(watch, active, list(dict.fromkeys(seams)), earlier, "outdated"))
+    return cause_of(Reuse(watch, active, list(dict.fromkeys(edges)), earlier, "outdated"))
 
 
 class StaleValues(Tracker):
-    """An old graph that raises nothing is a fault only if a value in it has gone out of date."""
+    """Finds old graphs for which PyTorch raises nothing. They are a fault only if their weights have changed."""
 
     needs = (UpdateHooks, Bookkeeper, Writes)
 
@@ -69,11 +69,11 @@ class StaleValues(Tracker):
 
         settle_clock(self.journal, active)
         earlier = EarlierPasses(self.journal, active.record, must_keep_graph=True)
-        seams = [
-            seam
-            for seam in find_seams(active, earlier, is_outdated)
+        edges = [
+            edge
+            for edge in find_old_edges(active, earlier, is_outdated)
             # A buffer that is written over keeps its old graph, but not its old values.
-            if seam.consumer is None or not (seam.consumer.name() in FILLS or seam.consumer.name() in PARTIAL_WRITES)
+            if edge.consumer is None or not (edge.consumer.name() in FILLS or edge.consumer.name() in PARTIAL_WRITES)
         ]
-        if seams and seams[0].key not in self.watch.found:
-            yield cause_of(Reuse(self.watch, active, seams, earlier, "silent"))
+        if edges and edges[0].key not in self.watch.found:
+            yield cause_of(Reuse(self.watch, active, edges, earlier, "silent"))

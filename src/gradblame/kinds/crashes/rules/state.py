@@ -1,9 +1,10 @@
-"""Where carried state lives, and how the program would reset it."""
+"""Where carried state is stored, and the code that resets it."""
 
 from __future__ import annotations
 
 import ast
 from collections import deque
+from operator import attrgetter
 from types import FunctionType
 
 from torch import nn
@@ -13,7 +14,7 @@ from gradblame.names.holders import Holder
 from gradblame.report.remedies import ResetState, State
 from gradblame.source.flow import nodes_in, references_in
 from gradblame.source.libraries import library_in
-from gradblame.source.syntax import SourceNode, callee_name, targets_of
+from gradblame.source.syntax import SourceNode, callee_name, paired_values, targets_of
 
 _MOST_STATES = 200
 _BLANKS = frozenset(form.format(fill) for fill in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}"))
@@ -25,9 +26,9 @@ def states_of(holders: list[Holder]) -> list[State]:
 
 def _state(holder: Holder, expression: str) -> State:
     scope, modules, attribute = holder.variable.scope, holder.modules, holder.attribute
-    container = (
-        holder.parent if holder.parent and issubclass(type(holder.parent.thing), tuple | list | dict | deque) else None
-    )
+    container = holder.parent
+    if container and not issubclass(type(container.thing), tuple | list | dict | deque):
+        container = None
     return State(
         expression,
         scope.span if scope else None,
@@ -42,10 +43,7 @@ def _state(holder: Holder, expression: str) -> State:
 def reset_of(
     reuse: Reuse, held: list[Holder], names: list[str], store: Holder | None = None, inside: bool = False
 ) -> ResetState:
-    """With the code that resets the state, where the program or its library shows how.
-
-    With `inside`, it is a patch to a library.
-    """
+    """The remedy, with its code if the program or a library shows one. With `inside`, it is a patch to a library."""
     code, needs_import, every, scope = "", "", list[str](), None
     if owner := next((each for each in held if each.modules and each.modules[0].expression), None):
         code, needs_import, every = _module_reset(owner)
@@ -57,10 +55,10 @@ def reset_of(
         starts = (_first_assignment(name, names, reuse.use.piece) for name in names)
         code = code or "\n".join(dict.fromkeys(filter(None, starts)))
         scope = reuse.use.piece.span if code else None
-    stacks = [reuse.earlier.stack, *([reuse.update.stack] if reuse.update and reuse.updates_each_time else [])]
-    backward, *update = (stack.all_spans if inside else stack.spans for stack in stacks)
+    spans = attrgetter("all_spans" if inside else "spans")
+    update = spans(reuse.update.stack) if reuse.update and reuse.updates_each_time else []
     names = [store.name] if store else names
-    return ResetState(states_of(held), names, backward, update[0] if update else [], code, scope, needs_import, every)
+    return ResetState(states_of(held), names, spans(reuse.earlier.stack), update, code, scope, needs_import, every)
 
 
 def _module_reset(holder: Holder) -> tuple[str, str, list[str]]:
@@ -81,12 +79,14 @@ def _module_reset(holder: Holder) -> tuple[str, str, list[str]]:
 
 
 def _resets(method: object, state: Holder, module: Holder) -> bool:
-    """Whether a method needs no argument, says that it resets, and touches the state or hands the job on."""
+    """Whether it is like `def reset(self): self.v = 0`, or calls a submodule's method of the same name."""
     if type(method) is not FunctionType or method.__code__.co_argcount - len(method.__defaults__ or ()) != 1:
         return False
     code = method.__code__
     below = [link.step[1] for link in state.chain[len(module.chain) :]]
-    touches = not {*below, *([] if module is state.modules[-1] else [code.co_name])}.isdisjoint(code.co_names)
+    if module is not state.modules[-1]:
+        below.append(code.co_name)
+    touches = any(name in code.co_names for name in below)
     return touches and code.co_name.startswith(("reset", "clear")) and "parameters" not in code.co_name
 
 
@@ -117,28 +117,25 @@ def _first_assignment(name: str, state: list[str], use: SourceNode) -> str | Non
     last = max(found, key=lambda node: node.lineno, default=None)
     if last is None:
         return None
-    target, value = last.targets[0], last.value
     # What else the statement assigns must be left alone.
-    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple) and len(target.elts) == len(value.elts):
-        parts = dict(zip(map(ast.unparse, target.elts), map(ast.unparse, value.elts), strict=True))
+    if parts := {ast.unparse(target): ast.unparse(value) for target, value in paired_values(last).items()}:
         return f"{name} = {parts[name]}" if name in parts else None
     return ast.unparse(last) if set(map(ast.unparse, targets_of(last))) <= set(state) else None
 
 
 def detach_of(names: list[str], use: SourceNode) -> SourceNode | None:
-    """A statement that sets out to detach the state: one beside the use, or one in a helper that is given it."""
+    """The user's own attempt to detach the state: in the function that uses it, or in a helper that gets it."""
     helpers = {node.name: node for node in use.file.parents if isinstance(node, ast.FunctionDef)}
     for call in sorted((n for n in nodes_in(use.scope) if isinstance(n, ast.Call)), key=lambda node: node.lineno):
-        if call is not use.node and not references_in(call).isdisjoint(names):
-            helper = helpers.get(call.func.id) if isinstance(call.func, ast.Name) else None
-            statement = use.at(call).statement.node
-            # One that is kept under another name, as for a log, is not meant for the state.
-            if not (isinstance(statement, ast.Expr) or set(names) & set(map(ast.unparse, targets_of(statement)))):
-                continue
-            if helper or isinstance(statement, ast.Assign) or use.file.parents[call] is statement:
-                detaches = (
-                    n for n in ast.walk(helper or call) if isinstance(n, ast.Call) and callee_name(n) == "detach"
-                )
-                if found := next(detaches, None):
-                    return use.at(found).statement
+        if call is use.node or references_in(call).isdisjoint(names):
+            continue
+        helper = helpers.get(call.func.id) if isinstance(call.func, ast.Name) else None
+        statement = use.at(call).statement.node
+        # A detached copy under another name, as for a log, is not an attempt to detach the state.
+        if not (isinstance(statement, ast.Expr) or set(names) & set(map(ast.unparse, targets_of(statement)))):
+            continue
+        if helper or isinstance(statement, ast.Assign) or use.file.parents[call] is statement:
+            for node in ast.walk(helper or call):
+                if isinstance(node, ast.Call) and callee_name(node) == "detach":
+                    return use.at(node).statement
     return None

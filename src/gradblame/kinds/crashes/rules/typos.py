@@ -1,4 +1,4 @@
-"""Whether a mistyped name left the old tensor in use. The run must show a tensor that went to the wrong name."""
+"""Whether a mistyped name left the old tensor in use. The run must show a tensor under the mistyped name."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ _SIMILAR_ENOUGH = 0.75
 
 
 def misspelt_result(reuse: Reuse) -> UseName | None:
-    """The same operation has made a new tensor, which goes unused under nearly the old one's name."""
-    source, since = reuse.seam.source, reuse.earlier.sequence
-    for used, key, tensor in _near_names(reuse) if not reuse.culprit.recurs else ():
+    """`otuput = net(x)`: the same operation made a new tensor, which is unused and has a similar name."""
+    source, since = reuse.edge.source, reuse.earlier.sequence
+    if reuse.tensors.recurs:
+        return None
+    for used, key, tensor in _near_names(reuse):
         node = node_of(tensor)
         if node is not None and node.name() == source.name() and node not in reuse.graph and born(node) >= since:
             targets = (target for call in all_calls(made_at(node)) for target in assigned_to(call))
@@ -31,13 +33,12 @@ def misspelt_result(reuse: Reuse) -> UseName | None:
 
 
 def misspelt_detach(reuse: Reuse) -> UseName | None:
-    """The state's values went, without their graph, to a name that is one slip of the finger away."""
+    """`hiden = hidden.detach()`: the detached state went to a similar name, which nothing reads."""
     for used, key, tensor in _near_names(reuse):
-        meant = key_of(used.node) or ""
-        if not tensor.requires_grad and abs(len(key) - len(meant)) <= 1 and key.strip("_0123456789") != meant:
-            copies = (
-                n for n in nodes_in(used.scope) if isinstance(n, ast.Assign) and used.text in references_in(n.value)
-            )
+        intended = key_of(used.node) or ""
+        if not tensor.requires_grad and abs(len(key) - len(intended)) <= 1 and key.strip("_0123456789") != intended:
+            assignments = (node for node in nodes_in(used.scope) if isinstance(node, ast.Assign))
+            copies = (node for node in assignments if used.text in references_in(node.value))
             if typo := _unread((used.at(target) for node in copies for target in targets_of(node)), key, used):
                 return typo
     return None
@@ -45,14 +46,16 @@ def misspelt_detach(reuse: Reuse) -> UseName | None:
 
 def _near_names(reuse: Reuse) -> Iterator[tuple[SourceNode, str, Tensor]]:
     """The tensors that could take the old one's place, and that the program holds under a name like its own."""
-    shape = output_shape(reuse.seam.source, reuse.seam.output)
-    for used in reuse.use.sightings[:1] if reuse.use and shape is not None else ():
-        meant = key_of(used.node) or ""
-        for holder in reuse.culprit.holders.tensors:
-            # Batches may differ in size.
-            fits = holder.step[0] != "item" and holder.key != meant and shape_of(holder.thing)[1:] == (shape or ())[1:]
-            if fits and SequenceMatcher(None, holder.key, meant).ratio() >= _SIMILAR_ENOUGH:
-                yield used, holder.key, holder.thing
+    shape = output_shape(reuse.edge.source, reuse.edge.output)
+    if reuse.use is None or not reuse.use.mentions or shape is None:
+        return
+    used = reuse.use.target
+    intended = key_of(used.node) or ""
+    for holder in reuse.tensors.holders.tensors:
+        # Batches may differ in size.
+        fits = holder.step[0] != "item" and holder.key != intended and shape_of(holder.thing)[1:] == shape[1:]
+        if fits and SequenceMatcher(None, holder.key, intended).ratio() >= _SIMILAR_ENOUGH:
+            yield used, holder.key, holder.thing
 
 
 def _unread(targets: Iterator[SourceNode], key: str, used: SourceNode) -> UseName | None:

@@ -1,4 +1,4 @@
-"""Who makes an in-place write, what the program calls its target, and whom a change to it would affect."""
+"""Describes an in-place write: the layer that makes it, and the program's names for its target."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def describe_layer(watch: Watch, holders: Holders, layer: nn.Module | None, writ
 
 
 def _follows_setting(line: SourceNode | None) -> bool:
-    """A layer may also make writes that it would make anyway, which its own source then shows."""
+    """Whether the write depends on the layer's setting. A plain `x += y` in its `forward` does not."""
     if line is None or written_by(line) is None:
         return True
     tests = [node.test for node in line.around() if isinstance(node, ast.If | ast.IfExp)]
@@ -62,7 +62,7 @@ def local_name(stack: CallStack | None) -> str | None:
 
 
 def callers_name(stack: CallStack | None, held: list[Holder]) -> str | None:
-    """The target as the callers pass it, if the writing function was only handed it."""
+    """The caller's name for the target, if the writing function got it as an argument."""
     name = local_name(stack)
     passed = as_callers_pass(all_calls(stack), name, {holder.name for holder in held}) if name else None
     return passed.text if passed else None
@@ -71,4 +71,4 @@ def callers_name(stack: CallStack | None, held: list[Holder]) -> str | None:
 def handed_over(stack: CallStack, held: list[Holder]) -> str | None:
     """The argument of the user's call that is the written tensor."""
     call, names = source_at(stack.site), {each.expression for each in held if not each.in_library}
-    return next((each.text for each in (operands_of(call) if call else ()) if each.text in names), None)
+    return next((each.text for each in operands_of(call) if each.text in names), None)

@@ -13,12 +13,14 @@ from gradblame.source.syntax import SourceNode
 
 # How an old graph shows: PyTorch found it freed, or its saved tensors changed, or noticed nothing.
 Symptom = Literal["freed", "outdated", "silent"]
+# What PyTorch refused to write in place.
+Target = Literal["leaf", "leaf view", "view", "inference"]
 
 
 class Spot(NamedTuple):
     where: CallStack | SourceNode | None = None
     step: int | None = None
-    # False where the line may only have been handed the tensor by a caller that is not on record.
+    # False if the tensor may have come in as an argument, from a caller that was not recorded.
     certain: bool = True
     # For a place in a library: the user's call that led there, or a stack that has it.
     via: CallStack | Site | None = None
@@ -75,7 +77,7 @@ class CarriedState(OldGraph):
     # The state's name in each module that holds some.
     in_modules: Sequence[str] = ()
     has_reset_method: bool = False
-    # A detach that was meant for the state.
+    # The user's own detach, which missed a part of the state.
     missed_by: SourceNode | None = None
     # Whether the loss has no other way to the weights behind the state.
     is_only_way: bool = False
@@ -95,14 +97,14 @@ class Collected(OldGraph):
 
 
 class KeptForLater(OldGraph):
-    """After its pass, something that a later loss needs is computed from the tensor."""
+    """After its backward pass, something that a later loss needs is computed from the tensor."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cached(OldGraph):
     store: str | None
     may_be_constant: bool
-    # For a library's cache: the flags of its owner that speak of one, and the weights behind it.
+    # For a library's cache: the flags that may switch it off, and the weights that it is computed from.
     switches: Sequence[str]
     weights: Sequence[str]
     # Then freezing those would leave nothing to train.
@@ -131,8 +133,8 @@ class Reused(OldGraph):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Intruder(OldGraph):
-    """Another optimizer's loss ran on through the tensor."""
+class FreedByOtherLoss(OldGraph):
+    """Another optimizer's loss ran through the tensor first, as a discriminator's does without `fake.detach()`."""
 
     entry: Spot
     update: CallStack
@@ -149,8 +151,8 @@ class SharedForward(OldGraph):
     both_fill_grad: bool
     # False where an update by hand could have gone unseen.
     saw_no_change: bool
-    # Whether the first loss may be meant for another optimizer alone.
-    may_intrude: bool
+    # Whether the first loss may be intended only for another optimizer.
+    may_need_detach: bool
 
 
 class WritingLayer(NamedTuple):
@@ -170,7 +172,7 @@ class Writer(NamedTuple):
     # What its own line calls the target.
     name: str | None = None
     layer: WritingLayer | None = None
-    # Another name that sees the write, and would not see one that is made out of place.
+    # Another name for the same memory, which would miss a write that is made out of place.
     shared_with: str | None = None
     # For a write in a library, the argument of the user's call that it hits.
     handed_over: str | None = None
@@ -201,12 +203,12 @@ class CompiledWrite(Crash):
 
 @dataclass(frozen=True, kw_only=True)
 class RefusedWrite(Crash):
-    target: Literal["leaf", "leaf view", "view", "inference"]
+    target: Target
     # The operation that returned the view, and the name of the tensor behind it.
     maker: str | None
     base: str | None
     writer: Writer
-    # Whether the leaf is no weight, and so perhaps only a buffer.
+    # Whether the leaf is not a weight, and so may only collect results.
     is_scratch: bool
 
 
@@ -227,7 +229,8 @@ class ReadyTwice(Crash):
 
     passes: Sequence[Spot]
     nested: tuple[bool, bool]
-    culprit: int | None
+    # Which of the two to blame.
+    blamed: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,5 +240,5 @@ class Refusal(Crash):
     # The name of its `Failure`, and what the run adds to that.
     reason: str
     detail: str = ""
-    # The earlier line that brought it about.
+    # The earlier line that caused it.
     source: CallStack | SourceNode | None = None

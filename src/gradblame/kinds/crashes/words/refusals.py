@@ -42,8 +42,8 @@ _WORDS: dict[str, _Words] = {
     ),
     "MIXED_DTYPES": _Words(
         "a loss got {detail}, which its forward pass accepts and its backward pass does not",
-        "convert the target to the input's type, with `.to(dtype)`. An array from NumPy is float64 unless it is told.",
-        "the two types meet here",
+        "convert the target to the input's type, with `.to(dtype)`. An array from NumPy is float64 by default.",
+        "computed from the two types here",
         True,
     ),
     "NO_SECOND_DERIVATIVE": _Words(
@@ -112,7 +112,7 @@ _WORDS: dict[str, _Words] = {
     ),
     "GRAD_IS_NONE computed": _Words(
         "`{x}.grad` is None, since {it} is computed from other tensors, and only leaves keep their gradient",
-        "call `{x}.retain_grad()` before the backward pass. If it is meant to be a leaf, finish making it first, and "
+        "call `{x}.retain_grad()` before the backward pass. If it should be a leaf, finish making it first, and "
         "then call `.requires_grad_()`.",
         "computed here",
     ),

@@ -1,4 +1,4 @@
-"""The words for each way of reaching an old graph."""
+"""The words for each cause of stale-graph."""
 
 from __future__ import annotations
 
@@ -7,11 +7,7 @@ from gradblame.kinds.crashes.words.causes import OldGraph, Spot
 from gradblame.kinds.crashes.words.story import GraphStory
 from gradblame.render.text import counted
 from gradblame.report.model import Role
-from gradblame.report.remedies import (
-    Delay,
-    Rewrite,
-    listed,
-)
+from gradblame.report.remedies import Delay, Rewrite, listed
 from gradblame.source.libraries import hints_on, library_in
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -19,29 +15,19 @@ from gradblame.wording.builder import FindingBuilder, describe
 _MOST_OTHER_USES = 3
 _ALL_BATCHES = "would make each pass run back through all earlier batches, and add their gradients again."
 _SAME_GRAPH = "would at best stop the error: every pass would then run back through the same old graph."
-_OLD_LEAF = "is no cure: this graph ends in an earlier round's input, so the new input would miss that gradient."
+_OLD_LEAF = "won't help: this graph ends in an earlier iteration's input, so the new input would miss that gradient."
 
 
-def _advise(cause: OldGraph, out: FindingBuilder, words: str) -> None:
-    """Advice about the faulty line itself, which is a patch if that line is a library's."""
-    if cause.library_fault is None:
-        out.help.append(words)
-    else:
-        out.blame_library(cause.library_fault, words)
-
-
-def _in_order(
-    cause: OldGraph,
-    out: FindingBuilder,
-    retaining: str,
-) -> None:
-    carried = cause if isinstance(cause, causes.CarriedState) else None
+def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str) -> None:
+    """The usual story: made, backpropagated, used again. `retaining` says what `retain_graph=True` would do."""
     with GraphStory(cause, out) as story:
         story.passed()
-        out.add_event("kept", carried.missed_by if carried else None, "despite this, some of it still has its graph")
+        if isinstance(cause, causes.CarriedState):
+            out.add_event("kept", cause.missed_by, "despite this, some of it still has its graph")
         story.add("used", cause.used, "used again here", blamed=True)
-        for use in carried.other_uses[:_MOST_OTHER_USES] if carried else ():
-            out.add_event("used", use, "and this one here", cause.step)
+        if isinstance(cause, causes.CarriedState):
+            for use in cause.other_uses[:_MOST_OTHER_USES]:
+                out.add_event("used", use, "and this one here", cause.step)
         story.note_retain(retaining)
 
 
@@ -64,7 +50,9 @@ def _second_backward(cause: causes.SecondBackward, out: FindingBuilder) -> None:
         out.message = f"this cell was run twice, but {out.subject} was computed only once"
         out.help.append("run the cell that computes it again first, or put the forward pass in this cell.")
     elif not (cause.remedies or cause.patches):
-        _advise(cause, out, "if the second pass is not needed, remove it; it would add the same gradients again.")
+        out.advise(
+            cause.library_fault, "if the second pass is not needed, remove it; it would add the same gradients again."
+        )
     story.note_retain("would stop the error, and add the same gradients to `.grad` twice.")
 
 
@@ -86,8 +74,13 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
     _in_order(cause, out, _ALL_BATCHES)
     if cause.may_be_input:
         name = f"`{cause.carriers[0]}`"
-        _advise(cause, out, f"if every step should start from the first {name}, give the result another name.")
-        _advise(cause, out, f"if each step should go on from the last one's values, detach {name} after the update.")
+        out.advise(
+            cause.library_fault, f"if every step should start from the first {name}, give the result another name."
+        )
+        out.advise(
+            cause.library_fault,
+            f"if each step should go on from the last one's values, detach {name} after the update.",
+        )
     if cause.is_only_way:
         out.notes.append(f"don't just detach {out.subject}: the weights behind it have no other way to the loss.")
     elif cause.start_weights:
@@ -101,9 +94,8 @@ def _carried(cause: causes.CarriedState, out: FindingBuilder) -> None:
 def _collected(cause: causes.Collected, out: FindingBuilder) -> None:
     _in_order(cause, out, _ALL_BATCHES)
     out.message = f"`{cause.store}` still holds tensors whose graphs an earlier pass has used"
-    _advise(
-        cause,
-        out,
+    out.advise(
+        cause.library_fault,
         f"to learn from old entries, keep their inputs in `{cause.store}` and run the forward pass again. "
         "A detached entry is a constant, and trains nothing.",
     )
@@ -123,7 +115,7 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
         story.note_retain(_OLD_LEAF if cause.leaf_is_replaced else _SAME_GRAPH)
     out.message = f"{out.subject} is cached with its graph, which an earlier pass has used"
     if cause.store is not None:
-        out.message = f"`{cause.store}` hands out a value whose graph an earlier pass has used"
+        out.message = f"`{cause.store}` returns a value whose graph an earlier pass has used"
     if cause.library_fault is not None:
         out.help += [f"from outside, try `{switch}` set to False." for switch in cause.switches]
         if cause.weights and cause.changed:
@@ -141,7 +133,7 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
 def _unregistered(cause: causes.Unregistered, out: FindingBuilder) -> None:
     _in_order(cause, out, "would at best stop the error: no optimizer has that tensor.")
     out.message = f"{out.subject} is computed once, from a tensor that could learn but that no module has registered"
-    out.notes.append(f"don't detach {out.subject}, unless it is meant to keep its first value.")
+    out.notes.append(f"don't detach {out.subject}, unless it should keep its first value.")
 
 
 @describe.register
@@ -155,21 +147,19 @@ def _reused(cause: causes.Reused, out: FindingBuilder) -> None:
     if cause.is_snapshot and not (cause.remedies or cause.patches):
         out.help.append(f"detach {out.subject} where it is made: the loss compares it with a newer value.")
     if cause.is_differentiated:
-        _advise(cause, out, f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
+        out.advise(cause.library_fault, f"if `autograd.grad` differentiates by {out.subject}, add `.requires_grad_()`.")
 
 
 @describe.register
-def _intruder(cause: causes.Intruder, out: FindingBuilder) -> None:
+def _freed_by_other_loss(cause: causes.FreedByOtherLoss, out: FindingBuilder) -> None:
     with GraphStory(cause, out) as story:
         story.add("used", cause.entry, "it goes into the other loss here", cause.discarded)
         story.passed(blamed=not (cause.discarded and cause.entry.certain))
         story.add("used", cause.used, "needed again here")
-    out.message = f"another loss's backward pass ran on through {out.subject}, and freed its graph"
-    fate = (
-        "the gradients that it gave them were thrown away"
-        if cause.discarded
-        else "its gradients would be added to theirs"
-    )
+    out.message = f"another loss's backward pass ran through {out.subject}, and freed its graph"
+    fate = "its gradients would be added to theirs"
+    if cause.discarded:
+        fate = "the gradients that it gave them were thrown away"
     update = out.called(cause.update, "the optimizer's step", inside=cause.library_fault is not None)
     out.notes.append(
         f"retain_graph=True would stop the error, but {update} does not train the weights behind {out.subject}: {fate}."
@@ -204,7 +194,7 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
     elif cause.library_fault is not None:
         if cause.first.site is not cause.failed.site:
             out.help.append(f"give {out.called(cause.first, 'that call')} a forward pass of its own.")
-    elif cause.may_intrude:
+    elif cause.may_need_detach:
         out.notes.append(
             f"the first loss also feeds another optimizer. With retain_graph=True it trains what made {out.subject} "
             "too, which is wrong for a baseline or a target: detach that."
@@ -213,13 +203,12 @@ def _shared_forward(cause: causes.SharedForward, out: FindingBuilder) -> None:
         if cause.both_fill_grad and not cause.is_same_loss:
             # A bare `loss.backward()` would miss a framework's scaling.
             callee = callee_of(source_at(cause.first.site)) if cause.first.library else None
-            out.help.append(
-                f"or add the losses and call {f'`{callee.text}`' if callee else 'backward'} once, which is faster."
-            )
+            call = f"`{callee.text}`" if callee else "backward"
+            out.help.append(f"or add the losses and call {call} once, which is faster.")
         out.notes.append(
             "retain_graph=True is right here: both passes share one forward, with no update between them."
             if cause.saw_no_change
-            else "retain_graph=True is sound only if no weight changed between the passes, which was not traced."
+            else "retain_graph=True is correct only if no weight changed between the passes, which was not traced."
         )
 
 
@@ -230,9 +219,9 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
     host = Spot() if is_users else cause.host
     with GraphStory(cause, out) as story:
         story.add("used", host, "this starts a pass of its own during backward", blamed=True)
-        story.add("used", cause.used, "the outer pass has yet to come this way", not (is_users or host.where))
+        story.add("used", cause.used, "the outer pass still needs it here", not (is_users or host.where))
         out.add_event("passed", inner.origin if inner else None, frees, cause.step, blamed=is_users)
-    out.message = f"a backward pass nested inside this one ran on through {out.subject}, and freed its graph"
+    out.message = f"a backward pass nested inside this one ran through {out.subject}, and freed its graph"
     reentrant = cause.host.where.keyword("use_reentrant") if isinstance(cause.host.where, SourceNode) else None
     if reentrant is not None:
         rewrite = Rewrite(reentrant.span, reentrant.text, "False", "`use_reentrant=False` needs no nested pass")
@@ -245,9 +234,8 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
         out.remedies.append(library.no_nested_pass)
         out.help += hints_on("nested pass")
     else:
-        _advise(
-            cause,
-            out,
+        out.advise(
+            cause.library_fault,
             "recompute inside an `autograd.Function`, or with `checkpoint(..., use_reentrant=False)`, so that the "
             "gradient is handed back to the one outer pass.",
         )
@@ -264,9 +252,9 @@ def _ready_twice(cause: causes.ReadyTwice, out: FindingBuilder) -> None:
     out.message = f"two backward passes reach {subject} after one forward, and DDP allows only one"
     for index, label in enumerate(("the first pass", "the second pass")):
         text = f"{label} is this call's own, nested in backward" if cause.nested[index] else label
-        out.add_event("passed", cause.passes[index].where, text, cause.step, blamed=index == cause.culprit)
+        out.add_event("passed", cause.passes[index].where, text, cause.step, blamed=index == cause.blamed)
     out.add_event("failed", cause.failed, "fails here", cause.step)
-    if cause.culprit is None or any(cause.nested):
+    if cause.blamed is None or any(cause.nested):
         out.help.append("pass `use_reentrant=False` to `checkpoint`, which then needs no pass of its own.")
     else:
         out.help.append("add the losses and call backward once.")

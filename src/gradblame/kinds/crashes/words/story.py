@@ -1,4 +1,4 @@
-"""The events, the remedies and the note on `retain_graph` that every old graph's finding has."""
+"""The events, the remedies and the note on `retain_graph` that every finding of stale-graph has."""
 
 from __future__ import annotations
 
@@ -7,13 +7,7 @@ from dataclasses import replace
 from gradblame.kinds.crashes.words import causes
 from gradblame.kinds.crashes.words.causes import OldGraph, Spot
 from gradblame.report.model import Role
-from gradblame.report.remedies import (
-    DetachState,
-    DetachValue,
-    Recompute,
-    Remedy,
-    ResetState,
-)
+from gradblame.report.remedies import DetachState, DetachValue, Recompute, Remedy, ResetState
 from gradblame.wording.advice import advice
 from gradblame.wording.builder import FindingBuilder
 
@@ -25,19 +19,19 @@ _HEADLINES = {
 
 
 class GraphStory:
-    """The events of an old graph, for each wording to put in its own order."""
+    """Adds the first event at once, and the failure when its `with` block ends. Each cause adds those between."""
 
     def __init__(self, cause: OldGraph, out: FindingBuilder, made: str = "made here", blamed: bool = False) -> None:
         self.cause, self.out = cause, out
         out.name(*cause.names)
         out.message = f"{out.subject} {_HEADLINES[cause.symptom]}"
         for remedy in cause.remedies:
-            out.offer(remedy, *filter(None, [self._words(remedy)]))
+            out.offer(remedy, self._words(remedy))
         out.blame_library(cause.library_fault, *(self._words(each) or each for each in cause.patches))
         self.add("made", cause.made, made, blamed)
 
     def _words(self, remedy: Remedy) -> str | None:
-        """Where the cause knows better than the remedy's usual words."""
+        """Advice that fits this cause better than the remedy's usual words."""
         cause, lines = self.cause, self.out.terms.lines
         match remedy, cause:
             case DetachValue(name=name), _ if name in cause.containers:
@@ -59,14 +53,16 @@ class GraphStory:
                 )
             case Recompute(name=name), causes.CarriedState(is_only_way=True):
                 return (
-                    f"compute `{name}` anew in each pass, from the weights and from detached inputs. To change the "
+                    f"compute `{name}` again in each pass, from the weights and from detached inputs. To change the "
                     "weights themselves, write them in place under `torch.no_grad()`."
                 )
             case Recompute(name=name), causes.CarriedState():
-                return f"in either case, compute `{name}` anew for each pass: it is no state, and must not be detached."
+                return (
+                    f"in either case, compute `{name}` again for each pass: it is not state, and must not be detached."
+                )
             case Recompute(name=name), causes.Reused(is_other_loss=True):
                 return (
-                    f"compute `{name}` anew for this loss, from inputs that are detached unless it should train them."
+                    f"compute `{name}` again for this loss, from inputs that are detached unless it should train them."
                 )
         return None
 
@@ -75,7 +71,7 @@ class GraphStory:
 
     def passed(self, blamed: bool = False) -> None:
         cause = self.cause
-        text = "its graph was freed here" if cause.symptom == "freed" else "its graph had its pass here"
+        text = "its graph was freed here" if cause.symptom == "freed" else "backward first ran through its graph here"
         self.add("passed", cause.passed, text, blamed)
         if cause.symptom != "freed":
             self.out.add_event("updated", cause.changed, "its weights were changed here", cause.changed_in)

@@ -5,14 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from gradblame.kinds.crashes.words.causes import (
-    CompiledWrite,
-    Overwritten,
-    RefusedWrite,
-    StaleView,
-    Writer,
-    WritingLayer,
-)
+from gradblame.kinds.crashes.words import causes
+from gradblame.kinds.crashes.words.causes import Overwritten, Writer, WritingLayer
 from gradblame.report.remedies import Delay, OutOfPlace, Remedy, Rewrite, listed
 from gradblame.source.flow import always_follows
 from gradblame.source.sites import CallStack
@@ -30,9 +24,7 @@ def _overwritten(cause: Overwritten, out: FindingBuilder) -> None:
     (_early_step if cause.kind == "early-step" else _write)(cause, out)
     out.add_event("failed", cause.failed, "fails here", cause.step)
     if cause.is_inferred:
-        out.notes.append(
-            "the saved tensor could not be read; it was matched by the size and version in PyTorch's error."
-        )
+        out.notes.append("the saved tensor could not be read, so it was matched by its size and version in the error.")
 
 
 def _add_saved(cause: Overwritten, out: FindingBuilder) -> None:
@@ -61,7 +53,7 @@ def _early_step(cause: Overwritten, out: FindingBuilder) -> None:
         callers = next(((a, b) for a, b in zip(*spans, strict=False) if a != b), None)
         if callers and callers[0] != spans[0][-1]:
             early, late = (out.terms.lines([each]) for each in callers)
-            out.notes.insert(0, f"the call on {early} updates the weights before the one on {late} has had its pass.")
+            out.notes.insert(0, f"the call on {early} updates the weights before the one on {late} has run backward.")
     if inside:
         out.blame_library(update, moving[0])
     elif out.terms.loop_at(failed):
@@ -107,7 +99,7 @@ def _add_built(layer: WritingLayer | None, out: FindingBuilder) -> bool:
 
 
 def _advise(writer: Writer, remedies: Sequence[Remedy], out: FindingBuilder, words: str = "") -> None:
-    """`words` stand in for the usual ones of an `OutOfPlace`."""
+    """`words` replace the usual advice of an `OutOfPlace`."""
     stack, layer = writer.stack, writer.layer
     if stack is None:
         return
@@ -119,7 +111,7 @@ def _advise(writer: Writer, remedies: Sequence[Remedy], out: FindingBuilder, wor
         name, line = writer.handed_over, out.terms.lines(stack.spans[-1:]) if stack.spans else ""
         if name and writer.hits_weight:
             out.help.append(
-                f"from outside, if {line} is meant to change `{name}`, run it under `torch.no_grad()`; "
+                f"from outside, if {line} should change `{name}`, run it under `torch.no_grad()`; "
                 f"if not, pass `{name}.clone()`."
             )
         elif name:
@@ -129,7 +121,7 @@ def _advise(writer: Writer, remedies: Sequence[Remedy], out: FindingBuilder, wor
         out.blame_library(stack, *(text or remedy for remedy, text in worded))
         return
     for remedy, text in worded:
-        out.offer(remedy, *filter(None, [text]))
+        out.offer(remedy, text)
 
 
 def _own_words(remedy: Remedy, writer: Writer, stack: CallStack, out: FindingBuilder, words: str) -> str:
@@ -145,9 +137,9 @@ def _advise_layer(layer: WritingLayer, write: CallStack, remedies: Sequence[Reme
     built = layer.built
     call = source_at(built.origin) if isinstance(built, CallStack) else built
     if call is None or call.file.in_library:
-        words = (
-            f"set `{layer.expression}.inplace = False`, or the same" if layer.expression else "set `inplace = False`"
-        )
+        words = "set `inplace = False`"
+        if layer.expression:
+            words = f"set `{layer.expression}.inplace = False`, or the same"
         out.help.append(f"once the model is built, {words} in every layer that has it.")
         out.blame_library(call, "build that layer with `inplace=False`.")
         return
@@ -158,9 +150,8 @@ def _advise_layer(layer: WritingLayer, write: CallStack, remedies: Sequence[Reme
     elif (value := call.keyword("inplace")) is not None and value.text == "True":
         out.offer(Rewrite(value.span, "True", "False", "the layer then returns a new tensor"), words)
     else:
-        out.offer(
-            next((each for each in remedies if isinstance(each, OutOfPlace)), OutOfPlace(write.spans, "x")), words
-        )
+        rewrites = (each for each in remedies if isinstance(each, OutOfPlace))
+        out.offer(next(rewrites, OutOfPlace(write.spans, "x")), words)
 
 
 def _out_of_place(writer: Writer, stack: CallStack, out: FindingBuilder) -> str:
@@ -195,7 +186,7 @@ def _as_assignment(line: SourceNode) -> str | None:
 
 
 @describe.register
-def _compiled(cause: CompiledWrite, out: FindingBuilder) -> None:
+def _compiled(cause: causes.CompiledWrite, out: FindingBuilder) -> None:
     subject = cause.description or "a tensor"
     out.message = f"inside a compiled call, {subject} is written in place after it has been saved for backward"
     out.add_event("failed", cause.failed, "the write is inside this call", cause.step, blamed=True)
@@ -203,7 +194,7 @@ def _compiled(cause: CompiledWrite, out: FindingBuilder) -> None:
 
 
 @describe.register
-def _refused(cause: RefusedWrite, out: FindingBuilder) -> None:
+def _refused(cause: causes.RefusedWrite, out: FindingBuilder) -> None:
     out.name(*cause.names)
     words, writer = "", cause.writer
     if cause.target in ("leaf", "leaf view"):
@@ -211,13 +202,12 @@ def _refused(cause: RefusedWrite, out: FindingBuilder) -> None:
         also = f" (`{cause.base}`)" if cause.base and cause.base not in out.names[:1] else ""
         out.message = f"{out.subject} is {what} that requires grad{also}, and is written while autograd records"
         if cause.is_scratch and not cause.failed.inner:
-            out.help.append(
-                f"or, if `{cause.base or writer.name}` is only there to be filled, make it without `requires_grad`."
-            )
+            name = cause.base or writer.name
+            out.help.append(f"or, if `{name}` is only there to be filled, make it without `requires_grad`.")
     else:
         what = f"a view that `{cause.maker}` returned" if cause.maker else "a view made under no_grad"
         what = "an inference tensor" if cause.target == "inference" else what
-        out.message = f"{out.subject} is {what}, which autograd can't let be written in place"
+        out.message = f"{out.subject} is {what}, which autograd does not allow to be written in place"
     if cause.maker == "Unbind":
         whole = f"`{cause.base}`" if cause.base else "the whole tensor"
         words = (
@@ -234,7 +224,7 @@ def _refused(cause: RefusedWrite, out: FindingBuilder) -> None:
 
 
 @describe.register
-def _stale_view(cause: StaleView, out: FindingBuilder) -> None:
+def _stale_view(cause: causes.StaleView, out: FindingBuilder) -> None:
     view, maker = f"`{cause.view}`" if cause.view else "a view", f"`{cause.maker}`" if cause.maker else "no_grad"
     out.message = f"the tensor behind {view} was written in place after {maker} made that view"
     out.add_event("written", cause.writer.stack, "written in place here", cause.written_in, blamed=True)
@@ -242,9 +232,6 @@ def _stale_view(cause: StaleView, out: FindingBuilder) -> None:
     out.add_event("failed", cause.failed, "the view is used here", cause.step, blamed=bool(cause.update.where))
     _advise(cause.writer, cause.remedies, out)
     if cause.writer.stack is None:
-        again = f"make {view} anew after each update or other write, inside the loop or in `forward`."
-        if cause.failed.inner:
-            out.blame_library(cause.failed, again)
-        else:
-            out.help.append(again)
+        again = f"make {view} again after each update or other write, inside the loop or in `forward`."
+        out.advise(cause.failed if cause.failed.inner else None, again)
     out.notes.append(_NO_PASS_FAILED)

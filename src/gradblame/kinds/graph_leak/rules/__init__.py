@@ -1,4 +1,4 @@
-"""graph-leak: graphs pile up."""
+"""The rule for graph-leak."""
 
 from gradblame.kinds.graph_leak.rules.piles import GraphLeaks
 

@@ -1,4 +1,4 @@
-"""What there is to tell of a pile of graphs, taken while its holder is in sight."""
+"""Collects the facts of a leak, while the variables that hold its graphs can still be found."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ _LONGEST_TAIL = 8
 
 def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, watch: Watch) -> GraphsKept:
     keeper, holder = keepers[0], keepers[0].holder
-    # A dict of totals is no container of graphs. A list of a recurrent network's states is one.
+    # `totals["loss"] += loss` is a running total, though it is in a dict. A list of recurrent states is a container.
     is_container = bool(keeper.entries) and not (keeper.is_total and len(set(keeper.steps)) > len(keeper.held) + 1)
     links = [link for link in holder.chain if is_a(link.thing, list | dict | set | deque)]
     aliases = [alias for link in links for alias in holders.aliases(link)] if keeper.entries else [holder]
     tail = _tail(keeper, last is not None)
-    passes = [*filter(None, watch.stamps.passed), *([last.stack] if last else [])]
+    passes = [*watch.stamps.passed, last.stack if last else None]
     running = frames_from(sys._getframe(1))
     return GraphsKept(
         kind="graph-leak",
@@ -38,7 +38,7 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, watch:
         names=[each.root.name for each in keepers[:4]],
         made=made_at(keeper.nodes[0]),
         tail=tail,
-        training=frozenset(site for stack in passes for site in stack.calls),
+        training=frozenset(site for stack in passes if stack for site in stack.calls),
         words=frozenset(_names(alias)[-1] for alias in aliases),
         owners=frozenset(name for link in holder.chain[:-1] for way in holders.aliases(link) for name in _names(way))
         - {"self"},
@@ -62,7 +62,10 @@ def _names(holder: Holder) -> list[str]:
 
 
 def _tail(keeper: Keeper, passed: bool) -> list[CallStack]:
-    """Newest first, up to a node that a pass ran; with no pass, up to one that the user's own code made."""
+    """Where the kept tensor's last operations ran, newest first.
+
+    It goes back to a node that a pass ran, or without a pass, to one that the user's own code made.
+    """
     stacks: dict[CallStack, None] = {}
     made = (node for node in Graph(keeper.nodes[:1]).nodes if made_at(node))
     for node in sorted(made, key=sequence, reverse=True):
@@ -74,20 +77,18 @@ def _tail(keeper: Keeper, passed: bool) -> list[CallStack]:
 
 
 def _ways(holders: Holders, keeper: Keeper, tail: list[CallStack]) -> Iterator[tuple[str, str]]:
+    """The user's other variables that hold such a tensor, each with the path to it: `("out", '["loss"]')`."""
     kept = {id(link.thing) for link in keeper.root.chain}
     for holder in holders.where(lambda tensor: (node := producer(tensor)) is not None and made_at(node) in tail):
-        if (
-            holder.expression
-            and not holder.in_library
-            and id(keeper.root.thing) not in (id(link.thing) for link in holder.chain)
-        ):
-            for link in holder.chain:
-                if link.expression and id(link.thing) not in kept:
-                    yield link.expression, holder.expression.removeprefix(link.expression)
+        if not holder.expression or holder.in_library or any(link.thing is keeper.root.thing for link in holder.chain):
+            continue
+        for link in holder.chain:
+            if link.expression and id(link.thing) not in kept:
+                yield link.expression, holder.expression.removeprefix(link.expression)
 
 
 def _files(holder: Holder, watch: Watch) -> Iterator[SourceFile]:
-    """Those that define what is on the way to the tensor, innermost first."""
+    """The files that define the objects and variables on the path to the tensor, innermost first."""
     for link in reversed(holder.chain[:-1]):
         module = link.thing if type(link.thing) is ModuleType else sys.modules.get(home_of(type(link.thing)))
         if type(name := namespace(module).get("__file__")) is str:

@@ -1,4 +1,4 @@
-"""What holds a pile of graphs."""
+"""Finds the container or the running total that keeps graphs alive."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ class HoldersInLibraries(Holders):
         super().__init__(frames_from(sys._getframe(1)), locator)
         for holder in list(self._first.values()):
             thing = holder.thing
-            names = (
-                thing.__globals__ if type(thing) is FunctionType else vars(thing) if type(thing) is ModuleType else {}
-            )
+            if type(thing) not in (FunctionType, ModuleType):
+                continue
+            names = thing.__globals__ if type(thing) is FunctionType else vars(thing)
             if type(file := names.get("__file__")) is str and locator.ownership.of(file) is Owner.LIBRARY:
                 name = names.get("__name__", "")
                 home = Holder(sys.modules.get(name), None, ("variable", name))
@@ -41,9 +41,9 @@ class HoldersInLibraries(Holders):
 
 @dataclass
 class Keeper:
-    """One container, or one running total, and the graphs that hang from it."""
+    """One container or running total, and the graphs that it keeps alive."""
 
-    # The way to its newest tensor, and the place in that way of each numbered entry.
+    # The path to its newest tensor, and the position in that path of each numbered entry.
     holder: Holder
     entries: list[int]
     held: list[Holder]
@@ -59,7 +59,7 @@ class Keeper:
 
     @property
     def is_total(self) -> bool:
-        """Whether its newest tensor was made from an earlier one of its own."""
+        """Whether its newest tensor was computed from an earlier one, as in `total += loss`."""
         top = self.nodes[0]
         return any(_are_alike(node, top) for node in Graph([top]).nodes[1:])
 
@@ -69,7 +69,7 @@ class Keeper:
 
 
 def keepers_of(holders: Holders, watch: Watch, passed: bool) -> list[Keeper]:
-    """Those with a pile of graphs that have had a pass, or that have not; the likeliest culprit first."""
+    """The keepers of many graphs, likeliest first. `passed`: of graphs that a backward pass has used, or else not."""
     groups: dict[tuple[object, ...], list[Holder]] = defaultdict(list)
     for holder in holders.where(lambda tensor: tensor.requires_grad and producer(tensor) is not None):
         way = tuple(None if _is_entry(link) else link.step for link in holder.chain)
@@ -88,19 +88,19 @@ def keepers_of(holders: Holders, watch: Watch, passed: bool) -> list[Keeper]:
         if not passed and len({mark[0] for mark in map(mark_of, nodes) if mark}) > 1:
             continue
         counted = [node for node in nodes if (mark_of(node) if passed else _are_alike(node, tops[0]))]
-        # By steps, since graphs that were all made beforehand are a data set, and do not grow.
+        # Count steps, not graphs: graphs that were all made before training are a data set, which does not grow.
         steps = sorted({watch.journal.step_of(node) or 0 for node in counted})
         graphs = len(steps)
         if not passed and len(tops) == 1 and held[0].thing.numel() == 1:
             # Only for a scalar: a long chain is also what one evaluation of a recurrent network looks like.
             graphs = len(counted)
         elif not passed and not any(made_at(node) in trained for node in nodes if made_at(node)):
-            # Unless they hang from a training graph, as statistics of each layer do: those are one graph.
+            # Outputs that branch off a training graph, such as statistics of each layer, would be only one graph.
             graphs = max(graphs, len(set(counted) & set(tops)))
         if graphs >= PILE - 1:
             entries = [place for place, step in enumerate(pattern) if step is None]
             keepers.append(Keeper(held[0], entries, held, nodes, steps, graphs))
-    # Of a total and what is computed from it, the total has the smaller graph.
+    # `total` comes before `mean = total / n`, since its graph is smaller.
     return sorted(keepers, key=lambda keeper: (not (keeper.entries or keeper.is_total), len(keeper.nodes)))
 
 
@@ -109,7 +109,7 @@ def _is_entry(link: Holder) -> bool:
 
 
 def _is_table(thing: Any) -> bool:
-    """A dict with more keys than a record has fields."""
+    """Whether it is a dict with too many keys to be a record such as `{"loss": ..., "acc": ...}`."""
     return is_a(thing, dict) and dict.__len__(thing) >= PILE - 1
 
 

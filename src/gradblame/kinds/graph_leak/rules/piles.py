@@ -1,4 +1,4 @@
-"""Follows a pile of graphs until it shows whether it goes on growing."""
+"""Counts the graphs that stay alive, until it is clear whether their number keeps growing."""
 
 from __future__ import annotations
 
@@ -22,24 +22,26 @@ from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.origins import Origins
 
-# Each is a search of the heap. So many for graphs that have had a pass, and so many for others.
+# Each is a search of the heap. The limit is separate for graphs with and without a backward pass.
 _MOST_SEARCHES = 8
-# Growth keeps so many more steps traced, and does so only so often.
+# When more nodes stay alive than before, this many more steps are traced; and that at most this many times.
 _SUSPICIOUS_STEPS, _MOST_SUSPICIONS = 12, 50
-# An episode may wait this long for its pass, while another network is updated at every move.
+# In reinforcement learning, an episode's graphs may wait this many steps for their backward pass.
 _PATIENCE_STEPS = 300
-# A pile that grows past either is reported without waiting for a plateau: the job may not live to see one.
+# A leak above either limit is reported at once, since the job may soon run out of memory.
 _MOST_GRAPHS, _MOST_BYTES = 128, 2**30
-# A pile that stays level for this many times its longest pause is followed no further.
+# A pile that has not grown for this many times its longest pause is no longer counted.
 _LEVEL_PAUSES = 10
 # The first steps show how much is usually alive.
 _FIRST_STEPS = 2
-# A pile whose graphs are used as data is still a leak if it only grows, and has done so this often.
+# Kept outputs that a later loss uses as data are still a leak if they never shrink, and have grown this often.
 _LEAKING_RISES = 3 * PILE
 
 
 @dataclass
 class _Pile:
+    """The graphs that one keeper holds, and how their number has changed."""
+
     cause: GraphsKept
     # The pass at which it was found, if its graphs have had one.
     last: Pass | None
@@ -90,7 +92,7 @@ class GraphLeaks(Tracker):
         self._has_resumed = False
         self._rollouts: set[CallStack | None] = set()
         # The size of each pile that was made between traced steps, when it was last seen.
-        self._glimpsed: dict[str, int] = {}
+        self._untraced_sizes: dict[str, int] = {}
         self._piles: dict[CallStack | None, _Pile] = {}
 
     @on(PassMarked)
@@ -111,7 +113,7 @@ class GraphLeaks(Tracker):
             yield from self._search(active.record)
 
     def _leftovers_have_grown(self, active: ActivePass, step: int) -> bool:
-        """Whether more is alive beside this pass's graph than ever before. The first steps show what is usual."""
+        """Whether more nodes outside this pass's graph are alive than ever before."""
         stamps = self.watch.stamps
         left = sum(stamps.live_nodes().values()) + stamps.live_brief_nodes() - len(active.graph.nodes)
         old = sum(then < step - 1 for then, _ in self._visits)
@@ -145,10 +147,13 @@ class GraphLeaks(Tracker):
             self._piles.setdefault(cause.made, _Pile(cause, last, leaves, live, live, step, step, pause))
             self.watch.keep_tracing(step + 2)
         elif last is not None:
-            # Made out of sight, so that it can't be counted.
+            # They were made in untraced steps, so their nodes can't be counted.
             yield cause
         elif cause.made is not None and cause.made.site not in cause.training and pause:
-            before, self._glimpsed[cause.names[0]] = self._glimpsed.get(cause.names[0], math.inf), cause.graphs
+            before, self._untraced_sizes[cause.names[0]] = (
+                self._untraced_sizes.get(cause.names[0], math.inf),
+                cause.graphs,
+            )
             if cause.graphs >= 2 * before and not self._is_rollout(_Pile(cause, None, leaves, 1, 1, step, step, pause)):
                 yield cause
 
@@ -162,7 +167,7 @@ class GraphLeaks(Tracker):
                 pile.count(live, step)
             is_large = pile.graphs > _MOST_GRAPHS or pile.graphs * pile.cause.bytes_each > _MOST_BYTES
             is_overdue = step - (pile.cause.step or 0) >= _PATIENCE_STEPS
-            # A pile that is dropped all at once, as at the end of an epoch, grew for as long as it could.
+            # A pile that is dropped all at once, as at the end of an epoch, has reached its full size.
             is_settled = 2 * live < pile.first or pile.is_level(_LEVEL_PAUSES)
             is_settled |= (made in self.watch.stamps.passed or not pile.only_grows) and self._is_rollout(pile)
             if is_settled or is_overdue or (pile.last and is_large):
@@ -171,7 +176,7 @@ class GraphLeaks(Tracker):
                 self.watch.keep_tracing(step + 2)
 
     def _is_rollout(self, pile: _Pile) -> bool:
-        """It keeps its graphs until their pass, or until they are used as data; and then it lets them go."""
+        """Whether the graphs are kept only until a backward pass or a loss uses them, as in `log_probs.append(...)`."""
         if pile.last is not None:
             return False
         if pile.cause.made in self.watch.stamps.passed or pile.cause.made in self._rollouts:
@@ -185,19 +190,19 @@ class GraphLeaks(Tracker):
         pile = self._piles.pop(made)
         cause = pile.verdict()
         if pile.last is not None:
-            # After a plateau, only a pile that is larger still is news.
+            # After a pile with a bound, search again only if more graphs are alive.
             self._threshold = cause.graphs + PILE if cause.severity == "note" else math.inf
         if not self._is_rollout(pile):
             yield cause
 
     @on(TracingStarted)
     @on(RunEnded)
-    def _out_of_sight(self, event: TracingStarted | RunEnded) -> Found:
+    def _tracing_ended(self, event: TracingStarted | RunEnded) -> Found:
         traced = self.watch.traced_steps
         saw_the_end = isinstance(event, RunEnded) and event.finished and traced and traced[-1][1] >= self.journal.steps
         live = self.watch.stamps.live_nodes() if self._piles else {}
         for made, pile in list(self._piles.items()):
-            # Graphs that have had no pass may be about to get one.
+            # Graphs that no backward pass has used may still be waiting for one.
             if pile.last or (saw_the_end and (pile.seen > (pile.cause.step or 0) or made not in live)):
                 yield from self._judge(made)
         self._piles.clear()

@@ -30,7 +30,7 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
     made = cause.tail[-1] if library and cause.tail else cause.made
     if made is not None and made.site is not None and (kept is None or kept.line != made.site.line):
         out.add_event("made", made.site, "made here, with its graph")
-    out.add_event("kept", kept, "handed over here" if library else "kept here", cause.step, blamed=True)
+    out.add_event("kept", kept, "passed to the library here" if library else "kept here", cause.step, blamed=True)
     if library is not None:
         out.add_event("kept", library, f"kept by this line of {out.terms.package(library.file)}")
     size, nodes = counted(cause.bytes_each, "byte"), counted(cause.nodes_each, "graph node")

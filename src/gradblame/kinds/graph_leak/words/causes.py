@@ -1,4 +1,4 @@
-"""graph-leak: graphs pile up."""
+"""The cause of a graph-leak."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,16 +14,16 @@ class GraphsKept(Cause):
 
     # Where the kept tensors are made.
     made: CallStack | None
-    # Where their graph was made, from them back to the first node that a pass ran.
+    # Where their last operations ran, newest first, back to the first node that a pass ran.
     tail: Sequence[CallStack]
     # The user's calls that a pass goes through or starts from. Detaching their arguments would cut the gradient.
     training: frozenset[Site]
-    # The variables and attributes that hold the container or the total, and all those on the way to it.
+    # The names of the container or total (`losses`), and of the objects that hold it (`meter` in `meter.losses`).
     words: frozenset[str]
     owners: frozenset[str]
-    # The holders that the user can spell.
+    # The user's expressions for it, if there are any.
     reachable: Sequence[str]
-    # From each of the user's other variables that holds such a tensor to the tensor; "" if it is the tensor.
+    # The user's other variables that hold such a tensor, each with the path to it; "" if it is the tensor.
     ways: Mapping[str, str]
     # The user's files, and those of the libraries' classes on the way.
     files: Sequence[SourceFile]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from gradblame.kinds.graph_leak.words.causes import GraphsKept
 from gradblame.source.files import SourceFile
-from gradblame.source.flow import Flow, nodes_in, parameters_of, user_calls
+from gradblame.source.flow import Flow, arguments_of, nodes_in, user_calls
 from gradblame.source.syntax import SourceNode, callee_name, last_name, operands_of, source_at, source_nodes
 
 
@@ -17,7 +17,7 @@ class Keeping:
     # The user's statement or call, and the library's line beneath it.
     place: SourceNode | None = None
     in_library: SourceNode | None = None
-    # What could be detached, best first, each with the way from it to its tensor.
+    # What could be detached, best first, each with the path to its tensor, such as `["loss"]`.
     values: list[tuple[SourceNode, str]] = field(default_factory=list)
 
 
@@ -31,7 +31,7 @@ class _Search:
         self._flow = Flow()
         for stack in cause.tail:
             self._flow.start(user_calls(stack))
-        self._busy = {source_at(site) for site in cause.training}
+        self._in_training = {source_at(site) for site in cause.training}
 
     def keeping(self) -> Keeping:
         cause = self._cause
@@ -49,14 +49,14 @@ class _Search:
         if len({store for store, _ in possible}) == 1:
             return Keeping(possible[-1][0], None, self._tensors_in(possible[-1][1], cause.inside))
 
-        # It is kept out of sight, so the user's part is the call that hands it over.
+        # A library stores it, so the user's line is the call that passes it in.
         inside = next((store for store, _ in _stores(cause.library_files, cause.words)), None)
         if not cause.is_container and cause.made is not None:
             inside = source_at(cause.made.origin)
         calls = [call for stack in reversed(cause.tail) if stack.inner for call in user_calls(stack)[-1:]]
         handed = [(call, value) for call in calls for value in _arguments(call)]
         for call, value in (*handed, *_stores(cause.files, cause.owners)):
-            if call not in self._busy and self._carries(value):
+            if call not in self._in_training and self._carries(value):
                 return Keeping(call, inside, self._tensors_in(value, ""))
         return Keeping(made[-1] if made else None, inside)
 
@@ -66,19 +66,17 @@ class _Search:
     def _tensors_in(self, value: SourceNode, inside: str) -> list[tuple[SourceNode, str]]:
         if not isinstance(value.node, ast.Tuple | ast.List | ast.Dict | ast.Subscript | ast.BinOp):
             return [(value, self._cause.ways.get(value.text, inside))]
-        parts = (part for part in self._flow.sightings(value) if last_name(part.node) not in self._cause.words)
+        parts = (part for part in self._flow.mentions(value) if last_name(part.node) not in self._cause.words)
         if isinstance(value.node, ast.Tuple | ast.List | ast.Dict) or _mentions(value.node, self._cause.words):
             return [(part, self._cause.ways.get(part.text, "")) for part in parts][:1]
         return [(value, inside)]
 
     def _as_passed(self, value: SourceNode, calls: list[SourceNode]) -> list[tuple[SourceNode, str]]:
-        """The caller's argument for a parameter. Other callers may pass numbers, which can't be detached."""
-        if len(calls) < 2 or calls[-2] in self._busy or not isinstance(call := calls[-2].node, ast.Call):
+        """`loss` in `meter.update(loss)`. A detach inside `update` would fail where another caller passes a number."""
+        if len(calls) < 2 or calls[-2] in self._in_training:
             return []
-        names = [name for name in parameters_of(value.scope) if name not in ("self", "cls")]
-        given = {**dict(zip(names, call.args, strict=False)), **{each.arg or "": each.value for each in call.keywords}}
-        is_known = value.text in given and not any(isinstance(arg, ast.Starred) for arg in call.args)
-        return [(calls[-2].at(given[value.text]), "")] if is_known else []
+        argument = arguments_of(calls[-2].node, value.scope).get(value.text)
+        return [(calls[-2].at(argument), "")] if argument else []
 
 
 def _arguments(call: SourceNode) -> list[SourceNode]:
@@ -93,7 +91,7 @@ def _mentions(node: ast.AST, names: frozenset[str]) -> bool:
 
 
 def _stores(files: Iterable[SourceFile], names: frozenset[str]) -> Iterator[tuple[SourceNode, SourceNode]]:
-    """Each piece that hands a value to something of one of these names, with that value."""
+    """Each place that stores a value in something of one of these names, with the value: `losses.append(loss)`."""
     for piece in (piece for file in files for piece in source_nodes(file)):
         match piece.node:
             case ast.Call(func=ast.Name(id=alias)) if alias not in names:
@@ -111,7 +109,7 @@ def _stores(files: Iterable[SourceFile], names: frozenset[str]) -> Iterator[tupl
 
 
 def _added(statement: SourceNode, total: frozenset[str]) -> SourceNode | None:
-    """The whole of what is added, unless the total itself is in it."""
+    """What is added to a running total: `loss * n` in `total = total + loss * n`."""
     node = getattr(statement.node, "value", None)
     if not isinstance(node, ast.expr):
         return None

@@ -1,6 +1,6 @@
 """Compares what a node saved with its snapshots, at the moment when the node runs.
 
-Any earlier would miss a hook's write, and mistake for a change what a hook puts back in time.
+An earlier check would miss a write by a backward hook, and would report a value that a hook restores in time.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from torch import Tensor
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.nodes import Node, saved_by, saves_tensors, sequence, stamp_of
 from gradblame.compat.tensors import base_of, identity, is_readable, memory_of, quietly
-from gradblame.kinds.hidden_write.evidence.snapshots import Snapshot, Snapshots, guilty_snapshot
+from gradblame.kinds.hidden_write.evidence.snapshots import Snapshot, Snapshots, snapshot_before_change
 from gradblame.recorder.guard import Guard
 from gradblame.recorder.passes import ActivePass
 
@@ -36,7 +36,7 @@ def change_in(node: Node) -> SavedChange | None:
 
 
 def needed_by(node: Node, active: ActivePass) -> list[Tensor]:
-    """The saved tensors that its backward reads, and of which PyTorch will not complain itself."""
+    """The saved tensors that the node's backward reads, without those for which PyTorch will raise."""
     stamp = stamp_of(node)
     # Only a node of this thread can be put in order with the writes. One that a hook made has no stamp.
     if stamp.foreign if stamp is not None else active.record.parent is None:
@@ -48,12 +48,12 @@ def needed_by(node: Node, active: ActivePass) -> list[Tensor]:
 
 
 def _is_after(snapshot: Snapshot, node: Node) -> bool:
-    # A node with no stamp was made by a hook, perhaps on an engine thread, which numbers its nodes apart.
+    # A node with no stamp was made by a hook, perhaps on an engine thread, which has its own node numbers.
     return sequence(node) < (snapshot.sequence if stamp_of(node) is not None else snapshot.in_pass or 0)
 
 
 class SavedChecks:
-    """For one pass."""
+    """The hooks that check the saved tensors of one backward pass."""
 
     def __init__(self, active: ActivePass, snapshots: Snapshots, guard: Guard) -> None:
         self._active = active
@@ -64,7 +64,7 @@ class SavedChecks:
 
     @cached_property
     def _savers(self) -> dict[int, list[Node]]:
-        """By the memory, and by the identity, of each saved tensor."""
+        """The nodes that saved each tensor, both by its memory and by its identity."""
         found = defaultdict(list)
         for node in filter(saves_tensors, self._active.executed):
             for tensor in needed_by(node, self._active):
@@ -101,6 +101,6 @@ class SavedChecks:
         for tensor in needed_by(node, self._active):
             memory, itself = memory_of(tensor), identity(tensor)
             own = [each for each in since if each.swapped == itself or (not each.swapped and each.memory == memory)]
-            if guilty := guilty_snapshot(tensor, own):
-                node.metadata[_CHANGE_KEY] = SavedChange(guilty, memory, base_of(tensor).is_leaf)
+            if snapshot := snapshot_before_change(tensor, own):
+                node.metadata[_CHANGE_KEY] = SavedChange(snapshot, memory, base_of(tensor).is_leaf)
                 self.saw_change = True

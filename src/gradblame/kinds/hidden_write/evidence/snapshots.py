@@ -1,4 +1,4 @@
-"""Copies of the elements that may be about to change behind PyTorch's back. Never of the storage around them."""
+"""Copies of the elements that may soon change without PyTorch seeing it, as through `x.data` or `x.numpy()`."""
 
 from __future__ import annotations
 
@@ -39,14 +39,14 @@ Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 def part_written(call: Call) -> Part | None:
-    """None where that is the whole target, or what a mask of about the target's size picks."""
+    """What a write such as `x[i] = y` selects. None for the whole target, or for a mask on a device."""
     name, args = call.operation.name, call.args
     if not call.operation.in_place:
         return None
     if name in ("__setitem__", "index_put_") and len(args) > 1:
         index = _copied(tuple(args[1]) if name == "index_put_" else args[1])
         masks = (each for each in (index if type(index) is tuple else [index]) if isinstance(each, Tensor))
-        # On a device, it would also make the host wait.
+        # Indexing with a mask on a device would make the host wait.
         if not any(each.dtype is torch.bool and not each.is_cpu for each in masks):
             return lambda tensor: _indexed(tensor, index)
     elif (name in _BY_SELECTION or name in _BY_GATHERING) and len(args) > 2:
@@ -62,7 +62,9 @@ def _indexed(tensor: Tensor, index: Any) -> Tensor:
 
 def _copied(index: Any) -> Any:
     def copy(part: Any) -> Any:
-        return part.clone() if isinstance(part, Tensor) else part.copy() if hasattr(part, "copy") else part
+        if isinstance(part, Tensor):
+            return part.clone()
+        return part.copy() if hasattr(part, "copy") else part.copy() if hasattr(part, "copy") else part
 
     return tree_map(copy, index)
 
@@ -81,7 +83,7 @@ def _comparable(tensor: Tensor) -> Tensor:
 def _differ(old: Tensor, new: Tensor) -> Tensor:
     if not old.is_floating_point() and not old.is_complex():
         return old != new
-    # A change within rounding, as from normalising twice, leaves the gradient as good as it was.
+    # A change within rounding, as from normalising twice, does not harm the gradient.
     return ~torch.isclose(old, new, _ROUNDING, 0, equal_nan=True)
 
 
@@ -91,7 +93,7 @@ class Snapshot:
     memory: int
     nbytes: int
     layout: Layout
-    # What picks the elements from that view, where they are no view themselves.
+    # Selects the copied elements from that view. None if all were copied.
     part: Part | None
     values: Tensor
     sequence: int
@@ -99,7 +101,7 @@ class Snapshot:
     # The write. None where NumPy shares the memory, and the write, if any, is not known yet.
     write: CallStack | None
     shared_at: CallStack | None
-    # For `x.data = y`, which swaps the memory: x itself.
+    # For `x.data = y`, which replaces the memory: the identity of `x`.
     swapped: int | None
     # If it was taken during a pass: the sequence number of the thread that ran the hook.
     in_pass: int | None
@@ -134,8 +136,8 @@ def _lie_in(tensor: Tensor, offsets: Tensor) -> Tensor:
     return rest == 0
 
 
-def guilty_snapshot(tensor: Tensor, since: Sequence[Snapshot]) -> Snapshot | None:
-    """Of those taken since the tensor was saved, the one before the write that left it changed."""
+def snapshot_before_change(tensor: Tensor, since: Sequence[Snapshot]) -> Snapshot | None:
+    """Of the snapshots since the tensor was saved, the one from just before the write that changed it."""
     earlier: list[Snapshot] = []
     for snapshot in since:
         if snapshot.part is None and any(each.layout == snapshot.layout and each.part is None for each in earlier):
@@ -160,7 +162,7 @@ def _shows_change(snapshot: Snapshot, tensor: Tensor, earlier: list[Snapshot]) -
         return False
     changed = snapshot.offsets()[_differ(old, new)]
     changed = changed[_lie_in(tensor, changed)]
-    # An earlier snapshot knows better what those elements held when they were saved.
+    # For elements that an earlier snapshot also has, that one holds the saved values.
     for each in earlier:
         if each.swapped is None and len(changed):
             changed = changed[~torch.isin(changed, each.offsets())]
@@ -174,7 +176,7 @@ class Snapshots:
         self._guard = guard
         self.all: deque[Snapshot] = deque()
         self._bytes = 0
-        # The last of each view that NumPy shares.
+        # The newest snapshot of each view that NumPy shares.
         self._shared: dict[tuple[int, Layout], Snapshot] = {}
         self._last_line: CallStack | None = None
 
@@ -213,10 +215,19 @@ class Snapshots:
         copy = _sampled(values)
         copy = values.clone() if copy is values else copy
         snapshot = Snapshot(
-            *(weakref.ref(storage), memory, storage.nbytes(), layout, part, copy, sequence),
-            *(self._journal.update_count, write, shared_at, identity(tensor) if is_swap else None),
-            None if since is None else next_sequence(),
-            is_update,
+            weakref.ref(storage),
+            memory,
+            storage.nbytes(),
+            layout,
+            part,
+            copy,
+            sequence,
+            self._journal.update_count,
+            write,
+            shared_at,
+            swapped=identity(tensor) if is_swap else None,
+            in_pass=None if since is None else next_sequence(),
+            is_update=is_update,
         )
         self.all.append(snapshot)
         self._bytes += snapshot.values.nbytes
@@ -229,6 +240,7 @@ class Snapshots:
                 del self._shared[oldest.memory, oldest.layout]
 
     def watch_lines(self, is_on: bool) -> None:
+        """Check the shared memory after each line of the program, to find a NumPy write such as `a[0] = 1`."""
         old, new = (None, self._on_call) if is_on else (self._on_call, None)
         if sys.gettrace() == old:
             sys.settrace(new)
@@ -245,10 +257,12 @@ class Snapshots:
         return self._on_line
 
     def _poll(self, frame: FrameType | None) -> None:
+        last_line, self._last_line = self._last_line, self._locator.stack(frame, whole=False)
+        if last_line is None:
+            return
         with quietly():
-            for snapshot in self._shared.copy().values() if self._last_line is not None else ():
+            for snapshot in self._shared.copy().values():
                 is_recent = snapshot.write is None and snapshot.update_count >= self._journal.update_count - 2
                 now = snapshot.now() if is_recent else None
                 if now is not None and not same_values(snapshot.values, now):
-                    snapshot.write = self._last_line
-        self._last_line = self._locator.stack(frame, whole=False)
+                    snapshot.write = last_line

@@ -1,8 +1,9 @@
-"""In-place writes: a log of those that PyTorch counts, and a watch on the ways in which it misses them."""
+"""A log of the in-place writes that PyTorch counts, and snapshots for those that it misses."""
 
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 
@@ -26,7 +27,7 @@ from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
 
 _LOGGED_WRITES = 8192
-# Each patch of `Tensor` costs it its attribute cache, and Python 3.13 renews that only 1,000 times.
+# Each patch of `Tensor` resets its attribute cache, and Python 3.13 rebuilds that only 1,000 times.
 _MOST_PATCHED_PASSES = 200
 
 
@@ -57,7 +58,7 @@ class Writes(Tracker):
         super().__init__(watch)
         self.log: deque[Write] = deque(maxlen=_LOGGED_WRITES)
         self.snapshots = Snapshots(watch.journal, watch.locator, watch.guard)
-        # Memory that `.data` was taken of, with whether it is a weight's; and where NumPy came to share memory.
+        # Memory that was reached through `.data`, with whether it is a weight's; and memory that NumPy shares.
         self.aliased: ByMemory[bool] = ByMemory()
         self.shared: ByMemory[CallStack] = ByMemory()
         # Memory whose storage the program handles itself. It may be emptied and refilled, as offloading does.
@@ -97,11 +98,15 @@ class Writes(Tracker):
             if call.operation.name in FUSED_UPDATES and not is_part_of_step(call.frame):
                 for target in call.targets:
                     self.snapshots.take(target, self.locator.stack(call.frame), is_update=True)
-            for target in call.targets if self.aliased.entries or self.shared.entries else ():
-                shared_at = self.shared.get(target)
-                if (shared_at or self.aliased.get(target) is not None) and not self._resizable.get(target):
-                    self.snapshots.take(target, self.locator.stack(call.frame), shared_at, part_written(call))
+            if self.aliased.entries or self.shared.entries:
+                self._before_hidden_write(call)
             call.versions = next_sequence(), [version(target) for target in call.targets]
+
+    def _before_hidden_write(self, call: Call) -> None:
+        for target in call.targets:
+            shared_at = self.shared.get(target)
+            if (shared_at or self.aliased.get(target) is not None) and not self._resizable.get(target):
+                self.snapshots.take(target, self.locator.stack(call.frame), shared_at, part_written(call))
 
     def after(self, call: Call) -> None:
         name, kind = call.operation.name, call.operation.kind
@@ -140,11 +145,11 @@ class Writes(Tracker):
         """A node may have saved the inputs, which NumPy can write at any time."""
         for tensor in call.inputs:
             shared_at = self.shared.get(tensor) if self.shared.entries else None
-            # However it was wrapped, and in whichever step.
+            # NumPy's memory, from a conversion that was not traced.
             if shared_at is None and not tensor.requires_grad and is_borrowed(tensor):
                 shared_at = self.locator.stack(call.frame)
                 self.shared.set(tensor, shared_at)
-            # A move saves its indices and masks, but not what it moves, which may be a whole data set.
+            # Indexing saves its indices and masks, but not its source, which may be a whole data set.
             if shared_at and not (call.operation.kind is OpKind.MOVE and tensor.is_floating_point()):
                 self.snapshots.take(tensor, None, shared_at)
 
@@ -154,7 +159,7 @@ class Writes(Tracker):
             return
         checks = self._checks[event.active.record] = SavedChecks(event.active, self.snapshots, self.guard)
         checks.watch_those_with_snapshots()
-        # The tracer is absent during a pass, where hooks and custom Functions may write too.
+        # Calls are not traced during a pass, but hooks and custom Functions may write there too.
         may_run_hooks = self.watch.thorough or (self._has_hooks and self._patched_passes < _MOST_PATCHED_PASSES)
         if may_run_hooks and len(self._checks) == 1:
             self._patched_passes += 1
@@ -166,11 +171,11 @@ class Writes(Tracker):
                 self.guard.call(self._before_write_in_pass, tensor, is_swap, frame)
 
     def _before_write_in_pass(self, tensor: Tensor, is_swap: bool, frame: FrameType) -> None:
-        """What is done with `.data` can't be seen here, so taking it counts as the write."""
+        """Calls are not traced here, so reading `.data` counts as the write."""
         self._has_hooks = True
         if self._is_watched(tensor, frame):
             passes = self._checks.copy()
-            # An engine thread numbers its nodes apart from those of the pass.
+            # An engine thread has its own node numbers, so use those of the pass.
             since = max(record.sequence for record in passes)
             self.snapshots.take(tensor, self.locator.stack(frame), is_swap=is_swap, since=since)
             for checks in passes.values():
@@ -202,9 +207,15 @@ class Writes(Tracker):
         self.log.append(write)
 
     def _found_in_recomputation(self, tensor: Tensor, saved_at: int) -> None:
-        """The tracer is absent there, but a write that autograd tracks has left a node."""
-        node, first = nodes.producer(tensor), None
-        while node is not None and node.next_functions and nodes.sequence(node) >= saved_at:
-            node, first = node.next_functions[0][0], nodes.made_at(node)
-        if first is not None:
-            self.in_checkpoints[first] = None
+        """A checkpoint's recomputation is not traced, but a write that autograd tracks has left a node."""
+        node = first_write_to(tensor, lambda each: nodes.sequence(each) >= saved_at)
+        if node is not None and (write := nodes.made_at(node)) is not None:
+            self.in_checkpoints[write] = None
+
+
+def first_write_to(tensor: Tensor, is_recent: Callable[[nodes.Node], bool]) -> nodes.Node | None:
+    """The oldest recent node in a tensor's history: `mul_` after `y = x.exp(); y.mul_(2); y.add_(1)`."""
+    node, first = nodes.producer(tensor), None
+    while node is not None and node.next_functions and is_recent(node):
+        node, first = node.next_functions[0][0], node
+    return first

@@ -28,7 +28,7 @@ _MOST_SHAPES = 10_000
 
 @dataclass(eq=False)
 class Wrapping:
-    """A DistributedDataParallel, held weakly."""
+    """What is known of one DistributedDataParallel. It does not keep the wrapper alive."""
 
     ref: weakref.ref[DistributedDataParallel]
     made: Site | None
@@ -41,7 +41,7 @@ class Wrapping:
     comparable: bool = True
     # Weights that its model has, but that it doesn't average.
     late: set[Weight] = field(default_factory=set)
-    # How many forward passes it has begun or armed; and what the last one did.
+    # The count of its forward passes, and whether the last one prepared the gradients' averaging.
     forwards: int = 0
     is_armed: bool = False
     forward_at: Site | None = None
@@ -51,12 +51,14 @@ class Wrapping:
     forwards_at_pass: int = 0
 
     def sync_since(self, forwards: int) -> Sync:
-        return "bypassed" if self.forwards == forwards else "averaged" if self.is_armed else "no_sync"
+        if self.forwards == forwards:
+            return "bypassed"
+        return "averaged" if self.is_armed else "no_sync"
 
 
 @dataclass(eq=False)
 class Traffic:
-    """The collectives of one line since the last update."""
+    """The collectives that one line has run since the last update, such as `dist.all_reduce(p.grad)`."""
 
     at: Site | None
     operation: str
@@ -84,11 +86,11 @@ class Averaging:
         self._catch_up = catch_up
         self._on_use = on_use
         self.wrappings: list[Wrapping] = []
-        # Each weight's last write that is no news: from before its wrapping, or its last update.
+        # Each weight's last write that is already known: from before its wrapping, or before its last update.
         self.old_writes: dict[Weight, Moment | None] = {}
         self._traffic: dict[tuple[Site | None, str], Traffic] = {}
         self._by_wrapper: weakref.WeakKeyDictionary[DistributedDataParallel, Wrapping] = weakref.WeakKeyDictionary()
-        # Of the weights that are trained.
+        # The shapes of the trained weights, and the size of the largest.
         self._shapes: set[tuple[int, ...]] = set()
         self._largest = 0
 
@@ -138,7 +140,7 @@ class Averaging:
                     self._traffic[key].sent.set(tensor, True)
 
     def learn_shapes(self, params: Iterable[Tensor]) -> None:
-        """Collectives on tensors of other shapes carry metrics and activations."""
+        """Note the weights' shapes, in order to ignore collectives on metrics and activations."""
         for param in params:
             self._shapes.add(shape_of(param))
             self._largest = max(self._largest, param.numel())
@@ -150,17 +152,14 @@ class Averaging:
         return found
 
     def exchanged(self, traffic: Sequence[Traffic], pairs: Sequence[tuple[Tensor | None, Weight]]) -> list[Exchanged]:
-        """What the traffic had to do with these weights, each of which comes with its gradient."""
+        """Whether each line sent these weights, their gradients or copies. `pairs` is (gradient, weight)."""
         found = []
         for each in traffic:
             direct = [weight for grad, weight in pairs if grad is not None and each.sent.get(grad)]
             shapes = set(each.shapes)
-            # A metric may well have the shape of a bias.
-            alike = (
-                [weight for _, weight in pairs if weight.shape in shapes]
-                if max(map(len, shapes), default=0) > 1
-                else []
-            )
+            # A metric may have the shape of a bias, so only a matrix shows that copies were sent.
+            has_matrix = any(len(shape) > 1 for shape in shapes)
+            alike = [weight for _, weight in pairs if has_matrix and weight.shape in shapes]
             if each.weights:
                 found.append(Exchanged(each, "weights", list(each.weights)))
             elif direct:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from gradblame.compat.samples import projection, some_elements
+from gradblame.compat.samples import numbers, projection, some_elements
 from gradblame.compat.tensors import distinct, is_readable
 
 # Only a sample is read, so that the cost doesn't grow with the model.
@@ -19,16 +18,14 @@ class Checksums:
     """Of several tensors. On a device they stay there until `fetch_all`, so that the host doesn't wait."""
 
     def __init__(self, tensors: Sequence[Tensor | None], spread: bool = False) -> None:
-        """With `spread`, the numbers are instead how far each tensor's elements lie apart."""
+        """With `spread`, each number is instead the tensor's largest element minus its smallest."""
         self.values = [math.nan] * len(tensors)
-        by_device: dict[torch.device, dict[int, Tensor]] = {}
+        self._waiting: dict[int, Tensor] = {}
         for index, tensor in enumerate(tensors):
             if tensor is not None and is_readable(tensor) and tensor.is_floating_point() and tensor.numel():
                 sample = some_elements(distinct(tensor.detach()), _SAMPLED_ELEMENTS)
-                number = sample.float().max() - sample.float().min() if spread else projection(sample)
-                by_device.setdefault(sample.device, {})[index] = number
-        self._waiting = [(list(found), torch.stack(list(found.values()))) for found in by_device.values()]
-        if all(device.type == "cpu" for device in by_device):
+                self._waiting[index] = sample.float().max() - sample.float().min() if spread else projection(sample)
+        if all(number.device.type == "cpu" for number in self._waiting.values()):
             fetch_all([self])
 
     @property
@@ -38,12 +35,8 @@ class Checksums:
 
 def fetch_all(batch: Sequence[Checksums]) -> None:
     """The host waits once for each device."""
-    waiting = [(checksums, *part) for checksums in batch for part in checksums._waiting]
-    for device in {numbers.device for _, _, numbers in waiting}:
-        there = [each for each in waiting if each[2].device == device]
-        values = iter(torch.cat([numbers for _, _, numbers in there]).tolist())
-        for checksums, indices, _ in there:
-            for index in indices:
-                checksums.values[index] = next(values)
+    values = iter(numbers([number for checksums in batch for number in checksums._waiting.values()]))
     for checksums in batch:
-        checksums._waiting = []
+        for index in checksums._waiting:
+            checksums.values[index] = next(values)
+        checksums._waiting = {}

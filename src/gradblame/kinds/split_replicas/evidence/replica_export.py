@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Literal
 
 from gradblame.kinds.split_replicas.evidence.averaging import Exchanged
@@ -34,25 +33,18 @@ class _Export:
         readings = [(index, reading) for index, series in enumerate(all_series) for reading in list(series.readings)]
         readings = [(index, reading) for index, reading in readings if reading.is_fetched]
         weights = dict.fromkeys(weight for _, reading in readings for weight in reading.weights)
-        constant = {
-            weight
-            for some, spreads in replicas.spreads
-            for weight, gap in zip(some, spreads.values, strict=True)
-            if not gap
-        }
+        spreads = (pair for some, gaps in replicas.spreads for pair in zip(some, gaps.values, strict=True))
+        constant = {weight for weight, gap in spreads if not gap}
+        last_exchanges = averaging.exchanged(averaging.traffic(), [(None, each) for each in weights])
         replica = Replica(
             job,
             rank,
             world_size,
             wrappers=[Wrapper(each.name, self._at(each.made), each.ranks, each.comparable) for each in self._wrappings],
-            weights=[
-                self._copy(weight, weight.key, weight in constant) for weight in weights if weight.key is not None
-            ],
+            weights=[self._copy(each, each.key, each in constant) for each in weights if each.key is not None],
             optimizers=[self._at(series.made) for series in all_series],
             snapshots=[self._snapshot(index, reading) for index, reading in readings],
-            last_exchanges=self._exchanges(
-                averaging.exchanged(averaging.traffic(), [(None, each) for each in weights])
-            ),
+            last_exchanges=list(map(self._exchange, last_exchanges)),
         )
         replica.key_lists.extend(map(list, self._key_lists))
         replica.lines.extend(map(self._line, self._sites))
@@ -73,7 +65,7 @@ class _Export:
         keys = self._key_lists.setdefault(tuple(weight.key for weight in reading.weights), len(self._key_lists))
         before, gradients, after = (packed(each.values) for each in (reading.before, reading.gradients, reading.after))
         forwards = [
-            # A bypass that begins outside the traced steps is placed by those that it sets off.
+            # If the wrapper was first bypassed in an untraced step, the line comes from the traced steps after it.
             Forward(self._wrappings.index(wrapping), sync, self._at(at or wrapping.bypass_at), self._at(no_sync))
             for wrapping, sync, at, no_sync in reading.forwards
         ]
@@ -88,21 +80,14 @@ class _Export:
             self._at(reading.update),
             self._at(reading.backward),
             forwards,
-            self._exchanges(reading.exchanges),
+            list(map(self._exchange, reading.exchanges)),
             self._at(reading.written),
             self._at(reading.reworked),
         )
 
-    def _exchanges(self, exchanges: Iterable[Exchanged]) -> list[Exchange]:
-        found = []
-        for each in exchanges:
-            keys, traffic = sorted({weight.key for weight in each.weights if weight.key is not None}), each.traffic
-            found.append(
-                Exchange(
-                    self._at(traffic.at), traffic.operation, each.payload, traffic.ranks, traffic.after_backward, keys
-                )
-            )
-        return found
+    def _exchange(self, sent: Exchanged) -> Exchange:
+        keys, line = sorted({weight.key for weight in sent.weights if weight.key is not None}), sent.traffic
+        return Exchange(self._at(line.at), line.operation, sent.payload, line.ranks, line.after_backward, keys)
 
     def _at(self, site: Site | None) -> int | None:
         return None if site is None else self._sites.setdefault(site, len(self._sites))
@@ -114,12 +99,7 @@ class _Export:
 
 
 def _outside_constructors(stack: CallStack | None) -> Site | None:
-    """The line that makes the module, and not the one in its `__init__`."""
+    """The line that makes the module, `head = Head()`, and not the one in its `__init__`."""
     calls = stack.calls if stack else ()
-    outer = (site for site, inner in zip(calls, calls[1:], strict=False) if _ends_in_constructors(calls, inner))
-    return next(outer, calls[-1] if calls else None)
-
-
-def _ends_in_constructors(calls: tuple[Site, ...], first: Site) -> bool:
-    """Whether this call and all beneath it are in `__init__`, or in a comprehension there."""
-    return all("__init__" in site.code.co_qualname for site in calls[calls.index(first) :])
+    outside = (site for site in reversed(calls) if "__init__" not in site.code.co_qualname)
+    return next(outside, calls[0] if calls else None)

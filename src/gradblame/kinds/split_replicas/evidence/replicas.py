@@ -23,9 +23,9 @@ from gradblame.source.sites import Site, frames_from
 
 # Each of an optimizer's first updates is read, and then one in so many.
 _FIRST_UPDATES, _UPDATES_APART = 20, 20
-# A change in how the ranks communicate earns a reading too: this often, and then once in so many updates.
+# An update is also read when the ranks' communication changes: this many times, then once in so many updates.
 _FREE_CHANGES, _UPDATES_PER_CHANGE = 16, 200
-# The newest readings are all kept; of the regular ones before them, one for each doubling of the count.
+# The newest readings are all kept. Of older regular ones, one is kept each time that the count doubles.
 _NEWEST_KEPT = 4
 # To bound the size of a report, a model with many weights keeps fewer.
 _MOST_READINGS, _FEWEST_READINGS, _MOST_CHECKSUMS = 400, 40, 100_000
@@ -34,7 +34,7 @@ _FETCH_AT_FIRST, _FETCH_EVERY = 4, 32
 
 @dataclass(eq=False)
 class Reading:
-    """One update, as `report.replicas.UpdateChecksums` will have it."""
+    """The checksums around one update. It is saved as a `report.replicas.UpdateChecksums`."""
 
     count: int
     weights: list[Weight]
@@ -64,7 +64,7 @@ class Series:
     readings: list[Reading] = field(default_factory=list)
     # Each wrapper's count of forward passes at the last update.
     forwards: dict[Wrapping, int] = field(default_factory=dict)
-    habits: object = None
+    pattern: object = None
     changes: int = 0
     reads_next: bool = False
 
@@ -77,7 +77,7 @@ class Replicas(Tracker):
         self.membership: tuple[str, int, int] | None = None
         self.series: dict[OptimizerRef | None, Series] = {}
         self.names: dict[Weight, str | None] = {}
-        # How far the elements of some weights lay apart, when they were first read.
+        # The range of each weight's elements when it was first read. It is 0 for one that starts as a constant.
         self.spreads: list[tuple[list[Weight], Checksums]] = []
         self._before: Checksums | None = None
         self._unfetched: list[Checksums] = []
@@ -107,7 +107,7 @@ class Replicas(Tracker):
             if not self.series:
                 self.averaging.learn_shapes(self.journal.trained_parameters().values())
         else:
-            # No update is seen, so the weights are read as each pass finds them.
+            # With no optimizer there is no update to see, so the weights are read before each pass.
             params = [leaf for leaf in active.fed.values() if _is_whole(leaf)]
             series = self.series.setdefault(None, Series(None))
             series.count += 1
@@ -122,7 +122,7 @@ class Replicas(Tracker):
             fetch_all(batch)
 
     @on(events.UpdateSeen)
-    def _opening(self, event: events.UpdateSeen) -> None:
+    def _before_update(self, event: events.UpdateSeen) -> None:
         if not self.membership or (optimizer := event.update.optimizer.ref()) is None:
             return
         self._before = None
@@ -133,32 +133,34 @@ class Replicas(Tracker):
                 self._read_before(_whole_parameters(optimizer))
 
     @on(events.UpdateCounted)
-    def _closing(self, event: events.UpdateCounted) -> None:
+    def _after_update(self, event: events.UpdateCounted) -> None:
         if not self.membership or (optimizer := event.update.optimizer.ref()) is None:
             return
         series = self._series_of(optimizer)
         series.count += 1
-        # A closure runs the forward pass within the update, and so after the look at its opening.
+        # With a closure, the forward pass runs inside the update, after `_before_update` has looked.
         has_changed = self._has_changed(series, optimizer)
         if (self._before is not None or has_changed or series.count == 1) and modes.is_plain_eager():
             with quietly():
                 self._read(series, _whole_parameters(optimizer), updated=True)
-        if has_changed and any(sync == "bypassed" and not at for _, sync, at, _ in _last_forwards(series)):
+        forwards = series.readings[-1].forwards if series.readings else []
+        if has_changed and any(sync == "bypassed" and not at for _, sync, at, _ in forwards):
             # Only a traced step shows the call that went past the wrapper.
             self.watch.saw_something_new()
         series.changes += has_changed and series.count > _FIRST_UPDATES
-        series.habits, series.reads_next = self._habits(series, optimizer), has_changed
-        self._start_anew(series)
+        series.pattern, series.reads_next = self._pattern(series, optimizer), has_changed
+        self._reset(series)
 
     def _series_of(self, optimizer: Optimizer) -> Series:
         ref = self.journal.optimizer_ref(optimizer)
         if ref not in self.series:
             # A loop may make a new optimizer each time round.
-            heir = next((old for old in self.series if old and not old.is_alive and old.made is ref.made), None)
-            self.series[ref] = self.series.pop(heir) if heir else Series(ref.made.site if ref.made else None)
+            previous = next((old for old in self.series if old and not old.is_alive and old.made is ref.made), None)
+            self.series[ref] = self.series.pop(previous) if previous else Series(ref.made.site if ref.made else None)
         return self.series[ref]
 
-    def _habits(self, series: Series, optimizer: Optimizer) -> object:
+    def _pattern(self, series: Series, optimizer: Optimizer) -> object:
+        """What is trained, and how the ranks have communicated since the last update."""
         with quietly():
             trained = sum(param.requires_grad for param in hooks.parameters_of(optimizer))
         syncs = [each.sync_since(series.forwards.get(each, 0)) for each in self.averaging.wrappings]
@@ -166,9 +168,9 @@ class Replicas(Tracker):
 
     def _has_changed(self, series: Series, optimizer: Optimizer) -> bool:
         is_affordable = series.changes < _FREE_CHANGES + series.count // _UPDATES_PER_CHANGE
-        return is_affordable and self._habits(series, optimizer) != series.habits
+        return is_affordable and self._pattern(series, optimizer) != series.pattern
 
-    def _start_anew(self, series: Series) -> None:
+    def _reset(self, series: Series) -> None:
         series.forwards = {each: each.forwards for each in self.averaging.wrappings}
         self.averaging.traffic(clear=True)
 
@@ -186,7 +188,7 @@ class Replicas(Tracker):
         if series.readings and weights == series.readings[-1].weights:
             weights = series.readings[-1].weights
         else:
-            self._meet(params, weights)
+            self._name_weights(params, weights)
         nothing = Checksums([None] * len(params))
         # A closure may have added a group of parameters.
         before = self._before if self._before and len(self._before.values) == len(params) else nothing
@@ -199,9 +201,8 @@ class Replicas(Tracker):
         for each in averaging.wrappings:
             if not each.averaged.isdisjoint(weights):
                 sync = each.sync_since(series.forwards.get(each, 0))
-                reading.forwards.append(
-                    (each, sync, each.bypass_at if sync == "bypassed" else each.forward_at, each.no_sync_at)
-                )
+                at = each.bypass_at if sync == "bypassed" else each.forward_at
+                reading.forwards.append((each, sync, at, each.no_sync_at))
         reading.exchanges = averaging.exchanged(averaging.traffic(), list(zip(grads, weights, strict=True)))
         for weight in weights:
             if weight.written is not None and weight.written is not averaging.old_writes.get(weight):
@@ -212,9 +213,9 @@ class Replicas(Tracker):
             averaging.old_writes[weight] = weight.written
         self._keep(series, reading)
         if not updated:
-            self._start_anew(series)
+            self._reset(series)
 
-    def _meet(self, params: list[Tensor], weights: list[Weight]) -> None:
+    def _name_weights(self, params: list[Tensor], weights: list[Weight]) -> None:
         """Weights are named when they are first read: by the end of the run their variables are gone."""
         new = {weight: param for param, weight in zip(params, weights, strict=True) if weight not in self.names}
         if not new or len(self.spreads) > _FREE_CHANGES:
@@ -246,10 +247,6 @@ class Replicas(Tracker):
 
 def _is_due(count: int) -> bool:
     return count <= _FIRST_UPDATES or not count % _UPDATES_APART
-
-
-def _last_forwards(series: Series) -> list[tuple[Wrapping, Sync, Site | None, Site | None]]:
-    return series.readings[-1].forwards if series.readings else []
 
 
 def _is_whole(param: Tensor) -> bool:

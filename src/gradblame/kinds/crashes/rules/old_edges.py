@@ -1,4 +1,4 @@
-"""Where a new graph meets one that an earlier pass used."""
+"""Finds the edges by which a new loss reaches a graph that an earlier backward pass used."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from gradblame.recorder.passes import ActivePass
 
 
 @dataclass(frozen=True)
-class Seam:
+class OldEdge:
+    """In `h = cell(x, h)`: the edge from this step's first operation on `h` to the node that made `h` a step ago."""
+
     # None where the loss itself is the old tensor.
     consumer: Node | None
     source: Node
@@ -28,12 +30,12 @@ class Seam:
 
 
 def settle_clock(journal: Journal, active: ActivePass) -> None:
-    """Call before comparing the age of the pass's nodes with anything."""
+    """Correct the ages of nodes that another thread made. Call before comparing the age of any node."""
     outermost = active.record
     while outermost.parent is not None:
         outermost = outermost.parent
     if outermost.foreign:
-        # Another thread does the training, and its passes and updates go by the same clock as its nodes.
+        # Another thread does all the training, so its passes, updates and nodes are already in one order.
         return
     own = (each for each in journal.passes if not each.foreign and each is not active.record)
     settle(active.graph, [each.sequence for each in own if each.keeps_graph], active.record.sequence, mark_of)
@@ -66,33 +68,33 @@ class EarlierPasses:
         return mark_of(node) is not None or len(sites) == 1
 
 
-def find_seams(
+def find_old_edges(
     active: ActivePass, earlier: EarlierPasses, is_broken: Callable[[Node], object], until: Pass | None = None
-) -> list[Seam]:
-    """The seams that lead to a broken node, the newest source first. Passes after `until` leave a node new."""
+) -> list[OldEdge]:
+    """The edges that lead to a broken node, newest source first. Passes after `until` are ignored."""
     graph = active.graph
     old = {node: by for node in active.executed if graph.inputs[node] and (by := earlier.of(node)) is not None}
     if until is not None:
         old = {node: by for node, by in old.items() if by.index <= until.index}
-    seams = [Seam(None, root, 0, old[root]) for root in graph.roots if root in old]
+    edges = [OldEdge(None, root, 0, old[root]) for root in graph.roots if root in old]
     for node in active.executed:
         if node not in old and any(child in old for child in graph.inputs[node]):
-            seams += [Seam(node, child, output, old[child]) for child, output in node.next_functions if child in old]
+            edges += [OldEdge(node, child, output, old[child]) for child, output in node.next_functions if child in old]
     verdicts: dict[Node, bool] = {}
-    guilty = [seam for seam in seams if _leads_to_broken(seam.source, graph, old, is_broken, verdicts)]
-    return _newest_first(guilty)
+    broken = [edge for edge in edges if _leads_to_broken(edge.source, graph, old, is_broken, verdicts)]
+    return _newest_first(broken)
 
 
-def seams_in_time(graph: Graph, seams: list[Seam]) -> list[Seam]:
-    """The same, moved down to where the graph crosses the moment of the earlier pass.
+def edges_by_age(graph: Graph, edges: list[OldEdge]) -> list[OldEdge]:
+    """The edges nearer the loss, whose source was made before the earlier pass and whose consumer after it.
 
-    State that is computed last, after the output, is old although that pass never ran it.
+    They differ if the state is computed last, as in `out = f(h); h = g(out)`: the earlier pass never ran `g`.
     """
-    earlier = seams[0].earlier
-    behind = graph.downstream(seam.source for seam in seams)
+    earlier = edges[0].earlier
+    behind = graph.downstream(edge.source for edge in edges)
     old = {node for node in behind if born(node) < earlier.sequence}
     moved = [
-        Seam(node, child, output, earlier)
+        OldEdge(node, child, output, earlier)
         for node in behind
         if node not in old
         for child, output in node.next_functions
@@ -101,8 +103,8 @@ def seams_in_time(graph: Graph, seams: list[Seam]) -> list[Seam]:
     return _newest_first(moved)
 
 
-def _newest_first(seams: list[Seam]) -> list[Seam]:
-    return sorted(seams, key=lambda seam: (-born(seam.source), born(seam.consumer or seam.source)))
+def _newest_first(edges: list[OldEdge]) -> list[OldEdge]:
+    return sorted(edges, key=lambda edge: (-born(edge.source), born(edge.consumer or edge.source)))
 
 
 def _leads_to_broken(

@@ -1,4 +1,4 @@
-"""What the program calls the old tensor at a seam, and where it hands it to a new computation."""
+"""The program's names for a tensor from an old graph, and the place where it is used again."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from itertools import takewhile
 
 from gradblame.compat.nodes import Node, born, made_at, node_of
 from gradblame.graph.walk import Graph
-from gradblame.kinds.crashes.rules.seams import Seam
+from gradblame.kinds.crashes.rules.old_edges import OldEdge
 from gradblame.kinds.crashes.words.causes import Spot
 from gradblame.names.holders import Holder, Holders
 from gradblame.source.flow import Flow, all_calls, as_callers_pass, key_of, parameters_of, user_calls
@@ -22,25 +22,27 @@ from gradblame.source.syntax import SourceNode, assigned_to, source_at
 _Calls = Callable[[CallStack | None], list[SourceNode]]
 
 
-def _same_way(first: CallStack | None, second: CallStack | None) -> bool:
+def _same_stack(first: CallStack | None, second: CallStack | None) -> bool:
     if first is None or second is None:
         return False
     return first is second if first.whole and second.whole else first.site is second.site
 
 
-class Culprit:
-    """The tensors at some seams, as far as the program still holds them or their successors."""
+class OldTensors:
+    """The old tensors that the program still holds, and their successors.
 
-    def __init__(self, seams: list[Seam], holders: Holders, graph: Graph) -> None:
-        self.seams, self.holders = seams, holders
+    A successor is a newer tensor from the same calls: after `h = cell(x, h)` has run again, `h` holds one.
+    """
+
+    def __init__(self, edges: list[OldEdge], holders: Holders, graph: Graph) -> None:
+        self.edges, self.holders = edges, holders
         self._makers: dict[str, set[tuple[CallStack | None, int]]] = defaultdict(set)
-        for seam in seams:
-            self._makers[seam.source.name()].add((made_at(seam.source), seam.output))
+        for edge in edges:
+            self._makers[edge.source.name()].add((made_at(edge.source), edge.output))
         self._made_again: set[tuple[str, CallStack | None]] = set()
-        # Holders of the very tensors, and of newer ones that were made the same way.
         self.exact: list[Holder] = []
         self.successors: list[Holder] = []
-        sources = {(seam.source, seam.output) for seam in seams}
+        sources = {(edge.source, edge.output) for edge in edges}
         for holder in holders.where(lambda tensor: tensor.requires_grad):
             node, output = node_of(holder.thing), holder.thing.output_nr
             if (node, output) in sources:
@@ -53,19 +55,22 @@ class Culprit:
         self.recurs = bool(self.remade or self.successors)
 
     def _succeeds(self, node: Node, output: int | None = None) -> bool:
-        makers = self._makers.get(node.name(), ()) if born(node) >= self.seams[0].earlier.sequence else ()
-        alike = [made for made, its_output in makers if _same_way(made, made_at(node)) and output in (None, its_output)]
+        makers = self._makers.get(node.name(), ()) if born(node) >= self.edges[0].earlier.sequence else ()
+        alike = [
+            made for made, its_output in makers if _same_stack(made, made_at(node)) and output in (None, its_output)
+        ]
         self._made_again.update((node.name(), made) for made in alike)
         return bool(alike)
 
-    def has_recurred(self, seam: Seam) -> bool:
-        return (seam.source.name(), made_at(seam.source)) in self._made_again
+    def has_recurred(self, edge: OldEdge) -> bool:
+        return (edge.source.name(), made_at(edge.source)) in self._made_again
 
     def flow(self, source: Node, calls: _Calls) -> Flow:
+        """The names that the source's output has in the program."""
         flow, made = Flow(), made_at(source)
         flow.start(calls(made))
         for holder in self.held:
-            if not _same_way(made_at(node_of(holder.thing)), made) and node_of(holder.thing) is not source:
+            if not _same_stack(made_at(node_of(holder.thing)), made) and node_of(holder.thing) is not source:
                 continue
             if holder.attribute is not None:
                 flow.add(ast.Module([], []), f".{holder.attribute.step[1]}")
@@ -86,12 +91,12 @@ class Culprit:
 
 @dataclass(frozen=True)
 class UseSite:
-    """Where the program hands an old tensor to a new computation."""
+    """Where the program uses an old tensor again: `cell(x, h)`."""
 
     piece: SourceNode
     # The tensor's names within the piece.
-    sightings: list[SourceNode]
-    # False where the piece may only have been handed the tensor by a caller that is not on record.
+    mentions: list[SourceNode]
+    # False if the tensor may have come in as an argument, from a caller that was not recorded.
     certain: bool
     # For a piece in a library, the user's call that led there.
     via: Site | None = None
@@ -103,64 +108,64 @@ class UseSite:
 
     @property
     def target(self) -> SourceNode:
-        return self.sightings[0] if self.sightings else self.piece
+        return self.mentions[0] if self.mentions else self.piece
 
     @property
     def name(self) -> str | None:
-        return self.sightings[0].text if self.sightings else None
+        return self.mentions[0].text if self.mentions else None
 
 
 def find_use(
-    culprit: Culprit, source: Node, used: CallStack | None, backward: CallStack, has_recurred: bool
+    tensors: OldTensors, source: Node, used: CallStack | None, backward: CallStack, has_recurred: bool
 ) -> UseSite | None:
-    """In the user's code if that names the tensor there, and else in a library's."""
+    """The place in the user's code, if that has a name for the tensor there; otherwise the place in a library."""
     if used is None:
         return None
-    is_inside = used.inner and (culprit.library_state or (backward.inner and used.site is backward.site))
-    outside = None if is_inside else _use_among(user_calls, culprit, source, used, backward, has_recurred)
-    if (outside and outside.sightings) or len(used.frames) == len(used.calls):
+    is_inside = used.inner and (tensors.library_state or (backward.inner and used.site is backward.site))
+    outside = None if is_inside else _use_among(user_calls, tensors, source, used, backward, has_recurred)
+    if (outside and outside.mentions) or len(used.frames) == len(used.calls):
         return outside
-    inside = _use_among(all_calls, culprit, source, used, backward, has_recurred)
-    if inside is None or (outside and not inside.sightings):
+    inside = _use_among(all_calls, tensors, source, used, backward, has_recurred)
+    if inside is None or (outside and not inside.mentions):
         return outside
     way = list(takewhile(lambda site: site.file is not inside.piece.file, used.frames))
     users = [site for site in way if not site.file.in_library]
-    # `forward` is PyTorch's own name. A layer's state is looked after outside the model, so that is the place to show.
-    users = [site for site in users if site.code.co_name != "forward" or not culprit.library_state] or users
+    # A library layer's state is reset from outside the model, so show a line outside any `forward`.
+    users = [site for site in users if site.code.co_name != "forward" or not tensors.library_state] or users
     return replace(inside, via=users[-1]) if users and inside.piece.file.in_library else inside
 
 
 def _use_among(
-    calls: _Calls, culprit: Culprit, source: Node, used: CallStack, backward: CallStack, has_recurred: bool
+    calls: _Calls, tensors: OldTensors, source: Node, used: CallStack, backward: CallStack, has_recurred: bool
 ) -> UseSite | None:
-    """Go outward from the operation for as long as the tensor merely came in as an argument."""
+    """Go out from the operation to its callers, for as long as the tensor is only an argument."""
     pieces = calls(used)
     if not pieces:
         return None
-    flow = culprit.flow(source, calls)
+    flow = tensors.flow(source, calls)
     flow.enter(pieces)
-    seen = [_best(flow.sightings(piece), piece, calls(made_at(source)), has_recurred) for piece in pieces]
+    seen = [_best(flow.mentions(piece), piece, calls(made_at(source)), has_recurred) for piece in pieces]
     running_backward = {piece.scope for piece in calls(backward)}
     level = len(pieces) - 1
     while level and pieces[level].scope not in running_backward and any(seen[:level]):
         if seen[level] and not all(_is_argument(each) for each in seen[level]):
             break
         level -= 1
-    piece, sightings = pieces[level], seen[level]
-    own = piece.scope in running_backward or any(not _is_argument(each) for each in sightings)
-    known = {holder.name for holder in culprit.held}
-    passed = as_callers_pass(pieces[: level + 1], sightings[0].text, known) if sightings else None
-    return UseSite(piece, sightings, used.whole or own, callers_name=passed.text if passed else None)
+    piece, mentions = pieces[level], seen[level]
+    own = piece.scope in running_backward or any(not _is_argument(each) for each in mentions)
+    known = {holder.name for holder in tensors.held}
+    passed = as_callers_pass(pieces[: level + 1], mentions[0].text, known) if mentions else None
+    return UseSite(piece, mentions, used.whole or own, callers_name=passed.text if passed else None)
 
 
-def _best(sightings: list[SourceNode], use: SourceNode, made: list[SourceNode], has_recurred: bool) -> list[SourceNode]:
-    """The flow ignores order, so it can't tell `out` from `previous = out`. What has run since can."""
+def _best(mentions: list[SourceNode], use: SourceNode, made: list[SourceNode], has_recurred: bool) -> list[SourceNode]:
+    """Choose between `out` and `previous`, after `previous = out`. If `out` was assigned again, it is `previous`."""
     makers = [piece for piece in made if piece.scope is use.scope]
     first_names = {target.text for piece in makers for target in assigned_to(piece)}
-    first = [each for each in sightings if each.text in first_names]
-    aliases = [each for each in sightings if each not in first]
+    first = [each for each in mentions if each.text in first_names]
+    aliases = [each for each in mentions if each not in first]
     is_rebound = has_recurred and any(piece.line < use.statement.line for piece in makers)
-    chosen = (aliases if is_rebound else first) or sightings
+    chosen = (aliases if is_rebound else first) or mentions
     # The operation's own operands before those of the calls inside it.
     return sorted(chosen, key=lambda each: each.file.parents.get(each.node) is not use.node)
 
@@ -170,9 +175,9 @@ def _is_argument(piece: SourceNode) -> bool:
 
 
 def made_place(made: CallStack | None, use: UseSite | None, inside: bool) -> SourceNode | None:
-    """The making, in the function of the use if that took part, so that the story stays in one place."""
+    """The line that made the tensor; in the function that uses it if possible, so that the story is short."""
     pieces = all_calls(made) if inside else user_calls(made)
-    kept_as = {key_of(each.node) for each in use.sightings if isinstance(each.node, ast.Attribute)} if use else set()
+    kept_as = {key_of(each.node) for each in use.mentions if isinstance(each.node, ast.Attribute)} if use else set()
     # An attribute is best shown where it is assigned.
     storing = [piece for piece in pieces if kept_as & {key_of(each.node) for each in assigned_to(piece)}]
     nearby = [piece for piece in pieces if use is not None and piece.scope is use.piece.scope]

@@ -1,9 +1,9 @@
-"""The search for seams, on journals that are written by hand."""
+"""The search for edges into an old graph, on journals that are written by hand."""
 
 import torch
 
 from gradblame.compat.nodes import next_sequence, sequence
-from gradblame.kinds.crashes.rules.seams import EarlierPasses
+from gradblame.kinds.crashes.rules.old_edges import EarlierPasses
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import Pass
 from gradblame.source.sites import Locator

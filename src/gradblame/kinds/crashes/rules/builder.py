@@ -1,4 +1,4 @@
-"""What all ways of reaching an old graph share: the names, the story's places, and the usual remedies."""
+"""What all causes of stale-graph share: the names, the places of the story, and the usual remedies."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gradblame.compat.nodes import made_at
 from gradblame.compat.objects import is_a
 from gradblame.graph.fold import fold
 from gradblame.kinds.crashes.rules import effects
-from gradblame.kinds.crashes.rules.culprit import UseSite, find_use, made_place
+from gradblame.kinds.crashes.rules.old_tensors import UseSite, find_use, made_place
 from gradblame.kinds.crashes.rules.reuse import Reuse
 from gradblame.kinds.crashes.words import causes
 from gradblame.kinds.crashes.words.causes import OldGraph, Spot
@@ -23,63 +23,64 @@ from gradblame.source.repairs import needless_retains
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode
 
-_Way = TypeVar("_Way", bound=OldGraph)
+_Cause = TypeVar("_Cause", bound=OldGraph)
 
 
-class Draft:
-    """A cause in the making."""
+class CauseBuilder:
+    """Builds the cause for one reuse of an old graph."""
 
     def __init__(self, reuse: Reuse) -> None:
         self.reuse, use = reuse, reuse.use
         self.in_library = use is not None and use.piece.file.in_library
-        self.library_state = reuse.culprit.library_state if self.in_library else []
-        held = [holder.name for holder in (self.library_state or reuse.culprit.held)[:20]]
+        self.library_state = reuse.tensors.library_state if self.in_library else []
+        held = [holder.name for holder in (self.library_state or reuse.tensors.held)[:20]]
         assigned = assigned_names(reuse.made, self.in_library or reuse.is_all_in_library)
-        kept = [each for each in reuse.culprit.held if each.attribute and use and each.key == key_of(use.target.node)]
+        kept = [each for each in reuse.tensors.held if each.attribute and use and each.key == key_of(use.target.node)]
         theirs = (self.library_state or kept) if self.in_library else []
         reachable = [each.name for each in theirs[:20] if not each.in_library]
-        names = [*reachable, *([use.callers_name, use.name] if use else []), *held, *([] if reachable else assigned)]
+        at_use = [use.callers_name, use.name] if use else []
+        names = [*reachable, *at_use, *held] if reachable else [*at_use, *held, *assigned]
         self.names = [name for name in names if name]
-        self.word = self.names[0] if self.names else "it"
-        # The library's own fault, unless it was only handed the tensor.
+        self._first_name = self.names[0] if self.names else "it"
+        # The library's line, if the fault is the library's and not in a tensor that the user passed to it.
         self.fault: CallStack | SourceNode | None = use.target if use and reuse.is_librarys_own else None
 
-    def cause(self, way: type[_Way], *remedies: Remedy, outside: Sequence[Remedy] = (), **facts: Any) -> _Way:
-        """Where the fault is a library's, the remedies are patches to it, and only those `outside` are the user's."""
+    def cause(
+        self, cause_type: type[_Cause], *remedies: Remedy, outside: Sequence[Remedy] = (), **facts: Any
+    ) -> _Cause:
+        """If the fault is a library's, the `remedies` are patches to it, and those `outside` are the user's."""
         reuse, journal = self.reuse, self.reuse.journal
-        consumer, used = reuse.seam.consumer, Spot()
+        consumer, used = reuse.edge.consumer, Spot()
         if consumer is not None:
             stack, step = made_at(consumer), journal.step_of(consumer)
             used = reuse.use.spot(step) if reuse.use else Spot(stack, step, bool(stack and stack.whole))
-        made = facts.pop("made", None) or made_place(
-            reuse.made, reuse.use, reuse.is_librarys_own or reuse.is_all_in_library
-        )
+        inside = reuse.is_librarys_own or reuse.is_all_in_library
+        made = facts.pop("made", None) or made_place(reuse.made, reuse.use, inside) or reuse.made
+        passed = reuse.earlier.stack if reuse.pass_is_certain else None
         drop = needless_retains(*(each.stack for each in (reuse.earlier, reuse.current) if each.keeps_graph))
-        if drop and way not in (causes.SharedForward, causes.Intruder, causes.NestedPass):
+        if drop and cause_type not in (causes.SharedForward, causes.FreedByOtherLoss, causes.NestedPass):
             remedies = (*remedies, drop)
-        edges = [(seam.consumer, seam.source) for seam in reuse.seams if seam.consumer is not None]
+        guilty = [(edge.consumer, edge.source) for edge in reuse.edges if edge.consumer is not None]
         old = [node for node in reuse.old_nodes if reuse.graph.inputs[node]]
         freed, stale = (old, []) if reuse.symptom == "freed" else ([], old)
         fault = facts.pop("fault", self.fault)
-        return way(
+        return cause_type(
             kind="stale-graph",
             severity="warning" if reuse.symptom == "silent" else "error",
             step=journal.step,
             names=list(dict.fromkeys(self.names)),
             key=reuse.key,
             focus=reuse.watch.focus_for(journal.step),
-            graph=fold(reuse.graph, reuse.culprit.holders.models, freed=freed, stale=stale, guilty=edges),
+            graph=fold(reuse.graph, reuse.tensors.holders.models, freed=freed, stale=stale, guilty=guilty),
             failed=reuse.current.stack,
-            remedies=[*outside, *([] if fault else remedies)],
+            remedies=outside if fault else [*outside, *remedies],
             library_fault=fault,
             patches=remedies if fault else (),
             symptom=reuse.symptom,
             made=Spot(
-                made or reuse.made, journal.step_of(reuse.seam.source), via=reuse.made if way is causes.Cached else None
+                made, journal.step_of(reuse.edge.source), via=reuse.made if cause_type is causes.Cached else None
             ),
-            passed=Spot(
-                reuse.earlier.stack if reuse.pass_is_certain else None, journal.step_at(reuse.earlier.update_count)
-            ),
+            passed=Spot(passed, journal.step_at(reuse.earlier.update_count)),
             changed=reuse.change.stack if reuse.change else None,
             changed_in=journal.step_at(reuse.update.update_count) if reuse.update else None,
             used=used,
@@ -91,33 +92,29 @@ class Draft:
         )
 
     def spans(self, stack: CallStack | None) -> Calls:
-        return [] if stack is None else stack.all_spans if self.fault else stack.spans
+        if stack is None:
+            return []
+        return stack.all_spans if self.fault else stack.spans
 
     def containers(self) -> set[str]:
         """The names at the uses that stand for a list, a dict or another object, which has no `detach`."""
-        links = [link for holder in self.reuse.culprit.held for link in holder.chain]
+        links = [link for holder in self.reuse.tensors.held for link in holder.chain]
         keys = {each.key for each in links} - {each.key for each in links if is_a(each.thing, Tensor)}
-        seen = (each for use in self.reuse.uses for each in use.sightings if not isinstance(each.node, ast.Subscript))
+        seen = (each for use in self.reuse.uses for each in use.mentions if not isinstance(each.node, ast.Subscript))
         return {each.text for each in seen if key_of(each.node) in keys}
 
     def detach(self) -> list[DetachValue]:
-        """Nothing where the use is a library's, which was only handed the tensor."""
-        places = [with_subscripts(each) for use in self.reuse.uses for each in use.sightings]
+        """Detach the tensor at each use. Not inside a library, unless the fault is the library's."""
+        places = [with_subscripts(each) for use in self.reuse.uses for each in use.mentions]
         places = [each for each in places if each.file.in_library == (self.fault is not None)]
-        first = next(
-            (
-                each
-                for each in places
-                if self.reuse.use and self.reuse.use.name and each.text.startswith(self.reuse.use.name)
-            ),
-            None,
-        )
-        return [DetachValue([each.span for each in places], (first or places[0]).text)] if places else []
+        name = self.reuse.use.name if self.reuse.use else None
+        first = [each for each in places if name and each.text.startswith(name)] or places
+        return [DetachValue([each.span for each in places], first[0].text)] if places else []
 
     def recompute(self) -> Recompute:
         reuse = self.reuse
-        used = reuse.current.stack if reuse.seam.consumer is None else made_at(reuse.seam.consumer)
-        name = self.word
+        used = reuse.current.stack if reuse.edge.consumer is None else made_at(reuse.edge.consumer)
+        name = self._first_name
         if reuse.use and reuse.use.name and (self.fault or name == reuse.use.name):
             name = with_subscripts(reuse.use.target).text if reuse.use.name in self.containers() else reuse.use.name
         return Recompute(self.spans(reuse.made), self.spans(used), name, self.spans(reuse.current.stack))
@@ -127,12 +124,12 @@ class Draft:
 
     def entry(self) -> UseSite | None:
         """Where the tensor went into the earlier pass's loss."""
-        reuse, mark = self.reuse, mark_of(self.reuse.seam.source)
-        return find_use(reuse.culprit, reuse.seam.source, mark[1], reuse.earlier.stack, False) if mark else None
+        reuse, mark = self.reuse, mark_of(self.reuse.edge.source)
+        return find_use(reuse.tensors, reuse.edge.source, mark[1], reuse.earlier.stack, False) if mark else None
 
 
 def detach_at(use: UseSite) -> list[DetachValue]:
-    places = [with_subscripts(each) for each in use.sightings]
+    places = [with_subscripts(each) for each in use.mentions]
     return [DetachValue([each.span for each in places], places[0].text)] if places else []
 
 
