@@ -15,7 +15,7 @@ from support import gradblame, python
 
 from gradblame.report.files import read_report
 from gradblame.report.model import Finding, Report
-from gradblame.session.session import Session
+from gradblame.session.session import Session, Stop
 from gradblame.settings import load_options
 
 
@@ -52,21 +52,25 @@ def _as_fresh_process(folder: Path):
         torch.set_default_dtype(torch.float32)
 
 
-def run_script(path: Path, level: str | None = "normal", **options) -> Outcome:
-    """With no level, the script is not watched."""
+def run_script(path: Path, level: str | None = "normal", more=(), completed=None, **options) -> Outcome:
+    """With no level, the script is not watched. `more` are further trackers, and `completed` adds to the report."""
     stdout, error, report = io.StringIO(), None, None
     with _as_fresh_process(path.parent), contextlib.redirect_stdout(stdout):
-        session = level and Session(load_options(level=level, script=str(path), program=(path.name,), **options))
+        settings = level and load_options(level=level, script=str(path), program=(path.name,), **options)
+        session = level and Session(settings, more=more)
         if session:
             session.start()
         try:
             runpy.run_path(str(path), run_name="__main__")
+        except Stop:
+            pass
         except Exception as raised:
             error = f"{type(raised).__name__}: {raised}"
             if session:
                 session.explain(raised)
         finally:
-            report = session.stop("exception" if error else "finished") if session else None
+            report = session.stop(session.stopped_by or ("exception" if error else "finished")) if session else None
+            report = completed(report, session.watch) if completed else report
     state = torch.get_rng_state().numpy().tobytes()
     return Outcome(stdout.getvalue(), error, state, report, report.findings if report else [])
 

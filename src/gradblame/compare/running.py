@@ -62,14 +62,8 @@ def _failure(rerun: Rerun, has_steps: bool) -> str | None:
     for result in rerun.results:
         if isinstance(result.value, str):
             return result.value
-    # A shell goes on after a failure, and may even end with status 0.
-    errors = [each for each in rerun.results if each.error and (each.training or rerun.status or not rerun.has_trained)]
-    if errors:
-        first = next((each for each in errors if each.training), errors[-1])
-        return f"the program failed ({first.gist})"
-    if rerun.status:
-        how = f"was killed by signal {-rerun.status}" if rerun.status < 0 else f"failed with exit status {rerun.status}"
-        return f"the program {how}"
+    if rerun.failure:
+        return rerun.failure
     if not has_steps and rerun.unwatched:
         return f"the recorder could not get into `{rerun.unwatched[0]}`"
     return None if has_steps else "the program made no backward pass"

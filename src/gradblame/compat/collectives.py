@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -92,3 +93,23 @@ def ignored_by(wrapper: DistributedDataParallel) -> list[torch.Tensor]:
 def is_shard(param: torch.Tensor) -> bool:
     """FSDP's flat parameters and the views of them. A `DTensor` is known by its type."""
     return bool(getattr(param, "_fsdp_flattened", False) or getattr(param, "_is_flat_param", False))
+
+
+def in_place_exchange(
+    function: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[list[torch.Tensor], list[torch.Tensor], float] | None:
+    """For a collective such as `all_gather(outs, x)`: what this rank sends, what is filled, and how often it counts.
+
+    After a sum over 4 ranks, each of their 4 losses depends on this rank's tensor.
+    """
+    if getattr(function, "__module__", None) != "torch.distributed.distributed_c10d" or "send" in function.__name__:
+        return None
+    given = inspect.signature(function).bind(*args, **kwargs)
+    given.apply_defaults()
+    lists = [each if isinstance(each, list) else [each] for each in given.arguments.values()]
+    tensors = [each for each in lists if each and isinstance(each[0], torch.Tensor)]
+    if not tensors:
+        return None
+    is_sum = function.__name__ == "all_reduce" and given.arguments["op"] == dist.ReduceOp.SUM
+    sent, filled = (tensors[0], tensors[-1]) if function.__name__ == "gather" else (tensors[-1], tensors[0])
+    return sent, filled, dist.get_world_size(given.arguments["group"]) if is_sum else 1

@@ -81,6 +81,19 @@ def is_compiler_error(error: BaseException) -> bool:
     return type(error).__module__ == "torch._dynamo.exc"
 
 
+def _is_forced_eager() -> bool:
+    return bool(sys.modules["torch._dynamo.eval_frame"]._stance.stance == "force_eager")
+
+
+def never_compile(patches: Patches) -> None:
+    """Have compiled functions run as they are written, from the moment that the program imports the compiler."""
+
+    def attach(module: ModuleType) -> None:
+        module._set_stance(module.DynamoStance("force_eager"))
+
+    patches.on_undo(AfterImport("torch._dynamo.eval_frame", attach).cancel)
+
+
 def around_compiled_calls(
     patches: Patches, enter: Callable[[], Callable[[], None]], guarded: Callable[..., object]
 ) -> None:
@@ -91,7 +104,7 @@ def around_compiled_calls(
     watching = True
 
     def hook() -> Callable[[], None]:
-        return enter() if watching else lambda: None
+        return enter() if watching and not _is_forced_eager() else lambda: None
 
     def stop() -> None:
         nonlocal watching

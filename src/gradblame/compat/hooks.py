@@ -44,6 +44,11 @@ def keep_graph(call: EngineCall) -> None:
     call[1][1] = True
 
 
+def start_gradients(call: EngineCall) -> list[Tensor]:
+    """One for each root. For a plain loss it is a 1."""
+    return [each for root, each in zip(call[0], call[1][0], strict=True) if isinstance(root, Tensor)]
+
+
 def extends_graph(call: EngineCall) -> bool:
     return bool(call[1][2])
 

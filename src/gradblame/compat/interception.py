@@ -163,3 +163,9 @@ def unobserved() -> Iterator[None]:
     """For bookkeeping that neither autograd nor a `TorchFunctionMode` should see."""
     with torch._C.DisableTorchFunction(), torch.no_grad():
         yield
+
+
+def only_marks_graph(function: type) -> bool:
+    """Whether it is one of PyTorch's Functions that pass their tensors on, only to be told of the backward pass."""
+    is_pytorchs = function.__module__.startswith("torch.")
+    return is_pytorchs and function.__name__ in ("BackwardHookFunction", "_DDPSink", "RegisterPostBackwardFunction")

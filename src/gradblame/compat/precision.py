@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -160,4 +160,17 @@ def plain_autograd() -> Iterator[None]:
         stack.enter_context(torch._C._DisableAutocast())
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+@contextmanager
+def no_tf32() -> Iterator[None]:
+    """On a GPU, float32 convolutions keep only 10 bits of each operand by default."""
+    with ExitStack() as stack:
+        backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
+        for backend in backends:
+            # Reading it raises if the program has used the newer `fp32_precision`.
+            with suppress(RuntimeError):
+                stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
+                backend.allow_tf32 = False
         yield

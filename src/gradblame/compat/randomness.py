@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import random
 import sys
+from collections.abc import Iterable
 
 import torch
 
@@ -37,3 +38,11 @@ def python_random_state() -> object:
     numpy = sys.modules.get("numpy.random")
     state = numpy.get_state() if numpy else ()
     return random.getstate(), [part.tobytes() if hasattr(part, "tobytes") else part for part in state]
+
+
+def generators_for(tensors: Iterable[torch.Tensor], given: object) -> list[torch.Generator]:
+    """Those from which a call on these tensors may draw. `given` is its `generator` argument."""
+    if isinstance(given, torch.Generator):
+        return [given]
+    devices = {tensor.device.index for tensor in tensors if tensor.is_cuda}
+    return [torch.default_generator, *(torch.cuda.default_generators[index] for index in devices)]

@@ -20,11 +20,12 @@ from gradblame.launch.outputs import Outputs
 from gradblame.launch.program import INTERRUPTED, ProgramError, leave
 from gradblame.render.modules import format_modules
 from gradblame.render.printer import Printer, screen_width, summary_for, wants_colour
+from gradblame.render.replayed import format_replayed
 from gradblame.render.terminal import format_finding
 from gradblame.report.codec import ReportError
 from gradblame.report.files import read_report
 from gradblame.report.kinds import KINDS
-from gradblame.report.model import LEVELS
+from gradblame.report.model import LEVELS, Report
 from gradblame.session.merging import combine
 from gradblame.settings import Permissions, SettingsError, not_one_of
 
@@ -106,6 +107,47 @@ def run(table: bool, baseline: str | None, json: str | None, html: str | None, s
 
 
 @_commands.command(cls=RerunCommand)
+@click.option("--steps", type=positive, metavar="N", help="Check the first N steps.  [default: 3]")
+@click.option("--focus", type=positive, metavar="STEP", help="Check this one step instead.")
+@click.option("--strict", is_flag=True, help="Also exit 1 if a stop-gradient has not been accepted.")
+@click.option("--baseline", metavar="REPORT.json", help="Accept the findings and stop-gradients in this saved report.")
+@_notes
+@_table
+@click.option("--json", metavar="PATH", help="Write the report as JSON. Use - for stdout.")
+@_html
+@_sarif
+def check(
+    permissions: Permissions,
+    table: bool,
+    baseline: str | None,
+    json: str | None,
+    html: str | None,
+    sarif: str | None,
+    **flags: Any,
+) -> Work:
+    """Say whether the gradients are right, by replaying real steps.
+
+    It shows which stop-gradients change the update, what each term of the loss does, and whether each custom backward
+    agrees with its forward. The program runs in a sandbox, and is stopped after those steps. Exits 0 with no error or
+    warning, 1 with one, and 2 if something could not be checked.
+    """
+    if flags["steps"] and flags["focus"]:
+        raise click.UsageError("Give --steps or --focus, but not both.")
+    options = options_for(**flags, figures=table)
+    check_runnable(options.program)
+    from gradblame.replay.command import CheckCommand, exit_status
+
+    command = CheckCommand(options, permissions, baseline, json=json, html=html, sarif=sarif)
+
+    def work() -> int:
+        result = command.run()
+        _show(_formatted(result, options.notes, table))
+        return exit_status(result, options.strict)
+
+    return work
+
+
+@_commands.command(cls=RerunCommand)
 @_level
 @_focus
 @_steps
@@ -176,14 +218,21 @@ def report(files: tuple[str, ...], notes: bool, table: bool, html: str | None, s
     """
     merged = combine([read_report(file) for file in files])
     Outputs(html=html, sarif=sarif, inputs=files).write(merged)
-    width, colour = screen_width(sys.stdout), wants_colour(sys.stdout)
+    return lambda: _show(_formatted(merged, notes, table))
+
+
+def _formatted(report: Report, notes: bool, table: bool) -> str:
+    width, colour, run = screen_width(sys.stdout), wants_colour(sys.stdout), report.run
     parts = [
-        format_finding(finding, width=width, program=merged.run.program, colour=colour, launched=merged.run.launched)
-        for finding in (merged.findings if notes else merged.faults)
+        format_finding(finding, width=width, program=run.program, colour=colour, launched=run.launched)
+        for finding in (report.findings if notes else report.faults)
     ]
     if table:
-        parts.append(format_modules(merged, width, colour))
-    return lambda: _show("\n\n".join([*parts, summary_for(sys.stdout, merged, notes)]))
+        parts.append(format_modules(report, width, colour))
+    ending = (
+        format_replayed(report, notes, width, colour) if report.replayed else summary_for(sys.stdout, report, notes)
+    )
+    return "\n\n".join([*parts, ending])
 
 
 @_commands.command()

@@ -20,9 +20,8 @@ from gradblame.launch.outputs import Outputs
 from gradblame.launch.program import announce, no_collection, run_program, wait_for_threads
 from gradblame.launch.watched import BASELINE, ProcessWatch, shown_flag
 from gradblame.render.printer import Printer
-from gradblame.report.baseline import Baseline
+from gradblame.report.baseline import Baseline, read_baseline
 from gradblame.report.codec import ReportError, from_json, to_json
-from gradblame.report.files import read_report
 from gradblame.report.model import PROCESSES, Ending, Finding, Report, Run, Unchecked
 from gradblame.report.ranks import launcher_rank
 from gradblame.report.redaction import without_arguments
@@ -37,10 +36,7 @@ class RunCommand:
     """Refuses a damaged baseline or an unwritable path when it is made, before any training."""
 
     def __init__(self, options: Options, table: bool, baseline: str | None, **paths: str | None) -> None:
-        try:
-            self._known = None if baseline is None else read_report(baseline)
-        except ReportError as error:
-            raise ReportError(f"--baseline needs a report that --json wrote: {error}") from None
+        self._known = read_baseline(baseline)
         self._baseline, self._table, self._rank = Baseline(self._known), table, launcher_rank()
         self._outputs = Outputs(**paths, rank=self._rank, inputs=[*options.program, baseline or ""])
         self._options = options = replace(

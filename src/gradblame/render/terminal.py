@@ -78,7 +78,7 @@ def summary_sentences(report: Report, notes: bool) -> Iterator[str]:
         yield f"{run.moved:,} of {counted(run.weights, 'trainable weight')} moved."
     if run.skipped_updates:
         yield f"GradScaler skipped {counted(run.skipped_updates, 'update')}."
-    yield from map(_unchecked, run.unchecked)
+    yield from map(unchecked_sentence, run.unchecked)
     if run.baselined:
         yield f"Not shown: {counted(run.baselined, 'finding')} in the baseline."
     if run.ended in ("halted", "steps"):
@@ -152,7 +152,7 @@ def _thoroughness(run: Run) -> str:
     return "No step could be checked in detail, so silent faults may have been missed."
 
 
-def _unchecked(part: Unchecked) -> str:
+def unchecked_sentence(part: Unchecked) -> str:
     # A report of the first release has the whole command lines of processes.
     names = [f"rank {name}" if part.what == OTHER_RANKS else name for name in redacted(part).names]
     if len(names) > 4:
@@ -160,6 +160,10 @@ def _unchecked(part: Unchecked) -> str:
     listed = f" ({('; ' if part.what == PROCESSES else ', ').join(names)})" if names else ""
     what = _UNCHECKED[part.what].format(listed) if part.what in _UNCHECKED else part.what + listed
     return harmless(f"Not checked: {what}.")
+
+
+def step_ranges(steps: Sequence[int]) -> str:
+    return _ranges("step", [[step] for step in steps])
 
 
 def _ranks(ranks: Sequence[int]) -> str:

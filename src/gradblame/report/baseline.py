@@ -6,8 +6,17 @@ import re
 from dataclasses import replace
 from itertools import product, starmap
 
+from gradblame.report.codec import ReportError
+from gradblame.report.files import read_report
 from gradblame.report.model import Finding, Report
 from gradblame.report.redaction import redacted_code, redacted_text
+
+
+def read_baseline(path: str | None) -> Report | None:
+    try:
+        return None if path is None else read_report(path)
+    except ReportError as error:
+        raise ReportError(f"--baseline needs a report that --json wrote: {error}") from None
 
 
 class Baseline:

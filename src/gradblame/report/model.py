@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from gradblame.report.kinds import Kind
 from gradblame.report.picture import Picture
 from gradblame.report.remedies import Remedy
-from gradblame.report.replayed import Replayed, Stop, Term
+from gradblame.report.replayed import Replayed, StopRow, Term
 from gradblame.report.replicas import Replica
 
 SCHEMA = 1
@@ -178,13 +178,19 @@ class Report:
     versions: dict[str, str] = field(default_factory=dict)
     # Only `check` measures these.
     terms: list[Term] | None = None
-    stops: list[Stop] | None = None
+    stops: list[StopRow] | None = None
     replayed: Replayed | None = None
 
     @property
     def faults(self) -> list[Finding]:
         """The errors and warnings."""
         return [finding for finding in self.findings if finding.severity != "note"]
+
+    @property
+    def is_wholly_checked(self) -> bool:
+        """For `check`: whether it replayed its steps, and left nothing out."""
+        replayed, run = self.replayed, self.run
+        return bool(replayed and replayed.steps and not (replayed.not_checked or run.unchecked or run.internal_errors))
 
     @property
     def has_content(self) -> bool:

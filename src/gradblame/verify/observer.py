@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
 from typing import Any, Self
 
 import torch
@@ -22,15 +21,12 @@ from gradblame.compat.modes import transforms_active
 from gradblame.compat.objects import is_a
 from gradblame.compat.operations import ESCAPES, OpKind, describe, is_in_place
 from gradblame.compat.tensors import memory_of
-from gradblame.graph.cuts import is_among, is_cut
-from gradblame.source.sites import Locator, frames_from
+from gradblame.graph.cuts import is_among, is_cut, is_pytorchs_own, is_straight_through
+from gradblame.source.sites import Locator
 from gradblame.verify.suspects import Execution, Suspect, SuspectKind
 from gradblame.verify.tensors import is_inexact, listed_tensors
 
 _INERT = (OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD, OpKind.GET_GRAD, OpKind.SET_GRAD, OpKind.CREATE, OpKind.ALLOCATE)
-# Spectral norm and the quantization observers stop gradients by design.
-_TRUSTED_MODULES = ("torch.nn.utils.", "torch.ao.")
-_FRAMES_TO_CALLER = 7
 
 
 class Observer(TorchFunctionMode, ABC):
@@ -93,10 +89,10 @@ class Observer(TorchFunctionMode, ABC):
         if name == "register_hook" and live and len(args) == 2:
             return func(args[0], self.on_hook(self._suspect("hook", name, args[1]), *args))
         if live and torch.is_grad_enabled():
-            if func is F.gumbel_softmax and kwargs.get("hard"):
+            if func is F.gumbel_softmax and is_straight_through(name, kwargs):
                 soft = func(*args, **{**kwargs, "hard": False})
                 return _Hardened.apply(soft, kwargs.get("dim", -1))  # type: ignore[no-untyped-call]
-            if name.startswith("fake_quantize") or (func is F.embedding and _bends_gradient(kwargs)):
+            if is_straight_through(name, kwargs) or (func is F.embedding and _bends_gradient(kwargs)):
                 suspect = self._suspect("function", name, trusted=func is F.embedding)
                 return self._opaque(suspect, partial(func, **kwargs), args, live)
         writes = (is_in_place(name) and name != "detach_") or name == "data=" or kwargs.get("inplace")
@@ -177,14 +173,7 @@ class Observer(TorchFunctionMode, ABC):
 
     def _suspect(self, kind: SuspectKind, name: str, code: Any = None, trusted: bool = False) -> Suspect:
         frame = sys._getframe()
-        callers = (
-            each for each in frames_from(frame) if not each.f_globals.get("__name__", "").startswith("gradblame.")
-        )
-        for caller in islice(callers, _FRAMES_TO_CALLER):
-            module = caller.f_globals.get("__name__", "")
-            if not module.startswith("torch.") or module.startswith(_TRUSTED_MODULES):
-                trusted |= kind != "function" and module.startswith(_TRUSTED_MODULES)
-                break
+        trusted |= kind != "function" and is_pytorchs_own(frame)
         stack = self._locator.stack(frame)
         cut = kind_of_cut(name, torch.is_grad_enabled()) if kind == "cut" else None
         suspect = Suspect(kind, name, stack, code, trusted, cut)

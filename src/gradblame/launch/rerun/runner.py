@@ -72,6 +72,19 @@ class Rerun:
         return any(each.training for each in self.results)
 
     @property
+    def failure(self) -> str | None:
+        """How the program failed, if it did."""
+        # A shell goes on after a failure, and may even end with status 0.
+        errors = [
+            each for each in self.results if each.error and (each.training or self.status or not self.has_trained)
+        ]
+        if errors:
+            return f"the program failed ({next((each for each in errors if each.training), errors[-1]).gist})"
+        if self.status and self.status < 0:
+            return f"the program was killed by signal {-self.status}"
+        return f"the program failed with exit status {self.status}" if self.status else None
+
+    @property
     def sandbox_fault(self) -> str | None:
         """What the sandbox refused last, which may be why the program failed."""
         return f"gradblame {self.refusals[-1]}" if self.refusals else None

@@ -31,12 +31,12 @@ from gradblame.verify.native import NativeCode
 from gradblame.verify.tensors import is_inexact, tensors_in
 
 # Early inputs can be too special to show a fault: zeros, or indices that never repeat.
-_CHECKED_CALLS = (1, 2, 16)
+_CHECKED_CALLS = (1, 2, 16, 128, 1024)
 _FEW_ELEMENTS, _MOST_ELEMENTS = 1 << 16, 1 << 25
 # The copy of an expanded argument holds every repeat of its elements.
 _MOST_REPEATS = 16
 # A smaller error may be an approximation that was chosen for speed.
-_SLIGHT = 0.05
+_SLIGHT = 0.01
 # Through these, a loss's gradient of one arrives as it is.
 _PLAIN_SUMS = Ops("add sum")
 
@@ -67,7 +67,8 @@ class WrongFormulas(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._calls: Counter[type] = Counter()
-        self._decided: set[type] = set()
+        # Each Function that could be measured: where it was applied, and its worst mismatch.
+        self.measured: dict[type, tuple[CallStack, Mismatch | None]] = {}
         self._native: set[type] = set()
         # By the sequence number of the call's node.
         self._waiting: dict[int, _Checked] = {}
@@ -97,7 +98,9 @@ class WrongFormulas(Tracker):
         self._calls[function] += 1
         found = self._check(function, event.args, outputs) if self._calls[function] in _CHECKED_CALLS else None
         if found is not None:
-            self._decided.add(function)
+            stack, worst = self.measured.get(function, (self.locator.stack(sys._getframe()), None))
+            known = filter(None, [worst, *found])
+            self.measured[function] = stack, max(known, key=lambda each: (not each.purpose, each.error), default=None)
         if found:
             numbered = {outputs[mismatch.output].output_nr: mismatch for mismatch in found}
             stack = self.locator.stack(sys._getframe())
@@ -152,7 +155,7 @@ class WrongFormulas(Tracker):
                 yield self._cause(checked, next(iter(checked.mismatches.values())), is_latent=True)
         what = "custom Functions that can't be run again" if self._calls else "custom Functions (see --level deep)"
         for function in (*self._calls, *self.watch.get(Recomputations).functions):
-            if function not in self._decided and function not in self.watch.found and self._is_programs(function):
+            if function not in self.measured and function not in self.watch.found and self._is_programs(function):
                 self.watch.not_checked(
                     "custom Functions that call native code" if function in self._native else what, function.__name__
                 )

@@ -8,7 +8,7 @@ from gradblame.source.syntax import assigned_to, operands_of, source_at, written
 from gradblame.verify.causes import Measured, ProvenCut, Purpose, UnexplainedDifference, WrongDerivative
 from gradblame.wording.builder import FindingBuilder, describe
 
-_PURPOSES: dict[Purpose, str] = {
+PURPOSES: dict[Purpose, str] = {
     "identity": "a change to the gradient alone, since its forward is the identity",
     "flat": "a surrogate or ready-made gradient, since it differs only where its forward is flat",
     "steps": "a straight-through estimator, since its forward has steps",
@@ -95,7 +95,7 @@ def _(cause: UnexplainedDifference, out: FindingBuilder) -> None:
 def _conclude(cause: Measured, out: FindingBuilder, subject: str, fault: str, cure: str) -> None:
     gradient = f"the gradient of {listed(cause.affected)}" if cause.affected else None
     if cause.purpose:
-        out.message = f"{subject} is taken to be {_PURPOSES[cause.purpose]}"
+        out.message = f"{subject} is taken to be {PURPOSES[cause.purpose]}"
         out.notes += [f"so {gradient} is not the derivative. With that allowed for, they agree."] if gradient else []
         return
     out.message = f"{subject} {fault}" + (f", so {gradient} is wrong" if gradient else "")
