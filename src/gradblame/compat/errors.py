@@ -107,6 +107,13 @@ def failure_of(error: BaseException) -> Failure | None:
     return Failure.OTHER if in_autograd and isinstance(error, RuntimeError | ValueError) else None
 
 
+def may_be_about_missing_value(error: BaseException) -> bool:
+    """Whether a variable that is unset or None could have caused it, or the program raised it after a check."""
+    last = [*entries(error.__traceback__)][-1:]
+    is_own = any(dis.opname[each.tb_frame.f_code.co_code[each.tb_lasti]] == "RAISE_VARARGS" for each in last)
+    return is_own or isinstance(error, NameError) or "NoneType" in message_of(error)
+
+
 def _has_just_read_grad(entry: TracebackType) -> bool:
     """Whether the failing instruction works on the `.grad` that the one before it loaded."""
     before = [each for each in dis.get_instructions(entry.tb_frame.f_code) if each.offset < entry.tb_lasti][-1:]

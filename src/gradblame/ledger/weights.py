@@ -70,6 +70,11 @@ class Weight:
     stuck: float | None = None
 
     @property
+    def is_written_without_gradient(self) -> bool:
+        """Whether the program changes it by hand, but never from its `.grad`, as for a target network or an EMA."""
+        return self.written is not None and self.fills > 0 and not self.is_taken and not self.optimizers
+
+    @property
     def has_optimizer(self) -> bool:
         return any(optimizer.is_alive for optimizer in self.optimizers)
 

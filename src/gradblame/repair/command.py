@@ -118,10 +118,13 @@ class _Screen(Printer):
         else:
             why = "no edit passed its trial" if rejections else "gradblame knows no edit for this fault"
         self.say(f"no repair: {why}. Nothing was written.")
-        if any(finding.help for finding in search.original.outcome.faults):
-            has_harmful = any(isinstance(each, Harmful) for _, each in rejections)
-            caution = ", but don't make a harmful edit by hand" if has_harmful else ""
-            self.say(f"the help above says what to do{caution}.")
+        faults = search.original.outcome.faults
+        if any(remedy in search.rejected_remedies for finding in faults for remedy in finding.remedies):
+            self.say(
+                "the help above was written before these trials. Where it suggests a rejected edit, trust the trial."
+            )
+        elif any(finding.help for finding in faults):
+            self.say("the help above says what to do.")
 
     def repair(self, number: int, repair: Version, original: Version, with_diff: bool) -> None:
         self.line("")

@@ -25,7 +25,7 @@ from gradblame.repair.recipes.retain import calls_at, without_retain
 from gradblame.repair.scopes import check_names
 from gradblame.repair.verdict import Judgement
 from gradblame.report.model import Finding
-from gradblame.report.remedies import DetachState, DropRetain, OutOfPlace, ResetState, UseName, UseNoGrad
+from gradblame.report.remedies import DetachState, DropRetain, OutOfPlace, Remedy, ResetState, UseName, UseNoGrad
 from gradblame.settings import Options
 from gradblame.trials.outcome import Limits, Outcome, TrialRequest
 from gradblame.trials.runner import TrialRunner
@@ -106,6 +106,8 @@ class Search:
         self.trials = 0
         # Titles of candidates, and why each failed.
         self.rejections: dict[str, Exception] = {}
+        # The remedies of the first run's findings that had an edit rejected.
+        self.rejected_remedies: list[Remedy] = []
         self.gave_up = False
         started = time.monotonic()
         self.original = Version(project, self._diagnose(project, None))
@@ -142,6 +144,7 @@ class Search:
                 failures.add(type(refusal))
                 if version is self.original:
                     self.rejections.setdefault(candidate.title, refusal)
+                    self.rejected_remedies.append(remedy)
                 continue
             if repaired:
                 passed.add(candidate.meaning)
@@ -164,6 +167,11 @@ class Search:
                     return repaired
         known = {self.original.identity(finding) for finding in self.original.outcome.faults}
         new = [finding for finding in outcome.faults if version.identity(finding) not in known]
+        if new and self.original.outcome.failure and not outcome.failure:
+            # The error ended the first run before they could show. A run that goes past it may show them too.
+            older = self._rerun(self.original, lenient=True, repeat=0, with_findings=True).faults
+            known.update(map(self.original.identity, older))
+            new = [finding for finding in new if version.identity(finding) not in known]
         if new:
             raise Rejected(f"it leads to {located(new[0])}, for which no edit passed: {new[0].message}")
         if outcome.failure:
@@ -251,15 +259,22 @@ class Search:
         deadline += 4 * before.set_up_seconds
         return Limits(least, budget.trial_seconds, max(steps, reach + 2) if steps else None, deadline)
 
-    def _rerun(self, version: Version, lenient: bool, repeat: int, function: tuple[str, int] | None = None) -> Outcome:
-        """A short run of a version that has run before, for its measures alone."""
+    def _rerun(
+        self,
+        version: Version,
+        lenient: bool,
+        repeat: int,
+        function: tuple[str, int] | None = None,
+        with_findings: bool = False,
+    ) -> Outcome:
+        """A short run of a version that has run before, for its measures and perhaps its findings."""
         before = version.outcome
         limits = replace(self._limits(before), seconds=0)
         if not before.failure:
             limits = replace(limits, least_steps=self._budget.steps_past_fault)
         # Carried state is recognised by the line that made it, which level light doesn't record.
         needs_stamps = lenient and any(each.reused for each in before.measures.passes.values())
-        options = self._options if needs_stamps else replace(self._options, level="light", focus=None)
+        options = self._options if needs_stamps or with_findings else replace(self._options, level="light", focus=None)
         wanted = frozenset(before.measures.passes)
         request = TrialRequest(options, limits, version.project.overlay, wanted, lenient, function)
         return self._run(request, version.project, repeat)

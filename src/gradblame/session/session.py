@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gradblame.compat.errors import Failure, failure_of, message_of
+from gradblame.compat.errors import Failure, failure_of, may_be_about_missing_value, message_of
 from gradblame.compat.support import obstacle_to_tracing
 from gradblame.compat.tensors import quietly
 from gradblame.compat.tracebacks import chained
@@ -28,6 +28,7 @@ from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
 from gradblame.session.totals import totals, with_inner
 from gradblame.settings import Options
+from gradblame.source.flow import uses_result_of
 from gradblame.source.sites import CallStack, entries
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.figures import Figures
@@ -79,6 +80,7 @@ class Session(Listener):
         # The finding for the last error of a pass waits, so that it prints after PyTorch's traceback.
         self._held: Finding | None = None
         self._held_is_probe = False
+        self._held_at: CallStack | None = None
         self._last_error: tuple[int, str] | None = None
         self._failures: dict[tuple[Failure, CallStack], list[Finding]] = {}
         self._must_halt = False
@@ -199,6 +201,15 @@ class Session(Listener):
                         return self._diagnose(failure, each, self._locator.stack_of_error(each.__traceback__), None)
                 finally:
                     self.watch.names.unwound = None
+        if self._held and self._held_at and may_be_about_missing_value(error):
+            stack = self._locator.stack_of_error(error.__traceback__)
+            if stack.origin and uses_result_of(self._held_at, stack):
+                place = f"{stack.origin.file.name}:{stack.origin.line}"
+                note = (
+                    f"this error was caught, and its missing result then caused the {type(error).__name__} at {place}."
+                )
+                self._held = replace(self._held, notes=[*self._held.notes, note])
+                return self._held
         return None
 
     def _mark_as_explained(self, error: BaseException) -> None:
@@ -253,7 +264,7 @@ class Session(Listener):
         earlier = self._failures.setdefault((failure, record.stack), [])
         if len(earlier) < _DIAGNOSES_PER_PLACE and (found := self._diagnose(failure, error, record.stack, active)):
             earlier.append(found)
-        self._held = earlier[-1] if earlier else None
+        self._held, self._held_at = earlier[-1] if earlier else None, record.stack
         # Libraries and careful programs try `autograd.grad` to see whether a gradient exists.
         self._held_is_probe = failure not in _NEVER_EXPECTED and not record.fills_grad
         self.may_stop = True

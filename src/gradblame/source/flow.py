@@ -53,6 +53,14 @@ def key_of(node: ast.AST) -> Key | None:
     return f".{last_name(node)}" if is_attribute else last_name(node)
 
 
+def stored_keys(node: ast.AST) -> set[Key | None]:
+    """What the node stores a value in: `.table` for `self.table[n] = x` and `self.register_buffer("table", x)`."""
+    match node:
+        case ast.Call(args=[ast.Constant(str(name)), _, *_]) if callee_name(node) == "register_buffer":
+            return {f".{name}"}
+    return {key_of(target) for target in targets_of(node)}
+
+
 def nodes_in(scope: ast.AST) -> Iterator[ast.AST]:
     """The nodes of a function or module, without those of the functions inside it."""
     pending = list(ast.iter_child_nodes(scope))
@@ -224,6 +232,18 @@ class Flow:
                 elif key in self.entries and isinstance(parent, ast.expr):
                     found.append(piece.at(parent))
         return sorted(found, key=lambda each: (each.node.lineno, each.node.col_offset))
+
+
+def uses_result_of(call: CallStack, later: CallStack) -> bool:
+    """Whether a line of the later stack, or an `if` around it, reads a name that the call's result goes to."""
+    flow = Flow()
+    flow.start(all_calls(call))
+    for piece in all_calls(later):
+        tests = [node.test for node in piece.around() if isinstance(node, ast.If | ast.Assert)]
+        read = (node for part in (piece.node, *tests) for node in ast.walk(part))
+        if any(flow.carries(node, piece.scope) for node in read):
+            return True
+    return False
 
 
 def _leaves(target: ast.expr) -> list[ast.expr]:

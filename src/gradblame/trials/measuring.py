@@ -148,8 +148,11 @@ class Measuring(Tracker):
         return unregistered
 
     def _note_updates_by_hand(self) -> None:
-        leaves = self._leaves
-        if changed := frozenset(leaves[each] for each in self.watch.get(HandUpdates).changed if each in leaves):
+        weights = [each for each in self.watch.get(HandUpdates).changed if each in self._leaves]
+        if self.measures.held:
+            # A target network changes too, but is not trained.
+            weights = [each for each in weights if not each.is_written_without_gradient]
+        if changed := frozenset(self._leaves[each] for each in weights):
             self.measures.changed |= changed
             self._add_update(MeasuredUpdate(changed, changed))
 

@@ -117,6 +117,17 @@ def uncached(statement: SourceNode) -> list[Edit]:
             asked |= {each.value for each in ast.walk(node.test) if isinstance(each, ast.Constant)}  # type: ignore[misc]
             if filled & asked and outer is not statement:
                 return [*(Move(outer.at(each), outer, after=False) for each in node.body), Remove(outer)]
+    return _without_lookup(statement)
+
+
+def _without_lookup(statement: SourceNode) -> list[Edit]:
+    """Take out `if self.table is not None: return self.table`, where the rest of the function fills `self.table`."""
+    start = code.enclosing(statement)[-1]
+    filled = {name for each in (start, *code.following(start)) for name in code.assigns(each.node)}
+    for each in code.preceding(start):
+        match each.node:
+            case ast.If(body=[ast.Return(ast.expr() as value)], orelse=[]) if code.reads(value) & filled:
+                return [Remove(each)]
     return []
 
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.compat.nodes import born, made_at
+import torch
+
+from gradblame.compat.nodes import born, made_at, operation
 from gradblame.compat.objects import is_a
 from gradblame.kinds.crashes.rules.reuse import Reuse
 from gradblame.names.holders import Holder, attributes_of
-from gradblame.source.flow import all_calls, key_of
+from gradblame.source.flow import all_calls, key_of, nodes_in, stored_keys
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, assigned_to, targets_of
+from gradblame.source.syntax import SourceNode, assigned_to, contexts_around
 
 
 def dict_of(reuse: Reuse) -> Holder | None:
@@ -37,6 +39,16 @@ def is_cached(reuse: Reuse) -> bool:
     return reuse.earlier.same_call(reuse.current) and filled_at(reuse) is not None
 
 
+def is_autocast_copy(reuse: Reuse) -> bool:
+    """Whether the old tensor is the 16-bit copy of a weight, which `torch.autocast` keeps until its block ends."""
+    graph, source = reuse.graph, reuse.edge.source
+    leaves = [graph.leaves[each] for each in graph.inputs[source] if each in graph.leaves]
+    is_cast = operation(source) == "ToCopy" and bool(leaves) and not reuse.tensors.held
+    used = made_at(reuse.edge.consumer) if reuse.edge.consumer else None
+    is_in_block = any(any(contexts_around(call, ["autocast"])) for call in all_calls(used))
+    return is_cast and not reuse.existed and (is_in_block or torch.is_autocast_enabled(leaves[0].device.type))
+
+
 def filled_at(reuse: Reuse) -> SourceNode | None:
     """Of the calls that made the tensor, the innermost that runs only if the value is missing."""
     held = {link.key for holder in reuse.tensors.exact for link in holder.chain[-2:]}
@@ -45,7 +57,18 @@ def filled_at(reuse: Reuse) -> SourceNode | None:
         keys = held | {key_of(target.node) for target in assigned_to(call)}
         if any("cache" in each for each in decorators) or any(_guards_a_store(node, keys) for node in call.around()):
             return call
+        if store := _store_after_lookup(call, held):
+            return store
     return None
+
+
+def _store_after_lookup(call: SourceNode, keys: set[str]) -> SourceNode | None:
+    """`self.table = rows`, in a function that starts with `if self.table is not None: return self.table`."""
+    nodes = [node for node in nodes_in(call.scope) if isinstance(node, ast.expr | ast.stmt)]
+    returns = [node.lineno for node in nodes if isinstance(node, ast.Return) and node.lineno < call.line]
+    looked_up = {key_of(node) for node in nodes if node.lineno <= max(returns, default=0)} & keys
+    stores = [node for node in nodes if node.lineno >= call.statement.line and looked_up & stored_keys(node)]
+    return call.at(min(stores, key=lambda node: node.lineno)) if stores else None
 
 
 def switches_of(state: Holder) -> list[str]:
@@ -61,7 +84,7 @@ def _guards_a_store(node: ast.AST, keys: set[str | None]) -> bool:
     """As `if key not in table: table[key] = ...` does."""
     if not isinstance(node, ast.If):
         return False
-    stored = {key_of(target) for statement in ast.walk(node) for target in targets_of(statement)}
+    stored = {key for statement in ast.walk(node) for key in stored_keys(statement)}
     return not (stored & keys - {None}).isdisjoint(map(key_of, ast.walk(node.test)))
 
 

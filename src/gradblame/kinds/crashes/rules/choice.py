@@ -15,6 +15,7 @@ from gradblame.kinds.crashes.words import causes
 from gradblame.kinds.crashes.words.causes import OldGraph, Spot
 from gradblame.report.remedies import DetachConstant, Remedy
 from gradblame.source.flow import all_calls
+from gradblame.source.syntax import contexts_around
 
 
 def cause_of(reuse: Reuse) -> OldGraph:
@@ -30,6 +31,8 @@ def cause_of(reuse: Reuse) -> OldGraph:
         return builder.cause(OldGraph)
     if reuse.edge.consumer is None:
         return _same_loss(builder)
+    if caches.is_autocast_copy(reuse):
+        return _autocast(builder)
     if typo := misspelt_result(reuse):
         builder.names.append(typo.wrote)
         return builder.cause(causes.Misspelt, typo)
@@ -91,6 +94,10 @@ def _cached(builder: CauseBuilder) -> OldGraph:
     filled = caches.filled_at(reuse)
     if filled is not None and filled.file.in_library:
         builder.fault = filled
+    attribute = next((each for each in reuse.tensors.exact if each.step[0] == "attribute"), None)
+    if attribute and filled and isinstance(filled.node, ast.stmt) and not attribute.in_library:
+        # The story shows the statement that stores it, so lead with that name and not with a local variable's.
+        builder.names.insert(0, attribute.name)
     empty = []
     if cache is not None:
         builder.names[1:1] = [cache.name]
@@ -114,13 +121,23 @@ def _cached(builder: CauseBuilder) -> OldGraph:
     )
 
 
+def _autocast(builder: CauseBuilder) -> OldGraph:
+    reuse = builder.reuse
+    builder.names = list(reuse.tensors.holders.names_by_id(reuse.weights).values())
+    # The cache is emptied only when the outermost block ends.
+    blocks = [each for call in reversed(all_calls(reuse.made)) for each in contexts_around(call, ["autocast"])]
+    block = blocks[-1] if blocks else None
+    return builder.cause(causes.AutocastCache, fault=block if block and block.file.in_library else None, block=block)
+
+
 def _reused(builder: CauseBuilder) -> OldGraph:
     reuse, detach, recompute = builder.reuse, builder.detach(), builder.recompute()
     if reuse.is_running_sum and reuse.use is not None:
         return builder.cause(causes.Reused, reset_of(reuse, [], builder.names[:1], inside=builder.fault is not None))
     if not reuse.is_trained and effects.has_unregistered_parameter(reuse):
         return builder.cause(causes.Unregistered, recompute)
-    if reuse.journal.optimizers and not reuse.is_trained and reuse.change is None:
+    is_fixed = reuse.change is None or effects.comes_from_target_network(reuse)
+    if reuse.journal.optimizers and not reuse.is_trained and is_fixed:
         constant = DetachConstant(recompute.made, recompute.name)
         return builder.cause(causes.Reused, constant, *detach, is_differentiated=reuse.is_differentiated)
     if effects.detach_drops_a_term(reuse):

@@ -97,6 +97,12 @@ def has_unregistered_parameter(reuse: Reuse) -> bool:
     return not holders.cut_short and any(not (weight := accounts.get(leaf)) or not weight.made for leaf in loose)
 
 
+def comes_from_target_network(reuse: Reuse) -> bool:
+    """Whether the changed weights behind the old tensors only follow others, as with `target.lerp_(online, 0.01)`."""
+    weights = [reuse.watch.accounts.get(reuse.weights[key]) for key in reuse.changes]
+    return bool(weights) and all(weight and weight.is_written_without_gradient for weight in weights)
+
+
 def first_loss_has_own_optimizer(reuse: Reuse) -> bool:
     """Whether the earlier pass also reached weights of an optimizer that the failing loss does not reach."""
     last, accounts = reuse.watch.ledger.last, reuse.watch.accounts

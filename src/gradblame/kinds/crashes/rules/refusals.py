@@ -8,27 +8,21 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from torch import Tensor
-
 from gradblame.compat.errors import Failure, message_of, refused_root
 from gradblame.compat.nodes import Node, born, made_at, node_of, operation, saved_by
 from gradblame.compat.operations import canonical
+from gradblame.kinds.crashes.rules.inference import about_inference
 from gradblame.kinds.crashes.words.causes import Refusal
 from gradblame.names.holders import Holder
 from gradblame.recorder.events import Failed
 from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.report.kinds import Kind
-from gradblame.source.flow import all_calls, key_of
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
     SourceNode,
-    callee_name,
-    last_name,
     operands_of,
     source_at,
-    source_nodes,
-    targets_of,
     written_name,
 )
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -70,7 +64,7 @@ class Refusals(Tracker):
             case Failure.IMPLICIT_SUM:
                 yield self._about_a_node(cause, event, _sends_second_gradient(message_of(event.error))) or cause
             case Failure.INFERENCE_TENSOR:
-                yield self._about_inference(cause, line)
+                yield about_inference(cause, self.watch)
             case Failure.GRAD_IS_NONE:
                 yield self._about_missing_grad(cause, line)
             case Failure.NEEDS_GRAD:
@@ -86,20 +80,6 @@ class Refusals(Tracker):
                 detail = result if isinstance(result, str) else ""
                 return replace(cause, source=made_at(node), detail=detail, focus=self.watch.focus_for(cause.step))
         return None
-
-    def _about_inference(self, cause: Refusal, line: SourceNode | None) -> Refusal:
-        held = self.watch.names.holders().where(Tensor.is_inference)
-        keys = {key_of(each.node) for call in all_calls(cause.failed) for each in operands_of(call)}
-        held = [each for each in held if each.key in keys] or [each for each in held if each.modules] or held
-        held.sort(key=lambda holder: holder.in_library)
-        nodes = [node for file in self.locator.user_files() for node in source_nodes(file)]
-        # No node records where such a tensor is made, so the source has to place it.
-        keys = {each.key for each in held}
-        makers = [node for node in nodes if keys & {key_of(target) for target in targets_of(node.node)}]
-        around = [mode for maker in makers for node in maker.around() for mode in _inference_modes(maker, node)]
-        anywhere = [mode for node in nodes for mode in _inference_modes(node, node.node)]
-        modes = list(dict.fromkeys(around or anywhere))
-        return replace(cause, names=[each.name for each in held], source=modes[0] if len(modes) == 1 else None)
 
     def _about_missing_grad(self, cause: Refusal, line: SourceNode | None) -> Refusal:
         if line is None:
@@ -160,9 +140,3 @@ def _saved_dtypes(node: Node) -> str:
 def _receiver(call: SourceNode | None) -> list[str]:
     function = call.node.func if call and isinstance(call.node, ast.Call) else None
     return [call.at(function.value).text] if call and isinstance(function, ast.Attribute) else []
-
-
-def _inference_modes(place: SourceNode, node: ast.AST) -> list[SourceNode]:
-    headers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
-    headers += getattr(node, "decorator_list", ())
-    return [place.at(each) for each in headers if (callee_name(each) or last_name(each)) == "inference_mode"]

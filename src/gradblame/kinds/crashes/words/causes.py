@@ -113,6 +113,13 @@ class Cached(OldGraph):
     leaf_is_replaced: bool
 
 
+@dataclass(frozen=True, kw_only=True)
+class AutocastCache(OldGraph):
+    """One `torch.autocast` block spans several updates, and so goes on using its first copies of the weights."""
+
+    block: SourceNode | None
+
+
 class Unregistered(OldGraph):
     """An attribute is computed once, from a Parameter that no module has."""
 
@@ -242,3 +249,5 @@ class Refusal(Crash):
     detail: str = ""
     # The earlier line that caused it.
     source: CallStack | SourceNode | None = None
+    # For an inference tensor: the statement that stored it. `detail` is its name on the failing line.
+    made: SourceNode | None = None

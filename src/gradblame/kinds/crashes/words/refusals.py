@@ -8,7 +8,7 @@ from gradblame.kinds.crashes.words.causes import Refusal
 from gradblame.report.remedies import Rewrite
 from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import source_at
+from gradblame.source.syntax import SourceNode, source_at
 from gradblame.wording.builder import FindingBuilder, describe
 
 
@@ -89,12 +89,6 @@ _WORDS: dict[str, _Words] = {
         "this checkpoint is reentrant",
         True,
     ),
-    "INFERENCE_TENSOR": _Words(
-        "{it} was made under `inference_mode`, so autograd can't use it",
-        "make it under `torch.no_grad()` in place of `torch.inference_mode()`, or use `{x}.clone()` here.",
-        "tensors that are made under this can never take part in a graph",
-        True,
-    ),
     "NEEDS_GRAD": _Words(
         "{it} does not require grad, so it has no gradient to hook or to keep",
         "if this also runs in evaluation, put it under `if {x}.requires_grad:`. Otherwise `{x}` comes only from "
@@ -144,6 +138,9 @@ _WORDS: dict[str, _Words] = {
 @describe.register
 def _refusal(cause: Refusal, out: FindingBuilder) -> None:
     out.name(*cause.names)
+    if cause.reason == "INFERENCE_TENSOR":
+        _inference_tensor(cause, out)
+        return
     words = _WORDS[max((key for key in _WORDS if f"{cause.reason} {cause.detail}".startswith(key)), key=len)]
     fill = {"it": out.subject, "x": out.names[0] if out.names else "x", "detail": cause.detail}
     out.message, advice = words.message.format(**fill), words.help.format(**fill)
@@ -157,9 +154,24 @@ def _refusal(cause: Refusal, out: FindingBuilder) -> None:
     reentrant = call.keyword("use_reentrant") if call and cause.reason == "CHECKPOINT_WITH_INPUTS" else None
     if reentrant is not None and not reentrant.file.in_library:
         out.offer(Rewrite(reentrant.span, reentrant.text, "False", "it needs no nested pass"), advice)
-    elif cause.failed.inner and not blames_source and cause.reason not in ("DONATED_BUFFERS", "INFERENCE_TENSOR"):
+    elif cause.failed.inner and not blames_source and cause.reason != "DONATED_BUFFERS":
         out.blame_library(cause.failed, advice)
     else:
         out.help.append(advice)
-    if cause.reason == "INFERENCE_TENSOR" and cause.source is None:
+
+
+def _inference_tensor(cause: Refusal, out: FindingBuilder) -> None:
+    mode, made = cause.source, cause.made
+    out.message = f"{out.subject} was made under `inference_mode`, so autograd can't use it"
+    blames_made = mode is None and made is not None and not made.file.in_library
+    out.add_event("cut", mode, "tensors that are made under this can never take part in a graph", blamed=True)
+    out.add_event("made", made, "made here", blamed=blames_made)
+    out.add_event("failed", cause.failed, "fails here", cause.step, blamed=mode is None and not blames_made)
+    if isinstance(mode, SourceNode) and mode.text == "torch.inference_mode()":
+        out.offer(Rewrite(mode.span, mode.text, "torch.no_grad()", "what it makes can then be used in training"))
+    else:
+        out.help.append("make it under `torch.no_grad()` instead of `torch.inference_mode()`.")
+    if cause.detail:
+        out.help.append(f"or use `{cause.detail}.clone()` on {out.terms.lines(cause.failed.spans[-1:])}.")
+    if mode is None:
         out.notes += hints_on("inference tensor")

@@ -7,7 +7,7 @@ from gradblame.kinds.crashes.words.causes import OldGraph, Spot
 from gradblame.kinds.crashes.words.story import GraphStory
 from gradblame.render.text import counted
 from gradblame.report.model import Role
-from gradblame.report.remedies import Delay, Rewrite, listed
+from gradblame.report.remedies import Delay, Rewrite, SetArgument, listed
 from gradblame.source.libraries import hints_on, library_in
 from gradblame.source.syntax import SourceNode, callee_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -15,6 +15,7 @@ from gradblame.wording.builder import FindingBuilder, describe
 _MOST_OTHER_USES = 3
 _ALL_BATCHES = "would make each pass run back through all earlier batches, and add their gradients again."
 _SAME_GRAPH = "would at best stop the error: every pass would then run back through the same old graph."
+_UNTIL_UPDATE = "would stop the error, but is correct only if the cache is emptied after each update."
 _OLD_LEAF = "won't help: this graph ends in an earlier iteration's input, so the new input would miss that gradient."
 
 
@@ -112,7 +113,7 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
     with GraphStory(cause, out, "computed and cached here", blamed=True) as story:
         story.passed()
         story.add("used", cause.used, "taken from the cache, and used here")
-        story.note_retain(_OLD_LEAF if cause.leaf_is_replaced else _SAME_GRAPH)
+        story.note_retain(_OLD_LEAF if cause.leaf_is_replaced else _UNTIL_UPDATE)
     out.message = f"{out.subject} is cached with its graph, which an earlier pass has used"
     if cause.store is not None:
         out.message = f"`{cause.store}` returns a value whose graph an earlier pass has used"
@@ -127,6 +128,22 @@ def _cached(cause: causes.Cached, out: FindingBuilder) -> None:
         out.notes.append("don't detach what is cached: it would be a constant, and pass no gradient back.")
     elif cause.library_fault is None:
         out.help.append("or, if its values don't depend on anything that is trained, detach it as it is cached.")
+
+
+@describe.register
+def _autocast(cause: causes.AutocastCache, out: FindingBuilder) -> None:
+    out.add_event("kept", cause.block, "this keeps its copies of the weights until it ends", blamed=True)
+    with GraphStory(cause, out, "the weights are copied to 16 bits here") as story:
+        out.add_event("updated", cause.changed, "the weights are updated here", cause.changed_in)
+        story.add("used", cause.used, "the old copies are used here", blamed=cause.block is None)
+    out.message = f"`autocast` still uses its copy of {out.subject} from before the update"
+    move = "move `autocast` inside the training loop, around only the forward pass and the loss."
+    if cause.block is None or cause.library_fault is not None:
+        out.advise(cause.library_fault, move)
+    else:
+        remedy = SetArgument("autocast", "cache_enabled", "False", "each forward pass then uses the current weights")
+        out.offer(remedy, move, "or pass `cache_enabled=False` to it.")
+    out.notes.append("PyTorch raises nothing, but the forward pass never sees the updates.")
 
 
 @describe.register

@@ -45,7 +45,8 @@ class GraphStory:
             case ResetState(), causes.Cached():
                 return f"empty `{cause.store}` after each update."
             case Recompute(name=name), causes.Cached():
-                return f"take the cache out, and compute {'the value' if cause.store else f'`{name}`'} at every call."
+                has_name = cause.store is None and name in cause.names[:1]
+                return f"take the cache out, and compute {f'`{name}`' if has_name else 'the value'} at every call."
             case Recompute(name=name), causes.Unregistered():
                 return (
                     f"keep that tensor itself in the module, as an `nn.Parameter`, and compute `{name}` from it in "

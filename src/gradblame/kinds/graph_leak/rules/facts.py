@@ -30,6 +30,7 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, watch:
     aliases = [alias for link in links for alias in holders.aliases(link)] if keeper.entries else [holder]
     tail = _tail(keeper, last is not None)
     passes = [*watch.stamps.passed, last.stack if last else None]
+    files = [*_files(holder, watch), *(site.file for stack in tail for site in reversed(stack.frames))]
     running = frames_from(sys._getframe(1))
     return GraphsKept(
         kind="graph-leak",
@@ -45,7 +46,7 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, watch:
         reachable=[each.root.expression for each in keepers[:4] if each.root.expression and not each.root.in_library],
         ways=dict(_ways(holders, keeper, tail)),
         files=watch.locator.user_files(),
-        library_files=[file for file in _files(holder, watch) if file.in_library],
+        library_files=[file for file in dict.fromkeys(files) if file.in_library],
         is_container=is_container,
         inside=holder.name.removeprefix(holder.chain[keeper.entries[-1]].name) if keeper.entries else "",
         running=[(frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame in running],
@@ -88,11 +89,13 @@ def _ways(holders: Holders, keeper: Keeper, tail: list[CallStack]) -> Iterator[t
 
 
 def _files(holder: Holder, watch: Watch) -> Iterator[SourceFile]:
-    """The files that define the objects and variables on the path to the tensor, innermost first."""
+    """The files that define the variables and classes on the path to the tensor, base classes too; innermost first."""
     for link in reversed(holder.chain[:-1]):
-        module = link.thing if type(link.thing) is ModuleType else sys.modules.get(home_of(type(link.thing)))
-        if type(name := namespace(module).get("__file__")) is str:
-            yield watch.locator.file(name)
+        homes = [sys.modules.get(home_of(cls)) for cls in type(link.thing).__mro__]
+        homes = [link.thing] if type(link.thing) is ModuleType else homes
+        for module in homes:
+            if type(name := namespace(module).get("__file__")) is str:
+                yield watch.locator.file(name)
         if link.scope is not None:
             yield link.scope.file
 

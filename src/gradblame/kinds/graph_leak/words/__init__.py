@@ -8,6 +8,7 @@ from gradblame.kinds.graph_leak.words.causes import GraphsKept
 from gradblame.kinds.graph_leak.words.keeping import where_kept
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached, listed
+from gradblame.source.flow import user_calls
 from gradblame.source.libraries import LOOPS
 from gradblame.source.repairs import needless_retains
 from gradblame.source.syntax import is_reference, last_name, operands_of
@@ -30,7 +31,12 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
     made = cause.tail[-1] if library and cause.tail else cause.made
     if made is not None and made.site is not None and (kept is None or kept.line != made.site.line):
         out.add_event("made", made.site, "made here, with its graph")
-    out.add_event("kept", kept, "passed to the library here" if library else "kept here", cause.step, blamed=True)
+    # As with `trainer.fit(model)`: the user has no value to detach, and no line that runs after each step.
+    calls = user_calls(cause.made)
+    is_inside = made is not None and bool(made.inner) and made.site in cause.training and not keeping.values
+    runs_the_loop = is_inside and not any(call.loops for call in calls)
+    label = "passed to the library here" if library else "kept here"
+    out.add_event("kept", kept, "kept inside this call" if runs_the_loop else label, cause.step, blamed=True)
     if library is not None:
         out.add_event("kept", library, f"kept by this line of {out.terms.package(library.file)}")
     size, nodes = counted(cause.bytes_each, "byte"), counted(cause.nodes_each, "graph node")
@@ -41,6 +47,8 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
         out.remedies.append(LogDetached(value.span, text, [inside] if inside else []))
     if not cause.passed:
         out.help.append("no backward pass uses these graphs, so run this under `torch.no_grad()`.")
+    elif runs_the_loop:
+        out.blame_library(library or made, "keep `.detach()` of the value.")
     elif not keeping.values and library is None:
         out.help.append("keep `.detach()` of it, or `.item()` for a number.")
     elif not keeping.values:

@@ -123,6 +123,8 @@ class DifferingRecomputations(Tracker):
                 then, now = _first_unlike(again)
                 facts = self._facts(again, then or now, self._reason(again, None, None), [])
                 facts["saved"] = _describe(then), _describe(now)
+                pairs = zip(then.shape, now.shape, strict=False) if then and now else ()
+                facts["has_grown"] = {new / old for old, new in pairs if old and old != new} == {2}
             focus = None if facts["stack"] else self.watch.focus_for(step)
             yield RecomputationDiffers(kind="wrong-backward", again=event.stack, raised=True, focus=focus, **facts)
 

@@ -34,6 +34,8 @@ class RecomputationDiffers(Cause):
     # If PyTorch raised: what the two runs saved at the parting, where it is known.
     raised: bool = False
     saved: tuple[str, str] | None = None
+    # Whether that tensor is twice as long the second time, as when the block appends to a cache of keys.
+    has_grown: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

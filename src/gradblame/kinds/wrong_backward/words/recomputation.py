@@ -6,6 +6,7 @@ import ast
 
 from gradblame.kinds.wrong_backward.words.causes import CheckpointWithoutGraph, RecomputationDiffers
 from gradblame.report.remedies import SetArgument, listed
+from gradblame.source.flow import all_calls, parameters_of
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_name, callee_of, is_reference, source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -19,7 +20,9 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
     callee = callee_of(call)
     in_library = bool(stack and stack.inner)
     spelt = [] if in_library else [each.text for each in (block, callee) if each and is_reference(each.node)]
-    out.name(*cause.starved, cause.function, *spelt, *cause.layers[:3])
+    parameters = (name for each in all_calls(stack) for name in parameters_of(each.scope))
+    switch = next((name for name in parameters if cause.has_grown and name == "use_cache"), None)
+    out.name(switch, *cause.starved, cause.function, *spelt, *cause.layers[:3])
     subject = f"`{cause.function}`" if cause.function else "a checkpoint"
     out.message = f"{subject} recomputes its block {_how(cause)}"
     if cause.starved:
@@ -39,6 +42,11 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
     keyword = call.keyword("preserve_rng_state") if call and cause.reason == "redrawn" else None
     if keyword and (name := callee_name(call.node) if call else None):
         out.remedies.append(SetArgument(name, "preserve_rng_state", "True", "it then draws the same numbers again"))
+    elif cause.has_grown:
+        how = f"pass `{switch}=False`" if switch else "switch it off"
+        out.help.append(
+            f"if the block appends to a cache, as of attention's keys, it now does so twice: {how} in training."
+        )
     elif in_library and stack and cause.reason == "redrawn" and not cause.function and not _sets_it_itself(stack):
         out.help.append(
             "leave `preserve_rng_state` at True in the options that you give the library for its checkpoints."
