@@ -5,12 +5,12 @@ import textwrap
 import scripts
 
 from gradblame.replay.audit import Audit
-from gradblame.replay.tables import with_tables
+from gradblame.replay.tables import checked_report
 
 
 def check_script(path, **options):
     """Gives the `Outcome`, whose report has `check`'s tables."""
-    return scripts.run_script(path, "deep", more=[Audit], completed=with_tables, **options)
+    return scripts.run_script(path, "deep", more=[Audit], stop=checked_report, **options)
 
 
 def check_source(folder, source, **options):

@@ -52,8 +52,8 @@ def _as_fresh_process(folder: Path):
         torch.set_default_dtype(torch.float32)
 
 
-def run_script(path: Path, level: str | None = "normal", more=(), completed=None, **options) -> Outcome:
-    """With no level, the script is not watched. `more` are further trackers, and `completed` adds to the report."""
+def run_script(path: Path, level: str | None = "normal", more=(), stop=Session.stop, **options) -> Outcome:
+    """With no level, the script is not watched. `more` are further trackers, and `stop` gives the report."""
     stdout, error, report = io.StringIO(), None, None
     with _as_fresh_process(path.parent), contextlib.redirect_stdout(stdout):
         settings = level and load_options(level=level, script=str(path), program=(path.name,), **options)
@@ -69,8 +69,7 @@ def run_script(path: Path, level: str | None = "normal", more=(), completed=None
             if session:
                 session.explain(raised)
         finally:
-            report = session.stop(session.stopped_by or ("exception" if error else "finished")) if session else None
-            report = completed(report, session.watch) if completed else report
+            report = stop(session, session.stopped_by or ("exception" if error else "finished")) if session else None
     state = torch.get_rng_state().numpy().tobytes()
     return Outcome(stdout.getvalue(), error, state, report, report.findings if report else [])
 

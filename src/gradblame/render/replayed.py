@@ -49,6 +49,7 @@ def _place(row: StopRow | Term | BackwardRow | NotChecked) -> str:
 
 def _stop_cells(row: StopRow) -> list[str]:
     share = f"{row.share:.0%}" if row.share >= 0.1 else f"{row.share:.1%}" if row.share >= 1e-3 else "<0.1%"
+    share = ">100%" if row.share > 1.005 else share
     labels = [heading.label for heading in outline(row.modules, [0] * len(row.modules), _MOST_MODULES)]
     return [_place(row), row.text, "about " * row.is_estimate + share, ", ".join(labels)]
 
@@ -87,8 +88,8 @@ def verdict_sentences(report: Report, notes: bool) -> Iterator[str]:
         yield f"{joined(found)}."
     elif not report.is_wholly_checked:
         yield f"could not check {'everything' if steps else 'the gradients'}."
-    elif stops or intended or run.baselined:
-        apart = [counted(len(stops), "accepted stop-gradient")] if stops else []
+    elif (accepted := len(stops) + len(replayed.not_checked)) or intended or run.baselined:
+        apart = [counted(accepted, "accepted stop-gradient")] if accepted else []
         apart += [counted(intended, "custom backward pass", "custom backward passes")] if intended else []
         apart += [f"{counted(run.baselined, 'finding')} in the baseline"] if run.baselined else []
         yield f"apart from {joined(apart)}, the gradients of {steps} are the derivatives of the loss."
@@ -96,7 +97,7 @@ def verdict_sentences(report: Report, notes: bool) -> Iterator[str]:
         yield f"the gradients of {steps} are exact: they are the derivatives of the loss."
     if steps:
         yield f"Replays of {steps} gave the real loss and gradients."
-    for gap in replayed.not_checked:
+    for gap in (gap for gap in replayed.not_checked if not gap.is_accepted):
         yield harmless(f"Not checked{f' ({_place(gap)})' if gap.file else ''}: {gap.reason}.")
     yield from map(unchecked_sentence, run.unchecked)
     if run.internal_errors:

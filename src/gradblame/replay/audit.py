@@ -107,7 +107,7 @@ class Audit(Tracker):
 
     def _measure(self, update: TapedUpdate, step: int) -> None:
         tally = self.tally
-        tally.begin(step, update.weights)
+        tally.begin(step, {**self.journal.trained_parameters(), **update.weights})
         try:
             update.verify()
         except CannotReplay as failure:
@@ -117,7 +117,7 @@ class Audit(Tracker):
                 tally.straight_through[line_of(call.stack)] = call.name
         stops = Stops(update, self._taping.hook_lines)
         for line in stops.handed_on:
-            tally.not_checked("the program reads the gradient behind this stop, and may pass it on by hand", line)
+            tally.unmeasured_stop("the program reads the gradient behind this stop, and may pass it on by hand", line)
         for stop, effect in stops.measure():
             tally.add_stop(stop, effect)
         del stops
@@ -125,7 +125,7 @@ class Audit(Tracker):
             for term in measure_terms(update):
                 tally.add_term(term)
         except CannotReplay as failure:
-            tally.not_checked(f"the terms of the loss could not be told apart: {failure.reason}", None)
+            tally.not_checked(f"the terms of the loss could not be told apart: {failure.reason}")
 
     @contextmanager
     def _aside(self) -> Iterator[None]:

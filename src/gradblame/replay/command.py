@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from gradblame.launch.outputs import Outputs
 from gradblame.launch.rerun.runner import Rerun, Runner
@@ -20,6 +22,7 @@ from gradblame.settings import Options, Permissions
 
 # For a training that was started beside the first, and has yet to begin.
 _PATIENCE_S = 10
+_Row = TypeVar("_Row", StopRow, NotChecked)
 
 
 class CheckCommand:
@@ -39,9 +42,11 @@ class CheckCommand:
         if request.shows_progress:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
         report = Baseline(self._known).applied_to(_merged(rerun, request))
-        is_ignored = "cut-gradient" in self._options.ignore
-        stops = _accepted(report.stops or [], (self._known and self._known.stops) or [], is_ignored)
-        report = replace(report, stops=stops)
+        known, is_ignored = self._known or Report(report.run), "cut-gradient" in self._options.ignore
+        assert report.replayed is not None
+        gaps = _accepted(report.replayed.not_checked, (known.replayed or Replayed()).not_checked, is_ignored)
+        stops = _accepted(report.stops or [], known.stops or [], is_ignored)
+        report = replace(report, stops=stops, replayed=replace(report.replayed, not_checked=gaps))
         self._outputs.write(report)
         return report
 
@@ -90,12 +95,16 @@ def _why_not(rerun: Rerun, report: Report, request: CheckRequest, has_checked: b
     return "no update applied the gradient of a `backward()`"
 
 
-def _accepted(rows: Sequence[StopRow], known: Sequence[StopRow], is_ignored: bool) -> list[StopRow]:
+def _accepted(rows: Sequence[_Row], known: Sequence[_Row], is_ignored: bool) -> list[_Row]:
     """A row is known by its file and its text, so lines may move. Each known row accepts one place only."""
-    unused = Counter((row.file, redacted_text(row.text)) for row in known)
+    unused = Counter(map(_key, known))
     found = []
     for row in rows:
-        key = row.file, redacted_text(row.text)
-        found.append(replace(row, is_accepted=row.is_accepted or is_ignored or unused[key] > 0))
-        unused[key] -= 1
+        is_known = (is_ignored or unused[_key(row)] > 0) and (isinstance(row, StopRow) or row.is_stop)
+        found.append(replace(row, is_accepted=row.is_accepted or is_known))
+        unused[_key(row)] -= 1
     return found
+
+
+def _key(row: StopRow | NotChecked) -> tuple[str | None, str]:
+    return row.file, redacted_text(row.text if isinstance(row, StopRow) else re.sub(r":\d+", "", row.reason))

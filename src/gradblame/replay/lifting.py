@@ -38,6 +38,8 @@ def lifted(call: TapedCall, args: Sequence[Any], kwargs: dict[str, Any], targets
         # Autograd can't record a write to a leaf.
         with torch.no_grad():
             return call.function(*args, **kwargs)
+    if isinstance(out := kwargs.get("out"), Tensor):
+        return out.copy_(call.function(*args, **{key: value for key, value in kwargs.items() if key != "out"}))
     if call.name == "normal" and len(args) == 2:
         # `Normal.sample()`. PyTorch gives this call a derivative of zero, so it is lifted as `rsample()`.
         mean, std = args

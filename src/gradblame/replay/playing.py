@@ -156,9 +156,9 @@ class Player:
     def _input(self, slot: Slot) -> Tensor:
         value, changes = slot.value, self.changes
         assert value is not None
-        if slot.leaf is not None and slot.leaf.grad_fn is not None:
+        if slot.leaf is not None and not slot.memory.is_leaf:
             raise CannotReplay(
-                "it uses a graph that was made before the last update, or where gradblame can't see it: "
+                "it uses a tensor that was computed where gradblame can't see it: "
                 "in TorchScript, `torch.func`, an extension or another thread"
             )
         if value.layout is torch.strided and value.numel() and not value.is_nested and not is_readable(value):
@@ -167,7 +167,7 @@ class Player:
             value = value.to(WIDER[torch.float32].get(value.dtype, value.dtype))
         if slot.leaf is None:
             return value.detach() if slot.is_borrowed and not value.is_inference() else copy_of(value)
-        value = changes.moved(value) if changes.moved else value
+        value = changes.moved(value) if changes.moved else copy_of(value) if slot.memory.writes else value
         leaf = self._leaves[slot] = value.detach().requires_grad_()
         for spy in slot.hooks:
             if spy not in changes.lifted:

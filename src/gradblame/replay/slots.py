@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gradblame.compat.nodes import next_sequence, sequence
 from gradblame.compat.samples import fingerprint
-from gradblame.compat.tensors import ByMemory, ByTensor, is_readable, memory_of, version
+from gradblame.compat.tensors import ByMemory, ByTensor, base_of, is_readable, memory_of, version
 from gradblame.graph.search import breadth_first
 from gradblame.replay.tape import Memory, Slot, TapedCall
 
@@ -50,6 +51,8 @@ class Slots:
         self._memories: ByMemory[Memory] = ByMemory()
         # The size of the constants that were taken since this was last set to 0, frozen weights aside.
         self.constant_bytes = 0
+        # Nodes with a lower sequence number were made before the last update.
+        self._updated_at = 0
 
     def known(self, tensor: Tensor) -> Slot | None:
         slot = self._slots.get(tensor)
@@ -65,16 +68,21 @@ class Slots:
 
     def is_live(self, tensor: Tensor) -> bool:
         """Whether its values depend on a weight, with or without a graph."""
-        if tensor.requires_grad:
+        if tensor.requires_grad and not self._has_old_graph(tensor):
             return True
         if (slot := self.known(tensor)) is not None and slot.call is not None:
             return True
         memory = self._memories.get(tensor)
         return memory is not None and memory.is_live and not memory.is_leaf
 
+    def _has_old_graph(self, tensor: Tensor) -> bool:
+        node = base_of(tensor).grad_fn
+        return node is not None and sequence(node) < self._updated_at
+
     def is_leaf_memory(self, tensor: Tensor) -> bool:
+        """Whether it is a leaf that requires grad, or shares memory with one as `weight.data` does."""
         memory = self._memories.get(tensor)
-        return memory is not None and memory.is_leaf
+        return (memory is not None and memory.is_leaf) or (tensor.requires_grad and base_of(tensor).grad_fn is None)
 
     def input_for(self, tensor: Tensor) -> Slot:
         known = self.known(tensor)
@@ -84,8 +92,8 @@ class Slots:
         slot = Slot(
             memory, None, tensor.detach(), is_scalar=_is_scalar(tensor), is_borrowed=True, version=version(tensor)
         )
-        if tensor.requires_grad:
-            memory.is_live, memory.is_leaf, slot.leaf = True, tensor.is_leaf, tensor
+        if tensor.requires_grad and not self._has_old_graph(tensor):
+            memory.is_live, memory.is_leaf, slot.leaf = True, base_of(tensor).grad_fn is None, tensor
             slot.hooks = spy_on_hooks(tensor)
         elif is_readable(tensor) and not isinstance(tensor, nn.Parameter):
             self.constant_bytes += tensor.nbytes
@@ -122,7 +130,7 @@ class Slots:
 
     def forget_results_of(self, leaves: Iterable[Tensor]) -> None:
         """After an update, what was computed from the old weights is a constant."""
-        updated = set(map(id, leaves))
+        updated, self._updated_at = set(map(id, leaves)), next_sequence()
         current = {key: slot for key, (_, slot) in list(self._slots.entries.items())}
         starts = (call for slot in current.values() for call in (slot.call, *slot.memory.writes[-1:]) if call)
         outdated: set[TapedCall] = set()
@@ -137,6 +145,7 @@ class Slots:
                 self._memories.entries.pop(key, None)
 
     def clear(self) -> None:
+        self._updated_at = next_sequence()
         self._slots.entries.clear()
         self._memories.entries.clear()
 

@@ -11,17 +11,27 @@ from gradblame.recorder.watch import Watch
 from gradblame.replay.audit import Audit
 from gradblame.replay.stops import line_of
 from gradblame.replay.taping import Taping
-from gradblame.report.model import Report
+from gradblame.report.model import Ending, Report
 from gradblame.report.replayed import BackwardRow, Replayed
+from gradblame.session.session import Session
 
 
-def with_tables(report: Report, watch: Watch) -> Report:
+def checked_report(session: Session, ended: Ending) -> Report:
+    """Stop the session, whose trackers include `Audit`."""
+    watch = session.watch
+    # The program was cut short, so what has not happened yet, such as the end of a warm-up, is no fault.
+    report = session.stop("interrupted" if ended == "steps" else ended)
+    report = watch.guard.call(_with_tables, report, watch) or report
+    return replace(report, run=replace(report.run, ended=ended, internal_errors=watch.guard.errors))
+
+
+def _with_tables(report: Report, watch: Watch) -> Report:
     tally = watch.get(Audit).tally
     taping, trusted = watch.get(Taping), [step for step in tally.steps if step not in tally.untrusted]
     if taping.has_overflowed:
-        tally.not_checked("the start of a very long stretch with gradients off was not kept", None)
+        tally.not_checked("the start of a very long stretch with gradients off was not kept")
     if tally.has_overflowed and not tally.steps:
-        tally.not_checked("the gradients are NaN or infinite", None)
+        tally.not_checked("the gradients are NaN or infinite")
     if tally.steps and (idle := [each for each in watch.journal.optimizers.values() if not each.updates]):
         for made in (each.made for each in idle if each.made):
             tally.not_checked("this optimizer made no update in these steps", line_of(made))

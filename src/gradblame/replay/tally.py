@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from statistics import fmean
 
 from torch import Tensor
@@ -31,7 +30,8 @@ class Tally:
         # Whether an update was left out because its gradient was NaN or infinite.
         self.has_overflowed = False
         self.straight_through: dict[Line, str] = {}
-        self._weights: dict[int, Tensor] = {}
+        # By the id of each weight, in the order of the optimizers.
+        self._modules: dict[int, str] = {}
         self._stops: dict[Line, tuple[Stopper, Effect]] = {}
         self._terms: dict[Line, list[TermResult]] = defaultdict(list)
         self._gaps: dict[NotChecked, None] = {}
@@ -41,21 +41,24 @@ class Tally:
 
     def begin(self, step: int, weights: Mapping[int, Tensor]) -> None:
         self.steps[step] = None
-        self._weights.update(weights)
+        if not weights.keys() <= self._modules.keys():
+            # Now, because the program may drop its model before it ends.
+            names = dict.fromkeys(weights, "?") | names_of(weights, self._locator)
+            self._modules |= {key: names[key].rpartition(".")[0] or names[key] for key in weights}
 
-    def not_checked(self, reason: str, line: Line | None) -> None:
-        if line is None or not self._is_ignored(line):
-            self._gaps[NotChecked(reason, *((line.file, line.line) if line and line.where else ()))] = None
+    def not_checked(self, reason: str, line: Line | None = None) -> None:
+        self._gaps[NotChecked(reason, line.file, line.line) if line and line.where else NotChecked(reason)] = None
+
+    def unmeasured_stop(self, reason: str, line: Line) -> None:
+        self._gaps[NotChecked(reason, line.file, line.line, is_stop=True, is_accepted=self._is_ignored(line))] = None
 
     def not_replayed(self, step: int, failure: CannotReplay) -> None:
         self.untrusted.add(step)
-        line = line_of(failure.stack) if failure.stack else None
-        place = (line.file, line.line) if line and line.where else ()
-        self._gaps[NotChecked(f"the step could not be replayed: {failure.reason}", *place)] = None
+        self.not_checked(f"the step could not be replayed: {failure.reason}", failure.stack and line_of(failure.stack))
 
     def add_stop(self, stop: StopLine, effect: Effect | CannotReplay) -> None:
         if isinstance(effect, CannotReplay):
-            return self.not_checked(f"this stop-gradient could not be measured: {effect.reason}", stop.line)
+            return self.unmeasured_stop(f"this stop-gradient could not be measured: {effect.reason}", stop.line)
         _, before = self._stops.get(stop.line, (None, effect))
         self._stops[stop.line] = stop.stopper, Effect(max(effect.share, before.share), effect.weights | before.weights)
 
@@ -72,12 +75,6 @@ class Tally:
         site = line.stack.site
         places = [Place(line.file, line.line), *([Place(site.file.name, site.line)] if site else [])]
         return any("cut-gradient" in ignored_at(place, self._locator) for place in places)
-
-    @cached_property
-    def _modules(self) -> dict[int, str]:
-        """Each weight's module, in the order of the optimizers."""
-        names = names_of(self._weights, self._locator)
-        return {key: names.get(key, "?").rpartition(".")[0] or names.get(key, "?") for key in self._weights}
 
     def _modules_of(self, weights: Iterable[int]) -> list[str]:
         wanted = set(weights)
@@ -145,11 +142,9 @@ class Tally:
 
     def gaps(self) -> list[NotChecked]:
         for (left, came), by_step in self._arrivals.items():
-            # A constant is the same in each step. What comes only before the first update is the program's set-up.
+            # A constant is the same in each step. What comes in one step only is the program's set-up.
             varies = len(set(map(frozenset, by_step.values()))) > 1 or len(self._recorded_steps) == 1
-            if varies and not self._is_ignored(came) and not self._is_ignored(left) and left not in self._stops:
-                self.not_checked(
-                    f"a value leaves PyTorch here, and {came.file}:{came.line} gets one that may be computed from it",
-                    left,
-                )
+            if varies and left not in self._stops:
+                place = f"{came.file.split('-packages/')[-1]}:{came.line}"
+                self.unmeasured_stop(f"a value leaves PyTorch here, and {place} gets one that may come from it", left)
         return list(self._gaps)

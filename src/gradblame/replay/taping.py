@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.utils._pytree import tree_flatten
 
 from gradblame.compat.checkpoints import around_recomputations, is_reentrant_checkpoint
@@ -22,7 +23,7 @@ from gradblame.compat.operations import OpKind
 from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import generators_for
 from gradblame.compat.samples import fingerprint
-from gradblame.compat.tensors import base_of, is_readable, memory_of, quietly
+from gradblame.compat.tensors import base_of, is_finite, is_readable, memory_of, quietly
 from gradblame.graph.cuts import is_among, is_cut, is_pytorchs_own
 from gradblame.recorder.calls import Call, tensors_in
 from gradblame.recorder.watch import Tracker, Watch
@@ -136,41 +137,33 @@ class Taping(Tracker):
         if self._exchanges:
             for tensor in (*call.inputs, *call.targets):
                 self._settle(tensor)
-        written = [each for each in call.targets if is_inexact(each)]
-        leaves = [each for each in written if slots.is_leaf_memory(each) or (each.is_leaf and each.requires_grad)]
-        if leaves and self._write_to_leaves(call, leaves):
-            return
+        # `F.embedding(max_norm=...)` writes its weight. A replay that does so again changes nothing more.
+        targets = [] if call.operation.name.startswith("embedding") else call.targets
         has_numbers = bool(self.escapes) and kind is not OpKind.WRAP and any(map(self._source, call.args))
-        if len(written) == len(call.targets) and (has_numbers or any(map(slots.is_live, (*call.inputs, *written)))):
-            self._begin(call)
-        else:
-            for tensor in call.targets:
-                slots.forget(tensor)
+        if weights := [each for each in targets if self._is_weight(each)]:
+            for tensor in weights:
+                self.on_leaf_write(tensor)
+        elif all(map(is_inexact, targets)) and (has_numbers or any(map(slots.is_live, (*call.inputs, *targets)))):
+            return self._begin(call, targets)
+        for tensor in targets:
+            slots.forget(tensor)
 
-    def _write_to_leaves(self, call: Call, leaves: list[Tensor]) -> bool:
-        """A changed weight is a new input. False for a leaf made on the tape, as by `h.detach().requires_grad_()`."""
-        known = [self.slots.known(each) for each in leaves]
-        if all(slot is not None and slot.call is not None and not slot.memory.is_leaf for slot in known):
-            return False
-        for tensor in leaves:
-            self.on_leaf_write(tensor)
-            self.slots.forget(tensor)
-        # `F.embedding(max_norm=...)` writes its weight, and has a result too. A second call writes nothing more.
-        is_embedding = call.operation.name.startswith("embedding")
-        call.targets = [] if is_embedding else call.targets
-        return not is_embedding
+    def _is_weight(self, tensor: Tensor) -> bool:
+        """A leaf that was made on the tape, as by `h.detach().requires_grad_()`, is none."""
+        slot = self.slots.known(tensor)
+        return self.slots.is_leaf_memory(tensor) and (slot is None or slot.call is None or slot.memory.is_leaf)
 
     def _source(self, value: object) -> tuple[Slot, float] | None:
         return self.escapes.source_of_number(value) if isinstance(value, float) and not is_round(value) else None
 
-    def _begin(self, call: Call) -> None:
-        for tensor in call.targets:
+    def _begin(self, call: Call, targets: list[Tensor]) -> None:
+        for tensor in targets:
             if not self.slots.is_live(tensor):
                 # After `out[i].copy_(h)`, all of `out` depends on a weight.
                 self.slots.input_for(base_of(tensor)).memory.is_live = True
             self.slots.copy_before_write(tensor)
         taped = self._taped(call.function, call.operation.name, call.args, call.kwargs, call.frame)
-        taped.written = [self.slot_of(each) for each in call.targets]
+        taped.written = [self.slot_of(each) for each in targets]
         if self.escapes.suspect is not None and not self._forwards:
             numbers = tuple(each for each in taped.arguments if isinstance(each, float) and not is_round(each))
             if numbers:
@@ -201,7 +194,7 @@ class Taping(Tracker):
             taped.grad_enabled = forward.call.grad_enabled and (forward.switches[1:] or [True])[-1]
             taped.is_always_lifted = forward.call.is_always_lifted or (forward.call.grad_enabled and not is_checkpoint)
             taped.switch = forward.call.switch or forward.call.stack
-            hidden = (each for each in slots.values() if each.requires_grad and each.is_leaf)
+            hidden = (each for each in slots.values() if isinstance(each, Parameter) and each.requires_grad)
             forward.is_opened |= any(not is_among(each, forward.given) for each in hidden)
         return taped
 
@@ -209,12 +202,20 @@ class Taping(Tracker):
         slots = self.slots
         self._settle(tensor)
         known, base = slots.known(tensor), tensor._base
-        if known is not None and (known.call or known.leaf is not None or (known.memory.is_live and base is None)):
+        if known is not None and known.call is not None and self._has_become_weight(tensor):
+            slots.forget(tensor)
+        elif known is not None and (known.call or known.leaf is not None or (known.memory.is_live and base is None)):
             return known
         is_view = base is not None and base.dtype == tensor.dtype and is_readable(tensor) and is_readable(base)
-        if base is not None and is_view and not (tensor.is_leaf and tensor.requires_grad) and slots.is_live(base):
+        if base is not None and is_view and slots.is_live(base):
             return self._view_of(base, tensor)
         return slots.input_for(tensor)
+
+    def _has_become_weight(self, tensor: Tensor) -> bool:
+        """As `nn.Parameter(teacher.weight.detach().clone())` does, once an optimizer has it."""
+        if not tensor.requires_grad or tensor._base is not None or tensor.grad_fn is not None:
+            return False
+        return id(tensor) in self.journal.trained_parameters() if self.journal.optimizers else type(tensor) is Parameter
 
     def _view_of(self, base: Tensor, view: Tensor) -> Slot:
         """For a view that was made unseen, or before its base depended on a weight."""
@@ -236,17 +237,22 @@ class Taping(Tracker):
 
     def _finish(self, call: Call, taped: TapedCall, states: list[tuple[torch.Generator, Tensor]]) -> None:
         results = tensors_in([call.result])
-        if not (call.targets or any(map(is_inexact, results))):
+        if not (taped.written or any(map(is_inexact, results))):
             self.arrivals.pop(taped, None)
             return
         taped.random_states = [(each, state) for each, state in states if not torch.equal(each.get_state(), state)]
         if not is_pytorchs_own(call.frame):
             taped.stopper = _stopper_of(call, taped, results)
-        self._keep(taped, results)
+        # `w.float()` may return `w` itself, which keeps its slot and its graph.
+        same = [each for each in call.inputs if not is_among(each, call.targets)]
+        self._keep(taped, results, same)
         self._limit_growth(taped)
 
-    def _keep(self, taped: TapedCall, results: Sequence[Tensor]) -> None:
-        taped.results = [self.slots.result_for(each, taped) if is_inexact(each) else None for each in results]
+    def _keep(self, taped: TapedCall, results: Sequence[Tensor], unchanged: Sequence[Tensor] = ()) -> None:
+        taped.results = [
+            self.slots.result_for(each, taped) if is_inexact(each) and not is_among(each, unchanged) else None
+            for each in results
+        ]
         taped.size = sum(each.nbytes for each in results if each._base is None and is_readable(each))
         for memory in dict.fromkeys(slot.memory for slot in taped.written):
             memory.is_live = True
@@ -286,9 +292,8 @@ class Taping(Tracker):
             # `nn.Parameter(x)`, `Variable(x)` and `torch.Tensor(x)`
             is_stop, flag = call.result.grad_fn is None, call.result.requires_grad
             taped = self._taped(lifting.rewrapped, name, (subject, is_stop, flag), {}, call.frame)
-            if self.slots.known(subject) is not None and not (name == "Parameter" and flag):
-                taped.stopper = Stopper.ALIAS if is_stop else None
-                self._keep(taped, [call.result])
+            taped.stopper = Stopper.ALIAS if is_stop else None
+            self._keep(taped, [call.result])
 
     def _escaped(self, call: Call, tensor: Tensor) -> None:
         taped = self._taped(Tensor.detach, call.operation.name, (tensor,), {}, call.frame)
@@ -302,7 +307,7 @@ class Taping(Tracker):
             return
         number = self._source(call.args[-1]) if call.args and result.numel() == 1 else None
         found = (None, [number[0]]) if number else self.escapes.sources_of_tensor(result)
-        if found is None and suspect is None:
+        if found is None and (suspect is None or call.operation.name == "full" or not is_finite(result)):
             return
         places, sources = found or (None, [])
         # The constant is a tensor of its own, since the result becomes live.

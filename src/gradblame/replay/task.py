@@ -15,7 +15,7 @@ from gradblame.launch.rerun.task import RerunTask
 from gradblame.launch.watched import own_script
 from gradblame.replay.audit import Audit
 from gradblame.replay.request import CheckRequest
-from gradblame.replay.tables import with_tables
+from gradblame.replay.tables import checked_report
 from gradblame.report.model import Ending
 from gradblame.report.ranks import from_ranks
 from gradblame.session.session import Session
@@ -70,10 +70,7 @@ class CheckTask(RerunTask):
         self._deliver(ended, error)
 
     def _deliver(self, ended: Ending, error: BaseException | None) -> None:
-        watch = self._session.watch
-        report = self._session.stop(ended)
-        report = watch.guard.call(with_tables, report, watch) or report
-        report = replace(report, run=replace(report.run, internal_errors=watch.guard.errors))
+        report = checked_report(self._session, ended)
         if report.has_content:
             self.began_training()
         self.hand_in(from_ranks(report, [] if self.member.rank is None else [self.member.rank]), error)

@@ -190,7 +190,9 @@ class Report:
     def is_wholly_checked(self) -> bool:
         """For `check`: whether it replayed its steps, and left nothing out."""
         replayed, run = self.replayed, self.run
-        return bool(replayed and replayed.steps and not (replayed.not_checked or run.unchecked or run.internal_errors))
+        if replayed is None or not replayed.steps or run.unchecked or run.internal_errors:
+            return False
+        return all(each.is_accepted for each in replayed.not_checked)
 
     @property
     def has_content(self) -> bool:

@@ -67,6 +67,9 @@ class NotChecked:
     reason: str
     file: str | None = None
     line: int | None = None
+    # Whether it is about one possible stop-gradient, which an ignore comment or a baseline can then accept.
+    is_stop: bool = False
+    is_accepted: bool = False
 
 
 @dataclass(frozen=True)
