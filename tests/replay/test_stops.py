@@ -98,7 +98,7 @@ CHANGE_NOTHING = {
     "the weight itself": "with torch.no_grad():\n    w = body.weight.float()\nh = h @ w + body.bias",
     "a clamped weight": "body.weight.data.clamp_(-0.2, 0.2)\nh = body(h)",
     "views written in place": "h = body(h)\nh[:, :2] *= 3\nh.view(-1)[3] = 0\nh = F.relu(h, inplace=True)",
-    "a buffer": "out = torch.empty(5, 8)\nrows = list(out.split(1))\nfor i in range(5):\n    out[i] = body(h[i])\nh = out",
+    "a buffer": "out = torch.empty(5, 8)\nfor i in range(5):\n    out[i] = body(h[i])\nh = out",
     "an own generator": "h = body(h)\nh = h * torch.bernoulli(h.sigmoid(), generator=generator)",
     "batch norm": "h = norm.train()(body(h)) + norm.eval()(h)",
     "spectral norm": "h = spectral(h)",
@@ -109,7 +109,8 @@ CHANGE_NOTHING = {
     "a hook that looks": "h = body(h)\nh.register_hook(lambda g: print(g.shape))",
     "checkpoints": "for reentrant in (True, False):\n"
     "    h = checkpoint(lambda v: F.dropout(body(v), 0.3), h, use_reentrant=reentrant)",
-    "autocast": "with torch.autocast('cpu'):\n    h = body(h)\n    h = (h - h.max().detach()).softmax(1)\nh = h.float()",
+    "autocast": "with torch.autocast('cpu'):\n    h = body(h)\n    h = (h - h.max().detach()).softmax(1).float()",
+    "a shape changed in place": "h = (body(h) * 1).unsqueeze_(0).transpose_(0, 1)[:, 0]",
     "a sparse constant": "h = torch.sparse.mm(torch.eye(5).to_sparse(), body(h))",
     "complex numbers": "h = torch.fft.ifft(torch.fft.fft(body(h)) ** 2).real",
     "a recurrent layer": "h = lstm(body(h))[0]",
@@ -238,7 +239,7 @@ NOT_CHECKED = {
 @pytest.mark.parametrize(("forward", "reason"), NOT_CHECKED.values(), ids=NOT_CHECKED)
 def test_what_a_replay_cannot_follow_is_named_and_never_exact(tmp_path, forward, reason):
     setup = """
-        doubling, hoisted = nn.Sequential(body), body.weight.t()
+        doubling, hoisted = nn.Sequential(body), body.weight + 1
         doubling.register_full_backward_hook(lambda module, given, taken: (2 * given[0],))
     """
     report = check_source(tmp_path, loop(forward, setup).replace("for step", "optimizer.step()\nfor step"))

@@ -34,6 +34,11 @@ def test_each_term_has_its_name_value_gradient_and_direction(tmp_path, lines, te
     assert fit.cosine == size.cosine == pytest.approx(-1.4 / 2**0.5)
 
 
+def test_a_mean_of_a_sum_is_one_term_beside_others(tmp_path):
+    report = checked(tmp_path, loop("extra = (h.square() + h.exp()).mean()\nh = body(h)"))
+    assert [term.text for term in report.terms] == ["F.cross_entropy(head(h), y)", "extra"]
+
+
 def test_a_terms_gradient_is_given_by_module(tmp_path):
     main, extra = checked(tmp_path, loop("extra = stem.bias.square().sum()\nh = body(h)")).terms
     assert {module.name for module in main.modules} == {"stem", "body", "head"}

@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from gradblame.render.terminal import labelled, painted, step_ranges, unchecked_sentence
 from gradblame.render.text import counted, harmless, joined, shortened, width_of, wrap
 from gradblame.report.model import Report
-from gradblame.report.outline import outline
 from gradblame.report.replayed import BackwardRow, NotChecked, StopRow, Term
 
-_MOST_MODULES, _LONGEST_TEXT = 3, 44
+_MOST_MODULES, _LONGEST_TEXT = 4, 44
 # Below this cosine, a term pulls against the others.
 _AGAINST = -0.1
-_OUTCOMES = {"agrees": "agrees with its forward", "intended": "", "differs": "DIFFERS from its forward "}
+_OUTCOMES = {"agrees": "agrees with the forward pass", "intended": "", "differs": "DIFFERS from the forward pass "}
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ def tables_of(report: Report) -> Iterator[CheckTable]:
     if new := [row for row in stops if not row.is_accepted]:
         yield CheckTable(
             "Stop-gradients that change the update",
-            ["line", "code", "change", "in modules"],
+            ["line", "code", "change", "where"],
             list(map(_stop_cells, new)),
-            "Review each once. If it is intended, put `# gradblame: ignore[cut-gradient]` on its line, "
+            "review each once. If it is intended, put `# gradblame: ignore[cut-gradient]` on its line, "
             "or save this report with --json and pass it as --baseline.",
         )
     if report.terms:
@@ -48,10 +48,25 @@ def _place(row: StopRow | Term | BackwardRow | NotChecked) -> str:
 
 
 def _stop_cells(row: StopRow) -> list[str]:
-    share = f"{row.share:.0%}" if row.share >= 0.1 else f"{row.share:.1%}" if row.share >= 1e-3 else "<0.1%"
-    share = ">100%" if row.share > 1.005 else share
-    labels = [heading.label for heading in outline(row.modules, [0] * len(row.modules), _MOST_MODULES)]
-    return [_place(row), row.text, "about " * row.is_estimate + share, ", ".join(labels)]
+    if row.is_estimate:
+        share = f"about {min(row.share, 1):.0%}"
+    elif round(row.share, 2) > 1:
+        share = ">100%"
+    else:
+        share = f"{100 * row.share:.3g}%" if row.share >= 1e-3 else "<0.1%"
+    return [_place(row), row.text, share, "in " + _some(list(dict.fromkeys(_groups(row.modules))))]
+
+
+def _groups(names: Sequence[str]) -> list[str]:
+    """Each name, up to the first part in which they differ: `layers.0` for `model.layers.0.mlp.up`."""
+    paths = [name.split(".") for name in names]
+    shared = min([len(commonprefix(paths)), *(len(path) - 1 for path in paths)])
+    return [".".join(path[max(shared - 1, 0) : shared + 1]) for path in paths]
+
+
+def _some(items: Sequence[str]) -> str:
+    more = len(items) - _MOST_MODULES
+    return ", ".join(items[:_MOST_MODULES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _term_cells(row: Term) -> list[str]:
@@ -65,11 +80,10 @@ def _term_cells(row: Term) -> list[str]:
 
 
 def _largest_modules(row: Term) -> str:
-    modules = sorted(row.modules, key=lambda module: module.name)
-    headings = outline([module.name for module in modules], [0] * len(modules), 2 * _MOST_MODULES)
-    sizes = {each.label: math.hypot(*(modules[at].gradient for at in each.members)) for each in headings}
-    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_MODULES]
-    return ", ".join(f"{name} {sizes[name]:.2g}" for name in largest) + ", ..." * (len(sizes) > _MOST_MODULES)
+    sizes: dict[str, float] = {}
+    for name, module in zip(_groups([module.name for module in row.modules]), row.modules, strict=True):
+        sizes[name] = math.hypot(sizes.get(name, 0.0), module.gradient)
+    return "trains " + _some([f"{name} ({sizes[name]:.2g})" for name in sorted(sizes, key=lambda name: -sizes[name])])
 
 
 def _backward_cells(row: BackwardRow) -> list[str]:

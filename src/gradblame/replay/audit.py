@@ -125,7 +125,7 @@ class Audit(Tracker):
             for term in measure_terms(update):
                 tally.add_term(term)
         except CannotReplay as failure:
-            tally.not_checked(f"the terms of the loss could not be told apart: {failure.reason}")
+            tally.not_checked(f"some terms of the loss: {failure.reason}")
 
     @contextmanager
     def _aside(self) -> Iterator[None]:

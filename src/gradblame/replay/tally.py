@@ -101,13 +101,15 @@ class Tally:
     def terms(self) -> list[Term]:
         rows = []
         for line, results in self._terms.items():
+            if results[0].is_inner and self._state(results) != "constant":
+                continue
             squares: dict[str, float] = defaultdict(float)
             for key, size in (item for result in results for item in result.sizes.items()):
                 squares[self._modules[key]] += size**2 / len(results)
             modules = [ModuleGradient(name, math.sqrt(square)) for name, square in squares.items() if square]
             modules.sort(key=lambda module: -module.gradient)
             value = fmean(result.value for result in results)
-            gradient = fmean(math.hypot(*result.sizes.values()) for result in results)
+            gradient = math.sqrt(sum(squares.values()))
             cosines = [result.cosine for result in results if result.cosine is not None]
             cosine = fmean(cosines) if cosines else None
             rows.append(Term(line.file, line.line, line.text, value, gradient, cosine, modules, self._state(results)))
@@ -125,7 +127,7 @@ class Tally:
     def causes(self) -> Iterator[DeadTerm]:
         for line, results in self._terms.items():
             state, last = self._state(results), results[-1]
-            if state != "trains":
+            if state == "constant" or (state == "idle" and not last.is_inner):
                 cut = self._cut_of(last) if state == "constant" else None
                 blamed = cut or (last.cancelled_by if state == "constant" else None) or line
                 yield DeadTerm(

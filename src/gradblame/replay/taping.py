@@ -19,7 +19,7 @@ from gradblame.compat.collectives import in_place_exchange
 from gradblame.compat.interception import around_custom_functions, only_marks_graph
 from gradblame.compat.modes import transforms_active
 from gradblame.compat.objects import is_module
-from gradblame.compat.operations import OpKind
+from gradblame.compat.operations import OpKind, is_in_place
 from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import generators_for
 from gradblame.compat.samples import fingerprint
@@ -244,7 +244,7 @@ class Taping(Tracker):
         if not is_pytorchs_own(call.frame):
             taped.stopper = _stopper_of(call, taped, results)
         # `w.float()` may return `w` itself, which keeps its slot and its graph.
-        same = [each for each in call.inputs if not is_among(each, call.targets)]
+        same = [] if call.targets or is_in_place(call.operation.name) else call.inputs
         self._keep(taped, results, same)
         self._limit_growth(taped)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from gradblame.compat.operations import LINEAR, SCALINGS, SUBTRACTIONS, Ops, canonical
 from gradblame.graph.search import breadth_first
 from gradblame.replay.constants import cancelling_call
-from gradblame.replay.playing import Gradients, Player, add_to
+from gradblame.replay.playing import CannotReplay, Gradients, Player, add_to
 from gradblame.replay.stops import Line, line_of, line_of_stop
 from gradblame.replay.tape import Slot, TapedCall, TapedPass, calls_behind, makers_of
 from gradblame.replay.update import TapedUpdate, size_of, unscaled
@@ -23,7 +23,8 @@ from gradblame.verify.tensors import dot
 
 _ADDITIONS = Ops("add stack cat", SUBTRACTIONS)
 _LINEAR = Ops("to float double reshape flatten contiguous", LINEAR, _ADDITIONS)
-_MOST_TERMS = 16
+_GATHERING, _REDUCTIONS = Ops("add stack"), Ops("sum mean")
+_MOST_TERMS = 32
 # A term's gradient is only rounding below these shares of the whole gradient.
 _NO_GRADIENT, _NO_GRADIENT_IN_HALVES = 1e-5, 1e-2
 
@@ -45,6 +46,8 @@ class TermResult:
     sizes: dict[int, float] = field(default_factory=dict)
     cosine: float | None = None
     is_idle: bool = False
+    # Whether it is only a part of a term, as `gap` is of `(error + gap).mean()` in a sum. Shown only if it is constant.
+    is_inner: bool = False
     # The call whose result is the same whatever the weights, or the stops that leave an added term with no graph.
     cancelled_by: Line | None = None
     cut_by: list[Line] = field(default_factory=list)
@@ -52,19 +55,20 @@ class TermResult:
 
 def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
     passes = [taped for taped, weights in update.passes.items() if not weights.isdisjoint(taped.projections)]
-    groups = _grouped(passes, elementwise=True)
-    if len(groups) > _MOST_TERMS:
-        groups = _grouped(passes, elementwise=False)
+    groups = _grouped(passes, into_means=False)
+    inner = {line: uses for line, uses in _grouped(passes, into_means=True).items() if line not in groups}
     whole = math.hypot(*map(size_of, update.written.values()))
-    for number, (line, uses) in enumerate(list(groups.items())[:_MOST_TERMS], 1):
-        if len(groups) == 1 and len(uses) == len(update.passes):
+    measured = [*groups.items(), *inner.items()][:_MOST_TERMS]
+    for number, (line, uses) in enumerate(measured, 1):
+        if len(measured) == 1 and len(uses) == len(update.passes):
             result, gradients, has_graph = TermResult(line, update.loss), update.written, True
         else:
-            update.progress(f"term {number} of {len(groups)}")
+            update.progress(f"term {number} of {len(measured)}")
             value, gradients, has_graph = _gradient_of(update, uses)
             result = TermResult(line, value, cosine=_cosine(gradients, update.written, whole))
+        result.is_inner = line in inner
         result.sizes = {key: size_of(gradient) for key, gradient in gradients.items()}
-        size, scale = math.hypot(*result.sizes.values()), whole if len(groups) > 1 else abs(result.value) / 10
+        size, scale = math.hypot(*result.sizes.values()), whole if len(measured) > 1 else abs(result.value) / 10
         del gradients
         taped, operands = next(iter(uses.items()))
         result.is_idle = size <= _NO_GRADIENT * scale
@@ -75,18 +79,20 @@ def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
             calls = [cancelling_call(taped, each.slot, each.call) for taped, each in dict.fromkeys(samples[:4])]
             result.cancelled_by = line_of(calls[0].stack) if calls[0] and all(calls) else None
         yield result
+    if len(groups) > _MOST_TERMS:
+        raise CannotReplay(f"it has more than {_MOST_TERMS} of them")
 
 
-def _grouped(passes: list[TapedPass], elementwise: bool) -> dict[Line, dict[TapedPass, list[Operand]]]:
+def _grouped(passes: list[TapedPass], into_means: bool) -> dict[Line, dict[TapedPass, list[Operand]]]:
     groups: dict[Line, dict[TapedPass, list[Operand]]] = {}
     for taped in passes:
         for root in filter(lambda root: root.is_scalar, taped.roots):
-            for operand in _operands_of(root, taped.number, elementwise):
+            for operand in _operands_of(root, taped.number, into_means):
                 groups.setdefault(_line_of_term(operand, taped), {}).setdefault(taped, []).append(operand)
     return groups
 
 
-def _parts(slot: Slot, seen_by: int, elementwise: bool = True) -> list[Operand]:
+def _parts(slot: Slot, seen_by: int) -> list[Operand]:
     """The values that the slot's call only adds up, rearranges or scales. Empty for any other call."""
     call = slot.call
     if call is None or call.stopper is not None or any(each.number > call.number for each in makers_of(slot, seen_by)):
@@ -96,24 +102,33 @@ def _parts(slot: Slot, seen_by: int, elementwise: bool = True) -> list[Operand]:
     if call.name in SCALINGS:
         return parts if len(parts) == 1 and (canonical(call.name) == "mul" or parts[0].position == 0) else []
     if call.name in _ADDITIONS:
-        return parts if elementwise or all(part.slot.is_scalar for part in parts) else []
+        return parts
     return parts[:1] if call.name in _LINEAR else []
 
 
-def _operands_of(root: Slot, number: int, elementwise: bool) -> list[Operand]:
-    """`mse` and `0.1 * kl` in `(mse + 0.1 * kl) / steps`: what the last additions on each path take."""
+def _operands_of(root: Slot, number: int, into_means: bool) -> list[Operand]:
+    """`mse` and `0.1 * kl` in `(mse + 0.1 * kl) / steps`: what the last additions on each path take.
+
+    Only with `into_means` is a term such as `kl = (a + b).mean()` split further.
+    """
     parts: dict[Operand, list[Operand]] = {}
+    # Those that lie beneath an addition of several values.
+    added: set[Operand] = set()
 
     def split(operand: Operand) -> list[Operand]:
-        parts[operand] = _parts(operand.slot, operand.call.number if operand.call else number, elementwise)
-        return parts[operand]
+        call = operand.slot.call
+        is_whole = not into_means and operand in added and call is not None and call.name in _REDUCTIONS
+        own = parts[operand] = [] if is_whole else _parts(operand.slot, operand.call.number if operand.call else number)
+        if operand in added or len(own) > 1:
+            added.update(own)
+        return own
 
     found = breadth_first([Operand(root)], split)
     sums: set[Operand] = set()
     for operand in sorted(found, key=lambda each: each.slot.call.number if each.slot.call else -1):
         call, own = operand.slot.call, parts[operand]
         # `loss = 0; loss += term` adds only one.
-        adds = len(own) > 1 or (bool(own) and call is not None and call.name in Ops("add stack"))
+        adds = len(own) > 1 or (bool(own) and call is not None and call.name in _GATHERING)
         if (adds and (len(own) > 1 or own[0].slot.is_scalar)) or not sums.isdisjoint(own):
             sums.add(operand)
     reached = breadth_first(found[:1], lambda each: parts[each] if each in sums else [])

@@ -24,7 +24,7 @@ class Term:
     file: str
     line: int
     text: str
-    # These are means over the checked steps. `gradient` is the norm of the term's own gradient.
+    # Over the checked updates: its mean value, and the root mean square of the norm of its own gradient.
     value: float
     gradient: float
     # Between its gradient and that of the other terms together. Below 0, it pulls against them.
