@@ -24,7 +24,7 @@ _ADDED = re.compile(r"(?P<indent> *)#\+ ?(?P<code>.*)")
 _SPELLING = re.compile(r" *#\| (?P<code>.*)")
 _CODE = re.compile(r"(?P<before> *(?:#\+ )?).*?(?P<labels>  #: [a-z ]+)?")
 _LABELLED = re.compile(r"(?P<code>.*?)(?:  )?#: (?P<labels>[a-z ]+)")
-_LABELS = {"broken", "blame", "shows"}
+_LABELS = {"broken", "blame", "shows", "light"}
 _KEYS = {
     *("error", "severity", "step", "names", "remedy", "advises", "says", "never_says", "also", "needs_focus"),
     *("notes", "deep_notes", "levels", "other_flags", "other_losses", "requires", "torch", "own_process"),
@@ -163,6 +163,11 @@ def load(path: Path) -> Case:
 
 def all_cases() -> list[Case]:
     return [case for path in sorted(FOLDER.glob("*/*.py")) for case in load_spellings(path)]
+
+
+def first_spellings() -> list[Case]:
+    """One case for each file, for the sweeps that cost too much to repeat for each spelling."""
+    return [case for case in all_cases() if case.spelling == 1]
 
 
 def correct_cases() -> list[Case]:

@@ -2,12 +2,11 @@
 
 import pytest
 
-# By test, the cases' names and what goes wrong.
+# By test ("quiet", "light" or "respelt"), the cases' names and what goes wrong.
 KNOWN_FAULTS = {
-    "quiet": {},
-    "respelt": {},
-    "device": {},
-    "fix": {},
+    "light": {
+        "scaler-steps-after-clearing": "level light doesn't see the clearing, and calls it a cut-gradient",
+    },
 }
 
 

@@ -1,7 +1,6 @@
 """`run_cases.py FOLDER NAME...`, under the stand-in: prints one result for each case, until the device fails."""
 
 import gc
-import importlib.util
 import json
 import re
 import sys
@@ -20,7 +19,7 @@ def has_failed():
 
 
 def judged(case, folder):
-    if not all(map(importlib.util.find_spec, case.truth["requires"])):
+    if not case.can_run:
         return "cannot run"
     mended = run_script(folder / "fixed.py")
     if mended.error:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from casebook import all_cases
+from casebook import first_spellings
 
 TESTS = Path(__file__).parents[1]
 pytestmark = [
@@ -28,7 +28,7 @@ def on_device(*arguments, options=""):
 
 
 def test_every_case_that_runs_there_gets_its_kind_and_line_and_correct_ones_stay_quiet(tmp_path):
-    results, names = {}, [case.name for case in all_cases() if not case.truth.get("own_process")]
+    results, names = {}, [case.name for case in first_spellings() if not case.truth.get("own_process")]
     # A failed assertion leaves a device unusable, so the rest then need a new process.
     while left := [name for name in names if name not in results]:
         done = on_device(TESTS / "devices/run_cases.py", tmp_path, *left, options="default,lenient")

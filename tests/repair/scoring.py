@@ -7,13 +7,12 @@ import re
 import sys
 import tempfile
 from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from casebook import Case, all_cases
+from casebook import Case, all_cases, first_spellings
 from scripts import run_script
 
 from gradblame.repair import patch
@@ -27,8 +26,8 @@ RIGHT, OTHER, DECLINED, PARTIAL, HARMFUL = "right", "another sound repair", "dec
 
 
 def crashing_cases() -> list[Case]:
-    cases = (case for case in all_cases() if case.truth.get("symptom") == "crash")
-    return [case for case in cases if all(map(find_spec, case.truth["requires"]))]
+    cases = (case for case in first_spellings() if case.truth.get("symptom") == "crash")
+    return [case for case in cases if case.can_run]
 
 
 def score(case: Case, runner: TrialRunner, folder: Path) -> tuple[str, str]:

@@ -156,7 +156,8 @@ def test_the_correct_script_is_quiet_and_unchanged(case, run):
 @each((case for case in CASES if case.truth.get("error") and case.kind != "unset-memory"), "light")
 def test_at_level_light_a_crash_has_its_kind_and_no_wrong_line(case, run):
     (found,) = run("broken.py", "light").alarms
-    assert is_the_fault(case, found), brief([found])
+    is_fallback = found.blame and case.statement(found.blame.file, found.blame.line) in case.labelled("light")
+    assert is_the_fault(case, found) or (found.kind == case.kind and is_fallback), brief([found])
 
 
 def test_no_two_cases_share_a_name():

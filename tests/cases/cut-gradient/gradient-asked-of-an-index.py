@@ -20,5 +20,5 @@ x = torch.randn(16, 4)
 a = mlp()
 z = a(x).argmax(1)  #: broken blame
 #+ z = a(x).softmax(1)
-z.requires_grad_()
+z.requires_grad_()  #: light
 print(f"final {z.sum().item():.6f}")

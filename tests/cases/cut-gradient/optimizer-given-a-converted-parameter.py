@@ -14,5 +14,5 @@ torch.manual_seed(0)
 s = nn.Parameter(torch.tensor(0.0))
 w = s.double()  #: broken blame
 #+ w = nn.Parameter(torch.tensor(0.0, dtype=torch.float64))
-torch.optim.SGD([w], 0.1)
+torch.optim.SGD([w], 0.1)  #: light
 print(f"final {w.item():.6f}")

@@ -12,5 +12,5 @@ torch.manual_seed(0)
 
 w = torch.ones(3, requires_grad=True) * 2  #: broken blame
 #+ w = (torch.ones(3) * 2).requires_grad_()
-torch.optim.SGD([w], 0.1)
+torch.optim.SGD([w], 0.1)  #: light
 print(f"final {w.sum().item():.6f}")

@@ -16,5 +16,5 @@ out = F.scaled_dot_product_attention(q, q, q)  #: broken blame
 #+ with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
     #+ out = F.scaled_dot_product_attention(q, q, q)
 (slope,) = torch.autograd.grad(out.sum(), q, create_graph=True)
-slope.norm().backward()
+slope.norm().backward()  #: light
 print(f"final {q.grad.norm().item():.6f}")

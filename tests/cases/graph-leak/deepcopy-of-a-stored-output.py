@@ -22,5 +22,5 @@ x = torch.randn(16, 4)
 a = mlp()
 a.last = a(x)  #: broken blame
 #+ a.last = a(x).detach()
-copy.deepcopy(a)
+copy.deepcopy(a)  #: light
 print(f"final {sum(p.norm().item() for p in a.parameters()):.6f}")

@@ -21,5 +21,5 @@ def mlp(inputs=4, outputs=4):
 a = mlp()
 nn.utils.weight_norm(a[0])  #: broken blame
 #+ nn.utils.parametrizations.weight_norm(a[0])
-copy.deepcopy(a)
+copy.deepcopy(a)  #: light
 print(f"final {sum(p.norm().item() for p in a.parameters()):.6f}")

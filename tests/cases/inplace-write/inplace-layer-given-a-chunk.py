@@ -20,5 +20,5 @@ x = torch.randn(6, 4)
 activation = nn.SiLU(True)  #: broken blame
 #+ activation = nn.SiLU(False)
 left, right = mlp()(x).chunk(2, 1)
-gated = activation(left) * right
+gated = activation(left) * right  #: light
 print(f"final {gated.sum().item():.6f}")

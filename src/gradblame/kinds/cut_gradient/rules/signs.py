@@ -61,6 +61,9 @@ class Signs:
             is_weight = weight and (weight.has_optimizer or any(weight in r.new for r in watch.journal.replacements))
             if is_weight or any(cut.site.kind is CutKind.GRADIENT for cut in cuts):
                 continue
+            # With no optimizer, nothing says that the original of a copied layer is the one to train.
+            if watch.journal.passes_make_steps and all(cut.site.operation == "deepcopy" for cut in cuts):
+                continue
             own = [node for node, other in graph.leaves.items() if other is leaf]
             # A checkpoint, like any custom Function, has no backward unless one of its inputs requires grad.
             if any(custom_function(user) for node in own for user in graph.consumers[node]):

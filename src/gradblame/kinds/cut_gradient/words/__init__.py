@@ -158,6 +158,8 @@ def _(cause: Starved, out: FindingBuilder) -> None:
         out.help += (
             [] if cause.refused else ["if they are meant to stay as they are, say so with `requires_grad_(False)`."]
         )
+    elif cause.refused and cause.focus:
+        out.message = f"GradScaler finds no gradient for {weights}: they got none, or it was cleared"
     elif cause.refused:
         out.message = f"{weights} got no gradient: the loss was not computed from this optimizer's weights"
         out.add_event("made", cause.optimizer, "the optimizer is given them here", blamed=True)
