@@ -7,6 +7,18 @@ KNOWN_FAULTS = {
     "light": {
         "scaler-steps-after-clearing": "level light doesn't see the clearing, and calls it a cut-gradient",
     },
+    "respelt": {
+        # The verdict changes.
+        "features-through-numpy.7 broken": "only a note, where a function keeps each step's values in globals",
+        "model-replaced-halfway.2 broken": "missed while other variables still hold the old layers",
+        # The finding stays, and blames a line near the right one.
+        "table-made-under-inference-mode broken": "inference mode is entered through an ExitStack",
+        "dict-with-a-key-for-each-step broken": "the dict has two names",
+        "loss-kept-in-a-record broken": "`append` is called through a variable",
+        "copies-of-an-inplace-layer broken": "`inplace=True` is passed with `**`",
+        "library-layer-built-inplace broken": "the layer's class is called through a variable",
+        "layers-in-a-list broken": "the list is stored with `setattr`",
+    },
 }
 
 

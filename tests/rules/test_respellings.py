@@ -8,7 +8,7 @@ import random
 import re
 
 import pytest
-from casebook import Case, correct_cases, first_spellings
+from casebook import Case, all_cases, correct_cases
 from known_faults import expected_failure
 from respelling import ALL, respell
 from scripts import run_script
@@ -18,7 +18,7 @@ REWRITES_AT_ONCE = 11
 # Processes take too long, a rewrite loses the comments that silence a finding, and TorchScript is not all of Python.
 CASES = [
     case
-    for case in first_spellings()
+    for case in all_cases()
     if not case.truth.get("own_process") and not re.search(r"# gradblame:|torch\.jit", "".join(case.files.values()))
 ]
 CORRECT = set(correct_cases())

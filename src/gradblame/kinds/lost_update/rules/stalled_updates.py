@@ -223,7 +223,10 @@ class StalledUpdates(Tracker):
 
     @on(Failed)
     def _failed(self, event: Failed) -> Found:
-        for optimizer in self.journal.optimizers.values() if event.failure is Failure.UNSCALED_HALF else ():
+        if event.failure is not Failure.UNSCALED_HALF:
+            return
+        # The newest first: a notebook keeps the optimizers of earlier cells.
+        for optimizer in reversed(self.journal.optimizers.values()):
             halves = [
                 self.watch.accounts.of(param)
                 for param in optimizer.parameters
