@@ -1,1 +1,1 @@
-"""Recordings of the first steps of a run, and where two of them part. Only `capture` imports torch."""
+"""Recordings of the first steps of a run, and where two of them differ. Only `capture` imports torch."""

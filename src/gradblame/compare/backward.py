@@ -77,7 +77,7 @@ class Backward:
         for position in reversed(self._shared):
             if position in self._agreeing or self._is_only_logged(position):
                 continue
-            # A view may get only a part of the gradient, in another way than before. The whole then agrees.
+            # The gradient may be divided differently among a tensor's views, while the tensor's own agrees.
             twins = {
                 each for each in self._values[position].inputs if each in shared and self._are_equal(each, position)
             }

@@ -16,7 +16,7 @@ from gradblame.compat.operations import CONVERSIONS, SCALINGS, Ops
 from gradblame.graph.search import breadth_first
 
 _RESCALING = Ops("", SCALINGS, CONVERSIONS)
-# Sums over this many elements average their rounding away, and a real difference with it.
+# A sum over this many elements averages out rounding and real differences, so it gets a tighter limit.
 _MANY = 64
 
 
@@ -60,7 +60,7 @@ class StepFlow:
 
     @cached_property
     def loops(self) -> list[tuple[list[int], Value]]:
-        """What the other run may compute all at once: the results of a call in a loop, or micro-batches' losses."""
+        """Values that the other run may compute in one call: the results of a loop, or micro-batches' losses."""
         groups = defaultdict(list)
         for position, value in enumerate(self.values):
             groups[self._call(self.run, value)].append(position)

@@ -17,7 +17,7 @@ _REARRANGING = Ops("data T mT", VIEWS, MOVES)
 
 @dataclass(frozen=True)
 class ForwardCulprit:
-    """A value of the new run, and the one in its place in the old run, if that can be told."""
+    """The new run's first differing value, and the old run's corresponding value if that is known."""
 
     new: Value
     old: Value | None = None
@@ -202,7 +202,7 @@ def _is_shuffled(flow: StepFlow, alike: Equals) -> bool:
 
 
 def _differing(flow: StepFlow, alike: Equals) -> list[int]:
-    """Values with no equal in the other run, from which nothing is computed that has one."""
+    """Values that the other run lacks. One is left out if a later result of it is the same in both runs."""
 
     def is_telling(value: Value) -> bool:
         total, _, squares = value.summary.moments

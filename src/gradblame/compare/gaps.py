@@ -22,7 +22,7 @@ _MAGNIFICATION = 10
 _LEAST, _SAME_RULE, _OTHER_SETTINGS, _LOOSE = 2e-4, 0.05, 1e-5, 0.3
 # A gradient of up to this many times the floor may be only rounding noise, if it is unlike the other run's.
 _NOISE = 30
-# How many times more an update may matter for later steps than its descent shows.
+# Weights may drift apart this many times more than their gradient-weighted updates differ.
 _UNSEEN = 200
 # Gradients this far apart are not called the same, whatever the tolerance.
 WIDEST = 0.25
@@ -67,7 +67,7 @@ class Gap:
 
     @property
     def is_noise(self) -> bool:
-        """Whether its share says nothing, as for a bias before BatchNorm: 1e-9 and -1e-9 are 200% apart."""
+        """Whether it is only rounding, as for a bias before BatchNorm: 1e-9 and -1e-9 are 200% apart."""
         return not self.is_real and self.share > min(max(2 * self.relative, _SLIGHT), WIDEST)
 
     def with_factor(self, factor: float) -> Gap:

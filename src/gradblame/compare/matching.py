@@ -1,4 +1,4 @@
-"""Which weights of one run are which of the other. Their values decide, and names only break ties."""
+"""Pairs each weight of the old run with its counterpart in the new one. Values decide, and names only break ties."""
 
 from __future__ import annotations
 
@@ -148,7 +148,7 @@ def _hold_the_same(olds: Sequence[RecordedWeight], news: Sequence[RecordedWeight
 def _fusions(
     run: RecordedRun, wholes: list[int], other: RecordedRun, parts: list[int]
 ) -> Iterator[tuple[Group, Group]]:
-    """Ways to make each of the wholes from parts, that give its size and its norm."""
+    """For each fused weight, such as `qkv`: the groups of smaller weights that add up to its size and norm."""
     for index in wholes:
         whole = run.weights[index]
         smaller = [each for each in parts if other.weights[each].size < whole.size]

@@ -21,7 +21,7 @@ def scaled(sketch: Sketch, factor: float) -> Sketch:
 
 
 def difference(first: Sketch, second: Sketch) -> Sketch:
-    """Its norm is an estimate."""
+    """The sketch of `first - second`. Its norm is an estimate."""
     flat = [a - b for a, b in zip(first.flat, second.flat, strict=True)]
     grid = [a - b for a, b in zip(first.grid, second.grid, strict=True)]
     norm = math.hypot(*flat, *grid) / math.sqrt(len(FLAT_FREQUENCIES) + len(GRID_FREQUENCIES))
@@ -30,7 +30,7 @@ def difference(first: Sketch, second: Sketch) -> Sketch:
 
 @dataclass(frozen=True)
 class Vector:
-    """A tensor as far as its sketches show it. Two can be compared if their layouts were made for each other."""
+    """What a recording knows of a tensor. Only two with matching layouts can be compared."""
 
     # Each has the tensor's norm as its expected magnitude.
     points: tuple[complex, ...]
@@ -70,7 +70,7 @@ def _spread(points: Sequence[complex]) -> float:
 
 
 def common_factor(pairs: Iterable[tuple[Vector, Vector]]) -> float:
-    """The one number by which the first of each pair is best multiplied to give the second."""
+    """The factor that best fits `new = factor * old` over all (old, new) pairs."""
     products = [(old.dot(new), old.square) for old, new in pairs]
     squares = sum(square for _, square in products)
     return sum(product for product, _ in products) / squares if squares else 1.0

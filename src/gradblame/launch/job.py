@@ -150,7 +150,7 @@ class Job:
                     self._unwatched[process] = process_name(command)
 
     def _stop_all(self) -> None:
-        """End the job as gently as it allows."""
+        """End the job: wait for its processes, then raise SystemExit in them, then send SIGTERM and SIGKILL."""
 
         def wait_while(is_busy: Callable[[Status], bool], seconds: float) -> None:
             until(lambda: not any(is_busy(each) and self.is_at_work(each) for each in self.board.statuses()), seconds)

@@ -30,7 +30,7 @@ UNWIND = signal.SIGURG
 # The suffix of the file with a member's results.
 RESULT = ".result"
 _LONGEST_LINGER_S = 120
-# Lets launchers hear of the stop before they see their children end.
+# Gives launchers time to get our signal before they see their children end.
 _HEAD_START_S = 0.3
 
 

@@ -82,7 +82,7 @@ class Calls(Tracker):
 
     @property
     def _is_full(self) -> bool:
-        """A long evaluation with no backward pass is not worth the cost either."""
+        """Whether to stop keeping values: the step has too many, or a long evaluation is running."""
         most = MOST_VALUES * (2 if torch.is_grad_enabled() else 1)
         return len(self._updates.coming.values) > MOST_VALUES or self._since_pass > most
 

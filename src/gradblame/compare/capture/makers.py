@@ -96,7 +96,7 @@ class Makers(Tracker):
 
     @property
     def optimizers(self) -> list[OptimizerRef]:
-        """Not those from before the watch, unless they are used."""
+        """Those that were made or have stepped during the recording."""
         return [each for each in self.journal.optimizers.values() if each.made or each.updates]
 
     def waiting(self) -> set[int]:

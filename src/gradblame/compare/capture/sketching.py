@@ -37,7 +37,7 @@ def can_summarise(tensor: Tensor) -> bool:
 
 
 def _matrix(tensor: Tensor) -> Tensor:
-    """The first axis by all the others."""
+    """As a matrix: `tensor.flatten(1)`."""
     values = tensor.detach()
     if values.is_sparse:
         values = values.to_dense()
@@ -114,7 +114,7 @@ def _noise(device: torch.device) -> Tensor:
 
 
 def summarise(tensor: Tensor) -> Summary:
-    """The first axis is taken for the samples."""
+    """The first axis is assumed to be the batch."""
     matrix = _matrix(tensor)
     sums: Tensor | None = None
     is_finite = True
@@ -137,7 +137,7 @@ def summarise(tensor: Tensor) -> Summary:
 
 
 def margin(tensor: Tensor) -> float | None:
-    """How near to zero the nearest element is, over the root mean square. Exact zeros are no accident of rounding."""
+    """How near to zero the nearest element is, over the root mean square. Exact zeros don't count."""
     nearest, squares = math.inf, 0.0
     matrix = _matrix(tensor)
     for window in _windows(matrix):

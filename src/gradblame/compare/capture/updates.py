@@ -89,7 +89,7 @@ class Updates(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._makers = watch.get(Makers)
-        # Called with its step before an update that may be one too many. It doesn't return if that is so.
+        # Called with the step before each new round of updates. It doesn't return once there are enough steps.
         self.before_step: Callable[[int], None] = lambda step: None
         # By the id of the tensor.
         self.weights: dict[int, Followed] = {}
@@ -166,7 +166,7 @@ class Updates(Tracker):
         return is_new and not self._held and not any(each.updaters for each in self.rounds)
 
     def _take_unseen_updates(self) -> bool:
-        """Those that no traced call made, but NumPy or compiled code, say."""
+        """Record updates that no traced call made, as through NumPy. Returns whether there were any."""
         changed = {id(weight.ref()) for weight in self.watch.get(HandUpdates).changed if weight.ref}
         if moved := [each for each in self._waiting_by_hand() if id(each.tensor) in changed]:
             self._round_for(dict.fromkeys(moved, Updater("", None)))

@@ -65,7 +65,7 @@ class Context:
 
 @dataclass(slots=True, eq=False)
 class Traced:
-    """A `Value` in the making. It lives as long as its tensor or any result of that, and holds no activation."""
+    """An unsaved `Value`. It lives as long as its tensor or any result of that, and holds no activation."""
 
     number: int
     operation: str
