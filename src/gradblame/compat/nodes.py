@@ -244,6 +244,12 @@ def saved_by(node: Node) -> Iterator[Saved]:
             yield Saved(slot, tensors)
 
 
+def saved_setting(node: Node, name: str) -> Any:
+    """A number that the node saved, such as `ignore_index`. PyTorch gives a negative integer as an unsigned one."""
+    value = getattr(node, f"_saved_{name}")
+    return value - 2**64 if type(value) is int and value >= 2**63 else value
+
+
 def saved_operands(node: Node, slots: Collection[str]) -> list[Node]:
     """The nodes of the operands that are saved in these slots, as far as the slots' names tell."""
     operands = [child for child, _ in node.next_functions]

@@ -18,6 +18,17 @@ MARK_KEY = "gradblame.mark"
 _NEXT_TO_NOTHING = 1e-7
 
 
+@dataclass(slots=True)
+class Late:
+    """A number on a device, which is read later together with others."""
+
+    is_read: bool = False
+    value: float | None = None
+
+
+Number = float | Late | None
+
+
 @dataclass(slots=True, eq=False)
 class Pass:
     """One call of `backward` or `autograd.grad`."""
@@ -44,6 +55,8 @@ class Pass:
     marked: bool = False
     # With no optimizer: whether it adds to gradients that still wait for their update.
     accumulates: bool = False
+    # Without GradScaler's scale.
+    loss: Number = None
 
     def same_call(self, other: Pass) -> bool:
         if self.stack.whole and other.stack.whole:
@@ -127,3 +140,6 @@ class Update:
     # How many passes had been started.
     passes: int
     had_closure: bool
+    # The norm of the gradients, and the highest learning rate.
+    gradient: Number = None
+    rate: float | None = None

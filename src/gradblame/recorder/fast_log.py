@@ -11,14 +11,15 @@ from collections import deque
 from threading import RLock
 
 from gradblame.ledger.journal import Journal
-from gradblame.ledger.records import OptimizerRef, Pass, Update
+from gradblame.ledger.records import Number, OptimizerRef, Pass, Update
 from gradblame.source.sites import CallStack, frames_from
 
 BATCH = 256
 
-# Call stack, sequence number, whether it keeps the graph, whether it fills `.grad`.
-PassNote = tuple[CallStack, int, bool, bool]
-UpdateNote = tuple[CallStack, int, OptimizerRef]
+# Call stack, sequence number, whether it keeps the graph, whether it fills `.grad`, the loss.
+PassNote = tuple[CallStack, int, bool, bool, Number]
+# Call stack, sequence number, the optimizer, the norm of its gradients and its rate.
+UpdateNote = tuple[CallStack, int, OptimizerRef, tuple[Number, float | None]]
 
 
 class KnownLines:
@@ -67,19 +68,19 @@ class FastLog:
             journal.forget_dead_optimizers()
             while notes:
                 note = notes.popleft()
-                if len(note) == 3:
-                    stack, sequence, optimizer = note
+                if len(note) == 4:
+                    stack, sequence, optimizer, figures = note
                     journal.add_update(
-                        Update(journal.update_count, optimizer, stack, sequence, journal.pass_count, False)
+                        Update(journal.update_count, optimizer, stack, sequence, journal.pass_count, False, *figures)
                     )
                     continue
-                stack, sequence, keeps_graph, fills_grad = note
+                stack, sequence, keeps_graph, fills_grad, loss = note
                 # The root was not looked at; it may have been the newest node.
                 record = Pass(
                     journal.pass_count, stack, journal.update_count, sequence, sequence - 1, keeps_graph, fills_grad
                 )
                 journal.add_pass(record)
-                record.finished = note is not self.open_pass
+                record.finished, record.loss = note is not self.open_pass, loss
                 if not record.finished:
                     self._open_record = record
                     self._active.append(record)

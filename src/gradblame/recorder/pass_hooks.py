@@ -11,7 +11,7 @@ from gradblame.compat.hooks import EngineCall
 from gradblame.compat.nodes import made_at, next_sequence, running_node, sequence
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import quietly
-from gradblame.ledger.records import Pass
+from gradblame.ledger.records import Number, Pass
 from gradblame.recorder import events
 from gradblame.recorder.accumulation import Accumulation
 from gradblame.recorder.fast_log import PassNote
@@ -38,12 +38,17 @@ class PassHooks(Tracker):
             return None
         try:
             is_own = get_ident() == watch.thread
-            sentry = None if watch.tracing and is_own else watch.sentry
-            is_suspect = sentry is not None and sentry.loss_is_suspect(call[0][0])
+            gauge, loss, is_suspect = watch.gauge, None, False
+            if gauge is not None and modes.is_plain_eager():
+                with quietly():
+                    loss = watch.numbers.take(call[0][0])
+                    sentry = None if watch.tracing and is_own else watch.sentry
+                    is_suspect = sentry is not None and sentry.loss_is_suspect(call[0][0], loss)
+                loss = gauge.unscaled(loss)
             stack = log.passes.caller() if log.room > 0 and log.open_pass is None else None
-            if stack and is_own and not is_suspect:
+            if stack and is_own and not is_suspect and not (gauge and gauge.loss_is_unusual(stack, loss)):
                 log.room -= 1
-                log.open_pass = note = stack, next_sequence(), call[1][1], call[2]["accumulate_grad"]
+                log.open_pass = note = stack, next_sequence(), call[1][1], call[2]["accumulate_grad"], loss
                 log.notes.append(note)
                 if not watch.light:
                     watch.stamping.enter_pass(lambda: graph_of(call).nodes)
@@ -51,19 +56,19 @@ class PassHooks(Tracker):
             if modes.is_being_traced():
                 return None
             with log.lock:
-                return self._begin(ActivePass(self._record(call), call))
+                return self._begin(ActivePass(self._record(call, loss), call))
         except Exception as error:
             self.guard.caught(error)
             # A journal that lacks a pass would mislead. A pause also ends the anomaly mode that the stamps use.
             watch.pause()
             return None
 
-    def _record(self, call: EngineCall) -> Pass:
+    def _record(self, call: EngineCall, loss: Number) -> Pass:
         watch, journal = self.watch, self.journal
         watch.catch_up()
         stack = watch.locator.stack(sys._getframe(3), watch.tracing)
         counts = journal.update_count, next_sequence(), _newest_root(call)
-        record = Pass(journal.pass_count, stack, *counts, hooks.keeps_graph(call), hooks.fills_grad(call))
+        record = Pass(journal.pass_count, stack, *counts, hooks.keeps_graph(call), hooks.fills_grad(call), loss=loss)
         record.transformed, record.thread = modes.transforms_active(), get_ident()
         record.foreign = record.thread != watch.thread
         if watch.active and (host := running_node()) is not None:

@@ -17,7 +17,7 @@ from gradblame.compat.objects import bases_of, members_of
 from gradblame.compat.patches import Patches
 from gradblame.compat.scaler import overflow_flag, watch_skipped_updates
 from gradblame.compat.tensors import is_readable, quietly, read_numbers
-from gradblame.ledger.records import Update
+from gradblame.ledger.records import Number, Update
 from gradblame.recorder import events
 from gradblame.recorder.fast_log import BATCH
 from gradblame.recorder.watch import Tracker, Watch, on
@@ -111,11 +111,13 @@ class UpdateHooks(Tracker):
         try:
             if (flag := overflow_flag(optimizer)) is not None:
                 self._note_overflow(flag)
+            gauge = self.watch.gauge
+            figures = gauge.measure(optimizer) if gauge is not None else (None, None)
             if log.room > 0 and (stack := log.updates.caller()) is not None and get_ident() == self.watch.thread:
                 known = self.journal.optimizers.get(id(optimizer))
-                if known is not None and known.ref() is optimizer:
+                if known and known.ref() is optimizer and not (gauge and gauge.gradient_is_unusual(known, figures[0])):
                     log.room -= 1
-                    log.notes.append((stack, next_sequence(), known))
+                    log.notes.append((stack, next_sequence(), known, figures))
                     if self._stepping.come_back is not None:
                         self._leave()
                     return
@@ -123,13 +125,13 @@ class UpdateHooks(Tracker):
                 self._stepping.inner_steps -= 1
                 return
             with log.lock:
-                self._close(optimizer)
+                self._close(optimizer, figures)
         except Exception as error:
             self.guard.caught(error)
         if self._listener.may_stop:
             self._listener.maybe_stop(None)
 
-    def _close(self, optimizer: Optimizer) -> None:
+    def _close(self, optimizer: Optimizer, figures: tuple[Number, float | None]) -> None:
         watch, journal, update = self.watch, self.journal, self._stepping.update
         watch.catch_up()
         if update is None and hooks.is_inner_step():
@@ -138,6 +140,7 @@ class UpdateHooks(Tracker):
         update = update or self._new_update(optimizer, False)
         self._leave()
         update.sequence, update.passes = next_sequence(), journal.pass_count
+        update.gradient, update.rate = figures
         if update.had_closure:
             self._show_gradients(update)
         journal.add_update(update)

@@ -22,6 +22,7 @@ from threading import RLock, get_ident
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from gradblame.compat import modes
 from gradblame.compat.interception import around_gradcheck
@@ -30,12 +31,13 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
 from gradblame.ledger.journal import Journal
-from gradblame.ledger.records import Pass
+from gradblame.ledger.records import Number, OptimizerRef, Pass
 from gradblame.recorder import events
 from gradblame.recorder.calls import CallObserver
 from gradblame.recorder.fast_log import FastLog
 from gradblame.recorder.guard import Guard
 from gradblame.recorder.names import Names
+from gradblame.recorder.numbers import Numbers
 from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.schedule import Schedule
 from gradblame.recorder.stamps import Stamps
@@ -43,7 +45,7 @@ from gradblame.recorder.tracer import OpTracer
 from gradblame.report.cause import Cause
 from gradblame.settings import Options
 from gradblame.source.ownership import Ownership
-from gradblame.source.sites import Locator
+from gradblame.source.sites import CallStack, Locator
 
 Found = Iterable[Cause]
 _Handler = TypeVar("_Handler", bound=Callable[[Any, Any], Found | None])
@@ -97,9 +99,22 @@ class Sentry(Protocol):
     @property
     def checks_gradients(self) -> bool: ...
 
-    def loss_is_suspect(self, root: Any) -> bool: ...
+    def loss_is_suspect(self, root: Tensor, loss: Number) -> bool: ...
 
     def gradient_is_suspect(self) -> bool: ...
+
+
+class Gauge(Protocol):
+    """Gives the figures that every pass and update gets. One with an unusual figure stays out of the fast log."""
+
+    def unscaled(self, loss: Number) -> Number: ...
+
+    def loss_is_unusual(self, stack: CallStack, loss: Number) -> bool: ...
+
+    def measure(self, optimizer: Optimizer) -> tuple[Number, float | None]:
+        """The norm of its gradients, and its rate."""
+
+    def gradient_is_unusual(self, optimizer: OptimizerRef, norm: Number) -> bool: ...
 
 
 class Listener:
@@ -139,7 +154,9 @@ class Watch:
         self.stamps = Stamps(locator, guard, self.saw_something_new)
         self.stamping = stamping(self.stamps.brief)
         self.tracer = OpTracer(journal, locator, guard, self.stamps, self.announce, self._saw_new_call)
+        self.numbers = Numbers()
         self.sentry: Sentry | None = None
+        self.gauge: Gauge | None = None
         # Whether this step is traced, and whether it also gets the checks that rarely find anything.
         self.tracing = self.thorough = False
         # The [first, last] steps of each traced stretch.

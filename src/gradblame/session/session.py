@@ -31,6 +31,8 @@ from gradblame.settings import Options
 from gradblame.source.sites import CallStack, entries
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.figures import Figures
+from gradblame.trackers.guesses import Guesses
+from gradblame.trackers.history import History
 from gradblame.trackers.registrations import Registrations
 from gradblame.trackers.spot_checks import SpotChecks
 from gradblame.wording.findings import finding_for
@@ -280,7 +282,7 @@ class Session(Listener):
 
 
 def _trackers(options: Options) -> list[type[Tracker]]:
-    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks]
+    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks, History, Guesses]
     return [*shared, *rules(), *([Figures] if options.figures else [])]
 
 

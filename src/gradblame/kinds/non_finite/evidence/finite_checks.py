@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from threading import get_ident
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,11 +12,12 @@ from torch import Tensor
 from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.nodes import Node, made_at, next_sequence, operation
 from gradblame.compat.operations import DISCARDS, SCALINGS
-from gradblame.compat.tensors import is_finite, is_readable, quietly, read_numbers
+from gradblame.compat.tensors import is_finite, quietly
 from gradblame.kinds.non_finite.evidence.birth_search import is_plain_power, is_steep
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.ledger.journal import Journal
-from gradblame.ledger.records import OptimizerRef, Pass
+from gradblame.ledger.records import Late, Number, OptimizerRef, Pass
+from gradblame.recorder.numbers import Numbers
 from gradblame.recorder.passes import ActivePass
 from gradblame.source.sites import CallStack, Site
 
@@ -34,8 +34,8 @@ def may_overflow_on_purpose(loss: Tensor) -> bool:
 
 
 class FiniteChecks:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, numbers: Numbers) -> None:
+        self._journal, self._numbers = journal, numbers
         self._thread = get_ident()
         self.enabled = True
         # Whether the watch is to announce the passes and updates that come next.
@@ -43,7 +43,7 @@ class FiniteChecks:
         # The sequence number of the first loss that the last read from a device found not to be finite.
         self._missed: int | None = None
         self.has_lasted = False
-        self._unread: list[tuple[int, Tensor, bool]] = []
+        self._unread: list[tuple[int, Late, bool]] = []
         # For each line that calls backward: the size of its graph, and its sentinels' places in their optimizers.
         self._learnt: dict[object, tuple[int, list[tuple[OptimizerRef, int, int]]]] = {}
         self._inside: dict[tuple[Site | None, str], dict[Site | None, CallStack]] = {}
@@ -64,32 +64,25 @@ class FiniteChecks:
         """Once a NaN has reached the weights, everything is NaN and no more is to be learned."""
         self.enabled = self.is_alert = False
 
-    def loss_is_suspect(self, root: Any) -> bool:
+    def loss_is_suspect(self, root: Tensor, loss: Number) -> bool:
         """Whether this loss is not finite; on a device, whether one of the last few was not."""
-        if type(root) is not Tensor or not self.enabled or not is_plain_eager():
-            return False
-        with quietly():
-            if root.is_cpu:
-                value = root.item() if root.numel() == 1 else 0.0
-                if type(value) is not float or math.isfinite(value):
-                    return self.is_alert
-            elif not self.read_later(root):
-                return self.is_alert
-        self.is_alert = True
-        return True
+        if loss is not None and self.enabled:
+            self.is_alert |= self.read_later(root, loss) if isinstance(loss, Late) else not math.isfinite(loss)
+        return self.is_alert
 
-    def read_later(self, loss: Tensor) -> bool:
-        if loss.numel() == 1 and loss.is_floating_point() and is_readable(loss):
-            self._unread.append((next_sequence(), loss.detach().sum(), may_overflow_on_purpose(loss)))
+    def read_later(self, root: Tensor, loss: Number = None) -> bool:
+        if isinstance(loss := loss or self._numbers.take(root), Late):
+            self._unread.append((next_sequence(), loss, may_overflow_on_purpose(root)))
         return len(self._unread) >= LOSSES_PER_READ and self.read()
 
     def read(self) -> bool:
         unread, self._unread = self._unread, []
-        values = zip(unread, read_numbers([loss for _, loss, _ in unread]), strict=False)
+        if unread:
+            self._numbers.read()
         bad = [
             sequence
-            for (sequence, _, may_overflow), value in values
-            if math.isnan(value) or (math.isinf(value) and not may_overflow)
+            for sequence, loss, may_overflow in unread
+            if loss.value and (math.isnan(loss.value) or (math.isinf(loss.value) and not may_overflow))
         ]
         self._missed = bad[0] if bad else None
         self.has_lasted = (

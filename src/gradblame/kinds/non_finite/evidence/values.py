@@ -62,7 +62,7 @@ class Values(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self.births: ByMemory[Birth] = ByMemory()
-        self.checks = FiniteChecks(watch.journal)
+        self.checks = FiniteChecks(watch.journal, watch.numbers)
         if not watch.light:
             watch.sentry = self.checks
         self._lineage = DataLineage(watch.locator)

@@ -1,0 +1,167 @@
+"""The loss of the best constant prediction: the label frequencies, or the mean of the targets.
+
+A model that stays at that loss has learned nothing from its inputs. The targets come from what the loss's own node
+saved, in a few of the steps, so no tracing is needed.
+
+    guess = watch.get(Guesses).of(watch.get(History).main)
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from gradblame.compat.nodes import Node, producer, saved_by, saved_setting
+from gradblame.compat.operations import RESHAPES
+from gradblame.compat.tensors import is_device_failure, is_readable
+from gradblame.graph.terms import terms_of
+from gradblame.recorder import events
+from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.trackers.history import History, Loss
+
+_SAMPLES, _MOST_TARGETS, _FEWEST_ROWS = 32, 4096, 64
+# With fewer labels than this for each class among them, their frequencies are mostly chance.
+_LABELS_PER_CLASS = 4
+# The steps that are sampled lie apart by this share of the run so far.
+_SPACING = 1 / 64
+
+# By the names of their nodes; the latter with the function, and the name of its setting.
+_LABEL_LOSSES = ("NllLoss", "NllLoss2D")
+_NUMBER_LOSSES: dict[str, tuple[Callable[..., Tensor], str | None]] = {
+    "MseLoss": (F.mse_loss, None),
+    "SmoothL1Loss": (F.smooth_l1_loss, "beta"),
+    "HuberLoss": (F.huber_loss, "delta"),
+    "BinaryCrossEntropy": (F.binary_cross_entropy, None),
+    "BinaryCrossEntropyWithLogits": (F.binary_cross_entropy_with_logits, None),
+}
+
+_Constant = Literal["label frequencies", "mean target"]
+
+
+@dataclass(frozen=True)
+class Guess:
+    # On the scale of `Loss.values`.
+    loss: float
+    of: _Constant
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Some rows of one pass: a copy of their targets, and the model's mean loss on all rows."""
+
+    step: int
+    node: str
+    targets: Tensor
+    loss: Tensor
+    # The loss of the best constant, for any such targets.
+    best: Callable[[Tensor], float | None]
+    of: _Constant
+
+    def is_like(self, other: _Sample) -> bool:
+        return (self.node, self.targets.shape[1:]) == (other.node, other.targets.shape[1:])
+
+
+class Guesses(Tracker):
+    needs = (History,)
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._samples: dict[Loss, deque[_Sample]] = {}
+        self._next_steps: dict[Loss, int] = {}
+
+    @on(events.PassSeen)
+    def _before_pass(self, event: events.PassSeen) -> None:
+        record, step = event.active.record, self.journal.step
+        if record.loss is None or record.parent is not None or not record.fills_grad or not self.watch.may_look():
+            return
+        loss = self.watch.get(History).loss_at(record.stack)
+        if loss is None or step < self._next_steps.get(loss, 0):
+            return
+        self._next_steps[loss] = step + 1 + int(step * _SPACING)
+        root = producer(event.active.roots[0])
+        terms = terms_of([(root, 0)]) if root is not None else []
+        samples = self._samples.setdefault(loss, deque(maxlen=_SAMPLES))
+        with torch.no_grad():
+            sample = _sample(terms[0][0], step) if len(terms) == 1 else None
+        if sample is None or (samples and not sample.is_like(samples[-1])):
+            samples.clear()
+        if sample is not None:
+            samples.append(sample)
+
+    def of(self, loss: Loss) -> Guess | None:
+        """For the later half of the run. None for an unusual loss, or a sum of several. The host waits for a device."""
+        samples = list(self._samples.get(loss, ()))
+        try:
+            pairs = [(loss.values.at(sample.step), sample.loss.item()) for sample in samples]
+            targets = [sample.targets.cpu() for sample in samples]
+        except RuntimeError as error:
+            if is_device_failure(error):
+                return None
+            raise
+        best = samples[-1].best(torch.cat(targets)) if sum(map(len, targets)) >= _FEWEST_ROWS else None
+        # The program may have scaled the loss, or summed it over rows or micro-batches.
+        scales = [total / mean for total, mean in pairs if total and mean and math.isfinite(total / mean)]
+        if not best or not math.isfinite(best) or not scales or min(scales) <= 0:
+            return None
+        return Guess(best * median(scales), samples[-1].of)
+
+
+def _sample(node: Node, step: int) -> _Sample | None:
+    name = node.name().removesuffix("Backward0")
+    if name not in _LABEL_LOSSES and name not in _NUMBER_LOSSES:
+        return None
+    saved = {each.slot: each.tensors[0] for each in saved_by(node) if each.tensors and not each.complaint}
+    output, targets = saved.get("self"), saved.get("target")
+    if output is None or targets is None or "weight" in saved or "pos_weight" in saved:
+        return None
+    if not (is_readable(output) and is_readable(targets) and targets.numel() and targets.is_contiguous()):
+        return None
+    if name in _LABEL_LOSSES:
+        ignored = saved_setting(node, "ignore_index")
+        if not _gives_log_probabilities(node.next_functions[0][0]):
+            return None
+        mean = F.nll_loss(output, targets, ignore_index=ignored)
+        return _Sample(step, name, _some_rows(targets.view(-1)), mean, partial(_entropy, ignored), "label frequencies")
+    function, setting = _NUMBER_LOSSES[name]
+    function = partial(function, **{setting: saved_setting(node, setting)}) if setting else function
+    rows = _some_rows(targets.view(-1, targets.shape[-1] if targets.dim() > 1 else 1))
+    mean = function(output.float(), targets.float())
+    if name.startswith("Binary"):
+        return _Sample(step, name, rows, mean, partial(_loss_of_mean, F.binary_cross_entropy), "label frequencies")
+    return _Sample(step, name, rows, mean, partial(_loss_of_mean, function), "mean target")
+
+
+def _gives_log_probabilities(node: Node | None) -> bool:
+    while node is not None and node.name() in RESHAPES:
+        node = node.next_functions[0][0]
+    return node is not None and node.name() in ("LogSoftmaxBackward0", "LogBackward0")
+
+
+def _some_rows(targets: Tensor) -> Tensor:
+    # An odd stride doesn't line up with the length of a sequence or the width of an image.
+    return targets[:: targets.numel() // _MOST_TARGETS | 1].clone()
+
+
+def _entropy(ignored: int, labels: Tensor) -> float | None:
+    counts = labels[labels != ignored].unique(return_counts=True)[1].double()
+    total = float(counts.sum())
+    if total < max(_FEWEST_ROWS, _LABELS_PER_CLASS * len(counts)):
+        return None
+    # The second term is Miller's correction: frequencies fit their own sample better than they fit new labels.
+    return float(torch.special.entr(counts / total).sum()) + (len(counts) - 1) / (2 * total)
+
+
+def _loss_of_mean(function: Callable[..., Tensor], targets: Tensor) -> float | None:
+    targets = targets.float()
+    if function is F.binary_cross_entropy and not 0 <= targets.min() <= targets.max() <= 1:
+        return None
+    return float(function(targets.mean(0).expand_as(targets), targets))
