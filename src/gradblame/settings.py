@@ -50,7 +50,7 @@ class Options:
             self,
             level="deep" if outer.level == "deep" else self.level,
             focus=outer.focus or self.focus,
-            figures=outer.figures,
+            figures=self.figures or outer.figures,
             ignore=(*self.ignore, *outer.ignore),
             libraries=(*self.libraries, *outer.libraries),
             script=outer.script,

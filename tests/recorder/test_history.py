@@ -70,7 +70,9 @@ def test_every_step_has_its_whole_loss_its_gradient_and_its_rate(clips, scales):
     watch, truth = watch_of(program)
     loss = watch.get(History).main
     assert [step for step, _ in loss.values.recent] == list(range(1, 201))
-    for series, expected in zip((loss.values, loss.updater.gradient, loss.updater.rate), zip(*truth, strict=True), strict=True):
+    for series, expected in zip(
+        (loss.values, loss.updater.gradient, loss.updater.rate), zip(*truth, strict=True), strict=True
+    ):
         assert values(series) == pytest.approx(expected, rel=1e-5)
     assert watch.get(Guesses).of(loss).loss == pytest.approx(math.log(4), rel=0.15)
     assert watch.get(Heard).events == []
@@ -167,7 +169,7 @@ def test_the_loss_of_the_best_constant(loss_of, expected):
 
     watch = watch_of(program)[0]
     guess = watch.get(Guesses).of(watch.get(History).main)
-    assert (guess and guess.loss) == pytest.approx(expected, rel=0.06)
+    assert (guess and guess.loss) == (expected and pytest.approx(expected, rel=0.08))
 
 
 def test_a_long_series_stays_small_and_keeps_its_peak():

@@ -29,6 +29,13 @@ def is_plain_eager() -> bool:
     return not (_dispatch_modes() or transforms_active() or _jit_tracing() or _profiling())
 
 
+@contextmanager
+def plain_arithmetic() -> Iterator[None]:
+    """For gradblame's own computations: no function mode sees them, autocast is off, and they make no graph."""
+    with _C.DisableTorchFunction(), _C._DisableAutocast(), torch.no_grad():
+        yield
+
+
 def is_being_traced() -> bool:
     """Whether a pass runs on fake tensors, as it does while `torch.compile` works."""
     return bool(_dispatch_modes() and _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE))

@@ -1,4 +1,4 @@
-"""`%load_ext gradblame`: one session, from loading to unloading."""
+"""`%load_ext gradblame`: one session, from loading to unloading. `%gradblame` shows how the training has gone."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.error import UsageError
 from IPython.display import display
 
+from gradblame.frontends.overview import Overview
 from gradblame.render.printer import Printer
 from gradblame.render.terminal import format_finding
-from gradblame.report.model import Finding
+from gradblame.report.model import Finding, Report
 from gradblame.session.ending import clean_traceback
 from gradblame.session.start import open_session
 from gradblame.settings import SettingsError, load_options
@@ -42,8 +43,9 @@ def unload_ipython_extension(shell: Any) -> None:
 class _Extension:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._options = load_options()
+        self._options = load_options(figures=True)
         self._session: Session
+        self._last_report: Report | None = None
         self._shown_in_cell: list[Finding] = []
         self._own_showtraceback = vars(shell).get("showtraceback")
         self._showtraceback = shell.showtraceback
@@ -56,8 +58,15 @@ class _Extension:
         shell.showtraceback = self._show_clean_traceback
         shell.ast_transformers.append(self)
         shell.events.register("post_run_cell", self._after_cell)
+        shell.register_magic_function(self._overview, "line", "gradblame")
         self._name_cells()
         return True
+
+    def _overview(self, line: str) -> Overview:
+        """The findings and notes, the plots and the table of modules, for all training since `%load_ext gradblame`."""
+        if line.strip():
+            raise UsageError("%gradblame takes no arguments. To save its page: `r = %gradblame`, then `r.save(PATH)`.")
+        return Overview(self._last_report or self._session.report_so_far())
 
     def unload(self) -> None:
         shell = self._shell
@@ -67,7 +76,11 @@ class _Extension:
             del shell.showtraceback
             if self._own_showtraceback is not None:
                 shell.showtraceback = self._own_showtraceback
-        Printer().summary(self._session.stop("finished"))
+        self._last_report = report = self._session.stop("finished")
+        for finding in report.findings:
+            if finding.severity == "note":
+                self._display(finding)
+        Printer(notes=True).summary(report)
         cell_names.clear()
 
     def visit(self, tree: ast.AST) -> ast.AST:
@@ -97,9 +110,12 @@ class _Extension:
         if finding.severity == "note" or finding in self._shown_in_cell:
             return
         self._shown_in_cell.append(finding)
+        self._display(finding)
+
+    def _display(self, finding: Finding) -> None:
         if hasattr(self._shell, "kernel"):
             from gradblame.render.html import render_fragment
 
             display({"text/html": render_fragment([finding]), "text/plain": format_finding(finding)}, raw=True)
         else:
-            Printer().finding(finding)
+            Printer(notes=True).finding(finding)

@@ -97,8 +97,7 @@ class RunCommand:
                 watch.start()
             follow_forks(plan)
 
-        if self._outputs:
-            sigterm.arm(self._terminated)
+        sigterm.arm(self._terminated)
         # We must not import torch before the script has set the variables that torch reads.
         AfterImport("torch", start, not_during="gradblame")
         error = run_program(self._options.program)
@@ -122,11 +121,7 @@ class RunCommand:
         with self._lock:
             self._read_children()
             report = self._merged(self._job.stopped_by or ended, final=True)
-            for finding in report.findings:
-                self._show(finding)
-            if self._table:
-                self._printer.table(report)
-            self._printer.summary(report)
+            self._print(report)
             self._write(report)
         if report.run.ended == "halted":
             return 1
@@ -134,6 +129,13 @@ class RunCommand:
             # We ended its launchers, so their status says nothing. Only a crash counts.
             status = int(any(each.ended == "exception" for each in self._job.board.statuses()))
         return status or int(self._options.strict and (self._has_faults or report.run.has_missed_processes))
+
+    def _print(self, report: Report) -> None:
+        for finding in report.findings:
+            self._show(finding)
+        if self._table:
+            self._printer.table(report)
+        self._printer.summary(report)
 
     def _merged(self, ended: Ending = "interrupted", final: bool = False) -> Report:
         reports = [report for _, report in self._children.values()]
@@ -213,7 +215,9 @@ class RunCommand:
             # The signal may have gone to the whole job, whose other processes are saving their reports too.
             until(lambda: not self._job.training(), 2)
             self._read_children()
-            self._write(self._merged(final=True))
+            # The files come first, because printing may block.
+            self._write(report := self._merged(final=True))
+            self._print(report)
 
     def _abandon(self) -> None:
         """The job has been stopped, but the program's thread is stuck, as in a collective whose peers are gone."""

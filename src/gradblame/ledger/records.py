@@ -29,6 +29,10 @@ class Late:
 Number = float | Late | None
 
 
+def value_of(number: Number) -> float | None:
+    return number.value if isinstance(number, Late) else number
+
+
 @dataclass(slots=True, eq=False)
 class Pass:
     """One call of `backward` or `autograd.grad`."""

@@ -11,7 +11,7 @@ _RECENT, _MOST_SPANS = 512, 512
 
 
 @dataclass(slots=True)
-class Span:
+class StepSpan:
     """The values of some steps in a row. The lowest and the highest are kept with their steps, so a peak survives."""
 
     first: int
@@ -26,9 +26,9 @@ class Span:
     def mean(self) -> float:
         return self.total / self.count
 
-    def joined(self, later: Span) -> Span:
+    def joined(self, later: StepSpan) -> StepSpan:
         count, total = self.count + later.count, self.total + later.total
-        return Span(self.first, later.last, count, total, min(self.low, later.low), max(self.high, later.high))
+        return StepSpan(self.first, later.last, count, total, min(self.low, later.low), max(self.high, later.high))
 
 
 class Series:
@@ -36,7 +36,7 @@ class Series:
         # The last steps and their values, NaN and Inf included.
         self.recent: deque[tuple[int, float]] = deque(maxlen=_RECENT)
         # The finite values of the whole run. Whenever there are too many spans, neighbours are joined.
-        self.spans: list[Span] = []
+        self.spans: list[StepSpan] = []
         # The first step and its value.
         self.start: tuple[int, float] | None = None
         # The step since which every value has been NaN or Inf.
@@ -59,9 +59,9 @@ class Series:
                 span.high = value, step
             return
         if len(spans) == _MOST_SPANS:
-            spans[:] = map(Span.joined, spans[::2], spans[1::2])
+            spans[:] = map(StepSpan.joined, spans[::2], spans[1::2])
             self._width *= 2
-        spans.append(Span(step, step, 1, value, (value, step), (value, step)))
+        spans.append(StepSpan(step, step, 1, value, (value, step), (value, step)))
 
     def at(self, step: int) -> float | None:
         """Exact for a recent step. For an older one it is the mean of the steps around it."""
@@ -69,11 +69,11 @@ class Series:
             return next((value for at, value in reversed(self.recent) if at == step), None)
         return next((span.mean for span in self.spans if span.first <= step <= span.last), None)
 
-    def over(self, first: int, last: int) -> Span | None:
+    def over(self, first: int, last: int) -> StepSpan | None:
         """The finite values of these steps. If the first is not recent, a few steps around them count too."""
         if self.recent and first >= self.recent[0][0]:
             values = [(value, step) for step, value in self.recent if first <= step <= last and math.isfinite(value)]
-            spans = [Span(step, step, 1, value, (value, step), (value, step)) for value, step in values]
+            spans = [StepSpan(step, step, 1, value, (value, step), (value, step)) for value, step in values]
         else:
             spans = [span for span in self.spans if span.last >= first and span.first <= last]
-        return reduce(Span.joined, spans) if spans else None
+        return reduce(StepSpan.joined, spans) if spans else None

@@ -6,13 +6,13 @@ import shlex
 import zlib
 from collections.abc import Sequence
 
-from gradblame.render.modules import HEADINGS, fold
-from gradblame.render.plots import Curve, render_plot
+from gradblame.render.learning import bad_news
 from gradblame.render.svg import Link, render_svg
 from gradblame.render.tables import reach_headline, reach_table
 from gradblame.render.templates import fill
 from gradblame.render.terminal import rerun_help, summary_sentences
 from gradblame.render.text import shortened
+from gradblame.render.training import render_losses, render_modules
 from gradblame.report.model import Event, Finding, Report
 from gradblame.report.reach import Reach
 
@@ -20,47 +20,38 @@ from gradblame.report.reach import Reach
 _MOST_PICTURES = 30
 # How much of a very long line is kept around the underline, and under it.
 _CONTEXT, _LONGEST_MARK = 100, 200
-# The title of the plot of each attribute of `Sample`.
-_FIGURES = {
-    "grad_norm": "gradient norm",
-    "update_ratio": "update ratio",
-    "lr": "learning rate",
-    "clipped": "share of steps clipped so far",
-}
 
 
 def render_page(report: Report) -> str:
-    heading, summary = shlex.join(report.run.program), " ".join(summary_sentences(report, notes=True))
-    cards = _cards(report.findings, report.run.program, report.run.launched)
-    body = fill("findings.html", cards=cards, heading=heading, summary=summary, modules=_modules(report))
-    return fill("page.html", title=heading or "report", body=body)
+    return fill("page.html", title=shlex.join(report.run.program) or "report", body=render_report(report))
+
+
+def render_report(report: Report) -> str:
+    """All of a page's content, which also suits a notebook's cell."""
+    opening, *others = summary_sentences(report, notes=True)
+    faults = report.faults
+    verdict = faults[0].message if faults else opening[0].upper() + opening[1:]
+    return fill(
+        "findings.html",
+        heading=shlex.join(report.run.program),
+        verdict=verdict,
+        mood=faults[0].severity if faults else "warning" if bad_news(report) else "note",
+        summary=" ".join([opening, *others] if faults else others),
+        losses=render_losses(report),
+        cards=_cards(report.findings, report.run.program, report.run.launched),
+        modules=render_modules(report),
+    )
 
 
 def render_fragment(findings: Sequence[Finding]) -> str:
     """For a notebook cell: every style is scoped to the fragment."""
-    return fill("findings.html", cards=_cards(findings, (), False), heading="", summary="", modules="")
+    return fill("findings.html", cards=_cards(findings, (), False), verdict="", losses="", modules="")
 
 
 def render_reach(reach: Reach, whole_page: bool) -> str:
     svg = render_svg(reach.picture) if reach.picture.boxes else None
     body = fill("reach.html", reach=reach, headline=reach_headline(reach), table=reach_table(reach), svg=svg)
     return fill("page.html", title=reach.loss or "loss", body=body) if whole_page else body
-
-
-def _modules(report: Report) -> str:
-    rows = fold(report.modules)
-    losses = [
-        Curve(f"{curve.place.file}:{curve.place.line}", list(zip(curve.steps, curve.values, strict=False)))
-        for curve in report.losses
-    ]
-    plots = [render_plot("loss", losses, has_legend=True)]
-    for figure, title in _FIGURES.items():
-        curves = []
-        for each in rows:
-            points = [(one.step, value) for one in each.row.samples if (value := getattr(one, figure)) is not None]
-            curves.append(Curve(each.row.name, points, "bold" if each.remark else ""))
-        plots.append(render_plot(title, curves, is_log=figure in ("grad_norm", "update_ratio")))
-    return fill("modules.html", rows=rows, headings=HEADINGS, plots=plots) if rows else ""
 
 
 def _cards(findings: Sequence[Finding], program: Sequence[str], launched: bool) -> list[dict[str, object]]:

@@ -33,8 +33,10 @@ class Printer:
 
     def summary(self, report: Report) -> None:
         run = report.run
-        # An exception that has nothing to do with gradients gets no comment.
-        is_unrelated = run.ended in ("exception", "interrupted") and not report.faults
+        # An exception that has nothing to do with gradients gets no comment, nor does a signal before any training.
+        is_unrelated = (
+            run.ended == "exception" or (run.ended == "interrupted" and not run.steps)
+        ) and not report.faults
         if not is_unrelated or run.internal_errors or run.has_missed_processes:
             _write(summary_for(sys.stderr, report, self._notes) + "\n")
 

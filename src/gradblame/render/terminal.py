@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gradblame.render.excerpt import Line, excerpt_lines, margin_of
+from gradblame.render.learning import bad_news, loss_sentences
 from gradblame.render.text import counted, harmless, joined, width_of, wrap
 from gradblame.report.model import OTHER_RANKS, PROCESSES, Finding, Report, Run, Unchecked
 from gradblame.report.redaction import LEFT_OUT, redacted, without_arguments
@@ -63,14 +64,20 @@ def format_summary(report: Report, *, notes: bool = False, colour: bool = False,
 def summary_sentences(report: Report, notes: bool) -> Iterator[str]:
     """How the run went, and what was not checked. `notes` says that the notes were shown."""
     run, faults = report.run, report.faults
+    news = None if faults else bad_news(report)
+    losses = loss_sentences(report, says_guess="no better" in (news or ""))
     if faults:
         tally = Counter(finding.severity for finding in faults)
         found = joined([counted(tally[name], name) for name in ("error", "warning") if name in tally])
         where = f" ({_whereabouts(faults[0])})" if len(faults) == 1 else ""
         yield f"{found} in {counted(run.steps, 'step')}{where}."
+        yield from losses
+    elif news:
+        yield from (news, *losses, "gradblame found no line to blame.", _thoroughness(run))
     elif run.passes or run.steps:
         passes = counted(run.passes, "backward pass", "backward passes")
         yield f"no faults found in {counted(run.steps, 'step')} ({passes})."
+        yield from losses
         yield _thoroughness(run)
     else:
         yield "no backward pass was seen, so there was little to check."

@@ -18,6 +18,7 @@ Role = Literal["made", "saved", "passed", "kept", "used", "written", "updated", 
 Level = Literal["light", "normal", "deep"]
 Stage = Literal["weights", "inputs", "forward", "gradients", "update"]
 Ending = Literal["finished", "exception", "interrupted", "halted", "steps"]
+Constant = Literal["label frequencies", "mean target"]
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -139,7 +140,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class ModuleRow:
-    """How one module trained. None is unknown."""
+    """How one module trained. None is unknown. `lr`, `grad_norm` and `update_ratio` are medians over the run."""
 
     name: str
     parameters: int
@@ -151,16 +152,61 @@ class ModuleRow:
     # The share of steps in which clipping changed its gradients.
     clipped: float | None = None
     frozen: bool = False
+    # The larger the model, the fewer of them each row keeps.
     samples: list[Sample] = field(default_factory=list)
+    # In its first steps, in its last ones, and in the steps with its largest and its smallest gradient.
+    start: Sample | None = None
+    now: Sample | None = None
+    highest: Sample | None = None
+    lowest: Sample | None = None
+    # The first measured step from which its gradient has stayed 0, or NaN or Inf.
+    zero_since: int | None = None
+    bad_since: int | None = None
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    """A row of the heat maps: a module, or a block of them. Each list has a value for each step; -1 is NaN or Inf."""
+
+    name: str
+    steps: list[int] = field(default_factory=list)
+    grad_norms: list[float | None] = field(default_factory=list)
+    update_ratios: list[float | None] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Points:
+    steps: list[int] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class LossCurve:
-    """The losses of one line that calls backward."""
+    """The losses of one line that calls backward, summed over the micro-batches of each step."""
 
     place: Place
+    # Every step of a short run. Of a long one, the lowest and the highest value in each stretch of steps.
     steps: list[int] = field(default_factory=list)
     values: list[float] = field(default_factory=list)
+    means: Points = field(default_factory=Points)
+    # In the first step, and averaged over the last ones.
+    start: float | None = None
+    now: float | None = None
+    # The step since which it has been NaN or Inf.
+    bad_since: int | None = None
+    # The loss of the best constant prediction, and what that is.
+    guess: float | None = None
+    constant: Constant | None = None
+
+
+@dataclass(frozen=True)
+class UpdateCurves:
+    """One optimizer's highest learning rate, and the norm of all its gradients before clipping. As in `LossCurve`."""
+
+    optimizer: str
+    lr: Points = field(default_factory=Points)
+    grad_norm: Points = field(default_factory=Points)
+    grad_means: Points = field(default_factory=Points)
 
 
 @dataclass(frozen=True)
@@ -170,6 +216,8 @@ class Report:
     schema: int = SCHEMA
     modules: list[ModuleRow] = field(default_factory=list)
     losses: list[LossCurve] = field(default_factory=list)
+    updates: list[UpdateCurves] = field(default_factory=list)
+    layers: list[LayerRow] = field(default_factory=list)
     # The findings that `run.baselined` counts, so that this report can serve as the next baseline.
     baselined: list[Finding] = field(default_factory=list)
     # Checksums of each rank's weights, until they have been compared with all the other ranks'.

@@ -24,8 +24,10 @@ from gradblame.recorder.watch import Listener, Tracker, Verdict, Watch, running
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.report.versions import PYTHON, library_versions
+from gradblame.session.curves import loss_curves, update_curves
 from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
+from gradblame.session.modules import layer_rows, module_rows
 from gradblame.session.totals import totals, with_inner
 from gradblame.settings import Options
 from gradblame.source.sites import CallStack, entries
@@ -145,19 +147,33 @@ class Session(Listener):
 
     def report(self, ended: Ending) -> Report:
         self._guard.call(self.watch.catch_up)
-        held, figures = self._held, self.watch.get(Figures) if self.options.figures and not self.watch.light else None
+        held = self._held
         waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
         findings = [*waiting, *self.findings]
-        modules, losses = (figures and self._guard.call(figures.result)) or ([], [])
         versions = self._guard.call(self._versions, findings) or {}
         run = self._guard.call(totals, self.watch, self.options, ended)
         run = run or Run(self.options.level, 0, ended, self._guard.errors, list(self.options.program))
         is_ignored = "split-replicas" in self.options.ignore
         replicas = [] if is_ignored else self._guard.call(exported, self.watch.get(Replicas), self._locator) or []
-        report = Report(run, findings, modules=modules, losses=losses, replicas=replicas, versions=versions)
+        report = Report(run, findings, replicas=replicas, versions=versions)
+        report = self._guard.call(self._with_figures, report) or report
         if self._inside:
             report = with_inner(report, self._inside)
         return with_inner(report, inner.report(ended)) if (inner := self._inner) else report
+
+    def report_so_far(self) -> Report:
+        """For the program's own thread. Unlike `report`, it may wait for a device, and so has the very last steps."""
+        with quietly():
+            self._guard.call(self.watch.get(History).complete)
+        return self.report("finished")
+
+    def _with_figures(self, report: Report) -> Report:
+        report = replace(report, losses=loss_curves(self.watch))
+        if not self.options.figures or self.watch.light:
+            return report
+        figures = self.watch.get(Figures)
+        updates = update_curves(self.watch, figures.optimizer_names)
+        return replace(report, modules=module_rows(figures), layers=layer_rows(figures), updates=updates)
 
     def _versions(self, findings: Iterable[Finding]) -> dict[str, str]:
         names = {event.file for finding in findings for event in finding.events if event.in_library}

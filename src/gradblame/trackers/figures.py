@@ -1,4 +1,4 @@
-"""Measures each module's gradients and updates at some of the steps, for the table and the plots."""
+"""Measures each weight's gradient and update at some of the steps, for the table and the heat maps."""
 
 from __future__ import annotations
 
@@ -7,144 +7,202 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from statistics import median
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradblame.compat.objects import parameters_in
 from gradblame.compat.patches import Patches
-from gradblame.compat.samples import numbers, some_elements
+from gradblame.compat.samples import some_elements
 from gradblame.compat.tensors import distinct, is_readable, quietly
-from gradblame.compat.training import rates_of, watch_clipping, watch_scaling
-from gradblame.ledger.records import OptimizerRef
+from gradblame.compat.training import rates_of, watch_clipping
+from gradblame.ledger.records import Number, OptimizerRef, value_of
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
 from gradblame.recorder.watch import Tracker, Watch, on
-from gradblame.report.model import LossCurve, ModuleRow, Place, Sample
+from gradblame.trackers.history import GradientLeftRange, History
 
-# Each sampled step comes this much later than the last, so a run of any length has about a hundred.
-_SPACING = 1.1
-_MOST_SEARCHES, _MOST_CURVES, _MOST_SAMPLED_ROWS = 4, 6, 400
+# The measured steps lie apart by this share of the run so far, and at first by less after a peak of the gradient.
+_SPACING, _SPACING_AFTER_PEAK = 1 / 24, 1 / 2
+# With too many measurements, the first few are kept, and one for each of so many equal parts of the run.
+_MOST_KEPT, FIRST_KEPT, _PARTS = 80, 3, 64
+# How many steps a measurement waits for an optimizer that doesn't step every time, such as a WGAN's generator's.
+_LONGEST_WAIT = 8
+_MOST_SEARCHES, _MOST_CLIPPERS = 4, 100
 
 
 @dataclass(slots=True)
-class _Reading:
-    """One weight at one step. All but the rate are squared norms."""
+class WeightReading:
+    """One weight at one step: its rate, and the norms of its gradient, its update and itself."""
 
     lr: float | None = None
-    grad: float | None = None
-    update: float | None = None
-    size: float | None = None
+    grad: Number = None
+    update: Number = None
+    size: Number = None
 
 
-@dataclass(slots=True)
-class _Clipper:
+@dataclass(slots=True, eq=False)
+class Clipper:
     """One line that clips: the weights that it covers, its calls, and those that changed the gradients."""
 
     weights: set[Weight] = field(default_factory=set)
     calls: int = 0
     # Kept on the device, so that counting makes the host wait for nothing.
     hits: Any = 0
-    shares: dict[int, float] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Measurement:
+    step: int
+    readings: dict[Weight, WeightReading] = field(default_factory=dict)
+    # The share of its calls so far in which each has changed the gradients.
+    clipped: dict[Clipper, Number] = field(default_factory=dict)
+
+    @property
+    def largest_gradient(self) -> float:
+        norms = (value_of(reading.grad) for reading in self.readings.values())
+        return max((norm for norm in norms if norm is not None and math.isfinite(norm)), default=0.0)
 
 
 class Figures(Tracker):
+    needs = (History,)
+
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
+        self.measurements: list[Measurement] = []
+        self.names: dict[Weight, str] = {}
+        self.frozen: dict[Weight, str] = {}
+        # The place of each weight in its model.
+        self.order: dict[Weight, int] = {}
+        self.optimizer_names: dict[OptimizerRef, str] = {}
         self._next_step = 1
-        self._sampled = 0
-        self._readings: dict[Weight, dict[int, _Reading]] = defaultdict(dict)
+        # The optimizers that the last measurement still waits for, and those that have stepped since it began.
+        self._awaited: set[OptimizerRef] = set()
+        self._updates: dict[OptimizerRef, int] = {}
+        self._highest_peak, self._peak_step = 0.0, 0
+        # Some elements of each weight whose update is being measured. Those in no optimizer have their reading too.
         self._before: dict[Weight, Tensor] = {}
-        self._names: dict[Weight, str] = {}
-        self._optimizers: dict[OptimizerRef, str] = {}
-        self._frozen: dict[str, int] = {}
+        self._by_hand: dict[Weight, WeightReading] = {}
         self._searched: set[Weight] = set()
         self._searches = 0
-        self._clippers: dict[object, _Clipper] = defaultdict(_Clipper)
-        self._losses: dict[Place, dict[int, float]] = {}
-        self._unscaled_loss: float | None = None
+        self._clippers: dict[object, Clipper] = defaultdict(Clipper)
 
     def install(self, patches: Patches) -> None:
         watch_clipping(patches, lambda *given: self.guard.call(self._clipping, *given))
-        watch_scaling(patches, lambda loss: self.guard.call(self._scaling, loss))
 
     def room(self) -> int:
-        return self._next_step - self.journal.steps - 2
+        return 0 if self._awaited or self._by_hand else sys.maxsize
 
-    def _is_sampled(self, step: int) -> bool:
-        if step >= self._next_step:
-            self._sampled, self._next_step = step, max(step + 1, int(step * _SPACING))
-        return step == self._sampled
+    def _is_measured(self, step: int) -> bool:
+        """It doesn't leave the fast log for the step that is due, and takes the next one that it is shown."""
+        last = self.measurements[-1].step if self.measurements else 0
+        if step > last + _LONGEST_WAIT:
+            self._awaited, self._by_hand, self._before = set(), {}, {}
+        if step >= self._next_step and not (self._awaited and step > _LONGEST_WAIT):
+            self._begin(step)
+        return step == self.measurements[-1].step
 
-    def _scaling(self, loss: Any) -> None:
-        if self.watch.may_look() and self._is_sampled(self.journal.step):
-            with quietly():
-                self._unscaled_loss = _value_of(loss)
+    def _begin(self, step: int) -> None:
+        optimizers = self.journal.optimizers.values()
+        self._awaited = {each for each in optimizers if each.updates != self._updates.get(each, 0)}
+        self._updates = {each: each.updates for each in optimizers}
+        self._next_step = step + 1 + int(min(step * _SPACING, (step - self._peak_step) * _SPACING_AFTER_PEAK))
+        kept = self.measurements
+        if len(kept) > _MOST_KEPT:
+            parts: dict[int, list[Measurement]] = defaultdict(list)
+            for each in kept[FIRST_KEPT:]:
+                parts[each.step * _PARTS // step].append(each)
+            kept = kept[:FIRST_KEPT] + [max(part, key=lambda each: each.largest_gradient) for part in parts.values()]
+        # A new list, so that another thread may go through the old one.
+        self.measurements = [*kept, Measurement(step)]
 
-    @on(events.PassSeen)
-    def _before_pass(self, event: events.PassSeen) -> None:
-        active = event.active
-        if active.record.parent is not None or not self.watch.may_look():
+    @on(GradientLeftRange)
+    def _measure_peak(self, event: GradientLeftRange) -> None:
+        if event.update is not None and event.value > self._highest_peak:
+            self._highest_peak, self._peak_step = event.value, event.step
+            if not self._is_measured(event.step):
+                self._begin(event.step)
+
+    @on(events.PassCounted)
+    def _after_pass(self, event: events.PassCounted) -> None:
+        """Weights in no optimizer are measured here, and their update at the next step's pass."""
+        active, accounts = event.active, self.watch.accounts
+        if active.record.parent is not None or not active.record.fills_grad or not self.watch.may_look():
             return
-        step, site = self.journal.step, active.record.stack.site
-        loss, self._unscaled_loss = self._unscaled_loss, None
-        if not (active.record.fills_grad and site and self._is_sampled(step)):
+        step = self.journal.step_at(active.record.update_count) or 1
+        is_later = bool(self._by_hand) and step > self.measurements[-1].step
+        is_measured = self._is_measured(step)
+        if not (is_later or is_measured) or not any(map(_is_unheld, list(self.watch.ledger.weights))):
             return
-        place = Place(site.file.name, site.line)
-        if step not in self._losses.get(place, ()) and (place in self._losses or len(self._losses) < _MOST_CURVES):
-            loss = _value_of(active.roots[0]) if loss is None and active.roots else loss
-            if loss is not None and math.isfinite(loss):
-                self._losses.setdefault(place, {})[step] = loss
-            # Weights in no optimizer can be measured only here, with the gradients that earlier passes left.
-            pairs = [(leaf, self.watch.accounts.get(leaf)) for leaf in active.fed.values()]
-            self._read_by_hand(
-                [(leaf, weight) for leaf, weight in pairs if weight and weight.fills and not weight.optimizers], step
-            )
-
-    def _read_by_hand(self, pairs: list[tuple[Tensor, Weight]], step: int) -> None:
-        self._name(weight for _, weight in pairs)
-        self._read(pairs, step, {})
-        self._before.update({weight: some_elements(leaf) for leaf, weight in pairs if is_readable(leaf)})
+        pairs = [(leaf, weight) for leaf in active.fed.values() if (weight := accounts.get(leaf))]
+        pairs = [(leaf, weight) for leaf, weight in pairs if _is_unheld(weight)]
+        if is_later:
+            self._read_updates(pairs, self._by_hand)
+            self._by_hand = {}
+        if is_measured:
+            self._by_hand |= self._read_gradients(pairs, {})
+            self._keep_elements(pairs)
 
     @on(events.UpdateSeen)
     def _before_update(self, event: events.UpdateSeen) -> None:
-        if self.watch.may_look() and self._is_sampled(self.journal.step_for(event.update.optimizer)):
-            params = (
-                param for param in event.update.optimizer.parameters if param.requires_grad and is_readable(param)
-            )
-            self._before.update({self.watch.accounts.of(param): some_elements(param) for param in params})
+        known = event.update.optimizer
+        if self.watch.may_look() and (self._is_measured(self.journal.step_for(known)) or known in self._awaited):
+            self._keep_elements(self._trained(known.parameters))
 
     @on(events.UpdateCounted)
     def _after_update(self, event: events.UpdateCounted) -> None:
-        step, optimizer = self.journal.steps, event.update.optimizer.ref()
-        if step != self._sampled or optimizer is None or not self.watch.may_look():
+        known, optimizer = event.update.optimizer, event.update.optimizer.ref()
+        if optimizer is None or not self.measurements or not self.watch.may_look():
             return
-        accounts = self.watch.accounts
-        groups = [(lr, param) for lr, params in rates_of(optimizer) for param in params if param.requires_grad]
-        pairs = [(param, accounts.of(param)) for _, param in groups]
-        self._name(weight for _, weight in pairs)
-        self._read(pairs, step, {accounts.of(param): lr for lr, param in groups})
+        if self.journal.steps != self.measurements[-1].step and known not in self._awaited:
+            return
+        self._awaited.discard(known)
+        groups = [(lr, self._trained(params)) for lr, params in rates_of(optimizer)]
+        pairs = [pair for _, members in groups for pair in members]
+        rates = {weight: lr for lr, members in groups for _, weight in members}
+        self._read_updates(pairs, self._read_gradients(pairs, rates))
         clippers = list(self._clippers.values())
-        for clipper in clippers:
-            clipper.shares[step] = float(clipper.hits) / clipper.calls
+        shares = self.watch.numbers.take_all([clipper.hits / clipper.calls for clipper in clippers])
+        self.measurements[-1].clipped = dict(zip(clippers, shares, strict=True))
 
-    def _read(self, pairs: list[tuple[Tensor, Weight]], step: int, rates: dict[Weight, float | None]) -> None:
-        wanted: list[tuple[_Reading, str, float, Tensor]] = []
+    def _trained(self, params: list[Tensor]) -> list[tuple[Tensor, Weight]]:
+        accounts = self.watch.accounts
+        return [(param, accounts.of(param)) for param in params if param.requires_grad or param.grad is not None]
+
+    def _keep_elements(self, pairs: list[tuple[Tensor, Weight]]) -> None:
+        self._before |= {weight: some_elements(param) for param, weight in pairs if is_readable(param)}
+
+    def _read_gradients(
+        self, pairs: list[tuple[Tensor, Weight]], rates: dict[Weight, float | None]
+    ) -> dict[Weight, WeightReading]:
+        self._name(weight for _, weight in pairs)
+        readings, norms = {weight: WeightReading(rates.get(weight)) for _, weight in pairs}, {}
         for param, weight in pairs:
-            reading = self._readings[weight][step] = _Reading(rates.get(weight))
-            grad, before = param.grad, self._before.pop(weight, None)
+            grad = param.grad
             if grad is None and weight in rates:
-                reading.grad = 0.0
+                readings[weight].grad = 0.0
             elif grad is not None and is_readable(grad := grad._values() if grad.is_sparse else grad):
-                stored = distinct(grad)
-                wanted.append((reading, "grad", grad.numel() / (stored.numel() or 1), _norm(stored)))
-            if before is not None and is_readable(param) and before.numel():
-                now, scale = some_elements(param), param.numel() / before.numel()
-                if (now.shape, now.device) == (before.shape, before.device):
-                    wanted += [(reading, "update", scale, _norm(now - before)), (reading, "size", scale, _norm(before))]
-        for (reading, name, scale, _), norm in zip(wanted, numbers([each[3] for each in wanted]), strict=True):
-            setattr(reading, name, scale * norm * norm)
+                norms[weight] = _norm(distinct(grad), grad.numel())
+        for weight, norm in zip(norms, self.watch.numbers.take_all([*norms.values()]), strict=True):
+            readings[weight].grad = norm
+        measurement = self.measurements[-1]
+        measurement.readings = measurement.readings | readings
+        return readings
+
+    def _read_updates(self, pairs: list[tuple[Tensor, Weight]], readings: dict[Weight, WeightReading]) -> None:
+        measured, norms = [], []
+        for param, weight in pairs:
+            before = self._before.pop(weight, None)
+            if before is None or weight not in readings or not is_readable(param):
+                continue
+            now = some_elements(param)
+            if (now.shape, now.device) == (before.shape, before.device):
+                measured.append(readings[weight])
+                norms += [_norm(now - before, param.numel()), _norm(before, param.numel())]
+        found = self.watch.numbers.take_all(norms)
+        for reading, update, size in zip(measured, found[::2], found[1::2], strict=True):
+            reading.update, reading.size = update, size
 
     def _name(self, weights: Iterable[Weight]) -> None:
         """Look for their names now: by the end of the run the model may be gone."""
@@ -154,22 +212,21 @@ class Figures(Tracker):
         watch = self.watch
         holders = watch.names.holders()
         watch.names.was_cut_short = False
-        self._names |= watch.names.of_weights(new | watch.ledger.weights, holders)
-        self._searched |= new | self._names.keys()
+        self.names |= watch.names.of_weights(new | watch.ledger.weights, holders)
+        self._searched |= new | self.names.keys()
         self._searches += 1
-        self._optimizers |= {
+        self.optimizer_names |= {
             known: watch.names.of_optimizer(known, holders, type(known.ref()).__name__)
             for known in self.journal.optimizers.values()
         }
-        frozen = {
-            id(each.thing): each.thing
-            for each in holders.tensors
-            if isinstance(each.thing, torch.nn.Parameter) and not each.thing.requires_grad
-        }
-        self._frozen |= {name: frozen[key].numel() for key, name in holders.names_by_id(frozen).items()}
+        params = [param for model in holders.models.values() for _, param in parameters_in(model)]
+        for param in params:
+            self.order.setdefault(watch.accounts.of(param), len(self.order))
+        frozen = {id(param): watch.accounts.of(param) for param in params if not param.requires_grad}
+        self.frozen = self.frozen | {frozen[key]: name for key, name in holders.names_by_id(frozen).items()}
 
     def _clipping(self, tensors: Sequence[Tensor], limit: Any, norm: Tensor | None) -> None:
-        if not tensors or not self.watch.may_look() or len(self._clippers) > 100:
+        if not tensors or not self.watch.may_look() or len(self._clippers) > _MOST_CLIPPERS:
             return
         with quietly():
             readable = [tensor for tensor in tensors if is_readable(tensor) and tensor.numel()] if norm is None else []
@@ -181,7 +238,8 @@ class Figures(Tracker):
                 return
             clipper = self._clippers[self.locator.stack(sys._getframe(), whole=False)]
             clipper.calls, clipper.hits = clipper.calls + 1, (norm > limit).long() + clipper.hits
-            if not clipper.calls & (clipper.calls - 1):
+            if clipper.calls.bit_count() == 1:
+                # `clip_grad_value_` shows the gradients, and not the weights.
                 given = set(map(id, tensors))
                 params = (
                     [param for param in self.journal.trained_parameters().values() if id(param.grad) in given]
@@ -190,73 +248,13 @@ class Figures(Tracker):
                 )
                 clipper.weights.update(filter(None, map(self.watch.accounts.get, params)))
 
-    def result(self) -> tuple[list[ModuleRow], list[LossCurve]]:
-        members: dict[tuple[str, str | None], list[Weight]] = defaultdict(list)
-        for weight in sorted(self._readings, key=lambda weight: weight.key or 0):
-            optimizer = self._optimizers.get(weight.optimizers[-1], "optimizer") if weight.optimizers else None
-            members[_module_of(self._names.get(weight, "(no name)")), optimizer].append(weight)
-        rows = [
-            self._row(name, optimizer, weights, place < _MOST_SAMPLED_ROWS)
-            for place, ((name, optimizer), weights) in enumerate(members.items())
-        ]
-        frozen: dict[str, int] = defaultdict(int)
-        for name in self._frozen.keys() - {self._names.get(weight) for weight in self._readings}:
-            frozen[_module_of(name)] += self._frozen[name]
-        rows += [ModuleRow(name, count, frozen=True) for name, count in sorted(frozen.items())]
-        return rows, [LossCurve(place, list(values), list(values.values())) for place, values in self._losses.items()]
 
-    def _row(self, name: str, optimizer: str | None, weights: list[Weight], with_samples: bool) -> ModuleRow:
-        clippers = [clipper for clipper in self._clippers.values() if not clipper.weights.isdisjoint(weights)]
-        samples = []
-        for step in sorted({step for weight in weights for step in self._readings[weight]}):
-            readings = [self._readings[weight][step] for weight in weights if step in self._readings[weight]]
-            grad, update, size = (
-                _root_of_sum(getattr(each, key) for each in readings) for key in ("grad", "update", "size")
-            )
-            ratio = _rounded(update / size) if update is not None and size else None
-            clipped = max((clipper.shares[step] for clipper in clippers if step in clipper.shares), default=None)
-            rate = max((reading.lr for reading in readings if reading.lr is not None), default=None)
-            samples.append(Sample(step, _rounded(rate), _rounded(grad), ratio, _rounded(clipped)))
-        return ModuleRow(
-            name,
-            sum(math.prod(weight.shape) for weight in weights),
-            optimizer,
-            _typical((sample.lr for sample in samples), with_zeros=True),
-            _typical(sample.grad_norm for sample in samples),
-            _typical(sample.update_ratio for sample in samples),
-            samples[-1].clipped,
-            samples=samples if with_samples else [],
-        )
+def _is_unheld(weight: Weight) -> bool:
+    return weight.fills > 0 and not weight.optimizers
 
 
-def _value_of(loss: Any) -> float | None:
-    is_number = isinstance(loss, Tensor) and is_readable(loss) and loss.numel() == 1 and loss.is_floating_point()
-    return float(loss.item()) if is_number else None
-
-
-def _norm(tensor: Tensor) -> Tensor:
-    norm: Tensor = torch.linalg.vector_norm(
-        tensor.detach(), dtype=torch.float32 if tensor.element_size() == 2 else None
-    )
-    return norm.float()
-
-
-def _module_of(name: str) -> str:
-    owner, _, last = name.rpartition(".")
-    return owner if owner and last.isidentifier() else name
-
-
-def _root_of_sum(squares: Iterable[float | None]) -> float | None:
-    known = [square for square in squares if square is not None]
-    return math.sqrt(sum(known)) if known else None
-
-
-def _rounded(value: float | None) -> float | None:
-    """JSON has no NaN, and more digits would only make the report long."""
-    return float(f"{value:.4g}") if value is not None and math.isfinite(value) else None
-
-
-def _typical(values: Iterable[float | None], with_zeros: bool = False) -> float | None:
-    """The median, leaving out steps that skipped the module unless all did."""
-    known = [value for value in values if value is not None]
-    return _rounded(median([value for value in known if value or with_zeros] or known)) if known else None
+def _norm(elements: Tensor, count: int) -> Tensor:
+    """Of a tensor of `count` elements, for which these stand."""
+    wide = torch.float32 if elements.element_size() == 2 else None
+    norm: Tensor = torch.linalg.vector_norm(elements.detach(), dtype=wide).float()
+    return norm if elements.numel() in (0, count) else norm * math.sqrt(count / elements.numel())

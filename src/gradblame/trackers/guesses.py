@@ -14,18 +14,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from gradblame.compat.modes import is_plain_eager, plain_arithmetic
 from gradblame.compat.nodes import Node, producer, saved_by, saved_setting
 from gradblame.compat.operations import RESHAPES
 from gradblame.compat.tensors import is_device_failure, is_readable
 from gradblame.graph.terms import terms_of
+from gradblame.ledger.records import Number, value_of
 from gradblame.recorder import events
 from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.report.model import Constant
 from gradblame.trackers.history import History, Loss
 
 _SAMPLES, _MOST_TARGETS, _FEWEST_ROWS = 32, 4096, 64
@@ -44,27 +46,25 @@ _NUMBER_LOSSES: dict[str, tuple[Callable[..., Tensor], str | None]] = {
     "BinaryCrossEntropyWithLogits": (F.binary_cross_entropy_with_logits, None),
 }
 
-_Constant = Literal["label frequencies", "mean target"]
-
 
 @dataclass(frozen=True)
 class Guess:
     # On the scale of `Loss.values`.
     loss: float
-    of: _Constant
+    of: Constant
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Some rows of one pass: a copy of their targets, and the model's mean loss on all rows."""
+    """Some rows of one pass: a copy of their targets, and the model's mean loss."""
 
     step: int
     node: str
     targets: Tensor
-    loss: Tensor
+    loss: Number
     # The loss of the best constant, for any such targets.
     best: Callable[[Tensor], float | None]
-    of: _Constant
+    of: Constant
 
     def is_like(self, other: _Sample) -> bool:
         return (self.node, self.targets.shape[1:]) == (other.node, other.targets.shape[1:])
@@ -84,30 +84,42 @@ class Guesses(Tracker):
         if record.loss is None or record.parent is not None or not record.fills_grad or not self.watch.may_look():
             return
         loss = self.watch.get(History).loss_at(record.stack)
-        if loss is None or step < self._next_steps.get(loss, 0):
+        if loss is None or loss.has_several_lines or step < self._next_steps.get(loss, 0):
             return
         self._next_steps[loss] = step + 1 + int(step * _SPACING)
         root = producer(event.active.roots[0])
         terms = terms_of([(root, 0)]) if root is not None else []
         samples = self._samples.setdefault(loss, deque(maxlen=_SAMPLES))
-        with torch.no_grad():
-            sample = _sample(terms[0][0], step) if len(terms) == 1 else None
+        with plain_arithmetic():
+            sample = self._sample(terms[0][0], step) if len(terms) == 1 else None
         if sample is None or (samples and not sample.is_like(samples[-1])):
             samples.clear()
         if sample is not None:
             samples.append(sample)
 
-    def of(self, loss: Loss) -> Guess | None:
-        """For the later half of the run. None for an unusual loss, or a sum of several. The host waits for a device."""
-        samples = list(self._samples.get(loss, ()))
+    def _sample(self, node: Node, step: int) -> _Sample | None:
         try:
-            pairs = [(loss.values.at(sample.step), sample.loss.item()) for sample in samples]
-            targets = [sample.targets.cpu() for sample in samples]
+            if (found := _measured(node)) is None:
+                return None
+            targets, mean, best, of = found
+            # The copy has arrived by the time that the mean, which is taken after it, has been read.
+            targets = targets.to("cpu", non_blocking=True, copy=True)
+            return _Sample(step, node.name(), targets, self.watch.numbers.take(mean), best, of)
         except RuntimeError as error:
             if is_device_failure(error):
                 return None
             raise
-        best = samples[-1].best(torch.cat(targets)) if sum(map(len, targets)) >= _FEWEST_ROWS else None
+
+    def of(self, loss: Loss) -> Guess | None:
+        """For the later half of the run. None for an unusual loss, or a sum of several."""
+        samples = [sample for sample in list(self._samples.get(loss, ())) if value_of(sample.loss) is not None]
+        if loss.has_several_lines or sum(len(sample.targets) for sample in samples) < _FEWEST_ROWS:
+            return None
+        if not is_plain_eager():
+            return None
+        with plain_arithmetic():
+            best = samples[-1].best(torch.cat([sample.targets for sample in samples]))
+        pairs = [(loss.values.at(sample.step), value_of(sample.loss)) for sample in samples]
         # The program may have scaled the loss, or summed it over rows or micro-batches.
         scales = [total / mean for total, mean in pairs if total and mean and math.isfinite(total / mean)]
         if not best or not math.isfinite(best) or not scales or min(scales) <= 0:
@@ -115,7 +127,7 @@ class Guesses(Tracker):
         return Guess(best * median(scales), samples[-1].of)
 
 
-def _sample(node: Node, step: int) -> _Sample | None:
+def _measured(node: Node) -> tuple[Tensor, Tensor, Callable[[Tensor], float | None], Constant] | None:
     name = node.name().removesuffix("Backward0")
     if name not in _LABEL_LOSSES and name not in _NUMBER_LOSSES:
         return None
@@ -129,15 +141,20 @@ def _sample(node: Node, step: int) -> _Sample | None:
         ignored = saved_setting(node, "ignore_index")
         if not _gives_log_probabilities(node.next_functions[0][0]):
             return None
-        mean = F.nll_loss(output, targets, ignore_index=ignored)
-        return _Sample(step, name, _some_rows(targets.view(-1)), mean, partial(_entropy, ignored), "label frequencies")
+        # With another reduction, CUDA has no deterministic kernel for images.
+        each = F.nll_loss(output, targets, ignore_index=ignored, reduction="none")
+        mean = each.float().sum() / (targets != ignored).sum()
+        return _some_rows(targets.view(-1)), mean, partial(_entropy, ignored), "label frequencies"
+    if output.shape != targets.shape:
+        return None
     function, setting = _NUMBER_LOSSES[name]
     function = partial(function, **{setting: saved_setting(node, setting)}) if setting else function
-    rows = _some_rows(targets.view(-1, targets.shape[-1] if targets.dim() > 1 else 1))
-    mean = function(output.float(), targets.float())
+    width = targets.shape[-1] if targets.dim() > 1 else 1
+    outputs, rows = (_some_rows(each.reshape(-1, width)).float() for each in (output, targets))
+    mean = function(outputs, rows)
     if name.startswith("Binary"):
-        return _Sample(step, name, rows, mean, partial(_loss_of_mean, F.binary_cross_entropy), "label frequencies")
-    return _Sample(step, name, rows, mean, partial(_loss_of_mean, function), "mean target")
+        return rows, mean, partial(_loss_of_mean, F.binary_cross_entropy), "label frequencies"
+    return rows, mean, partial(_loss_of_mean, function), "mean target"
 
 
 def _gives_log_probabilities(node: Node | None) -> bool:
@@ -148,7 +165,7 @@ def _gives_log_probabilities(node: Node | None) -> bool:
 
 def _some_rows(targets: Tensor) -> Tensor:
     # An odd stride doesn't line up with the length of a sequence or the width of an image.
-    return targets[:: targets.numel() // _MOST_TARGETS | 1].clone()
+    return targets[:: targets.numel() // _MOST_TARGETS | 1]
 
 
 def _entropy(ignored: int, labels: Tensor) -> float | None:
@@ -161,7 +178,6 @@ def _entropy(ignored: int, labels: Tensor) -> float | None:
 
 
 def _loss_of_mean(function: Callable[..., Tensor], targets: Tensor) -> float | None:
-    targets = targets.float()
     if function is F.binary_cross_entropy and not 0 <= targets.min() <= targets.max() <= 1:
         return None
     return float(function(targets.mean(0).expand_as(targets), targets))

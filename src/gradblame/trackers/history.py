@@ -43,7 +43,7 @@ from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import is_readable, quietly
 from gradblame.compat.training import rates_of, watch_clipping, watch_scaling
-from gradblame.ledger.records import Late, Number, OptimizerRef, Pass, Update
+from gradblame.ledger.records import Late, Number, OptimizerRef, Pass, Update, value_of
 from gradblame.ledger.series import Series
 from gradblame.recorder import events
 from gradblame.recorder.passes import ActivePass
@@ -73,11 +73,12 @@ class Updater:
 
 @dataclass(eq=False)
 class Loss:
-    """One line that calls `backward()`."""
+    """One line that calls `backward()`, or the last of several whose gradients add up to one update."""
 
     stack: CallStack
     values: Series = field(default_factory=Series)
     steps: int = 0
+    has_several_lines: bool = False
     # What followed it last. None if the weights are updated by hand.
     updater: Updater | None = None
 
@@ -157,6 +158,8 @@ class History(Tracker):
         self._passes = self._update_count = 0
         self._sums: dict[Hashable, _Sum] = {}
         self._summed_at = 0
+        # For a line whose gradients are added to those of a later line: a stack of the later one.
+        self._parts: dict[Hashable, CallStack] = {}
         # How often each line has come up in this step. One line of a library may serve two optimizers in turn.
         self._step = 0
         self._turns: Counter[Hashable] = Counter()
@@ -172,7 +175,7 @@ class History(Tracker):
         line = _line(stack)
         if line not in self._loss_ranges and len(self._loss_ranges) < _MOST_LINES:
             self._loss_ranges[line], self.losses[line, 1] = _Range(), Loss(stack)
-        return self.losses.get((line, 1))
+        return self.losses.get((_line(self._parts.get(line, stack)), 1))
 
     def install(self, patches: Patches) -> None:
         watch_clipping(patches, lambda *given: self.guard.call(self._clipping, *given))
@@ -224,6 +227,19 @@ class History(Tracker):
         if event.active.record.parent is None and self.watch.may_look():
             self._catch_up(event.active, None)
 
+    @on(events.UpdateFinished)
+    def _join_lines(self, event: events.UpdateFinished) -> None:
+        """As for a micro-batch under `no_sync()` and the last one. An attack's pass is cleared, so it stays apart."""
+        applications, update = self.journal.ledger.applications, event.update
+        if not applications or applications[-1].at.update_count != update.update_count:
+            return
+        applied = {each.by for held in applications[-1].found.values() for each in held}
+        passes = sorted((each for each in applied if each.update_count == update.update_count), key=lambda p: p.index)
+        lines = {_line(record.stack) for record in passes}
+        if len(lines) > 1 and lines.isdisjoint(self._parts) and (loss := self.loss_at(passes[-1].stack)):
+            self._parts |= dict.fromkeys(lines, loss.stack)
+            loss.has_several_lines = True
+
     @on(events.UpdateCounted)
     def _after_update(self, event: events.UpdateCounted) -> None:
         if self.watch.may_look():
@@ -246,7 +262,7 @@ class History(Tracker):
 
     def _catch_up(self, active: ActivePass | None, latest: Update | None) -> None:
         self._fetch()
-        if len(self._numbers.unread) > _MOST_UNREAD:
+        if len(self._waiting) > _MOST_UNREAD:
             self._numbers.read()
         waiting = self._waiting
         while waiting:
@@ -255,7 +271,7 @@ class History(Tracker):
             if isinstance(number, Late) and not number.is_read:
                 break
             waiting.popleft()
-            value = number.value if isinstance(number, Late) else number
+            value = value_of(number)
             if isinstance(record, Update):
                 self._enter_update(record, value, record is latest)
             elif value is not None:
@@ -309,7 +325,12 @@ class History(Tracker):
                 self.watch.announce(GradientLeftRange(updater, step, norm, usual, update if is_latest else None))
 
     def _add_losses(self, update_count: int, updater: Updater | None) -> None:
-        sums, self._sums = self._sums, {}
+        sums: dict[Hashable, _Sum] = {}
+        for line, part in self._sums.items():
+            stack = self._parts.get(line, part.stack)
+            whole = sums.setdefault(_line(stack), _Sum(stack, 0.0))
+            whole.first, whole.total = whole.first + part.first, whole.total + part.total
+        self._sums = {}
         for line, summed in sums.items():
             step = self._go_to(update_count)
             key = self._turn_of(line)

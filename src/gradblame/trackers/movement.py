@@ -67,10 +67,13 @@ class Movement(Tracker):
 
     @on(events.UpdateStarting)
     def _before_update(self, event: events.UpdateStarting) -> None:
-        pairs = (
-            (param, self._accounts.of(param)) for param in event.update.optimizer.parameters if param.requires_grad
-        )
+        pairs = self._trained(event.update.optimizer.parameters)
         self._look([(param, weight) for param, weight in pairs if weight.moved is None])
+
+    def _trained(self, params: list[Tensor]) -> list[tuple[Tensor, Weight]]:
+        """A weight may be frozen again between its backward pass and its update."""
+        pairs = [(param, self._accounts.of(param)) for param in params]
+        return [(param, weight) for param, weight in pairs if param.requires_grad or weight.passes]
 
     def room(self) -> int:
         """While a rate is 0 it is read at every update, since a schedule may raise it for only a few."""
@@ -104,7 +107,7 @@ class Movement(Tracker):
     def _look_at_all(self, optimizer: OptimizerRef) -> None:
         if optimizer.settled == len(params := optimizer.parameters):
             return
-        pairs = [(param, self._accounts.of(param)) for param in params if param.requires_grad]
+        pairs = self._trained(params)
         self._look((param, weight) for param, weight in pairs if not weight.moved)
         self._look_at_rounding([(param, weight) for param, weight in pairs if weight in self._first_elements])
         if len(pairs) == len(params) and all(
