@@ -12,7 +12,12 @@ from gradblame.render.plots import StepMark, step_ticks
 from gradblame.render.templates import fill
 from gradblame.render.text import width_of
 
-_SHADES, _WIDTH, _CHARACTER_WIDTH = 24, 1064, 6.7
+_WIDTH, _CHARACTER_WIDTH = 1064, 6.7
+# Viridis.
+_SHADES = (
+    "#440154 #481668 #482878 #443983 #3e4a89 #375a8c #31688e #2b758e #26828e #21918c "
+    "#1f9e89 #25ab82 #35b779 #4ec36b #6ccd5a #8ed645 #b5de2b #dae319 #fde725"
+).split()
 # The colours leave out this share of the values at each end, so that one spike doesn't make all others look alike.
 _OUTLIERS = 0.02
 
@@ -45,7 +50,7 @@ def render_heat_map(title: str, rows: Sequence[HeatRow], marks: Sequence[StepMar
             return None
         if not 0 < value < math.inf:
             return "bad" if value else "zero"
-        return min(max(int((math.log10(value) - low) / (high - low) * _SHADES), 0), _SHADES - 1)
+        return min(max(int((math.log10(value) - low) / (high - low) * len(_SHADES)), 0), len(_SHADES) - 1)
 
     def cells(points: dict[int, float]) -> list[tuple[float, float, str | int, str]]:
         """Neighbours of one shade make one cell."""

@@ -30,7 +30,7 @@ def render_report(report: Report) -> str:
     """All of a page's content, which also suits a notebook's cell."""
     opening, *others = summary_sentences(report, notes=True)
     faults = report.faults
-    verdict = faults[0].message if faults else opening[0].upper() + opening[1:]
+    verdict = f"{faults[0].severity}: {faults[0].message}" if faults else opening
     return fill(
         "findings.html",
         heading=shlex.join(report.run.program),

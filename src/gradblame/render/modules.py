@@ -24,7 +24,7 @@ _FIRST_STEPS = 10
 _LONG_NAME = 30
 _NO_GRADIENT, _TINY_GRADIENT = "no gradient", "tiny gradient"
 _LEGEND = (
-    "gradient: its norm. The worst is the largest that was measured, or the smallest if it faded.",
+    "gradient: its norm, after any clipping. worst: the largest measured, or the smallest if it faded.",
     "update: the norm of one step's change, divided by the norm of the weights.",
 )
 _HEADINGS = {
@@ -130,6 +130,8 @@ def without_prefix(names: Sequence[str]) -> tuple[list[str], str]:
     # A number alone says little, so it keeps the word before it.
     while shared and any(re.fullmatch(r"\d+|\*", path[len(shared)]) for path in paths if len(path) > len(shared)):
         shared.pop()
+    if "*" in shared and max(map(len, names)) - len(".".join(shorter := shared[: shared.index("*") - 1])) <= _LONG_NAME:
+        shared = shorter
     prefix = ".".join(shared) if len(shared) > 1 else ""
     return [name.removeprefix(prefix) if name.startswith(f"{prefix}.") else name for name in names], prefix
 
@@ -240,6 +242,8 @@ def format_modules(report: Report, width: int = WIDTH, colour: bool = False) -> 
     if widths[0] > (room := width - sum(widths[1:]) - 2 * len(widths)):
         widths[0] = max((width_of(row[0]) for row in rows if width_of(row[0]) <= room), default=0)
     has_room = sum(widths) + 2 * len(widths) + 2 + max(width_of(row[-1]) for row in rows) <= width
+    remarks = {row[-1] for row in rows} - {""}
+    notes = table.notes if has_room or len(remarks) != 1 else [f"! means: {min(remarks)}.", *table.notes]
     lines = []
     for number, (name, *cells, remark) in enumerate(rows):
         sign, texts = "! " if remark else "  ", []
@@ -247,11 +251,11 @@ def format_modules(report: Report, width: int = WIDTH, colour: bool = False) -> 
             texts, sign, name = [sign + name], "  ", ""
         padded = [_padded(cell, widths[place], place in table.wordy) for place, cell in enumerate([name, *cells])]
         texts.append(sign + "  ".join([*padded, remark] if has_room else padded))
-        if remark and not has_room:
+        if remark and not has_room and len(remarks) > 1:
             texts.append(f"      {remark}")
         style = "warning" if remark else "strong" if number < len(table.headings) else ""
         lines += [[(text.rstrip(), style)] for text in texts]
-    lines += [[(f"  {line}", "")] for note in table.notes for line in wrap(note, width - 2, width - 2)]
+    lines += [[(f"  {line}", "")] for note in notes for line in wrap(note, width - 2, width - 2)]
     return painted(lines, colour)
 
 

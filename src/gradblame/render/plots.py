@@ -12,14 +12,14 @@ from gradblame.render.text import shortened
 
 _MOST_NAMES, _LONGEST_NAME = 40, 26
 # Values that span this factor get a log axis.
-_WIDE_RANGE = 30
+WIDE_RANGE = 30
 _CHARACTER_WIDTH = 7
 
 
 class Curve(NamedTuple):
     name: str
     points: Sequence[tuple[int, float]]
-    # "", "dashed", or "faint" for the single steps behind the next curve.
+    # "", "dashed", "level" for a value to compare with, or "faint" for the single steps behind the next curve.
     style: str = ""
     # By x. A point that has a tooltip gets a dot.
     tips: Mapping[int, str] = {}
@@ -53,7 +53,7 @@ def render_plot(
     if not xs:
         return ""
     if is_log is None:
-        is_log = min(values) >= 0 and max(values) > _WIDE_RANGE * min(filter(None, values), default=math.inf)
+        is_log = min(values) >= 0 and max(values) > WIDE_RANGE * min(filter(None, values), default=math.inf)
     if names:
         left, width, height, first, last = 130, 900, 280, -0.5, len(names) - 0.5
         ticks = list(enumerate(shortened(name, _LONGEST_NAME, keep_end=True) for name in names))

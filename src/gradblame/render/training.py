@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import median
 from typing import TypeVar
 
 from gradblame.render.heat import render_heat_map
 from gradblame.render.learning import GUESSING
 from gradblame.render.modules import table_of
-from gradblame.render.plots import Curve, StepMark, render_plot
+from gradblame.render.plots import WIDE_RANGE, Curve, StepMark, render_plot
 from gradblame.render.templates import fill
 from gradblame.report.model import LayerRow, LossCurve, Points, Report
 
@@ -56,14 +57,14 @@ def render_modules(report: Report) -> str:
 
 def _is_schedule(report: Report) -> bool:
     """A warm-up and a decay are known by their shapes on a linear axis. Rates that differ much need a log axis."""
-    peaks = [max(each.lr.values, default=0) for each in report.updates]
-    return max(peaks, default=0) <= 30 * min(peaks, default=0)
+    rates = [each.lr.values for each in report.updates if each.lr.values]
+    return max(map(max, rates)) <= WIDE_RANGE * min(map(median, rates))
 
 
 def _loss_plot(loss: LossCurve, marks: list[StepMark], is_alone: bool) -> str:
     curves = _with_means("the loss", Points(loss.steps, loss.values), loss.means)
     if loss.guess is not None and loss.constant is not None:
-        curves.append(Curve(GUESSING[loss.constant], [(loss.steps[at], loss.guess) for at in (0, -1)], "dashed"))
+        curves.append(Curve(GUESSING[loss.constant], [(loss.steps[at], loss.guess) for at in (0, -1)], "level"))
     if loss.bad_since and all(mark.step != loss.bad_since for mark in marks):
         marks = [*marks, StepMark(loss.bad_since, f"NaN or Inf from step {loss.bad_since:,}", "error")]
     title = f"loss at {loss.place.file}:{loss.place.line}"

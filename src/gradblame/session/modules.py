@@ -25,12 +25,10 @@ def module_rows(figures: Figures) -> list[ModuleRow]:
     measurements = figures.measurements
     members: dict[tuple[str, str | None, bool], list[Weight]] = defaultdict(list)
     trained = _measured(measurements)
-    for weight in _in_order(figures, trained | figures.frozen.keys()):
-        if weight not in trained:
-            members[_module_of(figures.frozen[weight]), None, True].append(weight)
-            continue
-        optimizer = figures.optimizer_names.get(weight.optimizers[-1], "optimizer") if weight.optimizers else None
-        members[_module_of(figures.names.get(weight, "(no name)")), optimizer, False].append(weight)
+    for weight, name in _modules_of(figures, trained | figures.frozen).items():
+        is_held = weight in trained and weight.optimizers
+        optimizer = figures.optimizer_names.get(weight.optimizers[-1], "optimizer") if is_held else None
+        members[name, optimizer, weight not in trained].append(weight)
     most = _MOST_SAMPLES // (len(members) or 1)
     return [
         ModuleRow(name, _size(weights), frozen=True)
@@ -43,10 +41,7 @@ def module_rows(figures: Figures) -> list[ModuleRow]:
 def layer_rows(figures: Figures) -> list[LayerRow]:
     """A row for each module. In a larger model, for each numbered block, and then for runs of those."""
     measurements = figures.measurements
-    names = {
-        weight: _module_of(figures.names.get(weight, "(no name)"))
-        for weight in _in_order(figures, _measured(measurements))
-    }
+    names = _modules_of(figures, _measured(measurements))
     for numbers in (3, 2, 1):
         if len(set(names.values())) > _MOST_LAYERS:
             names = {weight: _block_of(name, numbers) for weight, name in names.items()}
@@ -59,24 +54,26 @@ def layer_rows(figures: Figures) -> list[LayerRow]:
             LayerRow(
                 run[0] + (f" and {len(run) - 1} more" if len(run) > 1 else ""),
                 [sample.step for sample in samples],
-                [-1 if _is_bad(sample) else rounded(sample.grad_norm) for sample in samples],
-                [rounded(sample.update_ratio) for sample in samples],
+                [_heat(sample.grad_norm) for sample in samples],
+                [_heat(sample.update_ratio) for sample in samples],
             )
         )
     return rows
+
+
+def _heat(value: float | None) -> float | None:
+    return rounded(value) if value is None or math.isfinite(value) else -1
 
 
 def _measured(measurements: list[Measurement]) -> set[Weight]:
     return {weight for each in measurements for weight in each.readings}
 
 
-def _in_order(figures: Figures, weights: Iterable[Weight]) -> list[Weight]:
-    return sorted(weights, key=lambda weight: (figures.order.get(weight, math.inf), weight.key or 0))
-
-
-def _module_of(name: str) -> str:
-    owner, _, last = name.rpartition(".")
-    return owner if owner and last.isidentifier() else name
+def _modules_of(figures: Figures, weights: set[Weight]) -> dict[Weight, str]:
+    """In the order of the models. A weight that is in no module comes last, under its own name."""
+    inside = {weight: name for weight, name in figures.modules.copy().items() if weight in weights}
+    others = sorted(weights - inside.keys(), key=lambda weight: weight.key or 0)
+    return inside | {weight: figures.names.get(weight, "(no name)") for weight in others}
 
 
 def _block_of(name: str, numbers: int) -> str:

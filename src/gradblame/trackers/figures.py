@@ -72,9 +72,9 @@ class Figures(Tracker):
         super().__init__(watch)
         self.measurements: list[Measurement] = []
         self.names: dict[Weight, str] = {}
-        self.frozen: dict[Weight, str] = {}
-        # The place of each weight in its model.
-        self.order: dict[Weight, int] = {}
+        # The first module that has each weight, in the order of the models.
+        self.modules: dict[Weight, str] = {}
+        self.frozen: set[Weight] = set()
         self.optimizer_names: dict[OptimizerRef, str] = {}
         self._next_step = 1
         # The optimizers that the last measurement still waits for, and those that have stepped since it began.
@@ -219,11 +219,10 @@ class Figures(Tracker):
             known: watch.names.of_optimizer(known, holders, type(known.ref()).__name__)
             for known in self.journal.optimizers.values()
         }
-        params = [param for model in holders.models.values() for _, param in parameters_in(model)]
-        for param in params:
-            self.order.setdefault(watch.accounts.of(param), len(self.order))
-        frozen = {id(param): watch.accounts.of(param) for param in params if not param.requires_grad}
-        self.frozen = self.frozen | {frozen[key]: name for key, name in holders.names_by_id(frozen).items()}
+        found = [pair for name, model in holders.models.items() for pair in parameters_in(model, name)]
+        for module, param in found:
+            self.modules.setdefault(watch.accounts.of(param), module)
+        self.frozen = self.frozen | {watch.accounts.of(param) for _, param in found if not param.requires_grad}
 
     def _clipping(self, tensors: Sequence[Tensor], limit: Any, norm: Tensor | None) -> None:
         if not tensors or not self.watch.may_look() or len(self._clippers) > _MOST_CLIPPERS:
