@@ -8,6 +8,7 @@ from recorder.rig import watched
 from torch import nn
 
 from gradblame.compat import tensors
+from gradblame.kinds.non_finite.evidence.finite_checks import LOSSES_PER_READ
 
 
 def train(loss_of, steps, scaler=None, **options):
@@ -95,6 +96,26 @@ def test_the_host_seldom_waits(level, micro_batches):
             optimizer.step()
             counts.append(device_standin.waits() - before)
     assert counts[0] > 10 >= max(counts[2:]), counts
+
+
+@pytest.mark.parametrize("figures", [False, True])
+def test_the_history_and_the_table_add_no_wait_to_that_for_nans(figures):
+    waits, losses = [], []
+    with watched(figures=figures) as session:
+        model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)).cuda()
+        optimizer, labels = torch.optim.Adam(model.parameters()), torch.randint(3, (64,)).cuda()
+        for _ in range(380):
+            waits.append(device_standin.waits())
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(torch.randn(64, 4, device="cuda")), labels)
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            losses.append(loss.detach())
+    assert waits[-1] - waits[-321] == 320 // LOSSES_PER_READ
+    (curve,) = session.result.losses
+    assert curve.values == torch.stack(losses).tolist() and curve.guess == pytest.approx(1.09, abs=0.05)
+    assert [row.now.grad_norm > 0 and row.now.step > 340 for row in session.result.modules] == [True] * 2 * figures
 
 
 def test_nothing_is_read_while_a_graph_is_captured():

@@ -40,6 +40,7 @@ CELLS = {
     "silent": "train(clear=False)",
     "carry": CARRY,
     "carry again": CARRY,
+    "overview": "%gradblame",
     "unload": "%unload_ext gradblame",
     "after": STATE,
     "unwatched": "loss.backward()",
@@ -95,3 +96,9 @@ def test_terminal_ipython_gets_text(tmp_path):
     typed = "\n".join(CELLS[name] for name in ("import", "load", "forward", "backward", "backward again")) + "\n"
     done = python(tmp_path, "-m", "IPython", "--simple-prompt", input=typed, env={"IPYTHONDIR": str(tmp_path)})
     assert "error[stale-graph]" in done.stderr and "--> In[" in done.stderr
+
+
+def test_the_magic_shows_the_table_and_the_plots(outputs):
+    (shown,) = outputs["overview"]
+    assert "How the modules trained" in shown.data["text/html"] and "loss at In[2]:" in shown.data["text/html"]
+    assert "at start" in shown.data["text/plain"] and "stale-grad" in shown.data["text/plain"]

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from support import TIME_LIMIT_S, python, write
+from support import TIME_LIMIT_S, gradblame, python, write
 
 ARMED = """
 import os, signal, threading
@@ -75,3 +75,21 @@ def test_a_terminated_child_dies_alone(tmp_path):
     lines += ["    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)", "threading.Event().wait(1)"]
     done = python(tmp_path, armed(tmp_path, *lines))
     assert (done.returncode, done.stdout) == (0, "-15\n" * 20)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+def test_a_run_that_a_signal_ends_prints_its_table_and_its_summary(tmp_path, name):
+    source = f"""
+        import signal, torch
+        net = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for x in torch.randn(50, 8, 4):
+            optimizer.zero_grad()
+            net(x).square().mean().backward()
+            optimizer.step()
+        signal.raise_signal(signal.{name})
+    """
+    write(tmp_path / "train.py", source)
+    done = gradblame(tmp_path, "run", "--table", "train.py")
+    assert done.returncode == -getattr(signal, name)
+    assert "\n  net " in done.stderr and "in 50 steps (50 backward passes). The loss went from" in done.stderr

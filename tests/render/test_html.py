@@ -138,5 +138,7 @@ def test_a_fragment_styles_nothing_outside_itself():
     (styles,) = re.findall(r"<style>(.*?)</style>", fragment, re.S)
     selectors = [each.strip() for rule in re.findall(r"([^{}]+)\{", styles) for each in rule.split(",")]
     assert len(selectors) > 20
-    assert all(each.startswith((".gradblame", "div.gradblame", "@media")) for each in selectors)
+    assert all(
+        each.startswith((".gradblame", "div.gradblame", "@media")) or each.endswith(" .gradblame") for each in selectors
+    )
     assert fragment.startswith('<div class="gradblame">') and "<body" not in fragment

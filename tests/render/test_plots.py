@@ -20,7 +20,7 @@ def test_a_log_axis_puts_each_value_where_its_labels_say_and_zero_below_all(valu
     assert curve[-1][1] == levels["0"] == max(levels.values())
     for value, (_, y) in zip(values, curve, strict=True):
         for label, level in levels.items():
-            assert (value > float(label), value == float(label)) == (y < level, y == level)
+            assert (value > (said := float(label.replace(",", ""))), value == said) == (y < level, y == level)
 
 
 def test_names_on_x_get_dots_with_tips_and_bands_and_stay_text():

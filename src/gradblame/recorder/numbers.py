@@ -26,7 +26,14 @@ class Numbers:
         if tensor.is_cpu:
             value = tensor.item()
             return value if type(value) is float else None
-        return self._later([tensor.detach().sum()])[0] if tensor.is_floating_point() and is_readable(tensor) else None
+        try:
+            return (
+                self._later([tensor.detach().sum()])[0] if tensor.is_floating_point() and is_readable(tensor) else None
+            )
+        except RuntimeError as error:
+            if is_device_failure(error):
+                return None
+            raise
 
     def take_all(self, scalars: Sequence[Tensor]) -> list[Number]:
         """For results of gradblame's own, which are known to be readable."""

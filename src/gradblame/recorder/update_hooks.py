@@ -112,7 +112,7 @@ class UpdateHooks(Tracker):
             if (flag := overflow_flag(optimizer)) is not None:
                 self._note_overflow(flag)
             gauge = self.watch.gauge
-            figures = gauge.measure(optimizer) if gauge is not None else (None, None)
+            figures = (gauge and self.guard.call(gauge.measure, optimizer)) or (None, None)
             if log.room > 0 and (stack := log.updates.caller()) is not None and get_ident() == self.watch.thread:
                 known = self.journal.optimizers.get(id(optimizer))
                 if known and known.ref() is optimizer and not (gauge and gauge.gradient_is_unusual(known, figures[0])):

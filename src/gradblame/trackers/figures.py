@@ -92,10 +92,10 @@ class Figures(Tracker):
         watch_clipping(patches, lambda *given: self.guard.call(self._clipping, *given))
 
     def room(self) -> int:
-        return 0 if self._awaited or self._by_hand else sys.maxsize
+        # A step has a pass and an update, or more.
+        return 0 if self._awaited or self._by_hand else 2 * (self._next_step - self.journal.steps - 1)
 
     def _is_measured(self, step: int) -> bool:
-        """It doesn't leave the fast log for the step that is due, and takes the next one that it is shown."""
         last = self.measurements[-1].step if self.measurements else 0
         if step > last + _LONGEST_WAIT:
             self._awaited, self._by_hand, self._before = set(), {}, {}

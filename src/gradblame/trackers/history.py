@@ -10,7 +10,7 @@
             before = event.loss.values.over(event.step - 20, event.step - 1)     # .mean, .low, .high
 
 `History.losses` has a `Loss` for each line that calls backward, summed over the micro-batches of a step, and without
-GradScaler's scale. `History.main` is the one with the most steps. `History.updaters` has an `Updater` for each line
+GradScaler's scale. `History.main` is the one with the most steps. `History.updaters` has an `UpdateLine` for each line
 that steps an optimizer. Their figures are `Series` (ledger/series.py). `trackers/guesses.py` gives the loss of the best
 constant prediction.
 
@@ -58,7 +58,7 @@ _MOST_UNREAD = 512
 
 
 @dataclass(eq=False)
-class Updater:
+class UpdateLine:
     """One line that calls `step()`, whichever optimizer it has now."""
 
     optimizer: OptimizerRef
@@ -80,7 +80,7 @@ class Loss:
     steps: int = 0
     has_several_lines: bool = False
     # What followed it last. None if the weights are updated by hand.
-    updater: Updater | None = None
+    updater: UpdateLine | None = None
 
 
 @dataclass
@@ -99,7 +99,7 @@ class LossLeftRange:
 class GradientLeftRange:
     """An event, just after the update, while each `.grad` is still there."""
 
-    updater: Updater
+    updater: UpdateLine
     step: int
     value: float
     usual: float
@@ -146,7 +146,7 @@ class History(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self.losses: dict[Hashable, Loss] = {}
-        self.updaters: dict[Hashable, Updater] = {}
+        self.updaters: dict[Hashable, UpdateLine] = {}
         self._numbers = watch.numbers
         self._loss_ranges: dict[Hashable, _Range] = {}
         self._gradient_ranges: WeakKeyDictionary[OptimizerRef, _Range] = WeakKeyDictionary()
@@ -308,7 +308,7 @@ class History(Tracker):
         key = self._turn_of(_line(update.stack))
         updater = self.updaters.get(key)
         if updater is None and len(self.updaters) < _MOST_LINES:
-            updater = self.updaters[key] = Updater(update.optimizer, update.stack)
+            updater = self.updaters[key] = UpdateLine(update.optimizer, update.stack)
         if updater is not None:
             updater.optimizer = update.optimizer
             updater.repeats |= isinstance(update.optimizer.ref(), LBFGS)
@@ -324,7 +324,7 @@ class History(Tracker):
             if (usual := known.note(norm)) is not None:
                 self.watch.announce(GradientLeftRange(updater, step, norm, usual, update if is_latest else None))
 
-    def _add_losses(self, update_count: int, updater: Updater | None) -> None:
+    def _add_losses(self, update_count: int, updater: UpdateLine | None) -> None:
         sums: dict[Hashable, _Sum] = {}
         for line, part in self._sums.items():
             stack = self._parts.get(line, part.stack)

@@ -56,7 +56,7 @@ class Reading:
 
 
 @dataclass(eq=False)
-class Series:
+class Readings:
     """The updates of one optimizer, or those that are written by hand."""
 
     made: Site | None
@@ -75,7 +75,7 @@ class Replicas(Tracker):
         self.averaging = Averaging(self.journal, self.locator, watch.catch_up, self._activate)
         # The job, the rank and the number of ranks.
         self.membership: tuple[str, int, int] | None = None
-        self.series: dict[OptimizerRef | None, Series] = {}
+        self.series: dict[OptimizerRef | None, Readings] = {}
         self.names: dict[Weight, str | None] = {}
         # How far the elements of some weights lay apart, when they were first read.
         self.spreads: list[tuple[list[Weight], Checksums]] = []
@@ -109,7 +109,7 @@ class Replicas(Tracker):
         else:
             # No update is seen, so the weights are read as each pass finds them.
             params = [leaf for leaf in active.fed.values() if _is_whole(leaf)]
-            series = self.series.setdefault(None, Series(None))
+            series = self.series.setdefault(None, Readings(None))
             series.count += 1
             self._read_before(params)
             self._read(series, params, updated=False)
@@ -150,25 +150,25 @@ class Replicas(Tracker):
         series.habits, series.reads_next = self._habits(series, optimizer), has_changed
         self._start_anew(series)
 
-    def _series_of(self, optimizer: Optimizer) -> Series:
+    def _series_of(self, optimizer: Optimizer) -> Readings:
         ref = self.journal.optimizer_ref(optimizer)
         if ref not in self.series:
             # A loop may make a new optimizer each time round.
             heir = next((old for old in self.series if old and not old.is_alive and old.made is ref.made), None)
-            self.series[ref] = self.series.pop(heir) if heir else Series(ref.made.site if ref.made else None)
+            self.series[ref] = self.series.pop(heir) if heir else Readings(ref.made.site if ref.made else None)
         return self.series[ref]
 
-    def _habits(self, series: Series, optimizer: Optimizer) -> object:
+    def _habits(self, series: Readings, optimizer: Optimizer) -> object:
         with quietly():
             trained = sum(param.requires_grad for param in hooks.parameters_of(optimizer))
         syncs = [each.sync_since(series.forwards.get(each, 0)) for each in self.averaging.wrappings]
         return trained, syncs, [(each.at, each.operation) for each in self.averaging.traffic()]
 
-    def _has_changed(self, series: Series, optimizer: Optimizer) -> bool:
+    def _has_changed(self, series: Readings, optimizer: Optimizer) -> bool:
         is_affordable = series.changes < _FREE_CHANGES + series.count // _UPDATES_PER_CHANGE
         return is_affordable and self._habits(series, optimizer) != series.habits
 
-    def _start_anew(self, series: Series) -> None:
+    def _start_anew(self, series: Readings) -> None:
         series.forwards = {each: each.forwards for each in self.averaging.wrappings}
         self.averaging.traffic(clear=True)
 
@@ -179,7 +179,7 @@ class Replicas(Tracker):
             self.spreads.append((list(new), Checksums(list(new.values()), spread=True)))
             self._unfetched.append(self.spreads[-1][1])
 
-    def _read(self, series: Series, params: list[Tensor], updated: bool) -> None:
+    def _read(self, series: Readings, params: list[Tensor], updated: bool) -> None:
         self.watch.catch_up()
         journal, averaging = self.journal, self.averaging
         weights = [journal.accounts.of(param) for param in params]
@@ -228,7 +228,7 @@ class Replicas(Tracker):
         self.averaging.learn_shapes(params)
         self.averaging.find_late_weights()
 
-    def _keep(self, series: Series, reading: Reading) -> None:
+    def _keep(self, series: Readings, reading: Reading) -> None:
         readings = series.readings
         readings.append(reading)
         if len(readings) > _NEWEST_KEPT:
@@ -248,7 +248,7 @@ def _is_due(count: int) -> bool:
     return count <= _FIRST_UPDATES or not count % _UPDATES_APART
 
 
-def _last_forwards(series: Series) -> list[tuple[Wrapping, Sync, Site | None, Site | None]]:
+def _last_forwards(series: Readings) -> list[tuple[Wrapping, Sync, Site | None, Site | None]]:
     return series.readings[-1].forwards if series.readings else []
 
 
