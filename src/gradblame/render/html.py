@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Sequence
 
 from gradblame.render.learning import bad_news
+from gradblame.render.replayed import tables_of, verdict_sentences
 from gradblame.render.svg import Link, render_svg
 from gradblame.render.tables import reach_headline, reach_table
 from gradblame.render.templates import fill
@@ -28,18 +29,19 @@ def render_page(report: Report) -> str:
 
 def render_report(report: Report) -> str:
     """All of a page's content, which also suits a notebook's cell."""
-    opening, *others = summary_sentences(report, notes=True)
+    opening, *others = (verdict_sentences if report.replayed else summary_sentences)(report, notes=True)
     faults = report.faults
+    needs_a_look = bad_news(report) or (report.replayed and (report.has_new_stops or not report.is_wholly_checked))
     verdict = f"{faults[0].severity}: {faults[0].message}" if faults else opening
     return fill(
         "findings.html",
         heading=shlex.join(report.run.program),
         verdict=verdict,
-        mood=faults[0].severity if faults else "warning" if bad_news(report) else "note",
+        mood=faults[0].severity if faults else "warning" if needs_a_look else "note",
         summary=" ".join([opening, *others] if faults else others),
         losses=render_losses(report),
         cards=_cards(report.findings, report.run.program, report.run.launched),
-        modules=render_modules(report),
+        modules=fill("replayed.html", tables=tables_of(report)) + render_modules(report),
     )
 
 

@@ -52,7 +52,7 @@ class CheckCommand:
 
 
 def exit_status(report: Report, strict: bool) -> int:
-    if report.faults or (strict and not all(row.is_accepted for row in report.stops or [])):
+    if report.faults or (strict and report.has_new_stops):
         return 1
     return 0 if report.is_wholly_checked else 2
 

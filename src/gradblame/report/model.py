@@ -235,6 +235,10 @@ class Report:
         return [finding for finding in self.findings if finding.severity != "note"]
 
     @property
+    def has_new_stops(self) -> bool:
+        return not all(row.is_accepted for row in self.stops or [])
+
+    @property
     def is_wholly_checked(self) -> bool:
         """For `check`: whether it replayed its steps, and left nothing out."""
         replayed, run = self.replayed, self.run
