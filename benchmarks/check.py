@@ -18,6 +18,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -67,6 +68,7 @@ def checked(train: Callable[[], object]) -> Report:
 
 def seed_all() -> None:
     random.seed(0)
+    np.random.seed(0)
     torch.manual_seed(0)
 
 

@@ -30,32 +30,35 @@ BLOCKS = 10
 STEADY_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
-def train(workload: str, variant: str, turns: Connection) -> None:
+def train(workload: str, variant: str, device: str, turns: Connection) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     torch.set_num_threads(1)
     # First calls load and warm up parts of PyTorch, whoever is watching.
-    make_step(workload)()
+    make_step(workload, device)()
     with contextlib.ExitStack() as stack:
         if variant == "anomaly":
             stack.enter_context(torch.autograd.set_detect_anomaly(True))
         elif not variant.startswith("plain"):
             stack.enter_context(gradblame.watch(level=variant))
-        step = make_step(workload)
+        step = make_step(workload, device)
+        clock = time.process_time if device == "cpu" else time.perf_counter
         while count := turns.recv():
-            start = time.process_time()
+            start = clock()
             for _ in range(count):
                 step()
-            turns.send(time.process_time() - start)
+            if device != "cpu":
+                torch.accelerator.synchronize()
+            turns.send(clock() - start)
 
 
-def measure(workload: str, steps: int | None, variants: list[str]) -> dict[str, list[float]]:
+def measure(workload: str, steps: int | None, variants: list[str], device: str) -> dict[str, list[float]]:
     """The seconds of each turn, for each variant."""
     turn, measured = PLANS[workload]
     context = multiprocessing.get_context("spawn")
     pipes, processes = {}, []
     for variant in variants:
         pipes[variant], theirs = context.Pipe()
-        processes.append(context.Process(target=train, args=(workload, variant, theirs), daemon=True))
+        processes.append(context.Process(target=train, args=(workload, variant, device, theirs), daemon=True))
         processes[-1].start()
     times: dict[str, list[float]] = {variant: [] for variant in variants}
     for index in range((FIRST_MEASURED_STEP + (steps or measured)) // turn):
@@ -81,15 +84,16 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--steps", type=int, help="how many to measure")
     parser.add_argument("--variant", action="append", choices=VARIANTS[1:], help="only these")
+    parser.add_argument("--device", default="cpu", help="on any other, the time is wall time")
     options = parser.parse_args()
     variants = ["plain", *(options.variant or VARIANTS[1:])]
     os.environ.update(STEADY_ALLOCATOR)
-    if hasattr(os, "sched_setaffinity"):
+    if hasattr(os, "sched_setaffinity") and options.device == "cpu":
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"torch {torch.__version__}; time against plain PyTorch from step {FIRST_MEASURED_STEP} on")
     print(f"{'':12}{'ms a step':>10}", *(f"{each:>17}" for each in variants[1:]), "  normal, steps 1-200")
     for workload in options.workloads or WORKLOADS:
-        times, turn = measure(workload, options.steps, variants), PLANS[workload][0]
+        times, turn = measure(workload, options.steps, variants, options.device), PLANS[workload][0]
         later = {variant: each[FIRST_MEASURED_STEP // turn :] for variant, each in times.items()}
         opening = {variant: sum(each[: OPENING_STEPS // turn]) for variant, each in times.items()}
         print(

@@ -53,11 +53,11 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], Callable[[], Tensor]]] = {
 }
 
 
-def make_step(name: str) -> Step:
+def make_step(name: str, device: str = "cpu") -> Step:
     torch.manual_seed(0)
     make_model, make_batch = WORKLOADS[name]
-    model, batch = make_model(), make_batch()
-    labels = torch.randint(4, (len(batch),))
+    model, batch = make_model().to(device), make_batch().to(device)
+    labels = torch.randint(4, (len(batch),), device=device)
     # A tiny rate keeps the work the same throughout; a converged model is slowed by denormal numbers.
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-7)
 

@@ -25,8 +25,13 @@ _profiling = _C._autograd._profiler_enabled
 
 
 def is_plain_eager() -> bool:
-    """False where an extra operation would be traced, counted, profiled or transformed."""
-    return not (_dispatch_modes() or transforms_active() or _jit_tracing() or _profiling())
+    """False where an extra operation would be traced, counted, profiled, transformed or captured."""
+    return not (_dispatch_modes() or transforms_active() or _jit_tracing() or _profiling() or is_capturing())
+
+
+def is_capturing() -> bool:
+    """Whether a CUDA graph is being captured. One wait for the device spoils that, even if its error is caught."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 @contextmanager

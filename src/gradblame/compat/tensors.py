@@ -121,7 +121,11 @@ def _fits_storage(tensor: Tensor) -> bool:
         except RuntimeError:
             return False
         return True
-    room = tensor.untyped_storage().nbytes()
+    try:
+        room = tensor.untyped_storage().nbytes()
+    except RuntimeError:
+        # `torch.compile(mode="reduce-overhead")` locks the outputs of the step before.
+        return False
     if 0 < tensor.nbytes <= room:
         return True
     # An expanded tensor is larger than the memory that it needs.
@@ -210,7 +214,10 @@ def memory_of(tensor: Tensor) -> int:
     """Equal for tensors that share memory, while it lives. Zero for a tensor with none of its own."""
     if not torch._C._has_storage(tensor) or _is_wrapped(tensor):
         return 0
-    return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
+    try:
+        return tensor.untyped_storage()._cdata  # type: ignore[no-any-return]
+    except RuntimeError:
+        return 0
 
 
 def is_borrowed(tensor: Tensor) -> bool:

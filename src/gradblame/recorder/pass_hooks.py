@@ -45,6 +45,8 @@ class PassHooks(Tracker):
                     sentry = None if watch.tracing and is_own else watch.sentry
                     is_suspect = sentry is not None and sentry.loss_is_suspect(call[0][0], loss)
                 loss = gauge.unscaled(loss)
+            elif modes.is_capturing():
+                watch.not_checked("the steps that a CUDA graph replays")
             stack = log.passes.caller() if log.room > 0 and log.open_pass is None else None
             if stack and is_own and not is_suspect and not (gauge and gauge.loss_is_unusual(stack, loss)):
                 log.room -= 1

@@ -314,9 +314,9 @@ class Watch:
     def keep_tracing(self, last_step: int) -> None:
         self.schedule.extend(last_step)
 
-    def not_checked(self, what: str, name: str) -> None:
+    def not_checked(self, what: str, *names: str) -> None:
         """Have the summary name something that could not be checked. `what` is a plural noun phrase."""
-        self.unchecked.setdefault(what, {})[name] = None
+        self.unchecked.setdefault(what, {}).update(dict.fromkeys(names))
 
     def focus_for(self, step: int | None) -> int | None:
         """The step for `--focus` to trace, unless this run did that."""

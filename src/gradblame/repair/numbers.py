@@ -14,6 +14,9 @@ _TOLERANCE, _TRAINED_TOLERANCE, _FLOOR = 1e-4, 2e-3, 1e-6
 _SAME_TOLERANCE = 1e-5
 _COMPARED_PASSES = 24
 _NOTHING = Fingerprint(0, 0)
+# Where two runs of one script differ, as on a GPU, an edit may differ from it by this multiple of their difference.
+# That difference is rounding if it is below this share of the largest gradient.
+_NOISE_MARGIN, _SLIGHT_NOISE = 5, 0.01
 
 
 def differ(old: MeasuredPass, new: MeasuredPass, tolerance: float | None = None) -> bool:
@@ -68,22 +71,45 @@ def completed(outcome: Outcome) -> dict[int, MeasuredPass]:
     return {number: each for number, each in outcome.measures.passes.items() if number != last}
 
 
-def other_gradients(old: MeasuredPass, new: MeasuredPass, leaves: Collection[Leaf], strict: bool = False) -> set[Leaf]:
+def rounding_noise(one: Outcome, again: Outcome) -> tuple[float, float] | None:
+    """For two runs of one script whose backward is not deterministic: the tolerances for gradients and for losses.
+
+    None if they differ by more than rounding, as they do with other data or other random numbers.
+    """
+    old, new = completed(one), completed(again)
+    pairs = [
+        (old[number], new[number])
+        for number in comparable(one, again, SameLosses.ALWAYS)
+        if number in old.keys() & new.keys()
+    ]
+    first = [(a, b) for a, b in pairs if not a.after_update]
+    prints = [(each, b.gradients.get(leaf, _NOTHING)) for a, b in first for leaf, each in a.gradients.items()]
+    gap = max((math.dist(*pair) for pair in prints), default=0)
+    if any(differ(a, b) for a, b in first) or not 0 < gap < _SLIGHT_NOISE * max(each.norm for each, _ in prints):
+        return None
+    drifts = (abs(x - y) / (abs(x) + _FLOOR) for a, b in pairs for x, y in zip(a.losses, b.losses, strict=False))
+    return _NOISE_MARGIN * gap, _TRAINED_TOLERANCE + _NOISE_MARGIN * max(drifts, default=0)
+
+
+def other_gradients(
+    old: MeasuredPass, new: MeasuredPass, leaves: Collection[Leaf], strict: bool = False, noise: float = 0
+) -> set[Leaf]:
     """Those of the leaves to which the two passes gave different gradients."""
     # A gradient that is zero but for rounding, such as a bias's before BatchNorm, is all noise.
-    floor = _FLOOR * max((each.norm for each in old.gradients.values()), default=0)
+    floor = noise + _FLOOR * max((each.norm for each in old.gradients.values()), default=0)
     tolerance = _TOLERANCE if strict else _TRAINED_TOLERANCE
     pairs = {leaf: (old.gradients.get(leaf, _NOTHING), new.gradients.get(leaf, _NOTHING)) for leaf in leaves}
     return {leaf for leaf, pair in pairs.items() if _apart(*pair, tolerance, floor)}
 
 
-def changed_first_passes(before: Outcome, after: Outcome) -> set[Leaf]:
+def changed_first_passes(before: Outcome, after: Outcome, noise: float) -> set[Leaf]:
     """Trained weights to which a pass before the first update gives another gradient."""
     old, new = completed(before), completed(after)
     numbers = set(comparable(before, after, SameLosses.ALWAYS)) - {before.measures.guessed_at}
     plain = (each for each in numbers & old.keys() & new.keys() if not (old[each].after_update or new[each].carried))
     weights = before.measures.trained
-    return {leaf for each in plain for leaf in other_gradients(old[each], new[each], weights & old[each].leaves)}
+    changed = (other_gradients(old[each], new[each], weights & old[each].leaves, noise=noise) for each in plain)
+    return {leaf for leaves in changed for leaf in leaves}
 
 
 def changed_at_same_losses(one: Outcome, other: Outcome) -> set[Leaf]:
@@ -97,7 +123,7 @@ def changed_at_same_losses(one: Outcome, other: Outcome) -> set[Leaf]:
     return changed
 
 
-def changed_first_updates(before: Outcome, after: Outcome, only_first: bool) -> set[Leaf]:
+def changed_first_updates(before: Outcome, after: Outcome, only_first: bool, noise: float) -> set[Leaf]:
     """Weights to which the first update, or any of the first step, applies another gradient."""
     old, new = before.measures.first_gradients, after.measures.first_gradients
     passes = [each for each in before.measures.passes.values() if each.updates]
@@ -105,7 +131,7 @@ def changed_first_updates(before: Outcome, after: Outcome, only_first: bool) -> 
     early = {leaf for update in updates[: 1 if only_first else None] for leaf in update.fed}
     floor = _FLOOR * max(map(abs, old.values()), default=0)
     compared = (leaf for leaf in early & old.keys() & new.keys() if abs(old[leaf]) > floor)
-    return {leaf for leaf in compared if not close(old[leaf], new[leaf])}
+    return {leaf for leaf in compared if not close(old[leaf], new[leaf]) and not abs(old[leaf] - new[leaf]) <= noise}
 
 
 def unwritten(before: Measures, after: Measures) -> list[str]:

@@ -242,6 +242,14 @@ class Judgement:
             return
         # Blame the edit only if two runs of the old script agree with each other.
         again = self.rerun(lenient, 1)
+        if rounding := numbers.rounding_noise(expected, again):
+            noise, drift = rounding
+            beyond = numbers.changed_losses(expected, self.after, promise.values, drift)
+            if losses := [number for number in losses if number in beyond or not old[number].after_update]:
+                raise Harmful(numbers.describe_change(old[losses[0]], new[losses[0]]))
+            if other := self._other_change(expected, self.after, promise, noise):
+                raise Harmful(other)
+            return
         unsteady = numbers.changed_losses(expected, again, promise.values)
         if losses and (not unsteady or losses[0] < unsteady[0]):
             raise Harmful(numbers.describe_change(old[losses[0]], new[losses[0]]))
@@ -251,14 +259,14 @@ class Judgement:
             raise Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
         self.caveat = "the script's numbers differ from run to run, so not all losses could be compared"
 
-    def _other_change(self, expected: Outcome, after: Outcome, promise: Promise) -> str | None:
+    def _other_change(self, expected: Outcome, after: Outcome, promise: Promise, noise: float = 0) -> str | None:
         # A loss that is now computed after the update is expected to give other gradients.
         only_first = promise.replaces and not expected.failure
-        if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after, only_first)):
+        if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after, only_first, noise)):
             return f"it changes the gradient that {named(leaves)} would be updated with"
         if promise.values is not SameLosses.ALWAYS:
             return None
-        if leaves := numbers.changed_first_passes(expected, after):
+        if leaves := numbers.changed_first_passes(expected, after, noise):
             return f"it changes the gradient of {named(leaves)}"
         is_exact = not promise.delays and expected.measures.guessed_at is None and not after.failure
         if is_exact and (names := numbers.unwritten(expected.measures, after.measures)):

@@ -54,7 +54,8 @@ class Tally:
 
     def not_replayed(self, step: int, failure: CannotReplay) -> None:
         self.untrusted.add(step)
-        self.not_checked(f"the step could not be replayed: {failure.reason}", failure.stack and line_of(failure.stack))
+        line = line_of(failure.stack) if failure.stack else None
+        self.not_checked(f"the step could not be replayed: {failure.reason}", line)
 
     def add_stop(self, stop: StopLine, effect: Effect | CannotReplay) -> None:
         if isinstance(effect, CannotReplay):

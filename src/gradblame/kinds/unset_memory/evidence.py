@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map, tree_map_only
 
 from gradblame.compat.operations import CONVERSIONS, FILLS, PARTIAL_WRITES, RELABELS, OpKind, Ops
-from gradblame.compat.samples import bits_of, some_elements
+from gradblame.compat.samples import bits_of, checksum, some_elements
 from gradblame.compat.tensors import ByMemory, all_of_memory, distinct, is_readable, laid_out_like, memory_of
 from gradblame.kinds.hidden_write.evidence.snapshots import part_written
 from gradblame.kinds.unset_memory.words import UnsetRead
@@ -41,6 +41,7 @@ class _Block:
     size: int
     # Evenly spread samples of the first contents. If an unset one changes, an untraced call has written it.
     garbage: Tensor
+    checksum: Tensor
     # For each element of the storage, whether it is still unset. None while all are.
     mask: Tensor | None = None
     # A lower bound on the unset elements. They are counted only when it reaches 0, so that writes stay cheap.
@@ -65,8 +66,11 @@ class _Block:
         return self.left <= 0
 
     def was_written_unseen(self, tensor: Tensor) -> bool:
+        if self.mask is None:
+            # A kernel that writes a sparse result into memory that held zeros may change none of the samples.
+            return bool(checksum(all_of_memory(tensor)) != self.checksum)
         changed = (_garbage(tensor) != self.garbage).any(1).cpu()
-        return bool((changed if self.mask is None else changed & some_elements(self.mask, _SAMPLED_ELEMENTS)).any())
+        return bool((changed & some_elements(self.mask, _SAMPLED_ELEMENTS)).any())
 
 
 class UnsetMemory(Tracker):
@@ -83,7 +87,7 @@ class UnsetMemory(Tracker):
     def _track(self, tensor: Tensor, allocation: Allocation, unset: Tensor | None = None) -> None:
         size = _size_of_storage(tensor) if is_readable(tensor) else 0
         if 0 < size <= _MOST_ELEMENTS:
-            block = _Block(allocation, tensor.dtype, size, _garbage(tensor))
+            block = _Block(allocation, tensor.dtype, size, _garbage(tensor), checksum(all_of_memory(tensor)))
             self.blocks.set(tensor, block)
             if unset is not None:
                 block.to_write(tensor).copy_(unset)

@@ -33,6 +33,7 @@ from gradblame.source.sites import CallStack, frames_from
 _BLOCK_KEY = "gradblame.block"
 _SAMPLED_ELEMENTS = 256
 _MOST_SAMPLES = 2000
+_SEED_ELEMENTS = 2
 _RANDOM = Ops("scaled_dot_product_attention multi_head_attention_forward lstm gru rrelu gumbel_softmax", DRAWS, FILLS)
 _NORMS = (F.batch_norm.__code__, F.instance_norm.__code__)
 # From our hook, past PyTorch's and our wrappers, to the function that saves a tensor.
@@ -68,6 +69,8 @@ class Block:
     # What a non-reentrant checkpoint saved, in order; otherwise what the block computed, its outputs last.
     samples: list[TensorSample] = field(default_factory=list)
     outputs: int = 0
+    # How many of the samples were there when the last call ended.
+    examined: int = 0
     inputs: list[weakref.ref[Any]] = field(default_factory=list)
     # How many operations used each parameter.
     weights: Counter[Weight] = field(default_factory=Counter)
@@ -98,6 +101,13 @@ def _is_running_statistic(tensor: Tensor) -> bool:
     """A norm saves those, and updates them at each run, though in training its backward doesn't use them."""
     callers = islice(frames_from(sys._getframe(1)), _FRAMES_TO_NORM)
     return tensor.dim() == 1 and not tensor.requires_grad and any(frame.f_code in _NORMS for frame in callers)
+
+
+def _drop_padded(saved: list[TensorSample], inputs: list[Tensor]) -> None:
+    """A GPU's attention kernel pads the `logsumexp` that it saves, and leaves the padding unset."""
+    for sample in saved:
+        if len(sample.shape) == 3 and sample.dtype is torch.float32 and all(sample.shape != x.shape for x in inputs):
+            sample.values = None
 
 
 class Recomputations(Tracker):
@@ -150,6 +160,9 @@ class Recomputations(Tracker):
                 () if is_view and isinstance(base_of(call.outputs[0]), torch.nn.Parameter) else weights
             )
             block.has_own_stream |= call.kwargs.get("generator") not in (None, torch.default_generator)
+            if "attention" in call.operation.name and block.function is None:
+                _drop_padded(block.samples[block.examined :], call.inputs)
+            block.examined = len(block.samples)
             block.has_steps |= call.operation.name in _STEPS
             if state != block.torch_states[-1]:
                 block.torch_states.append(state)
@@ -179,9 +192,10 @@ class Recomputations(Tracker):
         values = storage = None
         if is_readable(tensor) and tensor.numel():
             storage = weakref.ref(tensor.untyped_storage())
+            # Bytes are a kernel's scratch memory. Attention kernels save a seed, which is unset without dropout.
+            is_seed = tensor.dtype in (torch.uint64, torch.int64) and tensor.numel() <= _SEED_ELEMENTS
             is_scratch = tensor.dtype is torch.uint64 or (tensor.itemsize == 1 and tensor.dtype is not torch.bool)
-            # Bytes are a kernel's scratch memory, and uint64 is flash attention's unset seed. Neither repeats.
-            if not is_scratch and not tensor.is_complex():
+            if not (is_seed or is_scratch or tensor.is_complex()):
                 values = some_elements(tensor, _SAMPLED_ELEMENTS).float()
         weight = self.journal.accounts.behind(tensor) if storage else None
         return TensorSample(shape_of(tensor), tensor.dtype, values, storage, version(tensor), weight, stack)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from gradblame.compat import collectives, hooks, modes
+from gradblame.compat.modes import is_capturing
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, quietly
 from gradblame.kinds.split_replicas.evidence.averaging import Averaging, Exchanged, Wrapping
@@ -241,7 +242,7 @@ class Replicas(Tracker):
                 del readings[-_NEWEST_KEPT - 1]
         self._unfetched += [each for each in (reading.before, reading.gradients, reading.after) if not each.is_fetched]
         self._taken += 1
-        if self._taken == _FETCH_AT_FIRST or not self._taken % _FETCH_EVERY:
+        if (self._taken == _FETCH_AT_FIRST or not self._taken % _FETCH_EVERY) and not is_capturing():
             self._fetch()
 
 
