@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from gradblame.render.text import counted
 from gradblame.repair.candidate import SameLosses
@@ -16,7 +17,7 @@ _COMPARED_PASSES = 24
 _NOTHING = Fingerprint(0, 0)
 # Where two runs of one script differ, as on a GPU, an edit may differ from it by this multiple of their difference.
 # That difference is rounding if it is below this share of the largest gradient.
-_NOISE_MARGIN, _SLIGHT_NOISE = 5, 0.01
+_NOISE_MARGIN, _SLIGHT_NOISE = 8, 0.02
 
 
 def differ(old: MeasuredPass, new: MeasuredPass, tolerance: float | None = None) -> bool:
@@ -71,11 +72,18 @@ def completed(outcome: Outcome) -> dict[int, MeasuredPass]:
     return {number: each for number, each in outcome.measures.passes.items() if number != last}
 
 
-def rounding_noise(one: Outcome, again: Outcome) -> tuple[float, float] | None:
-    """For two runs of one script whose backward is not deterministic: the tolerances for gradients and for losses.
+@dataclass(frozen=True)
+class Noise:
+    """By how much an edit may differ from a script whose backward is not deterministic."""
 
-    None if they differ by more than rounding, as they do with other data or other random numbers.
-    """
+    gradient: float = 0.0
+    # As a share of the loss.
+    loss: float = _TRAINED_TOLERANCE
+    state: Mapping[str, float] = field(default_factory=dict)
+
+
+def rounding_noise(one: Outcome, again: Outcome) -> Noise | None:
+    """From two runs of one script. None if they differ by more than rounding, as with other random numbers."""
     old, new = completed(one), completed(again)
     pairs = [
         (old[number], new[number])
@@ -88,7 +96,9 @@ def rounding_noise(one: Outcome, again: Outcome) -> tuple[float, float] | None:
     if any(differ(a, b) for a, b in first) or not 0 < gap < _SLIGHT_NOISE * max(each.norm for each, _ in prints):
         return None
     drifts = (abs(x - y) / (abs(x) + _FLOOR) for a, b in pairs for x, y in zip(a.losses, b.losses, strict=False))
-    return _NOISE_MARGIN * gap, _TRAINED_TOLERANCE + _NOISE_MARGIN * max(drifts, default=0)
+    states = one.measures.state, again.measures.state
+    state = {name: _NOISE_MARGIN * math.dist(each, states[1].get(name, each)) for name, each in states[0].items()}
+    return Noise(_NOISE_MARGIN * gap, _TRAINED_TOLERANCE + _NOISE_MARGIN * max(drifts, default=0), state)
 
 
 def other_gradients(
@@ -134,10 +144,11 @@ def changed_first_updates(before: Outcome, after: Outcome, only_first: bool, noi
     return {leaf for leaf in compared if not close(old[leaf], new[leaf]) and not abs(old[leaf] - new[leaf]) <= noise}
 
 
-def unwritten(before: Measures, after: Measures) -> list[str]:
+def unwritten(before: Measures, after: Measures, noise: Noise) -> list[str]:
     """Tensors that the program kept and wrote in place, and that now hold something else."""
     both = sorted(before.written & after.state.keys(), key=len)
-    return [name for name in both if _apart(before.state[name], after.state[name], _TRAINED_TOLERANCE, _FLOOR)]
+    floors = {name: _FLOOR + noise.state.get(name, 0) for name in both}
+    return [name for name in both if _apart(before.state[name], after.state[name], _TRAINED_TOLERANCE, floors[name])]
 
 
 def named(leaves: Iterable[Leaf]) -> str:

@@ -242,9 +242,8 @@ class Judgement:
             return
         # Blame the edit only if two runs of the old script agree with each other.
         again = self.rerun(lenient, 1)
-        if rounding := numbers.rounding_noise(expected, again):
-            noise, drift = rounding
-            beyond = numbers.changed_losses(expected, self.after, promise.values, drift)
+        if noise := numbers.rounding_noise(expected, again):
+            beyond = numbers.changed_losses(expected, self.after, promise.values, noise.loss)
             if losses := [number for number in losses if number in beyond or not old[number].after_update]:
                 raise Harmful(numbers.describe_change(old[losses[0]], new[losses[0]]))
             if other := self._other_change(expected, self.after, promise, noise):
@@ -259,16 +258,21 @@ class Judgement:
             raise Rejected("it can't be checked, as the script's numbers differ from run to run; give it fixed seeds")
         self.caveat = "the script's numbers differ from run to run, so not all losses could be compared"
 
-    def _other_change(self, expected: Outcome, after: Outcome, promise: Promise, noise: float = 0) -> str | None:
+    def _other_change(
+        self, expected: Outcome, after: Outcome, promise: Promise, noise: numbers.Noise | None = None
+    ) -> str | None:
+        noise = noise or numbers.Noise()
         # A loss that is now computed after the update is expected to give other gradients.
         only_first = promise.replaces and not expected.failure
-        if promise.same_gradients and (leaves := numbers.changed_first_updates(expected, after, only_first, noise)):
+        if promise.same_gradients and (
+            leaves := numbers.changed_first_updates(expected, after, only_first, noise.gradient)
+        ):
             return f"it changes the gradient that {named(leaves)} would be updated with"
         if promise.values is not SameLosses.ALWAYS:
             return None
-        if leaves := numbers.changed_first_passes(expected, after, noise):
+        if leaves := numbers.changed_first_passes(expected, after, noise.gradient):
             return f"it changes the gradient of {named(leaves)}"
         is_exact = not promise.delays and expected.measures.guessed_at is None and not after.failure
-        if is_exact and (names := numbers.unwritten(expected.measures, after.measures)):
+        if is_exact and (names := numbers.unwritten(expected.measures, after.measures, noise)):
             return f"the write would no longer reach `{names[0]}`"
         return None
