@@ -23,3 +23,4 @@ net.zero_grad()  #: broken
 for weight in net.parameters():
     print(weight.grad.norm())  #: blame
 #+ net.zero_grad()
+print(f"final {net(x).sum().item():.6f}")

@@ -3,6 +3,8 @@
 Repair: Update once, after both.
 
 error = "modified by an inplace operation"
+# Computing the second loss again after the first update is sound too.
+other_losses = [2.070666]
 """
 
 import torch

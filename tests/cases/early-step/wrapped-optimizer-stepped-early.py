@@ -4,6 +4,8 @@ Repair: Step after both.
 
 error = "modified by an inplace operation"
 remedy = "Delay"
+# Computing the second loss again after the update is sound too.
+other_losses = [5.600962]
 advises = ['^.*`optimizer\.step\(\)`']
 never_says = ['help: .*kit 1\.2']
 """

@@ -21,4 +21,4 @@ x = torch.randn(6, 4)
 net, results = mlp(), torch.zeros(6, 4, requires_grad=True)  #: broken
 #+ net, results = mlp(), torch.zeros(6, 4)
 results[0] = net(x[0])  #: blame
-print(results[0].tolist())
+print(f"final {results.sum().item():.6f}")

@@ -29,4 +29,4 @@ first, second = (actor(x) * advantage).sum(), advantage.square().sum()  #: broke
 #+ first, second = (actor(x) * advantage.detach()).sum(), advantage.square().sum()
 first.backward()  #: blame
 second.backward()
-print(critic[0].weight.grad.norm().item())
+print(f"final {critic[0].weight.grad.norm().item():.6f}")

@@ -27,4 +27,4 @@ for signal in x:
     gains = torch.full((4,), 0.5, requires_grad=True)
     (response(gains, signal) + gains.sum()).backward()
 
-print(gains.grad)
+print(f"final {gains.grad.norm().item():.6f}")

@@ -25,4 +25,4 @@ for _ in range(3):
     #+ table[key] = weight * weight
     update(optimizer, (table[key] * weight).sum())  #: blame
 
-print(weight.tolist())
+print(f"final {weight.norm().item():.6f}")

@@ -36,7 +36,7 @@ def train(net):
     for _ in range(3):
         #+ prototypes = net(y)
         update(optimizer, (net(x) @ prototypes.T).logsumexp(1).sum())  #: blame
-    print(net[0].weight.norm().item())
+    print(f"final {net[0].weight.norm().item():.6f}")
 
 
 for seed in range(2):

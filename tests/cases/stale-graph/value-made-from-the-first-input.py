@@ -18,4 +18,4 @@ for round in range(3):
     #+ response = gains.exp()
     (response * gains).sum().backward()  #: blame
 
-print(gains.grad)
+print(f"final {gains.grad.norm().item():.6f}")
