@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gradblame.compat.errors import Failure, failure_of, message_of
+from gradblame.compat.errors import Failure, failure_of, may_be_about_missing_value, message_of
 from gradblame.compat.support import obstacle_to_tracing
 from gradblame.compat.tensors import quietly
 from gradblame.compat.tracebacks import chained
@@ -24,13 +24,18 @@ from gradblame.recorder.watch import Listener, Tracker, Verdict, Watch, running
 from gradblame.render.printer import Printer
 from gradblame.report.model import Ending, Finding, Report, Run
 from gradblame.report.versions import PYTHON, library_versions
+from gradblame.session.curves import loss_curves, update_curves
 from gradblame.session.ending import ending_of
 from gradblame.session.findings import Findings
+from gradblame.session.modules import layer_rows, module_rows
 from gradblame.session.totals import totals, with_inner
 from gradblame.settings import Options
+from gradblame.source.flow import uses_result_of
 from gradblame.source.sites import CallStack, entries
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.figures import Figures
+from gradblame.trackers.guesses import Guesses
+from gradblame.trackers.history import History
 from gradblame.trackers.registrations import Registrations
 from gradblame.trackers.spot_checks import SpotChecks
 from gradblame.wording.findings import finding_for
@@ -79,6 +84,7 @@ class Session(Listener):
         # The finding for the last error of a pass waits, so that it prints after PyTorch's traceback.
         self._held: Finding | None = None
         self._held_is_probe = False
+        self._held_at: CallStack | None = None
         self._last_error: tuple[int, str] | None = None
         self._failures: dict[tuple[Failure, CallStack], list[Finding]] = {}
         self._must_halt = False
@@ -143,19 +149,33 @@ class Session(Listener):
 
     def report(self, ended: Ending) -> Report:
         self._guard.call(self.watch.catch_up)
-        held, figures = self._held, self.watch.get(Figures) if self.options.figures and not self.watch.light else None
+        held = self._held
         waiting = [held] if held is not None and not self._guard.call(self._findings.is_silenced, held) else []
         findings = [*waiting, *self.findings]
-        modules, losses = (figures and self._guard.call(figures.result)) or ([], [])
         versions = self._guard.call(self._versions, findings) or {}
         run = self._guard.call(totals, self.watch, self.options, ended)
         run = run or Run(self.options.level, 0, ended, self._guard.errors, list(self.options.program))
         is_ignored = "split-replicas" in self.options.ignore
         replicas = [] if is_ignored else self._guard.call(exported, self.watch.get(Replicas), self._locator) or []
-        report = Report(run, findings, modules=modules, losses=losses, replicas=replicas, versions=versions)
+        report = Report(run, findings, replicas=replicas, versions=versions)
+        report = self._guard.call(self._with_figures, report) or report
         if self._inside:
             report = with_inner(report, self._inside)
         return with_inner(report, inner.report(ended)) if (inner := self._inner) else report
+
+    def report_so_far(self) -> Report:
+        """For the program's own thread. Unlike `report`, it may wait for a device, and so has the very last steps."""
+        with quietly():
+            self._guard.call(self.watch.get(History).complete)
+        return self.report("finished")
+
+    def _with_figures(self, report: Report) -> Report:
+        report = replace(report, losses=loss_curves(self.watch))
+        if not self.options.figures or self.watch.light:
+            return report
+        figures = self.watch.get(Figures)
+        updates = update_curves(self.watch, figures.optimizer_names)
+        return replace(report, modules=module_rows(figures), layers=layer_rows(figures), updates=updates)
 
     def _versions(self, findings: Iterable[Finding]) -> dict[str, str]:
         names = {event.file for finding in findings for event in finding.events if event.in_library}
@@ -199,6 +219,15 @@ class Session(Listener):
                         return self._diagnose(failure, each, self._locator.stack_of_error(each.__traceback__), None)
                 finally:
                     self.watch.names.unwound = None
+        if self._held and self._held_at and may_be_about_missing_value(error):
+            stack = self._locator.stack_of_error(error.__traceback__)
+            if stack.origin and uses_result_of(self._held_at, stack):
+                place = f"{stack.origin.file.name}:{stack.origin.line}"
+                note = (
+                    f"this error was caught, and its missing result then caused the {type(error).__name__} at {place}."
+                )
+                self._held = replace(self._held, notes=[*self._held.notes, note])
+                return self._held
         return None
 
     def _mark_as_explained(self, error: BaseException) -> None:
@@ -253,7 +282,7 @@ class Session(Listener):
         earlier = self._failures.setdefault((failure, record.stack), [])
         if len(earlier) < _DIAGNOSES_PER_PLACE and (found := self._diagnose(failure, error, record.stack, active)):
             earlier.append(found)
-        self._held = earlier[-1] if earlier else None
+        self._held, self._held_at = earlier[-1] if earlier else None, record.stack
         # Libraries and careful programs try `autograd.grad` to see whether a gradient exists.
         self._held_is_probe = failure not in _NEVER_EXPECTED and not record.fills_grad
         self.may_stop = True
@@ -280,7 +309,7 @@ class Session(Listener):
 
 
 def _trackers(options: Options) -> list[type[Tracker]]:
-    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks]
+    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks, History, Guesses]
     return [*shared, *rules(), *([Figures] if options.figures else [])]
 
 
