@@ -3,7 +3,7 @@
 Repair: Take the cache out.
 
 error = "Trying to backward through the graph a second time"
-says = ["earlier round's input"]
+says = ["earlier iteration's input"]
 never_says = ["is right|pass `retain_graph"]
 """
 
@@ -27,4 +27,4 @@ for signal in x:
     gains = torch.full((4,), 0.5, requires_grad=True)
     (response(gains, signal) + gains.sum()).backward()
 
-print(gains.grad)
+print(f"final {gains.grad.norm().item():.6f}")
