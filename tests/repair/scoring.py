@@ -57,7 +57,10 @@ def score(case: Case, runner: TrialRunner, folder: Path) -> tuple[str, str]:
 
 
 def _final_loss(stdout: str) -> float:
-    return float(re.findall(r"^final (\S+)$", stdout, re.MULTILINE)[-1])
+    """The number after "final", or else the last number that the script printed."""
+    return float(
+        (re.findall(r"^final (\S+)$", stdout, re.MULTILINE) or re.findall(r"-?\d+\.\d*(?:e-?\d+)?", stdout))[-1]
+    )
 
 
 def main(names: list[str]) -> None:

@@ -65,6 +65,7 @@ def test_another_option_is_written_to_a_module(tmp_path: Path) -> None:
         (("import sys", ""), ["train.py", "4"], 1, "NameError"),
         (("square().sum()", "argmax().float()"), ["train.py", "4"], 1, "knows no edit"),
         (('print("step", step)', "assert step < 2"), ["train.py", "4"], 1, "rejected: detach `hidden`"),
+        (('print("step", step)', "assert step < 2"), ["train.py", "4"], 1, "written before these trials"),
     ],
 )
 def test_with_no_repair_nothing_is_written(

@@ -451,3 +451,24 @@ def test_gradients_are_cleared_under_a_counter_and_outside_a_guard(diagnose: Dia
 def test_a_trials_own_hooks_excuse_no_fault(diagnose: Diagnose) -> None:
     # A pass whose gradients the program hooks may be cleared unused.
     assert [each.kind for each in diagnose("engine-with-micro-batches").original.outcome.faults] == ["stale-grad"]
+
+
+def test_an_older_fault_that_the_crash_hid_does_not_block_its_repair(diagnose: Diagnose) -> None:
+    source = """
+        cell, head = nn.RNNCell(3, 3), nn.Linear(3, 1)
+        optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+        never_stepped = torch.optim.SGD(head.parameters(), lr=0.1)
+        hidden = torch.zeros(4, 3)
+        for step in range(30):
+            never_stepped.zero_grad()
+            hidden = cell(torch.randn(4, 3), hidden)
+            loss = (head(hidden) - 1).square().mean()
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    """
+    search = diagnose(script(source))
+    assert [finding.kind for finding in search.original.outcome.faults] == ["stale-graph"]
+    repair = search.repairs()[0]
+    assert added(repair) == ["hidden = hidden.detach()"]
+    assert [finding.kind for finding in repair.outcome.faults] == ["lost-update"]

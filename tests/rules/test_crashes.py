@@ -74,3 +74,31 @@ print(inspect.signature(nn.Dropout))
     script = write(tmp_path / "train.py", PRELUDE + source)
     watched, plain = run_script(script), run_script(script, None)
     assert (watched.error, watched.stdout, watched.findings) == (None, plain.stdout, [])
+
+
+PROBE = """\
+def probe(y, by):
+    try:
+        return torch.autograd.grad(y.sum(), by)[0]
+    except RuntimeError:
+        return None
+slope = probe(mlp()(x), torch.ones(1, requires_grad=True))
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "severity"),
+    [
+        ("slope.norm()", "error"),
+        ("torch.stack([slope])", "error"),
+        ("if slope is None:\n    raise ValueError('no slope')", "error"),
+        ("assert slope is not None", "error"),
+        ("config = None\nconfig.rate", "note"),
+        ("raise ValueError('no data')", "note"),
+        ("print(slope, 1 / 0)", "note"),
+    ],
+)
+def test_a_caught_error_is_an_error_only_if_the_program_fails_on_its_missing_result(ending, severity, tmp_path):
+    outcome = run_script(write(tmp_path / "train.py", PRELUDE + PROBE + ending))
+    assert outcome.error
+    assert [(finding.kind, finding.severity) for finding in outcome.findings] == [("cut-gradient", severity)]

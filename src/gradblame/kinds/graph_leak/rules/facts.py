@@ -53,8 +53,8 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, watch:
         graphs=keeper.graphs,
         bytes_each=_bytes_kept(keeper) // keeper.graphs,
         nodes_each=round(sum(bool(node.next_functions) for node in keeper.nodes) / keeper.graphs),
-        passed=last is not None,
-        retaining=[last.stack] if last is not None and last.keeps_graph else [],
+        backward=last.stack if last else None,
+        retains=last is not None and last.keeps_graph,
     )
 
 

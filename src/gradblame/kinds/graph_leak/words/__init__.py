@@ -8,11 +8,19 @@ from gradblame.kinds.graph_leak.words.causes import GraphsKept
 from gradblame.kinds.graph_leak.words.keeping import where_kept
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached, listed
-from gradblame.source.flow import user_calls
+from gradblame.source.flow import all_calls
 from gradblame.source.libraries import LOOPS
 from gradblame.source.repairs import needless_retains
+from gradblame.source.sites import CallStack
 from gradblame.source.syntax import is_reference, last_name, operands_of
 from gradblame.wording.builder import FindingBuilder, describe
+
+
+def _is_in_librarys_loop(made: CallStack | None, backward: CallStack | None) -> bool:
+    """As with `model.fit(data)`: the user has no value to detach, and no line that runs after each step."""
+    if made is None or backward is None or not made.inner or made.site is not backward.site:
+        return False
+    return any(call.loops for call in all_calls(backward) if call.file.in_library)
 
 
 @describe.register
@@ -22,7 +30,7 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
     kept, library = keeping.place, keeping.in_library
     receivers = operands_of(kept)[:1] if kept and isinstance(kept.node, ast.AugAssign | ast.Call) else []
     out.name(*(piece.text for piece in receivers if last_name(piece.node) in cause.words), *cause.names)
-    each = "step" if cause.passed else "batch"
+    each = "step" if cause.backward else "batch"
     if cause.severity == "note":
         out.message = f"{out.subject} keeps {cause.graphs} graphs alive, though their number has a bound"
     else:
@@ -31,10 +39,7 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
     made = cause.tail[-1] if library and cause.tail else cause.made
     if made is not None and made.site is not None and (kept is None or kept.line != made.site.line):
         out.add_event("made", made.site, "made here, with its graph")
-    # As with `trainer.fit(model)`: the user has no value to detach, and no line that runs after each step.
-    calls = user_calls(cause.made)
-    is_inside = made is not None and bool(made.inner) and made.site in cause.training and not keeping.values
-    runs_the_loop = is_inside and not any(call.loops for call in calls)
+    runs_the_loop = not keeping.values and _is_in_librarys_loop(made, cause.backward)
     label = "passed to the library here" if library else "kept here"
     out.add_event("kept", kept, "kept inside this call" if runs_the_loop else label, cause.step, blamed=True)
     if library is not None:
@@ -45,7 +50,7 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
     for value, inside in keeping.values:
         text = value.text if is_reference(value.node) or isinstance(value.node, ast.Call) else f"({value.text})"
         out.remedies.append(LogDetached(value.span, text, [inside] if inside else []))
-    if not cause.passed:
+    if not cause.backward:
         out.help.append("no backward pass uses these graphs, so run this under `torch.no_grad()`.")
     elif runs_the_loop:
         out.blame_library(library or made, "keep `.detach()` of the value.")
@@ -55,6 +60,6 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
         verb = "clear" if cause.is_container else "call `.detach_()` on"
         out.help += [f"{verb} {listed(cause.reachable)} after each step."] if cause.reachable else []
         out.blame_library(library, "keep `.detach()` of the value.")
-    if cause.bytes_each and (drop := needless_retains(*cause.retaining)):
+    if cause.bytes_each and cause.backward and cause.retains and (drop := needless_retains(cause.backward)):
         out.remedies.append(drop)
         out.notes.append("retain_graph=True makes it worse: the kept graphs hold on to their activations too.")

@@ -36,6 +36,6 @@ class GraphsKept(Cause):
     graphs: int
     bytes_each: int
     nodes_each: int
-    # Whether backward passes ran through the graphs, and those that were told to retain theirs.
-    passed: bool
-    retaining: Sequence[CallStack]
+    # The last backward pass, if passes ran through the graphs, and whether it retains its graph.
+    backward: CallStack | None
+    retains: bool

@@ -45,7 +45,7 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
     elif cause.has_grown:
         how = f"pass `{switch}=False`" if switch else "switch it off"
         out.help.append(
-            f"if the block appends to a cache, as of attention's keys, it now does so twice: {how} in training."
+            f"if the block appends to a cache, such as a KV cache, it does so twice: {how} in training."
         )
     elif in_library and stack and cause.reason == "redrawn" and not cause.function and not _sets_it_itself(stack):
         out.help.append(
