@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import scripts
+from advice_names import unknown_names
 from casebook import all_cases, case_named, correct_cases
 from known_faults import expected_failure
 
@@ -72,6 +73,7 @@ def assert_diagnosed(case, run, watched, level):
     assert_story(case, first)
     assert_words(case, watched.alarms)
     assert_remedy(case, first)
+    assert unknown_names(first, case.files) == [], first.help
     declared = {"note": truth.get("notes", ())}
     others = [found for found in watched.findings if found is not first]
     extra = [each for each in others if each.kind not in (*truth.get("also", ()), *declared.get(each.severity, ()))]

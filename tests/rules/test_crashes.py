@@ -1,6 +1,9 @@
 """Crashes that can't be cases: errors that get no finding, and those of compiled code."""
 
+from dataclasses import replace
+
 import pytest
+from advice_names import unknown_names
 from scripts import run_script
 from support import write
 
@@ -102,3 +105,11 @@ def test_a_caught_error_is_an_error_only_if_the_program_fails_on_its_missing_res
     outcome = run_script(write(tmp_path / "train.py", PRELUDE + PROBE + ending))
     assert outcome.error
     assert [(finding.kind, finding.severity) for finding in outcome.findings] == [("cut-gradient", severity)]
+
+
+def test_the_check_of_advice_finds_a_name_that_its_line_lacks(tmp_path):
+    source = PRELUDE + "def loss_of(y):\n    y += 1\n    return y.sum()\nloss_of(mlp()(x).exp()).backward()\n"
+    (finding,) = run_script(write(tmp_path / "train.py", source)).findings
+    files = {"train.py": source}
+    assert any("`y = y + 1`" in text for text in finding.help) and unknown_names(finding, files) == []
+    assert unknown_names(replace(finding, help=["use `y.clone()` on line 8."]), files) == [("y", 8)]

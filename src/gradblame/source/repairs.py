@@ -60,7 +60,9 @@ def initialisers(allocation: SourceNode | None) -> list[Rewrite]:
     if any(callee_name(node) == "Parameter" for node in allocation.around()):
         return []
     if function.text.endswith(".new_empty"):
-        return [Rewrite(function.span, "new_empty", "new_zeros", "it starts from zero")]
+        return [
+            Rewrite(function.span, function.text, function.text.removesuffix("empty") + "zeros", "it starts from zero")
+        ]
     if function.text not in _ALLOCATIONS:
         return []
     like = "_like" if function.text.endswith("_like") else ""

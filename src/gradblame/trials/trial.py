@@ -26,7 +26,7 @@ _MODULE_FILE = torch.nn.Module._call_impl.__code__.co_filename
 
 
 class Trial(RerunTask):
-    """It hands in an `Outcome` and a report."""
+    """Its result is an `Outcome` and a report."""
 
     request: TrialRequest
 

@@ -3,7 +3,7 @@
 Repair: Take the cache out.
 
 error = "Trying to backward through the graph a second time"
-says = ["earlier round's input"]
+says = ["earlier iteration's input"]
 never_says = ["is right|pass `retain_graph"]
 """
 

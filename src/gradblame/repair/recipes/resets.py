@@ -113,7 +113,7 @@ def _value_for(statement: SourceNode, target: str) -> SourceNode | None:
 
 
 def _kept_in_step(holder: str, anchor: SourceNode) -> list[str]:
-    """Lists that start out beside this one and go into the same loss, such as rewards beside log-probabilities.
+    """Lists that are made with this one and go into the same loss, as `rewards` is in `log_probs, rewards = [], []`.
 
     They must be emptied too, or their entries would no longer pair up. A list that only logs losses is left alone.
     """

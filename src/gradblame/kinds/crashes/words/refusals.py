@@ -144,7 +144,7 @@ def _refusal(cause: Refusal, out: FindingBuilder) -> None:
     words = _WORDS[max((key for key in _WORDS if f"{cause.reason} {cause.detail}".startswith(key)), key=len)]
     fill = {"it": out.subject, "x": out.names[0] if out.names else "x", "detail": cause.detail}
     out.message, advice = words.message.format(**fill), words.help.format(**fill)
-    # A loop that is not the user's can only have been handed a bad loss.
+    # If a library calls backward, the fault is in the loss that it was given.
     is_handed_on = cause.kind == "loss-misuse" and cause.failed.library is not None
     blames_source = cause.source is not None and (words.blames_source or is_handed_on)
     is_unknown = words.blames_source and cause.source is None and cause.focus is not None

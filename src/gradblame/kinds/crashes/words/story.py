@@ -45,7 +45,7 @@ class GraphStory:
             case ResetState(), causes.Cached():
                 return f"empty `{cause.store}` after each update."
             case Recompute(name=name), causes.Cached():
-                has_name = cause.store is None and name in cause.names[:1]
+                has_name = cause.store is None and ("." in name or name in cause.names[:1])
                 return f"take the cache out, and compute {f'`{name}`' if has_name else 'the value'} at every call."
             case Recompute(name=name), causes.Unregistered():
                 return (

@@ -64,7 +64,7 @@ def _copied(index: Any) -> Any:
     def copy(part: Any) -> Any:
         if isinstance(part, Tensor):
             return part.clone()
-        return part.copy() if hasattr(part, "copy") else part.copy() if hasattr(part, "copy") else part
+        return part.copy() if hasattr(part, "copy") else part
 
     return tree_map(copy, index)
 

@@ -154,7 +154,7 @@ class Replicas(Tracker):
     def _series_of(self, optimizer: Optimizer) -> Readings:
         ref = self.journal.optimizer_ref(optimizer)
         if ref not in self.series:
-            # A loop may make a new optimizer each time round.
+            # A loop may make a new optimizer in each iteration.
             previous = next((old for old in self.series if old and not old.is_alive and old.made is ref.made), None)
             self.series[ref] = self.series.pop(previous) if previous else Readings(ref.made.site if ref.made else None)
         return self.series[ref]
