@@ -32,6 +32,8 @@ class Options:
     notes: bool = False
     # Whether to measure each module's figures, for a table or a saved report.
     figures: bool = False
+    # Whether to measure the gradient's norm in every step, which slows a tiny model by a fifth.
+    every_gradient: bool = False
     pdb: bool = False
     # The path of the terminal that the debugger is to use.
     terminal: str | None = None
@@ -51,6 +53,7 @@ class Options:
             level="deep" if outer.level == "deep" else self.level,
             focus=outer.focus or self.focus,
             figures=self.figures or outer.figures,
+            every_gradient=outer.every_gradient,
             ignore=(*self.ignore, *outer.ignore),
             libraries=(*self.libraries, *outer.libraries),
             script=outer.script,

@@ -101,7 +101,7 @@ def test_the_host_seldom_waits(level, micro_batches):
 @pytest.mark.parametrize("figures", [False, True])
 def test_the_history_and_the_table_add_no_wait_to_that_for_nans(figures):
     waits, losses = [], []
-    with watched(figures=figures) as session:
+    with watched(figures=figures, every_gradient=figures) as session:
         model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 3)).cuda()
         optimizer, labels = torch.optim.Adam(model.parameters()), torch.randint(3, (64,)).cuda()
         for _ in range(380):
@@ -109,7 +109,8 @@ def test_the_history_and_the_table_add_no_wait_to_that_for_nans(figures):
             optimizer.zero_grad()
             loss = F.cross_entropy(model(torch.randn(64, 4, device="cuda")), labels)
             loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            if len(losses) % 2:
+                nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             losses.append(loss.detach())
     assert waits[-1] - waits[-321] == 320 // LOSSES_PER_READ

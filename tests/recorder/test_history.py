@@ -31,9 +31,9 @@ class Heard(Tracker):
         self.events.append(("gradient", event.step, event.update is not None))
 
 
-def watch_of(program):
+def watch_of(program, every_gradient=True):
     torch.manual_seed(0)
-    session = Session(Options(), more=[Heard])
+    session = Session(Options(every_gradient=every_gradient), more=[Heard])
     session.start()
     try:
         result = program()
@@ -67,7 +67,7 @@ def test_every_step_has_its_whole_loss_its_gradient_and_its_rate(clips, scales):
             optimizer.zero_grad()
         return truth
 
-    watch, truth = watch_of(program)
+    watch, truth = watch_of(program, every_gradient=not clips)
     loss = watch.get(History).main
     assert [step for step, _ in loss.values.recent] == list(range(1, 201))
     for series, expected in zip(
@@ -87,7 +87,7 @@ def test_a_spike_in_an_untraced_step_is_announced_while_the_graph_lives():
             F.mse_loss(net(torch.randn(32, 8) * (1000 if step == 137 else 1)), torch.randn(32, 1)).backward()
             optimizer.step()
 
-    assert watch_of(program)[0].get(Heard).events == [("loss", 137, 2), ("gradient", 137, True)]
+    assert watch_of(program, every_gradient=False)[0].get(Heard).events == [("loss", 137, 2), ("gradient", 137, True)]
 
 
 def test_one_line_that_serves_two_optimizers_gives_two_losses():

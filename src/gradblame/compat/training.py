@@ -56,6 +56,18 @@ def rates_of(optimizer: Optimizer) -> list[tuple[float | None, list[Tensor]]]:
     return [(_number(group.get("lr")), group["params"]) for group in groups]
 
 
+def highest_rate(optimizer: Optimizer) -> float | None:
+    """It runs in every step, so it builds no list."""
+    highest = None
+    for group in vars(optimizer).get("param_groups", ()):
+        rate = group.get("lr")
+        if type(rate) is not float:
+            rate = _number(rate)
+        if highest is None or (rate is not None and rate > highest):
+            highest = rate
+    return highest
+
+
 def _number(value: Any) -> float | None:
     if isinstance(value, Tensor):
         return float(value) if value.is_cpu and value.numel() == 1 and not value.requires_grad else None

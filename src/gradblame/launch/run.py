@@ -39,11 +39,13 @@ class RunCommand:
         self._known = read_baseline(baseline)
         self._baseline, self._table, self._rank = Baseline(self._known), table, launcher_rank()
         self._outputs = Outputs(**paths, rank=self._rank, inputs=[*options.program, baseline or ""])
+        has_figures = bool(table or paths["json"] or paths["html"])
         self._options = options = replace(
             options,
             folder=os.getcwd(),
             strict=options.strict or options.halt,
-            figures=bool(table or paths["json"] or paths["html"]),
+            figures=has_figures,
+            every_gradient=has_figures,
             terminal=_terminal() if options.pdb else None,
         )
         self._printer = Printer(options.notes, options.program, self._rank is not None)

@@ -30,11 +30,11 @@ from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.report.model import Constant
 from gradblame.trackers.history import History, Loss
 
-_SAMPLES, _MOST_TARGETS, _FEWEST_ROWS = 32, 4096, 64
+_SAMPLES, _MOST_TARGETS, _FEWEST_ROWS = 24, 4096, 64
 # With fewer labels than this for each class among them, their frequencies are mostly chance.
 _LABELS_PER_CLASS = 4
 # The steps that are sampled lie apart by this share of the run so far.
-_SPACING = 1 / 64
+_SPACING = 1 / 32
 
 # By the names of their nodes; the latter with the function, and the name of its setting.
 _LABEL_LOSSES = ("NllLoss", "NllLoss2D")

@@ -22,13 +22,16 @@ Events:
 On the CPU the first two come at once, from beneath the program's own call of `backward()` or `step()`. A device's
 numbers are read together with the check for NaNs, up to 32 passes late; `active` or `update` is then None.
 
+The gradient's norm costs a pass over all gradients. Every step has it if the program calls `clip_grad_norm_`, or with
+`Options.every_gradient`. Otherwise about every 16th has, and each whose loss left its range.
+
 A step has no value where a tensor can't be read: under a profiler, or for a loss that is not one number.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -39,10 +42,11 @@ import torch
 from torch import Tensor
 from torch.optim import LBFGS, Optimizer
 
+from gradblame.compat.hooks import parameters_of
 from gradblame.compat.modes import is_plain_eager
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import is_readable, quietly
-from gradblame.compat.training import rates_of, watch_clipping, watch_scaling
+from gradblame.compat.training import highest_rate, watch_clipping, watch_scaling
 from gradblame.ledger.records import Late, Number, OptimizerRef, Pass, Update, value_of
 from gradblame.ledger.series import Series
 from gradblame.recorder import events
@@ -147,8 +151,10 @@ class History(Tracker):
         super().__init__(watch)
         self.losses: dict[Hashable, Loss] = {}
         self.updaters: dict[Hashable, UpdateLine] = {}
-        self._numbers = watch.numbers
+        self._numbers, self._log = watch.numbers, watch.fast_log
         self._loss_ranges: dict[Hashable, _Range] = {}
+        # The same ranges, for the hook, which has no time to work out a line.
+        self._ranges_by_stack: dict[CallStack, _Range] = {}
         self._gradient_ranges: WeakKeyDictionary[OptimizerRef, _Range] = WeakKeyDictionary()
         # What GradScaler was last asked to scale, and the number of gradients and the norm of the last clip.
         self._unscaled: Number = None
@@ -162,7 +168,7 @@ class History(Tracker):
         self._parts: dict[Hashable, CallStack] = {}
         # How often each line has come up in this step. One line of a library may serve two optimizers in turn.
         self._step = 0
-        self._turns: Counter[Hashable] = Counter()
+        self._turns: dict[Hashable, int] = {}
         if not watch.light:
             watch.gauge = self
 
@@ -195,22 +201,24 @@ class History(Tracker):
         return loss if unscaled is None else unscaled
 
     def loss_is_unusual(self, stack: CallStack, loss: Number) -> bool:
-        known = self._loss_ranges.get(_line(stack))
+        known = self._ranges_by_stack.get(stack)
         return known is not None and type(loss) is float and abs(loss) > known.limit
 
     def gradient_is_unusual(self, optimizer: OptimizerRef, norm: Number) -> bool:
-        known = self._gradient_ranges.get(optimizer)
-        return known is not None and type(norm) is float and norm > known.limit
+        return (
+            type(norm) is float and (known := self._gradient_ranges.get(optimizer)) is not None and norm > known.limit
+        )
 
     def measure(self, optimizer: Optimizer) -> tuple[Number, float | None]:
         (count, norm), self._clipped = self._clipped, (0, None)
-        groups = rates_of(optimizer)
-        rate = max((rate for rate, _ in groups if rate is not None), default=None)
-        if not is_plain_eager():
+        rate, is_wanted = highest_rate(optimizer), self._log.room <= 0 or self.watch.options.every_gradient
+        if not (count or is_wanted) or not is_plain_eager():
             return None, rate
         with quietly():
-            grads = [grad for _, params in groups for param in params if (grad := param.grad) is not None]
-            return norm if count == len(grads) else self._norm(grads), rate
+            grads = [grad for param in parameters_of(optimizer) if (grad := param.grad) is not None]
+            if count == len(grads):
+                return norm, rate
+            return self._norm(grads) if is_wanted else None, rate
 
     def _norm(self, grads: list[Tensor]) -> Number:
         # The optimizer has just read them all, so one stands for the others.
@@ -299,7 +307,10 @@ class History(Tracker):
         if (loss := self.loss_at(record.stack)) is None:
             return
         self._sums.setdefault(line, _Sum(record.stack, value)).total += value
-        if (usual := self._loss_ranges[line].note(abs(value))) is not None:
+        known = self._loss_ranges[line]
+        if not record.stack.whole:
+            self._ranges_by_stack[record.stack] = known
+        if (usual := known.note(abs(value))) is not None:
             step = self.journal.step_at(record.update_count) or self._step
             self.watch.announce(LossLeftRange(loss, step, abs(value), usual, record, active))
 
@@ -348,8 +359,8 @@ class History(Tracker):
         return step
 
     def _turn_of(self, line: Hashable) -> Hashable:
-        self._turns[line] += 1
-        return line, self._turns[line]
+        turn = self._turns[line] = self._turns.get(line, 0) + 1
+        return line, turn
 
 
 def _line(stack: CallStack) -> Hashable:
