@@ -33,7 +33,7 @@ class Heard(Tracker):
 
 def watch_of(program, every_gradient=True):
     torch.manual_seed(0)
-    session = Session(Options(every_gradient=every_gradient), more=[Heard])
+    session = Session(Options(figures=True, every_gradient=every_gradient), more=[Heard])
     session.start()
     try:
         result = program()

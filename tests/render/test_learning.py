@@ -204,3 +204,30 @@ def test_a_watch_block_gives_the_same_table_and_page(tmp_path):
 def test_numbers():
     values = [0, 0.09123, -1.5, 999.7, 12345.6, 2.5e12, 1e-5]
     assert list(map(number, values)) == ["0", "0.0912", "-1.5", "1,000", "12,346", "2.5e12", "1e-5"]
+
+
+def test_after_many_cells_the_summary_and_the_table_describe_the_last():
+    cell = """
+optimizer = torch.optim.SGD(net.parameters(), rate)
+for _ in range(30):
+    optimizer.zero_grad()
+    (net(torch.zeros(1, 2)).sum() * 1e-3 + level).backward()
+    optimizer.step()
+"""
+    with watched(figures=True) as session:
+        for level in range(10, 22):
+            net = nn.Linear(2, 2)
+            exec(compile(cell, f"cell{level}.py", "exec"), {"torch": torch, "net": net, "level": level, "rate": level})
+    assert session.result.losses[-1].start == pytest.approx(21, abs=0.01) and len(session.result.losses) == 8
+    assert [(row.name, row.parameters, row.lr) for row in session.result.modules] == [("net", 6, 21)]
+
+
+def test_targets_that_drift_are_not_compared_with_a_guess():
+    with watched() as session:
+        net = nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(net.parameters(), 1e-3)
+        for step in range(250):
+            optimizer.zero_grad()
+            F.mse_loss(net(torch.randn(32, 4)), torch.randn(32, 1) + step / 50).backward()
+            optimizer.step()
+    assert session.result.losses[0].guess is None

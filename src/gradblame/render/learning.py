@@ -10,6 +10,8 @@ _MOST_LOSSES = 3
 _AS_GOOD, _LONG_RUN = 0.97, 200
 # A loss below this share of the guess's has clearly learned something.
 _CLEARLY_BETTER = 0.5
+# When a signal ends a run, the losses of its last steps may not have been read yet.
+_MOST_LAG = 64
 _PEAK, _RUINOUS = 10, 1000
 GUESSING = {"label frequencies": "guessing the label frequencies", "mean target": "always predicting the mean target"}
 
@@ -42,9 +44,7 @@ def loss_sentences(report: Report, says_guess: bool) -> list[str]:
     """`says_guess` is whether the summary has already said that the model is no better than a guess."""
     curves = [curve for curve in _current(report) if curve.start is not None and report.run.steps > 1]
     if len(curves) != 1:
-        places = [f"{harmless(curve.place.file)}:{curve.place.line}" for curve in curves]
-        sentences = [f"The loss at {place} {_course(curve)}." for place, curve in zip(places, curves, strict=True)]
-        return sentences[:_MOST_LOSSES]
+        return [f"The loss at {place_of(curve)} {_course(curve)}." for curve in curves[:_MOST_LOSSES]]
     curve, guessing = curves[0], ""
     if curve.guess is not None and curve.constant is not None and curve.now is not None:
         how = GUESSING[curve.constant]
@@ -53,6 +53,10 @@ def loss_sentences(report: Report, says_guess: bool) -> list[str]:
         else:
             guessing = f"; {how} gives {number(curve.guess)}"
     return [f"The loss {_course(curve)}{guessing}.", *_turns(curve)]
+
+
+def place_of(curve: LossCurve) -> str:
+    return f"{harmless(curve.place.file.rpartition('-packages/')[2])}:{curve.place.line}"
 
 
 def number(value: float) -> str:
@@ -71,7 +75,7 @@ def _current(report: Report) -> list[LossCurve]:
     def end(curve: LossCurve) -> int:
         return report.run.steps if curve.bad_since else max(curve.steps, default=0)
 
-    last = max(map(end, report.losses), default=0)
+    last = max(report.run.steps - _MOST_LAG, *map(end, report.losses), 0)
     return [curve for curve in report.losses if end(curve) >= 0.9 * last]
 
 

@@ -21,7 +21,7 @@ _ODD_FACTOR = 1000
 _TINY_UPDATE, _HUGE_UPDATE = 1e-6, 0.5
 # A weight that starts at 0, as half of a LoRA does, has large updates for its size in so many steps.
 _FIRST_STEPS = 10
-_LONG_NAME = 30
+_LONG_NAME, _LONG_OPTIMIZER = 30, 12
 _NO_GRADIENT, _TINY_GRADIENT = "no gradient", "tiny gradient"
 _LEGEND = (
     "gradient: its norm, after any clipping. worst: the largest measured, or the smallest if it faded.",
@@ -75,6 +75,12 @@ def table_of(report: Report) -> ModuleTable:
     notes = [f"Names that begin with a dot are inside {prefix}."] if prefix else []
     if said := [_SHARED[key].format(value) for key, value in shared.items() if value != "-"]:
         notes.append(f"All trained rows: {', '.join(said)}.")
+    optimizers = list(dict.fromkeys(row["optimizer"] for row in trained if row["optimizer"] != "-"))
+    if "optimizer" not in shared and max(map(len, optimizers), default=0) > _LONG_OPTIMIZER:
+        numbers = {name: f"#{number}" for number, name in enumerate(optimizers, 1)}
+        notes.append(f"Optimizers: {', '.join(f'{number} is `{name}`' for name, number in numbers.items())}.")
+        for row in trained:
+            row["optimizer"] = numbers.get(row["optimizer"], "-")
     notes += _LEGEND
     return ModuleTable(
         [[_HEADINGS[key][line] for key in columns] for line in (0, 1)],

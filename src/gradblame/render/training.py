@@ -7,7 +7,7 @@ from statistics import median
 from typing import TypeVar
 
 from gradblame.render.heat import render_heat_map
-from gradblame.render.learning import GUESSING
+from gradblame.render.learning import GUESSING, place_of
 from gradblame.render.modules import table_of
 from gradblame.render.plots import WIDE_RANGE, Curve, StepMark, render_plot
 from gradblame.render.templates import fill
@@ -67,7 +67,7 @@ def _loss_plot(loss: LossCurve, marks: list[StepMark], is_alone: bool) -> str:
         curves.append(Curve(GUESSING[loss.constant], [(loss.steps[at], loss.guess) for at in (0, -1)], "level"))
     if loss.bad_since and all(mark.step != loss.bad_since for mark in marks):
         marks = [*marks, StepMark(loss.bad_since, f"NaN or Inf from step {loss.bad_since:,}", "error")]
-    title = f"loss at {loss.place.file}:{loss.place.line}"
+    title = f"loss at {place_of(loss)}"
     return render_plot(title, curves, has_legend=loss.guess is not None, marks=marks, is_wide=is_alone)
 
 

@@ -23,7 +23,14 @@ _MOST_NOISE = 0.1
 
 def loss_curves(watch: Watch) -> list[LossCurve]:
     losses = [loss for loss in list(watch.get(History).losses.values()) if loss.steps]
-    return [curve for loss in losses if (curve := _loss_curve(watch, loss, _LOSS_SPANS // len(losses)))]
+    sites, curves = [loss.stack.site for loss in losses], []
+    for loss, site in zip(losses, sites, strict=True):
+        # One call such as `agent.learn()` may run several of a library's lines.
+        if site is None or sites.count(site) > 1:
+            site = loss.stack.library or site
+        if site is not None:
+            curves.append(_loss_curve(watch, loss, Place(site.file.name, site.line), _LOSS_SPANS // len(losses)))
+    return curves
 
 
 def update_curves(watch: Watch, names: Mapping[OptimizerRef, str]) -> list[UpdateCurves]:
@@ -45,10 +52,8 @@ def rounded(value: float | None) -> float | None:
     return float(f"{value:.4g}") if value is not None and math.isfinite(value) else None
 
 
-def _loss_curve(watch: Watch, loss: Loss, most: int) -> LossCurve | None:
-    series, site = loss.values, loss.stack.site or loss.stack.origin or loss.stack.library
-    if site is None or series.start is None:
-        return None
+def _loss_curve(watch: Watch, loss: Loss, place: Place, most: int) -> LossCurve:
+    series = loss.values
     count = min(loss.steps // 10 + 1, _MOST_LAST_STEPS)
     last = [value for _, value in list(series.recent)[-count:] if math.isfinite(value)]
     # The median of some means, so that one spike doesn't count.
@@ -57,14 +62,14 @@ def _loss_curve(watch: Watch, loss: Loss, most: int) -> LossCurve | None:
     guess = watch.get(Guesses).of(loss)
     if guess and len(last) > 1 and now is not None:
         noise = stdev(last) / math.sqrt(len(last))
-        guess = guess if noise < _MOST_NOISE * max(guess.loss, 2 * abs(now - guess.loss)) else None
+        guess = guess if guess.is_steady and noise < _MOST_NOISE * max(guess.loss, 2 * abs(now - guess.loss)) else None
     points = _extremes(series, most)
     return LossCurve(
-        Place(site.file.name, site.line),
+        place,
         points.steps,
         points.values,
         _means(series, _MEANS),
-        start=rounded(series.start[1]),
+        start=rounded(series.start[1]) if series.start else None,
         now=None if series.bad_since else rounded(now),
         bad_since=series.bad_since,
         guess=rounded(guess.loss) if guess else None,

@@ -113,6 +113,9 @@ def _highest(values: Iterable[float | None]) -> float | None:
 def _row(
     name: str, optimizer: str | None, weights: list[Weight], measurements: list[Measurement], most: int
 ) -> ModuleRow:
+    # A model that was built again, as in a notebook or for another fold, takes over the row.
+    latest = (held for each in reversed(measurements) if (held := [one for one in weights if one in each.readings]))
+    weights = next(latest)
     measured = _samples(weights, measurements)
     if not measured:
         return ModuleRow(name, _size(weights), optimizer)

@@ -23,8 +23,8 @@ from gradblame.recorder import events
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.trackers.history import GradientLeftRange, History
 
-# The measured steps lie apart by this share of the run so far, and at first by less after a peak of the gradient.
-_SPACING, _SPACING_AFTER_PEAK = 1 / 24, 1 / 2
+# The measured steps lie apart by this share of the run so far, and at first by less after a peak or a new optimizer.
+_SPACING, _CLOSE_SPACING = 1 / 24, 1 / 2
 # With too many measurements, the first few are kept, and one for each of so many equal parts of the run.
 _MOST_KEPT, FIRST_KEPT, _PARTS = 80, 3, 64
 # How many steps a measurement waits for an optimizer that doesn't step every time, such as a WGAN's generator's.
@@ -80,7 +80,7 @@ class Figures(Tracker):
         # The optimizers that the last measurement still waits for, and those that have stepped since it began.
         self._awaited: set[OptimizerRef] = set()
         self._updates: dict[OptimizerRef, int] = {}
-        self._highest_peak, self._peak_step = 0.0, 0
+        self._highest_peak, self._last_change = 0.0, 0
         # Some elements of each weight whose update is being measured. Those in no optimizer have their reading too.
         self._before: dict[Weight, Tensor] = {}
         self._by_hand: dict[Weight, WeightReading] = {}
@@ -107,7 +107,7 @@ class Figures(Tracker):
         optimizers = self.journal.optimizers.values()
         self._awaited = {each for each in optimizers if each.updates != self._updates.get(each, 0)}
         self._updates = {each: each.updates for each in optimizers}
-        self._next_step = step + 1 + int(min(step * _SPACING, (step - self._peak_step) * _SPACING_AFTER_PEAK))
+        self._next_step = step + 1 + int(min(step * _SPACING, (step - self._last_change) * _CLOSE_SPACING))
         kept = self.measurements
         if len(kept) > _MOST_KEPT:
             parts: dict[int, list[Measurement]] = defaultdict(list)
@@ -117,10 +117,18 @@ class Figures(Tracker):
         # A new list, so that another thread may go through the old one.
         self.measurements = [*kept, Measurement(step)]
 
+    @on(events.OptimizerMade)
+    def _measure_new_training(self, event: events.OptimizerMade) -> None:
+        """Not in a program that makes an optimizer every few steps."""
+        step = self.journal.steps + 1
+        if step > self._last_change + max(_LONGEST_WAIT, step * _SPACING * 2):
+            self._next_step = self._last_change = step
+            self._highest_peak, self._searches = 0.0, 0
+
     @on(GradientLeftRange)
     def _measure_peak(self, event: GradientLeftRange) -> None:
         if event.update is not None and event.value > self._highest_peak:
-            self._highest_peak, self._peak_step = event.value, event.step
+            self._highest_peak, self._last_change = event.value, event.step
             if not self._is_measured(event.step):
                 self._begin(event.step)
 

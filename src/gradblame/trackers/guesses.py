@@ -13,7 +13,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from statistics import median
+from statistics import fmean, median
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -33,8 +34,10 @@ from gradblame.trackers.history import History, Loss
 _SAMPLES, _MOST_TARGETS, _FEWEST_ROWS = 24, 4096, 64
 # With fewer labels than this for each class among them, their frequencies are mostly chance.
 _LABELS_PER_CLASS = 4
+# Targets drift if one constant for all of them is so much worse than one for each half.
+_DRIFT = 1.1
 # The steps that are sampled lie apart by this share of the run so far.
-_SPACING = 1 / 32
+_SPACING = 1 / 16
 
 # By the names of their nodes; the latter with the function, and the name of its setting.
 _LABEL_LOSSES = ("NllLoss", "NllLoss2D")
@@ -52,6 +55,8 @@ class Guess:
     # On the scale of `Loss.values`.
     loss: float
     of: Constant
+    # False if the targets drift, as a Q-function's do. The guess then says little of the last steps.
+    is_steady: bool = True
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,8 @@ class Guesses(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
-        self._samples: dict[Loss, deque[_Sample]] = {}
-        self._next_steps: dict[Loss, int] = {}
+        self._samples: WeakKeyDictionary[Loss, deque[_Sample]] = WeakKeyDictionary()
+        self._next_steps: WeakKeyDictionary[Loss, int] = WeakKeyDictionary()
 
     @on(events.PassSeen)
     def _before_pass(self, event: events.PassSeen) -> None:
@@ -111,20 +116,21 @@ class Guesses(Tracker):
             raise
 
     def of(self, loss: Loss) -> Guess | None:
-        """For the later half of the run. None for an unusual loss, or a sum of several."""
+        """From the later part of the run. None for an unusual loss, or a sum of several."""
         samples = [sample for sample in list(self._samples.get(loss, ())) if value_of(sample.loss) is not None]
         if loss.has_several_lines or sum(len(sample.targets) for sample in samples) < _FEWEST_ROWS:
             return None
         if not is_plain_eager():
             return None
         with plain_arithmetic():
-            best = samples[-1].best(torch.cat([sample.targets for sample in samples]))
+            targets = torch.cat([sample.targets for sample in samples])
+            best, *halves = map(samples[-1].best, (targets, *targets.chunk(2)))
         pairs = [(loss.values.at(sample.step), value_of(sample.loss)) for sample in samples]
         # The program may have scaled the loss, or summed it over rows or micro-batches.
         scales = [total / mean for total, mean in pairs if total and mean and math.isfinite(total / mean)]
         if not best or not math.isfinite(best) or not scales or min(scales) <= 0:
             return None
-        return Guess(best * median(scales), samples[-1].of)
+        return Guess(best * median(scales), samples[-1].of, best < _DRIFT * fmean(half or best for half in halves))
 
 
 def _measured(node: Node) -> tuple[Tensor, Tensor, Callable[[Tensor], float | None], Constant] | None:

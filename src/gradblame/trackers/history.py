@@ -23,7 +23,7 @@ On the CPU the first two come at once, from beneath the program's own call of `b
 numbers are read together with the check for NaNs, up to 32 passes late; `active` or `update` is then None.
 
 The gradient's norm costs a pass over all gradients. Every step has it if the program calls `clip_grad_norm_`, or with
-`Options.every_gradient`. Otherwise about every 16th has, and each whose loss left its range.
+`Options.every_gradient`. With `Options.figures` alone, about every 16th has, and each whose loss left its range.
 
 A step has no value where a tensor can't be read: under a profiler, or for a loss that is not one number.
 """
@@ -54,7 +54,7 @@ from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
 
-_MOST_LINES = 8
+_MOST_LINES, _IDLE_STEPS = 8, 100
 # A value leaves the range at this multiple of the usual one, which is the largest of some values in a row.
 _FACTOR, _VALUES_IN_A_ROW = 10.0, 16
 # The check for NaNs reads a device long before this, unless it has been switched off.
@@ -73,6 +73,7 @@ class UpdateLine:
     rate: Series = field(default_factory=Series)
     # LBFGS computes the same loss again at other weights, so its passes are not added up.
     repeats: bool = False
+    last_step: int = 0
 
 
 @dataclass(eq=False)
@@ -82,6 +83,7 @@ class Loss:
     stack: CallStack
     values: Series = field(default_factory=Series)
     steps: int = 0
+    last_step: int = 0
     has_several_lines: bool = False
     # What followed it last. None if the weights are updated by hand.
     updater: UpdateLine | None = None
@@ -135,13 +137,21 @@ class _Range:
             self._largest, self._count = 0.0, 0
 
 
-@dataclass(slots=True)
-class _Sum:
-    """A line's passes since the last update."""
+class _Line:
+    """A line that calls `backward()` or `step()`."""
 
-    stack: CallStack
-    first: float
-    total: float = 0.0
+    def __init__(self, stack: CallStack) -> None:
+        self.stack, self.range = stack, _Range()
+        # The line whose loss this one's is a part of.
+        self.whole = self
+        # The first and the sum of its losses since the last update.
+        self.first = self.total = 0.0
+        # One line of a library may serve two optimizers in turn, so each turn in a step has its own series.
+        self._step = self._turn = 0
+
+    def turn_in(self, step: int) -> tuple[_Line, int]:
+        self._step, self._turn = step, self._turn + 1 if step == self._step else 1
+        return self, self._turn
 
 
 class History(Tracker):
@@ -152,9 +162,9 @@ class History(Tracker):
         self.losses: dict[Hashable, Loss] = {}
         self.updaters: dict[Hashable, UpdateLine] = {}
         self._numbers, self._log = watch.numbers, watch.fast_log
-        self._loss_ranges: dict[Hashable, _Range] = {}
-        # The same ranges, for the hook, which has no time to work out a line.
-        self._ranges_by_stack: dict[CallStack, _Range] = {}
+        self._lines: dict[CallStack, _Line] = {}
+        # A whole stack and a brief one may end in the same line.
+        self._lines_by_sites: dict[Hashable, _Line] = {}
         self._gradient_ranges: WeakKeyDictionary[OptimizerRef, _Range] = WeakKeyDictionary()
         # What GradScaler was last asked to scale, and the number of gradients and the norm of the last clip.
         self._unscaled: Number = None
@@ -162,13 +172,9 @@ class History(Tracker):
         # The records that have yet to enter the series, and how far the journal has been read.
         self._waiting: deque[Pass | Update] = deque()
         self._passes = self._update_count = 0
-        self._sums: dict[Hashable, _Sum] = {}
-        self._summed_at = 0
-        # For a line whose gradients are added to those of a later line: a stack of the later one.
-        self._parts: dict[Hashable, CallStack] = {}
-        # How often each line has come up in this step. One line of a library may serve two optimizers in turn.
-        self._step = 0
-        self._turns: dict[Hashable, int] = {}
+        # The lines that have had a pass since the last update.
+        self._summed: list[_Line] = []
+        self._summed_at = self._step = 0
         if not watch.light:
             watch.gauge = self
 
@@ -178,10 +184,26 @@ class History(Tracker):
 
     def loss_at(self, stack: CallStack) -> Loss | None:
         """None for a line that came after too many others."""
-        line = _line(stack)
-        if line not in self._loss_ranges and len(self._loss_ranges) < _MOST_LINES:
-            self._loss_ranges[line], self.losses[line, 1] = _Range(), Loss(stack)
-        return self.losses.get((_line(self._parts.get(line, stack)), 1))
+        return self._loss((self._line(stack).whole, 1))
+
+    def _line(self, stack: CallStack) -> _Line:
+        if stack not in self._lines:
+            sites = stack.site, stack.origin, stack.library
+            self._lines[stack] = self._lines_by_sites.setdefault(sites, _Line(stack))
+        return self._lines[stack]
+
+    def _loss(self, turn: tuple[_Line, int]) -> Loss | None:
+        if turn not in self.losses and self._has_room(self.losses):
+            self.losses[turn] = Loss(turn[0].stack, last_step=self._step)
+        return self.losses.get(turn)
+
+    def _has_room(self, lines: dict[Hashable, Loss] | dict[Hashable, UpdateLine]) -> bool:
+        """A line that no longer runs, such as that of a notebook's earlier cell, gives way to a new one."""
+        if len(lines) == _MOST_LINES:
+            oldest = min(lines, key=lambda key: lines[key].last_step)
+            if lines[oldest].last_step < self._step - _IDLE_STEPS:
+                del lines[oldest]
+        return len(lines) < _MOST_LINES
 
     def install(self, patches: Patches) -> None:
         watch_clipping(patches, lambda *given: self.guard.call(self._clipping, *given))
@@ -201,8 +223,8 @@ class History(Tracker):
         return loss if unscaled is None else unscaled
 
     def loss_is_unusual(self, stack: CallStack, loss: Number) -> bool:
-        known = self._ranges_by_stack.get(stack)
-        return known is not None and type(loss) is float and abs(loss) > known.limit
+        line = self._lines.get(stack)
+        return line is not None and type(loss) is float and abs(loss) > line.range.limit
 
     def gradient_is_unusual(self, optimizer: OptimizerRef, norm: Number) -> bool:
         return (
@@ -211,7 +233,8 @@ class History(Tracker):
 
     def measure(self, optimizer: Optimizer) -> tuple[Number, float | None]:
         (count, norm), self._clipped = self._clipped, (0, None)
-        rate, is_wanted = highest_rate(optimizer), self._log.room <= 0 or self.watch.options.every_gradient
+        rate, options = highest_rate(optimizer), self.watch.options
+        is_wanted = options.every_gradient or (options.figures and self._log.room <= 0)
         if not (count or is_wanted) or not is_plain_eager():
             return None, rate
         with quietly():
@@ -243,10 +266,12 @@ class History(Tracker):
             return
         applied = {each.by for held in applications[-1].found.values() for each in held}
         passes = sorted((each for each in applied if each.update_count == update.update_count), key=lambda p: p.index)
-        lines = {_line(record.stack) for record in passes}
-        if len(lines) > 1 and lines.isdisjoint(self._parts) and (loss := self.loss_at(passes[-1].stack)):
-            self._parts |= dict.fromkeys(lines, loss.stack)
-            loss.has_several_lines = True
+        lines = {self._line(record.stack).whole for record in passes}
+        if len(lines) > 1 and (loss := self.loss_at(passes[-1].stack)):
+            loss.has_several_lines, whole = True, self._line(loss.stack)
+            for line in self._lines_by_sites.values():
+                if line.whole in lines:
+                    line.whole = whole
 
     @on(events.UpdateCounted)
     def _after_update(self, event: events.UpdateCounted) -> None:
@@ -259,7 +284,7 @@ class History(Tracker):
         self.complete()
         # A last step that was cut short has only a part of its micro-batches.
         if self.journal.update_count > self._summed_at:
-            self._add_losses(self._summed_at, None)
+            self._add_losses(self._step_at(self._summed_at), None)
 
     def complete(self) -> None:
         """Bring the series up to date, though the host may have to wait. Call it inside `quietly()`."""
@@ -285,7 +310,7 @@ class History(Tracker):
             elif value is not None:
                 self._enter_pass(record, value, active if active and active.record is record else None)
         # Only now, so that every value is judged by the limit that the hooks used.
-        for known in (*self._loss_ranges.values(), *self._gradient_ranges.values()):
+        for known in (*(line.range for line in self._lines_by_sites.values()), *self._gradient_ranges.values()):
             known.narrow()
 
     def _fetch(self) -> None:
@@ -300,32 +325,30 @@ class History(Tracker):
         self._waiting += sorted(records, key=lambda record: record.update_count)
 
     def _enter_pass(self, record: Pass, value: float, active: ActivePass | None) -> None:
-        if record.update_count != self._summed_at and not record.accumulates:
+        if self._summed and record.update_count != self._summed_at and not record.accumulates:
             # The update was made by hand, or GradScaler skipped it.
-            self._add_losses(self._summed_at, None)
-        line, self._summed_at = _line(record.stack), record.update_count
-        if (loss := self.loss_at(record.stack)) is None:
-            return
-        self._sums.setdefault(line, _Sum(record.stack, value)).total += value
-        known = self._loss_ranges[line]
-        if not record.stack.whole:
-            self._ranges_by_stack[record.stack] = known
-        if (usual := known.note(abs(value))) is not None:
-            step = self.journal.step_at(record.update_count) or self._step
+            self._add_losses(self._step_at(self._summed_at), None)
+        line, self._summed_at = self._line(record.stack), record.update_count
+        if line in self._summed:
+            line.total += value
+        else:
+            self._summed.append(line)
+            line.first = line.total = value
+        if (usual := line.range.note(abs(value))) is not None and (loss := self.loss_at(record.stack)):
+            step = self._step_at(record.update_count)
             self.watch.announce(LossLeftRange(loss, step, abs(value), usual, record, active))
 
     def _enter_update(self, update: Update, norm: float | None, is_latest: bool) -> None:
-        step = self._go_to(update.update_count)
-        key = self._turn_of(_line(update.stack))
-        updater = self.updaters.get(key)
-        if updater is None and len(self.updaters) < _MOST_LINES:
-            updater = self.updaters[key] = UpdateLine(update.optimizer, update.stack)
-        if updater is not None:
-            updater.optimizer = update.optimizer
-            updater.repeats |= isinstance(update.optimizer.ref(), LBFGS)
-        self._add_losses(update.update_count, updater)
+        step = self._step_at(update.update_count)
+        turn = self._line(update.stack).turn_in(step)
+        updater = self.updaters.get(turn)
+        if updater is None and self._has_room(self.updaters):
+            updater = self.updaters[turn] = UpdateLine(update.optimizer, update.stack)
         if updater is None:
-            return
+            return self._add_losses(step, None)
+        updater.optimizer, updater.last_step = update.optimizer, step
+        updater.repeats |= isinstance(update.optimizer.ref(), LBFGS)
+        self._add_losses(step, updater)
         if update.rate is not None:
             updater.rate.add(step, update.rate)
         if norm is not None:
@@ -335,34 +358,16 @@ class History(Tracker):
             if (usual := known.note(norm)) is not None:
                 self.watch.announce(GradientLeftRange(updater, step, norm, usual, update if is_latest else None))
 
-    def _add_losses(self, update_count: int, updater: UpdateLine | None) -> None:
-        sums: dict[Hashable, _Sum] = {}
-        for line, part in self._sums.items():
-            stack = self._parts.get(line, part.stack)
-            whole = sums.setdefault(_line(stack), _Sum(stack, 0.0))
-            whole.first, whole.total = whole.first + part.first, whole.total + part.total
-        self._sums = {}
-        for line, summed in sums.items():
-            step = self._go_to(update_count)
-            key = self._turn_of(line)
-            if key not in self.losses and len(self.losses) < _MOST_LINES:
-                self.losses[key] = Loss(summed.stack)
-            if (loss := self.losses.get(key)) is not None:
-                loss.values.add(step, summed.first if updater and updater.repeats else summed.total)
-                loss.steps, loss.updater = loss.steps + 1, updater or loss.updater
+    def _add_losses(self, step: int, updater: UpdateLine | None) -> None:
+        sums: dict[_Line, float] = {}
+        for line in self._summed:
+            sums[line.whole] = sums.get(line.whole, 0.0) + (line.first if updater and updater.repeats else line.total)
+        self._summed = []
+        for line, total in sums.items():
+            if (loss := self._loss(line.turn_in(step))) is not None:
+                loss.values.add(step, total)
+                loss.steps, loss.last_step, loss.updater = loss.steps + 1, step, updater or loss.updater
 
-    def _go_to(self, update_count: int) -> int:
-        step = self.journal.step_at(update_count) or self._step
-        if step != self._step:
-            self._step = step
-            self._turns.clear()
-        return step
-
-    def _turn_of(self, line: Hashable) -> Hashable:
-        turn = self._turns[line] = self._turns.get(line, 0) + 1
-        return line, turn
-
-
-def _line(stack: CallStack) -> Hashable:
-    """The same for a whole stack and a brief one."""
-    return stack.site, stack.origin
+    def _step_at(self, update_count: int) -> int:
+        self._step = self.journal.step_at(update_count) or self._step
+        return self._step
