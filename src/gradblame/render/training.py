@@ -7,7 +7,7 @@ from statistics import median
 from typing import TypeVar
 
 from gradblame.render.heat import render_heat_map
-from gradblame.render.learning import GUESSING, place_of
+from gradblame.render.learning import GUESSING, number, place_of
 from gradblame.render.modules import table_of
 from gradblame.render.plots import WIDE_RANGE, Curve, StepMark, render_plot
 from gradblame.render.templates import fill
@@ -75,7 +75,9 @@ def _with_means(name: str, points: Points, means: Points) -> list[Curve]:
     single = _pairs(points.steps, points.values)
     if not means.steps or len(means.steps) >= len(single):
         return [Curve(name, single)]
-    return [Curve(name, single, "faint"), Curve(name, _pairs(means.steps, means.values))]
+    step, highest = max(single, key=lambda point: point[1])
+    tips = {step: f"the highest: {number(highest)} in step {step:,}"} if highest > 2 * max(means.values) else {}
+    return [Curve(name, single, "faint", tips), Curve(name, _pairs(means.steps, means.values))]
 
 
 def _pairs(steps: Sequence[int], values: Sequence[_Value | None]) -> list[tuple[int, _Value]]:

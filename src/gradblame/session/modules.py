@@ -19,6 +19,8 @@ from gradblame.trackers.figures import FIRST_KEPT, Figures, Measurement
 _MOST_SAMPLES, _MOST_LAYERS = 1500, 48
 # "Now" is the median of so many last measurements.
 _LAST = 3
+# A module that had no gradient for a while more often than this is one that only some steps use.
+_FEW_GAPS = 2
 
 
 def module_rows(figures: Figures) -> list[ModuleRow]:
@@ -128,7 +130,7 @@ def _row(
     used = [sample for sample in samples if sample.grad_norm] or samples
     whole = _typical(samples if zero_since else used)
     lasting = [sample for sample in samples if sample.step >= (zero_since or bad_since or math.inf)]
-    last = lasting or [sample for sample in samples[-_LAST:] if sample.grad_norm] or used
+    last = lasting[-_LAST:] or [sample for sample in samples[-_LAST:] if sample.grad_norm] or used
     first = used[:FIRST_KEPT]
     first_ratio = next((sample.update_ratio for sample in first if sample.update_ratio), first[0].update_ratio)
     known = [sample for sample in samples if sample.grad_norm is not None]
@@ -142,7 +144,7 @@ def _row(
         samples[-1].clipped,
         samples=samples[:: -math.ceil(len(samples) / most)][::-1] if most else [],
         start=Sample(first[0].step, first[0].lr, first[0].grad_norm, first_ratio),
-        now=_typical(last[-_LAST:]),
+        now=_typical(last),
         highest=max(known, key=lambda sample: sample.grad_norm or 0, default=None),
         lowest=min(lasting or used, key=lambda sample: sample.grad_norm or 0),
         zero_since=zero_since,
@@ -155,12 +157,12 @@ def _is_bad(sample: Sample) -> bool:
 
 
 def _since(samples: list[Sample], holds: Callable[[Sample], bool]) -> int | None:
-    """The step from which it has held, if that is for much longer than ever before: an expert is often left out."""
+    """The step from which it has held, if that is no chance: an expert of a mixture is often left out."""
     if not holds(samples[-1]):
         return None
     *earlier, last = (list(run) for does, run in groupby(samples, holds) if does)
-    is_lasting = len(last) == len(samples) or len(last) >= _LAST * (1 + max(map(len, earlier), default=0))
-    return last[0].step if is_lasting else None
+    needed = _LAST * (1 + (max(map(len, earlier)) if len(earlier) > _FEW_GAPS else bool(earlier)))
+    return last[0].step if len(last) >= min(needed, len(samples)) else None
 
 
 def _typical(samples: Sequence[Sample]) -> Sample:
