@@ -24,7 +24,7 @@ class Term:
     file: str
     line: int
     text: str
-    # These are means over the checked steps. `gradient` is the norm of the term's own gradient.
+    # Over the checked updates: its mean value, and the root mean square of the norm of its own gradient.
     value: float
     gradient: float
     # Between its gradient and that of the other terms together. Below 0, it pulls against them.
@@ -67,6 +67,9 @@ class NotChecked:
     reason: str
     file: str | None = None
     line: int | None = None
+    # Whether it is about one possible stop-gradient, which an ignore comment or a baseline can then accept.
+    is_stop: bool = False
+    is_accepted: bool = False
 
 
 @dataclass(frozen=True)

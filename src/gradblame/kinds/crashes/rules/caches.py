@@ -1,34 +1,36 @@
-"""Whether an old tensor came out of a cache, and where that is filled."""
+"""Whether an old tensor came from a cache, and where the cache is filled."""
 
 from __future__ import annotations
 
 import ast
 
-from gradblame.compat.nodes import born, made_at
+import torch
+
+from gradblame.compat.nodes import born, made_at, operation
 from gradblame.compat.objects import is_a
 from gradblame.kinds.crashes.rules.reuse import Reuse
 from gradblame.names.holders import Holder, attributes_of
-from gradblame.source.flow import all_calls, key_of
+from gradblame.source.flow import all_calls, key_of, nodes_in, stored_keys
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, assigned_to, targets_of
+from gradblame.source.syntax import SourceNode, assigned_to, contexts_around
 
 
 def dict_of(reuse: Reuse) -> Holder | None:
     """A dict that still holds the old tensor."""
-    parents = (each.parent for each in reuse.culprit.exact)
+    parents = (each.parent for each in reuse.tensors.exact)
     return next((each for each in parents if each and is_a(each.thing, dict)), None)
 
 
 def is_cached(reuse: Reuse) -> bool:
-    """Whether this forward pass took the old tensor where an earlier one computed it."""
-    made, culprit = reuse.made, reuse.culprit
-    if reuse.existed or culprit.remade or made is None:
+    """Whether the code that computed the old tensor was called again, and returned it without computing it."""
+    made, tensors = reuse.made, reuse.tensors
+    if reuse.existed or tensors.remade or made is None:
         return False
-    if culprit.successors:
+    if tensors.successors:
         return dict_of(reuse) is not None
     if not made.whole:
         return False
-    # Then a call that made it has been made again, beneath the function that runs the passes.
+    # Look for a new node from inside one of the calls that made it, below the function that runs the passes.
     depth = max(_shared_depth(made, each.stack) for each in (reuse.earlier, reuse.current))
     new = (node for node in reuse.new_nodes if reuse.graph.inputs[node] and born(node) >= reuse.earlier.sequence)
     if any(each and each.whole and _shared_depth(made, each) > depth for each in set(map(made_at, new))):
@@ -37,29 +39,52 @@ def is_cached(reuse: Reuse) -> bool:
     return reuse.earlier.same_call(reuse.current) and filled_at(reuse) is not None
 
 
+def is_autocast_copy(reuse: Reuse) -> bool:
+    """Whether the old tensor is the 16-bit copy of a weight, which `torch.autocast` keeps until its block ends."""
+    graph, source = reuse.graph, reuse.edge.source
+    leaves = [graph.leaves[each] for each in graph.inputs[source] if each in graph.leaves]
+    is_cast = operation(source) == "ToCopy" and bool(leaves) and not reuse.tensors.held
+    used = made_at(reuse.edge.consumer) if reuse.edge.consumer else None
+    is_in_block = any(any(contexts_around(call, ["autocast"])) for call in all_calls(used))
+    return is_cast and not reuse.existed and (is_in_block or torch.is_autocast_enabled(leaves[0].device.type))
+
+
 def filled_at(reuse: Reuse) -> SourceNode | None:
-    """The innermost of the making calls that runs only if the value is missing."""
-    held = {link.key for holder in reuse.culprit.exact for link in holder.chain[-2:]}
+    """Of the calls that made the tensor, the innermost that runs only if the value is missing."""
+    held = {link.key for holder in reuse.tensors.exact for link in holder.chain[-2:]}
     for call in reversed(all_calls(reuse.made)):
         decorators = (ast.unparse(each) for each in getattr(call.scope, "decorator_list", ()))
         keys = held | {key_of(target.node) for target in assigned_to(call)}
         if any("cache" in each for each in decorators) or any(_guards_a_store(node, keys) for node in call.around()):
             return call
+        if store := _store_after_lookup(call, held):
+            return store
     return None
 
 
+def _store_after_lookup(call: SourceNode, keys: set[str]) -> SourceNode | None:
+    """`self.table = rows`, in a function that starts with `if self.table is not None: return self.table`."""
+    nodes = [node for node in nodes_in(call.scope) if isinstance(node, ast.expr | ast.stmt)]
+    returns = [node.lineno for node in nodes if isinstance(node, ast.Return) and node.lineno < call.line]
+    looked_up = {key_of(node) for node in nodes if node.lineno <= max(returns, default=0)} & keys
+    stores = [node for node in nodes if node.lineno >= call.statement.line and looked_up & stored_keys(node)]
+    return call.at(min(stores, key=lambda node: node.lineno)) if stores else None
+
+
 def switches_of(state: Holder) -> list[str]:
-    """The flags of the state's owner that are on, and speak of a cache."""
+    """The flags of the state's owner that are True and named after a cache: `rope.cache_if_possible`."""
     owner = state.attribute.parent if state.attribute and not state.in_library else None
-    flags = attributes_of(owner.thing) if owner and owner.expression else ()
-    return [f"{owner.expression}.{name}" for (_, name), value in flags if owner and value is True and "cach" in name]
+    if owner is None or not owner.expression:
+        return []
+    flags = attributes_of(owner.thing)
+    return [f"{owner.expression}.{name}" for (_, name), value in flags if value is True and "cach" in name]
 
 
 def _guards_a_store(node: ast.AST, keys: set[str | None]) -> bool:
     """As `if key not in table: table[key] = ...` does."""
     if not isinstance(node, ast.If):
         return False
-    stored = {key_of(target) for statement in ast.walk(node) for target in targets_of(statement)}
+    stored = {key for statement in ast.walk(node) for key in stored_keys(statement)}
     return not (stored & keys - {None}).isdisjoint(map(key_of, ast.walk(node.test)))
 
 
