@@ -61,7 +61,7 @@ class PassHooks(Tracker):
                 return self._begin(ActivePass(self._record(call, loss), call))
         except Exception as error:
             self.guard.caught(error)
-            # A journal that lacks a pass would mislead. A pause also ends the anomaly mode that the stamps use.
+            # Without this pass the rules would draw wrong conclusions. A pause also ends the stamps' anomaly mode.
             watch.pause()
             return None
 

@@ -34,11 +34,11 @@ class Schedule:
         return False
 
     def is_skimmed(self, step: int) -> bool:
-        """Whether to look out for new calls while the step is not traced."""
+        """Whether an untraced step still notices a PyTorch call from a new line, which starts the tracing again."""
         return self._level == "normal" and step <= OPENING_STEPS
 
     def is_thorough(self, step: int) -> bool:
-        """Whether to check even the nodes and updates that hardly ever go wrong."""
+        """Whether to check the result of every operation and update, and not only of those that often fail."""
         return step <= _THOROUGH_STEPS or step in self._focus
 
     def is_asked_for(self, step: int) -> bool:

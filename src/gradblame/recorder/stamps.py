@@ -36,7 +36,7 @@ class Stamps:
         self._next_pile: dict[CallStack, int] = {}
 
     def whole(self, frame: FrameType) -> Stamp | None:
-        """With all of the user's calls."""
+        """The stamp of a node in a traced step. It has all of the user's calls."""
         try:
             stack = self._locator.stack(frame)
             if get_ident() != self._thread:
@@ -63,7 +63,7 @@ class Stamps:
             self.piling_up = True
 
     def brief(self, frame: FrameType) -> Stamp | None:
-        """With the user's innermost call only."""
+        """The stamp of a node in any other step. It has the user's innermost call only."""
         codes = self._locator.codes
         current: FrameType | None = frame
         try:

@@ -209,7 +209,7 @@ class Watch:
                 self._retire(tracker)
 
     def _retire(self, tracker: Tracker) -> None:
-        """For a tracker that raised. Its state may be half changed, and a false alarm is worse than a miss."""
+        """Switch off a tracker that raised, and those that need it. Its state may be half changed, and so mislead."""
         self._broken.add(tracker)
         for other in self._trackers.values():
             if type(tracker) in other.needs:
@@ -319,7 +319,7 @@ class Watch:
         self.unchecked.setdefault(what, {}).update(dict.fromkeys(names))
 
     def focus_for(self, step: int | None) -> int | None:
-        """The step for `--focus` to trace, unless this run did that."""
+        """The step to suggest for `--focus`. None if this run has already traced it and the two steps before."""
         step, traced = step or self.journal.step, self.traced_steps
         return None if self.tracer.is_open and traced and traced[-1][0] <= max(step - 2, 1) else step
 

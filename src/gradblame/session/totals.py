@@ -23,7 +23,7 @@ def totals(watch: Watch, options: Options, ended: Ending) -> Run:
     unchecked = [Unchecked(what, list(names)) for what, names in watch.unchecked.items()]
     if not watch.light and any(record.foreign and record.parent is None for record in journal.passes):
         unchecked.append(Unchecked("writes, cuts and values in other threads"))
-    # A leaf that only one pass reached is an input.
+    # A leaf tensor that only one pass reached is taken for an input, and not for a weight.
     weights = [weight for weight in list(journal.ledger.weights) if _is_in_use(weight) or weight.passes > 1]
     measured = [weight.moved for weight in weights if weight.moved is not None]
     if weights and not measured:

@@ -236,24 +236,26 @@ class Figures(Tracker):
         if not tensors or not self.watch.may_look() or len(self._clippers) > _MOST_CLIPPERS:
             return
         with quietly():
-            readable = [tensor for tensor in tensors if is_readable(tensor) and tensor.numel()] if norm is None else []
-            if readable:
-                norm = torch.stack(
-                    [each.to(readable[0].device).float() for each in torch._foreach_norm(readable, math.inf)]
-                ).max()
+            is_by_value = norm is None
+            if is_by_value:
+                norm = _largest_element(tensors)
             if norm is None or not is_readable(norm):
                 return
             clipper = self._clippers[self.locator.stack(sys._getframe(), whole=False)]
             clipper.calls, clipper.hits = clipper.calls + 1, (norm > limit).long() + clipper.hits
             if clipper.calls.bit_count() == 1:
-                # `clip_grad_value_` shows the gradients, and not the weights.
-                given = set(map(id, tensors))
-                params = (
-                    [param for param in self.journal.trained_parameters().values() if id(param.grad) in given]
-                    if readable
-                    else tensors
-                )
-                clipper.weights.update(filter(None, map(self.watch.accounts.get, params)))
+                if is_by_value:
+                    # `clip_grad_value_` shows the gradients, and not the weights.
+                    given = set(map(id, tensors))
+                    tensors = [param for param in self.journal.trained_parameters().values() if id(param.grad) in given]
+                clipper.weights.update(filter(None, map(self.watch.accounts.get, tensors)))
+
+
+def _largest_element(tensors: Sequence[Tensor]) -> Tensor | None:
+    readable = [tensor for tensor in tensors if is_readable(tensor) and tensor.numel()]
+    if not readable:
+        return None
+    return torch.stack([each.to(readable[0].device).float() for each in torch._foreach_norm(readable, math.inf)]).max()
 
 
 def _is_unheld(weight: Weight) -> bool:
