@@ -27,13 +27,8 @@ class Bench:
     def __init__(self):
         self.weight = torch.zeros(2, requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weight], 0.1)
-        # Without the tracker that it needs, whose part is played here.
-        self.watch = Watch([type("Alone", (NonFiniteValues,), {"needs": ()})], Options(), Guard(print))
-        self.journal = self.watch.journal
-        self.values = SimpleNamespace(
-            checks=FiniteChecks(self.journal), births=ByMemory(), gradients=SimpleNamespace(bad=None)
-        )
-        self.watch.get, self.watch.thorough = lambda kind: self.values, True
+        self.watch = Watch([NonFiniteValues], Options(), Guard(print))
+        self.journal, self.values, self.watch.thorough = self.watch.journal, self.watch.get(Values), True
         self.update = Update(0, self.journal.optimizer_ref(self.optimizer), None, 0, 0, False)
 
     def tell(self, event):

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from gradblame.compat.errors import outdated_tensor
-from gradblame.compat.tensors import shape_of
+from gradblame.compat.tensors import is_readable, shape_of
 from gradblame.source.sites import CallStack
 
 # PyTorch's own `Node` is an abstract stand-in that declares few of the real attributes.
@@ -242,6 +242,12 @@ def saved_by(node: Node) -> Iterator[Saved]:
         tensors = tuple(each for each in (value if isinstance(value, tuple) else (value,)) if each is not None)
         if tensors:
             yield Saved(slot, tensors)
+
+
+def readable_saved(node: Node) -> list[tuple[str, Tensor]]:
+    """The saved tensors that can be read and still have their values, each with its slot."""
+    intact = (saved for saved in saved_by(node) if not saved.complaint)
+    return [(saved.slot, tensor) for saved in intact for tensor in saved.tensors if is_readable(tensor)]
 
 
 def saved_operands(node: Node, slots: Collection[str]) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Finds where a NaN or Inf was born from a live graph alone: its stamps, and the values that its nodes saved."""
+"""Finds where a NaN or Inf was made in a step that was not traced, from the values that the graph's nodes saved."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from gradblame.compat.nodes import (
     made_at,
     operation,
     producer,
+    readable_saved,
     saved_by,
     saves_tensors,
     sequence,
@@ -36,10 +37,9 @@ from gradblame.compat.tensors import ByMemory, distinct, is_readable, memory_of,
 from gradblame.graph.walk import Graph
 from gradblame.kinds.non_finite.evidence.data_lineage import DataLineage
 from gradblame.kinds.non_finite.evidence.operands import extent_of, with_facts
-from gradblame.kinds.non_finite.words.causes import Birth, Fact, Phase
+from gradblame.kinds.non_finite.words.causes import MOST_SUSPECTS, Birth, Fact, Phase
 
 BIRTH_KEY = "gradblame.birth"
-_MOST_SUSPECTS = 6
 # A loss's `reduction`.
 _MEAN = 1
 # The slots that hold operands. Others hold results, or what a kernel keeps for itself.
@@ -54,7 +54,7 @@ _MIXING = Ops("cat where masked_fill copy_slices index_put baddbmm", SUMS)
 _ONLY_OVERFLOW = Ops("exp exp2 expm1 reciprocal")
 _PASSIVE = Ops("mul", LINEAR, MOVES, PRODUCTS, VIEWS)
 _GROWING = Ops("mul pow mse_loss to_copy", PRODUCTS)
-# What a NaN or an Inf from one of these says of an operand that was not saved.
+# By operation and whether it gave a NaN: what must have been true of an operand that was not saved.
 _IMPLIED: dict[tuple[str, bool], Fact] = {
     ("sqrt", True): "negative",
     ("rsqrt", True): "negative",
@@ -78,7 +78,7 @@ class _Clue:
 
 
 class BirthSearch:
-    """Walks up from a non-finite result for as long as it meets others. The birth lies beyond the last of them."""
+    """Walks from a non-finite result towards the inputs, until all the values that it meets are finite."""
 
     def __init__(self, graph: Graph, update_count: int, births: ByMemory[Birth], lineage: DataLineage) -> None:
         self._lineage = lineage
@@ -91,12 +91,11 @@ class BirthSearch:
         # Nodes that were shown to turn no finite value into a NaN or Inf.
         self._cleared: set[Node] = set()
         for node in graph.nodes:
-            for saved in saved_by(node):
-                for tensor in () if saved.complaint else filter(is_readable, saved.tensors):
-                    if saved.slot in _OPERANDS:
-                        self._operands.setdefault(node, []).append(tensor)
-                    if (maker := producer(tensor)) is not None:
-                        self._values[maker, tensor.output_nr] = tensor
+            for slot, tensor in readable_saved(node):
+                if slot in _OPERANDS:
+                    self._operands.setdefault(node, []).append(tensor)
+                if (maker := producer(tensor)) is not None:
+                    self._values[maker, tensor.output_nr] = tensor
 
     def birth_of(self, tensor: Tensor, node: Node) -> Birth:
         clue = _Clue((node, tensor.output_nr), tensor, math.isnan(worst_of(tensor)), node)
@@ -110,20 +109,22 @@ class BirthSearch:
             if not clues:
                 return self._turned(self._among(region, clue), turn)
             best = min(clues, key=lambda each: (each.may_be_discarded, each.is_nan != clue.is_nan, _age(each)))
-            turn, clue = best if clue.is_nan and not best.is_nan else turn, best
+            if clue.is_nan and not best.is_nan:
+                turn = best
+            clue = best
         if seen := self._births.get(clue.tensor):
             return self._turned(seen, turn)
         if clue.edge is not None:
             return self._at(clue.consumer, clue.is_nan, "weight")
         return self._turned(replace(self._from_data([clue.consumer], clue), memory=memory_of(clue.tensor)), turn)
 
-    def _from_data(self, takers: list[Node], clue: _Clue) -> Birth:
-        """It came in with an operand that has no graph. An infinity that nothing is known to compute is a mask."""
-        suspects = self._lineage.suspects_for(takers, self._update_count, clue.is_nan)
+    def _from_data(self, users: list[Node], clue: _Clue) -> Birth:
+        """It came in with an operand that has no graph. An infinity is taken for a mask, unless some line computes it."""
+        suspects = self._lineage.suspects_for(users, self._update_count, clue.is_nan)
         suspects = [each for each in suspects if clue.is_nan or each.phase != "input"]
-        taker = next((node for node in takers if self._lineage.suspects_for([node], 0, True)), takers[0])
-        birth = self._at(taker, clue.is_nan, "unseen" if clue.is_nan or suspects else "constant")
-        return replace(birth, extent=extent_of(clue.tensor), suspects=tuple(suspects[:_MOST_SUSPECTS]))
+        user = next((node for node in users if self._lineage.suspects_for([node], 0, True)), users[0])
+        birth = self._at(user, clue.is_nan, "unseen" if clue.is_nan or suspects else "constant")
+        return replace(birth, extent=extent_of(clue.tensor), suspects=tuple(suspects[:MOST_SUSPECTS]))
 
     def _explore(self, start: Node) -> tuple[list[Node], list[_Clue]]:
         """The nodes up to the nearest known values, and those of the values that are not finite."""
@@ -159,9 +160,7 @@ class BirthSearch:
             self._cleared.add(node)
         if name not in _REPEATABLE:
             return None
-        saved = {each.slot: each.tensors[0].detach() for each in saved_by(node) if each.tensors and not each.complaint}
-        if not all(map(is_readable, saved.values())):
-            return None
+        saved = {slot: tensor.detach() for slot, tensor in readable_saved(node)}
         if name == "pow" and "exponent" not in saved and "self" in saved:
             return saved["self"].pow(node._saved_exponent)
         operands = [saved[slot] for slot in ("self", "other") if slot in saved]
@@ -170,13 +169,13 @@ class BirthSearch:
             return result
         if name == "div" and "other" in saved:
             if not distinct(saved["other"]).all():
-                # The numerator is gone, so this takes it for whichever gives what is being looked for.
+                # The numerator was not saved. Assume 0 / 0 when looking for a NaN, and 1 / 0 for an Inf.
                 return (0.0 if self._is_nan else 1.0) / saved["other"]
             self._cleared.add(node)
         return None
 
     def _among(self, region: list[Node], clue: _Clue) -> Birth:
-        """All that is known to go into the region is finite."""
+        """Choose among nodes whose known inputs are all finite."""
         start = region[0]
         if (result := self._computed(start)) is not None and worst_of(result):
             return self._born_in(start, clue)
@@ -195,7 +194,7 @@ class BirthSearch:
         if len(suspects) == 1 and not (unseen and clue.is_nan) and operation(suspects[0]) != "CheckpointFunction":
             return self._born_in(suspects[0], clue)
         unplaced = Birth("", None, self._update_count, clue.is_nan, "forward", extent=extent_of(clue.tensor))
-        possible = [self._born_in(node, clue) for node in suspects[:_MOST_SUSPECTS]]
+        possible = [self._born_in(node, clue) for node in suspects[:MOST_SUSPECTS]]
         return replace(unplaced, suspects=tuple(possible), entered=made_at(unseen[0]) if unseen else None)
 
     def _is_near_overflow(self, region: list[Node]) -> bool:
@@ -215,7 +214,7 @@ class BirthSearch:
         return Birth(operation(node), made_at(node), self._update_count, is_nan, phase)
 
     def _turned(self, birth: Birth, turn: _Clue | None) -> Birth:
-        """An Inf that was an accident is the birth. One that was meant, as a mask is, is not."""
+        """For an Inf that became a NaN at `turn`. Blame the Inf, unless it is intended, like the `-inf` of a mask."""
         if turn is None:
             return birth
         if birth.phase != "constant":

@@ -1,6 +1,6 @@
-"""Learns in traced steps which risky operations, with no graph of their own, feed each line that has one.
+"""Learns in traced steps which risky operations on data feed each line of the graph: `y.log()` in `loss(out, y.log())`.
 
-Such operations leave no node, so this is all there is to go on when a NaN comes out of one in a later step.
+Operations on data leave no node, so this is the only evidence when one of them makes a NaN in a later step.
 """
 
 from __future__ import annotations
@@ -34,10 +34,7 @@ class DataLineage:
 
     def follow(self, call: Call) -> None:
         output, known = call.outputs[0], self._sources
-        found: list[_Source] = []
-        for tensor in call.inputs if known.entries else ():
-            if not tensor.requires_grad:
-                found += known.get(tensor) or ()
+        found = [source for each in call.inputs if not each.requires_grad for source in known.get(each) or ()]
         if output.requires_grad:
             if found and len(self._feeding) < 10_000:
                 site = self._locator.stack(call.frame, whole=False).site

@@ -1,4 +1,4 @@
-"""The only checks of values that every step gets: the loss, and the gradients of a few telling weights."""
+"""The only checks of values that every step gets: the loss, and the gradients of a few chosen weights."""
 
 from __future__ import annotations
 
@@ -23,9 +23,12 @@ from gradblame.source.sites import CallStack, Site
 
 # A device's losses are read this many at a time, so that the host seldom waits.
 LOSSES_PER_READ = 32
-# So many bad losses in a row are no chance run of empty batches.
+# This many bad losses in a row can't be explained by a few empty batches.
 _LASTING = 5
 _MOST_SENTINELS = 4
+
+# A weight whose gradient is checked after each pass: its optimizer, its group and its place in the group.
+_Sentinel = tuple[OptimizerRef, int, int]
 
 
 def may_overflow_on_purpose(loss: Tensor) -> bool:
@@ -42,19 +45,21 @@ class FiniteChecks:
         self.is_alert = False
         # The sequence number of the first loss that the last read from a device found not to be finite.
         self._missed: int | None = None
+        # Whether the last few losses of that read were all bad.
         self.has_lasted = False
         self._unread: list[tuple[int, Tensor, bool]] = []
-        # For each line that calls backward: the size of its graph, and its sentinels' places in their optimizers.
-        self._learnt: dict[object, tuple[int, list[tuple[OptimizerRef, int, int]]]] = {}
+        # For each line that calls backward: the size of its graph, and its sentinels.
+        self._learnt: dict[object, tuple[int, list[_Sentinel]]] = {}
         self._inside: dict[tuple[Site | None, str], dict[Site | None, CallStack]] = {}
         self._optimizers = journal.optimizers
-        self.sentinels: list[tuple[OptimizerRef, int, int]] = []
+        self.sentinels: list[_Sentinel] = []
 
     @property
     def missed(self) -> Pass | None:
         """The pass of that loss."""
-        passes = self._journal.passes if self._missed is not None else ()
-        return next((record for record in passes if record.sequence == self._missed), None)
+        if self._missed is None:
+            return None
+        return next((record for record in self._journal.passes if record.sequence == self._missed), None)
 
     @property
     def checks_gradients(self) -> bool:
@@ -92,9 +97,8 @@ class FiniteChecks:
             if math.isnan(value) or (math.isinf(value) and not may_overflow)
         ]
         self._missed = bad[0] if bad else None
-        self.has_lasted = (
-            bad[-_LASTING:] == [sequence for sequence, _, _ in unread[-_LASTING:]] and len(bad) >= _LASTING
-        )
+        latest = [sequence for sequence, _, _ in unread[-_LASTING:]]
+        self.has_lasted = len(bad) >= _LASTING and bad[-_LASTING:] == latest
         return bool(bad)
 
     def gradient_is_suspect(self) -> bool:
@@ -118,15 +122,17 @@ class FiniteChecks:
         return bool(self.sentinels) and self._optimizers is not self._journal.optimizers
 
     def inside_library(self, birth: Birth) -> Birth:
-        """An untraced node knows only the user's call. Traced ones may show where its library makes that operation."""
-        known = (
-            self._inside.get((birth.stack.site, birth.operation), {}) if birth.stack and not birth.stack.whole else {}
-        )
+        """An untraced node knows only the user's line. Add the library's line, if a traced step has shown it."""
+        if birth.stack is None or birth.stack.whole:
+            return birth
+        known = self._inside.get((birth.stack.site, birth.operation), {})
         possible = tuple(replace(birth, stack=stack) for stack in known.values())
-        return replace(birth, suspects=possible) if len(possible) > 1 else possible[0] if possible else birth
+        if len(possible) > 1:
+            return replace(birth, suspects=possible)
+        return possible[0] if possible else birth
 
     def learn(self, active: ActivePass) -> None:
-        """Choose the sentinels: weights that a NaN from any of the graph's steep or masking nodes flows back to."""
+        """Choose the sentinels, so that a NaN from the backward of any `sqrt`, `where` or the like reaches one."""
         graph, site = active.graph, active.record.stack.site
         if self._optimizers is not self._journal.optimizers:
             self._optimizers, self._learnt = self._journal.optimizers, {}
@@ -145,7 +151,7 @@ class FiniteChecks:
         watched = [node for node in graph.nodes if is_steep(node) or node.name() in DISCARDS] if trained else []
         chosen: list[Node] = []
         while watched and len(chosen) < _MOST_SENTINELS:
-            # The farthest lies behind the most nodes.
+            # The weight that is farthest from the loss covers the most nodes.
             chosen += [node for node in graph.upstream(watched[-1:]) if node in trained][-1:]
             covered = {watched[-1], *graph.downstream(chosen)}
             watched = [node for node in watched if node not in covered]

@@ -37,29 +37,29 @@ class GradientChecks:
         self.bad: Birth | None = None
         self.were_zero = False
         self._watches: dict[Pass, _NodeHooks] = {}
-        # What the last pass's hooks saw go to each leaf, by id, and saw last.
+        # From the last pass's hooks: the birth of what reached each leaf, by id, and the latest birth of all.
         self._received: dict[int, Birth | None] = {}
         self._latest: Birth | None = None
-        self._is_apt: dict[type, bool] = {}
+        self._is_risky: dict[type, bool] = {}
 
     @property
     def in_running_pass(self) -> Birth | None:
         return next((hooks.latest for hooks in reversed(self._watches.values())), None)
 
     def watch(self, active: ActivePass, everywhere: bool) -> None:
-        nodes, is_apt = active.graph.nodes, self._is_apt
+        nodes, is_risky = active.graph.nodes, self._is_risky
         if not everywhere:
-            nodes = [node for node in nodes if is_apt.get(type(node)) is not False and self._is_worth_a_hook(node)]
+            nodes = [node for node in nodes if is_risky.get(type(node)) is not False and self._is_worth_a_hook(node)]
         if nodes:
             hooks = self._watches[active.record] = _NodeHooks(active.graph, self._journal.update_count, self._guard)
             hooks.hook(nodes)
 
     def _is_worth_a_hook(self, node: Node) -> bool:
-        is_apt = node.name() in RISKY or is_steep(node)
+        is_risky = node.name() in RISKY or is_steep(node)
         # Nodes that are written in C++ outside PyTorch's own formulas share one Python type.
-        if len(self._is_apt) < 2000 and type(node).__name__ != "CppFunction":
-            self._is_apt[type(node)] = is_apt
-        return is_steep(node) or (is_apt and not node.name().startswith(("Mean", "Nll", "Pow")))
+        if len(self._is_risky) < 2000 and type(node).__name__ != "CppFunction":
+            self._is_risky[type(node)] = is_risky
+        return is_steep(node) or (is_risky and not node.name().startswith(("Mean", "Nll", "Pow")))
 
     def stop_watching(self, active: ActivePass) -> None:
         self._latest, self._received = None, {}
@@ -75,8 +75,9 @@ class GradientChecks:
             gradients = {key: grad for key, leaf in active.fed.items() if (grad := leaf.grad) is not None}
         else:
             gradients = {id(each): grad for each, grad in zip(active.wanted, result, strict=False) if grad is not None}
-        latest, received, self._latest, self._received, self.bad = self._latest, self._received, None, {}, None
-        spoilt = {
+        latest, received = self._latest, self._received
+        self._latest, self._received, self.bad = None, {}, None
+        non_finite = {
             key: worst for key, worst in zip(gradients, worst_of_each([*gradients.values()]), strict=True) if worst
         }
         # A hook may have used a gradient and taken it away, as FSDP's do.
@@ -86,15 +87,17 @@ class GradientChecks:
             and are_all_there
             and all(is_readable(grad) and not distinct(grad).any() for grad in gradients.values())
         )
-        for key in gradients.keys() - spoilt if self._births.entries else ():
-            self._births.discard(gradients[key])
-        for key in spoilt:
-            # A gradient that was spoilt before stays so as more is added.
+        if self._births.entries:
+            for key in gradients.keys() - non_finite:
+                self._births.discard(gradients[key])
+        for key in non_finite:
+            # A gradient that held a NaN before this pass still holds it.
             birth = received.get(key) or self._births.get(gradients[key]) or self.bad or latest
             if birth is None:
                 ends = {node: id(leaf) for node, leaf in active.graph.leaves.items() if id(leaf) in gradients}
-                bad, sound = ([node for node in ends if (ends[node] in spoilt) is which] for which in (True, False))
-                unplaced = Birth("", None, self._journal.update_count, math.isnan(spoilt[key]), "backward")
+                bad = [node for node, leaf_id in ends.items() if leaf_id in non_finite]
+                sound = [node for node, leaf_id in ends.items() if leaf_id not in non_finite]
+                unplaced = Birth("", None, self._journal.update_count, math.isnan(non_finite[key]), "backward")
                 birth = birth_in_backward(active.graph, bad, sound, self._lineage, unplaced)
             self._births.set(gradients[key], birth)
             self.bad = self.bad or birth
@@ -133,7 +136,7 @@ class _NodeHooks:
                 self.hook([child])
             elif child is not None and gradient is not None and not is_finite(gradient):
                 if not self.received:
-                    # From here on it must be followed through the tame nodes too.
+                    # From here on it must be followed through all other nodes too.
                     self.hook(self.graph.nodes)
                 unplaced = Birth(operation(node), None, self.update_count, has_nan(gradient), "backward")
                 is_new = all(map(is_finite, got))
@@ -141,16 +144,15 @@ class _NodeHooks:
                 self.received.setdefault(child, self.latest)
 
     def _source(self, node: Node, unplaced: Birth) -> Birth:
-        """Of the NaN or Inf that the node was handed."""
+        """The birth of the NaN or Inf that the node received."""
         if node not in self.received and (adder := self._added_to.get(node)) is not None:
             return self.received.get(adder) or replace(unplaced, operation=operation(adder), stack=made_at(adder))
         return self.received.get(node, unplaced)
 
     def _birth(self, node: Node, gradient: Tensor, got: list[Tensor], unplaced: Birth) -> Birth:
         slots = list(saved_by(node))
-        saved = [t for each in slots if each.slot != "result" for t in each.tensors] or [
-            t for each in slots for t in each.tensors
-        ]
+        operands = [tensor for each in slots if each.slot != "result" for tensor in each.tensors]
+        saved = operands or [tensor for each in slots for tensor in each.tensors]
         forward: Birth | None = node.metadata.get(BIRTH_KEY)
         if forward is None and not all(map(is_finite, saved)):
             # The result can be finite though an operand was not, as where a loss ignores some targets.

@@ -1,6 +1,6 @@
-"""Names the operations that can have spoilt a gradient, after a pass that was not watched.
+"""Names the operations that can have made a gradient non-finite, after a pass that was not traced.
 
-The saved values are gone by then. What is left is the graph, and which of its leaves' gradients are spoilt.
+The saved values are gone by then. What is left is the graph, and which of its leaves got a bad gradient.
 """
 
 from __future__ import annotations
@@ -13,9 +13,8 @@ from gradblame.compat.operations import DISCARDS, RISKY, Ops, canonical
 from gradblame.graph.walk import Graph
 from gradblame.kinds.non_finite.evidence.birth_search import is_plain_power, is_softmax, is_steep
 from gradblame.kinds.non_finite.evidence.data_lineage import DataLineage, facts_implied_by
-from gradblame.kinds.non_finite.words.causes import Birth, Fact
+from gradblame.kinds.non_finite.words.causes import MOST_SUSPECTS, Birth, Fact
 
-_MOST_SUSPECTS = 6
 # The one point at which each has an infinite derivative.
 _STEEP_AT: dict[str, Fact] = {"sqrt": "zero", "pow": "zero", "atan2": "zero", "acos": "one", "asin": "one"}
 # They leave out the targets that are to be ignored.
@@ -24,11 +23,11 @@ _MASKS = Ops("masked_fill where")
 
 
 def birth_in_backward(
-    graph: Graph, spoilt: Sequence[Node], sound: Sequence[Node], lineage: DataLineage, unplaced: Birth
+    graph: Graph, bad: Sequence[Node], sound: Sequence[Node], lineage: DataLineage, unplaced: Birth
 ) -> Birth:
     common = set(graph.nodes)
-    # The first and the last few bound the rest, and keep this linear in the size of the graph.
-    for leaf in (*spoilt[:4], *spoilt[-4:]):
+    # It was made on the way to all the bad leaves. Using only a few keeps the time linear in the size of the graph.
+    for leaf in (*bad[:4], *bad[-4:]):
         common &= set(graph.downstream([leaf]))
     feeds_sound = set(graph.downstream(sound))
     nodes = [node for node in graph.nodes if node in common]
@@ -41,7 +40,7 @@ def birth_in_backward(
     discards = [node for node in graph.nodes if node in common and node.name() in DISCARDS]
     hidden = set(graph.upstream(discards))
     ignored = hidden.union(graph.upstream(node for node in common if node.name() in _IGNORING))
-    # A NaN in such a result also spoils the weights that come after it.
+    # A NaN in such a result also reaches the weights that come after it.
     near = set(nodes)
     scope = [node for node in graph.nodes if node in near or (node not in feeds_sound and node in ignored)]
     suspects = []
@@ -54,10 +53,10 @@ def birth_in_backward(
             suspects.append(replace(at(node), facts=frozenset([_STEEP_AT[name]] if name in _STEEP_AT else [])))
     fed = lineage.suspects_for((node for node in scope if node in hidden), unplaced.update_count, unplaced.is_nan)
     suspects += [replace(each, discarded=True) for each in fed]
-    # With none of those, a derivative overflowed.
+    # If there is no such suspect, a derivative overflowed.
     suspects = suspects or ([] if discards else [at(node) for node in nodes if _can_fail(node)])
     placed = {(each.operation, each.stack): each for each in (*suspects, *map(at, discards)) if each.stack is not None}
-    return replace(unplaced, suspects=tuple(placed.values())[:_MOST_SUSPECTS])
+    return replace(unplaced, suspects=tuple(placed.values())[:MOST_SUSPECTS])
 
 
 def _can_fail(node: Node) -> bool:

@@ -38,7 +38,7 @@ def extent_of(tensor: Tensor) -> Extent | None:
     # Beside NaNs, infinities are most likely a mask.
     rows = (ends.isnan() if has_nan(ends) else ends.isinf()).any(0).nonzero().flatten()
     if len(rows) and len(values) < len(tensor):
-        # All rows are that one.
+        # The tensor is one row, expanded.
         return Extent(shape_of(tensor), tuple(range(len(tensor))[:_MOST_ROWS]), len(tensor))
     return Extent(shape_of(tensor), tuple(rows[:_MOST_ROWS].tolist()), len(rows))
 
@@ -70,7 +70,7 @@ def facts_of(operands: Sequence[Tensor], result: Tensor) -> frozenset[Fact]:
 
 
 def _first_offender(tensor: Tensor, is_nan: bool) -> tuple[int, ...]:
-    """The index of a NaN or Inf. It is empty, and so picks all elements, if the search would take too long."""
+    """The index of a NaN or Inf. If the search would take too long it is `()`, which selects all elements."""
     values = unexpanded(tensor.detach())
     if has_overlaps(values):
         return ()

@@ -1,7 +1,7 @@
 """Finds where each NaN or Inf is born, and follows it.
 
-A thorough step checks every result. Other traced steps check, on the CPU alone, the operations that are apt to make
-one and those that are handed one. What slips by is looked for in the graph, once it shows.
+A thorough step checks every result. Other traced steps check only on the CPU, and only risky operations such as `log`
+and those that receive a NaN. Any other birth is searched for in the graph, once the loss shows it.
 """
 
 from __future__ import annotations
@@ -33,14 +33,15 @@ from gradblame.kinds.non_finite.evidence.finite_checks import FiniteChecks, may_
 from gradblame.kinds.non_finite.evidence.gradient_checks import GradientChecks
 from gradblame.kinds.non_finite.evidence.gradient_suspects import birth_in_backward
 from gradblame.kinds.non_finite.evidence.operands import extent_of, with_facts
-from gradblame.kinds.non_finite.words.causes import Birth, Fact, Phase
+from gradblame.kinds.non_finite.evidence.updates import birth_in_update, earlier_update
+from gradblame.kinds.non_finite.words.causes import Birth, Phase
 from gradblame.kinds.unset_memory.evidence import UnsetMemory
 from gradblame.recorder import events
 from gradblame.recorder.calls import Call
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
 
-# A larger array that is only wrapped is a data set, of which the program may never touch the most part.
+# A larger array that is only wrapped is a data set, most of which the program may never use.
 _LARGEST_BATCH = 1 << 20
 # In a step that is not thorough, only so many passes make the host wait for a device, twice each.
 _PASSES_READ_AT_ONCE = 2
@@ -93,24 +94,19 @@ class Values(Tracker):
             (birth := self.births.get(each)) and birth.phase != "constant" for each in call.inputs
         ):
             return all(each.is_cpu for each in call.inputs)
-        is_apt = _is_risky(call.operation.name) or call.operation.kind is OpKind.WRAP
-        return is_apt and all(each.is_cpu for each in (*call.inputs, *call.outputs))
+        is_risky = _is_risky(call.operation.name) or call.operation.kind is OpKind.WRAP
+        return is_risky and all(each.is_cpu for each in (*call.inputs, *call.outputs))
 
     def before(self, call: Call) -> None:
         name = call.operation.name
-        reads_target = (call.operation.in_place or call.kwargs.get("inplace")) and not _writes_part(call)
-        if (
-            reads_target
-            and name not in FILLS
-            and name not in RELABELS
-            and self.checks.enabled
-            and self._is_checked(call)
-        ):
+        is_in_place = call.operation.in_place or call.kwargs.get("inplace")
+        reads_target = is_in_place and not (_writes_part(call) or name in FILLS or name in RELABELS)
+        if reads_target and self.checks.enabled and self._is_checked(call):
             # Afterwards there is no telling which were non-finite already.
             call.spoilt = [target for target in call.targets if not is_finite(target)]
 
     def after(self, call: Call) -> None:
-        # What is computed before the first pass is checked there and then, and mostly never again.
+        # Before the first pass every result is checked, and most of those lines never run again.
         if call.outputs and self.journal.pass_count:
             self._lineage.follow(call)
         if not (self._is_checked(call) and self.checks.enabled):
@@ -119,7 +115,9 @@ class Values(Tracker):
         if _writes_part(call):
             return self._after_partial_write(call)
         # Layers wrap their weights before they fill them.
-        for output in () if name == "Parameter" or name in RELABELS else call.outputs:
+        if name == "Parameter" or name in RELABELS:
+            return
+        for output in call.outputs:
             if not call.targets and self._is_alias(call, output):
                 continue
             if worst := worst_of(output):
@@ -127,11 +125,11 @@ class Values(Tracker):
             elif call.targets and self.births.entries and base_of(output) is output:
                 self.births.discard(output)
             elif not output.is_cpu and name in REFUSE_NAN and any(births := [*map(self.births.get, call.inputs)]):
-                # The device has failed, if it was handed a NaN, and the program will hear of it later.
+                # The kernel has failed on this NaN, and PyTorch will raise at the next wait for the device.
                 self.rejected, self.rejected_at = next(filter(None, births)), self.locator.stack(call.frame)
 
     def _is_alias(self, call: Call, output: Tensor) -> bool:
-        """Whether the call touched none of the output's elements, so that neither may the check."""
+        """Whether the call read none of the output's elements. Then the check must not read them either."""
         if call.operation.kind is OpKind.WRAP and not call.inputs:
             return output.numel() > _LARGEST_BATCH
         return call.operation.kind is not OpKind.COMPUTE and memory_of(output) in map(memory_of, call.inputs)
@@ -139,9 +137,9 @@ class Values(Tracker):
     def _after_partial_write(self, call: Call) -> None:
         """The target may be a huge buffer, so only what goes into it is checked."""
         for target in call.targets[:1]:
-            spoilt = [(each, worst) for each in call.inputs[1:] if (worst := worst_of(each))]
-            if spoilt:
-                self._note(target, self._origin(call, spoilt[0][0], math.isnan(spoilt[0][1])))
+            bad = next((each for each in call.inputs[1:] if not is_finite(each)), None)
+            if bad is not None:
+                self._note(target, self._origin(call, bad, has_nan(bad)))
             elif asked := _asked_for(call):
                 self._note(target, self.births.get(target) or self._here(call, math.isnan(asked), "constant"))
             elif call.operation.name == "copy_" and base_of(target) is target:
@@ -163,19 +161,18 @@ class Values(Tracker):
             return replace(self._here(call, is_nan, "input"), allocation=call.unset[0])
         intact = [each for each in call.inputs if not any(each is target for target in call.targets)]
         # A write's target no longer shows whether it held a NaN or only an Inf; its birth does.
-        known = [(b.is_nan or bool(b.turned), b) for b in (self._origin(call, each, is_nan) for each in call.spoilt)]
+        overwritten = (self._origin(call, each, is_nan) for each in call.spoilt)
+        known = [(birth.is_nan or bool(birth.turned), birth) for birth in overwritten]
         for each in intact:
             # A selection from a larger tensor holds what it selected, and the rest need not be read.
-            selects = (
-                call.operation.kind is OpKind.MOVE and each.dtype == output.dtype and each.numel() > output.numel()
-            )
-            if worst := (math.nan if is_nan else math.inf) if selects else worst_of(each):
-                known.append(
-                    (math.isnan(worst), self._origin(call, each, math.isnan(worst), output if selects else each))
-                )
-        # A NaN explains a NaN best, and an accident explains more than a mask.
-        known.sort(key=lambda pair: (is_nan and not pair[0], pair[1].phase == "constant"))
-        for was_nan, birth in known[:1]:
+            is_larger = each.dtype == output.dtype and each.numel() > output.numel()
+            if is_larger and call.operation.kind is OpKind.MOVE:
+                known.append((is_nan, self._origin(call, each, is_nan, output)))
+            elif worst := worst_of(each):
+                known.append((math.isnan(worst), self._origin(call, each, math.isnan(worst), each)))
+        if known:
+            # Prefer a NaN as the source of a NaN, and anything to an intended value such as a mask.
+            was_nan, birth = min(known, key=lambda pair: (is_nan and not pair[0], pair[1].phase == "constant"))
             if was_nan or not is_nan:
                 return birth
             if birth.phase != "constant":
@@ -190,14 +187,14 @@ class Values(Tracker):
         return Birth(call.operation.name, self.locator.stack(call.frame), self.journal.update_count, is_nan, phase)
 
     def _origin(self, call: Call, tensor: Tensor, is_nan: bool, shown: Tensor | None = None) -> Birth:
-        """Of a non-finite operand. An infinity that was there when first seen is most likely a mask."""
+        """The birth of a non-finite operand. An infinity that was there when first seen is most likely a mask."""
         if birth := self.births.get(tensor):
             return birth
         node = producer(tensor)
         if node is not None and not self.watch.thorough and not any(tensor is target for target in call.targets):
             return self._searched(tensor, Graph([node]))
         if is_nan and node is not None and self.watch.thorough and (made := made_at(node)):
-            # Of the calls that made it, the outermost that has returned: all that is sure is that it came out of that.
+            # We know only that it came out of a call. Name the outermost call that has already returned.
             active = self.locator.stack(call.frame).calls
             returned = next((site for at, site in enumerate(made.calls) if active[at : at + 1] != (site,)), made.site)
             stack = self.locator.stack_of_site(returned) if returned else made
@@ -210,7 +207,6 @@ class Values(Tracker):
         return replace(birth, extent=None if shown is None else extent_of(shown))
 
     def birth_of(self, tensor: Tensor, graph: Graph | None = None) -> Birth | None:
-        """Of a tensor that is not finite."""
         birth, node = self.births.get(tensor), producer(tensor)
         return birth if birth or node is None else self._searched(tensor, graph or Graph([node]))
 
@@ -219,17 +215,17 @@ class Values(Tracker):
             tensor, producer(tensor)
         )
         if birth.phase == "weight" and self.journal.update_count:
+            bad = [node for node, leaf in graph.leaves.items() if not is_finite(leaf)]
+            if in_update := earlier_update(self.journal, [graph.leaves[node] for node in bad]):
+                return in_update
             # The step before most likely had the same graph.
-            spoilt = [node for node, leaf in graph.leaves.items() if not is_finite(leaf)]
             before = replace(birth, stack=None, phase="backward")
-            return replace(birth, suspects=birth_in_backward(graph, spoilt, [], self._lineage, before).suspects)
+            return replace(birth, suspects=birth_in_backward(graph, bad, [], self._lineage, before).suspects)
         # Had an operation made it from finite data, that would have been seen.
         was_watched = self.watch.tracer.is_open and (self.watch.thorough or tensor.is_cpu)
-        return (
-            replace(birth, phase="data" if birth.is_nan else "constant", suspects=())
-            if birth.phase == "unseen" and was_watched
-            else birth
-        )
+        if birth.phase == "unseen" and was_watched:
+            return replace(birth, phase="data" if birth.is_nan else "constant", suspects=())
+        return birth
 
     @on(events.PassSeen)
     def _untraced_pass(self, event: events.PassSeen) -> None:
@@ -247,7 +243,9 @@ class Values(Tracker):
         if active.record.parent is not None:
             return
         self.bad_loss, self._reads_pass = None, True
-        for root in active.roots if self.checks.enabled else ():
+        if not self.checks.enabled:
+            return
+        for root in active.roots:
             if self.watch.tracer.is_open and not (root.is_cpu or self.watch.thorough):
                 step, count = self._passes_read
                 self._passes_read = self.journal.steps, count + 1 if step == self.journal.steps else 1
@@ -286,18 +284,19 @@ class Values(Tracker):
 
     @on(events.UpdateStarting)
     def _before_update(self, event: events.UpdateStarting) -> None:
-        for param in event.update.optimizer.parameters if self.watch.thorough and self.checks.enabled else ():
-            self.journal.accounts.of(param).was_finite = is_finite(param)
+        if self.watch.thorough and self.checks.enabled:
+            for param in event.update.optimizer.parameters:
+                self.journal.accounts.of(param).was_finite = is_finite(param)
 
     @on(events.UpdateFinished)
     def _after_update(self, event: events.UpdateFinished) -> None:
-        update = event.update
-        for param in update.optimizer.parameters if self.watch.thorough and self.checks.enabled else ():
-            # Others may hold a NaN on purpose.
+        if not (self.watch.thorough and self.checks.enabled):
+            return
+        for param in event.update.optimizer.parameters:
+            # A weight that was not finite before may hold a NaN on purpose.
             was_finite = self.journal.accounts.of(param).was_finite
-            if was_finite and has_nan(param) and param.grad is not None and is_finite(param.grad):
-                facts = frozenset[Fact](["half"] if param.element_size() == 2 else [])
-                self.bad_update = Birth("step", update.stack, update.update_count, True, "update", facts)
+            if was_finite and not is_finite(param) and param.grad is not None and is_finite(param.grad):
+                self.bad_update = birth_in_update(event.update, param)
 
 
 def _asked_for(call: Call) -> float:

@@ -1,4 +1,4 @@
-"""Places a NaN or Inf whose birth was not seen, where only one line can have made it."""
+"""Finds the line of a NaN or Inf whose birth was not seen, if only one line can have made it."""
 
 from __future__ import annotations
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import ast
 import math
 
 from gradblame.compat.operations import DISCARDS
 from gradblame.kinds.non_finite.words.causes import Birth, Extent, NonFinite
 from gradblame.kinds.non_finite.words.reasons import reason_for, shown
-from gradblame.source.flow import assigned_names, parameters_of, user_calls
+from gradblame.source.flow import assigned_names
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, operands_of, source_at
+from gradblame.wording.batches import add_samples, entry_of, numbered
 from gradblame.wording.builder import FindingBuilder, describe
 from gradblame.wording.fate import FATES, Fate, add_fate
 
 _AFTERMATHS: dict[Fate, str] = {
-    "harmless": "it sent no gradient, so the weights are unharmed. Only the number is spoilt, and any average of it.",
+    "harmless": "it sent no gradient, so the weights are unharmed. Only the loss is NaN, and any average of it.",
     "passing": "the device's losses are read some steps late. By then the weights were still finite.",
     "gradients": "no update was made with those gradients.",
 }
@@ -48,11 +48,12 @@ def _(cause: NonFinite, out: FindingBuilder) -> None:
     add_fate(out, cause.fate, cause.at, "it")
     if birth is not None and birth.suspects and any(event.blamed for event in out.events):
         out.notes.append(
-            "this step was not traced, so the line was found by elimination: nothing else on the way is apt to make "
+            "this step was not traced, so the line was found by elimination: nothing else on the way is likely to make "
             f"one. `--focus {cause.focus or step}` shows it directly."
         )
     if birth is not None and birth.extent is not None and math.prod(birth.extent.shape) > 1:
         out.notes.append(_extent(birth.extent, birth.operand_shapes))
+    add_samples(out, cause.samples)
     if cause.seen_in is not None:
         out.notes.append(
             f"a device's losses are read late, so this is from step {cause.seen_in}, whose loss was bad too."
@@ -82,8 +83,7 @@ def _extent(extent: Extent, operands: tuple[tuple[int, ...], ...]) -> str:
     if extent.row_count == extent.shape[0]:
         rows = "every row"
     else:
-        more = f" and {extent.row_count - len(extent.rows):,} more" * (extent.row_count > len(extent.rows))
-        rows = f"row{'s' * (extent.row_count > 1)} {', '.join(map(str, extent.rows))}{more} (from 0)"
+        rows = f"{numbered('row', extent.rows, extent.row_count)} (from 0)"
     computed = f", computed from {' and '.join(str(list(shape)) for shape in operands)}" if operands else ""
     return f"it is in {rows} of a tensor of shape {list(extent.shape)}{computed}."
 
@@ -97,6 +97,7 @@ def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
         out.name(*assigned_names(birth.stack, in_library=True)[:1])
     out.add_event("made", birth.source, "an operand has been non-finite since here", step)
     labels = {"backward": "born here, in this operation's backward", "update": "born in this update"}
+    out.add_event("made", birth.optimizer, "the optimizer gets its settings here")
     out.add_event("born", birth.stack, labels.get(birth.phase, "born here"), step, blamed=True)
     for suspect in birth.suspects if in_library and not is_placed else ():
         out.add_event("born", suspect.stack and suspect.stack.origin, "this line can have made it", step)
@@ -125,7 +126,7 @@ def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
 
 
 def _arrival(out: FindingBuilder, birth: Birth, value: str, step: int | None) -> None:
-    entry = _entry(birth.stack) if birth.phase in ("data", "unseen") else source_at(birth.stack and birth.stack.site)
+    entry = entry_of(birth.stack) if birth.phase in ("data", "unseen") else source_at(birth.stack and birth.stack.site)
     operands = _operands(entry)
     out.name(*operands, *assigned_names(birth.stack)[:1])
     if birth.phase == "constant":
@@ -143,14 +144,3 @@ def _arrival(out: FindingBuilder, birth: Birth, value: str, step: int | None) ->
 
 def _operands(piece: SourceNode | None) -> list[str]:
     return [operand.text for operand in operands_of(piece)[:2]] if piece else []
-
-
-def _entry(stack: CallStack | None) -> SourceNode | None:
-    """The outermost call that was handed the data as a mere argument."""
-    pieces = user_calls(stack)
-    while len(pieces) > 1:
-        names = [each.node.id for each in operands_of(pieces[-1]) if isinstance(each.node, ast.Name)]
-        if not names or not set(names) <= set(parameters_of(pieces[-1].scope)):
-            break
-        pieces.pop()
-    return pieces[-1] if pieces else None

@@ -8,15 +8,24 @@ from typing import Literal
 from gradblame.report.cause import Cause
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.tags import Allocation
+from gradblame.wording.batches import Samples
 from gradblame.wording.fate import Fate
 
-# "input", "data" and "weight" were non-finite when wrapped or first seen; "unseen" is data that an untraced operation
-# may have made; "constant" was asked for, as masks are; "compiled" came out of a compiled or transformed call.
+MOST_SUSPECTS = 6
+
+# Where it was made, if not in the forward pass, the backward pass or an update:
+#   input     it was in an array that became a tensor, as in `torch.from_numpy(x)`
+#   data      it was in a tensor with no graph when that was first used
+#   unseen    the same, but an operation that was not traced may have made it
+#   weight    it was in a weight when that was first used
+#   constant  the program asked for it, as in `masked_fill(mask, -math.inf)`
+#   compiled  it came out of a compiled function or a `torch.func` transform
 Phase = Literal["forward", "backward", "update", "input", "data", "unseen", "weight", "constant", "compiled"]
-# What was so of the operands.
+# What was true of the operands.
 Fact = Literal[
-    "zero", "negative", "not positive", "one", "beyond one", "infinite", "masked row", "half", "single", "empty"
-]
+    "zero", "negative", "not positive", "one", "beyond one", "infinite", "masked row", "half", "single", "empty",
+    "bad rate", "eps underflows",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +57,13 @@ class Birth:
     allocation: Allocation | None = None
     extent: Extent | None = None
     operand_shapes: tuple[tuple[int, ...], ...] = ()
-    # Where the birth itself was not seen, those that are possible. If they lie on one line, this is the first of them.
+    # If the birth was not seen: the operations that can have made it. If all are on one line, this is the first.
     suspects: tuple[Birth, ...] = ()
     # Where a value with no graph joined one, and the memory that held it then.
     entered: CallStack | None = None
     memory: int = 0
+    # For a birth in an update: where the optimizer was made.
+    optimizer: CallStack | None = None
 
 
 @dataclass(frozen=True)
@@ -63,3 +74,4 @@ class NonFinite(Cause):
     at: CallStack | None
     # The later step in which the birth was looked for, if the first bad loss was read too late for that.
     seen_in: int | None = None
+    samples: Samples | None = None
