@@ -6,9 +6,8 @@ import pytest
 import torch
 from recorder.rig import watched
 
-from gradblame.compat.tensors import ByMemory
-from gradblame.kinds.non_finite.evidence.finite_checks import FiniteChecks
 from gradblame.kinds.non_finite.evidence.operands import facts_of
+from gradblame.kinds.non_finite.evidence.values import Values
 from gradblame.kinds.non_finite.rules import NonFiniteValues
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.kinds.non_finite.words.reasons import reason_for

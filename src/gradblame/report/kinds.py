@@ -15,6 +15,8 @@ Kind = Literal[
     "stale-grad",
     "bad-clip",
     "lost-update",
+    "bad-load",
+    "wrong-mode",
     "graph-leak",
     "wrong-backward",
     "split-replicas",

@@ -30,7 +30,10 @@ from gradblame.session.totals import totals, with_inner
 from gradblame.settings import Options
 from gradblame.source.sites import CallStack, entries
 from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.trackers.extra_tracing import ExtraTracing
 from gradblame.trackers.figures import Figures
+from gradblame.trackers.guesses import Guesses
+from gradblame.trackers.history import History
 from gradblame.trackers.registrations import Registrations
 from gradblame.trackers.spot_checks import SpotChecks
 from gradblame.wording.findings import finding_for
@@ -280,7 +283,7 @@ class Session(Listener):
 
 
 def _trackers(options: Options) -> list[type[Tracker]]:
-    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks]
+    shared = [PassHooks, UpdateHooks, ExtraTracing, Registrations, Bookkeeper, SpotChecks, History, Guesses]
     return [*shared, *rules(), *([Figures] if options.figures else [])]
 
 

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gradblame.source.flow import parameters_of, user_calls
+from gradblame.source.samples import Samples
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, operands_of
 from gradblame.wording.builder import FindingBuilder
-
-
-@dataclass(frozen=True, slots=True)
-class Samples:
-    """Some rows of a DataLoader's batch: the first few of their indices in its data set, and how many there are."""
-
-    indices: tuple[int, ...]
-    count: int
-    # Where the batch was drawn.
-    drawn: CallStack
 
 
 def numbered(noun: str, numbers: Sequence[int], count: int) -> str:

@@ -34,7 +34,7 @@ from gradblame.report.model import Severity
 from gradblame.source.sites import CallStack
 from gradblame.trackers.batches import Batches
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.wording.batches import Samples
+from gradblame.source.samples import Samples
 from gradblame.wording.fate import Fate
 
 # Loss scaling halves its factor after each bad pass. After this many, the scale can't be the cause.

@@ -8,7 +8,7 @@ from typing import Literal
 from gradblame.report.cause import Cause
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.tags import Allocation
-from gradblame.wording.batches import Samples
+from gradblame.source.samples import Samples
 from gradblame.wording.fate import Fate
 
 MOST_SUSPECTS = 6

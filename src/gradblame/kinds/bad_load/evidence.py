@@ -1,0 +1,178 @@
+"""Follows each `load_state_dict` up to the next backward pass: what it loaded, and what became of those weights."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gradblame.compat.modules import watch_state_dicts
+from gradblame.compat.objects import entries_of, is_a, modules_in, registered
+from gradblame.compat.operations import FILLS, OpKind, canonical
+from gradblame.compat.patches import Patches
+from gradblame.compat.samples import checksum
+from gradblame.compat.tensors import ByMemory, ByTensor, is_readable, memory_of, quietly, shape_of, version
+from gradblame.ledger.weights import Moment
+from gradblame.recorder import events
+from gradblame.recorder.calls import Call
+from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.source.sites import CallStack
+from gradblame.trackers.extra_tracing import ExtraTracing
+
+# A line that loads at every step, as for a target network, is followed only at first.
+_LOOKS, _MOST_LOADS = 2, 16
+
+Shape = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Slot:
+    """One parameter of the model."""
+
+    key: str
+    shape: Shape
+    is_loaded: bool
+    # The line that initialised it again after the load.
+    overwritten: CallStack | None = None
+
+
+@dataclass(eq=False)
+class Load:
+    model: weakref.ref[nn.Module]
+    stack: CallStack
+    step: int
+    slots: list[Slot]
+    # The checkpoint's entries that the model has no place for, with their shapes if they are tensors.
+    unexpected: dict[str, Shape | None]
+    # The checksum of the largest loaded weight.
+    checksum: int | None
+    # If the dict only refers to the model's own weights: where `state_dict()` made it, and whether it was edited.
+    own: Moment | None = None
+    was_edited: bool = False
+    was_trained: bool = False
+    # Whether its weights were used afterwards, or may have been while calls went unseen.
+    is_used: bool = False
+    places: ByMemory[Slot] = field(default_factory=ByMemory)
+
+
+class Loads(Tracker):
+    needs = (ExtraTracing,)
+    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE, OpKind.ESCAPE, OpKind.EXPOSE, OpKind.SET_DATA})
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        # Those since the last pass.
+        self.pending: list[Load] = []
+        self._looks: Counter[CallStack] = Counter()
+        # For the last tensor of each state dict: when that was taken, and the sum of its tensors' versions.
+        self._taken: ByTensor[tuple[Moment, int]] = ByTensor()
+
+    def install(self, patches: Patches) -> None:
+        watch_state_dicts(patches, partial(self._hook, self._taking), partial(self._hook, self._loading))
+
+    def _hook(self, handler: Any, *given: Any) -> None:
+        if self.guard.call(self.watch.may_look):
+            with quietly():
+                self.guard.call(handler, *given)
+
+    def _taking(self, state: Any) -> None:
+        tensors = _tensors_of(state)
+        if tensors:
+            self.watch.catch_up()
+            at = Moment(self.locator.stack(sys._getframe()), self.journal.pass_count, self.journal.update_count)
+            self._taken.set(tensors[-1], (at, sum(map(version, tensors))))
+
+    def _loading(self, model: nn.Module, given: tuple[Any, ...], keys: Any) -> None:
+        stack = self.locator.stack(sys._getframe())
+        self._looks[stack] += 1
+        if not given or not is_a(given[0], dict) or not (self.pending or self._looks[stack] <= _LOOKS):
+            return
+        state, missing = dict(entries_of(given[0])), set(keys.missing_keys)
+        params = _parameters_by_key(model)
+        if not params or not all(map(is_readable, params.values())):
+            return
+        # Tied weights have several keys, and a checkpoint may hold only one of them.
+        filled = {memory_of(param) for key, param in params.items() if key not in missing}
+        self.watch.catch_up()
+        unexpected = {key: state.get(key) for key in keys.unexpected_keys}
+        shapes = {key: shape_of(value) if is_a(value, Tensor) else None for key, value in unexpected.items()}
+        largest = checksum(max(params.values(), key=Tensor.numel))
+        load = Load(weakref.ref(model), stack, self.journal.steps, [], shapes, int(largest))
+        for key, param in params.items():
+            if load.places.get(param) is None:
+                load.slots.append(Slot(key, shape_of(param), memory_of(param) in filled))
+                load.places.set(param, load.slots[-1])
+            self._fill(param, memory_of(param) in filled, load)
+        self._see_if_own(load, params, state)
+        load.is_used = not self.watch.get(ExtraTracing).start()
+        self.pending = [*self.pending, load][-_MOST_LOADS:]
+
+    def _fill(self, param: Tensor, is_loaded: bool, load: Load) -> None:
+        """Several loads may each fill a part of one model, and a second try may follow one that failed."""
+        for earlier in self.pending:
+            if (slot := earlier.places.get(param)) and (own := load.places.get(param)):
+                slot.is_loaded = own.is_loaded = is_loaded or slot.is_loaded
+                slot.overwritten = None if is_loaded else slot.overwritten
+
+    def _see_if_own(self, load: Load, params: dict[str, Tensor], state: dict[str, Any]) -> None:
+        if not all(type(state.get(key)) is Tensor and _is_same(state[key], param) for key, param in params.items()):
+            return
+        tensors = _tensors_of(state)
+        if taken := next(filter(None, map(self._taken.get, tensors)), None):
+            # The load itself has written each tensor once.
+            load.own, load.was_edited = taken[0], sum(map(version, tensors)) - taken[1] > len(tensors)
+            updates = {update.optimizer for update in self.journal.updates_since(taken[0].update_count)}
+            trained = {id(param) for optimizer in updates for param in optimizer.parameters}
+            load.was_trained = not trained.isdisjoint(map(id, params.values()))
+
+    def after(self, call: Call) -> None:
+        if not self.pending:
+            return
+        written = call.inputs[:1] if call.operation.kind is OpKind.SET_DATA else call.targets
+        for load in self.pending:
+            for tensor in call.inputs:
+                slot = load.places.get(tensor)
+                if slot is None:
+                    continue
+                if not any(tensor is each for each in written):
+                    load.is_used = True
+                elif _initialises(call) and slot.is_loaded and tensor.numel() == torch.Size(slot.shape).numel():
+                    slot.overwritten = slot.overwritten or self.locator.stack(call.frame)
+
+    @on(events.TracingStopped)
+    def _stopped(self, event: events.TracingStopped) -> None:
+        if self.watch.get(ExtraTracing).was_cut_short:
+            self.missed()
+
+    def missed(self) -> None:
+        for load in self.pending:
+            load.is_used = True
+
+    @on(events.CompiledCall)
+    def _compiled(self, event: events.CompiledCall) -> None:
+        self.missed()
+
+
+def _parameters_by_key(model: nn.Module) -> dict[str, Tensor]:
+    members = ((path, *entry) for path, module in modules_in(model) for entry in registered(module, "_parameters"))
+    return {f"{path}.{name}" if path else name: param for path, name, param in members}
+
+
+def _tensors_of(state: Any) -> list[Tensor]:
+    return [value for _, value in entries_of(state) if type(value) is Tensor] if is_a(state, dict) else []
+
+
+def _is_same(given: Tensor, param: Tensor) -> bool:
+    return memory_of(given) == memory_of(param)
+
+
+def _initialises(call: Call) -> bool:
+    """A copy may bring in the checkpoint's values again, unless it is a part of `nn.init.orthogonal_` or the like."""
+    is_init = call.frame.f_code.co_filename == nn.init.__file__
+    return is_init or (call.operation.name in FILLS and "copy" not in canonical(call.operation.name))

@@ -1,0 +1,92 @@
+"""bad-load: a checkpoint is loaded, and its weights don't reach the training."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from torch import Tensor
+
+from gradblame.compat.samples import checksum
+from gradblame.compat.tensors import is_readable, shape_of
+from gradblame.kinds.bad_load.evidence import Load, Loads, Slot
+from gradblame.kinds.bad_load.words import KeysDiffer, LoadDropped, LoadedItself, LoadOverwritten
+from gradblame.recorder import events
+from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.watch import Found, Tracker, on
+
+
+class BadLoads(Tracker):
+    needs = (Loads,)
+
+    @on(events.PassSeen)
+    def _before_pass(self, event: events.PassSeen) -> Found:
+        if self.watch.get(Loads).pending and self.watch.may_look():
+            yield from self._judge(event.active)
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        if event.finished:
+            yield from self._judge(None)
+
+    def _judge(self, active: ActivePass | None) -> Found:
+        loads = self.watch.get(Loads)
+        pending, loads.pending = loads.pending, []
+        for load in pending:
+            facts = {"step": load.step + 1 if active else None, "load": load.stack}
+            loaded = [slot for slot in load.slots if slot.is_loaded]
+            is_last = not any(other.model is load.model for other in pending[pending.index(load) + 1 :])
+            if load.model() is None and not load.is_used:
+                if active is not None and loaded and self._trains_a_new_one(load, active):
+                    yield LoadDropped(**facts, trained=active.record.stack)
+            elif load.own is not None:
+                if is_last and (load.was_trained or (not load.was_edited and not load.step and active)):
+                    yield LoadedItself(**facts, taken=load.own.stack, was_trained=load.was_trained)
+            elif (pair := _renamed(load)) or not loaded:
+                if is_last:
+                    key, given = pair or (load.slots[0].key, next(iter(load.unexpected), None))
+                    is_nested = given is not None and not any(load.unexpected.values())
+                    counts = {"loaded": len(loaded), "total": len(load.slots)}
+                    yield KeysDiffer(**facts, **counts, model_key=key, given=given, is_nested=is_nested)
+            elif lost := _overwritten(loaded):
+                yield LoadOverwritten(**facts, write=lost[0].overwritten, lost=len(lost), total=len(loaded))
+
+    def _trains_a_new_one(self, load: Load, active: ActivePass) -> bool:
+        """Whether the pass trains, for the first time, weights of the same shapes that have other values."""
+        leaves: list[Tensor] = list(active.fed.values())
+        if Counter(slot.shape for slot in load.slots) - Counter(map(shape_of, leaves)):
+            return False
+        weights = [self.watch.accounts.get(leaf) for leaf in leaves]
+        if any(weight is None or weight.fills for weight in weights) or not all(map(is_readable, leaves)):
+            return False
+        size = max(math.prod(slot.shape) for slot in load.slots)
+        return all(int(checksum(leaf)) != load.checksum for leaf in leaves if leaf.numel() == size)
+
+
+def _renamed(load: Load) -> tuple[str, str] | None:
+    """A key of the model and one of the checkpoint, if most of what could be loaded was left out for its name.
+
+    A new head beside an old one of the same shape is only a small part.
+    """
+    spare, pairs, size = dict(load.unexpected), [], 0
+    for slot in load.slots:
+        name = slot.key.rpartition(".")[2]
+        fitting = (key for key, shape in spare.items() if shape == slot.shape and key.rpartition(".")[2] == name)
+        if not slot.is_loaded and (key := next(fitting, None)):
+            del spare[key]
+            pairs.append((slot.key, key))
+            size += math.prod(slot.shape)
+    loaded = [slot for slot in load.slots if slot.is_loaded]
+    is_most = size > sum(math.prod(slot.shape) for slot in loaded) and len(pairs) >= len(loaded)
+    return pairs[0] if is_most else None
+
+
+def _overwritten(loaded: list[Slot]) -> list[Slot]:
+    """Those that were initialised again, unless that is only a head or the last few layers."""
+    matrices = [slot for slot in loaded if len(slot.shape) > 1] or loaded
+    share = sum(slot.overwritten is not None for slot in matrices) / len(matrices)
+    is_most = share > 2 / 3 or (share > 1 / 2 and matrices[0].overwritten is not None)
+    return [slot for slot in loaded if slot.overwritten] if is_most else []
+
+
+RULES = [BadLoads]
