@@ -17,6 +17,8 @@ Kind = Literal[
     "lost-update",
     "bad-load",
     "wrong-mode",
+    "blow-up",
+    "dead-layer",
     "graph-leak",
     "wrong-backward",
     "split-replicas",

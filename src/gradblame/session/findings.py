@@ -16,7 +16,11 @@ _SYMPTOMS: dict[Kind, tuple[Kind, ...]] = {
     "stale-graph": ("graph-leak",),
     "unset-memory": ("non-finite", "lost-update"),
     "non-finite": ("lost-update",),
+    "blow-up": ("non-finite", "lost-update"),
 }
+# These say that the run is ruined, which an earlier fault explains better, unless that fault is harmless to it.
+_OUTCOMES: tuple[Kind, ...] = ("blow-up", "dead-layer")
+_HARMLESS: tuple[Kind, ...] = ("graph-leak", "wrong-mode", "bad-load")
 
 
 class Findings:
@@ -51,6 +55,8 @@ class Findings:
 
 
 def _follows_from(finding: Finding, cause: Finding) -> bool:
+    if finding.kind in _OUTCOMES and finding.severity != "error":
+        return cause.kind not in _HARMLESS
     if (cause.kind, finding.kind) == ("cut-gradient", "lost-update"):
         return finding.blame == cause.blame or not set(finding.names).isdisjoint(cause.names)
     return finding.kind in _SYMPTOMS.get(cause.kind, ())

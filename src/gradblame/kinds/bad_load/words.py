@@ -77,9 +77,10 @@ def _overwritten(cause: LoadOverwritten, out: FindingBuilder) -> None:
     calls = cause.write.calls if cause.write else ()
     # The call that follows the load in the same function, such as `self.apply(init)`.
     outer = next((site for site in calls if site not in cause.load.calls), None)
-    if outer is not None and outer is not calls[-1]:
+    is_indirect = outer is not None and outer is not calls[-1]
+    if is_indirect:
         out.add_event("written", outer, "this call reaches the loaded layers too", blamed=True)
-    out.add_event("written", cause.write, "their values are overwritten here", blamed=not out.events[-1:] or not out.events[-1].blamed)
+    out.add_event("written", cause.write, "their values are overwritten here", blamed=not is_indirect)
     out.help.append("initialise the model before the load, or initialise only the layers that are new.")
 
 
@@ -87,7 +88,7 @@ def _overwritten(cause: LoadOverwritten, out: FindingBuilder) -> None:
 def _dropped(cause: LoadDropped, out: FindingBuilder) -> None:
     out.message = "the checkpoint is loaded into a model that is thrown away, and a new one is trained instead"
     out.add_event("written", cause.load, "this model is loaded, and never used", blamed=True)
-    caller = next((site for site in cause.load.calls[:-1] if site not in cause.trained.calls), None)
+    caller = cause.load.calls[-2] if len(cause.load.calls) > 1 else None
     out.add_event("made", caller, "it was loaded inside this call")
     out.add_event("passed", cause.trained, "a model of the same shape is trained here, from the start", cause.step)
     out.help.append(

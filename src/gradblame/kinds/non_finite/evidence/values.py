@@ -56,6 +56,10 @@ def _writes_part(call: Call) -> bool:
     return call.operation.in_place and (call.operation.name in PARTIAL_WRITES or call.operation.name in PARTIAL_UPDATES)
 
 
+class RunRuined:
+    """An event, just before a NaN or Inf is reported as an error. Another kind may know what led to it."""
+
+
 class Values(Tracker):
     needs = (UnsetMemory,)
     kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE, OpKind.WRAP})

@@ -11,7 +11,7 @@ from gradblame.compat.hooks import skips_overflows
 from gradblame.compat.objects import is_a
 from gradblame.compat.operations import canonical
 from gradblame.compat.tensors import has_nan, is_finite, is_readable, worst_of_each
-from gradblame.kinds.non_finite.evidence.values import Values
+from gradblame.kinds.non_finite.evidence.values import RunRuined, Values
 from gradblame.kinds.non_finite.rules.elimination import narrowed
 from gradblame.kinds.non_finite.words.causes import Birth, NonFinite
 from gradblame.kinds.unset_memory.evidence import unset_read
@@ -70,6 +70,7 @@ class NonFiniteValues(Tracker):
             return
         if severity != "note":
             self._checks.switch_off()
+            self.watch.announce(RunRuined())
         if birth is not None and birth.phase == "weight":
             birth = self._gradient or birth
         if birth is not None and birth.suspects and birth.phase != "weight":
@@ -173,7 +174,7 @@ class NonFiniteValues(Tracker):
     @on(UpdateFinished)
     def _update_finished(self, event: UpdateFinished) -> Found:
         if birth := self._values.bad_update:
-            yield from self._found(birth, "weights", None)
+            yield from self._found(birth, "weights", None, step=self.journal.steps)
 
     @on(RunEnded)
     def _run_ended(self, event: RunEnded) -> Found:

@@ -1,0 +1,78 @@
+"""Tells which it was that ruined a run: a batch, a rate that rose, the scale of the data, the first weights, the rate."""
+
+from __future__ import annotations
+
+import math
+
+from gradblame.compat.operations import PRODUCTS
+from gradblame.kinds.blow_up.evidence.rises import Course, Rise, odd_part
+from gradblame.kinds.blow_up.evidence.sizes import Part, Sizes
+from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeights, OddBatch, Trigger
+from gradblame.trackers.history import Loss
+
+# Root mean squares. Standardised data has 1, and the usual initialisers give a layer a gain of about 1.
+_LARGE_INPUTS, _LARGE_TARGETS, _LARGE_GAIN = 20.0, 100.0, 4.0
+# Trouble that begins this soon was there from the start.
+_FIRST_STEPS = 20
+_RISEN = 2.0
+
+
+def trigger_of(loss: Loss, course: Course, step: int, rise: Rise | None) -> Trigger | None:
+    """For trouble that began at `step`. On a device it is None for a sudden rise, whose batch was not seen."""
+    if rise is not None and rise.sizes is not None and (part := odd_part(rise)):
+        factor = rise.sizes.values[part] / rise.calm.values[part]
+        stack, rows = course.stacks.get(part) or rise.sizes.stacks[part], rise.sizes.rows.get(part)
+        indices, count = (rows.rows, rows.count) if rows else ((), 0)
+        return OddBatch(stack, _what(part), factor, indices, count, rise.samples)
+    if step - course.first.step < _FIRST_STEPS and (found := from_the_start(course.first)):
+        return found
+    rate = _rate(loss, step)
+    is_unseen = rise is not None and rise.sizes is None and step - course.first.step >= _FIRST_STEPS
+    if is_unseen and rise and rise.value > 100 * rise.previous and not (rate and rate.earlier):
+        return None
+    return rate
+
+
+def from_the_start(first: Sizes) -> LargeData | LargeWeights | None:
+    data = {part: size for part, size in first.values.items() if part.role == "data" and math.isfinite(size)}
+    for part, size in data.items():
+        if part.layer is not None and size >= _LARGE_INPUTS:
+            return LargeData(first.stacks[part], "inputs", size)
+    gains = {part: size * _fan_in(part) ** 0.5 for part, size in first.values.items() if _is_matrix(part)}
+    if gains and gains[part := max(gains, key=gains.__getitem__)] >= _LARGE_GAIN and (weight := part.layer):
+        made = weight.written.stack if weight.written and not weight.written.passes else weight.made
+        return LargeWeights(made or first.stacks[part], first.values[part], _fan_in(part) ** -0.5)
+    for part, size in data.items():
+        if part.slot == "target" and size >= _LARGE_TARGETS:
+            return LargeData(first.stacks[part], "targets", size)
+    return None
+
+
+def _what(part: Part) -> str:
+    if part.role != "data":
+        return "errors"
+    return "targets" if part.slot == "target" else "inputs" if part.layer else "values"
+
+
+def _is_matrix(part: Part) -> bool:
+    return part.role == "weight" and part.operation in PRODUCTS and part.layer is not None and len(part.layer.shape) > 1
+
+
+def _fan_in(part: Part) -> int:
+    return math.prod(part.layer.shape[1:]) if part.layer else 1
+
+
+def _rate(loss: Loss, step: int) -> HighRate | None:
+    updater = loss.updater
+    rates = updater.rate.over(0, step - 1) if updater else None
+    recent = updater.rate.over(step - 10, step - 1) if updater else None
+    if updater is None or rates is None or recent is None:
+        return None
+    rate, optimizer = recent.high[0], updater.optimizer
+    # The rate under which the loss was at its lowest.
+    losses = loss.values.over(0, step - 1)
+    earlier = updater.rate.at(losses.low[1] - 1) if losses else None
+    earlier = earlier if earlier and rate >= _RISEN * earlier else rates.low[0]
+    has_risen = rate >= _RISEN * earlier and rate > 0
+    is_new = optimizer.updates <= (loss.values.recent[-1][0] - step) + _FIRST_STEPS and step > _FIRST_STEPS
+    return HighRate(optimizer.made, optimizer.scheduler, updater.stack, rate, earlier if has_risen else None, is_new)

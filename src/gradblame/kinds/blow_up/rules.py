@@ -1,0 +1,138 @@
+"""blow-up: the loss is, or becomes, orders of magnitude too large, and doesn't come back."""
+
+from __future__ import annotations
+
+import math
+
+from gradblame.kinds.blow_up.evidence.rises import Course, Rise, Rises, SizesMeasured, is_improving, level_of, start_of
+from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
+from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, OddBatch, Outcome
+from gradblame.kinds.non_finite.evidence.values import RunRuined
+from gradblame.ledger.weights import Weight
+from gradblame.recorder import events
+from gradblame.recorder.watch import Found, Tracker, on
+from gradblame.trackers.guesses import Guesses
+from gradblame.trackers.history import History, Loss, LossLeftRange
+
+# Multiples of the untrained model's loss, or of the best constant prediction's.
+_TOO_LARGE, _FAR_TOO_LARGE, _HUGE = 10.0, 100.0, 1000.0
+# A loss above this share of the best constant prediction's has learned nothing.
+_NOTHING_LEARNED = 0.9
+# How many steps the damage must have lasted: when the run ends, and while it may still recover.
+_STEPS_AT_THE_END, _STEPS_WHILE_RUNNING = 30, 300
+
+
+class BlowUps(Tracker):
+    needs = (History, Guesses, Rises)
+    _is_reported = False
+
+    @on(LossLeftRange)
+    def _left_range(self, event: LossLeftRange) -> None:
+        course = self.watch.get(Rises).courses.get(event.loss)
+        if course and course.rise and event.value > _FAR_TOO_LARGE * start_of(event.loss.values):
+            self.watch.get(Rises).remember_names(course.latest)
+
+    @on(SizesMeasured)
+    def _measured(self, event: SizesMeasured) -> Found:
+        course = self.watch.get(Rises).courses[event.loss]
+        if not self._is_reported and (self.watch.tracing or event.sizes.is_on_cpu):
+            yield from self._judge(event.loss, course, is_final=False)
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        for loss, course in self.watch.get(Rises).courses.items():
+            # An earlier loop may have been a search for the best rate, which raises it until the loss blows up.
+            if not self._is_reported and loss in self.watch.get(Rises).running():
+                yield from self._judge(loss, course, event.finished)
+
+    @on(RunRuined)
+    def _ruined(self, event: RunRuined) -> Found:
+        """A NaN or Inf is about to be reported. If the loss had grown towards it, this is reported instead."""
+        self.watch.get(History).complete()
+        for loss in self.watch.get(Rises).running():
+            course, values = self.watch.get(Rises).courses[loss], loss.values
+            last = [value for _, value in values.recent if math.isfinite(value)][-3:]
+            rise = course.rise
+            if rise and last and max(last) >= _HUGE * max(rise.before, start_of(values)) > 0:
+                yield self._cause(loss, course, rise, "non-finite", None)
+                return
+
+    def _judge(self, loss: Loss, course: Course, is_final: bool) -> Found:
+        values, rise = loss.values, course.rise
+        if not values.recent or values.bad_since or any(span.low[0] < 0 for span in values.spans):
+            return
+        now, last = level_of(values), values.recent[-1][0]
+        if last - course.first.step < _STEPS_AT_THE_END:
+            return
+        since = rise.step if rise else course.first.step
+        if not is_final and (last - since < _STEPS_WHILE_RUNNING or is_improving(values, since)):
+            return
+        guess = self.watch.get(Guesses).of(loss)
+        best, start = guess.loss if guess else None, start_of(values)
+        if best and start >= _FAR_TOO_LARGE / 2 * best and now >= _TOO_LARGE * best and from_the_start(course.first):
+            yield self._cause(loss, course, None, "large", best)
+        elif rise and (outcome := self._outcome(loss, course, rise, best)):
+            yield self._cause(loss, course, rise, outcome, best)
+
+    def _outcome(self, loss: Loss, course: Course, rise: Rise, best: float | None) -> Outcome | None:
+        values, latest = loss.values, course.latest
+        now, last, usual = level_of(values), values.recent[-1][0], max(rise.before, start_of(values))
+        if latest.step <= rise.step or (last - rise.step < _STEPS_AT_THE_END and now < _HUGE * usual):
+            return None
+        # If the model's own numbers are as they were, the loss has grown with a weight in it, or with a harder task.
+        if not latest.grown(rise.calm, 5.0, "weight", "activation"):
+            return None
+        # Two players push each other's loss up and down.
+        if len({each.updater for each in self.watch.get(Rises).running()}) > 1 and best is None:
+            return None
+        is_same_task = latest.node_count <= 1.5 * rise.calm.node_count and not latest.grown(rise.calm, 3.0, "data")
+        peak = span.high[0] if (span := values.over(rise.step, last)) else 0.0
+        trigger = trigger_of(loss, course, rise.step, rise)
+        is_explained = isinstance(trigger, OddBatch) or (isinstance(trigger, HighRate) and trigger.earlier is not None)
+        if best is not None:
+            is_large = now >= _TOO_LARGE * max(best, usual)
+            is_ruined = now >= _NOTHING_LEARNED * best and rise.before <= 0.7 * best
+        else:
+            is_large = is_same_task and now >= (_FAR_TOO_LARGE / 3 if is_explained else _HUGE) * usual
+            is_ruined = is_same_task and is_explained and now >= max(start_of(values) / 2, _TOO_LARGE / 2 * rise.before)
+        if is_large:
+            return "large"
+        # A smaller spike that leaves the loss at an ordinary size has killed layers, which is `dead-layer`.
+        needed = _FAR_TOO_LARGE if isinstance(trigger, OddBatch) else _TOO_LARGE * _HUGE
+        return "ruined" if is_ruined and peak >= needed * usual else None
+
+    def _cause(self, loss: Loss, course: Course, rise: Rise | None, outcome: Outcome, best: float | None) -> BlowUp:
+        self._is_reported = True
+        rises, values = self.watch.get(Rises), loss.values
+        rises.remember_names(course.latest)
+        step = rise.step if rise else course.first.step
+        trigger, span = trigger_of(loss, course, step, rise), values.over(step, values.recent[-1][0])
+        name = rises.name_of(_first_to_grow(course, rise))
+        return BlowUp(
+            step=step,
+            severity="error" if outcome == "non-finite" else "warning",
+            names=[name] if name else [],
+            focus=step,
+            outcome=outcome,
+            backward=loss.stack,
+            trigger=trigger,
+            before=rise.before if rise else None,
+            peak=span.high if span else (start_of(values), step),
+            now=(level_of(values), values.bad_since or values.recent[-1][0]),
+            best=best,
+        )
+
+
+def _first_to_grow(course: Course, rise: Rise | None) -> Weight | None:
+    """The first layer whose inputs, weights or results are out of their range."""
+    if rise is None:
+        large = (part for part, size in course.first.values.items() if size >= _TOO_LARGE)
+        return next((part.layer for part in large if part.layer), None)
+    for sizes in filter(None, (rise.sizes, course.latest)):
+        for part in sizes.grown(rise.calm, _TOO_LARGE, "data", "weight", "activation"):
+            if part.layer is not None and sizes.values[part] > 1:
+                return part.layer
+    return None
+
+
+RULES = [BlowUps]

@@ -1,0 +1,96 @@
+"""dead-layer: a trained layer's gradient vanishes for good, and the run learns nothing more."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from gradblame.kinds.blow_up.evidence.rises import Rises, SizesMeasured, is_improving, level_of, start_of
+from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
+from gradblame.kinds.dead_layer.evidence import Activation, Activations, Look
+from gradblame.kinds.dead_layer.words import DeadLayer
+from gradblame.recorder import events
+from gradblame.recorder.watch import Found, Tracker, on
+from gradblame.trackers.guesses import Guesses
+from gradblame.trackers.history import Loss
+
+# The share of flat elements at which an activation is dead. Sound ReLUs may be very sparse.
+_DEAD, _SATURATED = 0.995, 0.95
+_SATURATING = ("tanh", "sigmoid", "hardtanh", "hardsigmoid")
+# The first layer's gradient has vanished at this share of the last layer's.
+_VANISHED = 1e-4
+# A loss above this share of the best constant prediction's has learned next to nothing.
+_NOTHING_LEARNED = 0.8
+# How many steps it must have lasted: when the run ends, and while it may still recover.
+_STEPS_AT_THE_END, _STEPS_WHILE_RUNNING = 40, 500
+
+
+class DeadLayers(Tracker):
+    needs = (Guesses, Rises, Activations)
+    _is_reported = False
+
+    @on(SizesMeasured)
+    def _measured(self, event: SizesMeasured) -> Found:
+        if self.watch.tracing or event.sizes.is_on_cpu:
+            yield from self._judge(event.loss, _STEPS_WHILE_RUNNING)
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        for loss in self.watch.get(Rises).running():
+            yield from self._judge(loss, _STEPS_AT_THE_END if event.finished else _STEPS_WHILE_RUNNING)
+
+    def _judge(self, loss: Loss, steps: int) -> Found:
+        rises, values = self.watch.get(Rises), loss.values
+        looks = list(self.watch.get(Activations).looks.get(loss, ()))
+        if self._is_reported or len(looks) < 2 or not values.recent or values.bad_since:
+            return
+        course, now, last = rises.courses[loss], level_of(values), values.recent[-1][0]
+        dead = next((each for each in looks[-1].stacks if _is_dead(each, looks[-1])), None)
+        activation = dead or next(iter(looks[-1].stacks), None)
+        if activation is None:
+            return
+        shown = _is_dead if dead else _has_vanished
+        sick = list(takewhile(lambda look: shown(activation, look), reversed(looks)))[::-1]
+        if len(sick) < 2:
+            return
+        rises.remember_names(course.latest)
+        since = sick[0].step
+        if last - since < steps or is_improving(values, since):
+            return
+        guess = self.watch.get(Guesses).of(loss)
+        if guess is not None:
+            is_stuck = now >= _NOTHING_LEARNED * guess.loss
+        else:
+            # Behind dead ReLUs the output is a constant. Anything else may be flat because the model has converged.
+            is_constant = activation.is_hidden and activation.name not in (*_SATURATING, "softmax")
+            is_alone = len({each.updater for each in rises.running()}) == 1
+            is_stuck = dead is not None and is_alone and now > 0 and (is_constant or now >= start_of(values) / 2 > 0)
+        if not is_stuck:
+            return
+        self._is_reported = True
+        alive = looks[-len(sick) - 1].step if len(sick) < len(looks) else None
+        rise = course.rise if course.rise and alive and course.rise.step <= since else None
+        name = rises.name_of(activation.layer)
+        yield DeadLayer(
+            step=since,
+            names=[name] if name else [],
+            activation=activation.name,
+            stack=sick[-1].stacks[activation],
+            flat_share=sick[-1].flat_shares[activation] if dead else None,
+            alive=alive,
+            trigger=trigger_of(loss, course, rise.step if rise else since, rise) if alive else from_the_start(course.first),
+            backward=loss.stack,
+            now=(now, last),
+            best=guess.loss if guess else None,
+        )
+
+
+def _is_dead(activation: Activation, look: Look) -> bool:
+    return look.flat_shares.get(activation, 0.0) >= (_SATURATED if activation.name in _SATURATING else _DEAD)
+
+
+def _has_vanished(activation: Activation, look: Look) -> bool:
+    """Through many activations, none of which is flat. The newest look may not have its gradients yet."""
+    return activation in look.stacks and (look.first_over_last is None or float(look.first_over_last) < _VANISHED)
+
+
+RULES = [DeadLayers]
