@@ -15,7 +15,7 @@ from gradblame.trackers.guesses import Guesses
 from gradblame.trackers.history import History, Loss, LossLeftRange
 
 # Multiples of the untrained model's loss, or of the best constant prediction's.
-_TOO_LARGE, _FAR_TOO_LARGE, _HUGE = 10.0, 100.0, 1000.0
+_TOO_LARGE, _FAR_TOO_LARGE, _HUGE = 10.0, 50.0, 1000.0
 # A loss above this share of the best constant prediction's has learned nothing.
 _NOTHING_LEARNED = 0.9
 # How many steps the damage must have lasted: when the run ends, and while it may still recover.
@@ -36,6 +36,8 @@ class BlowUps(Tracker):
     def _measured(self, event: SizesMeasured) -> Found:
         course = self.watch.get(Rises).courses[event.loss]
         if not self._is_reported and (self.watch.tracing or event.sizes.is_on_cpu):
+            if start_of(event.loss.values) > _FAR_TOO_LARGE and from_the_start(course.first):
+                self.watch.get(Rises).remember_names(course.first)
             yield from self._judge(event.loss, course, is_final=False)
 
     @on(events.RunEnded)
@@ -69,7 +71,7 @@ class BlowUps(Tracker):
             return
         guess = self.watch.get(Guesses).of(loss)
         best, start = guess.loss if guess else None, start_of(values)
-        if best and start >= _FAR_TOO_LARGE / 2 * best and now >= _TOO_LARGE * best and from_the_start(course.first):
+        if best and start >= _FAR_TOO_LARGE * best and now >= _TOO_LARGE * best and from_the_start(course.first):
             yield self._cause(loss, course, None, "large", best)
         elif rise and (outcome := self._outcome(loss, course, rise, best)):
             yield self._cause(loss, course, rise, outcome, best)
@@ -93,8 +95,8 @@ class BlowUps(Tracker):
             is_large = now >= _TOO_LARGE * max(best, usual)
             is_ruined = now >= _NOTHING_LEARNED * best and rise.before <= 0.7 * best
         else:
-            is_large = is_same_task and now >= (_FAR_TOO_LARGE / 3 if is_explained else _HUGE) * usual
-            is_ruined = is_same_task and is_explained and now >= max(start_of(values) / 2, _TOO_LARGE / 2 * rise.before)
+            is_large = is_same_task and now >= (_FAR_TOO_LARGE if is_explained else _HUGE) * usual
+            is_ruined = is_same_task and is_explained and now >= max(start_of(values) / 2, 5 * rise.before)
         if is_large:
             return "large"
         # A smaller spike that leaves the loss at an ordinary size has killed layers, which is `dead-layer`.

@@ -79,8 +79,9 @@ def is_improving(values: Series, since: int) -> bool:
     """Whether the last third of the steps since then has a clearly lower loss than the third before it."""
     last = values.recent[-1][0]
     third = (last - since) // 3
-    earlier, later = values.over(last - 2 * third, last - third), values.over(last - third, last)
-    return earlier is not None and later is not None and later.mean < earlier.mean - 0.2 * abs(earlier.mean)
+    earlier = [span.mean for span in values.spans if last - 2 * third < span.last <= last - third]
+    later = [span.mean for span in values.spans if last - third < span.last]
+    return bool(earlier and later) and median(later) < median(earlier) - 0.2 * abs(median(earlier))
 
 
 class Rises(Tracker):
@@ -120,11 +121,8 @@ class Rises(Tracker):
         if course is None or not (before > 0 and event.value > _ORDINARY * start):
             return
         previous = values.at(event.step - 1) or before
-        if rise := course.rise:
-            has_ended = max(before, previous) <= max(_ORDINARY * rise.before, start / 2)
-            is_sudden = event.value > SUDDEN * previous and max(before, previous) <= _ORDINARY * start
-            if event.step - rise.step < _STEPS_IN_A_LEVEL or not (has_ended or is_sudden):
-                return
+        if course.rise and not _is_new(event, course.rise, max(before, previous), event.value > SUDDEN * previous):
+            return
         self._rises += 1
         measured = [*course.earlier, course.latest]
         sizes = next((each for each in measured if each.step == event.step == self.watch.options.focus), None)
@@ -152,6 +150,17 @@ class Rises(Tracker):
         """Of its module, if it has one."""
         name = self._names.get(weight) if weight else None
         return name and name.removesuffix(".weight").removesuffix(".bias")
+
+
+def _is_new(event: LossLeftRange, rise: Rise, level: float, is_sudden: bool) -> bool:
+    """Whether the event begins another rise, or only goes on with this one. `level` is the loss just before it."""
+    values, age = event.loss.values, event.step - rise.step
+    start, span = start_of(values), values.over(rise.step, event.step - 1)
+    if level <= _ORDINARY * rise.before:
+        return age >= _STEPS_IN_A_LEVEL or (is_sudden and age > 2)
+    if span is not None and span.high[0] > SUDDEN * start:
+        return level <= start / 2 and age >= _STEPS_PER_RISE
+    return level <= start / 2 or (is_sudden and level <= _ORDINARY * start)
 
 
 def odd_part(rise: Rise) -> Part | None:
