@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from gradblame.render.excerpt import Line, excerpt_lines, margin_of
+from gradblame.render.learning import bad_news, loss_sentences
 from gradblame.render.text import counted, harmless, joined, width_of, wrap
 from gradblame.report.model import OTHER_RANKS, PROCESSES, Finding, Report, Run, Unchecked
 from gradblame.report.redaction import LEFT_OUT, redacted, without_arguments
@@ -63,14 +64,20 @@ def format_summary(report: Report, *, notes: bool = False, colour: bool = False,
 def summary_sentences(report: Report, notes: bool) -> Iterator[str]:
     """How the run went, and what was not checked. `notes` says that the notes were shown."""
     run, faults = report.run, report.faults
+    news = None if faults else bad_news(report)
+    losses = loss_sentences(report, says_guess="no better" in (news or ""))
     if faults:
         tally = Counter(finding.severity for finding in faults)
         found = joined([counted(tally[name], name) for name in ("error", "warning") if name in tally])
         where = f" ({_whereabouts(faults[0])})" if len(faults) == 1 else ""
         yield f"{found} in {counted(run.steps, 'step')}{where}."
+        yield from losses
+    elif news:
+        yield from (news, *losses, "gradblame found no line to blame.", _thoroughness(run))
     elif run.passes or run.steps:
         passes = counted(run.passes, "backward pass", "backward passes")
         yield f"no faults found in {counted(run.steps, 'step')} ({passes})."
+        yield from losses
         yield _thoroughness(run)
     else:
         yield "no backward pass was seen, so there was little to check."
@@ -78,7 +85,7 @@ def summary_sentences(report: Report, notes: bool) -> Iterator[str]:
         yield f"{run.moved:,} of {counted(run.weights, 'trainable weight')} moved."
     if run.skipped_updates:
         yield f"GradScaler skipped {counted(run.skipped_updates, 'update')}."
-    yield from map(_unchecked, run.unchecked)
+    yield from map(unchecked_sentence, run.unchecked)
     if run.baselined:
         yield f"Not shown: {counted(run.baselined, 'finding')} in the baseline."
     if run.ended in ("halted", "steps"):
@@ -152,7 +159,7 @@ def _thoroughness(run: Run) -> str:
     return "No step could be checked in detail, so silent faults may have been missed."
 
 
-def _unchecked(part: Unchecked) -> str:
+def unchecked_sentence(part: Unchecked) -> str:
     # A report of the first release has the whole command lines of processes.
     names = [f"rank {name}" if part.what == OTHER_RANKS else name for name in redacted(part).names]
     if len(names) > 4:
@@ -160,6 +167,10 @@ def _unchecked(part: Unchecked) -> str:
     listed = f" ({('; ' if part.what == PROCESSES else ', ').join(names)})" if names else ""
     what = _UNCHECKED[part.what].format(listed) if part.what in _UNCHECKED else part.what + listed
     return harmless(f"Not checked: {what}.")
+
+
+def step_ranges(steps: Sequence[int]) -> str:
+    return _ranges("step", [[step] for step in steps])
 
 
 def _ranks(ranks: Sequence[int]) -> str:
