@@ -24,7 +24,7 @@ class _Nesting(threading.local):
 
 
 def _after_outermost(patches: Patches, name: str, after: Callable[[Args, Any], None]) -> None:
-    """For a method of `nn.Module` that calls itself on each submodule. Those calls cost less than with `wrap`."""
+    """For a method of `nn.Module` that may call itself on each submodule. `after` gets the keywords' values too."""
     original, nesting = getattr(nn.Module, name), _Nesting()
 
     @hidden_alone
@@ -40,7 +40,7 @@ def _after_outermost(patches: Patches, name: str, after: Callable[[Args, Any], N
         finally:
             nesting.is_inside = was_inside
         if not was_inside:
-            call_unseen(after, args, result)
+            call_unseen(after, (*args, *kwargs.values()), result)
         return result
 
     patches.set(nn.Module, name, method)
@@ -72,9 +72,14 @@ def watch_no_grad(patches: Patches, entering: Callable[[FrameType], None]) -> No
 def watch_state_dicts(
     patches: Patches, taken: Callable[[Any], None], loaded: Callable[[nn.Module, Any, Any], None]
 ) -> None:
-    """`taken` gets the result of `state_dict()`. `loaded` gets the module, the dict and the keys that didn't match."""
+    """`taken` gets the result of `state_dict()`. `loaded` gets the module, the arguments and the unmatched keys."""
     _after_outermost(patches, "state_dict", lambda _, state: taken(state))
-    wrap(patches, nn.Module, "load_state_dict", after=lambda args, keys: loaded(args[0], args[1:], keys))
+    _after_outermost(patches, "load_state_dict", lambda args, keys: loaded(args[0], args[1:], keys))
+
+
+def watch_files(patches: Patches, read: Callable[[Any], None]) -> None:
+    """Calls back with what `torch.load` returns. That function itself is left alone, so that it can be pickled."""
+    wrap(patches, torch.serialization, "_load", after=lambda _, result: read(result))
 
 
 def is_training(module: nn.Module) -> bool:

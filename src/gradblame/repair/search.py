@@ -242,7 +242,8 @@ class Search:
             if steps:
                 return Limits(steps, 0, steps, max(budget.deadline, 60 * steps))
             return Limits(3, budget.diagnosis_seconds, None, budget.deadline)
-        latest = max(finding.step or 1 for finding in before.faults) if before.faults else 1
+        told = (step for fault in before.faults for step in (fault.step, *(event.step for event in fault.events)))
+        latest = max(filter(None, told), default=1)
         # What shows only at the end of a run can only be seen to have gone at the end.
         reach = before.steps if before.failure or (before.finished and before.faults) else latest
         least = reach + budget.steps_past_fault

@@ -213,6 +213,15 @@ class SetArgument:
     why: str
 
 
+@dataclass(frozen=True)
+class LowerRate:
+    """Give an optimizer this learning rate, or a lower one. `at` is its argument now, and `old` the text of that."""
+
+    at: Span
+    old: str
+    rate: float
+
+
 Remedy = (
     UseName
     | DetachValue
@@ -227,6 +236,7 @@ Remedy = (
     | LogDetached
     | ClearGradients
     | PlaceClip
+    | LowerRate
     | DropRetain
     | RetainGraph
     | Rewrite

@@ -83,6 +83,8 @@ def _sentence(it: Remedy, terms: Terms) -> str:
             if it.unscale:
                 return f"call `{it.unscale}` just before the clip."
             return f"move the clip from {lines(it.clip[-1:])} to just before the update."
+        case r.LowerRate():
+            return f"lower the learning rate, which is `{it.old}` on {lines([it.at])}: try {it.rate:.2g} or less."
         case r.DropRetain():
             return f"take `retain_graph=True` out of {lines(it.at)}."
         case r.RetainGraph():

@@ -1,4 +1,4 @@
-"""The recurrent cell starts with weights of size 30, so its tanh is always at 1 or -1.
+"""The recurrent cell starts with weights of size 1,000, so its tanh is always at 1 or -1.
 
 Repair: Keep the default initialisation.
 """
@@ -9,7 +9,7 @@ from torch import nn
 
 torch.manual_seed(0)
 cell, head = nn.Linear(20, 16), nn.Linear(16, 1)
-nn.init.normal_(cell.weight, std=30)  #: broken blame
+nn.init.normal_(cell.weight, std=1000)  #: broken blame
 opt = torch.optim.Adam([*cell.parameters(), *head.parameters()], lr=3e-3)
 for step in range(120):
     series, state = torch.randn(32, 5, 4), torch.zeros(32, 16)

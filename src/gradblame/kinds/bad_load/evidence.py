@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from gradblame.compat.modules import watch_state_dicts
-from gradblame.compat.objects import entries_of, is_a, modules_in, registered
-from gradblame.compat.operations import FILLS, OpKind, canonical
+from gradblame.compat.modules import watch_files, watch_state_dicts
+from gradblame.compat.objects import entries_of, is_a, is_module, modules_in, parameters_in, registered
+from gradblame.compat.operations import CONVERSIONS, FILLS, OpKind, canonical
 from gradblame.compat.patches import Patches
 from gradblame.compat.samples import checksum
 from gradblame.compat.tensors import ByMemory, ByTensor, is_readable, memory_of, quietly, shape_of, version
@@ -38,26 +39,29 @@ class Slot:
     key: str
     shape: Shape
     is_loaded: bool
-    # The line that initialised it again after the load.
+    # Whether its values were read since the load, and the line that replaced them before that.
+    is_used: bool = False
     overwritten: CallStack | None = None
 
 
 @dataclass(eq=False)
 class Load:
-    model: weakref.ref[nn.Module]
+    # None for a file that was read, until some model is loaded.
+    model: weakref.ref[nn.Module] | None
     stack: CallStack
     step: int
     slots: list[Slot]
     # The checkpoint's entries that the model has no place for, with their shapes if they are tensors.
     unexpected: dict[str, Shape | None]
-    # The checksum of the largest loaded weight.
-    checksum: int | None
+    # The checksum of the largest weight.
+    checksum: int
+    matched_a_key: bool = True
     # If the dict only refers to the model's own weights: where `state_dict()` made it, and whether it was edited.
     own: Moment | None = None
     was_edited: bool = False
     was_trained: bool = False
-    # Whether its weights were used afterwards, or may have been while calls went unseen.
-    is_used: bool = False
+    # Whether some calls went unseen, which may have used its weights.
+    has_gaps: bool = False
     places: ByMemory[Slot] = field(default_factory=ByMemory)
 
 
@@ -75,6 +79,7 @@ class Loads(Tracker):
 
     def install(self, patches: Patches) -> None:
         watch_state_dicts(patches, partial(self._hook, self._taking), partial(self._hook, self._loading))
+        watch_files(patches, partial(self._hook, self._read))
 
     def _hook(self, handler: Any, *given: Any) -> None:
         if self.guard.call(self.watch.may_look):
@@ -88,30 +93,51 @@ class Loads(Tracker):
             at = Moment(self.locator.stack(sys._getframe()), self.journal.pass_count, self.journal.update_count)
             self._taken.set(tensors[-1], (at, sum(map(version, tensors))))
 
-    def _loading(self, model: nn.Module, given: tuple[Any, ...], keys: Any) -> None:
-        stack = self.locator.stack(sys._getframe())
+    def _may_follow(self, stack: CallStack) -> bool:
         self._looks[stack] += 1
-        if not given or not is_a(given[0], dict) or not (self.pending or self._looks[stack] <= _LOOKS):
+        return self._looks[stack] <= (_MOST_LOADS if self.pending else _LOOKS)
+
+    def _read(self, content: Any) -> None:
+        """A checkpoint holds a state dict, or is one."""
+        if not is_a(content, dict) or not self._may_follow(stack := self.locator.stack(sys._getframe())):
             return
-        state, missing = dict(entries_of(given[0])), set(keys.missing_keys)
+        states = map(_tensors_of, [content, *(part for _, part in entries_of(content))])
+        matrices = max(([each for each in state if each.dim() > 1] for state in states), key=len)
+        if matrices and all(each.is_floating_point() and is_readable(each) for each in matrices):
+            self.watch.catch_up()
+            load = Load(None, stack, self.journal.steps, [], {}, int(checksum(max(matrices, key=Tensor.numel))))
+            for matrix in matrices:
+                load.slots.append(Slot("", shape_of(matrix), True))
+                load.places.set(matrix, load.slots[-1])
+            self._follow(load)
+
+    def _follow(self, load: Load) -> None:
+        load.has_gaps = not self.watch.get(ExtraTracing).start()
+        self.pending = [*self.pending, load][-_MOST_LOADS:]
+
+    def _loading(self, model: nn.Module, arguments: tuple[Any, ...], keys: Any) -> None:
+        self.pending = [load for load in self.pending if load.model is not None]
+        given = next((each for each in arguments if is_a(each, dict)), None)
+        if given is None or not self._may_follow(stack := self.locator.stack(sys._getframe())):
+            return
+        state, missing = dict(entries_of(given)), set(keys.missing_keys)
         params = _parameters_by_key(model)
         if not params or not all(map(is_readable, params.values())):
             return
         # Tied weights have several keys, and a checkpoint may hold only one of them.
         filled = {memory_of(param) for key, param in params.items() if key not in missing}
         self.watch.catch_up()
-        unexpected = {key: state.get(key) for key in keys.unexpected_keys}
+        unexpected: dict[str, Any] = {key: state.get(key) for key in keys.unexpected_keys}
         shapes = {key: shape_of(value) if is_a(value, Tensor) else None for key, value in unexpected.items()}
         largest = checksum(max(params.values(), key=Tensor.numel))
-        load = Load(weakref.ref(model), stack, self.journal.steps, [], shapes, int(largest))
+        load = Load(weakref.ref(model), stack, self.journal.steps, [], shapes, int(largest), len(shapes) < len(state))
         for key, param in params.items():
             if load.places.get(param) is None:
                 load.slots.append(Slot(key, shape_of(param), memory_of(param) in filled))
                 load.places.set(param, load.slots[-1])
             self._fill(param, memory_of(param) in filled, load)
         self._see_if_own(load, params, state)
-        load.is_used = not self.watch.get(ExtraTracing).start()
-        self.pending = [*self.pending, load][-_MOST_LOADS:]
+        self._follow(load)
 
     def _fill(self, param: Tensor, is_loaded: bool, load: Load) -> None:
         """Several loads may each fill a part of one model, and a second try may follow one that failed."""
@@ -140,10 +166,30 @@ class Loads(Tracker):
                 slot = load.places.get(tensor)
                 if slot is None:
                     continue
-                if not any(tensor is each for each in written):
-                    load.is_used = True
-                elif _initialises(call) and slot.is_loaded and tensor.numel() == torch.Size(slot.shape).numel():
-                    slot.overwritten = slot.overwritten or self.locator.stack(call.frame)
+                if call.operation.name in CONVERSIONS and call.outputs:
+                    load.places.set(call.outputs[0], slot)
+                elif not any(tensor is each for each in written):
+                    slot.is_used |= call.operation.kind is not OpKind.SET_DATA
+                elif _initialises(call) and tensor.numel() == math.prod(slot.shape):
+                    self._overwrite(slot, call.frame)
+
+    def _overwrite(self, slot: Slot, frame: FrameType) -> None:
+        if slot.is_loaded and not slot.is_used:
+            slot.overwritten = slot.overwritten or self.locator.stack(frame)
+
+    @on(events.Registered)
+    def _registered(self, event: events.Registered) -> None:
+        """`model.encoder = Encoder()`, with the shapes of the one that was loaded."""
+        old = dict(registered(event.owner, "_modules")).get(event.name) if self.pending else None
+        if old is None or not is_module(event.member) or not self.watch.tracer.is_open:
+            return
+        before, after = ([param for _, param in parameters_in(each)] for each in (old, event.member))
+        if not all(map(is_readable, before + after)) or [*map(shape_of, before)] != [*map(shape_of, after)]:
+            return
+        for load in self.pending:
+            for param, new in zip(before, after, strict=True):
+                if not load.has_gaps and (slot := load.places.get(param)) and not load.places.get(new):
+                    self._overwrite(slot, sys._getframe())
 
     @on(events.TracingStopped)
     def _stopped(self, event: events.TracingStopped) -> None:
@@ -152,7 +198,7 @@ class Loads(Tracker):
 
     def missed(self) -> None:
         for load in self.pending:
-            load.is_used = True
+            load.has_gaps = True
 
     @on(events.CompiledCall)
     def _compiled(self, event: events.CompiledCall) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 from torch import Tensor
 
 from gradblame.compat.samples import checksum
 from gradblame.compat.tensors import is_readable, shape_of
 from gradblame.kinds.bad_load.evidence import Load, Loads, Slot
-from gradblame.kinds.bad_load.words import KeysDiffer, LoadDropped, LoadedItself, LoadOverwritten
+from gradblame.kinds.bad_load.words import BadLoad, KeysDiffer, LoadDropped, LoadedItself, LoadOverwritten
 from gradblame.recorder import events
 from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.watch import Found, Tracker, on
@@ -32,24 +33,30 @@ class BadLoads(Tracker):
     def _judge(self, active: ActivePass | None) -> Found:
         loads = self.watch.get(Loads)
         pending, loads.pending = loads.pending, []
-        for load in pending:
-            facts = {"step": load.step + 1 if active else None, "load": load.stack}
-            loaded = [slot for slot in load.slots if slot.is_loaded]
-            is_last = not any(other.model is load.model for other in pending[pending.index(load) + 1 :])
-            if load.model() is None and not load.is_used:
-                if active is not None and loaded and self._trains_a_new_one(load, active):
-                    yield LoadDropped(**facts, trained=active.record.stack)
-            elif load.own is not None:
-                if is_last and (load.was_trained or (not load.was_edited and not load.step and active)):
-                    yield LoadedItself(**facts, taken=load.own.stack, was_trained=load.was_trained)
-            elif (pair := _renamed(load)) or not loaded:
-                if is_last:
-                    key, given = pair or (load.slots[0].key, next(iter(load.unexpected), None))
-                    is_nested = given is not None and not any(load.unexpected.values())
-                    counts = {"loaded": len(loaded), "total": len(load.slots)}
-                    yield KeysDiffer(**facts, **counts, model_key=key, given=given, is_nested=is_nested)
-            elif lost := _overwritten(loaded):
-                yield LoadOverwritten(**facts, write=lost[0].overwritten, lost=len(lost), total=len(loaded))
+        for place, load in enumerate(pending):
+            is_repeated = load.model and any(later.model is load.model for later in pending[place + 1 :])
+            cause = None if is_repeated else self._cause(load, active)
+            if cause is not None:
+                yield replace(cause, step=load.step + 1 if active else None)
+
+    def _cause(self, load: Load, active: ActivePass | None) -> BadLoad | None:
+        loaded = [slot for slot in load.slots if slot.is_loaded]
+        is_gone = load.model is None or load.model() is None
+        is_unused = not load.has_gaps and not any(slot.is_used for slot in loaded)
+        if is_gone and is_unused and loaded and active is not None and self._trains_a_new_one(load, active):
+            return LoadDropped(load=load.stack, trained=active.record.stack, had_model=load.model is not None)
+        if load.own is not None:
+            is_useless = load.was_trained or (not load.was_edited and not load.step and active is not None)
+            itself = LoadedItself(load=load.stack, taken=load.own.stack, was_trained=load.was_trained)
+            return itself if is_useless else None
+        if (pair := _renamed(load)) or not (loaded or load.matched_a_key):
+            key, given = pair or (load.slots[0].key, next(iter(load.unexpected), None))
+            is_nested = given is not None and not any(load.unexpected.values())
+            counts = len(loaded), len(load.slots)
+            return KeysDiffer(load=load.stack, counts=counts, model_key=key, given=given, is_nested=is_nested)
+        if lost := _overwritten(loaded):
+            return LoadOverwritten(load=load.stack, write=lost[0].overwritten, counts=(len(lost), len(loaded)))
+        return None
 
     def _trains_a_new_one(self, load: Load, active: ActivePass) -> bool:
         """Whether the pass trains, for the first time, weights of the same shapes that have other values."""
@@ -78,13 +85,13 @@ def _renamed(load: Load) -> tuple[str, str] | None:
             size += math.prod(slot.shape)
     loaded = [slot for slot in load.slots if slot.is_loaded]
     is_most = size > sum(math.prod(slot.shape) for slot in loaded) and len(pairs) >= len(loaded)
-    return pairs[0] if is_most else None
+    return pairs[0] if is_most and 4 * size > sum(math.prod(slot.shape) for slot in load.slots) else None
 
 
 def _overwritten(loaded: list[Slot]) -> list[Slot]:
     """Those that were initialised again, unless that is only a head or the last few layers."""
     matrices = [slot for slot in loaded if len(slot.shape) > 1] or loaded
-    share = sum(slot.overwritten is not None for slot in matrices) / len(matrices)
+    share = sum(slot.overwritten is not None for slot in matrices) / (len(matrices) or 1)
     is_most = share > 2 / 3 or (share > 1 / 2 and matrices[0].overwritten is not None)
     return [slot for slot in loaded if slot.overwritten] if is_most else []
 

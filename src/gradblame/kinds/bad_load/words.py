@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
+from gradblame.source.flow import user_calls
 from gradblame.source.sites import CallStack
+from gradblame.source.syntax import callee_name
 from gradblame.wording.builder import FindingBuilder, describe
 
 
@@ -15,13 +17,14 @@ from gradblame.wording.builder import FindingBuilder, describe
 class BadLoad(Cause):
     kind: Kind = "bad-load"
     severity: Severity = "warning"
+    step: int | None = None
     load: CallStack
 
 
 @dataclass(frozen=True, kw_only=True)
 class KeysDiffer(BadLoad):
-    loaded: int
-    total: int
+    # How many parameters it fills, and how many the model has.
+    counts: tuple[int, int]
     # A key that the model lacks a value for, and one that the checkpoint has instead.
     model_key: str
     given: str | None
@@ -32,13 +35,15 @@ class KeysDiffer(BadLoad):
 @dataclass(frozen=True, kw_only=True)
 class LoadOverwritten(BadLoad):
     write: CallStack | None
-    lost: int
-    total: int
+    # How many parameters were overwritten, and how many were loaded.
+    counts: tuple[int, int]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoadDropped(BadLoad):
     trained: CallStack
+    # False if the file was only read.
+    had_model: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +54,9 @@ class LoadedItself(BadLoad):
 
 @describe.register
 def _keys_differ(cause: KeysDiffer, out: FindingBuilder) -> None:
-    share = f"only {cause.loaded}" if cause.loaded else "none"
-    out.message = f"the checkpoint's keys don't match the model's, so it fills {share} of {cause.total} parameters"
+    loaded, total = cause.counts
+    share = f"only {loaded}" if loaded else "none"
+    out.message = f"the checkpoint's keys don't match the model's, so it fills {share} of {total} parameters"
     out.add_event("written", cause.load, "`strict=False` skips each key that doesn't match", blamed=True)
     key, given = cause.model_key, cause.given
     if given is None:
@@ -59,7 +65,9 @@ def _keys_differ(cause: KeysDiffer, out: FindingBuilder) -> None:
         out.help.append(f"this dict has keys such as `{given}`, and no weights. Load the entry that holds the weights.")
     elif given.endswith(f".{key}"):
         prefix = given.removesuffix(key)
-        out.help.append(f'load `{{k.removeprefix("{prefix}"): v for k, v in state.items()}}`, where `state` is the dict.')
+        out.help.append(
+            f'load `{{k.removeprefix("{prefix}"): v for k, v in state.items()}}`, where `state` is the dict.'
+        )
     elif key.endswith(f".{given}"):
         prefix = key.removesuffix(given)
         out.help.append(f'load `{{"{prefix}" + k: v for k, v in state.items()}}`, where `state` is the dict.')
@@ -72,29 +80,28 @@ def _keys_differ(cause: KeysDiffer, out: FindingBuilder) -> None:
 
 @describe.register
 def _overwritten(cause: LoadOverwritten, out: FindingBuilder) -> None:
-    out.message = f"{cause.lost} of the {cause.total} loaded parameters are initialised again before they are trained"
+    lost, total = cause.counts
+    out.message = f"{lost} of the {total} loaded parameters are initialised again before they are used"
     out.add_event("made", cause.load, "the checkpoint is loaded here")
-    calls = cause.write.calls if cause.write else ()
-    # The call that follows the load in the same function, such as `self.apply(init)`.
-    outer = next((site for site in calls if site not in cause.load.calls), None)
-    is_indirect = outer is not None and outer is not calls[-1]
-    if is_indirect:
-        out.add_event("written", outer, "this call reaches the loaded layers too", blamed=True)
-    out.add_event("written", cause.write, "their values are overwritten here", blamed=not is_indirect)
+    applied = next((call for call in user_calls(cause.write) if callee_name(call.node) == "apply"), None)
+    out.add_event("written", applied, "this call reaches the loaded layers too", blamed=True)
+    out.add_event("written", cause.write, "their values are replaced here", blamed=applied is None)
     out.help.append("initialise the model before the load, or initialise only the layers that are new.")
 
 
 @describe.register
 def _dropped(cause: LoadDropped, out: FindingBuilder) -> None:
-    out.message = "the checkpoint is loaded into a model that is thrown away, and a new one is trained instead"
-    out.add_event("written", cause.load, "this model is loaded, and never used", blamed=True)
-    caller = cause.load.calls[-2] if len(cause.load.calls) > 1 else None
-    out.add_event("made", caller, "it was loaded inside this call")
-    out.add_event("passed", cause.trained, "a model of the same shape is trained here, from the start", cause.step)
-    out.help.append(
-        "train the model that was loaded. If a function returns it, keep the result; and don't build the model again "
-        "after the load."
-    )
+    if cause.had_model:
+        out.message = "the checkpoint is loaded into a model that is thrown away, and a new one is trained instead"
+        out.add_event("written", cause.load, "this model is loaded, and never used", blamed=True)
+        out.help.append("train the model that was loaded: keep it if a function returns it, and don't build it again.")
+    else:
+        out.message = "the checkpoint is read, but its weights are never put into the model"
+        out.add_event("made", cause.load, "nothing uses these weights before the training starts", blamed=True)
+        out.help.append(
+            "give them to the model's `load_state_dict`. Changing what `state_dict()` returns is not enough."
+        )
+    out.add_event("passed", cause.trained, "a model of the same shape is trained here, with other weights", cause.step)
 
 
 @describe.register

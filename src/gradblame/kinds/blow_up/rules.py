@@ -6,7 +6,7 @@ import math
 
 from gradblame.kinds.blow_up.evidence.rises import Course, Rise, Rises, SizesMeasured, is_improving, level_of, start_of
 from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
-from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, OddBatch, Outcome
+from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, LargeWeights, OddBatch, Outcome
 from gradblame.kinds.non_finite.evidence.values import RunRuined
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
@@ -71,7 +71,7 @@ class BlowUps(Tracker):
             return
         guess = self.watch.get(Guesses).of(loss)
         best, start = guess.loss if guess else None, start_of(values)
-        if best and start >= _FAR_TOO_LARGE * best and now >= _TOO_LARGE * best and from_the_start(course.first):
+        if _was_always_too_large(course, start, now, best):
             yield self._cause(loss, course, None, "large", best)
         elif rise and (outcome := self._outcome(loss, course, rise, best)):
             yield self._cause(loss, course, rise, outcome, best)
@@ -95,7 +95,11 @@ class BlowUps(Tracker):
             is_large = now >= _TOO_LARGE * max(best, usual)
             is_ruined = now >= _NOTHING_LEARNED * best and rise.before <= 0.7 * best
         else:
-            is_large = is_same_task and now >= (_FAR_TOO_LARGE if is_explained else _HUGE) * usual
+            # The values that an agent learns can grow as much, but they do so slowly.
+            soon = values.over(rise.step, rise.step + _STEPS_AT_THE_END)
+            is_fast = soon is not None and soon.high[0] >= _HUGE * usual
+            needed = _FAR_TOO_LARGE if is_fast or isinstance(trigger, OddBatch) else _HUGE if is_explained else _HUGE**3
+            is_large = is_same_task and now >= needed * usual
             is_ruined = is_same_task and is_explained and now >= max(start_of(values) / 2, 5 * rise.before)
         if is_large:
             return "large"
@@ -123,6 +127,17 @@ class BlowUps(Tracker):
             now=(level_of(values), values.bad_since or values.recent[-1][0]),
             best=best,
         )
+
+
+def _was_always_too_large(course: Course, start: float, now: float, best: float | None) -> bool:
+    trigger = from_the_start(course.first)
+    if best is not None:
+        return trigger is not None and start >= _FAR_TOO_LARGE * best and now >= _TOO_LARGE * best
+    # Errors in the hundreds may suit the targets. Log-probabilities of that size suit nothing.
+    results = [(part, size) for part, size in course.latest.values.items() if part.role == "activation"]
+    large = [part for part, size in results[-3:] if size >= 2 * _FAR_TOO_LARGE]
+    is_known = any(isinstance(trigger, LargeWeights) or part.operation == "LogSoftmax" for part in large)
+    return trigger is not None and is_known and now >= max(_FAR_TOO_LARGE, start / _TOO_LARGE)
 
 
 def _first_to_grow(course: Course, rise: Rise | None) -> Weight | None:

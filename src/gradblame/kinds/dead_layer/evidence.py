@@ -7,14 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, readable_saved, saved_setting, sequence
 from gradblame.compat.operations import canonical
 from gradblame.compat.samples import numbers, some_elements
 from gradblame.compat.tensors import is_readable
-from gradblame.graph.walk import Graph
 from gradblame.kinds.blow_up.evidence.rises import Rises, SizesMeasured
 from gradblame.kinds.blow_up.evidence.sizes import forward_order, weight_read_by
 from gradblame.ledger.weights import Weight

@@ -57,14 +57,11 @@ class DeadLayers(Tracker):
         if last - since < steps or is_improving(values, since):
             return
         guess = self.watch.get(Guesses).of(loss)
-        if guess is not None:
-            is_stuck = now >= _NOTHING_LEARNED * guess.loss
-        else:
-            # Behind dead ReLUs the output is a constant. Anything else may be flat because the model has converged.
-            is_constant = activation.is_hidden and activation.name not in (*_SATURATING, "softmax")
+        if guess is None:
             is_alone = len({each.updater for each in rises.running()}) == 1
-            is_stuck = dead is not None and is_alone and now > 0 and (is_constant or now >= start_of(values) / 2 > 0)
-        if not is_stuck:
+            if not (dead and is_alone and _cannot_have_converged(dead, sick[0], now, start_of(values))):
+                return
+        elif now < _NOTHING_LEARNED * guess.loss:
             return
         self._is_reported = True
         alive = looks[-len(sick) - 1].step if len(sick) < len(looks) else None
@@ -77,11 +74,24 @@ class DeadLayers(Tracker):
             stack=sick[-1].stacks[activation],
             flat_share=sick[-1].flat_shares[activation] if dead else None,
             alive=alive,
-            trigger=trigger_of(loss, course, rise.step if rise else since, rise) if alive else from_the_start(course.first),
+            trigger=trigger_of(loss, course, rise.step if rise else since, rise)
+            if alive
+            else from_the_start(course.first),
             backward=loss.stack,
             now=(now, last),
             best=guess.loss if guess else None,
         )
+
+
+def _cannot_have_converged(activation: Activation, look: Look, now: float, start: float) -> bool:
+    """A sigmoid or a hinge also goes flat when the model has learned all there is."""
+    if now <= 0 or start <= 0:
+        return False
+    if activation.name in (*_SATURATING, "softmax"):
+        return now >= start / 2
+    # Behind dead ReLUs the output is a constant.
+    has_no_gradient = look.first_over_last is not None and not look.first_over_last > 0
+    return activation.is_hidden or (has_no_gradient and now >= start / 20)
 
 
 def _is_dead(activation: Activation, look: Look) -> bool:

@@ -20,7 +20,7 @@ from gradblame.trackers.history import History, Loss, LossLeftRange
 
 # Each measured step is later than the last by this share of the time since the start, or since the rise.
 _SPACING = 0.3
-_STEPS_IN_A_LEVEL = 20
+_STEPS_IN_A_LEVEL, _MOST_OVERDUE = 20, 8
 # A loss under this multiple of its first values, or of its level before a rise, is not unusual.
 _ORDINARY = 3.0
 # A jump by this factor in one step is a new rise, even during a slow one.
@@ -92,6 +92,11 @@ class Rises(Tracker):
         self.courses: dict[Loss, Course] = {}
         self._names: dict[Weight, str] = {}
         self._searches = self._rises = 0
+
+    def room(self) -> int:
+        """The pass that is due must not go to the fast log. A loss that is long overdue has ended."""
+        left = (course.next_step - self.journal.steps - 1 for course in self.courses.values())
+        return min((max(steps, 0) for steps in left if steps > -_MOST_OVERDUE), default=super().room())
 
     @on(events.PassSeen)
     def _before_pass(self, event: events.PassSeen) -> None:

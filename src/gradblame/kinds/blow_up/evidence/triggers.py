@@ -1,11 +1,11 @@
-"""Tells which it was that ruined a run: a batch, a rate that rose, the scale of the data, the first weights, the rate."""
+"""Tells what ruined a run: an odd batch, the scale of the data, the first weights, or the learning rate."""
 
 from __future__ import annotations
 
 import math
 
 from gradblame.compat.operations import PRODUCTS
-from gradblame.kinds.blow_up.evidence.rises import Course, Rise, odd_part
+from gradblame.kinds.blow_up.evidence.rises import SUDDEN, Course, Rise, odd_part
 from gradblame.kinds.blow_up.evidence.sizes import Part, Sizes
 from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeights, OddBatch, Trigger
 from gradblame.trackers.history import Loss
@@ -27,8 +27,8 @@ def trigger_of(loss: Loss, course: Course, step: int, rise: Rise | None) -> Trig
     if step - course.first.step < _FIRST_STEPS and (found := from_the_start(course.first)):
         return found
     rate = _rate(loss, step)
-    is_unseen = rise is not None and rise.sizes is None and step - course.first.step >= _FIRST_STEPS
-    if is_unseen and rise and rise.value > 100 * rise.previous and not (rate and rate.earlier):
+    was_missed = rise is not None and rise.sizes is None and rise.value > SUDDEN * rise.previous
+    if was_missed and step - course.first.step >= _FIRST_STEPS and not (rate and rate.earlier):
         return None
     return rate
 
@@ -55,11 +55,12 @@ def _what(part: Part) -> str:
 
 
 def _is_matrix(part: Part) -> bool:
-    return part.role == "weight" and part.operation in PRODUCTS and part.layer is not None and len(part.layer.shape) > 1
+    is_layer = part.operation in PRODUCTS or part.operation == "Embedding"
+    return part.role == "weight" and is_layer and part.layer is not None and len(part.layer.shape) > 1
 
 
 def _fan_in(part: Part) -> int:
-    return math.prod(part.layer.shape[1:]) if part.layer else 1
+    return math.prod(part.layer.shape[1:]) if part.layer and part.operation != "Embedding" else 1
 
 
 def _rate(loss: Loss, step: int) -> HighRate | None:

@@ -13,7 +13,7 @@ def _blow_up(cause: BlowUp, out: FindingBuilder) -> None:
     reason = f": {blame_trigger(out, cause.trigger, cause.step)}" if cause.trigger else ""
     if cause.before is None:
         out.message = f"the loss is far too large from the start{reason}"
-        course = f"the loss is as high as {number(peak)}, and still {number(now)} at step {last:,}"
+        course = f"the loss is as high as {number(peak)}, and is still {number(now)}"
     else:
         course = f"the loss goes from {number(cause.before)} to {number(peak)} at step {peak_step:,}"
         if cause.outcome == "non-finite":
@@ -21,8 +21,8 @@ def _blow_up(cause: BlowUp, out: FindingBuilder) -> None:
             course += ", and then to Inf or NaN"
         else:
             out.message = f"the loss blows up at step {cause.step:,} and doesn't recover{reason}"
-            course += f", and is {number(now)} at step {last:,}" if last > peak_step else ""
-    out.add_event("passed", cause.backward, course, cause.step)
+            course += f", and is still {number(now)}" if last > peak_step else ""
+    out.add_event("passed", cause.backward, course, last)
     if cause.best is not None:
         out.notes.append(f"a constant prediction would have a loss of {number(cause.best)}.")
     if cause.names:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import ast
 
 from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeights, OddBatch, Trigger
+from gradblame.report.remedies import LowerRate
 from gradblame.source.flow import user_calls
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, source_nodes, targets_of
+from gradblame.source.syntax import SourceNode, source_at, source_nodes, targets_of
 from gradblame.wording.batches import add_samples, numbered
 from gradblame.wording.builder import FindingBuilder
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.2g}" if value < 1 else f"{value:.3g}"
+    return f"{value:,.0f}" if 10 <= value < 1e6 else f"{value:.2g}"
 
 
 def blame_trigger(out: FindingBuilder, trigger: Trigger, step: int | None) -> str:
@@ -61,8 +62,12 @@ def _high_rate(out: FindingBuilder, rate: HighRate, step: int | None) -> str:
         out.help.append(f"keep the rate well under {now}: lower the schedule's peak, or end its warm-up earlier.")
     else:
         out.add_event("made", rate.optimizer or rate.update, f"the learning rate is {now}", blamed=True)
-        lower = number(rate.earlier or rate.rate / 10)
-        out.help.append(f"lower the learning rate{f' that {loop.name} is given' if loop else ''}: try {lower} or less.")
+        lower = rate.earlier if rate.earlier and rate.is_new_optimizer else rate.rate / 10
+        if not loop and (argument := _rate_argument(rate.optimizer)):
+            out.remedies.append(LowerRate(argument.span, argument.text, lower))
+        else:
+            given = f" that {loop.name} is given" if loop else ""
+            out.help.append(f"lower the learning rate{given}: try {number(lower)} or less.")
     if rate.earlier is None:
         return f"the updates are too large at a learning rate of {now}"
     return f"the learning rate rose from {number(rate.earlier)} to {now}"
@@ -72,6 +77,14 @@ def _outside_the_model(stack: CallStack | None) -> SourceNode | CallStack | None
     """`model(batch)`, and not the `self.fc(x)` inside its `forward`."""
     calls = [call for call in user_calls(stack) if getattr(call.scope, "name", "") != "forward"]
     return calls[-1] if calls else stack
+
+
+def _rate_argument(optimizer: CallStack | None) -> SourceNode | None:
+    """The `0.1` of `SGD(params, lr=0.1)` or `SGD(params, 0.1)`."""
+    call = source_at(optimizer.site) if optimizer and not optimizer.library else None
+    if call is None or not isinstance(call.node, ast.Call):
+        return None
+    return call.keyword("lr") or (call.at(call.node.args[1]) if len(call.node.args) > 1 else None)
 
 
 def _rate_assignment(update: CallStack) -> SourceNode | None:

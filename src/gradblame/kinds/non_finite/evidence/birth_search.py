@@ -119,7 +119,7 @@ class BirthSearch:
         return self._turned(replace(self._from_data([clue.consumer], clue), memory=memory_of(clue.tensor)), turn)
 
     def _from_data(self, users: list[Node], clue: _Clue) -> Birth:
-        """It came in with an operand that has no graph. An infinity is taken for a mask, unless some line computes it."""
+        """It came in with an operand that has no graph. An infinity is a mask, unless some line computes it."""
         suspects = self._lineage.suspects_for(users, self._update_count, clue.is_nan)
         suspects = [each for each in suspects if clue.is_nan or each.phase != "input"]
         user = next((node for node in users if self._lineage.suspects_for([node], 0, True)), users[0])

@@ -31,10 +31,10 @@ from gradblame.recorder.events import (
 )
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.report.model import Severity
+from gradblame.source.samples import Samples
 from gradblame.source.sites import CallStack
 from gradblame.trackers.batches import Batches
 from gradblame.trackers.bookkeeper import Bookkeeper
-from gradblame.source.samples import Samples
 from gradblame.wording.fate import Fate
 
 # Loss scaling halves its factor after each bad pass. After this many, the scale can't be the cause.

@@ -8,7 +8,6 @@ from gradblame.compat.operations import DISCARDS
 from gradblame.kinds.non_finite.words.causes import Birth, Extent, NonFinite
 from gradblame.kinds.non_finite.words.reasons import reason_for, shown
 from gradblame.source.flow import assigned_names
-from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, operands_of, source_at
 from gradblame.wording.batches import add_samples, entry_of, numbered
 from gradblame.wording.builder import FindingBuilder, describe

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gradblame.report.cause import Cause
+from gradblame.source.samples import Samples
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.tags import Allocation
-from gradblame.source.samples import Samples
 from gradblame.wording.fate import Fate
 
 MOST_SUSPECTS = 6
