@@ -20,9 +20,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from gradblame.compat.modes import is_plain_eager, plain_arithmetic
-from gradblame.compat.nodes import Node, producer, saved_by, saved_setting
+from gradblame.compat.nodes import Node, producer, readable_saved, saved_setting
 from gradblame.compat.operations import RESHAPES
-from gradblame.compat.tensors import is_device_failure, is_readable
+from gradblame.compat.tensors import has_overlaps, is_device_failure, is_readable
+from gradblame.graph.errors import outputs_and_targets
 from gradblame.graph.terms import terms_of
 from gradblame.ledger.records import Number, value_of
 from gradblame.recorder import events
@@ -40,6 +41,7 @@ _SPACING = 1 / 32
 _LABEL_LOSSES = ("NllLoss", "NllLoss2D")
 _NUMBER_LOSSES: dict[str, tuple[Callable[..., Tensor], str | None]] = {
     "MseLoss": (F.mse_loss, None),
+    "L1Loss": (F.l1_loss, None),
     "SmoothL1Loss": (F.smooth_l1_loss, "beta"),
     "HuberLoss": (F.huber_loss, "delta"),
     "BinaryCrossEntropy": (F.binary_cross_entropy, None),
@@ -129,13 +131,14 @@ class Guesses(Tracker):
 
 def _measured(node: Node) -> tuple[Tensor, Tensor, Callable[[Tensor], float | None], Constant] | None:
     name = node.name().removesuffix("Backward0")
-    if name not in _LABEL_LOSSES and name not in _NUMBER_LOSSES:
-        return None
-    saved = {each.slot: each.tensors[0] for each in saved_by(node) if each.tensors and not each.complaint}
+    if name in _LABEL_LOSSES or name in _NUMBER_LOSSES:
+        saved = dict(readable_saved(node))
+    else:
+        name, saved = outputs_and_targets(node) or (name, {})
     output, targets = saved.get("self"), saved.get("target")
     if output is None or targets is None or "weight" in saved or "pos_weight" in saved:
         return None
-    if not (is_readable(output) and is_readable(targets) and targets.numel() and targets.is_contiguous()):
+    if not (is_readable(output) and is_readable(targets) and targets.numel() and not has_overlaps(targets)):
         return None
     if name in _LABEL_LOSSES:
         ignored = saved_setting(node, "ignore_index")
@@ -144,7 +147,7 @@ def _measured(node: Node) -> tuple[Tensor, Tensor, Callable[[Tensor], float | No
         # With another reduction, CUDA has no deterministic kernel for images.
         each = F.nll_loss(output, targets, ignore_index=ignored, reduction="none")
         mean = each.float().sum() / (targets != ignored).sum()
-        return _some_rows(targets.view(-1)), mean, partial(_entropy, ignored), "label frequencies"
+        return _some_rows(targets.reshape(-1)), mean, partial(_entropy, ignored), "label frequencies"
     if output.shape != targets.shape:
         return None
     function, setting = _NUMBER_LOSSES[name]

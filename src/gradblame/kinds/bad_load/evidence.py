@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from gradblame.compat.modules import watch_files, watch_state_dicts
 from gradblame.compat.objects import entries_of, is_a, is_module, modules_in, parameters_in, registered
-from gradblame.compat.operations import CONVERSIONS, FILLS, OpKind, canonical
+from gradblame.compat.operations import CONVERSIONS, DRAWS, FILLS, OpKind, canonical
 from gradblame.compat.patches import Patches
 from gradblame.compat.samples import checksum
 from gradblame.compat.tensors import ByMemory, ByTensor, is_readable, memory_of, quietly, shape_of, version
@@ -64,15 +64,23 @@ class Load:
     has_gaps: bool = False
     places: ByMemory[Slot] = field(default_factory=ByMemory)
 
+    @property
+    def is_unused(self) -> bool:
+        return not self.has_gaps and not any(slot.is_used for slot in self.slots)
+
 
 class Loads(Tracker):
     needs = (ExtraTracing,)
-    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE, OpKind.ESCAPE, OpKind.EXPOSE, OpKind.SET_DATA})
+    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE, OpKind.ESCAPE, OpKind.EXPOSE, OpKind.SET_DATA, OpKind.CREATE})
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         # Those since the last pass.
         self.pending: list[Load] = []
+        # Earlier ones whose model is alive, and may yet be used.
+        self.waiting: list[Load] = []
+        # Random tensors that were made since the last load, and what was computed from them.
+        self._random: ByMemory[bool] = ByMemory()
         self._looks: Counter[CallStack] = Counter()
         # For the last tensor of each state dict: when that was taken, and the sum of its tensors' versions.
         self._taken: ByTensor[tuple[Moment, int]] = ByTensor()
@@ -157,20 +165,31 @@ class Loads(Tracker):
             trained = {id(param) for optimizer in updates for param in optimizer.parameters}
             load.was_trained = not trained.isdisjoint(map(id, params.values()))
 
+    def before(self, call: Call) -> None:
+        """After `weight.data = new` the weight has other memory, so its slot is looked up first."""
+        if call.operation.kind is OpKind.SET_DATA and len(call.inputs) == 2 and self._random.get(call.inputs[1]):
+            for load in self.pending:
+                if slot := load.places.get(call.inputs[0]):
+                    self._overwrite(slot, call.frame)
+
     def after(self, call: Call) -> None:
-        if not self.pending:
+        if not (self.pending or self.waiting):
             return
-        written = call.inputs[:1] if call.operation.kind is OpKind.SET_DATA else call.targets
-        for load in self.pending:
+        is_random = call.operation.name in DRAWS or any(map(self._random.get, call.inputs))
+        if is_random and call.outputs and not call.targets and self.pending:
+            self._random.set(call.outputs[0], True)
+        if call.operation.kind in (OpKind.CREATE, OpKind.SET_DATA):
+            return
+        for load in (*self.pending, *self.waiting):
             for tensor in call.inputs:
                 slot = load.places.get(tensor)
                 if slot is None:
                     continue
                 if call.operation.name in CONVERSIONS and call.outputs:
                     load.places.set(call.outputs[0], slot)
-                elif not any(tensor is each for each in written):
-                    slot.is_used |= call.operation.kind is not OpKind.SET_DATA
-                elif _initialises(call) and tensor.numel() == math.prod(slot.shape):
+                elif not any(tensor is each for each in call.targets):
+                    slot.is_used = True
+                elif _initialises(call, is_random) and tensor.numel() == math.prod(slot.shape):
                     self._overwrite(slot, call.frame)
 
     def _overwrite(self, slot: Slot, frame: FrameType) -> None:
@@ -197,7 +216,7 @@ class Loads(Tracker):
             self.missed()
 
     def missed(self) -> None:
-        for load in self.pending:
+        for load in (*self.pending, *self.waiting):
             load.has_gaps = True
 
     @on(events.CompiledCall)
@@ -218,7 +237,6 @@ def _is_same(given: Tensor, param: Tensor) -> bool:
     return memory_of(given) == memory_of(param)
 
 
-def _initialises(call: Call) -> bool:
-    """A copy may bring in the checkpoint's values again, unless it is a part of `nn.init.orthogonal_` or the like."""
-    is_init = call.frame.f_code.co_filename == nn.init.__file__
-    return is_init or (call.operation.name in FILLS and "copy" not in canonical(call.operation.name))
+def _initialises(call: Call, is_random: bool) -> bool:
+    """A copy may bring in the checkpoint's values again, unless it copies random numbers."""
+    return call.operation.name in FILLS and (is_random or "copy" not in canonical(call.operation.name))

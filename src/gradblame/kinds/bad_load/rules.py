@@ -14,11 +14,16 @@ from gradblame.kinds.bad_load.evidence import Load, Loads, Slot
 from gradblame.kinds.bad_load.words import BadLoad, KeysDiffer, LoadDropped, LoadedItself, LoadOverwritten
 from gradblame.recorder import events
 from gradblame.recorder.passes import ActivePass
-from gradblame.recorder.watch import Found, Tracker, on
+from gradblame.recorder.suspicion import Suspicion
+from gradblame.recorder.watch import Found, Tracker, Watch, on
 
 
 class BadLoads(Tracker):
     needs = (Loads,)
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        self._suspicion: Suspicion[tuple[Load, BadLoad]] = Suspicion(watch, lambda held: held[0].is_unused)
 
     @on(events.PassSeen)
     def _before_pass(self, event: events.PassSeen) -> Found:
@@ -29,6 +34,7 @@ class BadLoads(Tracker):
     def _run_ended(self, event: events.RunEnded) -> Found:
         if event.finished:
             yield from self._judge(None)
+            yield from (cause for _, cause in self._suspicion.standing())
 
     def _judge(self, active: ActivePass | None) -> Found:
         loads = self.watch.get(Loads)
@@ -36,14 +42,19 @@ class BadLoads(Tracker):
         for place, load in enumerate(pending):
             is_repeated = load.model and any(later.model is load.model for later in pending[place + 1 :])
             cause = None if is_repeated else self._cause(load, active)
-            if cause is not None:
-                yield replace(cause, step=load.step + 1 if active else None)
+            if cause is None:
+                continue
+            cause = replace(cause, step=load.step + 1 if active else None)
+            # A model that is alive may be a teacher that is needed only later.
+            if isinstance(cause, LoadDropped) and load.model and load.model() is not None:
+                loads.waiting.append(load)
+                self._suspicion.hold(load, (load, cause))
+            else:
+                yield cause
 
     def _cause(self, load: Load, active: ActivePass | None) -> BadLoad | None:
         loaded = [slot for slot in load.slots if slot.is_loaded]
-        is_gone = load.model is None or load.model() is None
-        is_unused = not load.has_gaps and not any(slot.is_used for slot in loaded)
-        if is_gone and is_unused and loaded and active is not None and self._trains_a_new_one(load, active):
+        if load.is_unused and loaded and active is not None and self._trains_a_new_one(load, active):
             return LoadDropped(load=load.stack, trained=active.record.stack, had_model=load.model is not None)
         if load.own is not None:
             is_useless = load.was_trained or (not load.was_edited and not load.step and active is not None)

@@ -92,7 +92,7 @@ def _overwritten(cause: LoadOverwritten, out: FindingBuilder) -> None:
 @describe.register
 def _dropped(cause: LoadDropped, out: FindingBuilder) -> None:
     if cause.had_model:
-        out.message = "the checkpoint is loaded into a model that is thrown away, and a new one is trained instead"
+        out.message = "the checkpoint is loaded into a model that is never used, and another one is trained instead"
         out.add_event("written", cause.load, "this model is loaded, and never used", blamed=True)
         out.help.append("train the model that was loaded: keep it if a function returns it, and don't build it again.")
     else:

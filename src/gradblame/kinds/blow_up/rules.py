@@ -6,8 +6,9 @@ import math
 
 from gradblame.kinds.blow_up.evidence.rises import Course, Rise, Rises, SizesMeasured, is_improving, level_of, start_of
 from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
-from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, LargeWeights, OddBatch, Outcome
+from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, LargeWeights, OddBatch, Outcome, Trigger
 from gradblame.kinds.non_finite.evidence.values import RunRuined
+from gradblame.ledger.series import Series
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
 from gradblame.recorder.watch import Found, Tracker, on
@@ -78,34 +79,37 @@ class BlowUps(Tracker):
 
     def _outcome(self, loss: Loss, course: Course, rise: Rise, best: float | None) -> Outcome | None:
         values, latest = loss.values, course.latest
-        now, last, usual = level_of(values), values.recent[-1][0], max(rise.before, start_of(values))
-        if latest.step <= rise.step or (last - rise.step < _STEPS_AT_THE_END and now < _HUGE * usual):
+        last, usual = values.recent[-1][0], max(rise.before, start_of(values))
+        # A loss that is still growing when the run ends needs no more time.
+        is_growing = level_of(values, steps=5) >= _HUGE * usual
+        now = level_of(values, steps=5) if is_growing else level_of(values)
+        if latest.step <= rise.step or (last - rise.step < _STEPS_AT_THE_END and not is_growing):
             return None
         # If the model's own numbers are as they were, the loss has grown with a weight in it, or with a harder task.
         if not latest.grown(rise.calm, 5.0, "weight", "activation"):
             return None
-        # Two players push each other's loss up and down.
-        if len({each.updater for each in self.watch.get(Rises).running()}) > 1 and best is None:
-            return None
-        is_same_task = latest.node_count <= 1.5 * rise.calm.node_count and not latest.grown(rise.calm, 3.0, "data")
-        peak = span.high[0] if (span := values.over(rise.step, last)) else 0.0
         trigger = trigger_of(loss, course, rise.step, rise)
-        is_explained = isinstance(trigger, OddBatch) or (isinstance(trigger, HighRate) and trigger.earlier is not None)
-        if best is not None:
+        is_batch = isinstance(trigger, OddBatch)
+        # Odd targets may be among those that the constant prediction was fitted to.
+        if best is not None and not (is_batch and best > _TOO_LARGE * usual):
             is_large = now >= _TOO_LARGE * max(best, usual)
             is_ruined = now >= _NOTHING_LEARNED * best and rise.before <= 0.7 * best
+        elif self._is_same_task(course, rise):
+            is_large = now >= _growth_needed(values, rise, trigger) * usual
+            is_ruined = _is_sure(trigger) and now >= max(start_of(values) / 2, 5 * rise.before)
         else:
-            # The values that an agent learns can grow as much, but they do so slowly.
-            soon = values.over(rise.step, rise.step + _STEPS_AT_THE_END)
-            is_fast = soon is not None and soon.high[0] >= _HUGE * usual
-            needed = _FAR_TOO_LARGE if is_fast or isinstance(trigger, OddBatch) else _HUGE if is_explained else _HUGE**3
-            is_large = is_same_task and now >= needed * usual
-            is_ruined = is_same_task and is_explained and now >= max(start_of(values) / 2, 5 * rise.before)
+            return None
         if is_large:
             return "large"
-        # A smaller spike that leaves the loss at an ordinary size has killed layers, which is `dead-layer`.
-        needed = _FAR_TOO_LARGE if isinstance(trigger, OddBatch) else _TOO_LARGE * _HUGE
-        return "ruined" if is_ruined and peak >= needed * usual else None
+        # A rate that leaves the loss at a constant prediction's after a small spike has killed layers: `dead-layer`.
+        needed = _FAR_TOO_LARGE if is_batch or (best and now > 1.5 * best) else _TOO_LARGE * _HUGE
+        span = values.over(rise.step, last)
+        return "ruined" if is_ruined and span and span.high[0] >= needed * usual else None
+
+    def _is_same_task(self, course: Course, rise: Rise) -> bool:
+        """Not in a curriculum, and not where two players push each other's loss up and down."""
+        is_larger = course.latest.node_count > 1.5 * rise.calm.node_count or course.latest.grown(rise.calm, 3.0, "data")
+        return self.watch.get(Rises).has_one_player and not is_larger
 
     def _cause(self, loss: Loss, course: Course, rise: Rise | None, outcome: Outcome, best: float | None) -> BlowUp:
         self._is_reported = True
@@ -125,7 +129,7 @@ class BlowUps(Tracker):
             before=rise.before if rise else None,
             peak=span.high if span else (start_of(values), step),
             now=(level_of(values), values.bad_since or values.recent[-1][0]),
-            best=best,
+            best=best if best and best <= _TOO_LARGE * start_of(values) else None,
         )
 
 
@@ -138,6 +142,19 @@ def _was_always_too_large(course: Course, start: float, now: float, best: float 
     large = [part for part, size in results[-3:] if size >= 2 * _FAR_TOO_LARGE]
     is_known = any(isinstance(trigger, LargeWeights) or part.operation == "LogSoftmax" for part in large)
     return trigger is not None and is_known and now >= max(_FAR_TOO_LARGE, start / _TOO_LARGE)
+
+
+def _is_sure(trigger: Trigger | None) -> bool:
+    """Whether something was seen to change just before the loss did."""
+    return isinstance(trigger, OddBatch) or (isinstance(trigger, HighRate) and trigger.earlier is not None)
+
+
+def _growth_needed(values: Series, rise: Rise, trigger: Trigger | None) -> float:
+    """With no constant prediction to compare with. The values that an agent learns can grow a lot, but slowly."""
+    soon = values.over(rise.step, rise.step + _STEPS_AT_THE_END)
+    if isinstance(trigger, OddBatch) or (soon and soon.high[0] >= _HUGE * max(rise.before, start_of(values))):
+        return _FAR_TOO_LARGE
+    return _HUGE if _is_sure(trigger) else _HUGE**3
 
 
 def _first_to_grow(course: Course, rise: Rise | None) -> Weight | None:

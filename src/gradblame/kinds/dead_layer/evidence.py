@@ -50,6 +50,7 @@ class Look:
     """One step. It has only the activations that no skip connection goes around."""
 
     step: int
+    first_layer: Weight
     stacks: dict[Activation, CallStack | None] = field(default_factory=dict)
     unread: list[Tensor] = field(default_factory=list)
     # The norm of the first layer's gradient over that of the last layer's.
@@ -60,22 +61,31 @@ class Look:
         return dict(zip(self.stacks, numbers(self.unread), strict=True))
 
 
+@dataclass
+class ActivationsMeasured:
+    """An event, after the pass."""
+
+    loss: Loss
+    is_on_cpu: bool
+
+
 class Activations(Tracker):
     needs = (Rises,)
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self.looks: dict[Loss, deque[Look]] = {}
-        # The look whose pass is running, with its first and last layers.
-        self._open: tuple[Look, Weight, Weight] | None = None
+        # The look whose pass is running, with its last layer.
+        self._open: tuple[Look, Weight, ActivationsMeasured] | None = None
 
     @on(SizesMeasured)
     def _measure(self, event: SizesMeasured) -> None:
-        graph, look = event.active.graph, Look(event.sizes.step)
+        graph = event.active.graph
         nodes = forward_order(graph)
         layers = {node: weight for node in nodes if (weight := weight_read_by(node, graph, self.watch.accounts))}
         if not layers:
             return
+        look = Look(event.sizes.step, next(iter(layers.values())))
         last_layer, layer, reached = max(map(sequence, layers)), None, -1
         for node in nodes:
             name, layer = canonical(node.name()), layers.get(node, layer)
@@ -87,15 +97,18 @@ class Activations(Tracker):
                         look.unread.append(_IS_FLAT[name](some_elements(saved), node).float().mean())
             reached = max([reached, *map(sequence, graph.consumers[node])])
         self.looks.setdefault(event.loss, deque(maxlen=_MOST_LOOKS)).append(look)
-        self._open = look, next(iter(layers.values())), next(reversed(layers.values()))
+        self._open = look, next(reversed(layers.values())), ActivationsMeasured(event.loss, event.sizes.is_on_cpu)
 
     @on(events.PassCounted)
     def _after_pass(self, event: events.PassCounted) -> None:
         if self._open is None or event.active.record.parent is not None:
             return
-        (look, *ends), self._open = self._open, None
+        (look, last_layer, measured), self._open = self._open, None
         grads = {self.watch.accounts.get(leaf): leaf.grad for leaf in event.active.fed.values()}
-        found = [grad for end in ends if (grad := grads.get(end)) is not None and is_readable(grad)]
+        found = [
+            grad for end in (look.first_layer, last_layer) if (grad := grads.get(end)) is not None and is_readable(grad)
+        ]
         if len(found) == 2 and found[0].device == found[1].device:
             first, last = (some_elements(grad).abs().float().mean() for grad in found)
             look.first_over_last = first / last
+        self.watch.announce(measured)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from gradblame.kinds.blow_up.evidence.rises import Rises, SizesMeasured, is_improving, level_of, start_of
+from gradblame.kinds.blow_up.evidence.rises import Rises, is_improving, level_of, start_of
 from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
-from gradblame.kinds.dead_layer.evidence import Activation, Activations, Look
+from gradblame.kinds.dead_layer.evidence import Activation, Activations, ActivationsMeasured, Look
 from gradblame.kinds.dead_layer.words import DeadLayer
 from gradblame.recorder import events
 from gradblame.recorder.watch import Found, Tracker, on
@@ -28,9 +28,9 @@ class DeadLayers(Tracker):
     needs = (Guesses, Rises, Activations)
     _is_reported = False
 
-    @on(SizesMeasured)
-    def _measured(self, event: SizesMeasured) -> Found:
-        if self.watch.tracing or event.sizes.is_on_cpu:
+    @on(ActivationsMeasured)
+    def _measured(self, event: ActivationsMeasured) -> Found:
+        if self.watch.tracing or event.is_on_cpu:
             yield from self._judge(event.loss, _STEPS_WHILE_RUNNING)
 
     @on(events.RunEnded)
@@ -46,10 +46,10 @@ class DeadLayers(Tracker):
         course, now, last = rises.courses[loss], level_of(values), values.recent[-1][0]
         dead = next((each for each in looks[-1].stacks if _is_dead(each, looks[-1])), None)
         activation = dead or next(iter(looks[-1].stacks), None)
-        if activation is None:
+        # Inside `nn.LSTM` no activation can be seen, so there must be another sign.
+        if activation is None and from_the_start(course.first) is None:
             return
-        shown = _is_dead if dead else _has_vanished
-        sick = list(takewhile(lambda look: shown(activation, look), reversed(looks)))[::-1]
+        sick = list(takewhile(lambda look: _is_dead(dead, look) if dead else _has_vanished(look), looks[::-1]))[::-1]
         if len(sick) < 2:
             return
         rises.remember_names(course.latest)
@@ -58,21 +58,20 @@ class DeadLayers(Tracker):
             return
         guess = self.watch.get(Guesses).of(loss)
         if guess is None:
-            is_alone = len({each.updater for each in rises.running()}) == 1
-            if not (dead and is_alone and _cannot_have_converged(dead, sick[0], now, start_of(values))):
+            if not (dead and rises.has_one_player and _cannot_have_converged(dead, sick[0], now, start_of(values))):
                 return
         elif now < _NOTHING_LEARNED * guess.loss:
             return
         self._is_reported = True
         alive = looks[-len(sick) - 1].step if len(sick) < len(looks) else None
         rise = course.rise if course.rise and alive and course.rise.step <= since else None
-        name = rises.name_of(activation.layer)
+        name = rises.name_of(activation.layer if activation else looks[-1].first_layer)
         yield DeadLayer(
             step=since,
             names=[name] if name else [],
-            activation=activation.name,
-            stack=sick[-1].stacks[activation],
-            flat_share=sick[-1].flat_shares[activation] if dead else None,
+            activation=activation.name if activation else None,
+            stack=sick[-1].stacks[activation] if activation else None,
+            flat_share=sick[-1].flat_shares[dead] if dead else None,
             alive=alive,
             trigger=trigger_of(loss, course, rise.step if rise else since, rise)
             if alive
@@ -98,9 +97,9 @@ def _is_dead(activation: Activation, look: Look) -> bool:
     return look.flat_shares.get(activation, 0.0) >= (_SATURATED if activation.name in _SATURATING else _DEAD)
 
 
-def _has_vanished(activation: Activation, look: Look) -> bool:
-    """Through many activations, none of which is flat. The newest look may not have its gradients yet."""
-    return activation in look.stacks and (look.first_over_last is None or float(look.first_over_last) < _VANISHED)
+def _has_vanished(look: Look) -> bool:
+    """Through many activations, none of which is flat."""
+    return look.first_over_last is not None and float(look.first_over_last) < _VANISHED
 
 
 RULES = [DeadLayers]

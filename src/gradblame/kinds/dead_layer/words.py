@@ -17,7 +17,7 @@ from gradblame.wording.builder import FindingBuilder, describe
 class DeadLayer(Cause):
     kind: Kind = "dead-layer"
     severity: Severity = "warning"
-    activation: str
+    activation: str | None
     stack: CallStack | None
     # The share of its elements with no slope. None if the gradient shrinks a little in each of many layers.
     flat_share: float | None

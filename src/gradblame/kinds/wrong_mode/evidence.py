@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gradblame.compat.interception import in_function_forward
 from gradblame.compat.modules import is_training, watch_modes, watch_no_grad
+from gradblame.compat.nodes import producer, sequence
 from gradblame.compat.objects import is_module, modules_in, parameters_in
 from gradblame.compat.operations import PRODUCTS, OpKind, Ops, canonical
 from gradblame.compat.patches import Patches
@@ -33,7 +34,9 @@ _COMPARISONS = Ops(
     "cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss huber_loss binary_cross_entropy ctc_loss "
     "binary_cross_entropy_with_logits poisson_nll_loss gaussian_nll_loss eq __eq__ ne __ne__ sub"
 )
-_SPREADS = Ops("std var std_mean var_mean quantile")
+# Over several predictions they sum up draws. Over the errors of samples they choose some to train on.
+_OVER_DRAWS = Ops("mean std var std_mean var_mean quantile")
+_CHOICES = Ops("topk sort argsort multinomial")
 
 
 @dataclass(eq=False)
@@ -59,6 +62,8 @@ class Evaluation:
     operations: dict[str, None] = field(default_factory=dict)
     # Where its results were compared with targets and reduced to one number.
     scored: CallStack | None = None
+    # Where they were handed to NumPy or Python, which may compute a score.
+    handed_out: CallStack | None = None
     # Its results went into a graph, as a teacher's do. Or it samples on purpose, as Monte Carlo dropout does.
     is_intended: bool = False
     # Checksums of what went into that first call each time.
@@ -74,7 +79,7 @@ class EvaluationEnded:
 
 class Modes(Tracker):
     needs = (ExtraTracing,)
-    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE})
+    kinds = frozenset({OpKind.COMPUTE, OpKind.MOVE, OpKind.ESCAPE})
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
@@ -85,6 +90,9 @@ class Modes(Tracker):
         self.before_idle_dropout: set[CallStack] = set()
         # The calls of `eval()` since the last update, each with the ids of its model's weights once they are needed.
         self._recent: dict[EvalCall, set[int]] = {}
+        # For each `eval()`: the first node that its model made afterwards.
+        self._first_nodes: dict[CallStack, int] = {}
+        self._traced_calls: set[CallStack] = set()
         self._looks: dict[tuple[int, ...], list[int]] = {}
         self._evaluation: Evaluation | None = None
         # The tensors that were computed from its results, and whether each has met the targets.
@@ -104,6 +112,9 @@ class Modes(Tracker):
             stack = self.locator.stack(sys._getframe())
             call = self.eval_calls[id(model)] = EvalCall(weakref.ref(model), stack, journal.steps, journal.update_count)
             self._recent = {each: ids for each, ids in self._recent.items() if self._is_recent(each)} | {call: set()}
+            if stack not in self._traced_calls and len(self._traced_calls) < _MOST_MODELS:
+                self._traced_calls.add(stack)
+                self.watch.get(ExtraTracing).start()
         if len(self.eval_calls) > _MOST_MODELS:
             del self.eval_calls[next(iter(self.eval_calls))]
 
@@ -126,18 +137,23 @@ class Modes(Tracker):
 
     def after(self, call: Call) -> None:
         if not call.outputs:
-            return
+            return self._escaping(call)
         if self._results.entries:
             self._follow(call)
-        if torch.is_grad_enabled() or self.watch.active or in_function_forward():
+        if self.watch.active or in_function_forward():
             return
         name = call.operation.name
         if name in PRODUCTS:
             self._note_weights(call)
         elif name in _DROPOUTS and call.kwargs.get("p") and not call.kwargs.get("training"):
             self.before_idle_dropout.update(each.stack for each in self._recent if self._is_recent(each))
-        elif _works_as_in_training(call):
+        elif not torch.is_grad_enabled() and _works_as_in_training(call):
             self._note_layer(call)
+
+    def _escaping(self, call: Call) -> None:
+        evaluation = self._evaluation
+        if evaluation and any(each.numel() > 1 and self._results.get(each) is False for each in call.inputs):
+            evaluation.handed_out = evaluation.handed_out or self.locator.stack(call.frame)
 
     def _note_weights(self, call: Call) -> None:
         for switch, ids in self._recent.items():
@@ -145,8 +161,20 @@ class Modes(Tracker):
             if model is not None and switch.stack not in self.before_evaluations and self._is_recent(switch):
                 if not ids:
                     ids.update(id(param) for _, param in parameters_in(model))
-                if not ids.isdisjoint(map(id, call.inputs)):
+                if ids.isdisjoint(map(id, call.inputs)):
+                    continue
+                if not torch.is_grad_enabled():
                     self.before_evaluations.add(switch.stack)
+                elif (node := producer(call.outputs[0])) is not None:
+                    self._first_nodes.setdefault(switch.stack, sequence(node))
+
+    @on(events.PassSeen)
+    def _before_pass(self, event: events.PassSeen) -> None:
+        """An evaluation with no `no_grad` makes a graph that the next pass doesn't use."""
+        first_nodes, self._first_nodes = self._first_nodes, {}
+        if first_nodes and self.watch.may_look():
+            used = set(map(sequence, event.active.graph.nodes))
+            self.before_evaluations.update(stack for stack, node in first_nodes.items() if node not in used)
 
     def _note_layer(self, call: Call) -> None:
         stack, evaluation = self.locator.stack(call.frame), self._evaluation
@@ -178,7 +206,9 @@ class Modes(Tracker):
             return
         others = [each for each, state in zip(call.inputs, states, strict=True) if state is None]
         has_met = any(states) or (name in _COMPARISONS and any(map(_may_be_targets, others)))
-        evaluation.is_intended |= output.requires_grad or (name in _SPREADS and not has_met)
+        evaluation.is_intended |= output.requires_grad or (has_met and name in _CHOICES)
+        if name in _OVER_DRAWS and not has_met and output.numel() > 1:
+            evaluation.is_intended |= evaluation.called.site not in self.locator.stack(call.frame).calls
         if has_met and output.numel() == 1 and evaluation.scored is None:
             evaluation.scored = self.locator.stack(call.frame)
         for each in call.outputs:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import sys
+from dataclasses import replace
+
 from torch import nn
 
 from gradblame.compat.modules import drops_out, is_training, keeps_statistics, layers_with_modes
 from gradblame.compat.objects import parameters_in
-from gradblame.kinds.wrong_mode.evidence import EvalCall, EvaluationEnded, Modes
+from gradblame.kinds.wrong_mode.evidence import EvalCall, Evaluation, EvaluationEnded, Modes
 from gradblame.kinds.wrong_mode.words import EvaluatedInTrainMode, TrainedInEvalMode
 from gradblame.ledger.records import Update
 from gradblame.recorder import events
 from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, frames_from
 
 # A few steps in eval mode do no lasting harm.
 _STEPS_IN_EVAL_MODE = 20
+_STEPS_BETWEEN_EVALUATIONS = 4
 
 
 class WrongModes(Tracker):
@@ -25,7 +29,7 @@ class WrongModes(Tracker):
         super().__init__(watch)
         self._modes = watch.get(Modes)
         self._judged: set[CallStack] = set()
-        self._suspicion: Suspicion[None] = Suspicion(watch)
+        self._suspicion: Suspicion[EvaluatedInTrainMode] = Suspicion(watch)
 
     @on(events.UpdateCounted)
     def _updated(self, event: events.UpdateCounted) -> Found:
@@ -49,7 +53,7 @@ class WrongModes(Tracker):
             return
         yield TrainedInEvalMode(
             step=call.step + 1,
-            severity="warning" if call.stack in self._modes.before_evaluations else "note",
+            severity="warning" if self._is_accident(model, call) else "note",
             names=[holder.name],
             switched=call.stack,
             update=update.stack,
@@ -58,24 +62,50 @@ class WrongModes(Tracker):
             has_norms=has_norms,
         )
 
+    def _is_accident(self, model: nn.Module, call: EvalCall) -> bool:
+        """Eval mode was set for an evaluation, or by the user's function that built the model and returned it."""
+        if call.stack in self._modes.before_evaluations:
+            return True
+        weight = self.watch.accounts.get(parameters_in(model)[0][1])
+        if call.stack.site is None or call.stack.library or weight is None or weight.made is None:
+            return False
+        function = call.stack.site.code
+        is_running = any(frame.f_code is function for frame in frames_from(sys._getframe()))
+        return not is_running and function.co_name != "__init__" and any(s.code is function for s in weight.made.calls)
+
     @on(EvaluationEnded)
     def _evaluation_ended(self, event: EvaluationEnded) -> Found:
-        evaluation = event.evaluation
-        if evaluation.is_intended or evaluation.scored is None:
+        evaluation, suspicion = event.evaluation, self._suspicion
+        # A GAN's samples are usually drawn in train mode.
+        end = evaluation.scored or (evaluation.handed_out if len(self.journal.optimizers) <= 1 else None)
+        if evaluation.is_intended or end is None or evaluation.layer in self._judged:
             return
-        if not self._suspicion.sighted(evaluation.layer, needed=1):
-            return
+        earlier = suspicion.held.pop(evaluation.layer, None)
+        cause = earlier or self._evaluated_in_train_mode(evaluation, end)
+        if evaluation.scored is None and earlier is None:
+            return suspicion.hold(evaluation.layer, cause)
+        self._judged.add(evaluation.layer)
+        # Results that leave PyTorch at every step may come back into the training, as an agent's actions do.
+        if evaluation.scored or evaluation.step > (cause.step or 0) + _STEPS_BETWEEN_EVALUATIONS:
+            yield cause
+
+    def _evaluated_in_train_mode(self, evaluation: Evaluation, end: CallStack) -> EvaluatedInTrainMode:
         model = evaluation.model and evaluation.model()
         holder = None if model is None else self.watch.names.holders().of(model)
-        yield EvaluatedInTrainMode(
+        return EvaluatedInTrainMode(
             step=evaluation.step or None,
             names=[holder.name] if holder else [],
             layer=evaluation.layer,
             called=evaluation.called,
-            scored=evaluation.scored,
+            scored=end,
             operations=tuple(evaluation.operations),
             ignores_mode=evaluation.ignores_mode,
         )
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        """Predictions that left PyTorch only once may be no evaluation."""
+        return [replace(cause, severity="note") for cause in self._suspicion.standing()]
 
 
 def _is_trained(model: nn.Module, update: Update) -> bool:

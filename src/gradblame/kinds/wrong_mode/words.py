@@ -60,7 +60,7 @@ def _evaluated_in_train_mode(cause: EvaluatedInTrainMode, out: FindingBuilder) -
     else:
         _not_switched(cause, out)
     if cause.scored.site is None or cause.scored.site.line != out.events[-1].line:
-        out.add_event("used", cause.scored, "the score is computed here", cause.step)
+        out.add_event("used", cause.scored, "its results are used here", cause.step)
 
 
 def _ignores_mode(cause: EvaluatedInTrainMode, out: FindingBuilder) -> None:

@@ -64,10 +64,10 @@ class SizesMeasured:
     active: ActivePass
 
 
-def level_of(values: Series, before: int | None = None) -> float:
+def level_of(values: Series, before: int | None = None, steps: int = _STEPS_IN_A_LEVEL) -> float:
     """The median of the last few finite values. NaN if there are none."""
     found = [value for step, value in values.recent if math.isfinite(value) and (before is None or step < before)]
-    return median(found[-_STEPS_IN_A_LEVEL:]) if found else math.nan
+    return median(found[-steps:]) if found else math.nan
 
 
 def start_of(values: Series) -> float:
@@ -144,6 +144,11 @@ class Rises(Tracker):
         recent = self.journal.steps - _STEPS_IN_A_LEVEL
         return [loss for loss in self.courses if loss.values.recent and loss.values.recent[-1][0] >= recent]
 
+    @property
+    def has_one_player(self) -> bool:
+        """False for a GAN, or an actor with its critic."""
+        return len({loss.updater for loss in self.running()}) == 1
+
     def remember_names(self, sizes: Sizes) -> None:
         """By the end of the run the model may be gone."""
         weights = {part.layer for part in sizes.stacks if part.layer}
@@ -165,7 +170,7 @@ def _is_new(event: LossLeftRange, rise: Rise, level: float, is_sudden: bool) -> 
         return age >= _STEPS_IN_A_LEVEL or (is_sudden and age > 2)
     if span is not None and span.high[0] > SUDDEN * start:
         return level <= start / 2 and age >= _STEPS_PER_RISE
-    return level <= start / 2 or (is_sudden and level <= _ORDINARY * start)
+    return level <= start / 2 or (is_sudden and level <= _ORDINARY * start and rise.before > start / 2)
 
 
 def odd_part(rise: Rise) -> Part | None:

@@ -53,14 +53,11 @@ class Sizes:
 
     step: int
     node_count: int
+    is_on_cpu: bool = True
     stacks: dict[Part, CallStack | None] = field(default_factory=dict)
     rows: dict[Part, OddRows] = field(default_factory=dict)
     # They stay on their device until they are needed.
     unread: list[tuple[Part, Tensor]] = field(default_factory=list)
-
-    @property
-    def is_on_cpu(self) -> bool:
-        return all(size.is_cpu for _, size in self.unread)
 
     @cached_property
     def values(self) -> dict[Part, float]:
@@ -85,7 +82,7 @@ def forward_order(graph: Graph) -> list[Node]:
 def weight_read_by(node: Node, graph: Graph, accounts: Accounts) -> Weight | None:
     """The largest, so that a layer is known by its weight and not its bias."""
     leaves = [] if node.name() in VIEWS else graph.leaves_read_by(node)
-    return accounts.get(max(leaves, key=Tensor.numel)) if leaves else None
+    return accounts.of(max(leaves, key=Tensor.numel)) if leaves else None
 
 
 def measure(graph: Graph, accounts: Accounts, step: int, with_rows: bool) -> Sizes:
@@ -96,6 +93,7 @@ def measure(graph: Graph, accounts: Accounts, step: int, with_rows: bool) -> Siz
     def add(part: Part, tensor: Tensor, node: Node) -> None:
         if tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel() > 1:
             sizes.stacks.setdefault(part, made_at(node))
+            sizes.is_on_cpu &= tensor.is_cpu
             sizes.unread.append((part, _root_mean_square(tensor)))
             if with_rows and part.role != "weight" and (rows := _odd_rows(tensor)):
                 sizes.rows.setdefault(part, rows)
@@ -110,7 +108,7 @@ def measure(graph: Graph, accounts: Accounts, step: int, with_rows: bool) -> Siz
         if own is None:
             continue
         for leaf in graph.leaves_read_by(node):
-            if (weight := accounts.get(leaf)) and weight not in seen and is_readable(leaf):
+            if (weight := accounts.of(leaf)) not in seen and is_readable(leaf):
                 seen.add(weight)
                 add(Part("weight", name, "", weight), leaf, node)
         layer = own

@@ -26,7 +26,7 @@ def trigger_of(loss: Loss, course: Course, step: int, rise: Rise | None) -> Trig
         return OddBatch(stack, _what(part), factor, indices, count, rise.samples)
     if step - course.first.step < _FIRST_STEPS and (found := from_the_start(course.first)):
         return found
-    rate = _rate(loss, step)
+    rate = _rate(loss, step) or _update_by_hand(course)
     was_missed = rise is not None and rise.sizes is None and rise.value > SUDDEN * rise.previous
     if was_missed and step - course.first.step >= _FIRST_STEPS and not (rate and rate.earlier):
         return None
@@ -61,6 +61,12 @@ def _is_matrix(part: Part) -> bool:
 
 def _fan_in(part: Part) -> int:
     return math.prod(part.layer.shape[1:]) if part.layer and part.operation != "Embedding" else 1
+
+
+def _update_by_hand(course: Course) -> HighRate | None:
+    writes = (part.layer.written or part.layer.shifted for part in course.first.stacks if part.layer)
+    write = next((each for each in writes if each and each.passes), None)
+    return HighRate(None, None, write.stack, None, None, False) if write else None
 
 
 def _rate(loss: Loss, step: int) -> HighRate | None:

@@ -45,7 +45,8 @@ class HighRate:
     optimizer: CallStack | None
     scheduler: CallStack | None
     update: CallStack
-    rate: float
+    # None for an update that is written by hand.
+    rate: float | None
     # An earlier rate, if it has risen since, and whether that was another optimizer's.
     earlier: float | None
     is_new_optimizer: bool

@@ -54,6 +54,10 @@ def _large_weights(out: FindingBuilder, weights: LargeWeights) -> str:
 
 
 def _high_rate(out: FindingBuilder, rate: HighRate, step: int | None) -> str:
+    if rate.rate is None:
+        out.add_event("updated", rate.update, "this update is too large", step, blamed=True)
+        out.help.append("make the learning rate of this update ten times smaller, or less.")
+        return "the updates are too large"
     loop, now = out.terms.loop_at(rate.optimizer or rate.update), number(rate.rate)
     is_scheduled = rate.earlier is not None and not rate.is_new_optimizer
     schedule = (rate.scheduler or _rate_assignment(rate.update)) if is_scheduled else None
