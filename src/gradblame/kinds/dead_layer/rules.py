@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from gradblame.kinds.blow_up.evidence.rises import Rises, is_improving, level_of, start_of
 from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
+from gradblame.kinds.blow_up.words.causes import Trigger
 from gradblame.kinds.dead_layer.evidence import Activation, Activations, ActivationsMeasured, Look
 from gradblame.kinds.dead_layer.words import DeadLayer
 from gradblame.recorder import events
@@ -65,6 +66,9 @@ class DeadLayers(Tracker):
         self._is_reported = True
         alive = looks[-len(sick) - 1].step if len(sick) < len(looks) else None
         rise = course.rise if course.rise and alive and course.rise.step <= since else None
+        trigger: Trigger | None = from_the_start(course.first)
+        if alive:
+            trigger = trigger_of(loss, course, rise.step if rise else since, rise)
         name = rises.name_of(activation.layer if activation else looks[-1].first_layer)
         yield DeadLayer(
             step=since,
@@ -73,9 +77,7 @@ class DeadLayers(Tracker):
             stack=sick[-1].stacks[activation] if activation else None,
             flat_share=sick[-1].flat_shares[dead] if dead else None,
             alive=alive,
-            trigger=trigger_of(loss, course, rise.step if rise else since, rise)
-            if alive
-            else from_the_start(course.first),
+            trigger=trigger,
             backward=loss.stack,
             now=(now, last),
             best=guess.loss if guess else None,

@@ -166,11 +166,12 @@ def _is_new(event: LossLeftRange, rise: Rise, level: float, is_sudden: bool) -> 
     """Whether the event begins another rise, or only goes on with this one. `level` is the loss just before it."""
     values, age = event.loss.values, event.step - rise.step
     start, span = start_of(values), values.over(rise.step, event.step - 1)
-    if level <= _ORDINARY * rise.before:
+    had_learned = rise.before <= start / 2
+    if level <= _ORDINARY * rise.before and (level <= start / 2 or not had_learned):
         return age >= _STEPS_IN_A_LEVEL or (is_sudden and age > 2)
     if span is not None and span.high[0] > SUDDEN * start:
         return level <= start / 2 and age >= _STEPS_PER_RISE
-    return level <= start / 2 or (is_sudden and level <= _ORDINARY * start and rise.before > start / 2)
+    return level <= start / 2 or (is_sudden and level <= _ORDINARY * start and not had_learned)
 
 
 def odd_part(rise: Rise) -> Part | None:

@@ -11,7 +11,7 @@ from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeigh
 from gradblame.trackers.history import Loss
 
 # Root mean squares. Standardised data has 1, and the usual initialisers give a layer a gain of about 1.
-_LARGE_INPUTS, _LARGE_TARGETS, _LARGE_GAIN = 20.0, 100.0, 4.0
+_LARGE_INPUTS, _LARGE_TARGETS, _LARGE_ACTIVATIONS, _LARGE_GAIN = 20.0, 100.0, 100.0, 4.0
 # Trouble that begins this soon was there from the start.
 _FIRST_STEPS = 20
 _RISEN = 2.0
@@ -24,11 +24,12 @@ def trigger_of(loss: Loss, course: Course, step: int, rise: Rise | None) -> Trig
         stack, rows = course.stacks.get(part) or rise.sizes.stacks[part], rise.sizes.rows.get(part)
         indices, count = (rows.rows, rows.count) if rows else ((), 0)
         return OddBatch(stack, _what(part), factor, indices, count, rise.samples)
-    if step - course.first.step < _FIRST_STEPS and (found := from_the_start(course.first)):
+    rate, found = _rate(loss, step) or _update_by_hand(course), from_the_start(course.first)
+    is_early = step - course.first.step < _FIRST_STEPS
+    if found and (is_early or (isinstance(found, LargeData) and not (rate and rate.earlier))):
         return found
-    rate = _rate(loss, step) or _update_by_hand(course)
     was_missed = rise is not None and rise.sizes is None and rise.value > SUDDEN * rise.previous
-    if was_missed and step - course.first.step >= _FIRST_STEPS and not (rate and rate.earlier):
+    if was_missed and not is_early and not (rate and rate.earlier):
         return None
     return rate
 
@@ -39,13 +40,20 @@ def from_the_start(first: Sizes) -> LargeData | LargeWeights | None:
         if part.layer is not None and size >= _LARGE_INPUTS:
             return LargeData(first.stacks[part], "inputs", size)
     gains = {part: size * _fan_in(part) ** 0.5 for part, size in first.values.items() if _is_matrix(part)}
-    if gains and gains[part := max(gains, key=gains.__getitem__)] >= _LARGE_GAIN and (weight := part.layer):
-        made = weight.written.stack if weight.written and not weight.written.passes else weight.made
-        return LargeWeights(made or first.stacks[part], first.values[part], _fan_in(part) ** -0.5)
+    # Many layers may each add a little.
+    grown = (size for part, size in first.values.items() if part.role == "activation" and part.operation in PRODUCTS)
+    if gains and (max(gains.values()) >= _LARGE_GAIN or max(grown, default=0) >= _LARGE_ACTIVATIONS):
+        return _large_weights(first, max(gains, key=gains.__getitem__))
     for part, size in data.items():
         if part.slot == "target" and size >= _LARGE_TARGETS:
             return LargeData(first.stacks[part], "targets", size)
     return None
+
+
+def _large_weights(first: Sizes, part: Part) -> LargeWeights:
+    size, written = first.values[part], part.layer and part.layer.written
+    made = written.stack if written and not written.passes else part.layer and part.layer.made
+    return LargeWeights(made or first.stacks[part], size, min(_fan_in(part) ** -0.5, size / _LARGE_GAIN))
 
 
 def _what(part: Part) -> str:

@@ -1,4 +1,4 @@
-"""PyTorch's other errors about gradients, each traced to the line that brought it about."""
+"""PyTorch's other errors about gradients, each with the earlier line that caused it."""
 
 from __future__ import annotations
 
@@ -8,27 +8,21 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from torch import Tensor
-
 from gradblame.compat.errors import Failure, message_of, refused_root
 from gradblame.compat.nodes import Node, born, made_at, node_of, operation, saved_by
 from gradblame.compat.operations import canonical
+from gradblame.kinds.crashes.rules.inference import about_inference
 from gradblame.kinds.crashes.words.causes import Refusal
 from gradblame.names.holders import Holder
 from gradblame.recorder.events import Failed
 from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.report.kinds import Kind
-from gradblame.source.flow import all_calls, key_of
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
     SourceNode,
-    callee_name,
-    last_name,
     operands_of,
     source_at,
-    source_nodes,
-    targets_of,
     written_name,
 )
 from gradblame.trackers.bookkeeper import Bookkeeper
@@ -51,7 +45,7 @@ class Refusals(Tracker):
         if event.failure not in _KINDS:
             return
         line, step = source_at(event.stack.origin), self.journal.step
-        operands = [each.text for each in (operands_of(line) if line else ())]
+        operands = [each.text for each in operands_of(line)]
         cause = Refusal(kind=_KINDS[event.failure], step=step, failed=event.stack, reason=event.failure.name)
         match event.failure:
             case Failure.NOT_SCALAR | Failure.ROOT_GRADIENT_SHAPE:
@@ -62,18 +56,15 @@ class Refusals(Tracker):
             case Failure.NO_SECOND_DERIVATIVE:
                 named = re.search(r"(\w+)_backward'? is not", message_of(event.error))
                 wanted = canonical(named[1] if named else "CompiledFunction")
-                found = self._about_a_node(
-                    cause, event, lambda node: canonical(node.name()) == wanted and made_at(node)
-                )
+                found = self._about_a_node(cause, event, lambda n: canonical(n.name()) == wanted and made_at(n))
                 yield replace(found or cause, detail=wanted)
-            case Failure.DONATED_BUFFERS:
-                yield self._about_a_node(cause, event, lambda node: operation(node) == "CompiledFunction") or cause
+            case Failure.DONATED_BUFFERS | Failure.CHECKPOINT_WITH_INPUTS:
+                function = "CompiledFunction" if event.failure is Failure.DONATED_BUFFERS else "CheckpointFunction"
+                yield self._about_a_node(cause, event, lambda node: operation(node) == function) or cause
             case Failure.IMPLICIT_SUM:
                 yield self._about_a_node(cause, event, _sends_second_gradient(message_of(event.error))) or cause
-            case Failure.CHECKPOINT_WITH_INPUTS:
-                yield self._about_a_node(cause, event, lambda node: operation(node) == "CheckpointFunction") or cause
             case Failure.INFERENCE_TENSOR:
-                yield self._about_inference(cause, line)
+                yield about_inference(cause, self.watch)
             case Failure.GRAD_IS_NONE:
                 yield self._about_missing_grad(cause, line)
             case Failure.NEEDS_GRAD:
@@ -83,36 +74,18 @@ class Refusals(Tracker):
                 yield replace(cause, names=[name] if name else operands[:1])
 
     def _about_a_node(self, cause: Refusal, event: Failed, test: Callable[[Node], object]) -> Refusal | None:
-        """The engine meets the newest node first."""
+        """The cause with the first node that passes the test, in the engine's order: newest first."""
         for node in sorted(event.active.executed if event.active else (), key=born, reverse=True):
             if result := test(node):
-                focus = self.watch.focus_for(cause.step)
-                return replace(
-                    cause, source=made_at(node), detail=result if isinstance(result, str) else "", focus=focus
-                )
+                detail = result if isinstance(result, str) else ""
+                return replace(cause, source=made_at(node), detail=detail, focus=self.watch.focus_for(cause.step))
         return None
 
-    def _about_inference(self, cause: Refusal, line: SourceNode | None) -> Refusal:
-        held = self.watch.names.holders().where(Tensor.is_inference)
-        keys = {key_of(each.node) for call in all_calls(cause.failed) for each in operands_of(call)}
-        held = [each for each in held if each.key in keys] or [each for each in held if each.modules] or held
-        held.sort(key=lambda holder: holder.in_library)
-        nodes = [node for file in self.locator.user_files() for node in source_nodes(file)]
-        # No node records where such a tensor is made, so the source has to place it.
-        keys = {each.key for each in held}
-        makers = [node for node in nodes if keys & {key_of(target) for target in targets_of(node.node)}]
-        around = [mode for maker in makers for node in maker.around() for mode in _inference_modes(maker, node)]
-        anywhere = [mode for node in nodes for mode in _inference_modes(node, node.node)]
-        modes = list(dict.fromkeys(around or anywhere))
-        return replace(cause, names=[each.name for each in held], source=modes[0] if len(modes) == 1 else None)
-
     def _about_missing_grad(self, cause: Refusal, line: SourceNode | None) -> Refusal:
-        reads = (
-            [node for node in ast.walk(line.node) if isinstance(node, ast.Attribute) and node.attr == "grad"]
-            if line
-            else []
-        )
-        names = [line.at(node.value).text for node in reads if line]
+        if line is None:
+            return cause
+        reads = [node for node in ast.walk(line.node) if isinstance(node, ast.Attribute) and node.attr == "grad"]
+        names = [line.at(node.value).text for node in reads]
         holders = self.watch.names.holders()
         held: list[Holder] = [each for each in holders.tensors if each.expression in names]
         tensor = next((each.thing for each in held if not each.thing.is_leaf or each.thing.grad is None), None)
@@ -137,11 +110,10 @@ def _about_the_root(cause: Refusal, event: Failed, operands: list[str]) -> Refus
     root = refused_root(event.error)
     node = node_of(root) if root is not None else None
     made: CallStack | None = made_at(node) if node else None
-    is_complex = root is not None and root.is_complex() and event.failure is Failure.NOT_SCALAR
-    detail = "" if root is None else str(list(root.shape))
-    return replace(
-        cause, reason="COMPLEX" if is_complex else cause.reason, names=operands[:1], source=made, detail=detail
-    )
+    if root is None:
+        return replace(cause, names=operands[:1])
+    reason = "COMPLEX" if root.is_complex() and event.failure is Failure.NOT_SCALAR else cause.reason
+    return replace(cause, reason=reason, names=operands[:1], source=made, detail=str(list(root.shape)))
 
 
 def _sends_second_gradient(message: str) -> Callable[[Node], bool]:
@@ -160,20 +132,11 @@ def _saved_dtypes(node: Node) -> str:
     """Those of a loss's input and target, if they differ."""
     dtypes = {saved.slot: str(saved.tensors[0].dtype) for saved in saved_by(node) if saved.tensors}
     mine, target = dtypes.get("self"), dtypes.get("target")
-    # Class indices are integers by right.
-    return (
-        f"a {mine} input and a {target} target"
-        if mine and target and mine != target and "Nll" not in node.name()
-        else ""
-    )
+    # Class indices are supposed to be integers.
+    differ = mine and target and mine != target and "Nll" not in node.name()
+    return f"a {mine} input and a {target} target" if differ else ""
 
 
 def _receiver(call: SourceNode | None) -> list[str]:
     function = call.node.func if call and isinstance(call.node, ast.Call) else None
     return [call.at(function.value).text] if call and isinstance(function, ast.Attribute) else []
-
-
-def _inference_modes(place: SourceNode, node: ast.AST) -> list[SourceNode]:
-    headers = [item.context_expr for item in node.items] if isinstance(node, ast.With) else []
-    headers += getattr(node, "decorator_list", ())
-    return [place.at(each) for each in headers if (callee_name(each) or last_name(each)) == "inference_mode"]
