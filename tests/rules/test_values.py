@@ -26,8 +26,11 @@ class Bench:
     def __init__(self):
         self.weight = torch.zeros(2, requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weight], 0.1)
-        self.watch = Watch([NonFiniteValues], Options(), Guard(print))
-        self.journal, self.values, self.watch.thorough = self.watch.journal, self.watch.get(Values), True
+        self.watch = Watch([], Options(), Guard(print))
+        self.journal, self.values, self.watch.thorough = self.watch.journal, Values(self.watch), True
+        # The evidence gets no events: its part is played here.
+        self.watch.get = lambda kind: self.values
+        self.watch._add(NonFiniteValues)
         self.update = Update(0, self.journal.optimizer_ref(self.optimizer), None, 0, 0, False)
 
     def tell(self, event):

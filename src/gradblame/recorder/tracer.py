@@ -64,6 +64,8 @@ class OpTracer(TorchFunctionMode):
         self._sites: set[Site | None] = set()
         self._calls_left = 0
         self._broken = False
+        # The trackers that are shown calls while it is not open.
+        self._shown_alone: _Audience | None = None
         self._aside = 0
         self._compiled_calls = 0
         self._inside = False
@@ -101,6 +103,16 @@ class OpTracer(TorchFunctionMode):
         if is_opening:
             self._announce(events.TracingStarted())
 
+    def open_for(self, observers: list[CallObserver]) -> None:
+        """Show the calls to these trackers alone, until it is next closed."""
+        if not self._broken:
+            self._shown_alone = {kind: [each for each in observers if kind in each.kinds] for kind in OpKind}
+            self._calls_left = _MOST_CALLS_WITHOUT_PASS
+            if not self.is_on:
+                self.is_on = True
+                self._patch()
+            self._settle()
+
     def _patch(self) -> None:
         if self.is_on and not self._compiled_calls:
             if not self._shows_every_call:
@@ -112,7 +124,7 @@ class OpTracer(TorchFunctionMode):
 
     def close(self, stay_on: bool = False) -> None:
         was_open, was_on = self.is_open, self.is_on
-        self.is_open, self.is_on = False, was_on and stay_on
+        self.is_open, self.is_on, self._shown_alone = False, was_on and stay_on, None
         self._settle()
         if was_on and not stay_on:
             self._while_open.undo()
@@ -150,6 +162,8 @@ class OpTracer(TorchFunctionMode):
         self.blind_at = self._journal.update_count
         if threading.get_ident() != self._thread:
             return lambda: None
+        if self._shown_alone:
+            self.missed()
         if self.is_open and self.is_present and not self._inside:
             with quietly():
                 self._guard.call(self._announce, events.CompiledCall(sys._getframe(1)))
@@ -207,6 +221,9 @@ class OpTracer(TorchFunctionMode):
                     if shown[kind]:
                         call = Call(func, operation, args, kwargs, frame)
                         self._before(call, shown)
+                elif self._shown_alone and modes.is_plain_eager() and PLAIN_TYPES.issuperset(types):
+                    call, shown = Call(func, operation, args, kwargs, frame), self._shown_alone
+                    self._before(call, shown)
                 elif kind in PRODUCING:
                     self._count_call()
             except Exception as error:

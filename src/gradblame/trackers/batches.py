@@ -39,6 +39,9 @@ class _Epoch:
         sizes = [end - start for start, end in zip(starts, [*starts[1:], self.fetched], strict=True)]
         ahead = sizes[0] - sizes[1] if len(sizes) > 1 else 0
         number = min(self.start + max(passes - 1, 0), self.fetched - 1) - ahead
+        # A GAN makes a few passes with each batch. After more than that, this loader is no longer in use.
+        if passes > self.fetched - self.start + _MOST_AHEAD:
+            return None
         is_known = 0 <= ahead <= _MOST_AHEAD and 0 < self.chosen - number <= len(self.batches)
         return self.batches[number - self.chosen] if is_known else None
 
@@ -79,7 +82,7 @@ class Batches(Tracker):
         found = []
         latest = max((epoch.sequence for epoch in self._epochs.values()), default=0)
         passes = [record for record in self.journal.passes if record.sequence > latest and record.parent is None]
-        if not rows or (passes and passes[0].update_count < self.journal.update_count - 1):
+        if not rows:
             return None
         for epoch in self._epochs.values():
             indices = epoch.indices_in_use(len(passes)) if epoch.sequence == latest else None

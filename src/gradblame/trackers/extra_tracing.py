@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from threading import get_ident
 
 from gradblame.compat.modes import is_plain_eager
 from gradblame.recorder import events
-from gradblame.recorder.calls import PRODUCING, Call
+from gradblame.recorder.calls import PRODUCING, Call, CallObserver
 from gradblame.recorder.watch import Tracker, Watch, on
 
 # For one stretch and for the whole run, so that the cost doesn't grow with the run.
 _MOST_CALLS, _MOST_CALLS_IN_ALL = 4_000, 60_000
+
+
+@dataclass
+class StretchEnded:
+    """An event."""
+
+    # Whether it ended before it came to a pass or an update.
+    was_cut_short: bool
 
 
 class ExtraTracing(Tracker):
@@ -18,6 +27,8 @@ class ExtraTracing(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
+        # Only these see the calls. For all other trackers the step stays untraced.
+        self.observers: list[CallObserver] = []
         self._is_running = self._was_on = False
         self._calls = self._last_call = 0
 
@@ -27,26 +38,22 @@ class ExtraTracing(Tracker):
         if watch.pauses or watch.active or get_ident() != watch.thread or not is_plain_eager():
             return False
         watch.catch_up()
-        if not tracer.is_open and self._calls < _MOST_CALLS_IN_ALL:
+        if not (tracer.is_open or self._is_running) and self._calls < _MOST_CALLS_IN_ALL:
             self._is_running, self._was_on = True, tracer.is_on
             self._last_call = self._calls + _MOST_CALLS
-            tracer.open()
-        return tracer.is_open
-
-    @property
-    def was_cut_short(self) -> bool:
-        """Whether the last stretch ended before it came to a pass or an update."""
-        return self._calls > self._last_call
+            tracer.open_for([*self.observers, self])
+        return tracer.is_open or self._is_running
 
     def after(self, call: Call) -> None:
         if self._is_running:
             self._calls += 1
             if self._calls > self._last_call:
-                self._stop()
+                self._stop(None)
 
     @on(events.PassSeen)
     @on(events.UpdateSeen)
-    def _stop(self, event: object = None) -> None:
+    def _stop(self, event: object) -> None:
         was_running, self._is_running = self._is_running, False
-        if was_running and not self.watch.tracing:
+        if was_running and not self.watch.tracer.is_open:
             self.watch.tracer.close(stay_on=self._was_on)
+            self.watch.announce(StretchEnded(was_cut_short=event is None))

@@ -3,6 +3,8 @@
 Repair: Use an epsilon that float16 can hold.
 
 severity = "error"
+step = 1
+says = ["`eps`, which is 0 in float16", "gets its settings here"]
 """
 
 import torch

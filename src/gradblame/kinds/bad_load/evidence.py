@@ -24,7 +24,7 @@ from gradblame.recorder import events
 from gradblame.recorder.calls import Call
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.trackers.extra_tracing import ExtraTracing
+from gradblame.trackers.extra_tracing import ExtraTracing, StretchEnded
 
 # A line that loads at every step, as for a target network, is followed only at first.
 _LOOKS, _MOST_LOADS = 2, 16
@@ -33,7 +33,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(eq=False)
-class Slot:
+class LoadTarget:
     """One parameter of the model."""
 
     key: str
@@ -50,7 +50,7 @@ class Load:
     model: weakref.ref[nn.Module] | None
     stack: CallStack
     step: int
-    slots: list[Slot]
+    slots: list[LoadTarget]
     # The checkpoint's entries that the model has no place for, with their shapes if they are tensors.
     unexpected: dict[str, Shape | None]
     # The checksum of the largest weight.
@@ -62,7 +62,7 @@ class Load:
     was_trained: bool = False
     # Whether some calls went unseen, which may have used its weights.
     has_gaps: bool = False
-    places: ByMemory[Slot] = field(default_factory=ByMemory)
+    places: ByMemory[LoadTarget] = field(default_factory=ByMemory)
 
     @property
     def is_unused(self) -> bool:
@@ -75,6 +75,7 @@ class Loads(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
+        watch.get(ExtraTracing).observers.append(self)
         # Those since the last pass.
         self.pending: list[Load] = []
         # Earlier ones whose model is alive, and may yet be used.
@@ -115,7 +116,7 @@ class Loads(Tracker):
             self.watch.catch_up()
             load = Load(None, stack, self.journal.steps, [], {}, int(checksum(max(matrices, key=Tensor.numel))))
             for matrix in matrices:
-                load.slots.append(Slot("", shape_of(matrix), True))
+                load.slots.append(LoadTarget("", shape_of(matrix), True))
                 load.places.set(matrix, load.slots[-1])
             self._follow(load)
 
@@ -141,7 +142,7 @@ class Loads(Tracker):
         load = Load(weakref.ref(model), stack, self.journal.steps, [], shapes, int(largest), len(shapes) < len(state))
         for key, param in params.items():
             if load.places.get(param) is None:
-                load.slots.append(Slot(key, shape_of(param), memory_of(param) in filled))
+                load.slots.append(LoadTarget(key, shape_of(param), memory_of(param) in filled))
                 load.places.set(param, load.slots[-1])
             self._fill(param, memory_of(param) in filled, load)
         self._see_if_own(load, params, state)
@@ -192,7 +193,7 @@ class Loads(Tracker):
                 elif _initialises(call, is_random) and tensor.numel() == math.prod(slot.shape):
                     self._overwrite(slot, call.frame)
 
-    def _overwrite(self, slot: Slot, frame: FrameType) -> None:
+    def _overwrite(self, slot: LoadTarget, frame: FrameType) -> None:
         if slot.is_loaded and not slot.is_used:
             slot.overwritten = slot.overwritten or self.locator.stack(frame)
 
@@ -200,7 +201,7 @@ class Loads(Tracker):
     def _registered(self, event: events.Registered) -> None:
         """`model.encoder = Encoder()`, with the shapes of the one that was loaded."""
         old = dict(registered(event.owner, "_modules")).get(event.name) if self.pending else None
-        if old is None or not is_module(event.member) or not self.watch.tracer.is_open:
+        if old is None or not is_module(event.member):
             return
         before, after = ([param for _, param in parameters_in(each)] for each in (old, event.member))
         if not all(map(is_readable, before + after)) or [*map(shape_of, before)] != [*map(shape_of, after)]:
@@ -210,18 +211,15 @@ class Loads(Tracker):
                 if not load.has_gaps and (slot := load.places.get(param)) and not load.places.get(new):
                     self._overwrite(slot, sys._getframe())
 
-    @on(events.TracingStopped)
-    def _stopped(self, event: events.TracingStopped) -> None:
-        if self.watch.get(ExtraTracing).was_cut_short:
+    @on(StretchEnded)
+    def _stopped(self, event: StretchEnded) -> None:
+        if event.was_cut_short:
             self.missed()
 
-    def missed(self) -> None:
+    @on(events.CompiledCall)
+    def missed(self, event: object = None) -> None:
         for load in (*self.pending, *self.waiting):
             load.has_gaps = True
-
-    @on(events.CompiledCall)
-    def _compiled(self, event: events.CompiledCall) -> None:
-        self.missed()
 
 
 def _parameters_by_key(model: nn.Module) -> dict[str, Tensor]:

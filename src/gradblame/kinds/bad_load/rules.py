@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gradblame.compat.samples import checksum
 from gradblame.compat.tensors import is_readable, shape_of
-from gradblame.kinds.bad_load.evidence import Load, Loads, Slot
+from gradblame.kinds.bad_load.evidence import Load, Loads, LoadTarget
 from gradblame.kinds.bad_load.words import BadLoad, KeysDiffer, LoadDropped, LoadedItself, LoadOverwritten
 from gradblame.recorder import events
 from gradblame.recorder.passes import ActivePass
@@ -99,7 +99,7 @@ def _renamed(load: Load) -> tuple[str, str] | None:
     return pairs[0] if is_most and 4 * size > sum(math.prod(slot.shape) for slot in load.slots) else None
 
 
-def _overwritten(loaded: list[Slot]) -> list[Slot]:
+def _overwritten(loaded: list[LoadTarget]) -> list[LoadTarget]:
     """Those that were initialised again, unless that is only a head or the last few layers."""
     matrices = [slot for slot in loaded if len(slot.shape) > 1] or loaded
     share = sum(slot.overwritten is not None for slot in matrices) / (len(matrices) or 1)

@@ -23,7 +23,7 @@ from gradblame.recorder import events
 from gradblame.recorder.calls import Call
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack, frames_from
-from gradblame.trackers.extra_tracing import ExtraTracing
+from gradblame.trackers.extra_tracing import ExtraTracing, StretchEnded
 
 # Each `with torch.no_grad():` is traced in this many different steps.
 _LOOKS = 2
@@ -83,6 +83,7 @@ class Modes(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
+        watch.get(ExtraTracing).observers.append(self)
         # By the id of each model that is in eval mode: the last `eval()` before it was next trained.
         self.eval_calls: dict[int, EvalCall] = {}
         # The calls of `eval()` after which the model was seen to run under `no_grad`, and with `F.dropout` off.
@@ -216,6 +217,7 @@ class Modes(Tracker):
 
     @on(events.PassSeen)
     @on(events.TracingStopped)
+    @on(StretchEnded)
     @on(events.WatchStopped)
     def _end(self, event: object) -> None:
         evaluation, self._evaluation = self._evaluation, None

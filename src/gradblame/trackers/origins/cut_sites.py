@@ -12,6 +12,7 @@ from torch import Tensor
 from gradblame.compat.cuts import CutKind
 from gradblame.compat.nodes import LEAF_SEQUENCE, leaf_of, made_at, producer, sequence
 from gradblame.compat.operations import SUBTRACTIONS
+from gradblame.compat.patches import COMPAT_FOLDER
 from gradblame.compat.tensors import base_of
 from gradblame.graph.walk import inputs_of, reach
 from gradblame.ledger.journal import Journal
@@ -96,7 +97,9 @@ class CutSites:
 def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:
     """The function of PyTorch's that cuts on the program's behalf, if one is running; of several, the outermost."""
     found = None
-    for caller in takewhile(lambda each: each.f_code.co_filename.startswith(_TORCH), frames_from(frame)):
+    for caller in takewhile(
+        lambda each: each.f_code.co_filename.startswith((_TORCH, COMPAT_FOLDER)), frames_from(frame)
+    ):
         name = caller.f_code.co_qualname
         if name in _CUTTERS or name.endswith(".sample"):
             found = _CUTTERS.get(name, "sample"), caller

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from statistics import median
 
-from gradblame.kinds.blow_up.evidence.sizes import Part, Sizes, measure
+from gradblame.kinds.blow_up.evidence.sizes import SavedValue, Sizes, measure
 from gradblame.ledger.series import Series
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
@@ -50,7 +50,7 @@ class Course:
     # The one before the latest, and those of the steps that `--focus` asks for.
     earlier: list[Sizes]
     # From traced steps, whose stacks have all the user's calls.
-    stacks: dict[Part, CallStack | None]
+    stacks: dict[SavedValue, CallStack | None]
     rise: Rise | None = None
     next_step: int = 0
 
@@ -174,7 +174,7 @@ def _is_new(event: LossLeftRange, rise: Rise, level: float, is_sudden: bool) -> 
     return level <= start / 2 or (is_sudden and level <= _ORDINARY * start and not had_learned)
 
 
-def odd_part(rise: Rise) -> Part | None:
+def odd_part(rise: Rise) -> SavedValue | None:
     """The data that was far larger than usual when the loss rose. Failing that, what was computed from it."""
     if rise.sizes is None:
         return None

@@ -30,7 +30,7 @@ _DATA_SLOTS = frozenset({"self", "input", "mat1", "mat2", "other", "target"})
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class SavedValue:
     """One tensor of the forward pass, in a form that is the same in each step."""
 
     role: Literal["data", "weight", "activation"]
@@ -54,20 +54,20 @@ class Sizes:
     step: int
     node_count: int
     is_on_cpu: bool = True
-    stacks: dict[Part, CallStack | None] = field(default_factory=dict)
-    rows: dict[Part, OddRows] = field(default_factory=dict)
+    stacks: dict[SavedValue, CallStack | None] = field(default_factory=dict)
+    rows: dict[SavedValue, OddRows] = field(default_factory=dict)
     # They stay on their device until they are needed.
-    unread: list[tuple[Part, Tensor]] = field(default_factory=list)
+    unread: list[tuple[SavedValue, Tensor]] = field(default_factory=list)
 
     @cached_property
-    def values(self) -> dict[Part, float]:
-        found: dict[Part, float] = {}
+    def values(self) -> dict[SavedValue, float]:
+        found: dict[SavedValue, float] = {}
         for (part, _), size in zip(self.unread, numbers([size for _, size in self.unread]), strict=True):
             found[part] = max(found.get(part, 0.0), size)
         self.unread = []
         return found
 
-    def grown(self, before: Sizes, factor: float, *roles: str) -> dict[Part, float]:
+    def grown(self, before: Sizes, factor: float, *roles: str) -> dict[SavedValue, float]:
         """The parts that are at least `factor` times as large as before, each with its own factor."""
         pairs = ((part, size, before.values.get(part)) for part, size in self.values.items() if part.role in roles)
         return {part: size / old for part, size, old in pairs if old and size >= factor * old}
@@ -90,7 +90,7 @@ def measure(graph: Graph, accounts: Accounts, step: int, with_rows: bool) -> Siz
     sizes, layer = Sizes(step, len(graph.nodes)), None
     seen: set[Weight] = set()
 
-    def add(part: Part, tensor: Tensor, node: Node) -> None:
+    def add(part: SavedValue, tensor: Tensor, node: Node) -> None:
         if tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel() > 1:
             sizes.stacks.setdefault(part, made_at(node))
             sizes.is_on_cpu &= tensor.is_cpu
@@ -102,15 +102,15 @@ def measure(graph: Graph, accounts: Accounts, step: int, with_rows: bool) -> Siz
         name, own = operation(node), weight_read_by(node, graph, accounts)
         for slot, tensor in readable_saved(node):
             if not tensor.requires_grad and slot in _DATA_SLOTS and not isinstance(base_of(tensor), torch.nn.Parameter):
-                add(Part("data", name, slot, own), tensor, node)
+                add(SavedValue("data", name, slot, own), tensor, node)
             elif tensor.requires_grad and not base_of(tensor).is_leaf:
-                add(Part("activation", name, slot, layer), tensor, node)
+                add(SavedValue("activation", name, slot, layer), tensor, node)
         if own is None:
             continue
         for leaf in graph.leaves_read_by(node):
             if (weight := accounts.of(leaf)) not in seen and is_readable(leaf):
                 seen.add(weight)
-                add(Part("weight", name, "", weight), leaf, node)
+                add(SavedValue("weight", name, "", weight), leaf, node)
         layer = own
     return sizes
 

@@ -6,7 +6,7 @@ import math
 
 from gradblame.compat.operations import PRODUCTS
 from gradblame.kinds.blow_up.evidence.rises import SUDDEN, Course, Rise, odd_part
-from gradblame.kinds.blow_up.evidence.sizes import Part, Sizes
+from gradblame.kinds.blow_up.evidence.sizes import SavedValue, Sizes
 from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeights, OddBatch, Trigger
 from gradblame.trackers.history import Loss
 
@@ -50,24 +50,24 @@ def from_the_start(first: Sizes) -> LargeData | LargeWeights | None:
     return None
 
 
-def _large_weights(first: Sizes, part: Part) -> LargeWeights:
+def _large_weights(first: Sizes, part: SavedValue) -> LargeWeights:
     size, written = first.values[part], part.layer and part.layer.written
     made = written.stack if written and not written.passes else part.layer and part.layer.made
     return LargeWeights(made or first.stacks[part], size, min(_fan_in(part) ** -0.5, size / _LARGE_GAIN))
 
 
-def _what(part: Part) -> str:
+def _what(part: SavedValue) -> str:
     if part.role != "data":
         return "errors"
     return "targets" if part.slot == "target" else "inputs" if part.layer else "values"
 
 
-def _is_matrix(part: Part) -> bool:
+def _is_matrix(part: SavedValue) -> bool:
     is_layer = part.operation in PRODUCTS or part.operation == "Embedding"
     return part.role == "weight" and is_layer and part.layer is not None and len(part.layer.shape) > 1
 
 
-def _fan_in(part: Part) -> int:
+def _fan_in(part: SavedValue) -> int:
     return math.prod(part.layer.shape[1:]) if part.layer and part.operation != "Embedding" else 1
 
 

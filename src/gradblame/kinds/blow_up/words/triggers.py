@@ -49,7 +49,9 @@ def _large_data(out: FindingBuilder, data: LargeData) -> str:
 def _large_weights(out: FindingBuilder, weights: LargeWeights) -> str:
     text = f"the weights start here, with a size of about {number(weights.size)}"
     out.add_event("made", weights.stack, text, blamed=True)
-    out.help.append(f"start smaller: with a mean of 0 and a size of {number(weights.usual)}, or keep PyTorch's default.")
+    out.help.append(
+        f"start smaller: with a mean of 0 and a size of {number(weights.usual)}, or keep PyTorch's default."
+    )
     return "the first weights are too large"
 
 
