@@ -6,9 +6,8 @@ import pytest
 import torch
 from recorder.rig import watched
 
-from gradblame.compat.tensors import ByMemory
-from gradblame.kinds.non_finite.evidence.finite_checks import FiniteChecks
 from gradblame.kinds.non_finite.evidence.operands import facts_of
+from gradblame.kinds.non_finite.evidence.values import Values
 from gradblame.kinds.non_finite.rules import NonFiniteValues
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.kinds.non_finite.words.reasons import reason_for
@@ -27,13 +26,11 @@ class Bench:
     def __init__(self):
         self.weight = torch.zeros(2, requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weight], 0.1)
-        # Without the tracker that it needs, whose part is played here.
-        self.watch = Watch([type("Alone", (NonFiniteValues,), {"needs": ()})], Options(), Guard(print))
-        self.journal = self.watch.journal
-        self.values = SimpleNamespace(
-            checks=FiniteChecks(self.journal), births=ByMemory(), gradients=SimpleNamespace(bad=None)
-        )
-        self.watch.get, self.watch.thorough = lambda kind: self.values, True
+        self.watch = Watch([], Options(), Guard(print))
+        self.journal, self.values, self.watch.thorough = self.watch.journal, Values(self.watch), True
+        # The evidence gets no events: its part is played here.
+        self.watch.get = lambda kind: self.values
+        self.watch._add(NonFiniteValues)
         self.update = Update(0, self.journal.optimizer_ref(self.optimizer), None, 0, 0, False)
 
     def tell(self, event):

@@ -33,6 +33,7 @@ from gradblame.settings import Options
 from gradblame.source.flow import uses_result_of
 from gradblame.source.sites import CallStack, entries
 from gradblame.trackers.bookkeeper import Bookkeeper
+from gradblame.trackers.extra_tracing import ExtraTracing
 from gradblame.trackers.figures import Figures
 from gradblame.trackers.guesses import Guesses
 from gradblame.trackers.history import History
@@ -309,7 +310,7 @@ class Session(Listener):
 
 
 def _trackers(options: Options) -> list[type[Tracker]]:
-    shared = [PassHooks, UpdateHooks, Registrations, Bookkeeper, SpotChecks, History, Guesses]
+    shared = [PassHooks, UpdateHooks, ExtraTracing, Registrations, Bookkeeper, SpotChecks, History, Guesses]
     return [*shared, *rules(), *([Figures] if options.figures else [])]
 
 
