@@ -63,6 +63,10 @@ class Call:
         elif kwargs and kwargs.get("max_norm") is not None and operation.name.startswith("embedding"):
             self.targets = tensors_in(args[1:2])
 
+    @property
+    def is_from_torch(self) -> bool:
+        return bool(self.frame.f_globals.get("__name__", "").startswith("torch."))
+
 
 class CallObserver:
     """The part of a tracker that the tracer calls directly, since an event for each call would cost too much."""

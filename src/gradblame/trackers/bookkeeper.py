@@ -1,4 +1,4 @@
-"""Writes the ledger, from the passes, the updates and the calls that touch a `.grad`."""
+"""Keeps the ledger: which backward passes filled each `.grad`, and which lines read, cleared or applied it."""
 
 from __future__ import annotations
 
@@ -16,16 +16,14 @@ from gradblame.recorder.calls import PRODUCING, Call
 from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.watch import Tracker, Watch, on
 
+_MOST_GRADIENTS = 100_000
+_ACCESSES = {OpKind.ESCAPE, OpKind.GET_GRAD, OpKind.SET_GRAD, OpKind.SET_DATA}
+
 
 class Bookkeeper(Tracker):
-    """It looks only at the weights of the pass or update at hand: others may be another thread's."""
+    """It looks only at the weights of the current pass or update, since another thread may be using the others."""
 
-    kinds = PRODUCING - {OpKind.CREATE, OpKind.ALLOCATE} | {
-        OpKind.ESCAPE,
-        OpKind.GET_GRAD,
-        OpKind.SET_GRAD,
-        OpKind.SET_DATA,
-    }
+    kinds = PRODUCING - {OpKind.CREATE, OpKind.ALLOCATE} | _ACCESSES
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
@@ -33,7 +31,7 @@ class Bookkeeper(Tracker):
         self._accounts = watch.journal.accounts
         # The gradients that the program has read from `.grad`, and its views of them.
         self._fetched: ByTensor[Weight] = ByTensor()
-        # Which tensor each `.grad` was after its last pass.
+        # The identity of each `.grad` after its last pass, to notice when it is replaced.
         self._grads: dict[Weight, int] = {}
         self._setting_data: Weight | None = None
         self._first_version: tuple[int, int] | None = None
@@ -110,7 +108,7 @@ class Bookkeeper(Tracker):
             if _zeroes(call):
                 self._ledger.clear(weight, self._now(call))
             elif weight.holds and weight.holds[-1].applied and not is_clipping(call.frame.f_code):
-                # Scaled down after its update, as a kind of momentum.
+                # `p.grad.mul_(0.9)` after the update keeps the old gradient on purpose, as momentum.
                 self._ledger.release(weight)
             elif not is_clipping(call.frame.f_code):
                 weight.reworked = self._now(call)
@@ -118,8 +116,8 @@ class Bookkeeper(Tracker):
             for output in call.outputs:
                 self._fetched.set(output, weight)
         else:
-            is_figure = call.operation.kind is OpKind.COMPUTE and all(each.numel() == 1 for each in call.outputs)
-            self._ledger.read(weight, self._now(call), elementwise=bool(call.targets) or not is_figure)
+            is_summary = call.operation.kind is OpKind.COMPUTE and all(each.numel() == 1 for each in call.outputs)
+            self._ledger.read(weight, self._now(call), elementwise=bool(call.targets) or not is_summary)
 
     def _weight_written(self, weight: Weight, call: Call) -> None:
         weight.written = self._now(call)
@@ -186,11 +184,11 @@ class Bookkeeper(Tracker):
             # Some optimizers put another tensor in `.grad`, and so does compiling one. That clears nothing.
             if param.grad is not None and (weight := self._accounts.get(param)) is not None:
                 self._grads[weight] = identity(param.grad)
-        if len(self._grads) > 100_000:
+        if len(self._grads) > _MOST_GRADIENTS:
             self._forget()
 
     def _look(self, pairs: list[tuple[Tensor, Weight]], before_pass: bool) -> None:
-        """Catch up with what was done to the gradients where no call is seen: in hooks, updates or compiled code."""
+        """Notice gradients that were cleared or replaced where the tracer sees no call: in hooks or compiled code."""
         suspects = []
         for param, weight in pairs:
             if not weight.holds:
@@ -199,7 +197,7 @@ class Bookkeeper(Tracker):
             if grad is None or identity(grad) != self._grads.get(weight):
                 self._ledger.release(weight)
             elif before_pass and weight.holds[-1].applied and is_readable(grad):
-                # A write through `.data` shows in no version.
+                # `p.grad.data.zero_()` doesn't change the version, so look at the values.
                 suspects.append((weight, distinct(grad).any()))
         for (weight, _), is_left in zip(suspects, numbers([found for _, found in suspects]), strict=True):
             if not is_left:
@@ -211,6 +209,7 @@ def _has_hooks(leaf: Tensor) -> bool:
 
 
 def _zeroes(call: Call) -> bool:
+    """Whether the call is `grad.zero_()`, `grad.fill_(0)`, `grad *= 0` or `grad[:] = 0`."""
     name = call.operation.name.removeprefix("_foreach").strip("_")
     by_zero = type(call.args[-1]) in (int, float) and call.args[-1] == 0
     is_whole = name == "setitem" and (
@@ -220,6 +219,7 @@ def _zeroes(call: Call) -> bool:
 
 
 def _is_weighted(active: ActivePass) -> bool:
+    """Whether the user's own code scaled the loss last, as in `(loss / steps).backward()`."""
     graph = active.graph
     return any(
         operation(root) in ("Div", "Mul") and len(graph.inputs[root]) == 1 and not (made and made.library)

@@ -1,4 +1,4 @@
-"""For reruns: which weight is which from one run to the next, and which weights the program updates by hand."""
+"""For reruns: matches the weights of one run with those of the next, and finds weights that are updated by hand."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from gradblame.trackers.registrations import Registrations
 
 
 class Identities(Tracker):
-    """Gives each weight its `lasting_key`. The order of passes and updates won't do, as that is what repairs change.
+    """Gives each weight a `lasting_key`, which doesn't depend on the order of passes, since a repair may change that.
 
-    A module's parameter goes by how it was made: "Linear.weight #3". Any other tensor goes by its first values.
+    A module's parameter is named by its creation: "Linear.weight #3". Any other tensor is named by its first values.
     """
 
     needs = (Registrations,)
@@ -66,9 +66,9 @@ class HandUpdates(Tracker):
         super().__init__(watch)
         self._identities = watch.get(Identities)
         self._sums: dict[Weight, int] = {}
-        # Those of the optimizers that have stepped.
+        # The weights of the optimizers that have stepped.
         self._held: set[Weight] = set()
-        # Those that had changed at the last `look`, which is made before each outermost pass.
+        # The weights that had changed at the last `look`, which comes before each outermost pass.
         self.changed: list[Weight] = []
 
     @on(events.PassSeen)

@@ -35,7 +35,7 @@ class Registrations(Tracker):
         self.watch.catch_up()
         before, after = self._weights_in(old), self._weights_in(new)
         for earlier in journal.replacements:
-            # A line that replaces the parameter at every step.
+            # If a line replaces the parameter at every step, follow the newest one.
             if earlier.new & before:
                 earlier.new = earlier.new - before | after
         held = {weight for param in journal.trained_parameters().values() for weight in self._weights_in(param)}

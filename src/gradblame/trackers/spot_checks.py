@@ -1,4 +1,4 @@
-"""Between traced steps: cheap signs that something has changed, though no new line has made a node."""
+"""Cheap checks between traced steps. They start the tracing again if the training changes and no new line runs."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from gradblame.recorder import events
 from gradblame.recorder.watch import Tracker, Watch, on
 
 _STEPS_APART = 16
-# A gradient that is made again for each update is written only a few times.
+# A gradient that is set to None after each update is written only a few times.
 _MANY_WRITES = 12
-_FEW_NODES = 16
+# Graphs are piling up if the number of live nodes grows by this factor, from at least `_FEW_NODES`.
+_GROWTH, _FEW_NODES = 3, 16
 
 
 class SpotChecks(Tracker):
@@ -21,7 +22,7 @@ class SpotChecks(Tracker):
         super().__init__(watch)
         self._next_steps: WeakKeyDictionary[OptimizerRef, int] = WeakKeyDictionary()
         self._most_nodes = _FEW_NODES
-        # The step and the sequence number at the last check, and how many nodes a step made before the last two.
+        # The step and the sequence number at the last check, and the nodes per step at the last two checks.
         self._counted = 0, 0
         self._node_rates = [-1.0, -2.0]
         self._keeping_gradients: WeakSet[OptimizerRef] = WeakSet()
@@ -31,7 +32,6 @@ class SpotChecks(Tracker):
 
     @on(events.UpdateCounted)
     def _check(self, event: events.UpdateCounted) -> None:
-        """Whether graphs have begun to pile up or to be larger, or gradients to be kept from one update to the next."""
         optimizer = event.update.optimizer
         if self.journal.steps < self._next_steps.get(optimizer, 0) or not self.watch.may_look():
             return
@@ -41,7 +41,7 @@ class SpotChecks(Tracker):
 
     def _nodes_have_grown(self) -> bool:
         nodes = self.watch.stamps.live_brief_nodes()
-        has_grown = nodes > 3 * self._most_nodes
+        has_grown = nodes > _GROWTH * self._most_nodes
         if has_grown:
             self._most_nodes = nodes
         return has_grown
@@ -56,7 +56,7 @@ class SpotChecks(Tracker):
         return rate > previous == earlier
 
     def _now_keeps_gradients(self, optimizer: OptimizerRef) -> bool:
-        """Only of the optimizer that has just stepped: another thread may be using the weights of another."""
+        """Whether `zero_grad` seems to be no longer called. Other optimizers may be in use on another thread."""
         grad = next((param.grad for param in reversed(optimizer.parameters) if param.grad is not None), None)
         is_news = grad is not None and version(grad) > _MANY_WRITES and optimizer not in self._keeping_gradients
         if is_news:

@@ -1,4 +1,4 @@
-"""Writes into the ledger each clip of the gradients, with what they held at that moment."""
+"""Notes each call of `clip_grad_norm_` or `clip_grad_value_` in the ledger, with the state of its gradients."""
 
 from __future__ import annotations
 
@@ -13,13 +13,10 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import watch_clipping, watch_unscaling
 from gradblame.ledger.weights import Clip, ClipFound, Moment
-from gradblame.recorder.watch import Tracker, Watch
+from gradblame.recorder.watch import Tracker
 
 
 class Clipping(Tracker):
-    def __init__(self, watch: Watch) -> None:
-        super().__init__(watch)
-
     def install(self, patches: Patches) -> None:
         watch_clipping(patches, lambda *given: self._if_traced(self._clipping, *given))
         watch_unscaling(patches, lambda *given: self._if_traced(self._unscaling, *given))
@@ -35,6 +32,7 @@ class Clipping(Tracker):
     def _clipping(self, tensors: Sequence[Tensor], limit: Any, norm: Tensor | None) -> None:
         journal = self.journal
         if norm is None:
+            # A clip by value shows only its gradients, so look for their parameters.
             given = set(map(id, tensors))
             tensors = [param for param in journal.trained_parameters().values() if id(param.grad) in given]
             if given and not tensors:
@@ -51,17 +49,9 @@ class Clipping(Tracker):
         journal.ledger.clips.append(Clip(self._now(), frozenset(weights), float(limit), state, size))
 
     def _unscaling(self, optimizer: Optimizer, scale: Tensor) -> None:
-        journal = self.journal
+        journal, now = self.journal, self._now()
         for clip in journal.ledger.clips:
-            if clip.found == "fresh" and (clip.at.passes, clip.at.update_count) == (
-                journal.pass_count,
-                journal.update_count,
-            ):
-                params = (
-                    param
-                    for known in journal.optimizers.values()
-                    if known.is_behind(optimizer)
-                    for param in known.parameters
-                )
-                if any(journal.accounts.get(param) in clip.weights for param in params):
-                    clip.unscaled = self._now().stack, scale.item()
+            if clip.found == "fresh" and (clip.at.passes, clip.at.update_count) == (now.passes, now.update_count):
+                owners = (known for known in journal.optimizers.values() if known.is_behind(optimizer))
+                if any(journal.accounts.get(param) in clip.weights for known in owners for param in known.parameters):
+                    clip.unscaled = now.stack, scale.item()

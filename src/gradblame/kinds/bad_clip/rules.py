@@ -1,4 +1,4 @@
-"""bad-clip: clipping comes at the wrong moment, or gets nothing."""
+"""bad-clip: gradients are clipped at the wrong moment, or the clip is given the wrong tensors."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class BadClips(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._judged: Application | None = None
+        # For each optimizer, the last clip before its previous update.
         self._seen: dict[object, Clip | None] = {}
         self._suspicion: Suspicion[None] = Suspicion(watch)
 
     @on(TracingStarted)
-    def _forget(self, event: TracingStarted) -> Found:
+    def _forget(self, event: TracingStarted) -> None:
         self._seen.clear()
-        return ()
 
     @on(PassStarting)
     @on(UpdateStarting)
@@ -42,31 +42,19 @@ class BadClips(Tracker):
         if not ledger.clips or not ledger.applications or ledger.applications[-1] is self._judged:
             return
         application = self._judged = ledger.applications[-1]
-        # Those since this optimizer's last update.
-        last = self._seen.get(application.optimizer)
-        before = [
-            clip
-            for clip in ledger.clips
-            if application.optimizer or clip.found == "fresh" or clip.at.passes < application.at.passes
-        ]
-        clips = list(takewhile(lambda clip: clip is not last, reversed(before)))
-        self._seen[application.optimizer] = before[-1] if before else None
-        clips = [clip for clip in clips if _reaches_nothing(clip) or not clip.weights.isdisjoint(application.found)]
-        # A line that comes before each backward pass finds the earlier passes' gradients, and never the last one's.
-        too_early = {clip.at.stack for clip in clips if clip.found != "fresh"}
-        effective = [
-            clip
-            for clip in clips
-            if clip.found == "fresh" and (clip.at.stack not in too_early or clip.at.passes == application.at.passes)
-        ]
-        suspects = (
-            [clip for clip in effective if clip.unscaled] or _before_last_pass(effective, application)
-            if effective
-            else [clip for clip in clips if _is_meant_to_clip(clip)]
-        )
-        # Once may be the set-up, or a first step that differs.
+        suspects = _suspects(self._clips_before(application), application)
+        # The set-up or the first step may differ from the others, so it must happen twice.
         if suspects and application.found and self._suspicion.sighted(suspects[0].at.stack, needed=2):
             yield self._cause(suspects[0], application)
+
+    def _clips_before(self, application: Application) -> list[Clip]:
+        """The clips since this optimizer's previous update, newest first."""
+        last, clips = self._seen.get(application.optimizer), list(self.watch.ledger.clips)
+        if application.optimizer is None:
+            # An update by hand is judged only at the next pass, so some clips have come after it.
+            clips = [clip for clip in clips if clip.found == "fresh" or clip.at.passes < application.at.passes]
+        self._seen[application.optimizer] = clips[-1] if clips else None
+        return list(takewhile(lambda clip: clip is not last, reversed(clips)))
 
     def _cause(self, clip: Clip, application: Application) -> BadClip:
         watch, holders = self.watch, self.watch.names.holders()
@@ -98,24 +86,29 @@ class BadClips(Tracker):
             )
 
 
-def _before_last_pass(clips: list[Clip], application: Application) -> list[Clip]:
-    """The newest of the clips, if a pass added to all of its gradients afterwards."""
-    last = clips[0]
+def _suspects(clips: list[Clip], application: Application) -> list[Clip]:
+    clips = [clip for clip in clips if _reaches_nothing(clip) or not clip.weights.isdisjoint(application.found)]
+    # A line that comes before each backward pass finds the earlier passes' gradients, and never the last one's.
+    too_early = {clip.at.stack for clip in clips if clip.found != "fresh"}
+    fresh = [clip for clip in clips if clip.found == "fresh"]
+    effective = [clip for clip in fresh if clip.at.stack not in too_early or clip.at.passes == application.at.passes]
+    if not effective:
+        return [clip for clip in clips if clip.found != "fresh" and _could_clip(clip)]
+    if scaled := [clip for clip in effective if clip.unscaled]:
+        return scaled
+    last = effective[0]
     held = [parts for weight, parts in application.found.items() if weight in last.weights and parts]
-    is_early = held and all(parts[-1].by.index >= last.at.passes for parts in held)
-    return [last] if is_early and math.isfinite(last.limit) and last.limit < _OUT_OF_REACH else []
+    is_before_last_pass = held and all(parts[-1].by.index >= last.at.passes for parts in held)
+    return [last] if is_before_last_pass and last.limit < _OUT_OF_REACH else []
 
 
 def _reaches_nothing(clip: Clip) -> bool:
     return clip.found != "fresh" and not any(weight.fills for weight in clip.weights)
 
 
-def _is_meant_to_clip(clip: Clip) -> bool:
-    return (
-        clip.found != "fresh"
-        and math.isfinite(clip.limit)
-        and (clip.norm is None or clip.limit < _OUT_OF_REACH * max(clip.norm, 1.0))
-    )
+def _could_clip(clip: Clip) -> bool:
+    """False for `clip_grad_norm_(parameters, float("inf"))`, which only reads the norm."""
+    return math.isfinite(clip.limit) and (clip.norm is None or clip.limit < _OUT_OF_REACH * max(clip.norm, 1.0))
 
 
 RULES = [BadClips]

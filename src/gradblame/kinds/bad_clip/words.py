@@ -11,7 +11,7 @@ from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
 from gradblame.report.remedies import PlaceClip, listed
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import callee_of, operands_of, source_at
+from gradblame.source.syntax import callee_of, operand_names, source_at
 from gradblame.wording.builder import FindingBuilder, common_owner, describe
 
 
@@ -19,8 +19,7 @@ from gradblame.wording.builder import FindingBuilder, common_owner, describe
 class BadClip(Cause):
     kind: Kind = "bad-clip"
     severity: Severity = "warning"
-    # What the clip found: gradients that an update had used, none, no tensors, tensors that never get
-    # a gradient, gradients with the loss scale, or those of all but the last pass.
+    # What the clip found. `_MESSAGES` explains each.
     found: Literal["used", "cleared", "nothing", "others", "scaled", "partial"]
     clip: CallStack
     backward: CallStack
@@ -42,9 +41,9 @@ _MESSAGES = {
     "used": "gradients are clipped after the update has used them, so it applies them unclipped",
     "cleared": "gradients are clipped before the backward pass has made them, so the update applies them unclipped",
     "nothing": "clipping is given no tensors, so the update applies the gradients unclipped",
-    "others": "clipping is given tensors that get no gradient, so the update applies the others' unclipped",
+    "others": "clipping is given tensors that get no gradient, so the update's own gradients are not clipped",
     "scaled": "gradients are clipped while they still carry GradScaler's loss scale",
-    "partial": "gradients are clipped before the last backward pass of their update, whose share goes unclipped",
+    "partial": "gradients are clipped before the last backward pass of their update, so its part is not clipped",
 }
 
 
@@ -60,9 +59,8 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
     if cause.found in ("nothing", "others"):
         out.add_event("written", cause.clip, "this finds none of them", cause.step, blamed=True)
     elif cause.found == "scaled":
-        out.add_event(
-            "written", cause.clip, f"clipped here, {cause.scale:,.0f} times too large", cause.step, blamed=True
-        )
+        text = f"clipped here, {cause.scale:,.0f} times too large"
+        out.add_event("written", cause.clip, text, cause.step, blamed=True)
     effect = "divided by the scale, and applied, here" if cause.found == "scaled" else "applied here, unclipped"
     out.add_event("updated", cause.update, effect, cause.step)
     if cause.found == "used":
@@ -78,8 +76,7 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
     elif cause.found == "others":
         out.help.append(f"give it the weights that are trained: {listed(cause.names)}.")
     elif cause.found == "nothing":
-        call = source_at(cause.clip.origin)
-        given = [operand.text for operand in (operands_of(call) if call else ())][:1]
+        given = operand_names(cause.clip.origin)[:1]
         out.name(*given)
         what = f"`{given[0]}`" if given else "what it is given"
         out.help.append(
@@ -100,7 +97,7 @@ def _advise(cause: BadClip, out: FindingBuilder) -> None:
 
 
 def _scaler(cause: BadClip) -> str:
-    """The receiver of the call that unscaled."""
+    """The program's name for its GradScaler: `self.scaler`, in `self.scaler.step(optimizer)`."""
     callee = callee_of(source_at(cause.unscale.origin)) if cause.unscale else None
     return callee.at(callee.node.value).text if callee and isinstance(callee.node, ast.Attribute) else "scaler"
 

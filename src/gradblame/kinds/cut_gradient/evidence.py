@@ -1,10 +1,11 @@
-"""Finds, in one pass and on request, the operations at which a weight's gradient turns to zeros."""
+"""For a weight whose gradient is all zeros, finds the operation at which it becomes zero. It hooks one pass."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 from torch import Tensor
@@ -24,14 +25,14 @@ _MOST_NODES = 20_000
 
 @dataclass(frozen=True, slots=True)
 class Blocker:
-    """A node that is given a gradient, and hands back zeros."""
+    """A node that receives a gradient and returns zeros, as `relu` does when all of its inputs are negative."""
 
     operation: str
     stack: CallStack | None
-    # How many of its operands get zeros, and the nearest operation behind it that does more than move or add.
+    # How many of its operands get zeros, and the last operation before it that does more than move, add or scale.
     zero_operands: int
     behind: str
-    # Whether any data goes into what lies between it and the weights.
+    # Whether its inputs depend on the batch, and not only on the weights.
     takes_data: bool
     # For a softmax or a norm.
     is_over_one_element: bool
@@ -41,27 +42,28 @@ class ZeroGradients(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._accounts = watch.accounts
-        self.wanted: set[Weight] = set()
+        self._wanted: set[Weight] = set()
         # None for a weight that the pass did give a gradient, which was cleared afterwards.
         self.blockers: dict[Weight, Blocker | None] = {}
         self._leaves: dict[Node, Weight] = {}
+        # Whether each node received anything but zeros. None if that can't be read.
         self._given: dict[Node, Tensor | None] = {}
         self._handles: list[Any] = []
 
     def locate(self, weight: Weight) -> None:
-        self.wanted.add(weight)
+        self._wanted.add(weight)
         self.watch.keep_tracing(self.journal.step + 1)
 
     @on(events.PassStarting)
     def _before_pass(self, event: events.PassStarting) -> None:
         active = event.active
-        if not self.wanted or active.record.parent is not None or not active.record.fills_grad or active.wanted:
+        if not self._wanted or active.record.parent is not None or not active.record.fills_grad or active.wanted:
             return
         graph = active.graph
-        # A hook of the program's may well zero them, to freeze them.
+        # The program may freeze a weight on purpose, with a hook that returns zeros.
         weights = {node: self._accounts.get(leaf) for node, leaf in graph.leaves.items() if not leaf._backward_hooks}
-        self._leaves = {node: weight for node, weight in weights.items() if weight and weight in self.wanted}
-        self.wanted.difference_update(self._leaves.values())
+        self._leaves = {node: weight for node, weight in weights.items() if weight and weight in self._wanted}
+        self._wanted.difference_update(self._leaves.values())
         nodes, self._given = graph.downstream(self._leaves), {}
         if len(nodes) < _MOST_NODES:
             self._handles = [node.register_prehook(partial(self._note, node)) for node in nodes]
@@ -69,9 +71,8 @@ class ZeroGradients(Tracker):
     def _note(self, node: Node, gradients: tuple[Tensor | None, ...]) -> None:
         with quietly():
             given = [gradient for gradient in gradients if gradient is not None]
-            flags = [distinct(gradient).any() for gradient in given if is_readable(gradient)]
-            if flags:
-                self._given[node] = sum(flags[1:], flags[0]) if len(flags) == len(given) else None
+            if given and all(map(is_readable, given)):
+                self._given[node] = reduce(or_, (distinct(gradient).any() for gradient in given))
             elif given:
                 self._given[node] = None
 

@@ -1,4 +1,4 @@
-"""Follows the table that comes of two tensors that differ only by an axis of size 1, such as [N, 1] and [N]."""
+"""Follows the [N, N] table of all pairs that `prediction - target` makes from the shapes [N, 1] and [N]."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ LOSSES = Ops("mse_loss l1_loss smooth_l1_loss huber_loss poisson_nll_loss gaussi
 _PAIRING = Ops("add sub mul div", LOSSES)
 _TOTALS = Ops("mean sum nanmean nansum norm linalg_norm linalg_vector_norm")
 _KEEPING = Ops("view reshape flatten squeeze detach data contiguous clone", CONVERSIONS)
-# They keep the shape, and yet treat the table as a table.
+# They may keep the shape, but they use rows or columns, so the program expects a table.
 _STRUCTURED = Ops(
     "softmax log_softmax t transpose permute tril triu fill_diagonal sort argsort cumsum cumprod logcumsumexp "
     "normalize matmul mm bmm linear getitem setitem"
@@ -37,7 +37,7 @@ class Broadcast:
     # The program itself put the axis of size 1 in, as it does to make a table on purpose.
     is_inserted: bool
     both_have_graphs: bool
-    # What was then done to the table's elements, and whether anything treated it as a table.
+    # The elementwise operations that followed, and whether any operation used its rows or columns.
     steps: set[str] = field(default_factory=set)
     is_structured: bool = False
 
@@ -55,18 +55,14 @@ class Broadcasts(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._tables: ByTensor[_Table] = ByTensor()
-        # Since the last pass: the tables that were added up into one number, by that number's node,
+        # The tables that were added up into one number since the last pass, by the sequence number of its node.
         self.totals: dict[int, Broadcast] = {}
-        # and the memory of the tensors that were paired with themselves.
+        # The memory of each tensor that was paired with itself, as in `x[:, None] - x`.
         self.self_paired: set[int] = set()
 
     @on(events.PassDone)
-    def _after_marks(self, event: events.PassDone) -> None:
-        self.totals, self.self_paired = {}, set()
-
     @on(events.TracingStopped)
-    def _stop(self, event: events.TracingStopped) -> None:
-        self._tables.entries.clear()
+    def _forget(self, event: object) -> None:
         self.totals, self.self_paired = {}, set()
 
     def after(self, call: Call) -> None:
@@ -113,11 +109,10 @@ class Broadcasts(Tracker):
             for _, each in tables:
                 each.broadcast.is_structured = True
             return
-        is_square = (name == "pow" and len(found) == 1 and call.args[1:] == (2,)) or (
-            name == "mul" and len(tables) == 2
-        )
-        if name not in _KEEPING and name not in _TOTALS:
-            table.broadcast.steps.add("square" if is_square else name)
+        if (name == "pow" and len(found) == 1 and call.args[1:] == (2,)) or (name == "mul" and len(tables) == 2):
+            table.broadcast.steps.add("square")
+        elif name not in _KEEPING and name not in _TOTALS:
+            table.broadcast.steps.add(name)
         self._pass_on(_Table(table.broadcast, table.is_summed or output.numel() < size), output)
 
     def _pass_on(self, table: _Table, output: Tensor) -> None:

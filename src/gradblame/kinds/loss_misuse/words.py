@@ -11,7 +11,15 @@ from gradblame.report.cause import Cause
 from gradblame.report.remedies import Rewrite
 from gradblame.source.flow import assigned_names
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at, source_nodes
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    callee_of,
+    operand_names,
+    operands_of,
+    source_at,
+    source_nodes,
+)
 from gradblame.wording.builder import FindingBuilder, describe
 
 Loss = Literal["cross entropy", "with logits", "binary", "nll", "kl", "distribution"]
@@ -81,17 +89,16 @@ def _(cause: AccidentalTable, out: FindingBuilder) -> None:
     wide = int(len(second) > len(first))
     long, short = cause.shapes[wide], cause.shapes[1 - wide]
     axis = next((axis for axis in range(len(long)) if long[:axis] + long[axis + 1 :] == short), None)
-    cure = "give the two the same shape, with `squeeze` or `unsqueeze`."
     if piece is not None and piece.file.in_library:
-        out.help.append(f"hand {out.called(stack, 'that call')} tensors of the same shape.")
+        out.help.append(f"give {out.called(stack, 'that call')} tensors of the same shape.")
     elif len(operands) == 2 and axis is not None and stack.library is None:
-        # Which of the two shapes the later lines expect is for a trial to show.
+        # Later lines may expect either shape, so offer both. A trial of `fix` shows which works.
         for operand, method, shape in ((operands[wide], "squeeze", short), (operands[1 - wide], "unsqueeze", long)):
             new = f"{_enclosed(operand)}.{method}({axis})"
             remedy = Rewrite(operand.span, operand.text, new, f"both are then {list(shape)}")
             out.offer(remedy, f"{'or ' * (method == 'unsqueeze')}write `{new}` for `{operand.text}`: {remedy.why}.")
     else:
-        out.help.append(cure)
+        out.help.append("give the two the same shape, with `squeeze` or `unsqueeze`.")
 
 
 def _only_call(stack: CallStack | None, *callees: str) -> SourceNode | None:
@@ -102,7 +109,7 @@ def _only_call(stack: CallStack | None, *callees: str) -> SourceNode | None:
 
 
 def _without_activation(call: SourceNode) -> str | None:
-    """The tensor that it is applied to."""
+    """`x`, for `F.softmax(x, -1)` or `x.softmax(-1)`."""
     node = call.node
     if not isinstance(node, ast.Call):
         return None
@@ -113,12 +120,9 @@ def _without_activation(call: SourceNode) -> str | None:
 
 
 def _rewrite(cause: ActivatedTwice, call: SourceNode | None, layer: SourceNode | None) -> Rewrite | None:
-    # This leaves the model's output as it is, for whatever thresholds it.
-    loss = (
-        _only_call(cause.used, *_WITHOUT_LOGITS)
-        if (cause.loss, cause.activation) == ("with logits", "sigmoid")
-        else None
-    )
+    # Changing the loss keeps the model's output a probability, for any line such as `output > 0.5`.
+    is_sigmoid = (cause.loss, cause.activation) == ("with logits", "sigmoid")
+    loss = _only_call(cause.used, *_WITHOUT_LOGITS) if is_sigmoid else None
     if loss and (function := callee_of(loss)) and not loss.keyword("pos_weight") and cause.is_only_use:
         name = callee_name(loss.node) or ""
         if function.text != name:
@@ -145,14 +149,13 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
     is_own_layer = piece is not None and piece.text.lower().startswith(f"self.{name}(")
     call = piece if is_call and not is_own_layer else None
     layer = None if call or (stack and stack.inner) else _only_call(stack, name.title())
-    used = source_at(cause.used.site) if cause.used else None
-    out.name(*(operand.text for operand in (operands_of(used) if used else [])[:1]), *assigned_names(stack)[:1])
+    out.name(*operand_names(cause.used.site if cause.used else None)[:1], *assigned_names(stack)[:1])
     out.name(name.title() if layer else None)
     out.message = f"the output of a {name} goes into {_TAKES[cause.loss]}"
     out.add_event("made", layer, f"the {name} is built here", blamed=True)
     out.add_event("made", stack, f"the {name} makes probabilities here", cause.step, blamed=layer is None)
     taken_for = "their logarithms" if cause.loss in _TAKE_LOGARITHMS else "logits"
-    out.add_event("used", cause.used, f"they are taken for {taken_for} here", cause.step)
+    out.add_event("used", cause.used, f"they are treated as {taken_for} here", cause.step)
     if stack is not None and stack.inner and cause.used is not None and cause.used.inner:
         out.help.append("from outside, compute the loss yourself, or override the method that does.")
         out.blame_library(stack, f"pass the loss the values from before the {name}.")
@@ -161,14 +164,12 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
         out.help.append(f"ask the library for logits, or pass the loss `{undo}` in place of the probabilities `p`.")
     elif rewrite := _rewrite(cause, call, layer):
         out.remedies.append(rewrite)
+    elif cause.loss in _TAKE_LOGARITHMS:
+        out.help.append("pass the loss the logarithm of the probabilities, from `log_softmax`.")
     else:
-        out.help.append(
-            "pass the loss the logarithm of the probabilities, from `log_softmax`."
-            if cause.loss in _TAKE_LOGARITHMS
-            else f"pass the loss the values from before the {name}."
-        )
+        out.help.append(f"pass the loss the values from before the {name}.")
     out.notes.append(
-        "the loss is then least for all probability on the target's likeliest class, and not for the target itself."
+        "the model then learns only the target's most likely class, and not the target's distribution."
         if cause.loss == "kl"
         else "the loss can't fall to zero, and the samples that are most wrong get the least gradient."
     )

@@ -30,7 +30,7 @@ class LostUpdate(Cause):
 
 @dataclass(frozen=True, kw_only=True)
 class InNoOptimizer(LostUpdate):
-    # Why it is taken for an accident; None if nothing says so.
+    # Why it seems to be an accident. None if there is no such sign.
     sign: Literal["unregistered", "late", "rebuilt", "idle term", "unfrozen", "empty group"] | None
     made: CallStack | None
     # The term of the loss that trains nothing.
@@ -56,17 +56,17 @@ class DiscardedSum(LostUpdate):
 @dataclass(frozen=True, kw_only=True)
 class ZeroRate(LostUpdate):
     scheduler: CallStack | None
-    since: int
+    # The rate was 0 from `step` to this one.
     until: int
-    was_positive: bool
+    was_positive: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoundedAway(LostUpdate):
     dtype: str
     # The share of the elements with a gradient that still have their first value, and after how many updates.
-    stuck: float
-    updates: int
+    stuck: float = 1.0
+    updates: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +77,7 @@ class HalfGradients(LostUpdate):
 
 
 _REGISTERING = {"list": "ModuleList", "tuple": "ModuleList", "dict": "ModuleDict", "OrderedDict": "ModuleDict"}
-_FREEZE = (
-    "if they are meant to stay as they are, say so with `requires_grad_(False)`, which also saves their gradients."
-)
+_FREEZE = "if they should stay as they are, freeze them with `requires_grad_(False)`. That also saves memory and time."
 _FULL_WIDTH = "keep the trained weights in float32, and let `torch.autocast` do the arithmetic in 16 bits."
 
 
@@ -91,7 +89,7 @@ def _weights(cause: LostUpdate) -> str:
 def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
     if cause.sign == "rebuilt":
         out.name(*assigned_names(cause.made)[:1])
-        out.message = f"{out.subject if out.names else 'a layer'} is built anew for each step, so it never learns"
+        out.message = f"{out.subject if out.names else 'a layer'} is built again in each step, so it never learns"
         out.add_event("made", cause.made, "built here, with fresh weights", cause.step, blamed=True)
         out.help.append("build it once, in `__init__` and before the optimizer, and only call it here.")
     elif cause.sign == "late":
@@ -99,14 +97,14 @@ def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
         out.message = f"{_weights(cause)} were made after the optimizer was built, so it never updates them"
         out.add_event("made", cause.optimizer_made, "the optimizer is given the model's weights here")
         out.add_event("made", cause.made, "these are made later", blamed=True)
-        out.help.append(f"make them before the optimizer, or hand them to it with `{cause.optimizer}.add_param_group`.")
+        out.help.append(f"make them before the optimizer, or add them to it with `{cause.optimizer}.add_param_group`.")
     elif cause.sign == "unfrozen":
         out.name(common_owner(cause.names))
         out.message = f"{_weights(cause)} were unfrozen during the training, but no optimizer holds them"
         out.add_event("cut", cause.frozen, "frozen here")
         out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
         out.help.append(
-            f"hand them to `{cause.optimizer}.add_param_group` when you unfreeze them. Or give the optimizer the "
+            f"pass them to `{cause.optimizer}.add_param_group` when you unfreeze them. Or give the optimizer the "
             "frozen weights too from the start: it skips those that have no gradient."
         )
     elif cause.sign == "unregistered":
@@ -116,14 +114,12 @@ def _in_no_optimizer(cause: InNoOptimizer, out: FindingBuilder) -> None:
         out.message = f"no optimizer holds {_weights(cause)}, which get a gradient at every step and never move"
         out.add_event("made", cause.optimizer_made, "the optimizer is built here, without them", blamed=True)
         out.add_event("used", cause.term, "this part of the loss trains nothing else", cause.step)
-        out.help += [
-            f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.",
-            _FREEZE,
-        ]
+        out.help.append(f"if they should learn, give them to `{cause.optimizer}` or to an optimizer of their own.")
+        out.help.append(_FREEZE)
         if cause.sign == "empty group":
             out.notes.append(
-                f"one of the groups of `{cause.optimizer}` is empty. An iterator that was already used leaves it so, "
-                "as does a filter that matches no name."
+                f"one of the groups of `{cause.optimizer}` is empty. That happens if its iterator was already used, "
+                "or if a filter matches no name."
             )
     out.add_event("passed", cause.at, "their gradient is made here, and never applied", cause.step)
 
@@ -139,12 +135,11 @@ def _unregistered(cause: InNoOptimizer, out: FindingBuilder) -> None:
     wrapper = "Parameter" if is_tensor else _REGISTERING.get(cause.container, "ModuleList")
     wrapper = wrapper if is_layers else wrapper.replace("Module", "Parameter")
     if assignment is None or assignment.file.in_library or not isinstance(assignment.node, ast.Assign):
-        out.help.append(f"make `{attribute}` an `nn.{wrapper}`, or hand its weights to the optimizer yourself.")
+        out.help.append(f"make `{attribute}` an `nn.{wrapper}`, or give its weights to the optimizer yourself.")
     else:
         value = assignment.at(assignment.node.value)
-        prefix = (
-            "nn" if any(line.rstrip().endswith(" nn") for line in (value.file.text or "").splitlines()) else "torch.nn"
-        )
+        imports_nn = any(line.rstrip().endswith(" nn") for line in (value.file.text or "").splitlines())
+        prefix = "nn" if imports_nn else "torch.nn"
         remedy = Rewrite(value.span, value.text, f"{prefix}.{wrapper}({value.text})", "that registers the weights")
         out.offer(remedy, f"wrap the value of `{attribute}` on line {value.line} in `{prefix}.{wrapper}(...)`.")
     out.notes.append("`state_dict()`, `.to()` and `.eval()` miss them too.")
@@ -170,8 +165,8 @@ def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
     passes = counted(cause.passes, "pass", "passes")
     out.add_event("passed", cause.at, f"at least {passes} gave them a gradient", blamed=not out.events)
     out.help.append(
-        f"call `{cause.optimizer}.step()` after the backward pass. If that call is there, see why it is never reached, "
-        "or lacks its brackets."
+        f"call `{cause.optimizer}.step()` after the backward pass. If that call is there, check that it is reached, "
+        "and that it has its `()`."
     )
 
 
@@ -185,23 +180,18 @@ def _discarded_sum(cause: DiscardedSum, out: FindingBuilder) -> None:
 @describe.register
 def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     out.name(cause.optimizer, common_owner(cause.names))
-    since = (
-        f"had fallen to 0, or next to it, by step {cause.since} of {cause.until}"
-        if cause.was_positive
-        else "is 0 at every step"
-    )
-    out.message = f"the learning rate {since}, so {_weights(cause)} stay as they are"
+    fallen = f"had fallen to 0, or almost 0, by step {cause.step} of {cause.until}"
+    state = fallen if cause.was_positive else "is 0 at every step"
+    out.message = f"the learning rate {state}, so {_weights(cause)} stay as they are"
     out.add_event("made", cause.optimizer_made, "the optimizer is built here", blamed=not cause.scheduler)
     out.add_event("made", cause.scheduler, "this schedule sets its rate", blamed=True)
-    out.add_event("updated", cause.at, "this update changes nothing", cause.since, blamed=not out.events)
+    out.add_event("updated", cause.at, "this update changes nothing", cause.step, blamed=not out.events)
     if not cause.scheduler:
         out.help.append("look at the `lr` that the optimizer is given, and at any line that sets it later.")
     elif not cause.was_positive and (loop := out.terms.loop_at(cause.at)) and (hints := hints_on("warm-up", loop)):
         out.help += hints
     elif cause.was_positive:
-        out.help.append(
-            "the schedule ends too early. Count its length in the unit in which it is stepped: batches or epochs."
-        )
+        out.help.append("the schedule ends too early. If you step it after each batch, give its length in batches.")
     else:
         out.help.append("a warm-up starts at 0: call the scheduler's `step()` after each update, and check its length.")
 
@@ -213,9 +203,8 @@ def _rounded_away(cause: RoundedAway, out: FindingBuilder) -> None:
     out.add_event("updated", cause.at, "this update is rounded away", cause.step, blamed=not out.events)
     out.help.append(_FULL_WIDTH)
     share = "all" if cause.stuck == 1 else f"at least {cause.stuck:.0%}"
-    out.notes.append(
-        f"after {counted(cause.updates, 'update')}, {share} of their elements with a gradient are unchanged."
-    )
+    updates = counted(cause.updates, "update")
+    out.notes.append(f"after {updates}, {share} of their elements with a gradient are unchanged.")
 
 
 @describe.register

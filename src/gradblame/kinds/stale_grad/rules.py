@@ -16,12 +16,12 @@ from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 
-# A gate that skips batches by chance seldom loses as many passes before each of so many updates in a row...
-_EQUAL_LOSSES = 4
-# ...or loses some before every one of so many.
-_UNEQUAL_LOSSES = 12
-# So many updates in a row confirm that an update has no gradient left, or that a line's gradient is never used.
-_TOTAL_LOSSES = 3
+# Some programs discard a bad batch now and then. So passes must be discarded before so many updates in a row:
+# the same number of passes each time, or any number.
+_EQUAL_DISCARDS, _UNEQUAL_DISCARDS = 4, 12
+# Fewer updates are enough if they get no gradient at all, or if a line's gradient is never used.
+_TOTAL_DISCARDS = 3
+_REMEMBERED_UPDATES = 100
 
 
 class StaleGrads(Tracker):
@@ -30,20 +30,20 @@ class StaleGrads(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._judged: Application | None = None
-        self._suspicion: Suspicion[None] = Suspicion(watch)
-        # For each optimizer and line that calls backward: how many of its passes each update lost.
-        self._losses: dict[object, list[int]] = defaultdict(list)
+        # It holds the discards that follow no clear pattern, until the end of the run.
+        self._suspicion: Suspicion[ClearedUnused] = Suspicion(watch)
+        # For each optimizer and line that calls backward: how many of its passes were discarded before each update.
+        self._discards: dict[object, list[int]] = defaultdict(list)
+        # The lines whose gradients some update has applied.
         self._used: set[CallStack] = set()
-        # Lines whose pass was meant for an update and missed its weights. That is a cut, not a misplaced clear.
+        # Lines whose pass gave no gradient to the update after it. That is a cut, and not a misplaced `zero_grad`.
         self._misdirected: set[CallStack] = set()
-        self._irregular: dict[object, ClearedUnused] = {}
         self._mixed: list[tuple[Application, Contribution, Contribution]] = []
 
     @on(TracingStarted)
-    def _forget(self, event: TracingStarted) -> Found:
-        self._losses.clear()
+    def _forget(self, event: TracingStarted) -> None:
+        self._discards.clear()
         self._mixed.clear()
-        return ()
 
     @on(PassStarting)
     @on(UpdateStarting)
@@ -61,10 +61,10 @@ class StaleGrads(Tracker):
     @on(RunEnded)
     def _finish(self, event: RunEnded) -> Found:
         yield from self._judge_mixed()
-        for line, cause in self._irregular.items():
-            losses = self._losses[line][1:]
-            if cause.key not in self.watch.found and len(losses) > 1 and sum(losses) >= len(losses):
-                yield replace(cause, severity=cause.severity if len(set(losses)) == 1 else "note")
+        for line, cause in self._suspicion.held.items():
+            counts = self._discards[line][1:]
+            if cause.key not in self.watch.found and len(counts) > 1 and sum(counts) >= len(counts):
+                yield replace(cause, severity=cause.severity if len(set(counts)) == 1 else "note")
 
     def _facts(self, application: Application, weights: Collection[Weight], old: Contribution) -> dict[str, Any]:
         holders = self.watch.names.holders()
@@ -89,7 +89,7 @@ class StaleGrads(Tracker):
             for weight, holds in application.found.items()
             if len(holds) > 1 and is_old(holds[0], weight) and not is_old(holds[-1], weight)
         }
-        # One write to a weight after a look at its gradient may be anything; two make a loop of updates.
+        # With no optimizer, one write to a weight may not be an update at all, so wait for a second.
         if again and self._suspicion.sighted(("twice", who or application.at.stack.site), needed=1 if who else 2):
             weight, holds = next(iter(again.items()))
             yield AppliedTwice(
@@ -108,33 +108,35 @@ class StaleGrads(Tracker):
         lost: dict[CallStack, list[Contribution]] = {stack: [] for stack in applied}
         for contribution in application.lost:
             is_seen = contribution.by.update_count > self.watch.tracer.blind_at
-            # A pass that served another optimizer is lost only if this one is left with nothing.
-            is_for_this = not application.found or not (
-                contribution.applied or contribution.weights - contribution.cleared.keys()
-            )
-            if is_seen and is_for_this and not (contribution.taken or contribution.probed):
+            # A pass that was made for another optimizer counts only if this one gets no gradient at all.
+            served_another = contribution.applied or contribution.weights - contribution.cleared.keys()
+            if (
+                is_seen
+                and not (application.found and served_another)
+                and not (contribution.taken or contribution.probed)
+            ):
                 lost.setdefault(contribution.by.stack, []).append(contribution)
         for stack, contributions in lost.items():
-            losses = self._losses[application.optimizer, stack]
-            losses.append(len(contributions))
-            del losses[:-100]
+            counts = self._discards[application.optimizer, stack]
+            counts.append(len(contributions))
+            del counts[:-_REMEMBERED_UPDATES]
             if contributions and stack not in self._misdirected and ("cleared", stack) not in self.watch.found:
-                yield from self._judge_losses(application, contributions[-1], losses)
+                yield from self._judge_discards(application, contributions[-1], counts)
 
-    def _judge_losses(self, application: Application, last: Contribution, losses: list[int]) -> Found:
+    def _judge_discards(self, application: Application, last: Contribution, counts: list[int]) -> Found:
         stack, weights, emptied = last.by.stack, application.lost[last], not application.found
         # The first update may come early, as under `i % k == 0`.
-        always = all(losses[1:])
+        always = all(counts[1:])
         if emptied and last is not self.watch.ledger.last:
             return
         if emptied or stack not in self._used:
-            is_settled = len(losses) >= _TOTAL_LOSSES and all(losses[-_TOTAL_LOSSES:])
+            is_settled = len(counts) >= _TOTAL_DISCARDS and all(counts[-_TOTAL_DISCARDS:])
         else:
-            is_periodic = len(losses) >= _EQUAL_LOSSES and len(set(losses[-_EQUAL_LOSSES:])) == 1
-            is_settled = always and (is_periodic or len(losses) >= _UNEQUAL_LOSSES)
+            is_periodic = len(counts) >= _EQUAL_DISCARDS and len(set(counts[-_EQUAL_DISCARDS:])) == 1
+            is_settled = always and (is_periodic or len(counts) >= _UNEQUAL_DISCARDS)
         if always and not is_settled:
             self.watch.keep_tracing(self.journal.step + 1)
-        if not is_settled and ((application.optimizer, stack) in self._irregular or len(losses) < 2):
+        if not is_settled and ((application.optimizer, stack) in self._suspicion.held or len(counts) == 1):
             return
         # A pass that no update ever uses may be made for its hooks, for its norm, or to see a closure's loss.
         has_a_use = last.hooked or application.had_closure or (last.measured and stack not in self._used)
@@ -144,26 +146,26 @@ class StaleGrads(Tracker):
             key=("cleared", stack),
             backward=stack,
             clear=last.cleared[weights[0]],
-            passes=sum(losses),
-            updates=len(losses),
+            passes=sum(counts),
+            updates=len(counts),
             emptied=emptied,
         )
         if is_settled:
             yield cause
         else:
-            self._irregular[application.optimizer, stack] = cause
+            self._suspicion.hold((application.optimizer, stack), cause)
 
     def _note_mixed(self, application: Application) -> None:
-        """An earlier pass that was made for something else, and covers every weight that this update's own does."""
+        """Look for an earlier pass that filled all of these gradients, as a generator's loss fills its critic's."""
         holds = next(iter(application.found.values()), ())
-        for other in holds[:-1] if application.optimizer else ():
-            own = holds[-1]
+        if application.optimizer is None or not holds:
+            return
+        *others, own = holds
+        for other in others:
             served_another = any(each.at.passes <= own.by.index for each in other.applied.values())
-            is_attack = (
-                other.probed
-                and not other.by.same_call(own.by)
-                and sum(each.by.same_call(other.by) for each in holds) > 1
-            )
+            # An adversarial attack makes several passes at one line, and reads the gradient of the input.
+            is_repeated = sum(each.by.same_call(other.by) for each in holds) > 1
+            is_attack = other.probed and is_repeated and not other.by.same_call(own.by)
             is_new = other.applied[application.optimizer] is application
             if is_new and application.found.keys() <= other.weights and (served_another or is_attack):
                 self._mixed.append((application, other, own))
@@ -172,12 +174,12 @@ class StaleGrads(Tracker):
     def _judge_mixed(self) -> Found:
         mixed, self._mixed = self._mixed, []
         for application, other, own in mixed:
-            # A shared trunk takes both losses on purpose; then the second pass also serves another optimizer.
+            # Shared layers take both losses on purpose. In that case two optimizers apply the second pass too.
             if len(own.applied) == 1 and self._suspicion.sighted(("mixed", application.optimizer), needed=2):
                 updates = [each.at.stack for each in other.applied.values() if each is not application]
                 yield Mixed(
                     **self._facts(application, application.found, other),
-                    # Methods that add an attack's gradients on purpose weigh them, as the parts of an average.
+                    # Methods that keep an attack's gradients on purpose scale them: `(loss / steps).backward()`.
                     severity="note" if other.weighted and not updates else "warning",
                     backward=own.by.stack,
                     other_backward=other.by.stack,

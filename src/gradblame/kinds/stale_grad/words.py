@@ -9,7 +9,7 @@ from gradblame.render.text import counted
 from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
-from gradblame.report.remedies import ClearGradients, listed
+from gradblame.report.remedies import ClearGradients, Span, listed
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -23,7 +23,7 @@ class StaleGrad(Cause):
     optimizer: str | None
     update: CallStack
     backward: CallStack
-    # The step of the gradients that should not be there, or should.
+    # The step in which the extra or the missing gradients were computed.
     earlier_step: int | None
 
 
@@ -56,7 +56,7 @@ def _applied_twice(cause: AppliedTwice, out: FindingBuilder) -> None:
     out.message = "an update applies gradients that an earlier update has already applied"
     loop = out.terms.loop_at(cause.update)
     override = out.terms.override("optimizer_zero_grad") if loop else None
-    # A framework also clears gradients for its own ends, as before validation. That is no misplaced call.
+    # A framework also clears gradients before validation. That call is not misplaced.
     clear = None if out.terms.loop_at(cause.clear) else cause.clear
     out.add_event("cleared", clear, "cleared here, but not after each update", blamed=not override)
     out.add_event("updated", cause.first_update, "applied here, and left in `.grad`", cause.earlier_step)
@@ -113,23 +113,25 @@ def _advise(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, 
     if not out.terms.loop_at(cause.update):
         anchor = cause.backward if before_backward else cause.update
         is_library = bool(anchor.inner or (misplaced and misplaced.inner))
-        backward, update, wrong = (
-            [] if stack is None else stack.all_spans if is_library else stack.spans
-            for stack in (cause.backward, cause.update, misplaced)
-        )
+        backward, update, wrong = (_spans(stack, is_library) for stack in (cause.backward, cause.update, misplaced))
         name = _receiver(cause.update) if is_library else cause.optimizer
         remedy = ClearGradients(name or "optimizer", backward, update, before_backward, wrong)
         if is_library:
             _advise_from_outside(cause, out, misplaced)
-            out.blame_library(
-                (misplaced if misplaced and misplaced.inner else anchor).origin, remedy if cause.optimizer else by_hand
-            )
+            place = misplaced if misplaced and misplaced.inner else anchor
+            out.blame_library(place.origin, remedy if cause.optimizer else by_hand)
         elif cause.optimizer:
             out.remedies.append(remedy)
         else:
             out.help.append(by_hand)
     if cause.names:
         out.notes.append(f"this concerns {listed(cause.names)}.")
+
+
+def _spans(stack: CallStack | None, with_libraries: bool) -> list[Span]:
+    if stack is None:
+        return []
+    return stack.all_spans if with_libraries else stack.spans
 
 
 def _advise_from_outside(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None) -> None:
@@ -152,10 +154,10 @@ def _receiver(update: CallStack) -> str | None:
 
 
 def _is_conditional(update: CallStack, backward: CallStack) -> bool:
-    """Whether the update may be skipped after a pass, and a clear that follows it would be too."""
+    """Whether the update is under an `if` that the pass is not under. A `zero_grad` after it would be skipped too."""
     step, call = source_at(update.origin), source_at(backward.origin)
     tests = [
         {node for node in piece.around() if isinstance(node, ast.If)} if piece else set() for piece in (step, call)
     ]
-    # A counter is for accumulation, even if it is set to 1 today.
+    # `if step % every == 0` is for accumulation, even if `every` is 1 in this run.
     return any(not any(isinstance(part, ast.Mod) for part in ast.walk(node.test)) for node in tests[0] - tests[1])

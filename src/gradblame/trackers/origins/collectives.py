@@ -1,4 +1,4 @@
-"""What a collective of torch.distributed is given."""
+"""Reads the arguments of `dist.all_gather` and `dist.all_reduce`."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ _GATHERS = ("all_gather", "all_gather_into_tensor", "all_gather_single")
 
 
 def exchange_of(call: Call) -> tuple[Tensor, Tensor] | None:
-    """The tensor that this rank sends, and the one in which that comes back."""
+    """The tensor that this rank sends, and the tensor that receives this rank's part of the result."""
     name, group = call.operation.name, call.kwargs.get("group")
     if name not in (*_GATHERS, "all_reduce") or len(call.args) < 1 + (name in _GATHERS):
         return None
-    # DDP, FSDP and `torch.distributed.nn` see to their own gradients.
+    # DDP, FSDP and `torch.distributed.nn` handle the gradients of their own collectives.
     modules = (frame.f_globals.get("__name__", "") for frame in frames_from(call.frame))
     plumbing = ("torch.distributed.c10d_logger", "torch.distributed.distributed_c10d", "typing_extensions", "warnings")
     if next((module for module in modules if module not in plumbing), "").startswith("torch."):

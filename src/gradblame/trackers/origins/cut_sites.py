@@ -1,4 +1,4 @@
-"""Files each cut under its place, and learns which weights lie behind that."""
+"""Groups the cuts by their line, and finds the weights whose gradient each line stops."""
 
 from __future__ import annotations
 
@@ -74,12 +74,13 @@ class CutSites:
         nodes = [node for node in map(producer, sources) if node is not None]
         if len(site.leaves) < MOST_LEAVES:
             leaves = [account_of(base_of(source)) for source in sources if producer(source) is None]
-            # A walk for every cut would make long recurrences quadratic.
-            for node in reach(nodes, inputs_of) if nodes and site.count & (site.count - 1) == 0 else ():
-                if (leaf := leaf_of(node)) is not None:
-                    leaves.append(account_of(leaf))
-                elif join := join_of(node):
-                    site.behind.update(cut.site for cut in cuts_among(join.origins))
+            # Walk the graph only at the 1st, 2nd, 4th, 8th... cut. Otherwise a long recurrence would be quadratic.
+            if site.count.bit_count() == 1:
+                for node in reach(nodes, inputs_of):
+                    if (leaf := leaf_of(node)) is not None:
+                        leaves.append(account_of(leaf))
+                    elif join := join_of(node):
+                        site.behind.update(cut.site for cut in cuts_among(join.origins))
             site.leaves.update(leaves)
             site.nearest.update([leaf for leaf in leaves if leaf.is_parameter or leaf.optimizers][:1] or leaves[:1])
         if not nodes:
@@ -94,7 +95,7 @@ class CutSites:
 
 
 def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:
-    """The function of PyTorch's that cuts on the program's behalf, if one is running; of several, the outermost."""
+    """The outermost running function of PyTorch that cuts inside, such as `state_dict` or `Normal.sample`."""
     found = None
     for caller in takewhile(lambda each: each.f_code.co_filename.startswith(_TORCH), frames_from(frame)):
         name = caller.f_code.co_qualname

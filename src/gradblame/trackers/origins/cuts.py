@@ -1,4 +1,4 @@
-"""A cut: the place where a value leaves the graph, and the record of one that did."""
+"""The records of a cut: a call, such as `x.detach()`, that takes a tensor with a graph and returns values without."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from gradblame.source.sites import CallStack
 
 @dataclass(slots=True, eq=False)
 class CutSite:
-    """A place where gradient paths are cut, however often."""
+    """One line that cuts, with what is known from all of its calls."""
 
     kind: CutKind
     # As the program called it, so `state_dict` rather than the `detach` inside that.
@@ -24,23 +24,23 @@ class CutSite:
     accounts: Accounts
     # Where gradient recording was switched off.
     switch: CallStack | None = None
-    # The leaves that the cut values came from, and those of the last layer.
+    # All leaves that the cut values were computed from, and those of the last layer before the cut.
     leaves: set[Weight] = field(default_factory=set)
     nearest: set[Weight] = field(default_factory=set)
     count: int = 0
-    # It put the values of weights into other weights.
+    # It copied weights into other weights, as `teacher.load_state_dict(student.state_dict())` does.
     copies_weights: bool = False
     # Where the last value that it cut was computed.
     source_made: CallStack | None = None
     # Whether that was the difference of two values with graphs, as in a straight-through estimator.
     cuts_difference: bool = False
-    # The program looked at the gradient of a new leaf that was made from it.
+    # The program read `x.grad` after `x = y.detach().requires_grad_()`.
     grad_was_read: bool = False
     # For a sample: whether its distribution has `rsample`.
     has_rsample: bool = False
     # For a collective: the program had itself detached what it sent, or switched recording off.
     was_cut_before: bool = False
-    # The cuts whose values had gone into the graphs that this one cut.
+    # Earlier cuts, whose values are operands in the graphs that this one cut.
     behind: set[CutSite] = field(default_factory=set)
 
     def cuts_off(self, leaf: Tensor) -> bool:
@@ -48,11 +48,11 @@ class CutSite:
 
 
 class Doubt(IntEnum):
-    """How it is known that numbers from Python or NumPy are those that left a graph."""
+    """How sure it is that a Python number or a NumPy array was computed from a value that left a graph."""
 
-    NONE = 0  # by their values, or they never left
-    ARRAY = 1  # an array left, and then one came in
-    TIMING = 2  # a newly computed number came in afterwards
+    NONE = 0  # the values match, or they never left PyTorch
+    ARRAY = 1  # a guess: an array went to NumPy, and soon afterwards an array came back
+    TIMING = 2  # a weaker guess: soon afterwards, a newly computed number was used
 
 
 @dataclass(slots=True, eq=False)
@@ -63,11 +63,11 @@ class Cut:
     source: int
     # For a scalar, that number; for a difference of scalars, those of its two sides as well.
     scalars: tuple[int, ...] = ()
-    # Its graph had had its pass, or is older than the last one, so that nothing was lost.
+    # The cut came after the value's backward pass, as `loss.item()` usually does, so no gradient was lost.
     spent: bool = False
     # It went through Python or NumPy, and there through this function of `math`.
     returned: bool = False
     function: str | None = None
     doubt: Doubt = Doubt.NONE
-    # A sample or a gathered tensor that the program went on to cut itself, so it expects no gradient.
-    waived: bool = False
+    # The program detached this sample or gathered tensor itself, so it expects no gradient.
+    detached: bool = False

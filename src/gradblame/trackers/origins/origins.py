@@ -1,4 +1,9 @@
-"""Follows values that have left the graph, or never had a value, to where they join a graph again."""
+"""Follows each tensor that has no graph from its origin, a cut or `torch.empty`, to where a graph uses it.
+
+features = encoder(x).detach()    # a cut: `features` gets a tag
+scaled = features * 2             # the tag is passed on
+head(scaled)                      # a join: the new node gets a note of the cut
+"""
 
 from __future__ import annotations
 
@@ -24,17 +29,18 @@ from gradblame.trackers.origins.collectives import exchange_of
 from gradblame.trackers.origins.cut_sites import MOST_LEAVES, CutSites
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.round_trips import RoundTrips
-from gradblame.trackers.origins.tags import JOIN_KEY, Allocation, Join, Origin, Tag, cuts_among, join_of, merged
+from gradblame.trackers.origins.tags import JOIN_KEY, Join, Origin, Tag, cuts_among, join_of, merged
 
+# Their result has a graph, but their derivative is zero.
 _FLAT = ROUNDINGS | {"normal", "bernoulli", "poisson", "floordiv", "floordivide"}
-_WAIVABLE = (CutKind.SAMPLE, CutKind.COLLECTIVE)
-
-__all__ = ["Allocation", "Origins", "join_of"]
+# A program may not know that these cut. If it detaches their result itself, it does know.
+_IMPLICIT = (CutKind.SAMPLE, CutKind.COLLECTIVE)
+_REMEMBERED_DATA = 4
 
 
 @dataclass(frozen=True, slots=True)
 class Use:
-    """The last time that a pass ran through a cut's value, and where that had joined the graph."""
+    """The last backward pass whose loss used a cut's value, and the line at which the value joined the graph."""
 
     cut: Cut
     joined: CallStack | None
@@ -49,14 +55,14 @@ class Origins(Tracker):
         self._accounts = watch.journal.accounts
         self.tags: ByTensor[Tag] = ByTensor()
         self.in_losses: dict[CutSite, Use] = {}
-        # Of the pass that is starting: its joins, and its leaves that were made from cut values.
+        # For the pass that is starting: its nodes that take cut values, and its leaves that were made from such values.
         self.joins: dict[Node, Join] = {}
         self.tagged_leaves: list[tuple[Tensor, Tag]] = []
         self.sites = CutSites(watch.journal, watch.locator)
-        self._trips: RoundTrips[Origin] = RoundTrips(watch.locator)
+        self._trips = RoundTrips(watch.locator)
         self._frozen: dict[Weight | None, Cut] = {}
-        # The last parameters that `.data` was taken of: their memory, id and account.
-        self._behind_data: deque[tuple[int, int, Weight | None]] = deque(maxlen=4)
+        # The last parameters whose `.data` was read: their memory, id and account.
+        self._behind_data: deque[tuple[int, int, Weight | None]] = deque(maxlen=_REMEMBERED_DATA)
         # The tensor of the last call that raised: where it was computed, by what, and the cuts behind it.
         self.refused: tuple[CallStack | None, str | None, list[Cut]] = (None, None, [])
 
@@ -90,9 +96,9 @@ class Origins(Tracker):
             self._grad_read(call.inputs[0])
 
     def raised(self, call: Call) -> None:
-        for tensor in call.inputs[:1]:
-            node = producer(tensor)
-            self.refused = node and made_at(node), node and operation(node), self.cuts_of(tensor)
+        if call.inputs:
+            node = producer(call.inputs[0])
+            self.refused = node and made_at(node), node and operation(node), self.cuts_of(call.inputs[0])
 
     @on(events.PassStarting)
     def _before_pass(self, event: events.PassStarting) -> None:
@@ -115,7 +121,8 @@ class Origins(Tracker):
         self.in_losses |= seen
 
     @on(events.PassLeft)
-    def _leave_pass(self, event: events.PassLeft) -> None:
+    @on(events.TracingStopped)
+    def _leave_pass(self, event: object) -> None:
         self.joins, self.tagged_leaves = {}, []
 
     @on(events.PassFinished)
@@ -144,11 +151,10 @@ class Origins(Tracker):
     def _stop(self, event: events.TracingStopped) -> None:
         self.tags.entries.clear()
         self._trips.next_round()
-        self.joins, self.tagged_leaves = {}, []
 
     @on(events.OptimizerMade)
     def _forget_leaves(self, event: events.OptimizerMade) -> None:
-        """A second model's weights may have the ids that the first one's had. Each site learns them at its next cut."""
+        """A new optimizer may mean a new model, so each site looks for its weights again at its next cut."""
         if self.journal.pass_count:
             for site in self.sites.all.values():
                 site.count = 0
@@ -211,11 +217,8 @@ class Origins(Tracker):
                 tracked.append(tensor)
             if id(tensor) in entries:
                 origins += self.origins_of(tensor)
-        for origin, doubt, function in self._trips.returning(call) if self._trips.pending else ():
-            if isinstance(origin, Cut):
-                origins.append(replace(origin, returned=True, function=function, doubt=max(doubt, origin.doubt)))
-            elif not doubt:
-                origins.append(origin)
+        if self._trips.pending:
+            origins += self._trips.returning(call)
         recording = torch.is_grad_enabled()
         if recording:
             self.sites.switch = None
@@ -225,9 +228,9 @@ class Origins(Tracker):
             if origins:
                 node.metadata[JOIN_KEY] = _join(call, merged(origins))
             return
-        cuts_again = origins and (not recording or name in ("detach", "data") or not outputs[0].is_floating_point())
-        if cuts_again and not call.frame.f_globals.get("__name__", "").startswith("torch."):
-            origins = list(map(_waived, origins))
+        cuts_again = not recording or name in ("detach", "data") or not outputs[0].is_floating_point()
+        if origins and cuts_again and not call.is_from_torch:
+            origins = list(map(_acknowledged, origins))
         # A parameter that is updated in place, or passed through unchanged, loses nothing.
         sources = [each for each in tracked if not is_among(each, outputs)]
         if sources and (call.targets or any(is_cut(output, call.inputs) for output in outputs)):
@@ -239,6 +242,7 @@ class Origins(Tracker):
             self._tag(call, merged(origins))
 
     def _overwritten(self, targets: list[Tensor]) -> None:
+        """After `x.zero_()` or `weight.data.normal_()`, the old values and their origins are gone."""
         for target in targets:
             self.tags.discard(target)
             if is_readable(target) and target.nbytes == target.untyped_storage().nbytes():
@@ -268,7 +272,7 @@ class Origins(Tracker):
                     self.tags.entries[owner] = memory, Tag(tuple(others))
 
     def _exchanged(self, call: Call) -> None:
-        """A collective has no backward. This rank's own part of the result is what could have kept its graph."""
+        """`all_gather` and `all_reduce` have no backward. The tag goes on this rank's own part of the result."""
         exchange = exchange_of(call)
         if exchange is None:
             return
@@ -277,10 +281,9 @@ class Origins(Tracker):
             cut = self.sites.cut(CutKind.COLLECTIVE, call, [sent])
             cut.site.was_cut_before = not torch.is_grad_enabled()
         elif own is not sent and (cuts := [cut for cut in self.cuts_of(sent) if not cut.spent]):
-            cut = replace(
-                cuts[0], site=self.sites.at(self.locator.stack(call.frame), CutKind.COLLECTIVE, call.operation.name)
-            )
-            cut.site.was_cut_before, cut.site.leaves, cut.site.nearest = True, cuts[0].site.leaves, cuts[0].site.nearest
+            site = self.sites.at(self.locator.stack(call.frame), CutKind.COLLECTIVE, call.operation.name)
+            site.was_cut_before, site.leaves, site.nearest = True, cuts[0].site.leaves, cuts[0].site.nearest
+            cut = replace(cuts[0], site=site)
         else:
             return
         if (node := producer(own)) is None:
@@ -290,14 +293,14 @@ class Origins(Tracker):
             node.metadata[JOIN_KEY] = Join((cut, *(earlier.origins if earlier else ())), False)
 
 
-def _waived(origin: Origin) -> Origin:
-    return replace(origin, waived=True) if isinstance(origin, Cut) and origin.site.kind in _WAIVABLE else origin
+def _acknowledged(origin: Origin) -> Origin:
+    return replace(origin, detached=True) if isinstance(origin, Cut) and origin.site.kind in _IMPLICIT else origin
 
 
 def _join(call: Call, origins: tuple[Origin, ...]) -> Join:
     join = Join(origins, call.outputs[0].numel() == 1)
-    cuts = cuts_among(origins) if join.is_scalar and call.operation.name in SUMS else ()
-    if cuts and all(cut.doubt or cut.site.kind is CutKind.DISCRETE for cut in cuts):
+    cuts, is_term = cuts_among(origins), join.is_scalar and call.operation.name in SUMS
+    if is_term and cuts and all(cut.doubt or cut.site.kind is CutKind.DISCRETE for cut in cuts):
         added = [each.item() for each in call.inputs if not each.requires_grad and is_readable(each)]
         join.value = sum(number for number in (*added, *call.args) if isinstance(number, int | float))
     return join

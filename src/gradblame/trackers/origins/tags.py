@@ -15,7 +15,7 @@ _MOST_ORIGINS = 6
 
 @dataclass(slots=True, eq=False)
 class Allocation:
-    """Memory that was handed out with no values in it."""
+    """Uninitialised memory, as `torch.empty` returns."""
 
     operation: str
     stack: CallStack
@@ -41,11 +41,11 @@ class Tag:
 
 @dataclass(slots=True, eq=False)
 class Join:
-    """Left on a node, some of whose operands had no graph."""
+    """A note on a node that has an operand with no graph, such as the node of `loss + penalty.item()`."""
 
     origins: tuple[Origin, ...]
     is_scalar: bool
-    # The number that was added, where only its changing from step to step can show that a cut lost something.
+    # The number that was added, if the cut is in doubt. If it is the same at every step, no gradient was lost.
     value: float | None = None
 
 

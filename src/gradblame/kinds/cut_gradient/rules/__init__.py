@@ -1,9 +1,8 @@
-"""cut-gradient: a gradient path is severed by accident."""
+"""cut-gradient: a gradient path is cut by accident."""
 
 from gradblame.kinds.cut_gradient.rules.accidents import AccidentalCuts
 from gradblame.kinds.cut_gradient.rules.errors import MissingGraphs
-from gradblame.kinds.cut_gradient.rules.refusals import RefusedTensors
 from gradblame.kinds.cut_gradient.rules.starved import StarvedWeights
 from gradblame.kinds.cut_gradient.rules.zeros import AllZeros
 
-RULES = [AccidentalCuts, StarvedWeights, AllZeros, MissingGraphs, RefusedTensors]
+RULES = [AccidentalCuts, StarvedWeights, AllZeros, MissingGraphs]

@@ -1,26 +1,28 @@
-"""Which of several cuts is the accident."""
+"""Chooses which of several cuts to blame."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from types import FrameType
 
 from gradblame.compat.cuts import CutKind
 from gradblame.kinds.cut_gradient.words.causes import shared_frames
 from gradblame.ledger.weights import Weight
+from gradblame.names.holders import variables_of
 from gradblame.recorder.watch import Watch
 from gradblame.source.sites import CallStack
 from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 from gradblame.trackers.origins.origins import Origins, Use
 
-# People mostly mean these. To freeze all that a loss trains is likelier an oversight, and any other cut likelier still.
+# These are usually written on purpose, so any other cut is blamed first.
 _DELIBERATE = (CutKind.GRADIENT, CutKind.DATA, CutKind.DETACH, CutKind.NO_GRAD)
 
 
 def likeliest(cuts: Iterable[Cut], weights: Collection[Weight]) -> Cut | None:
-    """A cut that lost some of the weights; of equals the earliest operand's, as predictions precede targets."""
+    """The cut that most likely stops the weights' gradient. In a tie it is the first, as in `loss(output, target)`."""
     cuts = list(cuts)
     losing = {cut.site for cut in cuts if not weights or not cut.site.leaves.isdisjoint(weights)}
-    # Removing a cut restores nothing if its value only goes into a graph that is cut in turn.
+    # Removing a cut restores nothing if its value is cut again later.
     hidden = {site for later in losing for site in later.behind if later not in site.behind}
 
     def innocence(cut: Cut) -> tuple[bool, ...]:
@@ -28,7 +30,7 @@ def likeliest(cuts: Iterable[Cut], weights: Collection[Weight]) -> Cut | None:
         return (
             site not in losing,
             cut.doubt is Doubt.TIMING,
-            site in hidden or cut.waived or site.operation == "deepcopy",
+            site in hidden or cut.detached or site.operation == "deepcopy",
             site.kind is CutKind.NO_GRAD and site.operation == "sample",
             is_deliberate(cut),
             site.kind is CutKind.FROZEN or cut.doubt is Doubt.ARRAY,
@@ -42,21 +44,26 @@ def is_deliberate(cut: Cut) -> bool:
 
 
 def cut_off(cuts: Iterable[Cut], weights: Collection[Weight]) -> Cut | None:
-    """Like `likeliest`, but None unless some of the weights are known to lie behind it."""
+    """Like `likeliest`, but only among the cuts whose values are known to come from some of the weights."""
     return likeliest((cut for cut in cuts if not cut.site.leaves.isdisjoint(weights)), weights)
 
 
 def latest_uses(watch: Watch) -> dict[CutSite, Use]:
-    """The cuts in the passes that led up to this update, the last one's first. Earlier ones served other updates."""
+    """The cuts in the losses since the previous update, those of the last pass first."""
     since = watch.journal.passes[-1].update_count if watch.journal.passes else 0
     uses = [use for use in watch.get(Origins).in_losses.values() if use.by.update_count >= since]
     return {use.cut.site: use for use in sorted(uses, key=lambda use: -use.by.index)}
 
 
 def other_caller(watch: Watch, cut: Cut, joined: CallStack | None) -> CallStack | None:
-    """Another way into a function that is handed a graph and cuts it on purpose. The fault is then in the call."""
+    """Another caller that needs the cut, as in a `predict()` under `no_grad` that is also used for evaluation.
+
+    The fault is then in the call, and not in the function.
+    """
     site, origins = cut.site, watch.get(Origins)
-    for other in origins.sites.all.values() if is_deliberate(cut) else ():
+    if not is_deliberate(cut):
+        return None
+    for other in origins.sites.all.values():
         use = origins.in_losses.get(other)
         if other is site or other.kind is not site.kind:
             continue
@@ -67,7 +74,7 @@ def other_caller(watch: Watch, cut: Cut, joined: CallStack | None) -> CallStack 
         serves_others = follower is not None and not any(follower in weight.optimizers for weight in site.leaves)
         if use and not serves_others:
             continue
-        # Otherwise this is the model's own forward pass, which is also run for a look at it.
+        # If the function also makes or uses the value, it is the model's own `forward`, which an evaluation calls too.
         inside = [None if serves_others else joined, None if site.kind is CutKind.NO_GRAD else site.source_made]
         is_handed = site.kind is CutKind.NO_GRAD or site.source_made is not None
         if is_handed and not any(stack and any(f.code is shared[0].code for f in stack.frames) for stack in inside):
@@ -80,5 +87,11 @@ def _depth_of_switch(site: CutSite) -> int | None:
 
 
 def is_frameworks(stack: CallStack) -> bool:
-    """Whether a training framework did it, for purposes of its own."""
+    """Whether the line belongs to a training framework, such as Lightning, which cuts for its own reasons."""
     return stack.library is not None and stack.library is not stack.origin
+
+
+def variable_in(frames: Iterable[FrameType] | None, name: str) -> object:
+    """The value of a variable in the innermost of PyTorch's own frames that has it."""
+    torchs = (frame for frame in frames or () if frame.f_globals.get("__name__", "").startswith("torch."))
+    return next((variables[name] for variables in map(variables_of, torchs) if name in variables), None)

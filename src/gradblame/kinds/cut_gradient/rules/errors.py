@@ -1,25 +1,39 @@
-"""The cases in which PyTorch raises."""
+"""Explains the errors that PyTorch raises when a tensor has no graph, or has one where it must not."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from gradblame.compat.cuts import CutKind
 from gradblame.compat.errors import Failure, message_of, reduced_parameters, unreduced_indices
-from gradblame.compat.nodes import made_at, node_of, sequence
+from gradblame.compat.nodes import Node, made_at, node_of, operation, sequence
 from gradblame.compat.objects import is_a
 from gradblame.graph.walk import Graph
-from gradblame.kinds.cut_gradient.rules.blame import cut_off, latest_uses, likeliest, other_caller
-from gradblame.kinds.cut_gradient.words.causes import CutCause, NoGraph, UnfinishedReduction, UnreachedInput
+from gradblame.kinds.cut_gradient.rules.blame import cut_off, latest_uses, likeliest, other_caller, variable_in
+from gradblame.kinds.cut_gradient.words.causes import CutCause, NoGraph, Refused, UnfinishedReduction, UnreachedInput
 from gradblame.recorder.events import Failed
 from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.watch import Found, Tracker, on
+from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.tags import cuts_among, join_of
+
+# What the call needs, and the tensor's variable in PyTorch's frame. For a call into C++, the tracer has the tensor.
+_NEEDS: dict[Failure, tuple[Any, str | None]] = {
+    Failure.NON_LEAF_OPTIMIZED: ("optimizer", "param"),
+    Failure.NON_LEAF_COPIED: ("copy", "self"),
+    Failure.NON_LEAF_PICKLED: ("pickle", "tensor"),
+    Failure.NOT_A_PARAMETER: ("parameter", "value"),
+    Failure.NON_LEAF_FLAG: ("flag", None),
+    Failure.NOT_FLOATING: ("float", None),
+    Failure.NUMPY_OF_GRAPH: ("numpy", None),
+}
 
 
 class MissingGraphs(Tracker):
@@ -29,7 +43,13 @@ class MissingGraphs(Tracker):
     def _failed(self, event: Failed) -> Found:
         failure, active = event.failure, event.active
         cause: CutCause | None = None
-        if failure is Failure.UNFINISHED_REDUCTION:
+        if failure in _NEEDS:
+            yield self._refused(event)
+        elif active is not None and failure is Failure.NO_DERIVATIVE:
+            made = next((_made(node) for node in active.executed if node.name().endswith("::NotImplemented")), None)
+            step = self.journal.step
+            yield Refused("derivative", None, made, step=step, at=event.stack, focus=self.watch.focus_for(step))
+        elif failure is Failure.UNFINISHED_REDUCTION:
             cause = self._unfinished_reduction(event)
         elif active is not None and failure is Failure.NO_GRAPH:
             cause = self._no_graph(active)
@@ -39,6 +59,29 @@ class MissingGraphs(Tracker):
             cut_step = self.journal.step_at(cause.cut.update_count) if cause.cut else cause.cut_step
             other = other_caller(self.watch, cause.cut, None) if isinstance(cause, NoGraph) and cause.cut else None
             yield replace(cause, cut_step=cut_step, other_caller=other, focus=self.watch.focus_for(cause.step))
+
+    def _refused(self, event: Failed) -> Refused:
+        watch, step = self.watch, self.journal.step
+        need, variable = _NEEDS[event.failure]
+        made, name, cuts = watch.get(Origins).refused if watch.tracing and not variable else (None, None, [])
+        tensor, names = variable_in(watch.names.unwound, variable) if variable else None, []
+        if isinstance(tensor, Tensor):
+            holders = watch.names.holders().where(lambda other: other is tensor)
+            names = [holder.name for holder in sorted(holders, key=lambda holder: not holder.modules)]
+            if (node := node_of(tensor)) is not None:
+                made, name = made_at(node), operation(node)
+        return Refused(
+            need,
+            name,
+            made,
+            # A tensor can't be copied because a module has kept its graph after the pass.
+            kind="graph-leak" if need in ("copy", "pickle") else "cut-gradient",
+            step=step,
+            names=names[:3],
+            at=event.stack,
+            cut=likeliest(cuts, ()) if need == "float" else None,
+            cut_step=step,
+        )
 
     def _names_of(self, tensor: Tensor) -> list[str]:
         return [holder.name for holder in self.watch.names.holders().where(lambda each: each is tensor)][:1]
@@ -52,7 +95,8 @@ class MissingGraphs(Tracker):
         cuts = watch.get(Origins).cuts_of(root)
         cut = likeliest([cut for cut in cuts if not cut.spent] or cuts, wanted)
         all_frozen = not any(param.requires_grad for param in trained)
-        lost = cut.site.leaves if cut else set(map(watch.accounts.of, trained if all_frozen else ()))
+        frozen = set(map(watch.accounts.of, trained)) if all_frozen else set()
+        lost = cut.site.leaves if cut else frozen
         weights = list(watch.names.of_weights(lost).values()) if lost else []
         return NoGraph(step=journal.step, names=self._names_of(root), at=active.record.stack, cut=cut, weights=weights)
 
@@ -104,3 +148,10 @@ class MissingGraphs(Tracker):
             cut_step=journal.step_at(last.update_count) if last else None,
             weights=list((idle | watch.names.of_weights(idle)).values()),
         )
+
+
+def _made(node: Node) -> CallStack | None:
+    """The line of a node with no derivative. From torch 2.14 it has no stamp, but `a // b` is noted as a cut."""
+    join = join_of(node)
+    flat = (cut.site.stack for cut in cuts_among(join.origins if join else ()) if cut.site.kind is CutKind.FLAT)
+    return made_at(node) or next(flat, None)

@@ -1,4 +1,4 @@
-"""Where the value of a cut goes in the graph of a loss."""
+"""Questions about the graph of a loss. The `users` of a cut are the nodes that take its value as an operand."""
 
 from __future__ import annotations
 
@@ -23,28 +23,28 @@ class LossPaths:
 
     @cached_property
     def final_sum(self) -> set[Node]:
-        """The nodes from which there is only adding and scaling on the way to the loss."""
+        """The nodes whose result is only added and scaled on its way to the loss."""
         graph = self.graph
         return set(graph.nodes).difference(graph.upstream(node for node in graph.nodes if not is_weighted_sum(node)))
 
-    def beside(self, site: CutSite, blocked: Collection[int] = ()) -> set[Node]:
-        """What is computed from the cut's last layer. Paths end at the nodes with the `blocked` sequence numbers."""
+    def from_same_layer(self, site: CutSite, blocked: Collection[int] = ()) -> set[Node]:
+        """The nodes that depend on the last layer before the cut, except through the `blocked` sequence numbers."""
         graph = self.graph
         layer = [node for node, leaf in graph.leaves.items() if self._accounts.get(leaf) in site.nearest]
         return set(reach(layer, lambda node: (user for user in graph.consumers[node] if sequence(user) not in blocked)))
 
     def meetings(self, site: CutSite, users: Collection[Node], blocked: Collection[int] = ()) -> set[Node]:
-        """What is computed both from the users and from the cut's last layer, but for the terms of the loss."""
-        met = self.beside(site, blocked).intersection(self.graph.downstream(users))
+        """The nodes that combine the cut value with its own layer's output, as `normal.log_prob(sample)` does."""
+        met = self.from_same_layer(site, blocked).intersection(self.graph.downstream(users))
         return {node for node in met if node not in self.final_sum or (node in users and node.name() not in LINEAR)}
 
-    def judges(self, site: CutSite, users: Collection[Node]) -> set[Weight]:
-        """The weights of a term of the loss that takes a sample, and nothing else from the sample's source."""
-        graph, beside = self.graph, self.beside(site)
-        after = set(graph.downstream(user for user in users if user not in beside))
-        if not after & beside <= self.final_sum:
+    def critic_of(self, site: CutSite, users: Collection[Node]) -> set[Weight]:
+        """The weights of `critic` in `loss = -critic(sample) + ...`, if that term takes nothing else from the actor."""
+        graph, own = self.graph, self.from_same_layer(site)
+        after = set(graph.downstream(user for user in users if user not in own))
+        if not after & own <= self.final_sum:
             return set()
-        return {self._accounts.of(graph.leaves[n]) for n in graph.upstream(after - beside) if n in graph.leaves}
+        return {self._accounts.of(graph.leaves[n]) for n in graph.upstream(after - own) if n in graph.leaves}
 
     def terms_reach_only_inputs(self, users: Collection[Node]) -> bool:
         """Whether the terms of the loss that these nodes are part of depend on no weight."""
@@ -56,7 +56,7 @@ class LossPaths:
         return not any(map(custom_function, behind)) and not any(w.is_parameter or w.optimizers for w in weights)
 
     def is_weighted(self, scorers: list[Node]) -> bool:
-        """False only if the first of these nodes is part of a formula, such as `log_prob`, that is merely added up."""
+        """True for `log_prob(sample) * advantage`. False only for a `log_prob(sample)` that is just added up."""
         call = made_at(min(scorers, key=sequence)) if scorers else None
         after = self.graph.downstream(scorers)
         formula = [node for node in after if made_at(node) is call]
@@ -64,16 +64,17 @@ class LossPaths:
         return not is_formula or any(made_at(node) is not call and node.name() not in LINEAR for node in after)
 
     def is_put_back(self, site: CutSite, users: Collection[Node]) -> bool:
-        """Whether the first thing done with a gathered tensor is to combine it with this rank's own."""
+        """Whether the program puts this rank's own tensor among the gathered ones: `parts[rank] = features`."""
         graph = self.graph
         # A gather into one tensor leaves a node that passes nothing back.
         dummies = [user for user in users if "NotImplemented" in user.name()]
         views = reach(dummies, lambda node: (user for user in graph.consumers[node] if user.name() in VIEWS))
         first = {*users, *(user for view in views for user in graph.consumers[view])}
-        beside = self.beside(site, set(map(sequence, dummies)))
-        return any(node in beside and node.name() in _COMBINATIONS for node in first)
+        own = self.from_same_layer(site, set(map(sequence, dummies)))
+        return any(node in own and node.name() in _COMBINATIONS for node in first)
 
     def goes_through_weights(self, users: Iterable[Node]) -> bool:
+        """Whether the value is the input of some layer."""
         graph = self.graph
         weights = set(reach(graph.leaves, lambda node: (n for n in graph.consumers[node] if n.name() in RESHAPES)))
         return any(not weights.isdisjoint(graph.inputs[node]) for node in graph.downstream(users))

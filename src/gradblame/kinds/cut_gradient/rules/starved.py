@@ -1,4 +1,4 @@
-"""An optimizer's weights that never get a gradient, or that were replaced."""
+"""An optimizer's weights that never get a gradient, because of a cut or because the model no longer uses them."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from gradblame.compat.cuts import CutKind
 from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import LEAF_SEQUENCE
 from gradblame.compat.tensors import memory_of, version
-from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, latest_uses, other_caller
-from gradblame.kinds.cut_gradient.rules.refusals import variable_in
+from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, latest_uses, other_caller, variable_in
 from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Replaced, Starved
 from gradblame.ledger.journal import Replacement
 from gradblame.ledger.records import OptimizerRef
@@ -29,15 +28,15 @@ from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.round_trips import is_before
 from gradblame.trackers.registrations import Registrations
 
-# After so many steps the cuts of the first ones are known, so a weight with no gradient and no cut is simply unused.
+# After so many steps the cuts are known, so a weight with no gradient and no cut is simply unused.
 _CUTS_KNOWN_AT = 2
-# A weight that joins the optimizer after this share of the run, and so many more steps, has hardly had its chance.
+# A weight that joins the optimizer after this share of the run, and so many more steps, was not watched for long.
 _LATE_SHARE, _LATE_STEPS = 0.5, 3
 
 
 @dataclass(eq=False)
 class _Waiting:
-    """Weights that have had no gradient so far, with what is to be said if that lasts."""
+    """Weights that have had no gradient so far, and the cause to report if that lasts."""
 
     cause: Starved | Replaced
     # For each: its name, and its version and memory, which change if something else sets it.
@@ -45,23 +44,29 @@ class _Waiting:
     # The number of passes when they were first missed. Earlier writes only initialised them.
     since: int
 
+    def drop_if_changed(self, weight: Weight, param: Tensor) -> None:
+        """It may have a gradient by now, be frozen, or be set by other means as a teacher's weights are."""
+        is_written = weight.written is not None and weight.written.passes >= self.since
+        if not param.requires_grad or param.grad is not None or is_written or _state(param) != self.weights[weight][1]:
+            del self.weights[weight]
+
 
 def _state(param: Tensor) -> tuple[int, int]:
     return version(param), memory_of(param)
 
 
 class StarvedWeights(Tracker):
-    """Experts idle for a while, so this waits for the end of the run."""
+    """It waits for the end of the run, since an expert of a mixture may be unused for a long time."""
 
     needs = (Registrations, Bookkeeper, Origins)
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
+        # The weights that have had a gradient, or are already waiting.
         self._settled: set[Weight] = set()
         self._waiting: Suspicion[_Waiting] = Suspicion(watch, lambda waiting: bool(waiting.weights))
-        # Spares the look-up of every other weight's account, at every update of the run.
+        # In untraced steps, only the parameters with these ids are looked up.
         self._waiting_ids: set[int] = set()
-        self._left_idle: set[OptimizerRef] = set()
         # Some code goes on using a parameter that it has taken out of its module.
         self._still_used: set[Replacement] = set()
 
@@ -74,43 +79,45 @@ class StarvedWeights(Tracker):
         if not self.watch.tracing and self.room():
             return
         update, watch = event.update, self.watch
-        held = update.optimizer.parameters
-        params = {watch.accounts.of(p): p for p in held if watch.tracing or id(p) in self._waiting_ids}
+        optimizer, at = update.optimizer, update.stack
+        params = {watch.accounts.of(p): p for p in optimizer.parameters if watch.tracing or id(p) in self._waiting_ids}
         for waiting in self._waiting.standing():
-            for weight in [weight for weight in waiting.weights if weight in params]:
-                if not _still_waits(waiting, weight, params[weight]):
-                    del waiting.weights[weight]
+            for weight in waiting.weights.keys() & params:
+                waiting.drop_if_changed(weight, params[weight])
         if not watch.tracing or not update.passes:
             return
-        yield from self._replaced(update.optimizer, update.stack, params)
+        yield from self._replaced(optimizer, at, params)
         unfed = {weight: param for weight, param in params.items() if param.grad is None and param.requires_grad}
-        if len(unfed) == len(params) and update.optimizer not in self._left_idle and any(w.updates for w in unfed):
-            # The model that it had been training may have been copied or made anew.
-            self._left_idle.add(update.optimizer)
-            cause, names = self._cause(update.optimizer, update.stack, unfed, self._cut_off(unfed))
+        was_training = len(unfed) == len(params) and any(weight.updates for weight in unfed)
+        if was_training and self._waiting.sighted(optimizer, needed=1):
+            # The model may have been copied or built again.
+            cause, names = self._cause(optimizer, at, unfed, self._cut_off(unfed))
             if isinstance(cause, Replaced):
                 self._hold(cause, unfed, names)
-        last = watch.ledger.applications[-1] if watch.ledger.applications else None
-        cleared = {weight for weights in (last.lost.values() if last else ()) for weight in weights}
-        for waiting in self._waiting.standing():
-            # A branch that was unused at first may have come into use, with a cut in it.
-            idle = [weight for weight in waiting.weights if weight in params] if waiting.cause.cut is None else []
-            if isinstance(waiting.cause, Starved) and (cut := self._cut_off(idle)) and cut.site.operation != "deepcopy":
-                self._settled -= cut.site.leaves.intersection(idle)
-                waiting.weights = {weight: pair for weight, pair in waiting.weights.items() if weight in self._settled}
-        # A gradient that was cleared too soon is another kind's business.
-        self._settled.update(w for w, param in params.items() if param.grad is not None or w in cleared)
+        self._reopen_if_cut(params)
+        # A gradient that was cleared too early is reported as stale-grad.
+        self._settled.update(*watch.ledger.applications[-1].lost.values())
+        self._settled.update(weight for weight, param in params.items() if param.grad is not None)
         unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
         while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= _CUTS_KNOWN_AT):
             lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or weight in cut.site.leaves}
-            cause, names = self._cause(update.optimizer, update.stack, lost, cut)
+            cause, names = self._cause(optimizer, at, lost, cut)
             self._hold(cause, lost, names)
 
+    def _reopen_if_cut(self, weights: Collection[Weight]) -> None:
+        """A branch that was unused at first may have come into use, with a cut in it."""
+        for waiting in self._waiting.standing():
+            if isinstance(waiting.cause, Starved) and waiting.cause.cut is None:
+                idle = waiting.weights.keys() & weights
+                if (cut := self._cut_off(idle)) and cut.site.operation != "deepcopy":
+                    self._settled -= idle & cut.site.leaves
+                    waiting.weights = {key: pair for key, pair in waiting.weights.items() if key in self._settled}
+
     def _cut_off(self, weights: Collection[Weight]) -> Cut | None:
-        """What is known only by its timing needs a second step to be borne out."""
         # A teacher is averaged from all of its student's weights, whether the loss uses them or not.
         uses = latest_uses(self.watch).items()
         cuts = (use.cut for site, use in uses if not (site.copies_weights and any(w.fills for w in site.leaves)))
+        # A guess by timing counts only from the second step, when it is known whether the numbers change together.
         return cut_off((cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps), weights)
 
     def _hold(self, cause: Starved | Replaced, params: dict[Weight, Tensor], names: dict[Weight, str]) -> None:
@@ -126,23 +133,22 @@ class StarvedWeights(Tracker):
         watch, step = self.watch, self.journal.step
         holders = watch.names.holders()
         names = watch.names.of_weights(params, holders)
-        # They were copied, or only the optimizer still knows them.
+        # Weights have no names if only the optimizer still refers to them.
         is_copy = cut is not None and (cut.site.operation == "deepcopy" or (cut.source == LEAF_SEQUENCE and not names))
-        if (is_copy or not (cut or names)) and (heirs := self._heirs(optimizer, at, params, holders, cut)):
-            return heirs, names
-        # A copy that nothing trains is a teacher, and no reason.
-        cut = None if cut and cut.site.operation == "deepcopy" else cut
-        cause = Starved(optimizer=optimizer.made, severity="note", step=step, at=at, cut=cut, cut_step=step)
-        if cut is not None:
-            use = watch.get(Origins).in_losses[cut.site]
-            cause = replace(cause, joined=use.joined, other_caller=other_caller(watch, cut, use.joined))
-            if not self._looks_frozen(params, holders, cut) and not is_frameworks(cut.site.stack):
-                cause = replace(cause, severity="warning")
-        return cause, names
+        if (is_copy or not (cut or names)) and (rebuilt := self._rebuilt(optimizer, at, params, holders, cut)):
+            return rebuilt, names
+        # A copy that is not trained is a teacher, and doesn't explain the missing gradient.
+        if cut is None or cut.site.operation == "deepcopy":
+            return Starved(optimizer=optimizer.made, severity="note", step=step, at=at), names
+        joined = watch.get(Origins).in_losses[cut.site].joined
+        may_be_intended = self._looks_frozen(params, holders, cut) or is_frameworks(cut.site.stack)
+        cause = Starved(optimizer=optimizer.made, step=step, at=at, cut=cut, cut_step=step, joined=joined)
+        caller = other_caller(watch, cut, joined)
+        return replace(cause, severity="note" if may_be_intended else "warning", other_caller=caller), names
 
     @on(events.Failed)
     def _failed(self, event: events.Failed) -> Found:
-        """GradScaler raises where a plain optimizer would skip the update."""
+        """If no weight has a gradient, GradScaler raises. A plain optimizer would do nothing."""
         watch, step, at = self.watch, self.journal.step, event.stack
         real = variable_in(watch.names.unwound, "optimizer") if event.failure is Failure.NO_INF_CHECKS else None
         if not isinstance(real, Optimizer):
@@ -154,13 +160,11 @@ class StarvedWeights(Tracker):
         clears = [weight.cleared for weight in params if weight.cleared and weight.filled_by is last]
         if not params:
             yield NothingToScale("frozen", optimizer.made, step=step, at=at)
-        elif last is None or any(
-            update.optimizer is optimizer for update in self.journal.updates_since(last.update_count)
-        ):
+        elif last is None or optimizer in (each.optimizer for each in self.journal.updates_since(last.update_count)):
             yield NothingToScale("no pass", at, kind="early-step", step=step, at=at)
         elif clears:
             yield NothingToScale("cleared", clears[0].stack, kind="stale-grad", step=step, at=at)
-        elif replaced := next(iter(self._replaced(optimizer, at, params)), None):
+        elif replaced := next(self._replaced(optimizer, at, params), None):
             yield replace(replaced, severity="error")
         else:
             cause, names = self._cause(optimizer, at, params, self._cut_off(params))
@@ -171,33 +175,32 @@ class StarvedWeights(Tracker):
             yield replace(cause, severity="error", key=cause.cut.site if cause.cut else None)
 
     def _looks_frozen(self, params: dict[Weight, Tensor], holders: Holders, cut: Cut) -> bool:
-        """A deliberate cut after modules that alone are in eval mode: a way of freezing them, if a wasteful one."""
+        """Whether their modules alone are in eval mode, and run under `no_grad` or before a `detach`."""
         found = holders.where(lambda tensor: self.watch.accounts.get(tensor) in params)
         modes = {holder.modules[-1].thing.training for holder in found if holder.modules}
         others_train = any(model.training for model in holders.models.values())
         return cut.site.kind in (CutKind.NO_GRAD, CutKind.DETACH) and modes == {False} and others_train
 
-    def _heirs(
+    def _rebuilt(
         self, optimizer: OptimizerRef, at: CallStack, old: dict[Weight, Tensor], holders: Holders, copy: Cut | None
     ) -> Replaced | None:
-        """Weights that get the gradients and are in no optimizer. A model that is built anew shares only its shapes."""
+        """Finds the weights of `model = Net()` after the optimizer: the same shapes, a gradient, and no optimizer."""
         shapes, made = {weight.shape for weight in old}, optimizer.made
-        found = ((holder, self.watch.accounts.get(holder.thing)) for holder in holders.tensors)
-        heirs = [
-            (holder, weight)
-            for holder, weight in sorted(found, key=lambda pair: not pair[0].modules)
-            if weight and weight.shape in shapes and holder.thing.is_leaf and holder.thing.grad is not None
-            if not weight.has_optimizer
-        ]
-        if not heirs or holders.cut_short:
+        new: dict[str, Weight] = {}
+        for holder in sorted(holders.tensors, key=lambda holder: not holder.modules):
+            weight, param = self.watch.accounts.get(holder.thing), holder.thing
+            is_alike = weight is not None and weight.shape in shapes and not weight.has_optimizer
+            if weight and is_alike and param.is_leaf and param.grad is not None:
+                new.setdefault(holder.name, weight)
+        if not new or holders.cut_short:
             return None
-        replaced, built = copy.site.stack.site if copy else None, heirs[0][1].made
+        replaced, built = copy.site.stack.site if copy else None, next(iter(new.values())).made
         if not copy and made and built and is_before(made, built):
             replaced = next((site for site in built.calls if site not in made.calls), None)
-        names = list(dict.fromkeys(holder.name for holder, _ in heirs))
-        return Replaced(made, replaced, severity="warning", step=self.journal.step, at=at, weights=names)
+        return Replaced(made, replaced, severity="warning", step=self.journal.step, at=at, weights=list(new))
 
     def _replaced(self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor]) -> Iterator[Replaced]:
+        """After `model.head = nn.Linear(...)`, the new weights get the gradients and are in no optimizer."""
         watch, journal = self.watch, self.journal
         for change in journal.replacements:
             if change in watch.found or change in self._still_used or change.old.isdisjoint(params):
@@ -205,23 +208,16 @@ class StarvedWeights(Tracker):
             orphans = {weight for weight in change.new if weight.fills and not weight.has_optimizer}
             if any(old.filled_by is new.filled_by for old in change.old for new in orphans):
                 self._still_used.add(change)
-            # What swaps parameters for a while, as FSDP does, puts the old ones back before the update.
+            # FSDP swaps parameters too, but puts the old ones back before the update.
             elif orphans and all(other.new.isdisjoint(change.old) for other in journal.replacements):
                 self._settled.update(change.old)
-                yield Replaced(
-                    optimizer.made,
-                    change.stack.site,
-                    severity="warning",
-                    step=journal.step,
-                    key=change,
-                    at=at,
-                    cut_step=journal.step_at(change.update_count),
-                    weights=list(watch.names.of_weights(orphans).values()),
-                )
+                cause = Replaced(optimizer.made, change.stack.site, severity="warning", step=journal.step, at=at)
+                names = list(watch.names.of_weights(orphans).values())
+                yield replace(cause, key=change, cut_step=journal.step_at(change.update_count), weights=names)
 
     @on(events.RunEnded)
     def _run_ended(self, event: events.RunEnded) -> Found:
-        # A weight that is replaced by ones that get no gradient either is set by hand, as an EMA codebook is.
+        # If a weight's replacements get no gradient either, it is set by hand, as an EMA codebook is.
         replaced = {weight for change in self.journal.replacements for weight in change.old}
         for waiting in self._waiting.standing():
             cause, left = waiting.cause, [pair[0] for weight, pair in waiting.weights.items() if weight not in replaced]
@@ -232,9 +228,3 @@ class StarvedWeights(Tracker):
             is_late = isinstance(cause, Starved) and (cause.step or 1) > _LATE_SHARE * self.journal.steps + _LATE_STEPS
             if not is_late or cause.severity != "note":
                 yield replace(cause, severity="note") if is_late or not (event.finished or event.limited) else cause
-
-
-def _still_waits(waiting: _Waiting, weight: Weight, param: Tensor) -> bool:
-    """Not if it has had a gradient by now, is frozen, or is set by other means as a teacher's weights are."""
-    is_written = weight.written is not None and weight.written.passes >= waiting.since
-    return param.requires_grad and param.grad is None and not is_written and _state(param) == waiting.weights[weight][1]

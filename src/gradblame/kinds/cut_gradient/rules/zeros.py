@@ -1,11 +1,11 @@
-"""Weights that get a gradient at every update, and nothing in it but zeros."""
+"""Weights whose gradient is all zeros at every update."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import Tensor
@@ -28,7 +28,9 @@ from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut
 from gradblame.trackers.origins.origins import Origins
 
-# In updates; a power of two, as the flags are read at those.
+# Reading the flags waits for the device, so it is done only at these updates, and at each further power of two.
+_EARLY_READINGS = (1, 2, 3)
+# After so many updates, the notes are given and only the warnings wait longer. A power of two.
 _PATIENCE = 64
 # A warning needs this share of an optimizer's elements to be dead.
 _MOSTLY_DEAD = 0.5
@@ -37,25 +39,25 @@ _SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid
 
 @dataclass
 class _Zeros:
-    """Of one optimizer."""
+    """The weights of one optimizer that may have had only zeros."""
 
-    # Whether each weight has had any other gradient. That stays on its device until it is read.
-    flags: dict[Weight, Tensor]
-    ids: set[int]
-    # How many elements get a gradient of any sort.
+    # Whether each has had any other gradient. The flags stay on the device until they are read.
+    flags: dict[Weight, Tensor] = field(default_factory=dict)
+    ids: set[int] = field(default_factory=set)
+    # The number of elements of all the optimizer's weights that have a gradient.
     size: int = 0
     updates: int = 0
 
 
 class AllZeros(Tracker):
-    """A layer behind one that starts from zero gets zeros at first, so this waits for the end of the run."""
+    """It waits for the end of the run, since a layer before a zero-initialised one gets zeros at first."""
 
     needs = (Bookkeeper, Origins, ZeroGradients)
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._met: set[Weight] = set()
-        self._zeros: dict[OptimizerRef, _Zeros] = defaultdict(lambda: _Zeros({}, set()))
+        self._zeros: dict[OptimizerRef, _Zeros] = defaultdict(_Zeros)
         self._asked: set[Weight] = set()
         # Each weight that has had only zeros, with the cause and the weight's name.
         self._suspicion: Suspicion[tuple[Weight, Starved | ZeroGradient, str | None]] = Suspicion(watch)
@@ -66,15 +68,13 @@ class AllZeros(Tracker):
     @on(events.UpdateStarting)
     @on(events.UntracedUpdate)
     def _update_starting(self, event: events.UpdateStarting | events.UntracedUpdate) -> Found:
-        if not self.watch.tracing and self.room():
-            return
         update, watch = event.update, self.watch
-        # After a closure, the gradients are those of the point that it found.
-        if update.had_closure:
-            return
         zeros = self._zeros[update.optimizer]
-        for param in update.optimizer.parameters if watch.tracing or zeros.flags else ():
-            if (grad := param.grad if watch.tracing or id(param) in zeros.ids else None) is None:
+        # After a closure, the gradients are those of the last point that it tried.
+        if update.had_closure or not (watch.tracing or zeros.flags):
+            return
+        for param in update.optimizer.parameters:
+            if not (watch.tracing or id(param) in zeros.ids) or (grad := param.grad) is None:
                 continue
             weight = watch.accounts.of(param)
             if weight in zeros.flags and is_readable(grad):
@@ -84,7 +84,7 @@ class AllZeros(Tracker):
                 zeros.flags[weight], zeros.size, zeros.updates = distinct(grad).any(), zeros.size + grad.numel(), 0
                 zeros.ids.add(id(param))
         zeros.updates += 1
-        if zeros.updates & (zeros.updates - 1) == 0 or zeros.updates == 3:
+        if zeros.updates in _EARLY_READINGS or zeros.updates.bit_count() == 1:
             _read(zeros)
         if watch.tracing and zeros.flags:
             self._look_into(update, zeros)
@@ -104,7 +104,7 @@ class AllZeros(Tracker):
                 found[weight] = groups.setdefault(blocker, _blocked(blocker, update, step))
             elif weight in watch.get(ZeroGradients).blockers:
                 del zeros.flags[weight]
-            elif zeros.updates >= 2 and weight not in self._asked:
+            elif zeros.updates > 1 and weight not in self._asked:
                 self._asked.add(weight)
                 self.watch.get(ZeroGradients).locate(weight)
         names = watch.names.of_weights(found) if found else {}
@@ -120,15 +120,13 @@ class AllZeros(Tracker):
                 yield cause if event.finished or event.limited else replace(cause, severity="note")
 
     def _settle_notes(self, zeros: _Zeros) -> Found:
-        """Only a warning is worth a look at every update of a long run."""
+        """Give the notes now. Only a possible warning is worth a check at every update of a long run."""
         verdicts = list(self._verdicts(zeros))
         grave = {weight for cause, weights in verdicts if cause.severity != "note" for weight in weights}
         zeros.flags = {weight: flag for weight, flag in zeros.flags.items() if weight in grave}
-        return [
-            replace(cause, so_far=True)
-            for cause, _ in verdicts
-            if isinstance(cause, ZeroGradient) and cause.severity == "note"
-        ]
+        for cause, _ in verdicts:
+            if isinstance(cause, ZeroGradient) and cause.severity == "note":
+                yield replace(cause, so_far=True)
 
     def _verdicts(self, zeros: _Zeros) -> Iterator[tuple[Starved | ZeroGradient, list[Weight]]]:
         found = self.watch.found
@@ -162,12 +160,12 @@ def _read(zeros: _Zeros) -> None:
 
 
 def _blocked(blocker: Blocker, update: Update, step: int) -> ZeroGradient:
-    """A warning where no data could ever revive the weights."""
+    """It is a warning if no batch could ever give the weights a gradient."""
     name = blocker.operation
     why: Any = "other"
     if blocker.zero_operands > 1 and (name in PRODUCTS or name == "Mul"):
         why = "deadlock"
-    # Attention to a single token is sound, if idle.
+    # Attention over a single token has no gradient either, but is correct.
     elif blocker.is_over_one_element and blocker.behind not in ("bmm", "baddbmm"):
         why = "one element"
     elif name in _SATURATING:

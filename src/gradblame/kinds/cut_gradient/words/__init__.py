@@ -19,13 +19,13 @@ from gradblame.kinds.cut_gradient.words.cuts import add_cut
 from gradblame.report.model import Role
 from gradblame.report.remedies import listed
 from gradblame.source.flow import user_calls
-from gradblame.source.syntax import assigned_to, operands_of, source_at
+from gradblame.source.syntax import assigned_to, operand_names, source_at
 from gradblame.wording.builder import FindingBuilder, describe
 
 # The headline, and what happens where the value is used.
 _SIGNS = {
     "fresh leaf": (
-        "{} cuts the path to the weights, and the gradient stops in a new leaf that nobody reads",
+        "{} cuts the path to the weights, and the gradient stops in a new leaf whose `.grad` is never used",
         "it is made a new leaf here",
     ),
     "constant term": (
@@ -41,19 +41,20 @@ _SIGNS = {
         "that number goes into the loss here",
     ),
     "actor": (
-        "{} passes no gradient back, so a term of the loss teaches nothing to the weights that drew the sample",
+        "{} passes no gradient back, so a term of the loss does not train the weights that the sample came from",
         "that term takes the sample here",
     ),
     "gather": ("{} passes no gradient back, and the loss is computed from what it gathered", "its result is used here"),
     "reduce": (
-        "{} has no backward, so this rank never learns how its values bear on the other ranks' losses",
-        "the sum meets this rank's own values here",
+        "{} has no backward, so this rank's values get no gradient from the other ranks' losses",
+        "the sum is used here",
     ),
     "sample": (
         "{} passes no gradient back, and the sample's probability is not in the loss either",
         "the sample is used here",
     ),
 }
+_FREEZE = "if they should stay as they are, freeze them with `requires_grad_(False)`."
 _UNUSED = "the output was not computed from {} while that required grad"
 _ASKED = "its gradient is asked for here"
 # The headline, the blamed event, and the advice.
@@ -64,7 +65,7 @@ _UNREACHED: dict[str, tuple[str, Role, str, str]] = {
     ),
     "beside": (
         "the output was not computed from {}, which is a separate result",
-        *("made", "made here, beside the way to the output"),
+        *("made", "made here, and not used for the output"),
         "differentiate with respect to the tensor that the forward pass used, then slice or reshape that gradient.",
     ),
     "too late": (
@@ -72,7 +73,7 @@ _UNREACHED: dict[str, tuple[str, Role, str, str]] = {
         *("cut", "it starts to require grad only here, after the forward pass", "move this before the forward pass."),
     ),
     "new leaf": (_UNUSED, "cut", "it is made a new leaf here", "compute the output from {} itself."),
-    "unused": (_UNUSED, "used", _ASKED, "if {} takes no part on purpose, leave it out of the inputs."),
+    "unused": (_UNUSED, "used", _ASKED, "if {} is unused on purpose, leave it out of the inputs."),
 }
 
 
@@ -82,8 +83,8 @@ def _cutter(cause: CutCause, out: FindingBuilder) -> str | None:
 
 def _subject(cause: CutCause, argument: int, otherwise: str) -> str:
     """The tensor's name, or else the failing call's own text for it."""
-    call = source_at(cause.at.site) if cause.at and cause.at.library is None else None
-    names = cause.names or [operand.text for operand in (operands_of(call) if call else [])[argument:]]
+    site = cause.at.site if cause.at and cause.at.library is None else None
+    names = cause.names or operand_names(site)[argument:]
     return f"`{names[0]}`" if names else otherwise
 
 
@@ -93,10 +94,12 @@ def _(cause: NoGraph, out: FindingBuilder) -> None:
     if cutter := _cutter(cause, out):
         out.message = f"{loss} has no graph, because {cutter} cut it off from the weights"
         out.name(*cause.names)
-        out.notes += [f"no gradient can reach {weights}."] if weights else []
+        if weights:
+            out.notes.append(f"no gradient can reach {weights}.")
     else:
         out.message = f"{loss} has no graph: nothing that it was computed from requires grad"
-        out.help += [f"none of the optimizer's tensors ({weights}) has `requires_grad=True`."] if weights else []
+        if weights:
+            out.help.append(f"none of the optimizer's tensors ({weights}) has `requires_grad=True`.")
     out.name(*cause.weights[:3])
     out.notes.append(
         "retain_graph=True won't help, and nor will `requires_grad=True` on the result: "
@@ -143,9 +146,11 @@ def _(cause: LostPath, out: FindingBuilder) -> None:
     if cause.cut and cause.joined and cause.joined.origin is not cause.cut.site.stack.origin:
         out.add_event("used", cause.joined, use, cause.step)
         out.name(*(target.text for call in user_calls(cause.joined)[-1:] for target in assigned_to(call)))
-    out.add_event("passed", cause.at, "this pass misses that path", cause.step)
-    out.notes += [f"no gradient at all reaches {listed(cause.weights)}."] if cause.weights else []
-    out.notes += [f"that path's share is missing from the gradient of {listed(cause.partly)}."] if cause.partly else []
+    out.add_event("passed", cause.at, "this pass sends no gradient through the cut", cause.step)
+    if cause.weights:
+        out.notes.append(f"no gradient at all reaches {listed(cause.weights)}.")
+    if cause.partly:
+        out.notes.append(f"the gradient of {listed(cause.partly)} lacks the part from that path.")
     out.name(*cause.weights[:3], *cause.partly[:3])
 
 
@@ -155,34 +160,30 @@ def _(cause: Starved, out: FindingBuilder) -> None:
     if cutter := _cutter(cause, out):
         out.message = f"{weights} never got a gradient, because {cutter} cuts the path to the loss"
         out.add_event("used", cause.joined, "its result goes into the loss here", cause.step)
-        out.help += (
-            [] if cause.refused else ["if they are meant to stay as they are, say so with `requires_grad_(False)`."]
-        )
+        if not cause.refused:
+            out.help.append(_FREEZE)
     elif cause.refused:
         out.message = f"{weights} got no gradient: the loss was not computed from this optimizer's weights"
         out.add_event("made", cause.optimizer, "the optimizer is given them here", blamed=True)
-        out.help.append("give the optimizer the weights that the loss uses, or skip its step when it has no part.")
+        out.help.append("give the optimizer the weights that the loss uses, or skip its step when they are not used.")
     else:
         out.message = f"{weights} never got a gradient; no cut was seen, so the loss may not use them"
-    out.add_event(
-        "failed" if cause.refused else "updated", cause.at, "this update finds no gradient for them", cause.step
-    )
-    out.notes += [] if cause.run_finished else ["the run did not finish, and they may have been due to learn later."]
+    role: Role = "failed" if cause.refused else "updated"
+    out.add_event(role, cause.at, "this update finds no gradient for them", cause.step)
+    if not cause.run_finished:
+        out.notes.append("the run did not finish, so they might have got a gradient later.")
     out.name(*cause.weights)
 
 
 @describe.register
 def _(cause: Replaced, out: FindingBuilder) -> None:
-    line = source_at(cause.replaced)
-    out.name(*(target.text for target in (assigned_to(line) if line else ())), *cause.weights)
+    if line := source_at(cause.replaced):
+        out.name(*(target.text for target in assigned_to(line)))
+    out.name(*cause.weights)
     out.add_event("made", cause.optimizer, "the optimizer is given the old parameters here", blamed=not cause.replaced)
     out.add_event("cut", cause.replaced, "replaced here", cause.cut_step, blamed=True)
-    out.add_event(
-        "failed" if cause.severity == "error" else "updated",
-        cause.at,
-        "this still updates the old ones, which get no gradient",
-        cause.step,
-    )
+    role: Role = "failed" if cause.severity == "error" else "updated"
+    out.add_event(role, cause.at, "this still updates the old ones, which get no gradient", cause.step)
     if cause.replaced:
         out.message = f"{out.subject} was replaced after the optimizer was built, so it is never updated"
         out.help.append(
@@ -191,7 +192,8 @@ def _(cause: Replaced, out: FindingBuilder) -> None:
     else:
         out.message = f"the optimizer holds tensors that the model does not use, so {out.subject} is never updated"
         out.help.append("build the optimizer from the model that runs, after the last line that makes or replaces it.")
-    out.notes += [f"no optimizer holds {listed(cause.weights)}."] if cause.weights else []
+    if cause.weights:
+        out.notes.append(f"no optimizer holds {listed(cause.weights)}.")
 
 
 # The end of the headline, and the advice.
@@ -202,7 +204,7 @@ _ZEROS = {
         "`{}` is flat for every value that it gets",
         "start the values inside the range where it has a slope, or use a function that has one everywhere.",
     ),
-    "other": ("`{}` hands back only zeros", "look there for a mask, a factor or an input that is zero throughout."),
+    "other": ("`{}` passes back only zeros", "look there for a mask, a factor or an input that is all zeros."),
 }
 
 
@@ -214,6 +216,6 @@ def _(cause: ZeroGradient, out: FindingBuilder) -> None:
     when = "in the first updates" if cause.so_far else "at every update"
     out.message = f"the gradient of {weights} was all zeros {when}, because {reason.format(name)}"
     out.add_event("cut", cause.line, "a gradient arrives here, and only zeros go on", cause.step, blamed=True)
-    out.add_event("updated", cause.at, "so this update has nothing to go by", cause.step)
-    out.help += [cure, "if they are meant to stay as they are, say so with `requires_grad_(False)`."]
+    out.add_event("updated", cause.at, "so this update gets only zeros", cause.step)
+    out.help += [cure, _FREEZE]
     out.name(*cause.weights)

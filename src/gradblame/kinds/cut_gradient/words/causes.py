@@ -1,4 +1,4 @@
-"""cut-gradient: a gradient path is severed by accident."""
+"""The causes of cut-gradient."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class CutCause(Cause):
     cut_step: int | None = None
     # Where the cut value went into a graph again.
     joined: CallStack | None = None
-    # Another way to the same line, by which its cut is rightful.
+    # Another call that reaches the same line, and needs its cut.
     other_caller: CallStack | None = None
     # The names of the weights that get no gradient.
     weights: Sequence[str] = ()
@@ -38,7 +38,7 @@ class CutCause(Cause):
 
 @dataclass(frozen=True)
 class NoGraph(CutCause):
-    """The loss does not require grad. Without a cut, `weights` are all of the optimizer's, if none does either."""
+    """The loss does not require grad. If no cut was seen and all weights are frozen, `weights` names them."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,14 @@ class UnreachedInput(CutCause):
     """The output of `autograd.grad` does not lead to one of its inputs."""
 
     why: Literal["cut", "no grad", "beside", "too late", "new leaf", "unused"]
-    # The line behind `why`. None if that is unknown.
+    # The line to blame. None if that is unknown.
     line: CallStack | None = None
 
 
 @dataclass(frozen=True)
 class UnfinishedReduction(CutCause):
+    """DDP raised, because some weights got no gradient in the last pass."""
+
     last_pass: CallStack | None
 
 
@@ -79,7 +81,7 @@ class Replaced(CutCause):
     """The optimizer holds the old weights, and the model uses the new ones, which `weights` names."""
 
     optimizer: CallStack | None
-    # None if that is unknown, or the model's were there first.
+    # The line that replaced them. None if that is unknown, or if the model was built before the optimizer.
     replaced: Site | None
 
 
@@ -87,7 +89,7 @@ class Replaced(CutCause):
 class ZeroGradient(CutCause):
     """Weights got a gradient, and it was all zeros at every update."""
 
-    # The operation that takes a gradient and hands back zeros.
+    # The operation that receives a gradient and returns zeros.
     operation: str
     line: CallStack | None
     why: Literal["deadlock", "one element", "saturated", "other"]

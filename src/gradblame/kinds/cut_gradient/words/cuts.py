@@ -1,4 +1,4 @@
-"""The words for one cut: what did it, where, and how to undo it."""
+"""The words for one cut: which call made it, where, and how to keep the gradient."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gradblame.source.flow import assigned_names
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack, Site
-from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at
+from gradblame.source.syntax import SourceNode, callee_name, callee_of, operand_names, source_at
 from gradblame.trackers.origins.cuts import Cut
 from gradblame.wording.builder import FindingBuilder
 
@@ -88,15 +88,15 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
     """Add the cut's events, names and cure. Returns what did the cutting, for the headline."""
     site, step, switch = cut.site, cause.cut_step, None
     stack, piece = site.stack, source_at(site.stack.origin)
-    if site.kind is not CutKind.FROZEN and (call := source_at(stack.site)):
-        out.name(*assigned_names(stack)[:1], *(operand.text for operand in operands_of(call)[:2]))
+    if site.kind is not CutKind.FROZEN:
+        out.name(*assigned_names(stack)[:1], *operand_names(stack.site)[:2])
     if site.kind is CutKind.NO_GRAD:
         switch = grad_switch_around(stack) or source_at(site.switch.origin if site.switch else None)
     cutter, cure = _words(cut, switch)
     caller = _caller(stack, cause.other_caller) if cause.other_caller else None
     if caller is not None:
         out.add_event("cut", caller, "this call gives a value with no graph", step, blamed=True)
-        out.name(*(operand.text for call in filter(None, [source_at(caller)]) for operand in operands_of(call)[:2]))
+        out.name(*operand_names(caller)[:2])
     if switch is not None:
         out.add_event("cut", switch, "gradient recording is switched off here", step, not caller, via=stack)
         out.add_event("made", stack, "so this builds no graph", step)
@@ -108,12 +108,12 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
         other = _caller(cause.other_caller, stack)
         where = out.terms.lines([other.span]) if other else "another caller"
         out.help.append(
-            f"compute the loss without this call, or give it a way round the cut. "
-            f"Leave the cut itself: {where} relies on it."
+            f"compute the loss without this call, or add an option that skips the cut. "
+            f"Don't remove the cut itself: {where} needs it."
         )
     elif isinstance(cause, Starved) and site.kind is CutKind.DETACH and site.cuts_difference:
         out.help.append(
-            "a detached difference is usually meant, as in a straight-through estimator or an advantage. "
+            "a detached difference is usually intended, as in a straight-through estimator or an advantage. "
             "Leave it, and give these weights a term of their own in the loss."
         )
         if place is not None and place.file.in_library:
@@ -140,22 +140,22 @@ def _caller(stack: CallStack, other: CallStack) -> Site | None:
 
 
 def _advise_on_library(out: FindingBuilder, cause: CutCause, cut: Cut, place: SourceNode, cure: str) -> None:
-    """A function that cuts all that it is given, or all that it does, may well mean to. Otherwise it is at fault."""
+    """The library probably intends the cut if it is a decorator, or if the weights are not its own."""
     is_whole = isinstance(place.statement.node, ast.FunctionDef)
     package, call = out.terms.package(place.file), out.called(cut.site.stack, "the call")
     makers = (weight.made.origin for weight in cut.site.nearest if weight.made and weight.made.inner)
     is_given = not any(maker and out.terms.package(maker.file) == package for maker in makers)
-    is_meant = (is_whole or is_given) and not (cause.joined is not None and cause.joined.inner)
+    is_intended = (is_whole or is_given) and not (cause.joined is not None and cause.joined.inner)
     if cut.site.operation == "checkpoint":
-        is_meant = False
+        is_intended = False
         advice = "make the checkpointed layers' input require grad, or have the library pass `use_reentrant=False`."
         out.help.append(" ".join([advice, *hints_on("frozen checkpoint")]))
-    elif is_meant:
+    elif is_intended:
         out.help.append(
             f"{call} gives a result with no graph. Look in {package} for a differentiable form of it, "
             "or compute that part in torch yourself."
         )
-    if not is_meant or cut.site.kind in (CutKind.DATA, CutKind.WRAP, CutKind.SAMPLE, CutKind.GRADIENT):
+    if not is_intended or cut.site.kind in (CutKind.DATA, CutKind.WRAP, CutKind.SAMPLE, CutKind.GRADIENT):
         out.blame_library(place, cure)
 
 
@@ -174,7 +174,7 @@ def _words(cut: Cut, switch: SourceNode | None) -> tuple[str, str]:
 
 
 def _math_function(cut: Cut) -> SourceNode | None:
-    """The function that took a tensor for a number."""
+    """The function that converted a tensor to a number, such as `math.exp`."""
     function = callee_of(source_at(cut.site.stack.origin)) if cut.site.operation == "__float__" else None
     return function if function and function.text != "float" else None
 

@@ -6,21 +6,21 @@ from gradblame.compat.operations import CONVERSIONS
 from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Refused
 from gradblame.kinds.cut_gradient.words.cuts import add_cut
 from gradblame.source.flow import assigned_names
-from gradblame.source.syntax import operands_of, source_at
+from gradblame.source.syntax import operand_names
 from gradblame.wording.builder import FindingBuilder, describe
 
-_DETACH_IT = "keep only its values: `.detach()` it where it is stored, or drop it once its pass is over."
+_DETACH_IT = "keep only its values: `.detach()` it where it is stored, or delete it after its backward pass."
 # The headline and the advice.
 _NEEDS = {
     "optimizer": (
-        "{} is computed from another tensor, so it is no leaf and an optimizer can't train it",
+        "{} is computed from another tensor, so it is not a leaf, and an optimizer can't train it",
         "compute the starting values first, and make them require grad last: `(...).detach().requires_grad_()`, "
         "or `nn.Parameter(...)`.",
     ),
     "copy": ("{} still has its graph, so it can't be deep-copied", _DETACH_IT),
     "pickle": ("{} still has its graph, so it can't be sent to another process", _DETACH_IT),
     "flag": (
-        "{} is computed from weights, so it is no leaf and its `requires_grad` can't be set",
+        "{} is computed from weights, so it is not a leaf, and its `requires_grad` can't be set",
         "to stop its gradient, use `.detach()`. To keep it, leave the flag alone: it is on already.",
     ),
     "parameter": (
@@ -30,10 +30,10 @@ _NEEDS = {
     ),
     "float": (
         "{} holds integers or booleans, which can have no gradient",
-        "if it is to be learnt, convert it with `.float()` first. Indices and labels need no `requires_grad`.",
+        "to train it, convert it with `.float()` first. Indices and labels need no `requires_grad`.",
     ),
     "numpy": (
-        "{} has a graph, which NumPy can't carry",
+        "{} has a graph, which a NumPy array can't keep",
         "to log or plot it, call `.detach()` first. If the result goes into the loss, keep the computation in torch: "
         "detaching it would stop the training.",
     ),
@@ -49,8 +49,8 @@ _BLAME_THE_MAKER = ("optimizer", "copy", "pickle", "derivative")
 def _(cause: Refused, out: FindingBuilder) -> None:
     headline, cure = _NEEDS[cause.need]
     out.name(*cause.names, *assigned_names(cause.made)[:1])
-    if cause.need not in _BLAME_THE_MAKER and (call := source_at(cause.at.site if cause.at else None)):
-        out.name(*(operand.text for operand in operands_of(call)[:1]))
+    if cause.need not in _BLAME_THE_MAKER and cause.at:
+        out.name(*operand_names(cause.at.site)[:1])
     out.message = headline.format(out.subject)
     if cause.cut is not None:
         out.message += f": {add_cut(out, cause, cause.cut)} cut it off from the weights"

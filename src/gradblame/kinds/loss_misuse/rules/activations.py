@@ -12,7 +12,7 @@ from gradblame.kinds.loss_misuse.words import ActivatedTwice, Loss
 from gradblame.recorder.events import PassStarting
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 
-# What they make of probabilities are probabilities.
+# Given probabilities, they return probabilities.
 _KEEPING = Ops("index index_select gather masked_select cat stack mean avg_pool2d native_dropout", RESHAPES, VIEWS)
 _NLL = Ops("nll_loss nll_loss2d")
 _TAKERS = Ops("log_softmax logsumexp sigmoid log_sigmoid binary_cross_entropy_with_logits", _NLL)
@@ -43,7 +43,7 @@ class ExtraActivations(Tracker):
 
 
 def _is_passing(node: Node, graph: Graph, activation: Node) -> bool:
-    # A sigmoid that is scaled is a bound on the logits, and meant. After a softmax it is a temperature, or dropout.
+    # A sigmoid that is scaled is an intended bound on the logits. After a softmax, a scale is a temperature or dropout.
     is_scaling = node.name() in SCALINGS and len(graph.inputs[node]) == 1 and canonical(activation.name()) == "softmax"
     return is_scaling or node.name() in _KEEPING or node.name().startswith("Upsample")
 
@@ -91,13 +91,13 @@ def _loss(user: Node, activation: Node, graph: Graph) -> Loss | None:
         return "with logits"
     if name == "sigmoid":
         return "binary" if any(canonical(node.name()) == "binarycrossentropy" for node in after) else None
-    # A choice among gates, each between 0 and 1, is no loss.
+    # Without a likelihood after it, a `log_softmax` of sigmoids may be a router's choice among gates.
     if name == "logsoftmax" and any(node.name() in _NLL or made_at(node) is made_at(user) for node in after):
         return "cross entropy"
     if kind != "softmax":
         return None
     if name in _NLL:
-        # With more computed from it, it has only picked each sample's probability.
+        # If more is computed from the result, `nll_loss` was only used to pick each sample's probability.
         return "nll" if all(canonical(node.name()) in ("add", "mul", "div") for node in after) else None
     # A distribution normalises its logits by subtracting this.
     is_subtracted = any(canonical(node.name()) == "sub" and first in graph.inputs[node] for node in after)

@@ -1,4 +1,4 @@
-"""[N, 1] against [N]: a table of all pairs, of which the loss takes nothing but the total."""
+"""A loss that broadcasts [N, 1] against [N] into a table of all pairs, and uses only the table's sum or mean."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ class AccidentalTables(Tracker):
     @on(PassStarting)
     def _pass_starting(self, event: PassStarting) -> Found:
         record = self.watch.get(Broadcasts)
-        for node in event.active.executed if record.totals else ():
+        if not record.totals:
+            return
+        for node in event.active.executed:
             table = record.totals.get(sequence(node))
             if table is None or not record.self_paired.isdisjoint(table.memories):
                 continue
@@ -29,15 +31,15 @@ class AccidentalTables(Tracker):
 
 
 def severity_of(table: Broadcast) -> Severity | None:
-    """None for a table that the program is taken to want."""
+    """None if the table seems to be intended."""
     if table.is_structured:
         return None
-    # Over all pairs, the mean product or squared difference depends on no pairing at all, so nobody wants either.
+    # Over all pairs, a mean product or squared difference stays the same if the targets are shuffled. That is no loss.
     is_product = table.operation == "mul" and table.steps <= _SCALING
     is_square = table.operation == "sub" and table.steps - _SCALING == {"square"}
     if is_product or is_square or table.operation in LOSSES:
         return "warning"
     if table.is_inserted:
         return None
-    # Two sets of scores may well be ranked against each other.
+    # Two sets of scores may be ranked against each other on purpose.
     return "note" if table.both_have_graphs and table.operation == "sub" else "warning"

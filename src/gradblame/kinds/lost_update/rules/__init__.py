@@ -1,6 +1,6 @@
 """lost-update: a weight gets its gradient and doesn't move."""
 
-from gradblame.kinds.lost_update.rules.stalled_updates import DiscardedSums, IdleOptimizers, StalledUpdates
+from gradblame.kinds.lost_update.rules.stalled_updates import MissingUpdates, StalledUpdates
 from gradblame.kinds.lost_update.rules.unheld_weights import UnheldWeights
 
-RULES = [UnheldWeights, IdleOptimizers, DiscardedSums, StalledUpdates]
+RULES = [UnheldWeights, MissingUpdates, StalledUpdates]

@@ -1,6 +1,6 @@
-"""lost-update: weights that get a gradient at every step, and are in no optimizer.
+"""Weights that get a gradient at every step, and are in no optimizer.
 
-That is common and meant, for a backbone, a teacher or a perceptual network. So it takes a sign of an accident to warn.
+That is often intended, for a backbone, a teacher or a perceptual network. So a warning needs a sign of an accident.
 """
 
 from __future__ import annotations
@@ -31,9 +31,9 @@ from gradblame.trackers.movement import Movement
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.registrations import Registrations
 
-# In how many steps a weight must be seen so, before the heap is searched for it.
+# In how many steps this must happen before the slow search for the weights' names.
 _SIGHTINGS = 3
-# How many more steps an update by hand, or a new optimizer, gets to turn up.
+# How many more steps to wait for an update by hand, or for a new optimizer.
 _PATIENCE = 20
 _MOST_SUSPECTS, _MOST_TERMS, _MOST_WEIGHTS = 8, 32, 100_000
 
@@ -50,6 +50,7 @@ def _is_unheld(weight: Weight) -> bool:
 
 
 def _is_left_behind(weight: Weight) -> bool:
+    """Whether it is in an optimizer that steps, and has never had a gradient."""
     return any(optimizer.updates for optimizer in weight.optimizers) and not weight.fills and weight.moved is not None
 
 
@@ -70,7 +71,7 @@ class UnheldWeights(Tracker):
             return
         unheld = {weight: leaf for leaf in active.fed.values() if (weight := accounts.get(leaf)) and _is_unheld(weight)}
         if unheld and len(self._accounted_for) < _MOST_WEIGHTS and len(self._suspicion.held) < _MOST_SUSPECTS:
-            # One that takes the place of an optimizer's weight, or wraps a value with a graph, is a cut.
+            # A leaf that replaces an optimizer's weight, or wraps a value with a graph, is reported as cut-gradient.
             cut = {weight for replacement in self.journal.replacements for weight in replacement.new}
             cut |= {weight for weight, leaf in unheld.items() if self.watch.get(Origins).cuts_of(leaf)}
             self._look_for_rebuilt(active, [weight for weight in unheld.keys() - cut if weight.passes == 1])
@@ -88,13 +89,11 @@ class UnheldWeights(Tracker):
     def _stands(self, suspect: _Suspect) -> bool:
         passed = suspect.passed
         is_for_others = suspect.cause.sign == "idle term" and passed is not None and (passed.hooked or passed.probed)
-        # If an optimizer holds their like, which the loss has stopped using, they were replaced: a cut.
+        # If an optimizer holds unused weights of the same shapes, these replaced them. That is a cut-gradient.
         left_behind = {weight.shape for weight in self.watch.ledger.weights if _is_left_behind(weight)}
-        are_heirs = (
-            suspect.cause.sign in ("idle term", "late", "empty group", None)
-            and {weight.shape for weight in suspect.weights} <= left_behind
-        )
-        return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_heirs)
+        may_replace = suspect.cause.sign in ("idle term", "late", "empty group", None)
+        are_replacements = may_replace and {weight.shape for weight in suspect.weights} <= left_behind
+        return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_replacements)
 
     def _is_sighted_enough(self, key: object) -> bool:
         return self._suspicion.sighted(key, _SIGHTINGS, occasion=self.journal.update_count)
@@ -115,6 +114,7 @@ class UnheldWeights(Tracker):
         self._suspicion.hold(suspect, suspect, until=journal.step + _PATIENCE if cause.sign else None)
 
     def _look_for_rebuilt(self, active: ActivePass, fresh: list[Weight]) -> None:
+        """A layer that is built in `forward` has new weights in every step."""
         for made in {weight.made for weight in fresh if weight.made and weight.made not in self._accounted_for}:
             self._rebuilt[made] += [weight for weight in fresh if weight.made is made]
             if self._is_sighted_enough(made):
@@ -122,17 +122,16 @@ class UnheldWeights(Tracker):
                 self._suspect(active, self._rebuilt.pop(made), self.watch.names.holders(), sign="rebuilt")
 
     def _look_for_newcomers(self, active: ActivePass, unheld: dict[Weight, Tensor]) -> None:
-        """Parameters that begin to get a gradient only after the first steps."""
+        """Parameters that are unfrozen during the training, after the optimizer was built without them."""
         step = self.journal.step
         firsts = {weight: self._first_steps.setdefault(weight, step) for weight in unheld if weight.is_parameter}
         late = [weight for weight, first in firsts.items() if first > _SIGHTINGS and weight not in self._accounted_for]
-        # One that is frozen again in each step is switched along with the network around it, as a GAN's critic is.
-        freezings = {
-            weight: cut
-            for weight in late
-            if (cut := self.watch.get(Origins).last_freezing_of(weight))
-            and (self.journal.step_at(cut.update_count) or 0) < firsts[weight]
-        }
+        freezings = {}
+        for weight in late:
+            cut = self.watch.get(Origins).last_freezing_of(weight)
+            # If it is frozen again in each step, it is only switched together with its network, as in a GAN's critic.
+            if cut and (self.journal.step_at(cut.update_count) or 0) < firsts[weight]:
+                freezings[weight] = cut
         if freezings and min(firsts[weight] for weight in freezings) < step:
             frozen = next(iter(freezings.values())).site.stack
             self._suspect(active, list(freezings), self.watch.names.holders(), sign="unfrozen", frozen=frozen)
@@ -149,14 +148,15 @@ class UnheldWeights(Tracker):
         late, in_training = [], set()
         for holder in holders.where(lambda tensor: id(tensor) in new):
             weight, modules = new[id(holder.thing)], holder.modules
-            siblings = (
-                (param for _, param in parameters_in(modules[0].thing) if id(param) in trained) if modules else ()
-            )
-            sibling = next(filter(None, map(self.watch.accounts.get, siblings)), None)
-            # A teacher is hidden or added on purpose, and then put in eval mode.
+            # A teacher is left out on purpose, and is in eval mode.
             if not all(module.thing.training for module in modules):
                 continue
             in_training.add(weight)
+            # A trained weight of the same model.
+            siblings = (
+                param for model in modules[:1] for _, param in parameters_in(model.thing) if id(param) in trained
+            )
+            sibling = next(filter(None, map(self.watch.accounts.get, siblings)), None)
             if sibling is None:
                 continue
             if (link := _unregistered_link(holder)) is not None and link.parent is not None:
@@ -178,7 +178,7 @@ class UnheldWeights(Tracker):
             self._suspect(active, rest, holders, sign="empty group" if is_lost else None)
 
     def _has_empty_group(self, active: ActivePass) -> bool:
-        """As an emptied iterator, or a filter that matches no name, leaves it."""
+        """A group is empty if its iterator was already used, or if its filter matches no name."""
         optimizer = self._optimizer_for(active).ref()
         return optimizer is not None and not all(params for _, params in rates_of(optimizer))
 
@@ -212,9 +212,7 @@ def _idle_term(graph: Graph, unheld: set[int]) -> tuple[Node, set[int]] | None:
     edges = terms_of(((root, 0) for root in graph.roots), is_whole=takes_tensors)
     terms = list(dict.fromkeys(node for node, _ in edges if node not in graph.leaves))
     behind = {term: graph.upstream([term]) for term in terms[:_MOST_TERMS]}
-    leaves = {
-        term: {id(graph.leaves[node]) for node in nodes if node in graph.leaves} for term, nodes in behind.items()
-    }
+    leaves = {term: {id(graph.leaves[n]) for n in nodes if n in graph.leaves} for term, nodes in behind.items()}
     # One line may make a term for each weight, as a penalty on all of a model does.
     useful = {(made_at(term), term.name()) for term in behind if not leaves[term] <= unheld}
     for term, nodes in behind.items():
