@@ -23,4 +23,10 @@ def test_a_collective_is_blamed_only_where_the_loss_needs_its_gradient(tmp_path)
             rank.kill()
     for output in outputs:
         found = {way: lines for way, lines in json.loads(output).items() if lines}
-        assert found == {"as_it_comes": ["gather"], "into_one": ["gather into one"], "centred": ["reduce"]}
+        assert found == {
+            "as_it_comes": ["gather"],
+            "into_one": ["gather into one"],
+            "centred": ["reduce"],
+            "global_ratio": ["sum"],
+            "global_mean": ["sum"],
+        }

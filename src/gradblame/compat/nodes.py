@@ -215,6 +215,14 @@ def saves_tensors(node: Node) -> bool:
     return bool(_slots(type(node)))  # type: ignore[arg-type]
 
 
+def has_saved_hooks(node: Node) -> bool:
+    """Whether reading what the node saved may run a hook, such as a checkpoint's recomputation."""
+    if not CAN_PEEK_AT_SAVED:
+        return saves_tensors(node) and hook_blocks.may_run_hooks(node)
+    saved = (getattr(node, f"_raw_saved_{slot}") for slot in _slots(type(node)))  # type: ignore[arg-type]
+    return any(each and each.unpack_hook for raw in saved for each in (raw if isinstance(raw, tuple) else (raw,)))
+
+
 def saved_by(node: Node) -> Iterator[Saved]:
     """What the node saved, leaving out whatever could only be read by running the user's hooks."""
     if not CAN_PEEK_AT_SAVED and saves_tensors(node) and hook_blocks.may_run_hooks(node):

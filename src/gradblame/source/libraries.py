@@ -8,7 +8,7 @@ from typing import Literal
 
 from gradblame.report.remedies import SetArgument
 
-Topic = Literal["inference tensor", "warm-up", "nested pass", "frozen checkpoint"]
+Topic = Literal["inference tensor", "warm-up", "nested pass", "frozen checkpoint", "uneven means"]
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ LIBRARIES = (
             "`inference_mode=False` to the Trainer.",
             "warm-up": "a warm-up starts at 0, and Lightning steps a scheduler once an epoch: return it with "
             '`"interval": "step"`.',
+            "uneven means": "`accumulate_grad_batches` averages the batches' means. Sum each batch's losses, and "
+            "divide by one fixed number, such as the average count of targets in a batch.",
         },
     ),
     Library(
@@ -84,7 +86,11 @@ LIBRARIES = (
         ),
         framework_files=r"transformers/trainer\w*\.py",
         clipping_file="transformers/trainer.py",
-        hints={"frozen checkpoint": "For a model of Transformers, call `model.enable_input_require_grads()`."},
+        hints={
+            "frozen checkpoint": "For a model of Transformers, call `model.enable_input_require_grads()`.",
+            "uneven means": "give the Trainer a `compute_loss_func(outputs, labels, num_items_in_batch)` that sums the "
+            "losses and divides by `num_items_in_batch`. If you override `compute_loss`, use that argument there.",
+        },
     ),
     Library(("accelerate",), framework_files="accelerate/", clipping_file="accelerate/accelerator.py"),
     Library(

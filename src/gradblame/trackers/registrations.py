@@ -14,10 +14,16 @@ from gradblame.compat.tensors import quietly
 from gradblame.ledger.journal import Replacement
 from gradblame.ledger.weights import Weight
 from gradblame.recorder.events import Registered
-from gradblame.recorder.watch import Tracker
+from gradblame.recorder.watch import Tracker, Watch
+from gradblame.source.sites import CallStack
 
 
 class Registrations(Tracker):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__(watch)
+        # The lines that have built a layer during the training.
+        self._late_lines: set[CallStack] = set()
+
     def install(self, patches: Patches) -> None:
         hooks.watch_registrations(patches, lambda *facts: self.guard.call(self._registered, *facts))
 
@@ -29,6 +35,11 @@ class Registrations(Tracker):
         if weight is not None and weight.made is None:
             weight.made = self.locator.stack(sys._getframe())
             weight.made_after = tuple(journal.optimizers.values())
+            if journal.updates and weight.made not in self._late_lines and not vars(owner).get("_is_replica"):
+                # The model may be rebuilt under its old optimizer, which runs no new line. So trace this step.
+                self._late_lines.add(weight.made)
+                self.watch.saw_something_new()
+                self.watch.follow_schedule()
         # nn.DataParallel assigns to its replicas, which replace nothing.
         if old is None or vars(new).get("_is_replica") or not journal.optimizers:
             return

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from weakref import WeakKeyDictionary, WeakSet
 
+from torch import Tensor
+
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.tensors import version
 from gradblame.ledger.records import OptimizerRef
@@ -26,6 +28,7 @@ class SpotChecks(Tracker):
         self._counted = 0, 0
         self._node_rates = [-1.0, -2.0]
         self._keeping_gradients: WeakSet[OptimizerRef] = WeakSet()
+        self._with_gradients: WeakSet[OptimizerRef] = WeakSet()
 
     def room(self) -> int:
         return _STEPS_APART // 2 if self.watch.tracer.is_on else 2 * _STEPS_APART
@@ -36,7 +39,10 @@ class SpotChecks(Tracker):
         if self.journal.steps < self._next_steps.get(optimizer, 0) or not self.watch.may_look():
             return
         self._next_steps[optimizer] = self.journal.steps + _STEPS_APART
-        if self._nodes_have_grown() | self._steps_make_more_nodes() | self._now_keeps_gradients(optimizer):
+        # Other optimizers may be in use on another thread.
+        grad = next((param.grad for param in reversed(optimizer.parameters) if param.grad is not None), None)
+        gradients_differ = self._now_keeps_gradients(optimizer, grad) | self._now_has_none(optimizer, grad)
+        if self._nodes_have_grown() | self._steps_make_more_nodes() | gradients_differ:
             self.watch.saw_something_new()
 
     def _nodes_have_grown(self) -> bool:
@@ -55,9 +61,17 @@ class SpotChecks(Tracker):
         self._counted, self._node_rates = (now, last), [previous, rate]
         return rate > previous == earlier
 
-    def _now_keeps_gradients(self, optimizer: OptimizerRef) -> bool:
-        """Whether `zero_grad` seems to be no longer called. Other optimizers may be in use on another thread."""
-        grad = next((param.grad for param in reversed(optimizer.parameters) if param.grad is not None), None)
+    def _now_has_none(self, optimizer: OptimizerRef, grad: Tensor | None) -> bool:
+        """Whether its weights have stopped getting gradients, as after `model = copy.deepcopy(best)`."""
+        had_gradients = optimizer in self._with_gradients
+        if grad is None:
+            self._with_gradients.discard(optimizer)
+        else:
+            self._with_gradients.add(optimizer)
+        return had_gradients and grad is None
+
+    def _now_keeps_gradients(self, optimizer: OptimizerRef, grad: Tensor | None) -> bool:
+        """Whether `zero_grad` seems to be no longer called."""
         is_news = grad is not None and version(grad) > _MANY_WRITES and optimizer not in self._keeping_gradients
         if is_news:
             self._keeping_gradients.add(optimizer)

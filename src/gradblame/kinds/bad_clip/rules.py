@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
@@ -29,11 +30,13 @@ class BadClips(Tracker):
         self._judged: Application | None = None
         # For each optimizer, the last clip before its previous update.
         self._seen: dict[object, Clip | None] = {}
-        self._suspicion: Suspicion[None] = Suspicion(watch)
+        # It holds the clips that share no weight with the update after them.
+        self._suspicion: Suspicion[tuple[Clip, Application]] = Suspicion(watch)
 
     @on(TracingStarted)
     def _forget(self, event: TracingStarted) -> None:
         self._seen.clear()
+        self._suspicion.held.clear()
 
     @on(PassStarting)
     @on(UpdateStarting)
@@ -42,10 +45,33 @@ class BadClips(Tracker):
         if not ledger.clips or not ledger.applications or ledger.applications[-1] is self._judged:
             return
         application = self._judged = ledger.applications[-1]
-        suspects = _suspects(self._clips_before(application), application)
+        clips = self._clips_before(application)
+        suspects = _suspects(clips, application)
+        yield from self._misplaced(clips, application)
         # The set-up or the first step may differ from the others, so it must happen twice.
         if suspects and application.found and self._suspicion.sighted(suspects[0].at.stack, needed=2):
             yield self._cause(suspects[0], application)
+
+    def _misplaced(self, clips: list[Clip], application: Application) -> Found:
+        """A clip of `critic.parameters()` just before `actor_optimizer.step()`, which has no clip of its own."""
+        for stack, (clip, update) in list(self._suspicion.held.items()):
+            # The clipped weights' next update shows whether the clip was for them, after all.
+            parts = [part for weight in clip.weights for part in application.found.get(weight, ())]
+            if parts or not any(weight.has_optimizer or weight.updates for weight in clip.weights):
+                del self._suspicion.held[stack]
+                is_wasted = all(part.by.index >= clip.at.passes for part in parts)
+                if is_wasted and self._suspicion.sighted(stack, needed=2):
+                    yield replace(self._cause(clip, update), found="other model", severity="warning")
+        own = [clip for clip in clips if not clip.weights.isdisjoint(application.found)]
+        if clips and application.optimizer and application.found and not own:
+            clip, at = clips[0], application.at
+            is_just_before = (clip.at.passes, clip.at.update_count) == (at.passes, at.update_count)
+            # Without a pass since the last update, the clip may be that update's, and too late.
+            has_pass = any(
+                part.by.update_count == at.update_count for parts in application.found.values() for part in parts
+            )
+            if is_just_before and has_pass and not _reaches_nothing(clip) and clip.limit < _OUT_OF_REACH:
+                self._suspicion.hold(clip.at.stack, (clip, application))
 
     def _clips_before(self, application: Application) -> list[Clip]:
         """The clips since this optimizer's previous update, newest first."""

@@ -20,7 +20,7 @@ class BadClip(Cause):
     kind: Kind = "bad-clip"
     severity: Severity = "warning"
     # What the clip found. `_MESSAGES` explains each.
-    found: Literal["used", "cleared", "nothing", "others", "scaled", "partial"]
+    found: Literal["used", "cleared", "nothing", "others", "other model", "scaled", "partial"]
     clip: CallStack
     backward: CallStack
     update: CallStack
@@ -42,6 +42,7 @@ _MESSAGES = {
     "cleared": "gradients are clipped before the backward pass has made them, so the update applies them unclipped",
     "nothing": "clipping is given no tensors, so the update applies the gradients unclipped",
     "others": "clipping is given tensors that get no gradient, so the update's own gradients are not clipped",
+    "other model": "clipping is given the weights of another model, so the update after it is not clipped",
     "scaled": "gradients are clipped while they still carry GradScaler's loss scale",
     "partial": "gradients are clipped before the last backward pass of their update, so its part is not clipped",
 }
@@ -56,7 +57,7 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
         out.add_event("written", cause.clip, "what has been added up so far is clipped here", cause.step, blamed=True)
     made = "more is added here" if cause.found == "partial" else "the gradients are made here"
     out.add_event("passed", cause.backward, made, cause.step)
-    if cause.found in ("nothing", "others"):
+    if cause.found in ("nothing", "others", "other model"):
         out.add_event("written", cause.clip, "this finds none of them", cause.step, blamed=True)
     elif cause.found == "scaled":
         text = f"clipped here, {cause.scale:,.0f} times too large"
@@ -70,11 +71,11 @@ def _bad_clip(cause: BadClip, out: FindingBuilder) -> None:
 
 
 def _advise(cause: BadClip, out: FindingBuilder) -> None:
-    if loop := out.terms.loop_at(cause.update):
+    if cause.found != "other model" and (loop := out.terms.loop_at(cause.update)):
         setting = loop.clip_setting
         out.help.append(f"{loop.name} can clip at the right moment itself: take this call out, and set `{setting}`.")
-    elif cause.found == "others":
-        out.help.append(f"give it the weights that are trained: {listed(cause.names)}.")
+    elif cause.found in ("others", "other model"):
+        out.help.append(f"give it the weights that this update trains: {listed(cause.names)}.")
     elif cause.found == "nothing":
         given = operand_names(cause.clip.origin)[:1]
         out.name(*given)

@@ -8,8 +8,11 @@ from typing import Literal
 
 from gradblame.compat.operations import canonical
 from gradblame.report.cause import Cause
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Severity
 from gradblame.report.remedies import Rewrite
 from gradblame.source.flow import assigned_names
+from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
     SourceNode,
@@ -23,6 +26,7 @@ from gradblame.source.syntax import (
 from gradblame.wording.builder import FindingBuilder, describe
 
 Loss = Literal["cross entropy", "with logits", "binary", "nll", "kl", "distribution"]
+Flaw = Literal["positive", "axis", "binary target", "soft target"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,39 @@ class ActivatedTwice(Cause):
     used: CallStack | None
     # Whether every activation of this kind in the graph goes to such a loss, and nowhere else.
     is_only_use: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Misuse(Cause):
+    kind: Kind = "loss-misuse"
+    severity: Severity = "warning"
+
+
+@dataclass(frozen=True)
+class OutsideDomain(_Misuse):
+    stack: CallStack
+    loss: str
+    flaw: Flaw
+    value: float
+
+
+@dataclass(frozen=True)
+class WrongShift(_Misuse):
+    """Target t is input t + `offset`, and should be input t + 1."""
+
+    stack: CallStack
+    embedded: CallStack
+    offset: int
+    # The lines that shifted the targets by one.
+    shifts: tuple[CallStack, ...]
+
+
+@dataclass(frozen=True)
+class UnevenMeans(_Misuse):
+    stack: CallStack
+    update: CallStack
+    # The number of targets in each micro-batch of one update.
+    counts: list[int]
 
 
 _TAKES = {
@@ -173,3 +210,83 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
         if cause.loss == "kl"
         else "the loss can't fall to zero, and the samples that are most wrong get the least gradient."
     )
+
+
+# The headline, the evidence, the advice and the effect.
+_FLAWS = {
+    "positive": (
+        "`{}` takes log-probabilities, and is given values above 0",
+        "its input reaches {:.3g}",
+        "apply `log_softmax` to the scores first, over the axis of the classes.",
+        "the loss falls without limit as the scores grow, whether or not the predictions are right.",
+    ),
+    "axis": (
+        "`{}` is given a `log_softmax` over an axis that is not the classes'",
+        "the probabilities of one sample add up to {:.3g}",
+        "take the `log_softmax` over the axis of the classes. For this loss, that must be axis 1.",
+        "the loss then compares the scores of different samples, and not those of different classes.",
+    ),
+    "binary target": (
+        "`{}` takes targets between 0 and 1, and is given others",
+        "one target is {:.3g}",
+        "map the targets to the range from 0 to 1, and leave out those that mark a missing label.",
+        "for such a target, the loss falls without limit as the logit moves away from 0.",
+    ),
+    "soft target": (
+        "`{}` takes probabilities as its targets, and is given negative values",
+        "one target is {:.3g}",
+        "if the targets are logits, apply `softmax` to them first.",
+        "with a negative target, the loss can fall without limit.",
+    ),
+}
+_SHOWN_COUNTS = 8
+
+
+@describe.register
+def _(cause: OutsideDomain, out: FindingBuilder) -> None:
+    headline, evidence, cure, effect = _FLAWS[cause.flaw]
+    out.message = headline.format(cause.loss)
+    out.name(*operand_names(cause.stack.site)[:2])
+    out.add_event("used", cause.stack, evidence.format(cause.value), cause.step, blamed=True)
+    out.help.append(cure)
+    if (cause.loss, cause.flaw) == ("nll_loss", "positive"):
+        out.help.append("or use `cross_entropy` or `nn.CrossEntropyLoss`, which take logits.")
+    out.notes.append(effect)
+
+
+@describe.register
+def _(cause: WrongShift, out: FindingBuilder) -> None:
+    if not cause.offset:
+        out.message = "the targets are not shifted, so the model is asked for the token that it has just been given"
+        out.add_event("used", cause.embedded, "the inputs are read here", cause.step)
+        out.add_event("used", cause.stack, "target t is input t here, and not input t + 1", cause.step, blamed=True)
+        out.help.append("shift once: compare the predictions at positions `:-1` with the tokens at positions `1:`.")
+        out.notes.append("the loss will fall to almost 0, but the model learns only to copy its input.")
+        return
+    how = "twice" if cause.shifts else "by two"
+    out.message = f"the targets are shifted {how}, so the model learns the token after the next one"
+    own = [shift for shift in cause.shifts if shift.library is None]
+    for shift in cause.shifts:
+        out.add_event("made", shift, "the targets are shifted by one here", blamed=shift in own[:1])
+        out.name(*operand_names(shift.site)[:1] if shift in own else ())
+    out.add_event("used", cause.stack, "target t is input t + 2 here", cause.step, blamed=not own)
+    if any(shift.inner for shift in cause.shifts):
+        out.help.append("the model shifts its labels itself. Give it the same tokens as its inputs, not shifted.")
+    else:
+        out.help.append("shift only once: either where the batch is made, or where the loss is computed.")
+
+
+@describe.register
+def _(cause: UnevenMeans, out: FindingBuilder) -> None:
+    ratio = max(cause.counts) / min(cause.counts)
+    out.message = f"each micro-batch takes its own mean, so some targets weigh {ratio:.3g} times as much as others"
+    out.name(*assigned_names(cause.stack)[:1])
+    counts = ", ".join(map(str, cause.counts[:_SHOWN_COUNTS])) + (", ..." if cause.counts[_SHOWN_COUNTS:] else "")
+    out.add_event("used", cause.stack, f"the means of one update are over {counts} targets", blamed=True)
+    out.add_event("updated", cause.update, "this update gives each mean the same weight", cause.step)
+    loop = out.terms.loop_at(cause.update)
+    out.help += (loop and hints_on("uneven means", loop)) or [
+        'sum the losses of each micro-batch (`reduction="sum"`), and divide by the number of targets in all '
+        "micro-batches of the update. Don't also divide by the number of micro-batches."
+    ]
+    out.notes.append("as it is, the gradient differs from that of one large batch, and depends on how that is divided.")

@@ -49,6 +49,15 @@ class NeverStepped(LostUpdate):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EmptyUpdate(LostUpdate):
+    """No weight of the optimizer ever has a gradient: all are frozen, or else `backward` is never called."""
+
+    is_frozen: bool
+    frozen: CallStack | None
+    updates: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class DiscardedSum(LostUpdate):
     """An update by hand whose result goes into a new tensor."""
 
@@ -168,6 +177,23 @@ def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
         f"call `{cause.optimizer}.step()` after the backward pass. If that call is there, check that it is reached, "
         "and that it has its `()`."
     )
+
+
+@describe.register
+def _empty_update(cause: EmptyUpdate, out: FindingBuilder) -> None:
+    out.name(common_owner(cause.names))
+    reason = "they are all frozen" if cause.is_frozen else "`backward()` is never called"
+    out.message = f"`{cause.optimizer}` never finds a gradient for {_weights(cause)}, because {reason}"
+    if cause.is_frozen:
+        out.add_event("made", cause.optimizer_made, "the optimizer is given only these weights here", blamed=True)
+        out.add_event("cut", cause.frozen, "they are frozen here")
+        out.help.append(
+            "if they should learn, don't freeze them. Otherwise give the optimizer the weights that should."
+        )
+    else:
+        out.help.append("call `backward()` on the loss before each update. If that call is there, check its `()`.")
+    is_blamed = not (cause.is_frozen and cause.optimizer_made)
+    out.add_event("updated", cause.at, f"none of these {cause.updates} updates changed anything", blamed=is_blamed)
 
 
 @describe.register

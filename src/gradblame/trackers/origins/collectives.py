@@ -25,3 +25,9 @@ def exchange_of(call: Call) -> tuple[Tensor, Tensor] | None:
         return None
     sent, own = call.args[name in _GATHERS], call.args[0][rank] if name == "all_gather" else call.args[0]
     return (sent, own) if PLAIN_TYPES.issuperset(map(type, (sent, own))) else None
+
+
+def summed_ranks(call: Call) -> int:
+    """Over how many ranks the call adds its tensor up. 0 unless it is an `all_reduce` with `ReduceOp.SUM`."""
+    is_sum = call.operation.name == "all_reduce" and call.kwargs.get("op") == distributed.ReduceOp.SUM
+    return distributed.get_world_size(call.kwargs.get("group")) if is_sum else 0

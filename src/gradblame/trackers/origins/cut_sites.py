@@ -18,7 +18,7 @@ from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import mark_of
 from gradblame.names.holders import variables_of
 from gradblame.recorder.calls import Call
-from gradblame.source.sites import CallStack, Locator, frames_from
+from gradblame.source.sites import CallStack, Locator, Site, frames_from
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.tags import cuts_among, join_of
 
@@ -37,6 +37,8 @@ class CutSites:
         self._accounts = journal.accounts
         self._locator = locator
         self.all: dict[tuple[CallStack, CutKind], CutSite] = {}
+        # For a line such as `torch.as_tensor(data)`: a call that gave it plain numbers, so that it cut nothing.
+        self.harmless: dict[Site | None, CallStack] = {}
         self.last_pass_sequence = 0
         # Where recording was switched off, and by which function of PyTorch's.
         self.switch: CallStack | None = None
@@ -47,6 +49,11 @@ class CutSites:
         if not torch.is_grad_enabled() and not restoring and (call.was or self.switch is None):
             called = _called_in_torch(call.frame)
             self.switch, self._switched_by = self._locator.stack(call.frame), called and called[0]
+
+    def note_harmless(self, call: Call) -> None:
+        stack = self._locator.stack(call.frame)
+        if len(stack.frames) > 1 and len(self.harmless) < MOST_LEAVES:
+            self.harmless.setdefault(stack.origin, stack)
 
     def at(self, stack: CallStack, kind: CutKind, operation: str) -> CutSite:
         if (stack, kind) not in self.all:

@@ -40,6 +40,8 @@ class CutSite:
     has_rsample: bool = False
     # For a collective: the program had itself detached what it sent, or switched recording off.
     was_cut_before: bool = False
+    # For an `all_reduce` that sums: the number of ranks.
+    summed_ranks: int = 0
     # Earlier cuts, whose values are operands in the graphs that this one cut.
     behind: set[CutSite] = field(default_factory=set)
 
@@ -71,3 +73,5 @@ class Cut:
     doubt: Doubt = Doubt.NONE
     # The program detached this sample or gathered tensor itself, so it expects no gradient.
     detached: bool = False
+    # The value became integers afterwards, such as indices, so removing the cut would restore no gradient.
+    as_integers: bool = False

@@ -25,7 +25,7 @@ from gradblame.recorder import events
 from gradblame.recorder.calls import PRODUCING, Call, tensors_in
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.trackers.origins.collectives import exchange_of
+from gradblame.trackers.origins.collectives import exchange_of, summed_ranks
 from gradblame.trackers.origins.cut_sites import MOST_LEAVES, CutSites
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.round_trips import RoundTrips
@@ -182,7 +182,9 @@ class Origins(Tracker):
             cut.site.grad_was_read = True
 
     def _requires_grad_set(self, call: Call, tensor: Tensor) -> None:
-        if call.was and not tensor.requires_grad and len(self._frozen) < MOST_LEAVES:
+        # If several lines freeze a weight, the last one decides.
+        is_freezing = not tensor.requires_grad and (call.was or self._accounts.get(tensor) in self._frozen)
+        if is_freezing and len(self._frozen) < MOST_LEAVES:
             self._frozen[self._accounts.of(tensor)] = self.sites.cut(CutKind.FROZEN, call, [tensor])
         elif tensor.requires_grad and not call.was:
             self.tags.set(tensor, Tag(self.origins_of(tensor), self.locator.stack(call.frame), next_sequence()))
@@ -240,6 +242,8 @@ class Origins(Tracker):
             origins += filter(None, map(self.freezing_of, call.inputs))
         if origins:
             self._tag(call, merged(origins))
+        elif call.operation.kind is OpKind.WRAP:
+            self.sites.note_harmless(call)
 
     def _overwritten(self, targets: list[Tensor]) -> None:
         """After `x.zero_()` or `weight.data.normal_()`, the old values and their origins are gone."""
@@ -255,6 +259,8 @@ class Origins(Tracker):
                 cut.site.copies_weights |= cut.source == LEAF_SEQUENCE
 
     def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
+        if not call.outputs[0].is_floating_point():
+            origins = tuple(map(_as_integers, origins))
         is_new_leaf = call.operation.kind is OpKind.WRAP and call.outputs[0].requires_grad
         tag = Tag(origins, self.locator.stack(call.frame) if is_new_leaf else None)
         for output in call.outputs:
@@ -280,6 +286,7 @@ class Origins(Tracker):
         if has_graph(sent) and producer(sent) is not None:
             cut = self.sites.cut(CutKind.COLLECTIVE, call, [sent])
             cut.site.was_cut_before = not torch.is_grad_enabled()
+            cut.site.summed_ranks = summed_ranks(call)
         elif own is not sent and (cuts := [cut for cut in self.cuts_of(sent) if not cut.spent]):
             site = self.sites.at(self.locator.stack(call.frame), CutKind.COLLECTIVE, call.operation.name)
             site.was_cut_before, site.leaves, site.nearest = True, cuts[0].site.leaves, cuts[0].site.nearest
@@ -295,6 +302,11 @@ class Origins(Tracker):
 
 def _acknowledged(origin: Origin) -> Origin:
     return replace(origin, detached=True) if isinstance(origin, Cut) and origin.site.kind in _IMPLICIT else origin
+
+
+def _as_integers(origin: Origin) -> Origin:
+    is_news = isinstance(origin, Cut) and origin.site.kind is not CutKind.DISCRETE and not origin.as_integers
+    return replace(origin, as_integers=True) if isinstance(origin, Cut) and is_news else origin
 
 
 def _join(call: Call, origins: tuple[Origin, ...]) -> Join:

@@ -2,7 +2,8 @@
 
 from gradblame.kinds.cut_gradient.rules.accidents import AccidentalCuts
 from gradblame.kinds.cut_gradient.rules.errors import MissingGraphs
+from gradblame.kinds.cut_gradient.rules.functions import DroppedFunctions
 from gradblame.kinds.cut_gradient.rules.starved import StarvedWeights
 from gradblame.kinds.cut_gradient.rules.zeros import AllZeros
 
-RULES = [AccidentalCuts, StarvedWeights, AllZeros, MissingGraphs]
+RULES = [AccidentalCuts, DroppedFunctions, StarvedWeights, AllZeros, MissingGraphs]

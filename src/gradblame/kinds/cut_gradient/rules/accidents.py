@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from gradblame.compat.cuts import CutKind
 from gradblame.compat.nodes import LEAF_SEQUENCE, sequence
-from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, likeliest, other_caller
+from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, is_guess, likeliest, other_caller
 from gradblame.kinds.cut_gradient.rules.signs import MOST_SUSPECTS, Signs, SuspectCut
 from gradblame.kinds.cut_gradient.words.causes import LostPath, Replaced
+from gradblame.kinds.split_replicas.evidence.replicas import Replicas
 from gradblame.ledger.weights import Contribution, Weight
 from gradblame.recorder import events
 from gradblame.recorder.suspicion import Suspicion
@@ -32,7 +33,7 @@ class _FirstSight:
 
 
 class AccidentalCuts(Tracker):
-    needs = (Registrations, Bookkeeper, Origins)
+    needs = (Registrations, Bookkeeper, Origins, Replicas)
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
@@ -132,6 +133,7 @@ class AccidentalCuts(Tracker):
             cut_step=step,
             joined=suspect.joined,
             other_caller=other_caller(self.watch, cut, suspect.joined),
+            is_guess=is_guess(suspect.cuts, lost),
             weights=[name for weight, name in names.items() if not weight.holds],
         )
 

@@ -10,7 +10,7 @@ from gradblame.kinds.cut_gradient.words.causes import shared_frames
 from gradblame.ledger.weights import Weight
 from gradblame.names.holders import variables_of
 from gradblame.recorder.watch import Watch
-from gradblame.source.sites import CallStack
+from gradblame.source.sites import CallStack, Site
 from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 from gradblame.trackers.origins.origins import Origins, Use
 
@@ -20,6 +20,10 @@ _DELIBERATE = (CutKind.GRADIENT, CutKind.DATA, CutKind.DETACH, CutKind.NO_GRAD)
 
 def likeliest(cuts: Iterable[Cut], weights: Collection[Weight]) -> Cut | None:
     """The cut that most likely stops the weights' gradient. In a tie it is the first, as in `loss(output, target)`."""
+    return next(iter(equally_likely(cuts, weights)), None)
+
+
+def equally_likely(cuts: Iterable[Cut], weights: Collection[Weight]) -> list[Cut]:
     cuts = list(cuts)
     losing = {cut.site for cut in cuts if not weights or not cut.site.leaves.isdisjoint(weights)}
     # Removing a cut restores nothing if its value is cut again later.
@@ -30,13 +34,20 @@ def likeliest(cuts: Iterable[Cut], weights: Collection[Weight]) -> Cut | None:
         return (
             site not in losing,
             cut.doubt is Doubt.TIMING,
-            site in hidden or cut.detached or site.operation == "deepcopy",
+            # A teacher is a copy of its student's weights, on purpose.
+            site in hidden or cut.detached or cut.as_integers or site.operation == "deepcopy" or site.copies_weights,
             site.kind is CutKind.NO_GRAD and site.operation == "sample",
             is_deliberate(cut),
             site.kind is CutKind.FROZEN or cut.doubt is Doubt.ARRAY,
         )
 
-    return min(cuts, key=innocence, default=None)
+    least = min(map(innocence, cuts), default=None)
+    return [cut for cut in cuts if innocence(cut) == least]
+
+
+def is_guess(cuts: Iterable[Cut], weights: Collection[Weight]) -> bool:
+    """Whether several lines cut these weights off, and nothing tells which of them is the accident."""
+    return len({cut.site.stack.origin for cut in equally_likely(cuts, weights)}) > 1
 
 
 def is_deliberate(cut: Cut) -> bool:
@@ -61,6 +72,10 @@ def other_caller(watch: Watch, cut: Cut, joined: CallStack | None) -> CallStack 
     The fault is then in the call, and not in the function.
     """
     site, origins = cut.site, watch.get(Origins)
+    if site.kind is CutKind.WRAP:
+        harmless = origins.sites.harmless.get(site.stack.origin)
+        shared = shared_frames(site.stack, harmless) if harmless else ()
+        return harmless if 0 < len(shared) < len(site.stack.frames) and _is_given(site, shared, joined) else None
     if not is_deliberate(cut):
         return None
     for other in origins.sites.all.values():
@@ -74,12 +89,17 @@ def other_caller(watch: Watch, cut: Cut, joined: CallStack | None) -> CallStack 
         serves_others = follower is not None and not any(follower in weight.optimizers for weight in site.leaves)
         if use and not serves_others:
             continue
-        # If the function also makes or uses the value, it is the model's own `forward`, which an evaluation calls too.
-        inside = [None if serves_others else joined, None if site.kind is CutKind.NO_GRAD else site.source_made]
-        is_handed = site.kind is CutKind.NO_GRAD or site.source_made is not None
-        if is_handed and not any(stack and any(f.code is shared[0].code for f in stack.frames) for stack in inside):
+        if _is_given(site, shared, None if serves_others else joined):
             return other.stack
     return None
+
+
+def _is_given(site: CutSite, shared: tuple[Site, ...], joined: CallStack | None) -> bool:
+    """False if the function itself makes or uses the value, as a model's `forward` does."""
+    if site.kind is not CutKind.NO_GRAD and site.source_made is None:
+        return False
+    inside = [joined, None if site.kind is CutKind.NO_GRAD else site.source_made]
+    return not any(frame.code is shared[0].code for stack in inside if stack for frame in stack.frames)
 
 
 def _depth_of_switch(site: CutSite) -> int | None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from gradblame.compat.nodes import Node, custom_function, made_at, sequence
-from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops
+from gradblame.compat.nodes import Node, custom_function, made_at, saved_by, sequence
+from gradblame.compat.operations import LINEAR, MOVES, PARTIAL_WRITES, RESHAPES, SUMS, VIEWS, Ops, canonical
+from gradblame.compat.tensors import is_readable
 from gradblame.graph.terms import is_weighted_sum
 from gradblame.graph.walk import Graph, reach
 from gradblame.ledger.accounts import Accounts
@@ -72,6 +73,23 @@ class LossPaths:
         first = {*users, *(user for view in views for user in graph.consumers[view])}
         own = self.from_same_layer(site, set(map(sequence, dummies)))
         return any(node in own and node.name() in _COMBINATIONS for node in first)
+
+    def scaled_by_sum(self, sums: Collection[Node], ranks: int) -> Node | None:
+        """The first node that computes with a sum over ranks, if that makes DDP's average too small.
+
+        It is right after `all_reduce(loss)` with no division, which only changes the value, and after `loss * ranks`.
+        """
+        later = [node for node in self.graph.downstream(sums) if node not in sums]
+        scalings = (node for node in later if canonical(node.name()) == "mul" and node in self.final_sum)
+        factors = (factor for node in scalings for saved in saved_by(node) for factor in saved.tensors)
+        if any(factor.dim() == 0 and is_readable(factor) and factor.item() == ranks for factor in factors):
+            return None
+        users = (
+            node
+            for node in later
+            if canonical(node.name()) == "div" or not (is_weighted_sum(node) or node.name() in VIEWS)
+        )
+        return min(users, key=sequence, default=None)
 
     def goes_through_weights(self, users: Iterable[Node]) -> bool:
         """Whether the value is the input of some layer."""

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gradblame.compat.cuts import CutKind
-from gradblame.compat.nodes import Node, custom_function, made_at, sequence
-from gradblame.compat.operations import PRODUCTS, SUMS
+from gradblame.compat.nodes import LEAF_SEQUENCE, Node, custom_function, made_at, sequence
+from gradblame.compat.operations import PRODUCTS, SUMS, canonical
 from gradblame.graph.walk import Graph
 from gradblame.kinds.cut_gradient.rules.blame import is_frameworks
 from gradblame.kinds.cut_gradient.rules.paths import LossPaths
 from gradblame.kinds.cut_gradient.words.causes import Sign
+from gradblame.kinds.split_replicas.evidence.replicas import Replicas
 from gradblame.ledger.weights import Weight
 from gradblame.recorder.watch import Watch
 from gradblame.source.sites import CallStack
@@ -21,6 +22,7 @@ from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.tags import cuts_among
 
 MOST_SUSPECTS = 200
+_CONTINUOUS = (CutKind.DETACH, CutKind.DATA, CutKind.NO_GRAD, CutKind.WRAP, CutKind.ESCAPE)
 
 
 @dataclass
@@ -129,9 +131,17 @@ class Signs:
                     # Some backends need a detach first. That shows no intent if the features are compared, as in CLIP.
                     is_compared = cut.source in self._reached and any(user.name() in PRODUCTS for user in expecting)
                     yield SuspectCut("gather", [cut], made_at(node), site.was_cut_before and not is_compared)
-            # If all that follows is the same on every rank, the gradient is right but for its scale.
             elif met := self._paths.meetings(site, expecting, set(map(sequence, expecting))):
                 yield SuspectCut("reduce", [cut], made_at(min(met, key=sequence)))
+            elif self._is_averaged(site) and (user := self._paths.scaled_by_sum(expecting, site.summed_ranks)):
+                yield SuspectCut("sum", [cut], made_at(user))
+
+    def _is_averaged(self, site: CutSite) -> bool:
+        """Whether DDP averages the gradients that should be added up. Tensor parallelism sums in place correctly."""
+        wrappings = self.watch.get(Replicas).averaging.wrappings
+        is_averaged = any(len(ddp.ranks) == site.summed_ranks and ddp.averaged & site.leaves for ddp in wrappings)
+        # The program may correct the gradients afterwards: `p.grad *= world_size`.
+        return is_averaged and not any(weight.reworked for weight in site.leaves)
 
     def numbers(self) -> Iterator[SuspectCut]:
         """`math.exp(log_scale)` on one weight. Unlike `item()`, it doesn't show that the user wants a cut."""
@@ -150,7 +160,8 @@ class Signs:
         """`loss = error + penalty.item()`: a number that is only added to the loss changes no gradient."""
         joins, graph, final_sum = self.watch.get(Origins).joins, self._paths.graph, self._paths.final_sum
         cuts = {node: cuts_among(join.origins) for node, join in joins.items()}
-        terms = {node for node, join in joins.items() if join.is_scalar and node.name() in SUMS and node in final_sum}
+        added = (node for node in joins if node.name() in SUMS and node in final_sum)
+        terms = {node for node in added if joins[node].is_scalar or self._is_term_per_sample(node, cuts[node])}
         # `loss - loss.detach() + other` changes the number that is shown, on purpose.
         swaps = [node for node in terms if any(self._is_in_loss(cut) and not cut.doubt for cut in cuts[node])]
         swapped = {near for node in swaps for near in (node, *graph.inputs[node], *graph.consumers[node])}
@@ -162,6 +173,13 @@ class Signs:
                 idle = (cut for cut in cuts[node] if cut.site not in sites and cut.source not in scalars)
                 lost = [cut for cut in idle if cut.site.kind is not CutKind.FROZEN and not self._is_in_loss(cut)]
                 yield SuspectCut("constant term", lost, made_at(node), bool(swaps), joins[node].value)
+
+    def _is_term_per_sample(self, node: Node, cuts: list[Cut]) -> bool:
+        """True for `(error + gap.detach()).mean()`. Not for a subtracted baseline, or a straight-through estimator."""
+        cuts = [cut for cut in cuts if cut.site.kind in _CONTINUOUS]
+        may_be_intended = any(cut.doubt or cut.site.cuts_difference or cut.as_integers for cut in cuts)
+        is_in_graph = any(cut.source in self._reached or cut.source == LEAF_SEQUENCE for cut in cuts)
+        return bool(cuts) and canonical(node.name()) == "add" and not (may_be_intended or is_in_graph)
 
     def _is_in_loss(self, cut: Cut) -> bool:
         """Whether the loss also has the same number with its graph."""

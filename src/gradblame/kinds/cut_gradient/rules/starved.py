@@ -12,7 +12,14 @@ from gradblame.compat.cuts import CutKind
 from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import LEAF_SEQUENCE
 from gradblame.compat.tensors import memory_of, version
-from gradblame.kinds.cut_gradient.rules.blame import cut_off, is_frameworks, latest_uses, other_caller, variable_in
+from gradblame.kinds.cut_gradient.rules.blame import (
+    cut_off,
+    is_frameworks,
+    is_guess,
+    latest_uses,
+    other_caller,
+    variable_in,
+)
 from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Replaced, Starved
 from gradblame.ledger.journal import Replacement
 from gradblame.ledger.records import OptimizerRef
@@ -88,12 +95,9 @@ class StarvedWeights(Tracker):
             return
         yield from self._replaced(optimizer, at, params)
         unfed = {weight: param for weight, param in params.items() if param.grad is None and param.requires_grad}
-        was_training = len(unfed) == len(params) and any(weight.updates for weight in unfed)
+        was_training = len(unfed) == sum(p.requires_grad for p in params.values()) and any(w.updates for w in unfed)
         if was_training and self._waiting.sighted(optimizer, needed=1):
-            # The model may have been copied or built again.
-            cause, names = self._cause(optimizer, at, unfed, self._cut_off(unfed))
-            if isinstance(cause, Replaced):
-                self._hold(cause, unfed, names)
+            yield from self._left_behind(optimizer, at, unfed)
         self._reopen_if_cut(params)
         # A gradient that was cleared too early is reported as stale-grad.
         self._settled.update(*watch.ledger.applications[-1].lost.values())
@@ -103,6 +107,22 @@ class StarvedWeights(Tracker):
             lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or weight in cut.site.leaves}
             cause, names = self._cause(optimizer, at, lost, cut)
             self._hold(cause, lost, names)
+
+    def _left_behind(self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor]) -> Found:
+        """The optimizer has trained these weights, and now none has a gradient. The model may have been rebuilt."""
+        cause, names = self._cause(optimizer, at, params, self._cut_off(params))
+        if not isinstance(cause, Replaced) or any(change in self.watch.found for change in self.journal.replacements):
+            return
+        last = self.watch.ledger.last
+        # An old copy, such as a target network, has had gradients in earlier steps too.
+        if last and all(self._is_new(weight) for weight in last.weights if not weight.has_optimizer):
+            yield replace(cause, kind="lost-update")
+        else:
+            self._hold(replace(cause, kind="lost-update"), params, names)
+
+    def _is_new(self, weight: Weight) -> bool:
+        steps = {self.journal.step_at(part.by.update_count) for part in weight.holds}
+        return weight.fills == len(weight.holds) and steps == {self.journal.step}
 
     def _reopen_if_cut(self, weights: Collection[Weight]) -> None:
         """A branch that was unused at first may have come into use, with a cut in it."""
@@ -114,11 +134,14 @@ class StarvedWeights(Tracker):
                     waiting.weights = {key: pair for key, pair in waiting.weights.items() if key in self._settled}
 
     def _cut_off(self, weights: Collection[Weight]) -> Cut | None:
+        return cut_off(self._cuts(), weights)
+
+    def _cuts(self) -> list[Cut]:
         # A teacher is averaged from all of its student's weights, whether the loss uses them or not.
         uses = latest_uses(self.watch).items()
         cuts = (use.cut for site, use in uses if not (site.copies_weights and any(w.fills for w in site.leaves)))
         # A guess by timing counts only from the second step, when it is known whether the numbers change together.
-        return cut_off((cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps), weights)
+        return [cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps]
 
     def _hold(self, cause: Starved | Replaced, params: dict[Weight, Tensor], names: dict[Weight, str]) -> None:
         self._settled.update(params)
@@ -143,8 +166,8 @@ class StarvedWeights(Tracker):
         joined = watch.get(Origins).in_losses[cut.site].joined
         may_be_intended = self._looks_frozen(params, holders, cut) or is_frameworks(cut.site.stack)
         cause = Starved(optimizer=optimizer.made, step=step, at=at, cut=cut, cut_step=step, joined=joined)
-        caller = other_caller(watch, cut, joined)
-        return replace(cause, severity="note" if may_be_intended else "warning", other_caller=caller), names
+        cause = replace(cause, other_caller=other_caller(watch, cut, joined), is_guess=is_guess(self._cuts(), params))
+        return replace(cause, severity="note" if may_be_intended else "warning"), names
 
     @on(events.Failed)
     def _failed(self, event: events.Failed) -> Found:

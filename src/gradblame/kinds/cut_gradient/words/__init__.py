@@ -7,6 +7,7 @@ import re
 from gradblame.kinds.cut_gradient.words import refusals  # noqa: F401 (it registers its causes)
 from gradblame.kinds.cut_gradient.words.causes import (
     CutCause,
+    DroppedResult,
     LostPath,
     NoGraph,
     Replaced,
@@ -48,6 +49,10 @@ _SIGNS = {
     "reduce": (
         "{} has no backward, so this rank's values get no gradient from the other ranks' losses",
         "the sum is used here",
+    ),
+    "sum": (
+        "{} has no backward, so DDP averages the ranks' gradients where this loss needs their sum",
+        "the sum over the ranks is used here",
     ),
     "sample": (
         "{} passes no gradient back, and the sample's probability is not in the loss either",
@@ -146,12 +151,29 @@ def _(cause: LostPath, out: FindingBuilder) -> None:
     if cause.cut and cause.joined and cause.joined.origin is not cause.cut.site.stack.origin:
         out.add_event("used", cause.joined, use, cause.step)
         out.name(*(target.text for call in user_calls(cause.joined)[-1:] for target in assigned_to(call)))
-    out.add_event("passed", cause.at, "this pass sends no gradient through the cut", cause.step)
+    lacks = "gets no gradient from the other ranks" if cause.sign in ("reduce", "sum") else "stops at the cut"
+    out.add_event("passed", cause.at, f"this pass {lacks}", cause.step)
+    out.name(*cause.weights[:3], *cause.partly[:3])
+    if cause.sign == "sum" and cause.cut:
+        out.notes.append(f"the gradient through this sum is {cause.cut.site.summed_ranks} times too small.")
+        return
     if cause.weights:
         out.notes.append(f"no gradient at all reaches {listed(cause.weights)}.")
     if cause.partly:
         out.notes.append(f"the gradient of {listed(cause.partly)} lacks the part from that path.")
-    out.name(*cause.weights[:3], *cause.partly[:3])
+
+
+@describe.register
+def _(cause: DroppedResult, out: FindingBuilder) -> None:
+    out.message = f"the result of `{cause.function}.apply` does not reach the loss, so its backward never runs"
+    out.name(cause.function, *operand_names(cause.applied.site))
+    out.add_event("cut", cause.applied, "this result is dropped", cause.step, blamed=True)
+    out.add_event("updated", cause.at, "so this update lacks what that backward computes", cause.step)
+    cure = "keep the result, and use it in place of the input. A Function does not change the tensor that it is given."
+    if cause.applied.inner:
+        out.blame_library(cause.applied.origin, cure)
+    else:
+        out.help.append(cure)
 
 
 @describe.register

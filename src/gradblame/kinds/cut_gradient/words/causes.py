@@ -12,7 +12,7 @@ from gradblame.report.kinds import Kind
 from gradblame.source.sites import CallStack, Site
 from gradblame.trackers.origins.cuts import Cut
 
-Sign = Literal["fresh leaf", "constant term", "idle term", "sample", "math", "actor", "gather", "reduce"]
+Sign = Literal["fresh leaf", "constant term", "idle term", "sample", "math", "actor", "gather", "reduce", "sum"]
 
 
 def shared_frames(one: CallStack, other: CallStack) -> tuple[Site, ...]:
@@ -32,6 +32,8 @@ class CutCause(Cause):
     joined: CallStack | None = None
     # Another call that reaches the same line, and needs its cut.
     other_caller: CallStack | None = None
+    # Other cuts are as likely to be the accident.
+    is_guess: bool = False
     # The names of the weights that get no gradient.
     weights: Sequence[str] = ()
 
@@ -64,6 +66,14 @@ class LostPath(CutCause):
     sign: Sign
     # The names of the weights that still get a gradient by another path.
     partly: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class DroppedResult(CutCause):
+    """The result of a custom Function is never used, so its backward never runs."""
+
+    function: str
+    applied: CallStack
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from gradblame.trackers.origins.cuts import Cut
 from gradblame.wording.builder import FindingBuilder
 
 _STAY_IN_TORCH = "keep the computation in torch, from the weights to the loss."
+_SKIP_THE_CUT = ", or add an option that skips the cut"
 _REMOVABLE = (CutKind.DETACH, CutKind.DATA, CutKind.ESCAPE, CutKind.WRAP, CutKind.GRADIENT)
 # By operation, or else by kind.
 _WORDS: dict[object, tuple[str, str]] = {
@@ -107,10 +108,8 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
     if caller is not None and cause.other_caller is not None:
         other = _caller(cause.other_caller, stack)
         where = out.terms.lines([other.span]) if other else "another caller"
-        out.help.append(
-            f"compute the loss without this call, or add an option that skips the cut. "
-            f"Don't remove the cut itself: {where} needs it."
-        )
+        how = ": `torch.stack` joins tensors and keeps their graphs" if site.kind is CutKind.WRAP else _SKIP_THE_CUT
+        out.help.append(f"compute the loss without this call{how}. Don't remove the cut itself: {where} needs it.")
     elif isinstance(cause, Starved) and site.kind is CutKind.DETACH and site.cuts_difference:
         out.help.append(
             "a detached difference is usually intended, as in a straight-through estimator or an advantage. "
@@ -126,6 +125,8 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
         out.remedies.append(KeepGraph(place.span, cure))
     else:
         out.help.append(cure)
+    if cause.is_guess and cause.severity != "error":
+        out.help.append("other lines cut this gradient too. Run `gradblame check` on the program to see which matter.")
     return cutter
 
 

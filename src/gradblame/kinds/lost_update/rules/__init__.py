@@ -1,6 +1,7 @@
 """lost-update: a weight gets its gradient and doesn't move."""
 
+from gradblame.kinds.lost_update.rules.empty_updates import EmptyUpdates
 from gradblame.kinds.lost_update.rules.stalled_updates import MissingUpdates, StalledUpdates
 from gradblame.kinds.lost_update.rules.unheld_weights import UnheldWeights
 
-RULES = [UnheldWeights, MissingUpdates, StalledUpdates]
+RULES = [UnheldWeights, EmptyUpdates, MissingUpdates, StalledUpdates]

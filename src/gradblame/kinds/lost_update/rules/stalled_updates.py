@@ -34,13 +34,14 @@ _STUCK_WEIGHT, _STUCK_MODEL = 0.9, 0.5
 _MOST_SUSPECTS = 8
 
 
-def _facts(watch: Watch, optimizer: OptimizerRef, weights: Collection[Weight]) -> dict[str, Any]:
+def _facts(watch: Watch, optimizer: OptimizerRef, weights: Collection[Weight], **more: Any) -> dict[str, Any]:
     holders = watch.names.holders()
     return {
         "step": watch.journal.step,
         "names": list(watch.names.of_weights(weights, holders).values()),
         "optimizer": watch.names.of_optimizer(optimizer, holders),
         "optimizer_made": optimizer.made,
+        **more,
     }
 
 
@@ -131,10 +132,8 @@ class StalledUpdates(Tracker):
                 weights = [weight for param in params if (weight := self.watch.accounts.get(param)) and weight.fills]
                 if weights:
                     self._zero_from.setdefault(optimizer, event.update.update_count)
-                    facts = _facts(self.watch, optimizer, weights) | {"key": ("zero rate", optimizer), "until": step}
-                    self._zero[optimizer, group] = ZeroRate(
-                        **facts, at=event.update.stack, scheduler=optimizer.scheduler
-                    )
+                    facts = _facts(self.watch, optimizer, weights, key=("zero rate", optimizer), at=event.update.stack)
+                    self._zero[optimizer, group] = ZeroRate(**facts, scheduler=optimizer.scheduler, until=step)
 
     def _zero_rate(self, optimizer: OptimizerRef, group: int, cause: ZeroRate, fewest_steps: float) -> Found:
         rate = optimizer.rates[group]
@@ -154,7 +153,7 @@ class StalledUpdates(Tracker):
         stuck = [weight for weight in params if _stuck(weight) >= _STUCK_MODEL]
         if stuck and not optimizer.has_zero_rate:
             dtype = str(params[stuck[0]].dtype).removeprefix("torch.")
-            facts = _facts(self.watch, optimizer, ()) | {"key": ("rounding", optimizer), "at": event.update.stack}
+            facts = _facts(self.watch, optimizer, (), key=("rounding", optimizer), at=event.update.stack)
             # Other optimizers may keep what rounding loses, in master weights or a Kahan sum.
             is_plain = type(optimizer.ref()).__module__.startswith("torch.optim")
             cause = RoundedAway(**facts, severity="warning" if is_plain else "note", dtype=dtype)

@@ -49,11 +49,6 @@ def _is_unheld(weight: Weight) -> bool:
     return not weight.optimizers and weight.moved is False and not weight.is_taken
 
 
-def _is_left_behind(weight: Weight) -> bool:
-    """Whether it is in an optimizer that steps, and has never had a gradient."""
-    return any(optimizer.updates for optimizer in weight.optimizers) and not weight.fills and weight.moved is not None
-
-
 class UnheldWeights(Tracker):
     needs = (Registrations, Bookkeeper, Origins, Movement)
 
@@ -76,7 +71,13 @@ class UnheldWeights(Tracker):
             cut |= {weight for weight, leaf in unheld.items() if self.watch.get(Origins).cuts_of(leaf)}
             self._look_for_rebuilt(active, [weight for weight in unheld.keys() - cut if weight.passes == 1])
             lasting = {weight: leaf for weight, leaf in unheld.items() if weight.passes > 1}
-            if lasting and self._is_sighted_enough(active.record.stack):
+            # An optimizer whose own weights are all frozen is reported as that.
+            own = self._optimizer_for(active).parameters
+            if (
+                lasting
+                and (not own or any(param.requires_grad for param in own))
+                and self._is_sighted_enough(active.record.stack)
+            ):
                 self._look_at_lasting(active, lasting)
             self._look_for_newcomers(active, unheld)
         for suspect in self._suspicion.confirmed():
@@ -90,10 +91,16 @@ class UnheldWeights(Tracker):
         passed = suspect.passed
         is_for_others = suspect.cause.sign == "idle term" and passed is not None and (passed.hooked or passed.probed)
         # If an optimizer holds unused weights of the same shapes, these replaced them. That is a cut-gradient.
-        left_behind = {weight.shape for weight in self.watch.ledger.weights if _is_left_behind(weight)}
+        left_behind = {each.shape for each in self.watch.ledger.weights if self._is_left_behind(each, suspect.cause)}
         may_replace = suspect.cause.sign in ("idle term", "late", "empty group", None)
         are_replacements = may_replace and {weight.shape for weight in suspect.weights} <= left_behind
         return all(map(_is_unheld, suspect.weights)) and not (is_for_others or are_replacements)
+
+    def _is_left_behind(self, weight: Weight, cause: InNoOptimizer) -> bool:
+        """Whether it is in an optimizer that steps, and has had no gradient since the step before the cause."""
+        last_step = weight.filled_by and self.journal.step_at(weight.filled_by.update_count)
+        is_unused = (last_step or 0) < (cause.step or 0) - 1 or not weight.fills
+        return any(optimizer.updates for optimizer in weight.optimizers) and is_unused and weight.moved is not None
 
     def _is_sighted_enough(self, key: object) -> bool:
         return self._suspicion.sighted(key, _SIGHTINGS, occasion=self.journal.update_count)
