@@ -111,6 +111,18 @@ def ratio_with_a_backward(out):
     return differentiable.all_reduce(out.square().sum()) / differentiable.all_reduce(out.abs().sum())
 
 
+def first_ranks_centre(out):
+    centre = out.mean(0)
+    dist.broadcast(centre, 0)  # broadcast
+    return (out - centre).square().mean()
+
+
+def rows_exchanged(out):
+    received = torch.empty_like(out)
+    dist.all_to_all_single(received, out)  # all to all
+    return (out * received).mean()
+
+
 def shards_added_up(out):
     """Tensor parallelism: the ranks have different weights, and no DDP."""
     return summed(out).tanh().mean()
@@ -135,7 +147,7 @@ def blamed_labels(watch):
 dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=int(sys.argv[1]), world_size=2)
 ways = (as_it_comes, put_back, into_one, put_back_into_one, for_a_metric, as_constants, centred, with_a_backward)
 losses = [global_ratio, global_mean, ratio_times_the_ranks, loss_summed_in_place, loss_logged]
-losses += [divided_by_a_detached_sum, ratio_with_a_backward, shards_added_up]
+losses += [divided_by_a_detached_sum, ratio_with_a_backward, first_ranks_centre, rows_exchanged, shards_added_up]
 results = {way.__name__: alarms(way) for way in ways} | {way.__name__: alarms_of_loss(way) for way in losses}
 print(json.dumps(results))
 dist.destroy_process_group()

@@ -29,4 +29,6 @@ def test_a_collective_is_blamed_only_where_the_loss_needs_its_gradient(tmp_path)
             "centred": ["reduce"],
             "global_ratio": ["sum"],
             "global_mean": ["sum"],
+            "first_ranks_centre": ["broadcast"],
+            "rows_exchanged": ["all to all"],
         }

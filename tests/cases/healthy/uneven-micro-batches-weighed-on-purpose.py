@@ -16,6 +16,11 @@ def by_sequence(hidden, tags, task):
     return (losses.sum(1) / (tags >= 0).sum(1)).mean() / 3
 
 
+def by_sequence_by_hand(hidden, tags, task):
+    errors = (heads[0](hidden)[..., 0] - tags).square() * (tags >= 0)
+    return (errors.sum(1) / (tags >= 0).sum(1)).mean() / 3
+
+
 def by_count(hidden, tags, task):
     return F.cross_entropy(heads[0](hidden).transpose(1, 2), tags) * (tags >= 0).sum() / 76
 
@@ -32,6 +37,7 @@ objective, used = by_sequence, 1
 #| objective, used = by_count, 1
 #| objective, used = fixed_divisor, 1
 #| objective, used = by_task, 3
+#| objective, used = by_sequence_by_hand, 1
 opt = torch.optim.SGD([*body.parameters(), *heads[:used].parameters()], 0.5)
 for step in range(6):
     opt.zero_grad()

@@ -32,6 +32,8 @@ for step in range(6):
         #| loss = F.cross_entropy(scores.flatten(0, 1), tags.flatten(), reduction="sum") / kept.sum()
         #| loss = (F.cross_entropy(scores.transpose(1, 2), tags, reduction="none") * kept).sum() / kept.sum() / 3
         #| loss = F.mse_loss(scores[..., 0][kept], tags[kept].float()) / 3
+        #| loss = ((scores[..., 0] - tags).square() * kept).sum() / kept.sum() / 3
+        #| loss = -scores.log_softmax(-1).gather(-1, tags.clamp_min(0)[..., None])[kept].mean() / 3
         #+ loss = F.cross_entropy(scores.transpose(1, 2), tags, reduction="sum") / labelled
         loss.backward()
     opt.step()

@@ -20,12 +20,15 @@ def build():
 
 model = build()
 opt = torch.optim.SGD(model.parameters(), 0.05)
+first = None
+#| first = model
 for fold in range(2):
     if fold:
         model = build()  #: blame
         #+ opt = torch.optim.SGD(model.parameters(), 0.05)
     for x in torch.randn(70, 8, 4):
         opt.zero_grad()
+        #| opt.zero_grad(set_to_none=False)
         loss = F.mse_loss(model(x), x[:, :1])
         loss.backward()
         opt.step()

@@ -71,8 +71,9 @@ class WrongShift(_Misuse):
     stack: CallStack
     embedded: CallStack
     offset: int
-    # The lines that shifted the targets by one.
+    # The lines that shifted the targets by one, or else the inputs.
     shifts: tuple[CallStack, ...]
+    of_inputs: bool
 
 
 @dataclass(frozen=True)
@@ -263,17 +264,17 @@ def _(cause: WrongShift, out: FindingBuilder) -> None:
         out.help.append("shift once: compare the predictions at positions `:-1` with the tokens at positions `1:`.")
         out.notes.append("the loss will fall to almost 0, but the model learns only to copy its input.")
         return
-    how = "twice" if cause.shifts else "by two"
-    out.message = f"the targets are shifted {how}, so the model learns the token after the next one"
+    what, how = "inputs" if cause.of_inputs else "targets", "twice" if cause.shifts else "by two"
+    out.message = f"the {what} are shifted {how}, so the model learns the token after the next one"
     own = [shift for shift in cause.shifts if shift.library is None]
     for shift in cause.shifts:
-        out.add_event("made", shift, "the targets are shifted by one here", blamed=shift in own[:1])
+        out.add_event("made", shift, f"the {what} are shifted by one here", blamed=shift in own[:1])
         out.name(*operand_names(shift.site)[:1] if shift in own else ())
     out.add_event("used", cause.stack, "target t is input t + 2 here", cause.step, blamed=not own)
-    if any(shift.inner for shift in cause.shifts):
+    if not cause.of_inputs and any(shift.inner for shift in cause.shifts):
         out.help.append("the model shifts its labels itself. Give it the same tokens as its inputs, not shifted.")
     else:
-        out.help.append("shift only once: either where the batch is made, or where the loss is computed.")
+        out.help.append("shift only once: either where the batch is made, or in the model and its loss.")
 
 
 @describe.register

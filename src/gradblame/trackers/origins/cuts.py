@@ -40,8 +40,9 @@ class CutSite:
     has_rsample: bool = False
     # For a collective: the program had itself detached what it sent, or switched recording off.
     was_cut_before: bool = False
-    # For an `all_reduce` that sums: the number of ranks.
-    summed_ranks: int = 0
+    # For a collective on a tensor with a graph: the ranks of its group, and whether it adds their tensors up.
+    ranks: list[int] = field(default_factory=list)
+    is_sum: bool = False
     # Earlier cuts, whose values are operands in the graphs that this one cut.
     behind: set[CutSite] = field(default_factory=set)
 

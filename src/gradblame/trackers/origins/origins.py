@@ -25,7 +25,7 @@ from gradblame.recorder import events
 from gradblame.recorder.calls import PRODUCING, Call, tensors_in
 from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
-from gradblame.trackers.origins.collectives import exchange_of, summed_ranks
+from gradblame.trackers.origins.collectives import exchange_of, is_sum, ranks_in
 from gradblame.trackers.origins.cut_sites import MOST_LEAVES, CutSites
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.round_trips import RoundTrips
@@ -278,7 +278,7 @@ class Origins(Tracker):
                     self.tags.entries[owner] = memory, Tag(tuple(others))
 
     def _exchanged(self, call: Call) -> None:
-        """`all_gather` and `all_reduce` have no backward. The tag goes on this rank's own part of the result."""
+        """A collective has no backward. The tag goes on this rank's own part of the result."""
         exchange = exchange_of(call)
         if exchange is None:
             return
@@ -286,7 +286,7 @@ class Origins(Tracker):
         if has_graph(sent) and producer(sent) is not None:
             cut = self.sites.cut(CutKind.COLLECTIVE, call, [sent])
             cut.site.was_cut_before = not torch.is_grad_enabled()
-            cut.site.summed_ranks = summed_ranks(call)
+            cut.site.ranks, cut.site.is_sum = ranks_in(call), is_sum(call)
         elif own is not sent and (cuts := [cut for cut in self.cuts_of(sent) if not cut.spent]):
             site = self.sites.at(self.locator.stack(call.frame), CutKind.COLLECTIVE, call.operation.name)
             site.was_cut_before, site.leaves, site.nearest = True, cuts[0].site.leaves, cuts[0].site.nearest

@@ -51,6 +51,7 @@ class DroppedFunctions(Tracker):
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
+        self._while_traced = Patches()
         self._settled: set[type] = set()
         # The calls since the last update, their results, and the call that has just returned.
         self._calls: list[_Applied] = []
@@ -59,12 +60,17 @@ class DroppedFunctions(Tracker):
         self._in_loss: set[_Applied] = set()
         self._suspicion: Suspicion[DroppedResult] = Suspicion(watch)
 
-    def install(self, patches: Patches) -> None:
-        around_custom_functions(patches, self._applying)
+    @on(events.TracingStarted)
+    def _start(self, event: events.TracingStarted) -> None:
+        around_custom_functions(self._while_traced, self._applying)
+
+    @on(events.TracingStopped)
+    def _stop(self, event: events.TracingStopped) -> None:
+        self._while_traced.undo()
+        self._forget()
 
     def _applying(self, function: type, args: tuple[Any, ...]) -> Any:
-        tracer = self.watch.tracer
-        if not tracer.is_open or not tracer.is_present or self.watch.active:
+        if not self.watch.tracer.is_present or self.watch.active:
             return None
         return lambda result: self.guard.call(self._applied, function, args, result)
 
@@ -123,8 +129,7 @@ class DroppedFunctions(Tracker):
                     yield self._suspicion.held.pop(applied.stack)
         self._forget()
 
-    @on(events.TracingStopped)
-    def _forget(self, event: object = None) -> None:
+    def _forget(self) -> None:
         self._calls, self._in_loss, self._latest = [], set(), None
         self._results.entries.clear()
 

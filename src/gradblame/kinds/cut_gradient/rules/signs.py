@@ -17,6 +17,7 @@ from gradblame.kinds.split_replicas.evidence.replicas import Replicas
 from gradblame.ledger.weights import Weight
 from gradblame.recorder.watch import Watch
 from gradblame.source.sites import CallStack
+from gradblame.trackers.origins.collectives import IN_PLACE
 from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 from gradblame.trackers.origins.origins import Origins
 from gradblame.trackers.origins.tags import cuts_among
@@ -120,26 +121,32 @@ class Signs:
             yield SuspectCut("actor", [users[node]], made_at(node), critic=critic if is_weighted else set())
 
     def collectives(self) -> Iterator[SuspectCut]:
-        """A loss that is computed from the result of `dist.all_gather` or `dist.all_reduce`."""
+        """A loss that is computed from the result of a collective, such as `dist.all_gather`."""
         for site, users in self._users(CutKind.COLLECTIVE).items():
             expecting = {node: cut for node, cut in users.items() if not cut.detached}
             if not expecting:
                 continue
             node, cut = next(iter(expecting.items()))
-            if site.operation != "all_reduce":
+            if site.operation not in IN_PLACE:
                 if not self._paths.is_put_back(site, expecting):
                     # Some backends need a detach first. That shows no intent if the features are compared, as in CLIP.
                     is_compared = cut.source in self._reached and any(user.name() in PRODUCTS for user in expecting)
                     yield SuspectCut("gather", [cut], made_at(node), site.was_cut_before and not is_compared)
+            elif site.operation != "all_reduce":
+                # Without DDP the ranks may hold shards of one model, and broadcast values that are equal anyway.
+                if self._is_averaged(site) and self._paths.scaled_by_sum(expecting, len(site.ranks)):
+                    yield SuspectCut("overwritten", [cut], made_at(node))
             elif met := self._paths.meetings(site, expecting, set(map(sequence, expecting))):
                 yield SuspectCut("reduce", [cut], made_at(min(met, key=sequence)))
-            elif self._is_averaged(site) and (user := self._paths.scaled_by_sum(expecting, site.summed_ranks)):
+            elif (
+                site.is_sum and self._is_averaged(site) and (user := self._paths.scaled_by_sum(users, len(site.ranks)))
+            ):
                 yield SuspectCut("sum", [cut], made_at(user))
 
     def _is_averaged(self, site: CutSite) -> bool:
         """Whether DDP averages the gradients that should be added up. Tensor parallelism sums in place correctly."""
         wrappings = self.watch.get(Replicas).averaging.wrappings
-        is_averaged = any(len(ddp.ranks) == site.summed_ranks and ddp.averaged & site.leaves for ddp in wrappings)
+        is_averaged = any(ddp.ranks == site.ranks and ddp.averaged & site.leaves for ddp in wrappings)
         # The program may correct the gradients afterwards: `p.grad *= world_size`.
         return is_averaged and not any(weight.reworked for weight in site.leaves)
 

@@ -11,7 +11,7 @@ from torch.optim import Optimizer
 from gradblame.compat.cuts import CutKind
 from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import LEAF_SEQUENCE
-from gradblame.compat.tensors import memory_of, version
+from gradblame.compat.tensors import distinct, is_readable, memory_of, version
 from gradblame.kinds.cut_gradient.rules.blame import (
     cut_off,
     is_frameworks,
@@ -23,7 +23,7 @@ from gradblame.kinds.cut_gradient.rules.blame import (
 from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Replaced, Starved
 from gradblame.ledger.journal import Replacement
 from gradblame.ledger.records import OptimizerRef
-from gradblame.ledger.weights import Weight
+from gradblame.ledger.weights import Ledger, Weight
 from gradblame.names.holders import Holders
 from gradblame.recorder import events
 from gradblame.recorder.suspicion import Suspicion
@@ -62,6 +62,14 @@ def _state(param: Tensor) -> tuple[int, int]:
     return version(param), memory_of(param)
 
 
+def _has_stopped_training(ledger: Ledger, params: dict[Weight, Tensor]) -> bool:
+    """Whether earlier updates found gradients, and this one finds only None, or the zeros that `zero_grad` left."""
+    if ledger.applications[-1].found or not any(weight.updates for weight in params):
+        return False
+    grad = next((param.grad for param in params.values() if param.grad is not None), None)
+    return grad is None or (is_readable(grad) and not distinct(grad).any())
+
+
 class StarvedWeights(Tracker):
     """It waits for the end of the run, since an expert of a mixture may be unused for a long time."""
 
@@ -95,9 +103,8 @@ class StarvedWeights(Tracker):
             return
         yield from self._replaced(optimizer, at, params)
         unfed = {weight: param for weight, param in params.items() if param.grad is None and param.requires_grad}
-        was_training = len(unfed) == sum(p.requires_grad for p in params.values()) and any(w.updates for w in unfed)
-        if was_training and self._waiting.sighted(optimizer, needed=1):
-            yield from self._left_behind(optimizer, at, unfed)
+        if _has_stopped_training(watch.ledger, params) and self._waiting.sighted(optimizer, needed=1):
+            yield from self._left_behind(optimizer, at, params)
         self._reopen_if_cut(params)
         # A gradient that was cleared too early is reported as stale-grad.
         self._settled.update(*watch.ledger.applications[-1].lost.values())
@@ -110,14 +117,17 @@ class StarvedWeights(Tracker):
 
     def _left_behind(self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor]) -> Found:
         """The optimizer has trained these weights, and now none has a gradient. The model may have been rebuilt."""
-        cause, names = self._cause(optimizer, at, params, self._cut_off(params))
-        if not isinstance(cause, Replaced) or any(change in self.watch.found for change in self.journal.replacements):
+        watch, last, cut = self.watch, self.watch.ledger.last, self._cut_off(params)
+        if any(change in watch.found for change in self.journal.replacements):
             return
-        last = self.watch.ledger.last
         # An old copy, such as a target network, has had gradients in earlier steps too.
-        if last and all(self._is_new(weight) for weight in last.weights if not weight.has_optimizer):
-            yield replace(cause, kind="lost-update")
-        else:
+        is_new = last is not None and all(self._is_new(weight) for weight in last.weights if not weight.has_optimizer)
+        if is_new and (cut is None or cut.site.operation == "deepcopy"):
+            if rebuilt := self._rebuilt(optimizer, at, params, watch.names.holders(), cut):
+                yield replace(rebuilt, kind="lost-update")
+            return
+        cause, names = self._cause(optimizer, at, params, cut)
+        if isinstance(cause, Replaced):
             self._hold(replace(cause, kind="lost-update"), params, names)
 
     def _is_new(self, weight: Weight) -> bool:

@@ -54,6 +54,10 @@ _SIGNS = {
         "{} has no backward, so DDP averages the ranks' gradients where this loss needs their sum",
         "the sum over the ranks is used here",
     ),
+    "overwritten": (
+        "{} writes other ranks' values into a tensor of the graph, and sends no gradient back to those ranks",
+        "its result is used here",
+    ),
     "sample": (
         "{} passes no gradient back, and the sample's probability is not in the loss either",
         "the sample is used here",
@@ -151,11 +155,15 @@ def _(cause: LostPath, out: FindingBuilder) -> None:
     if cause.cut and cause.joined and cause.joined.origin is not cause.cut.site.stack.origin:
         out.add_event("used", cause.joined, use, cause.step)
         out.name(*(target.text for call in user_calls(cause.joined)[-1:] for target in assigned_to(call)))
-    lacks = "gets no gradient from the other ranks" if cause.sign in ("reduce", "sum") else "stops at the cut"
+    lacks = (
+        "gets no gradient from the other ranks"
+        if cause.sign in ("reduce", "sum", "overwritten")
+        else "stops at the cut"
+    )
     out.add_event("passed", cause.at, f"this pass {lacks}", cause.step)
     out.name(*cause.weights[:3], *cause.partly[:3])
     if cause.sign == "sum" and cause.cut:
-        out.notes.append(f"the gradient through this sum is {cause.cut.site.summed_ranks} times too small.")
+        out.notes.append(f"the gradient through this sum is {len(cause.cut.site.ranks)} times too small.")
         return
     if cause.weights:
         out.notes.append(f"no gradient at all reaches {listed(cause.weights)}.")

@@ -12,7 +12,9 @@ from gradblame.report.kinds import Kind
 from gradblame.source.sites import CallStack, Site
 from gradblame.trackers.origins.cuts import Cut
 
-Sign = Literal["fresh leaf", "constant term", "idle term", "sample", "math", "actor", "gather", "reduce", "sum"]
+Sign = Literal[
+    "fresh leaf", "constant term", "idle term", "sample", "math", "actor", "gather", "reduce", "sum", "overwritten"
+]
 
 
 def shared_frames(one: CallStack, other: CallStack) -> tuple[Site, ...]:

@@ -28,14 +28,14 @@ _WORDS: dict[object, tuple[str, str]] = {
         "pass `use_reentrant=False`: the reentrant kind builds no graph unless one of its inputs requires grad.",
     ),
     "normal": ("`normal`", "write `mean + std * torch.randn_like(std)`."),
-    "all_reduce": (
-        "`all_reduce`",
-        "use `torch.distributed.nn.functional.all_reduce`, which returns the sum and has a backward.",
+    "all_gather": (
+        "`all_gather`",
+        "use `torch.distributed.nn.functional.all_gather`, which has a backward, "
+        "or put this rank's own tensor back in its place among the gathered ones.",
     ),
     CutKind.COLLECTIVE: (
         "`{}`",
-        "use `torch.distributed.nn.functional.all_gather`, which has a backward, "
-        "or put this rank's own tensor back in its place among the gathered ones.",
+        "use `torch.distributed.nn.functional.{}`, which has a backward, and keep its result.",
     ),
     "conversion": (
         "a conversion to integers",
@@ -75,7 +75,7 @@ _WORDS: dict[object, tuple[str, str]] = {
 
 def cutter_and_cure(kind: CutKind, operation: str) -> tuple[str, str]:
     """What did the cutting, as the subject of a sentence, and the advice."""
-    name = "all_gather" if operation.startswith("all_gather") else operation
+    name = "all_gather" if operation.startswith("all_gather") else operation.replace("scatter_tensor", "scatter")
     name = "numpy" if operation == "__array__" else name.strip("_")
     key = "comparison" if name in COMPARISONS else name
     key = "conversion" if kind is CutKind.DISCRETE and name in CONVERSIONS else key

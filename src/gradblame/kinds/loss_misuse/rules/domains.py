@@ -25,7 +25,7 @@ _CHECKED = _TAKE_LOG_PROBABILITIES | {"cross_entropy", "binary_cross_entropy_wit
 _TOLERANCE = 0.05
 # GANs smooth their labels with noise, to values such as 1.2.
 _LABEL_NOISE = 0.35
-_SUMMED_ROWS = 256
+_SUMMED_ELEMENTS = 1 << 16
 # A line is no longer checked after so many calls with good values.
 _ENOUGH_CALLS = 16
 
@@ -80,7 +80,8 @@ def _flaw(name: str, loss: LossCall) -> tuple[Flaw, float] | None:
         if (highest := _extremes(scores)[1]) > _TOLERANCE:
             return "positive", highest
         if name == "nll_loss" and scores.dim() > 1 and _is_log_softmax(loss.scores):
-            total = _extremes(scores[:_SUMMED_ROWS].logsumexp(1).exp())[1]
+            rows = scores[: 1 + _SUMMED_ELEMENTS // scores[0].numel()]
+            total = _extremes(rows.float().logsumexp(1).exp())[1]
             return ("axis", total) if total > 1 + _TOLERANCE else None
     # With weights, or with no reduction, the program may mask the targets that are out of range.
     elif targets.is_floating_point() and loss.options.get("weight") is None and loss.options.get("reduction") != "none":
@@ -94,7 +95,7 @@ def _flaw(name: str, loss: LossCall) -> tuple[Flaw, float] | None:
 
 
 def _extremes(tensor: Tensor) -> list[float]:
-    """Zeros if there is a NaN or an Inf, which another kind reports, or if the device has failed."""
+    """The lowest and the highest value. Zeros after a NaN, which another kind reports, or if the device has failed."""
     found = read_numbers(list(distinct(tensor).aminmax()))
     return found if found and found[1] < float("inf") else [0.0, 0.0]
 

@@ -16,9 +16,10 @@ from typing import Any
 
 from torch import Tensor
 
-from gradblame.compat.nodes import Node, output_shape, producer, sequence
+from gradblame.compat.nodes import Node, custom_function, made_at, output_shape, producer, sequence
 from gradblame.compat.operations import MOVES, VIEWS, OpKind, Ops
 from gradblame.compat.tensors import base_of, is_readable, memory_of, quietly, read_numbers
+from gradblame.graph.terms import is_weighted_sum
 from gradblame.graph.walk import Graph, inputs_of, reach
 from gradblame.kinds.loss_misuse.calls import LIKELIHOODS, loss_call
 from gradblame.kinds.loss_misuse.words import UnevenMeans
@@ -34,6 +35,7 @@ _AVERAGED = LIKELIHOODS.union(
     "binary_cross_entropy binary_cross_entropy_with_logits mse_loss l1_loss smooth_l1_loss huber_loss".split()
 )
 _KEEPING_ROWS = Ops("log_softmax sigmoid unsafe_view", VIEWS, MOVES)
+_TOTALS, _MASKS = Ops("sum mean"), Ops("index masked_select masked_fill where")
 # Each line is judged after so many updates.
 _UPDATES = 3
 # In a typical update, the largest count must be so many times the smallest.
@@ -87,6 +89,7 @@ class MicroBatchMeans(Tracker):
         stack, targets, options = self.locator.stack(call.frame), loss.targets, loss.options
         has_weights = any(options.get(name) is not None for name in ("weight", "size_average", "reduce"))
         if stack in self._settled or has_weights or not isinstance(reduction := options.get("reduction"), str):
+            self._settled.add(stack)
             return
         valid = None if loss.ignore_index is None else targets != loss.ignore_index
         size = targets.numel()
@@ -94,23 +97,36 @@ class MicroBatchMeans(Tracker):
             # One soft target has a probability for each class.
             size //= targets.shape[min(1, targets.dim() - 1)]
         memory = memory_of(targets) if base_of(targets).numel() > targets.numel() else None
-        batch = _MicroBatch(stack, reduction, valid, size, memory, _output_shape(loss.scores))
+        batch = _MicroBatch(stack, reduction, valid, size, memory, _output_shape(producer(loss.scores)))
         self._computed[sequence(loss.node)] = batch
 
     @on(events.PassStarting)
     def _pass_starting(self, event: events.PassStarting) -> None:
         active = event.active
-        if not self._computed or active.record.parent is not None or not active.record.fills_grad:
+        if active.record.parent is not None or not active.record.fills_grad:
             return
+        computed = self._computed
         found = {
-            node: self._computed.pop(sequence(node)) for node in active.executed if sequence(node) in self._computed
+            node: computed.pop(sequence(node)) for node in active.executed if computed and sequence(node) in computed
         }
+        found = found or self._written_by_hand(active.graph)
         calls = Counter(batch.stack for batch in found.values())
         for node, batch in found.items():
             if calls[batch.stack] > 1 or _is_grouped(node, batch, active.graph):
                 self._settled.add(batch.stack)
             else:
                 self._running.append((batch, node.register_prehook(partial(_note, batch))))
+
+    def _written_by_hand(self, graph: Graph) -> dict[Node, _MicroBatch]:
+        """Finds `errors` in a loss that is just `(errors * mask).sum() / mask.sum()`, or `errors[mask].mean()`."""
+        way = reach(graph.roots[:1], lambda node: graph.inputs[node] if _only_weighs(node, graph) else ())
+        totals = [node for node in way if node.name() in _TOTALS]
+        if not totals or not graph.inputs[losses := way[-1]] or custom_function(losses):
+            return {}
+        stack, size = made_at(totals[0]), math.prod(output_shape(losses, 0) or ())
+        if stack is None or size <= 1 or not self._settled.isdisjoint((stack, made_at(losses))):
+            return {}
+        return {losses: _MicroBatch(stack, "none", None, size, None, _output_shape(losses))}
 
     @on(events.PassFinished)
     def _pass_finished(self, event: events.PassFinished) -> None:
@@ -189,18 +205,20 @@ def _measure(batch: _MicroBatch) -> bool:
     return batch.reduction != "none" or figures[2] * batch.count <= _EQUAL * batch.total
 
 
-def _output_shape(scores: Tensor) -> tuple[int, ...]:
-    """[8, 128, 1000], for `logits[:, :-1].reshape(-1, 1000)`."""
-    nodes = reach(
-        filter(None, [producer(scores)]), lambda node: inputs_of(node)[:1] if node.name() in _KEEPING_ROWS else ()
-    )
-    return max([tuple(scores.shape), *(output_shape(node, 0) or () for node in nodes)], key=len)
+def _output_shape(last: Node | None) -> tuple[int, ...]:
+    """[8, 128, 1000], for the node of `logits[:, :-1].reshape(-1, 1000)`."""
+    nodes = reach(filter(None, [last]), lambda node: inputs_of(node)[:1] if node.name() in _KEEPING_ROWS else ())
+    return max((output_shape(node, 0) or () for node in nodes), key=len, default=())
+
+
+def _only_weighs(node: Node, graph: Graph) -> bool:
+    return len(graph.inputs[node]) == 1 and (is_weighted_sum(node) or node.name() in _MASKS)
 
 
 def _is_grouped(node: Node, batch: _MicroBatch, graph: Graph) -> bool:
     """Whether the losses are first reduced for each sequence: `(losses.sum(1) / lengths).mean()`."""
     later = graph.downstream([node]) if batch.reduction == "none" else []
-    return any(1 < math.prod(output_shape(each, 0) or ()) < batch.size for each in later)
+    return any(each.name() in _TOTALS and math.prod(output_shape(each, 0) or ()) > 1 for each in later)
 
 
 def _take_own_means(batches: list[_MicroBatch]) -> bool:
@@ -213,6 +231,8 @@ def _are_parts_of_one_batch(batches: list[_MicroBatch]) -> bool:
     """False if each may be one sequence, episode or task, since a program may give those equal weight on purpose."""
     if all(len(batch.shape) > 2 for batch in batches):
         return any(min(batch.shape[:2]) > 1 for batch in batches)
+    if all(batch.shape[:1] == (1,) for batch in batches):
+        return False
     are_slices = batches[0].memory is not None and len({batch.memory for batch in batches}) == 1
     # With equal shapes, the counts differ because some labels are missing.
     return are_slices or len({batch.shape for batch in batches}) == 1

@@ -7,6 +7,7 @@ model(inputs, labels=labels)    # the model shifts them again
 from __future__ import annotations
 
 from collections import Counter, deque
+from types import NoneType
 from typing import NamedTuple
 
 import torch
@@ -46,6 +47,7 @@ class _Inputs(NamedTuple):
     sequence: int
     has_graph: bool
     hooks: int
+    delays: tuple[CallStack, ...]
 
 
 class WrongShifts(Tracker):
@@ -56,8 +58,9 @@ class WrongShifts(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._inputs: deque[_Inputs] = deque(maxlen=_MOST_INPUTS)
-        # For tensors of indices: the lines that shifted them by one.
+        # For tensors of indices: the lines that dropped their first position, and those that dropped their last.
         self._shifts: ByTensor[tuple[CallStack, ...]] = ByTensor()
+        self._delays: ByTensor[tuple[CallStack, ...]] = ByTensor()
         self._retained_at = -1
         # Since the last update: the offsets of all losses, and the lines whose offset is wrong.
         self._offsets: set[int] = set()
@@ -76,7 +79,9 @@ class WrongShifts(Tracker):
         elif name in _READERS:
             self._note_inputs(call)
         elif call.outputs[0].dtype is torch.long:
-            self._follow_shifts(call)
+            if call.operation.kind is not OpKind.COMPUTE or name == "__setitem__":
+                self._follow(call, self._shifts, _drops_first(call))
+                self._follow(call, self._delays, any(part.stop == -1 for part in _slices(call)))
         elif self._inputs and (name in LIKELIHOODS or name in _PICKERS) and (loss := loss_call(call)):
             stack = self.locator.stack(call.frame)
             class_axis = _class_axis(name, loss)
@@ -88,18 +93,16 @@ class WrongShifts(Tracker):
         if tokens is not None and tokens.dim() in (1, 2) and 1 < tokens.numel() <= _MOST_TOKENS and is_readable(tokens):
             node, stack = producer(call.outputs[0]), self.locator.stack(call.frame)
             number = next_sequence() if node is None else sequence(node)
-            copy = torch.atleast_2d(tokens).clone()
-            self._inputs.append(_Inputs(copy, tuple(tokens.shape), stack, number, bool(node), hooks_registered()))
+            copy, shape, delays = torch.atleast_2d(tokens).clone(), tuple(tokens.shape), self._delays.get(tokens) or ()
+            self._inputs.append(_Inputs(copy, shape, stack, number, bool(node), hooks_registered(), delays))
 
-    def _follow_shifts(self, call: Call) -> None:
-        if call.operation.kind is OpKind.COMPUTE:
-            return
-        shifts = next(filter(None, map(self._shifts.get, call.inputs)), ())
-        if _shifts_by_one(call):
-            shifts = (*shifts, self.locator.stack(call.frame))[-_MOST_SHIFTS:]
-        if shifts:
+    def _follow(self, call: Call, known: ByTensor[tuple[CallStack, ...]], is_another: bool) -> None:
+        lines = max((known.get(tensor) or () for tensor in call.inputs), key=len)
+        if is_another:
+            lines = (*lines, self.locator.stack(call.frame))[-_MOST_SHIFTS:]
+        if lines:
             for output in call.outputs:
-                self._shifts.set(output, shifts)
+                known.set(output, lines)
 
     def _look(self, stack: CallStack, loss: LossCall, class_axis: int) -> None:
         found = [
@@ -121,10 +124,13 @@ class WrongShifts(Tracker):
                     self._settled.add(stack)
                 return
         self._confirmed.add(stack)
-        shifts = self._shifts.get(loss.targets) or ()
+        inputs, shifts = found[-1][0], self._shifts.get(loss.targets) or ()
+        # A decoder's inputs may be shifted to the right instead: `torch.cat([start, labels[:, :-1]], 1)`.
+        is_delayed = not shifts and len(inputs.delays) > 1
+        shifts = inputs.delays if is_delayed else shifts
         # Without any shift by one, as in `targets = text[:, 2:]`, the model may predict two steps ahead on purpose.
         severity: Severity = "warning" if shifts or not offset else "note"
-        cause = WrongShift(stack, found[-1][0].stack, offset, shifts, step=self.journal.step, severity=severity)
+        cause = WrongShift(stack, inputs.stack, offset, shifts, is_delayed, step=self.journal.step, severity=severity)
         self._suspects[stack] = cause
 
     def _positions_seen(self, inputs: _Inputs, way: Alignment, loss: LossCall, class_axis: int) -> list[int]:
@@ -174,6 +180,7 @@ class WrongShifts(Tracker):
     def _forget(self, event: events.TracingStopped) -> None:
         self._inputs.clear()
         self._shifts.entries.clear()
+        self._delays.entries.clear()
         self._suspects, self._offsets = {}, set()
 
 
@@ -193,12 +200,17 @@ def _class_axis(name: str, loss: LossCall) -> int | None:
     return -1 if is_likelihood and loss.targets.shape == (*loss.scores.shape[:-1], 1) else None
 
 
-def _shifts_by_one(call: Call) -> bool:
+def _drops_first(call: Call) -> bool:
     """Whether the call is `labels[:, 1:]` or `labels.roll(-1, 1)`."""
     if call.operation.name == "roll":
         amount = call.kwargs.get("shifts", call.args[1] if len(call.args) > 1 else None)
         return type(amount) is int and amount == -1
+    return any(part.start == 1 for part in _slices(call))
+
+
+def _slices(call: Call) -> list[slice]:
+    """The slices in `x[:, 1:]`, unless their bounds are tensors."""
     if call.operation.name != "__getitem__":
-        return False
+        return []
     parts = call.args[1] if type(call.args[1]) is tuple else (call.args[1],)
-    return any(type(part) is slice and type(part.start) is int and part.start == 1 for part in parts)
+    return [part for part in parts if type(part) is slice and {type(part.start), type(part.stop)} <= {int, NoneType}]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from gradblame.kinds.lost_update.words import EmptyUpdate
+from gradblame.compat.nodes import next_sequence
+from gradblame.kinds.lost_update.words import EmptyUpdate, InNoOptimizer
 from gradblame.ledger.records import OptimizerRef, Update
 from gradblame.ledger.weights import Contribution
 from gradblame.recorder import events
@@ -43,6 +44,7 @@ class EmptyUpdates(Tracker):
     def _update_starting(self, event: events.UpdateStarting | events.UntracedUpdate) -> Found:
         update, held = event.update, self._empty.held
         optimizer = update.optimizer
+        # The second update, since a program may make a first one only to avoid a scheduler's warning.
         is_new = self.watch.tracing and optimizer.updates == 1
         if not is_new and optimizer not in held:
             return
@@ -64,8 +66,9 @@ class EmptyUpdates(Tracker):
             return
         is_frozen = not any(param.requires_grad for param in optimizer.parameters)
         has_pass = last is not None and last.by.update_count == update.update_count
-        has_no_backward = not any(record.fills_grad for record in self.journal.passes)
-        if not (is_frozen and has_pass) and not has_no_backward:
+        # A loop with no forward pass may only plot a schedule, or skip to its place in one.
+        has_forward = next_sequence() > self.journal.updates[-1].sequence
+        if not (is_frozen and has_pass) and not (has_forward and self._has_no_backward()):
             return
         holders = watch.names.holders()
         freezing = watch.get(Origins).last_freezing_of(next(iter(weights)))
@@ -81,9 +84,14 @@ class EmptyUpdates(Tracker):
         self._empty.hold(optimizer, _Empty(optimizer, cause, last))
 
     def _stands(self, empty: _Empty) -> bool:
+        if (InNoOptimizer, empty.optimizer) in self.watch.found:
+            return False
         if empty.passed is None:
-            return not any(record.fills_grad for record in self.journal.passes)
+            return self._has_no_backward()
         return not (empty.passed.taken or any(each.found for each in empty.passed.applied.values()))
+
+    def _has_no_backward(self) -> bool:
+        return not any(record.fills_grad for record in self.journal.passes)
 
     @on(events.RunEnded)
     def _run_ended(self, event: events.RunEnded) -> Found:

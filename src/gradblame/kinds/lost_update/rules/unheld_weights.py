@@ -71,13 +71,7 @@ class UnheldWeights(Tracker):
             cut |= {weight for weight, leaf in unheld.items() if self.watch.get(Origins).cuts_of(leaf)}
             self._look_for_rebuilt(active, [weight for weight in unheld.keys() - cut if weight.passes == 1])
             lasting = {weight: leaf for weight, leaf in unheld.items() if weight.passes > 1}
-            # An optimizer whose own weights are all frozen is reported as that.
-            own = self._optimizer_for(active).parameters
-            if (
-                lasting
-                and (not own or any(param.requires_grad for param in own))
-                and self._is_sighted_enough(active.record.stack)
-            ):
+            if lasting and self._is_sighted_enough(active.record.stack):
                 self._look_at_lasting(active, lasting)
             self._look_for_newcomers(active, unheld)
         for suspect in self._suspicion.confirmed():
@@ -90,7 +84,7 @@ class UnheldWeights(Tracker):
     def _stands(self, suspect: _Suspect) -> bool:
         passed = suspect.passed
         is_for_others = suspect.cause.sign == "idle term" and passed is not None and (passed.hooked or passed.probed)
-        # If an optimizer holds unused weights of the same shapes, these replaced them. That is a cut-gradient.
+        # If an optimizer holds unused weights of the same shapes, these replaced them. `StarvedWeights` reports that.
         left_behind = {each.shape for each in self.watch.ledger.weights if self._is_left_behind(each, suspect.cause)}
         may_replace = suspect.cause.sign in ("idle term", "late", "empty group", None)
         are_replacements = may_replace and {weight.shape for weight in suspect.weights} <= left_behind
@@ -112,6 +106,7 @@ class UnheldWeights(Tracker):
             names=list(self.watch.names.of_weights(set(weights), holders).values()),
             optimizer=self.watch.names.of_optimizer(optimizer, holders),
             optimizer_made=optimizer.made,
+            key=(InNoOptimizer, optimizer) if facts["sign"] else None,
             at=active.record.stack,
             made=weights[0].made,
             **facts,
@@ -176,6 +171,10 @@ class UnheldWeights(Tracker):
             self._suspect(active, weights, holders, sign="unregistered", **facts)
         if late:
             self._suspect(active, late, holders, sign="late")
+        own = self._optimizer_for(active).parameters
+        if own and not any(param.requires_grad for param in own):
+            # `EmptyUpdates` reports that the optimizer's own weights are frozen, which says more.
+            return
         if idle is not None and not (hidden or late):
             term, behind = idle
             weights = [weight for weight, leaf in leaves.items() if id(leaf) in behind]
