@@ -192,6 +192,8 @@ def _(cause: Starved, out: FindingBuilder) -> None:
         out.add_event("used", cause.joined, "its result goes into the loss here", cause.step)
         if not cause.refused:
             out.help.append(_FREEZE)
+    elif cause.refused and cause.focus:
+        out.message = f"GradScaler finds no gradient for {weights}: they got none, or it was cleared"
     elif cause.refused:
         out.message = f"{weights} got no gradient: the loss was not computed from this optimizer's weights"
         out.add_event("made", cause.optimizer, "the optimizer is given them here", blamed=True)

@@ -180,7 +180,8 @@ class StalledUpdates(Tracker):
     def _failed(self, event: Failed) -> Found:
         if event.failure is not Failure.UNSCALED_HALF:
             return
-        for optimizer in self.journal.optimizers.values():
+        # The newest first: a notebook keeps the optimizers of earlier cells.
+        for optimizer in reversed(self.journal.optimizers.values()):
             trained = (param for param in optimizer.parameters if param.requires_grad)
             if halves := [self.watch.accounts.of(param) for param in trained if param.dtype is float16]:
                 yield HalfGradients(**_facts(self.watch, optimizer, halves), at=event.stack)
