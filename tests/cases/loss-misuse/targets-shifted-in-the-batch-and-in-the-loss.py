@@ -24,6 +24,7 @@ class Writer(nn.Module):
         #| return F.cross_entropy(scores[:, :-1].transpose(1, 2), labels[:, 1:])
         #| return F.cross_entropy(scores.flatten(0, 1), F.pad(labels, (0, 1), value=-100)[:, 1:].flatten())
         #| return -scores[:, :-1].log_softmax(-1).gather(-1, labels[:, 1:, None]).mean()
+        #| return F.cross_entropy(scores[:, :-1][labels[:, 1:] > 2], labels[:, 1:][labels[:, 1:] > 2])
 
 
 model = Writer()

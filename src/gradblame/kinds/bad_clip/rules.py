@@ -10,7 +10,7 @@ from typing import Any
 from gradblame.compat.errors import Failure, message_of
 from gradblame.kinds.bad_clip.evidence import Clipping
 from gradblame.kinds.bad_clip.words import BadClip, UnscaledTwice
-from gradblame.ledger.weights import Application, Clip
+from gradblame.ledger.weights import Application, Clip, Weight
 from gradblame.recorder.events import Failed, PassStarting, TracingStarted, UpdateStarting
 from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
@@ -54,24 +54,27 @@ class BadClips(Tracker):
 
     def _misplaced(self, clips: list[Clip], application: Application) -> Found:
         """A clip of `critic.parameters()` just before `actor_optimizer.step()`, which has no clip of its own."""
-        for stack, (clip, update) in list(self._suspicion.held.items()):
-            # The clipped weights' next update shows whether the clip was for them, after all.
-            parts = [part for weight in clip.weights for part in application.found.get(weight, ())]
-            if parts or not any(weight.has_optimizer or weight.updates for weight in clip.weights):
-                del self._suspicion.held[stack]
-                is_wasted = all(part.by.index >= clip.at.passes for part in parts)
-                if is_wasted and self._suspicion.sighted(stack, needed=2):
-                    yield replace(self._cause(clip, update), found="other model", severity="warning")
-        own = [clip for clip in clips if not clip.weights.isdisjoint(application.found)]
-        if clips and application.optimizer and application.found and not own:
-            clip, at = clips[0], application.at
+        at, found = application.at, application.found
+        if clips and application.optimizer and found and all(clip.weights.isdisjoint(found) for clip in clips):
+            clip = clips[0]
             is_just_before = (clip.at.passes, clip.at.update_count) == (at.passes, at.update_count)
-            # Without a pass since the last update, the clip may be that update's, and too late.
-            has_pass = any(
-                part.by.update_count == at.update_count for parts in application.found.values() for part in parts
-            )
+            # With no pass since the last update, the clip may belong to that update, and come too late.
+            has_pass = any(part.by.update_count == at.update_count for parts in found.values() for part in parts)
             if is_just_before and has_pass and not _reaches_nothing(clip) and clip.limit < _OUT_OF_REACH:
                 self._suspicion.hold(clip.at.stack, (clip, application))
+        for stack, (clip, update) in list(self._suspicion.held.items()):
+            # If the clip found new gradients, their own next update shows whether it was intended for them.
+            parts = [part for weight in clip.weights for part in found.get(weight, ())]
+            if parts or clip.found != "fresh" or not any(map(self._may_await_update, clip.weights)):
+                del self._suspicion.held[stack]
+                if all(part.by.index >= clip.at.passes for part in parts) and self._suspicion.sighted(stack, needed=2):
+                    yield replace(self._cause(clip, update), found="other model", severity="warning")
+
+    def _may_await_update(self, weight: Weight) -> bool:
+        """False if nothing trains it, or if its gradient is left over from an earlier stage of the training."""
+        filled = weight.filled_by and self.journal.step_at(weight.filled_by.update_count)
+        is_left_over = not weight.holds and weight.filled_by is not None and (filled or 0) < self.journal.step - 1
+        return bool(weight.has_optimizer or weight.updates) and not is_left_over
 
     def _clips_before(self, application: Application) -> list[Clip]:
         """The clips since this optimizer's previous update, newest first."""

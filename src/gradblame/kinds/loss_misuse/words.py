@@ -26,7 +26,7 @@ from gradblame.source.syntax import (
 from gradblame.wording.builder import FindingBuilder, describe
 
 Loss = Literal["cross entropy", "with logits", "binary", "nll", "kl", "distribution"]
-Flaw = Literal["positive", "axis", "binary target", "soft target"]
+Flaw = Literal["positive", "axis", "log target", "binary target", "soft target"]
 
 
 @dataclass(frozen=True)
@@ -226,6 +226,12 @@ _FLAWS = {
         "the probabilities of one sample add up to {:.3g}",
         "take the `log_softmax` over the axis of the classes. For this loss, that must be axis 1.",
         "the loss then compares the scores of different samples, and not those of different classes.",
+    ),
+    "log target": (
+        "`{}` with `log_target=True` takes log-probabilities as its targets, and is given values above 0",
+        "one target is {:.3g}",
+        "if the targets are probabilities, take out `log_target=True`. If they are logits, apply `log_softmax`.",
+        "as it is, the loss is not the divergence from the target's distribution.",
     ),
     "binary target": (
         "`{}` takes targets between 0 and 1, and is given others",

@@ -50,7 +50,7 @@ class NeverStepped(LostUpdate):
 
 @dataclass(frozen=True, kw_only=True)
 class EmptyUpdate(LostUpdate):
-    """No weight of the optimizer ever has a gradient: all are frozen, or else `backward` is never called."""
+    """No weight of the optimizer has a gradient: all are frozen, or else `backward` is never called."""
 
     is_frozen: bool
     frozen: CallStack | None
@@ -183,7 +183,7 @@ def _never_stepped(cause: NeverStepped, out: FindingBuilder) -> None:
 def _empty_update(cause: EmptyUpdate, out: FindingBuilder) -> None:
     out.name(common_owner(cause.names))
     reason = "they are all frozen" if cause.is_frozen else "`backward()` is never called"
-    out.message = f"`{cause.optimizer}` never finds a gradient for {_weights(cause)}, because {reason}"
+    out.message = f"`{cause.optimizer}` finds no gradient for {_weights(cause)}, because {reason}"
     if cause.is_frozen:
         out.add_event("made", cause.optimizer_made, "the optimizer is given only these weights here", blamed=True)
         out.add_event("cut", cause.frozen, "they are frozen here")
@@ -193,7 +193,7 @@ def _empty_update(cause: EmptyUpdate, out: FindingBuilder) -> None:
     else:
         out.help.append("call `backward()` on the loss before each update. If that call is there, check its `()`.")
     is_blamed = not (cause.is_frozen and cause.optimizer_made)
-    out.add_event("updated", cause.at, f"none of these {cause.updates} updates changed anything", blamed=is_blamed)
+    out.add_event("updated", cause.at, f"{cause.updates} updates in a row changed nothing", blamed=is_blamed)
 
 
 @describe.register

@@ -34,6 +34,7 @@ _MOST_CALLS = 256
 class _Applied:
     function: type
     stack: CallStack
+    sequence: int
     # The sequence numbers of its inputs' nodes, and the ids of the inputs that are leaves. Then the ids of its results.
     inputs: set[int]
     outputs: list[int]
@@ -45,20 +46,22 @@ class _Applied:
 
 
 class DroppedFunctions(Tracker):
-    """A Function is no longer followed once any pass has run its backward."""
+    """A result that is kept in a variable may be used after a warm-up. So that waits for the end of the run."""
 
     kinds = PRODUCING | {OpKind.ESCAPE, OpKind.EXPOSE}
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._while_traced = Patches()
-        self._settled: set[type] = set()
+        # The lines whose result has been used, or that have been reported.
+        self._settled: set[CallStack] = set()
         # The calls since the last update, their results, and the call that has just returned.
         self._calls: list[_Applied] = []
         self._results: ByTensor[_Applied] = ByTensor()
         self._latest: _Applied | None = None
         self._in_loss: set[_Applied] = set()
-        self._suspicion: Suspicion[DroppedResult] = Suspicion(watch)
+        self._suspicion: Suspicion[DroppedResult] = Suspicion(watch, lambda cause: cause.applied not in self._settled)
+        self._first_steps: dict[CallStack, int] = {}
 
     @on(events.TracingStarted)
     def _start(self, event: events.TracingStarted) -> None:
@@ -78,17 +81,16 @@ class DroppedFunctions(Tracker):
         with quietly():
             inputs = tensors_in(args)
             self._mark_used(inputs, extends_graph=True)
-            if function in self._settled or len(self._calls) >= _MOST_CALLS or not is_plain_eager():
+            stack, code = self.locator.stack(sys._getframe()), code_of(function.backward)
+            if stack in self._settled or len(self._calls) >= _MOST_CALLS or not is_plain_eager():
                 return
             outputs = [each for each in tensors_in([result]) if custom_function(producer(each)) is function]
-            code = code_of(function.backward)
             if not outputs or code is None or not self.locator.is_program(code):
                 return
             sources = {sequence(node) if (node := producer(each)) else id(each) for each in inputs}
             is_identity = any(_is_unchanged(outputs[0], each) for each in inputs)
-            applied = _Applied(
-                function, self.locator.stack(sys._getframe()), sources, list(map(id, outputs)), is_identity
-            )
+            number = sequence(producer(outputs[0]))
+            applied = _Applied(function, stack, number, sources, list(map(id, outputs)), is_identity)
             self._calls.append(applied)
             self._latest = applied
             for output in outputs:
@@ -112,22 +114,32 @@ class DroppedFunctions(Tracker):
     def _pass_starting(self, event: events.PassStarting) -> None:
         if self._calls:
             graph = event.active.graph
-            self._settled.update(filter(None, map(custom_function, graph.nodes)))
             reached = {*map(sequence, graph.nodes), *map(id, graph.leaves.values())}
+            self._settled.update(applied.stack for applied in self._calls if applied.sequence in reached)
             self._in_loss.update(applied for applied in self._calls if not reached.isdisjoint(applied.inputs))
 
     @on(events.UpdateStarting)
     def _update_starting(self, event: events.UpdateStarting) -> Found:
         step = self.journal.step
         for applied in self._calls:
-            is_dropped = not applied.is_used and (applied.is_identity or applied.is_discarded)
-            if is_dropped and applied in self._in_loss and applied.function not in self._settled:
-                cause = DroppedResult(applied.function.__name__, applied.stack, step=step, at=event.update.stack)
-                self._suspicion.held.setdefault(applied.stack, replace(cause, severity="warning"))
-                if self._suspicion.sighted(applied.stack, _STEPS, occasion=step):
-                    self._settled.add(applied.function)
-                    yield self._suspicion.held.pop(applied.stack)
+            stack, is_dropped = applied.stack, not applied.is_used and (applied.is_identity or applied.is_discarded)
+            if not is_dropped or applied not in self._in_loss or stack in self._settled:
+                continue
+            first = self._first_steps.setdefault(stack, step)
+            if self._suspicion.sighted(stack, _STEPS, occasion=step):
+                name, at = applied.function.__name__, event.update.stack
+                cause = DroppedResult(name, stack, severity="warning", step=first, at=at)
+                if applied.is_discarded:
+                    self._settled.add(stack)
+                    yield cause
+                else:
+                    self._suspicion.hold(stack, cause)
         self._forget()
+
+    @on(events.RunEnded)
+    def _run_ended(self, event: events.RunEnded) -> Found:
+        for cause in self._suspicion.standing():
+            yield cause if event.finished or event.limited else replace(cause, severity="note")
 
     def _forget(self) -> None:
         self._calls, self._in_loss, self._latest = [], set(), None

@@ -103,7 +103,11 @@ class StarvedWeights(Tracker):
             return
         yield from self._replaced(optimizer, at, params)
         unfed = {weight: param for weight, param in params.items() if param.grad is None and param.requires_grad}
-        if _has_stopped_training(watch.ledger, params) and self._waiting.sighted(optimizer, needed=1):
+        if (
+            optimizer.updates
+            and _has_stopped_training(watch.ledger, params)
+            and self._waiting.sighted(optimizer, needed=1)
+        ):
             yield from self._left_behind(optimizer, at, params)
         self._reopen_if_cut(params)
         # A gradient that was cleared too early is reported as stale-grad.
@@ -120,9 +124,10 @@ class StarvedWeights(Tracker):
         watch, last, cut = self.watch, self.watch.ledger.last, self._cut_off(params)
         if any(change in watch.found for change in self.journal.replacements):
             return
+        shapes = {weight.shape for weight in params}
+        alike = [each for each in last.weights if each.shape in shapes and not each.has_optimizer] if last else []
         # An old copy, such as a target network, has had gradients in earlier steps too.
-        is_new = last is not None and all(self._is_new(weight) for weight in last.weights if not weight.has_optimizer)
-        if is_new and (cut is None or cut.site.operation == "deepcopy"):
+        if alike and all(map(self._is_new, alike)) and (cut is None or cut.site.operation == "deepcopy"):
             if rebuilt := self._rebuilt(optimizer, at, params, watch.names.holders(), cut):
                 yield replace(rebuilt, kind="lost-update")
             return

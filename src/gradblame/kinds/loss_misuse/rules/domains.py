@@ -79,6 +79,8 @@ def _flaw(name: str, loss: LossCall) -> tuple[Flaw, float] | None:
     if name in _TAKE_LOG_PROBABILITIES:
         if (highest := _extremes(scores)[1]) > _TOLERANCE:
             return "positive", highest
+        if loss.options.get("log_target") and (highest := _extremes(targets)[1]) > _TOLERANCE:
+            return "log target", highest
         if name == "nll_loss" and scores.dim() > 1 and _is_log_softmax(loss.scores):
             rows = scores[: 1 + _SUMMED_ELEMENTS // scores[0].numel()]
             total = _extremes(rows.float().logsumexp(1).exp())[1]

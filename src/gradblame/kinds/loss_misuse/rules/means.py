@@ -44,6 +44,8 @@ _UNEVEN = 2
 _BEYOND_CHANCE = 3
 # Weights count as equal if the largest is at most so many times the smallest. It allows for bfloat16.
 _EQUAL = 1.02
+# Batch, time and classes.
+_SEQUENCE_AXES = 3
 _MOST_CALLS = 256
 
 
@@ -87,8 +89,15 @@ class MicroBatchMeans(Tracker):
         if call.operation.name not in _AVERAGED or len(self._computed) >= _MOST_CALLS or not (loss := loss_call(call)):
             return
         stack, targets, options = self.locator.stack(call.frame), loss.targets, loss.options
-        has_weights = any(options.get(name) is not None for name in ("weight", "size_average", "reduce"))
-        if stack in self._settled or has_weights or not isinstance(reduction := options.get("reduction"), str):
+        # A weight for each class is fine. One for each target is the program's own choice of weights.
+        has_weights = options.get("weight") is not None and call.operation.name not in LIKELIHOODS
+        has_old_options = options.get("size_average") is not None or options.get("reduce") is not None
+        if (
+            stack in self._settled
+            or has_weights
+            or has_old_options
+            or not isinstance(reduction := options.get("reduction"), str)
+        ):
             self._settled.add(stack)
             return
         valid = None if loss.ignore_index is None else targets != loss.ignore_index
@@ -229,10 +238,10 @@ def _take_own_means(batches: list[_MicroBatch]) -> bool:
 
 def _are_parts_of_one_batch(batches: list[_MicroBatch]) -> bool:
     """False if each may be one sequence, episode or task, since a program may give those equal weight on purpose."""
-    if all(len(batch.shape) > 2 for batch in batches):
+    if all(len(batch.shape) == _SEQUENCE_AXES for batch in batches):
         return any(min(batch.shape[:2]) > 1 for batch in batches)
     if all(batch.shape[:1] == (1,) for batch in batches):
         return False
     are_slices = batches[0].memory is not None and len({batch.memory for batch in batches}) == 1
-    # With equal shapes, the counts differ because some labels are missing.
+    # Images may be trained at several sizes on purpose. With equal shapes, some labels are missing.
     return are_slices or len({batch.shape for batch in batches}) == 1

@@ -33,6 +33,7 @@ _READERS = frozenset({"embedding", "one_hot"})
 # A likelihood that is written by hand: `log_probs.gather(-1, targets[..., None])`.
 _PICKERS = frozenset({"gather", "take_along_dim"})
 _STEPS = 3
+_LEFT_OUT = -100
 _MOST_INPUTS, _MOST_TOKENS, _MOST_SHIFTS = 8, 1 << 20, 3
 # For one line: in how many calls the extra pass is tried, and for how many alignments in each.
 _MOST_PROBES, _MOST_WAYS = 8, 2
@@ -62,8 +63,11 @@ class WrongShifts(Tracker):
         self._shifts: ByTensor[tuple[CallStack, ...]] = ByTensor()
         self._delays: ByTensor[tuple[CallStack, ...]] = ByTensor()
         self._retained_at = -1
-        # Since the last update: the offsets of all losses, and the lines whose offset is wrong.
+        # For `labels[mask]`: all of the labels, with `_LEFT_OUT` where the mask is False.
+        self._unmasked: ByTensor[Tensor] = ByTensor()
+        # The offsets of all losses in these traced steps.
         self._offsets: set[int] = set()
+        # The lines whose offset was wrong since the last update.
         self._suspects: dict[CallStack, WrongShift] = {}
         self._probes: Counter[CallStack] = Counter()
         self._confirmed: set[CallStack] = set()
@@ -82,6 +86,8 @@ class WrongShifts(Tracker):
             if call.operation.kind is not OpKind.COMPUTE or name == "__setitem__":
                 self._follow(call, self._shifts, _drops_first(call))
                 self._follow(call, self._delays, any(part.stop == -1 for part in _slices(call)))
+            if name in ("__getitem__", "masked_select") and self._inputs and _is_masking(call):
+                self._unmasked.set(call.outputs[0], call.inputs[0].masked_fill(~call.inputs[1], _LEFT_OUT))
         elif self._inputs and (name in LIKELIHOODS or name in _PICKERS) and (loss := loss_call(call)):
             stack = self.locator.stack(call.frame)
             class_axis = _class_axis(name, loss)
@@ -105,9 +111,12 @@ class WrongShifts(Tracker):
                 known.set(output, lines)
 
     def _look(self, stack: CallStack, loss: LossCall, class_axis: int) -> None:
-        found = [
-            (each, way) for each in self._inputs for way in alignments(each.tokens, loss.targets, loss.ignore_index)
-        ]
+        unmasked = self._unmasked.get(loss.targets)
+        targets, ignored = (loss.targets, loss.ignore_index) if unmasked is None else (unmasked, _LEFT_OUT)
+        found = [(each, way) for each in self._inputs for way in alignments(each.tokens, targets, ignored)]
+        if unmasked is not None:
+            kept = unmasked.flatten() != _LEFT_OUT
+            found = [(each, way._replace(target=int(kept[: way.target].sum()))) for each, way in found]
         offsets = {way.offset for _, way in found}
         self._offsets |= offsets
         if offsets not in ({0}, {2}):
@@ -166,11 +175,11 @@ class WrongShifts(Tracker):
 
     @on(events.UpdateStarting)
     def _judge(self, event: object) -> Found:
-        suspects, offsets, self._suspects, self._offsets = self._suspects, self._offsets, {}, set()
+        suspects, self._suspects = self._suspects, {}
         for stack, cause in suspects.items():
             self._suspicion.held.setdefault(stack, cause)
             # Several offsets are several heads, which predict the next tokens.
-            if len(offsets) > 1:
+            if len(self._offsets) > 1:
                 self._settled.add(stack)
             elif stack not in self._settled and self._suspicion.sighted(stack, _STEPS, occasion=cause.step):
                 self._settled.add(stack)
@@ -181,6 +190,7 @@ class WrongShifts(Tracker):
         self._inputs.clear()
         self._shifts.entries.clear()
         self._delays.entries.clear()
+        self._unmasked.entries.clear()
         self._suspects, self._offsets = {}, set()
 
 
@@ -198,6 +208,13 @@ def _class_axis(name: str, loss: LossCall) -> int | None:
     source = producer(base_of(loss.scores))
     is_likelihood = source is not None and canonical(source.name()) == "logsoftmax"
     return -1 if is_likelihood and loss.targets.shape == (*loss.scores.shape[:-1], 1) else None
+
+
+def _is_masking(call: Call) -> bool:
+    if len(call.inputs) != 2 or not all(map(is_readable, call.inputs)):
+        return False
+    labels, mask = call.inputs
+    return mask.dtype is torch.bool and (mask.shape, mask.device) == (labels.shape, labels.device)
 
 
 def _drops_first(call: Call) -> bool:

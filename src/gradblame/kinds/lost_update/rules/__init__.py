@@ -1,4 +1,4 @@
-"""lost-update: a weight gets its gradient and doesn't move."""
+"""lost-update: a weight that should learn doesn't move."""
 
 from gradblame.kinds.lost_update.rules.empty_updates import EmptyUpdates
 from gradblame.kinds.lost_update.rules.stalled_updates import MissingUpdates, StalledUpdates

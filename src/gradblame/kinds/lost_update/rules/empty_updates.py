@@ -1,4 +1,4 @@
-"""An optimizer whose `step()` never finds a gradient: its weights are all frozen, or no backward pass reaches them."""
+"""An optimizer whose `step()` finds no gradient: its weights are all frozen, or `backward()` is never called."""
 
 from __future__ import annotations
 
@@ -25,6 +25,11 @@ class _Empty:
     cause: EmptyUpdate
     # What the backward pass just before the update gave to other weights.
     passed: Contribution | None
+    earlier_updates: int
+
+    @property
+    def updates(self) -> int:
+        return self.optimizer.updates - self.earlier_updates
 
 
 class EmptyUpdates(Tracker):
@@ -44,32 +49,34 @@ class EmptyUpdates(Tracker):
     def _update_starting(self, event: events.UpdateStarting | events.UntracedUpdate) -> Found:
         update, held = event.update, self._empty.held
         optimizer = update.optimizer
-        # The second update, since a program may make a first one only to avoid a scheduler's warning.
-        is_new = self.watch.tracing and optimizer.updates == 1
-        if not is_new and optimizer not in held:
+        if not self.watch.tracing and optimizer not in held:
             return
         if any(param.grad is not None for param in optimizer.parameters):
             held.pop(optimizer, None)
-        elif is_new:
-            self._suspect(update)
+        elif optimizer not in held:
+            # A program may make one empty update only to avoid a scheduler's warning.
+            if self._has_reason(update) and self._empty.sighted(optimizer, needed=2):
+                self._suspect(update)
         elif not self._stands(held[optimizer]):
             del held[optimizer]
-        elif optimizer.updates >= _LONG_ENOUGH:
-            yield replace(held.pop(optimizer).cause, updates=optimizer.updates)
+        elif held[optimizer].updates >= _LONG_ENOUGH:
+            yield replace(held.pop(optimizer).cause, updates=_LONG_ENOUGH)
+
+    def _has_reason(self, update: Update) -> bool:
+        optimizer, last = update.optimizer, self.watch.ledger.last
+        # Other optimizers may work with no gradient.
+        if not type(optimizer.ref()).__module__.startswith("torch.optim") or not optimizer.parameters:
+            return False
+        if last is not None:
+            is_frozen = not any(param.requires_grad for param in optimizer.parameters)
+            return is_frozen and last.by.update_count == update.update_count
+        # A loop with no forward pass may only plot a schedule, or skip to its place in one.
+        has_forward = next_sequence() > (self.journal.updates[-1].sequence if self.journal.updates else 0)
+        return has_forward and self._has_no_backward()
 
     def _suspect(self, update: Update) -> None:
         watch, optimizer, last = self.watch, update.optimizer, self.watch.ledger.last
-        weights = dict.fromkeys(map(watch.accounts.of, optimizer.parameters))
-        # Other optimizers may work with no gradient. If the weights have had one, it was cleared: that is stale-grad.
-        is_plain = type(optimizer.ref()).__module__.startswith("torch.optim")
-        if not is_plain or not weights or any(weight.fills or weight.moved for weight in weights):
-            return
-        is_frozen = not any(param.requires_grad for param in optimizer.parameters)
-        has_pass = last is not None and last.by.update_count == update.update_count
-        # A loop with no forward pass may only plot a schedule, or skip to its place in one.
-        has_forward = next_sequence() > self.journal.updates[-1].sequence
-        if not (is_frozen and has_pass) and not (has_forward and self._has_no_backward()):
-            return
+        weights, is_frozen = dict.fromkeys(map(watch.accounts.of, optimizer.parameters)), last is not None
         holders = watch.names.holders()
         freezing = watch.get(Origins).last_freezing_of(next(iter(weights)))
         cause = EmptyUpdate(
@@ -81,7 +88,7 @@ class EmptyUpdates(Tracker):
             is_frozen=is_frozen,
             frozen=freezing.site.stack if freezing and is_frozen else None,
         )
-        self._empty.hold(optimizer, _Empty(optimizer, cause, last))
+        self._empty.hold(optimizer, _Empty(optimizer, cause, last, optimizer.updates - 1))
 
     def _stands(self, empty: _Empty) -> bool:
         if (InNoOptimizer, empty.optimizer) in self.watch.found:
@@ -96,9 +103,8 @@ class EmptyUpdates(Tracker):
     @on(events.RunEnded)
     def _run_ended(self, event: events.RunEnded) -> Found:
         for empty in self._empty.standing():
-            has_moved = any(
-                weight.moved for weight in self.watch.ledger.weights if empty.optimizer in weight.optimizers
-            )
-            if empty.optimizer.updates >= _FEWEST_UPDATES and not has_moved:
-                cause = replace(empty.cause, updates=empty.optimizer.updates)
+            # With no backward pass, the program may update the weights by other means.
+            weights = (weight for weight in self.watch.ledger.weights if empty.optimizer in weight.optimizers)
+            if empty.updates >= _FEWEST_UPDATES and (empty.passed or not any(weight.moved for weight in weights)):
+                cause = replace(empty.cause, updates=empty.updates)
                 yield cause if event.finished or event.limited else replace(cause, severity="note")
