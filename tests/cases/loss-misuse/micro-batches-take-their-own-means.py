@@ -34,6 +34,7 @@ for step in range(6):
         #| loss = F.mse_loss(scores[..., 0][kept], tags[kept].float()) / 3
         #| loss = ((scores[..., 0] - tags).square() * kept).sum() / kept.sum() / 3
         #| loss = -scores.log_softmax(-1).gather(-1, tags.clamp_min(0)[..., None])[kept].mean() / 3
+        #| loss = ((scores - F.one_hot(words % 5, 5)).square().mean(-1) * kept).sum() / kept.sum()
         #+ loss = F.cross_entropy(scores.transpose(1, 2), tags, reduction="sum") / labelled
         loss.backward()
     opt.step()

@@ -59,4 +59,5 @@ def _matching_place(
     needed = _MOSTLY if offset else 1
     if len(matches) < _FEWEST_COMPARISONS or sum(matches.values()) < needed * len(matches):
         return None
-    return sorted(matches, key=lambda place: place[1])[len(matches) // 2]
+    places = sorted(filter(matches.get, matches), key=lambda place: place[1])
+    return places[len(places) // 2]

@@ -92,12 +92,8 @@ class MicroBatchMeans(Tracker):
         # A weight for each class is fine. One for each target is the program's own choice of weights.
         has_weights = options.get("weight") is not None and call.operation.name not in LIKELIHOODS
         has_old_options = options.get("size_average") is not None or options.get("reduce") is not None
-        if (
-            stack in self._settled
-            or has_weights
-            or has_old_options
-            or not isinstance(reduction := options.get("reduction"), str)
-        ):
+        reduction = options.get("reduction")
+        if stack in self._settled or has_weights or has_old_options or not isinstance(reduction, str):
             self._settled.add(stack)
             return
         valid = None if loss.ignore_index is None else targets != loss.ignore_index
@@ -114,11 +110,8 @@ class MicroBatchMeans(Tracker):
         active = event.active
         if active.record.parent is not None or not active.record.fills_grad:
             return
-        computed = self._computed
-        found = {
-            node: computed.pop(sequence(node)) for node in active.executed if computed and sequence(node) in computed
-        }
-        found = found or self._written_by_hand(active.graph)
+        nodes = [node for node in active.executed if sequence(node) in self._computed]
+        found = {node: self._computed.pop(sequence(node)) for node in nodes} or self._written_by_hand(active.graph)
         calls = Counter(batch.stack for batch in found.values())
         for node, batch in found.items():
             if calls[batch.stack] > 1 or _is_grouped(node, batch, active.graph):
@@ -129,7 +122,7 @@ class MicroBatchMeans(Tracker):
     def _written_by_hand(self, graph: Graph) -> dict[Node, _MicroBatch]:
         """Finds `errors` in a loss that is just `(errors * mask).sum() / mask.sum()`, or `errors[mask].mean()`."""
         way = reach(graph.roots[:1], lambda node: graph.inputs[node] if _only_weighs(node, graph) else ())
-        totals = [node for node in way if node.name() in _TOTALS]
+        totals = [node for node in way[:-1] if node.name() in _TOTALS]
         if not totals or not graph.inputs[losses := way[-1]] or custom_function(losses):
             return {}
         stack, size = made_at(totals[0]), math.prod(output_shape(losses, 0) or ())
@@ -221,13 +214,18 @@ def _output_shape(last: Node | None) -> tuple[int, ...]:
 
 
 def _only_weighs(node: Node, graph: Graph) -> bool:
-    return len(graph.inputs[node]) == 1 and (is_weighted_sum(node) or node.name() in _MASKS)
+    is_linear = is_weighted_sum(node) or node.name() in _MASKS
+    return len(graph.inputs[node]) == 1 and is_linear and not _is_partial_total(node)
+
+
+def _is_partial_total(node: Node) -> bool:
+    """Whether it is a sum or mean over some axes only, such as `errors.sum(-1)`."""
+    return node.name() in _TOTALS and math.prod(output_shape(node, 0) or ()) > 1
 
 
 def _is_grouped(node: Node, batch: _MicroBatch, graph: Graph) -> bool:
     """Whether the losses are first reduced for each sequence: `(losses.sum(1) / lengths).mean()`."""
-    later = graph.downstream([node]) if batch.reduction == "none" else []
-    return any(each.name() in _TOTALS and math.prod(output_shape(each, 0) or ()) > 1 for each in later)
+    return batch.reduction == "none" and any(map(_is_partial_total, graph.downstream([node])[1:]))
 
 
 def _take_own_means(batches: list[_MicroBatch]) -> bool:
