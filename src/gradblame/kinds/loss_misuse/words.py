@@ -8,13 +8,25 @@ from typing import Literal
 
 from gradblame.compat.operations import canonical
 from gradblame.report.cause import Cause
+from gradblame.report.kinds import Kind
+from gradblame.report.model import Severity
 from gradblame.report.remedies import Rewrite
 from gradblame.source.flow import assigned_names
+from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import SourceNode, callee_name, callee_of, operands_of, source_at, source_nodes
+from gradblame.source.syntax import (
+    SourceNode,
+    callee_name,
+    callee_of,
+    operand_names,
+    operands_of,
+    source_at,
+    source_nodes,
+)
 from gradblame.wording.builder import FindingBuilder, describe
 
 Loss = Literal["cross entropy", "with logits", "binary", "nll", "kl", "distribution"]
+Flaw = Literal["positive", "axis", "log target", "binary target", "soft target"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,40 @@ class ActivatedTwice(Cause):
     used: CallStack | None
     # Whether every activation of this kind in the graph goes to such a loss, and nowhere else.
     is_only_use: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Misuse(Cause):
+    kind: Kind = "loss-misuse"
+    severity: Severity = "warning"
+
+
+@dataclass(frozen=True)
+class OutsideDomain(_Misuse):
+    stack: CallStack
+    loss: str
+    flaw: Flaw
+    value: float
+
+
+@dataclass(frozen=True)
+class WrongShift(_Misuse):
+    """Target t is input t + `offset`, and should be input t + 1."""
+
+    stack: CallStack
+    embedded: CallStack
+    offset: int
+    # The lines that shifted the targets by one, or else the inputs.
+    shifts: tuple[CallStack, ...]
+    of_inputs: bool
+
+
+@dataclass(frozen=True)
+class UnevenMeans(_Misuse):
+    stack: CallStack
+    update: CallStack
+    # The number of targets in each micro-batch of one update.
+    counts: list[int]
 
 
 _TAKES = {
@@ -81,17 +127,16 @@ def _(cause: AccidentalTable, out: FindingBuilder) -> None:
     wide = int(len(second) > len(first))
     long, short = cause.shapes[wide], cause.shapes[1 - wide]
     axis = next((axis for axis in range(len(long)) if long[:axis] + long[axis + 1 :] == short), None)
-    cure = "give the two the same shape, with `squeeze` or `unsqueeze`."
     if piece is not None and piece.file.in_library:
-        out.help.append(f"hand {out.called(stack, 'that call')} tensors of the same shape.")
+        out.help.append(f"give {out.called(stack, 'that call')} tensors of the same shape.")
     elif len(operands) == 2 and axis is not None and stack.library is None:
-        # Which of the two shapes the later lines expect is for a trial to show.
+        # Later lines may expect either shape, so offer both. A trial of `fix` shows which works.
         for operand, method, shape in ((operands[wide], "squeeze", short), (operands[1 - wide], "unsqueeze", long)):
             new = f"{_enclosed(operand)}.{method}({axis})"
             remedy = Rewrite(operand.span, operand.text, new, f"both are then {list(shape)}")
             out.offer(remedy, f"{'or ' * (method == 'unsqueeze')}write `{new}` for `{operand.text}`: {remedy.why}.")
     else:
-        out.help.append(cure)
+        out.help.append("give the two the same shape, with `squeeze` or `unsqueeze`.")
 
 
 def _only_call(stack: CallStack | None, *callees: str) -> SourceNode | None:
@@ -102,7 +147,7 @@ def _only_call(stack: CallStack | None, *callees: str) -> SourceNode | None:
 
 
 def _without_activation(call: SourceNode) -> str | None:
-    """The tensor that it is applied to."""
+    """`x`, for `F.softmax(x, -1)` or `x.softmax(-1)`."""
     node = call.node
     if not isinstance(node, ast.Call):
         return None
@@ -113,12 +158,9 @@ def _without_activation(call: SourceNode) -> str | None:
 
 
 def _rewrite(cause: ActivatedTwice, call: SourceNode | None, layer: SourceNode | None) -> Rewrite | None:
-    # This leaves the model's output as it is, for whatever thresholds it.
-    loss = (
-        _only_call(cause.used, *_WITHOUT_LOGITS)
-        if (cause.loss, cause.activation) == ("with logits", "sigmoid")
-        else None
-    )
+    # Changing the loss keeps the model's output a probability, for any line such as `output > 0.5`.
+    is_sigmoid = (cause.loss, cause.activation) == ("with logits", "sigmoid")
+    loss = _only_call(cause.used, *_WITHOUT_LOGITS) if is_sigmoid else None
     if loss and (function := callee_of(loss)) and not loss.keyword("pos_weight") and cause.is_only_use:
         name = callee_name(loss.node) or ""
         if function.text != name:
@@ -145,14 +187,13 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
     is_own_layer = piece is not None and piece.text.lower().startswith(f"self.{name}(")
     call = piece if is_call and not is_own_layer else None
     layer = None if call or (stack and stack.inner) else _only_call(stack, name.title())
-    used = source_at(cause.used.site) if cause.used else None
-    out.name(*(operand.text for operand in (operands_of(used) if used else [])[:1]), *assigned_names(stack)[:1])
+    out.name(*operand_names(cause.used.site if cause.used else None)[:1], *assigned_names(stack)[:1])
     out.name(name.title() if layer else None)
     out.message = f"the output of a {name} goes into {_TAKES[cause.loss]}"
     out.add_event("made", layer, f"the {name} is built here", blamed=True)
     out.add_event("made", stack, f"the {name} makes probabilities here", cause.step, blamed=layer is None)
     taken_for = "their logarithms" if cause.loss in _TAKE_LOGARITHMS else "logits"
-    out.add_event("used", cause.used, f"they are taken for {taken_for} here", cause.step)
+    out.add_event("used", cause.used, f"they are treated as {taken_for} here", cause.step)
     if stack is not None and stack.inner and cause.used is not None and cause.used.inner:
         out.help.append("from outside, compute the loss yourself, or override the method that does.")
         out.blame_library(stack, f"pass the loss the values from before the {name}.")
@@ -161,14 +202,98 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
         out.help.append(f"ask the library for logits, or pass the loss `{undo}` in place of the probabilities `p`.")
     elif rewrite := _rewrite(cause, call, layer):
         out.remedies.append(rewrite)
+    elif cause.loss in _TAKE_LOGARITHMS:
+        out.help.append("pass the loss the logarithm of the probabilities, from `log_softmax`.")
     else:
-        out.help.append(
-            "pass the loss the logarithm of the probabilities, from `log_softmax`."
-            if cause.loss in _TAKE_LOGARITHMS
-            else f"pass the loss the values from before the {name}."
-        )
+        out.help.append(f"pass the loss the values from before the {name}.")
     out.notes.append(
-        "the loss is then least for all probability on the target's likeliest class, and not for the target itself."
+        "the model then learns only the target's most likely class, and not the target's distribution."
         if cause.loss == "kl"
         else "the loss can't fall to zero, and the samples that are most wrong get the least gradient."
     )
+
+
+# The headline, the evidence, the advice and the effect.
+_FLAWS = {
+    "positive": (
+        "`{}` takes log-probabilities, and is given values above 0",
+        "its input reaches {:.3g}",
+        "apply `log_softmax` to the scores first, over the axis of the classes.",
+        "the loss falls without limit as the scores grow, whether or not the predictions are right.",
+    ),
+    "axis": (
+        "`{}` is given a `log_softmax` over an axis that is not the classes'",
+        "the probabilities of one sample add up to {:.3g}",
+        "take the `log_softmax` over the axis of the classes. For this loss, that must be axis 1.",
+        "the loss then compares the scores of different samples, and not those of different classes.",
+    ),
+    "log target": (
+        "`{}` with `log_target=True` takes log-probabilities as its targets, and is given values above 0",
+        "one target is {:.3g}",
+        "if the targets are probabilities, take out `log_target=True`. If they are logits, apply `log_softmax`.",
+        "as it is, the loss is not the divergence from the target's distribution.",
+    ),
+    "binary target": (
+        "`{}` takes targets between 0 and 1, and is given others",
+        "one target is {:.3g}",
+        "map the targets to the range from 0 to 1, and leave out those that mark a missing label.",
+        "for such a target, the loss falls without limit as the logit moves away from 0.",
+    ),
+    "soft target": (
+        "`{}` takes probabilities as its targets, and is given negative values",
+        "one target is {:.3g}",
+        "if the targets are logits, apply `softmax` to them first.",
+        "with a negative target, the loss can fall without limit.",
+    ),
+}
+_SHOWN_COUNTS = 8
+
+
+@describe.register
+def _(cause: OutsideDomain, out: FindingBuilder) -> None:
+    headline, evidence, cure, effect = _FLAWS[cause.flaw]
+    out.message = headline.format(cause.loss)
+    out.name(*operand_names(cause.stack.site)[:2])
+    out.add_event("used", cause.stack, evidence.format(cause.value), cause.step, blamed=True)
+    out.help.append(cure)
+    if (cause.loss, cause.flaw) == ("nll_loss", "positive"):
+        out.help.append("or use `cross_entropy` or `nn.CrossEntropyLoss`, which take logits.")
+    out.notes.append(effect)
+
+
+@describe.register
+def _(cause: WrongShift, out: FindingBuilder) -> None:
+    if not cause.offset:
+        out.message = "the targets are not shifted, so the model is asked for the token that it has just been given"
+        out.add_event("used", cause.embedded, "the inputs are read here", cause.step)
+        out.add_event("used", cause.stack, "target t is input t here, and not input t + 1", cause.step, blamed=True)
+        out.help.append("shift once: compare the predictions at positions `:-1` with the tokens at positions `1:`.")
+        out.notes.append("the loss will fall to almost 0, but the model learns only to copy its input.")
+        return
+    what, how = "inputs" if cause.of_inputs else "targets", "twice" if cause.shifts else "by two"
+    out.message = f"the {what} are shifted {how}, so the model learns the token after the next one"
+    own = [shift for shift in cause.shifts if shift.library is None]
+    for shift in cause.shifts:
+        out.add_event("made", shift, f"the {what} are shifted by one here", blamed=shift in own[:1])
+        out.name(*operand_names(shift.site)[:1] if shift in own else ())
+    out.add_event("used", cause.stack, "target t is input t + 2 here", cause.step, blamed=not own)
+    if not cause.of_inputs and any(shift.inner for shift in cause.shifts):
+        out.help.append("the model shifts its labels itself. Give it the same tokens as its inputs, not shifted.")
+    else:
+        out.help.append("shift only once: either where the batch is made, or in the model and its loss.")
+
+
+@describe.register
+def _(cause: UnevenMeans, out: FindingBuilder) -> None:
+    ratio = max(cause.counts) / min(cause.counts)
+    out.message = f"each micro-batch takes its own mean, so some targets weigh {ratio:.3g} times as much as others"
+    out.name(*assigned_names(cause.stack)[:1])
+    counts = ", ".join(map(str, cause.counts[:_SHOWN_COUNTS])) + (", ..." if cause.counts[_SHOWN_COUNTS:] else "")
+    out.add_event("used", cause.stack, f"the means of one update are over {counts} targets", blamed=True)
+    out.add_event("updated", cause.update, "this update gives each mean the same weight", cause.step)
+    loop = out.terms.loop_at(cause.update)
+    out.help += (loop and hints_on("uneven means", loop)) or [
+        'sum the losses of each micro-batch (`reduction="sum"`), and divide by the number of targets in all '
+        "micro-batches of the update. Don't also divide by the number of micro-batches."
+    ]
+    out.notes.append("as it is, the gradient differs from that of one large batch, and depends on how that is divided.")

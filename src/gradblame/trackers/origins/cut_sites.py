@@ -1,4 +1,4 @@
-"""Files each cut under its place, and learns which weights lie behind that."""
+"""Groups the cuts by their line, and finds the weights whose gradient each line stops."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import mark_of
 from gradblame.names.holders import variables_of
 from gradblame.recorder.calls import Call
-from gradblame.source.sites import CallStack, Locator, frames_from
+from gradblame.source.sites import CallStack, Locator, Site, frames_from
 from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.tags import cuts_among, join_of
 
@@ -38,6 +38,8 @@ class CutSites:
         self._accounts = journal.accounts
         self._locator = locator
         self.all: dict[tuple[CallStack, CutKind], CutSite] = {}
+        # For a line such as `torch.as_tensor(data)`: a call that gave it plain numbers, so that it cut nothing.
+        self.harmless: dict[Site | None, CallStack] = {}
         self.last_pass_sequence = 0
         # Where recording was switched off, and by which function of PyTorch's.
         self.switch: CallStack | None = None
@@ -48,6 +50,11 @@ class CutSites:
         if not torch.is_grad_enabled() and not restoring and (call.was or self.switch is None):
             called = _called_in_torch(call.frame)
             self.switch, self._switched_by = self._locator.stack(call.frame), called and called[0]
+
+    def note_harmless(self, call: Call) -> None:
+        stack = self._locator.stack(call.frame)
+        if len(stack.frames) > 1 and len(self.harmless) < MOST_LEAVES:
+            self.harmless.setdefault(stack.origin, stack)
 
     def at(self, stack: CallStack, kind: CutKind, operation: str) -> CutSite:
         if (stack, kind) not in self.all:
@@ -75,12 +82,13 @@ class CutSites:
         nodes = [node for node in map(producer, sources) if node is not None]
         if len(site.leaves) < MOST_LEAVES:
             leaves = [account_of(base_of(source)) for source in sources if producer(source) is None]
-            # A walk for every cut would make long recurrences quadratic.
-            for node in reach(nodes, inputs_of) if nodes and site.count & (site.count - 1) == 0 else ():
-                if (leaf := leaf_of(node)) is not None:
-                    leaves.append(account_of(leaf))
-                elif join := join_of(node):
-                    site.behind.update(cut.site for cut in cuts_among(join.origins))
+            # Walk the graph only at the 1st, 2nd, 4th, 8th... cut. Otherwise a long recurrence would be quadratic.
+            if site.count.bit_count() == 1:
+                for node in reach(nodes, inputs_of):
+                    if (leaf := leaf_of(node)) is not None:
+                        leaves.append(account_of(leaf))
+                    elif join := join_of(node):
+                        site.behind.update(cut.site for cut in cuts_among(join.origins))
             site.leaves.update(leaves)
             site.nearest.update([leaf for leaf in leaves if leaf.is_parameter or leaf.optimizers][:1] or leaves[:1])
         if not nodes:
@@ -95,7 +103,7 @@ class CutSites:
 
 
 def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:
-    """The function of PyTorch's that cuts on the program's behalf, if one is running; of several, the outermost."""
+    """The outermost running function of PyTorch that cuts inside, such as `state_dict` or `Normal.sample`."""
     found = None
     for caller in takewhile(
         lambda each: each.f_code.co_filename.startswith((_TORCH, COMPAT_FOLDER)), frames_from(frame)
