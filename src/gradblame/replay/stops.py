@@ -22,7 +22,7 @@ _ABOVE_COARSE_ROUNDING = 0.2
 
 
 @dataclass(frozen=True)
-class Line:
+class CodeLine:
     """Where a stop or a term is written."""
 
     file: str
@@ -32,22 +32,22 @@ class Line:
     stack: CallStack = field(compare=False)
 
 
-def line_of(stack: CallStack, piece: SourceNode | None = None) -> Line:
+def line_of(stack: CallStack, piece: SourceNode | None = None) -> CodeLine:
     """The innermost line that isn't PyTorch's own, or else `piece`."""
     site = stack.library or stack.site
     if piece := piece or source_at(site):
-        return Line(piece.file.name, piece.line, " ".join(piece.text.split()), piece, stack)
-    return Line(site.file.name, site.line, "", site, stack) if site else Line("?", 0, "", None, stack)
+        return CodeLine(piece.file.name, piece.line, " ".join(piece.text.split()), piece, stack)
+    return CodeLine(site.file.name, site.line, "", site, stack) if site else CodeLine("?", 0, "", None, stack)
 
 
 @lru_cache(4096)
-def _line_of_switch(stack: CallStack, switch: CallStack | None) -> Line:
+def _line_of_switch(stack: CallStack, switch: CallStack | None) -> CodeLine:
     piece = grad_switch_around(stack)
     is_pytorchs = switch is not None and switch.frames == stack.frames and switch.library is stack.library
     return line_of(stack, piece) if piece and not is_pytorchs else line_of(switch or stack)
 
 
-def line_of_stop(call: TapedCall) -> Line:
+def line_of_stop(call: TapedCall) -> CodeLine:
     return _line_of_switch(call.stack, call.switch) if call.stopper is Stopper.NO_GRAD else line_of(call.stack)
 
 
@@ -60,7 +60,7 @@ class Effect:
 
 @dataclass
 class StopLine:
-    line: Line
+    line: CodeLine
     stopper: Stopper
     # The calls to lift, and the hooks of weights to leave out.
     members: set[object] = field(default_factory=set)
@@ -69,8 +69,8 @@ class StopLine:
 class Stops:
     def __init__(self, update: TapedUpdate, hook_lines: Mapping[object, CallStack]) -> None:
         self._update = update
-        self._lines: dict[Line, StopLine] = {}
-        self.handed_on: list[Line] = []
+        self._lines: dict[CodeLine, StopLine] = {}
+        self.handed_on: list[CodeLine] = []
         cuts, real = set(update.cuts), set()
         for taped in update.passes:
             by_hand = _calls_behind_read_gradients(taped.calls)
@@ -88,7 +88,7 @@ class Stops:
         repeats = (each for line, each in self._lines.items() if line not in real and each.stopper is not Stopper.HOOK)
         self._repeats = {member for each in repeats for member in each.members}
 
-    def _add(self, line: Line, stopper: Stopper, member: object) -> None:
+    def _add(self, line: CodeLine, stopper: Stopper, member: object) -> None:
         self._lines.setdefault(line, StopLine(line, stopper)).members.add(member)
 
     def measure(self) -> Iterator[tuple[StopLine, Effect | CannotReplay]]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from gradblame.kinds.cut_gradient.words.terms import DeadTerm
 from gradblame.names.lasting import names_of
 from gradblame.replay.playing import CannotReplay
-from gradblame.replay.stops import Effect, Line, StopLine, line_of
+from gradblame.replay.stops import CodeLine, Effect, StopLine, line_of
 from gradblame.replay.tape import Stopper, TapedCall
 from gradblame.replay.taping import Arrival
 from gradblame.replay.terms import TermResult
@@ -29,14 +29,14 @@ class Tally:
         self.untrusted: set[int] = set()
         # Whether an update was left out because its gradient was NaN or infinite.
         self.has_overflowed = False
-        self.straight_through: dict[Line, str] = {}
+        self.straight_through: dict[CodeLine, str] = {}
         # By the id of each weight, in the order of the optimizers.
         self._modules: dict[int, str] = {}
-        self._stops: dict[Line, tuple[Stopper, Effect]] = {}
-        self._terms: dict[Line, list[TermResult]] = defaultdict(list)
+        self._stops: dict[CodeLine, tuple[Stopper, Effect]] = {}
+        self._terms: dict[CodeLine, list[TermResult]] = defaultdict(list)
         self._gaps: dict[NotChecked, None] = {}
         # By where a value left and where one came in: what came, in each step.
-        self._arrivals: dict[tuple[Line, Line], dict[int, set[tuple[float, ...]]]] = defaultdict(dict)
+        self._arrivals: dict[tuple[CodeLine, CodeLine], dict[int, set[tuple[float, ...]]]] = defaultdict(dict)
         self._recorded_steps: set[int] = set()
 
     def begin(self, step: int, weights: Mapping[int, Tensor]) -> None:
@@ -46,10 +46,10 @@ class Tally:
             names = dict.fromkeys(weights, "?") | names_of(weights, self._locator)
             self._modules |= {key: names[key].rpartition(".")[0] or names[key] for key in weights}
 
-    def not_checked(self, reason: str, line: Line | None = None) -> None:
+    def not_checked(self, reason: str, line: CodeLine | None = None) -> None:
         self._gaps[NotChecked(reason, line.file, line.line) if line and line.where else NotChecked(reason)] = None
 
-    def unmeasured_stop(self, reason: str, line: Line) -> None:
+    def unmeasured_stop(self, reason: str, line: CodeLine) -> None:
         self._gaps[NotChecked(reason, line.file, line.line, is_stop=True, is_accepted=self._is_ignored(line))] = None
 
     def not_replayed(self, step: int, failure: CannotReplay) -> None:
@@ -71,7 +71,7 @@ class Tally:
         for call, arrival in arrivals:
             self._arrivals[line_of(arrival.left), line_of(call.stack)].setdefault(step, set()).add(arrival.values)
 
-    def _is_ignored(self, line: Line) -> bool:
+    def _is_ignored(self, line: CodeLine) -> bool:
         """A stop inside a library is marked on the user's line that calls it."""
         site = line.stack.site
         places = [Place(line.file, line.line), *([Place(site.file.name, site.line)] if site else [])]
@@ -121,7 +121,7 @@ class Tally:
             return "constant"
         return "idle" if all(result.is_idle for result in results) else "trains"
 
-    def _cut_of(self, result: TermResult) -> Line | None:
+    def _cut_of(self, result: TermResult) -> CodeLine | None:
         """The stop that leaves the term with no graph, if the update would be another without it."""
         return next((line for line in reversed(result.cut_by) if line in self._stops), None)
 

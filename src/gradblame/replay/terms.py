@@ -15,7 +15,7 @@ from gradblame.compat.operations import LINEAR, SCALINGS, SUBTRACTIONS, Ops, can
 from gradblame.graph.search import breadth_first
 from gradblame.replay.constants import cancelling_call
 from gradblame.replay.playing import CannotReplay, Gradients, Player, add_to
-from gradblame.replay.stops import Line, line_of, line_of_stop
+from gradblame.replay.stops import CodeLine, line_of, line_of_stop
 from gradblame.replay.tape import Slot, TapedCall, TapedPass, calls_behind, makers_of
 from gradblame.replay.update import TapedUpdate, size_of, unscaled
 from gradblame.source.syntax import source_at
@@ -40,7 +40,7 @@ class Operand:
 
 @dataclass
 class TermResult:
-    line: Line
+    line: CodeLine
     value: float
     # By the id of each weight.
     sizes: dict[int, float] = field(default_factory=dict)
@@ -49,8 +49,8 @@ class TermResult:
     # Whether it is only a part of a term, as `gap` is of `(error + gap).mean()` in a sum. Shown only if it is constant.
     is_inner: bool = False
     # The call whose result is the same whatever the weights, or the stops that leave an added term with no graph.
-    cancelled_by: Line | None = None
-    cut_by: list[Line] = field(default_factory=list)
+    cancelled_by: CodeLine | None = None
+    cut_by: list[CodeLine] = field(default_factory=list)
 
 
 def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
@@ -83,8 +83,8 @@ def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
         raise CannotReplay(f"it has more than {_MOST_TERMS} of them")
 
 
-def _grouped(passes: list[TapedPass], into_means: bool) -> dict[Line, dict[TapedPass, list[Operand]]]:
-    groups: dict[Line, dict[TapedPass, list[Operand]]] = {}
+def _grouped(passes: list[TapedPass], into_means: bool) -> dict[CodeLine, dict[TapedPass, list[Operand]]]:
+    groups: dict[CodeLine, dict[TapedPass, list[Operand]]] = {}
     for taped in passes:
         for root in filter(lambda root: root.is_scalar, taped.roots):
             for operand in _operands_of(root, taped.number, into_means):
@@ -136,7 +136,7 @@ def _operands_of(root: Slot, number: int, into_means: bool) -> list[Operand]:
     return sorted(terms, key=lambda each: (each.call.number if each.call else 0, each.position))
 
 
-def _line_of_term(operand: Operand, taped: TapedPass) -> Line:
+def _line_of_term(operand: Operand, taped: TapedPass) -> CodeLine:
     """The operand as it is written in its addition. For `sum(losses)` and the like, the call that computed it."""
     call = operand.call
     piece = source_at(call.stack.library or call.stack.site) if call else None
@@ -203,7 +203,7 @@ def _cosine(term: Gradients, written: Gradients, whole: float) -> float | None:
     return product / math.sqrt(own * others) if min(own, others) > (_NO_GRADIENT * whole) ** 2 else None
 
 
-def _stops_of_added(operand: Operand, taped: TapedPass, update: TapedUpdate) -> list[Line]:
+def _stops_of_added(operand: Operand, taped: TapedPass, update: TapedUpdate) -> list[CodeLine]:
     """The stops behind a term with no graph, unless it looks like one half of a pair.
 
     `q - baseline.detach()`, `x + (q - x).detach()` and `log(sum(exp(x - m))) + m` are such pairs.

@@ -44,9 +44,7 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
         out.remedies.append(SetArgument(name, "preserve_rng_state", "True", "it then draws the same numbers again"))
     elif cause.has_grown:
         how = f"pass `{switch}=False`" if switch else "switch it off"
-        out.help.append(
-            f"if the block appends to a cache, such as a KV cache, it does so twice: {how} in training."
-        )
+        out.help.append(f"if the block appends to a cache, such as a KV cache, it does so twice: {how} in training.")
     elif in_library and stack and cause.reason == "redrawn" and not cause.function and not _sets_it_itself(stack):
         out.help.append(
             "leave `preserve_rng_state` at True in the options that you give the library for its checkpoints."
