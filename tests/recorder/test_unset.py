@@ -35,7 +35,7 @@ def test_exactly_these_elements_stay_unset(case):
     with watched() as session:
         result = change(torch.empty(3))
         with session.watch.muted():
-            assert session.watch.get(UnsetMemory)._shadow(result).tolist() == expected
+            assert session.watch.get(UnsetMemory)._mask_for(result).tolist() == expected
 
 
 def test_a_call_that_masks_cannot_replay_is_let_go():

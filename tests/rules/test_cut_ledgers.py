@@ -15,7 +15,7 @@ from gradblame.trackers.origins.cuts import Cut, CutSite, Doubt
 
 
 def cut_of(kind, *weights, **facts):
-    return Cut(CutSite(kind, "", None, None, leaves=set(weights)), 0, 0, **facts)
+    return Cut(CutSite(kind, "", SimpleNamespace(origin=None), None, leaves=set(weights)), 0, 0, **facts)
 
 
 def test_of_several_cuts_the_least_deliberate_is_blamed():

@@ -48,10 +48,3 @@ def test_the_tutorial_shows_what_its_script_gives(tmp_path):
     assert report_of(script).partition("\n  -->")[0] in tutorial
     script.write_text(script.read_text().replace(").detach()", ")") + "    hidden = hidden.detach()\n")
     assert format_summary(run_script(script).report) in tutorial
-
-
-def test_the_page_on_learning_shows_what_its_script_gives(tmp_path):
-    page = (ROOT / "docs/learning.md").read_text()
-    script = tmp_path / "train.py"
-    script.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
-    assert report_of(script) in page

@@ -189,7 +189,7 @@ def test_the_severity_follows_what_the_pass_asks_of_the_function(name):
     assert [(finding.kind, finding.severity) for finding in watch.findings] == [("wrong-backward", severity)]
 
 
-@pytest.mark.parametrize(("level", "words"), [("normal", "--level deep"), ("deep", "can't be run again")])
+@pytest.mark.parametrize(("level", "words"), [("normal", "--level deep"), ("deep", "can't be run twice")])
 def test_the_summary_names_a_function_that_was_not_checked(capsys, level, words):
     function = function_of(torch.sin, lambda g, x: print() or g * x.cos())
     with gradblame.watch(level=level):

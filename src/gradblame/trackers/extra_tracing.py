@@ -38,7 +38,8 @@ class ExtraTracing(Tracker):
         if watch.pauses or watch.active or get_ident() != watch.thread or not is_plain_eager():
             return False
         watch.catch_up()
-        if not (tracer.is_open or self._is_running) and self._calls < _MOST_CALLS_IN_ALL:
+        is_affordable = watch.options.level != "light" and self._calls < _MOST_CALLS_IN_ALL
+        if not (tracer.is_open or self._is_running) and is_affordable:
             self._is_running, self._was_on = True, tracer.is_on
             self._last_call = self._calls + _MOST_CALLS
             tracer.open_for([*self.observers, self])

@@ -4,7 +4,7 @@ Repair: Compute the loss without the metric.
 
 error = "does not require grad and does not have a grad_fn"
 remedy = "none"
-advises = ["^.*Leave the cut itself"]
+advises = ["^.*Don't remove the cut itself"]
 """
 
 import torch

@@ -1,4 +1,7 @@
-"""The reversed features are computed in every step, and used only after the warm-up."""
+"""The reversed features are computed in every step, and used only after the warm-up.
+
+deep_notes = ["wrong-backward"]
+"""
 
 import torch
 import torch.nn.functional as F

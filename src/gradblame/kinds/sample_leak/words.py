@@ -26,7 +26,7 @@ def _(cause: SampleLeak, out: FindingBuilder) -> None:
     culprit = " in ".join(f"`{name}`" for name in (operation, cause.module) if name)
     out.message = f"{culprit or 'the model'} {fault}"
     out.add_event("used", cause.stack, "they first meet here", blamed=True)
-    out.help.append(f"{cure} If this is meant, put `# gradblame: ignore[sample-leak]` on the line.")
+    out.help.append(f"{cure} If this is intended, put `# gradblame: ignore[sample-leak]` on the line.")
     changed, moved = ("some samples", "others") if cause.axis == "batch" else ("later positions", "earlier ones")
     out.notes.append(
         f"changing {listed(cause.inputs)} at {changed} changed the output at {moved}. An input that may be seen whole, "

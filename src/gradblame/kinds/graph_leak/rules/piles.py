@@ -91,8 +91,8 @@ class GraphLeaks(Tracker):
         self._searches: Counter[bool] = Counter()
         self._has_resumed = False
         self._rollouts: set[CallStack | None] = set()
-        # The size of each pile that was made between traced steps, when it was last seen.
-        self._untraced_sizes: dict[str, int] = {}
+        # The smallest size at which each pile that was made between traced steps has been seen.
+        self._fewest_nodes: dict[str, float] = {}
         self._piles: dict[CallStack | None, _Pile] = {}
 
     @on(PassMarked)
@@ -150,11 +150,10 @@ class GraphLeaks(Tracker):
             # They were made in untraced steps, so their nodes can't be counted.
             yield cause
         elif cause.made is not None and cause.made.site not in cause.training and pause:
-            before, self._untraced_sizes[cause.names[0]] = (
-                self._untraced_sizes.get(cause.names[0], math.inf),
-                cause.graphs,
-            )
-            if cause.graphs >= 2 * before and not self._is_rollout(_Pile(cause, None, leaves, 1, 1, step, step, pause)):
+            fewest = min(self._fewest_nodes.get(cause.names[0], math.inf), len(keeper.nodes))
+            self._fewest_nodes[cause.names[0]] = fewest
+            has_doubled = len(keeper.nodes) >= 2 * fewest
+            if has_doubled and not self._is_rollout(_Pile(cause, None, leaves, 1, 1, step, step, pause)):
                 yield cause
 
     def _follow(self, last: Pass) -> Found:

@@ -47,6 +47,8 @@ _EQUAL = 1.02
 # Batch, time and classes.
 _SEQUENCE_AXES = 3
 _MOST_CALLS = 256
+# A hand-written loss's gradient is copied, and may be one number that is expanded to any size.
+_MOST_TARGETS = 2**24
 
 
 @dataclass(eq=False)
@@ -108,7 +110,7 @@ class MicroBatchMeans(Tracker):
     @on(events.PassStarting)
     def _pass_starting(self, event: events.PassStarting) -> None:
         active = event.active
-        if active.record.parent is not None or not active.record.fills_grad:
+        if active.record.parent is not None or not active.record.fills_grad or not self.journal.optimizers:
             return
         nodes = [node for node in active.executed if sequence(node) in self._computed]
         found = {node: self._computed.pop(sequence(node)) for node in nodes} or self._written_by_hand(active.graph)
@@ -126,7 +128,7 @@ class MicroBatchMeans(Tracker):
         if not totals or not graph.inputs[losses := way[-1]] or custom_function(losses):
             return {}
         stack, size = made_at(totals[0]), math.prod(output_shape(losses, 0) or ())
-        if stack is None or size <= 1 or not self._settled.isdisjoint((stack, made_at(losses))):
+        if stack is None or not 1 < size <= _MOST_TARGETS or not self._settled.isdisjoint((stack, made_at(losses))):
             return {}
         return {losses: _MicroBatch(stack, "none", None, size, None, _output_shape(losses))}
 

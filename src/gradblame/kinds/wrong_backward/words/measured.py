@@ -99,7 +99,7 @@ def _conclude(cause: Measured, out: FindingBuilder, subject: str, fault: str, cu
         out.notes += [f"so {gradient} is not the derivative. With that allowed for, they agree."] if gradient else []
         return
     out.message = f"{subject} {fault}" + (f", so {gradient} is wrong" if gradient else "")
-    out.help.append(f"{cure} If this is meant, put `# gradblame: ignore[{cause.kind}]` on the line.")
+    out.help.append(f"{cure} If this is intended, put `# gradblame: ignore[{cause.kind}]` on the line.")
     if gradient:
         out.notes.append("with this line allowed for, autograd agrees with finite differences; without, it doesn't.")
 
