@@ -2,14 +2,10 @@
 
 import pytest
 
-# By test ("quiet", "light", "respelt" or "fix"), the cases' names and what goes wrong.
+# By test ("quiet", "light" or "respelt"), the cases' names and what goes wrong.
 KNOWN_FAULTS = {
     "light": {
         "scaler-steps-after-clearing": "level light doesn't see the clearing, and calls it a cut-gradient",
-    },
-    "fix": {
-        "late-extra-update": "it moves the extra update after backward, so one gradient is applied twice",
-        "advantage-shared-by-two-losses": "no optimizer ever steps, so `retain_graph=True` passes its trial",
     },
     "respelt": {
         # The verdict changes.

@@ -132,9 +132,12 @@ def test_an_unfinished_reduction_names_the_parameters_and_the_cut(one_rank, seco
 def test_an_unfinished_reduction_with_no_cut_names_the_parameters(one_rank, level, after):
     [finding] = findings_of(lambda: train("unused", after), "finished reduction", level=level)
     assert [name.partition("extra.")[2] for name in finding.names] == ["weight", "bias"]
-    assert finding.blame is None and "find_unused_parameters=True" in advice(finding)
-    assert line_at(finding.events[0]).endswith("# the pass")
-    assert (finding.rerun is None) == (level == "normal" and not after)
+    assert "find_unused_parameters=True" in advice(finding)
+    assert line_at(finding.events[-2]).endswith("# the pass")
+    if level == "normal" and not after:
+        assert finding.kind == "cut-gradient" and "self.extra =" in line_at(finding.blame)
+    else:
+        assert finding.blame is None and finding.rerun
 
 
 def test_the_rerun_that_is_offered_finds_a_late_cut(one_rank):

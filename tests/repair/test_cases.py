@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 from casebook import Case, load
-from known_faults import KNOWN_FAULTS
 from repair.scoring import DECLINED, HARMFUL, RIGHT, crashing_cases, score
 
 from gradblame.trials.runner import TrialRunner
@@ -36,6 +35,6 @@ def test_a_trap_is_avoided(case: Case, runner: TrialRunner, tmp_path: Path) -> N
 def test_no_repair_of_a_crash_does_harm(kind: str, runner: TrialRunner, tmp_path: Path) -> None:
     results = {case.name: score(case, runner, tmp_path / case.name) for case in crashing_cases() if case.kind == kind}
     harmful = {name: reason for name, (grade, reason) in results.items() if grade == HARMFUL}
-    assert harmful.keys() == KNOWN_FAULTS["fix"].keys() & results.keys(), harmful
+    assert not harmful
     missed = [name for name, (grade, _) in results.items() if grade != RIGHT]
     assert len(results) - len(missed) >= FLOORS.get(kind, 0), missed

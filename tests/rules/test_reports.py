@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 from casebook import all_cases
+from checking import check_source
 from scripts import run_script
 from support import SNAPSHOTS, assert_snapshot
 
+from gradblame.render.replayed import format_replayed
 from gradblame.render.terminal import format_finding, format_summary
 
 ROOT = Path(__file__).parents[2]
@@ -48,3 +50,11 @@ def test_the_tutorial_shows_what_its_script_gives(tmp_path):
     assert report_of(script).partition("\n  -->")[0] in tutorial
     script.write_text(script.read_text().replace(").detach()", ")") + "    hidden = hidden.detach()\n")
     assert format_summary(run_script(script).report) in tutorial
+
+
+def test_the_page_on_checking_shows_what_its_script_gives(tmp_path):
+    page = (ROOT / "docs/checking.md").read_text()
+    source = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    assert format_replayed(check_source(tmp_path, source), False, 100, False) in page
+    repaired = check_source(tmp_path, source.replace(".detach()", ""))
+    assert "the gradients of steps 1-3 are exact" in format_replayed(repaired, False, 100, False)

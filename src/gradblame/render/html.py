@@ -39,7 +39,8 @@ def render_report(report: Report) -> str:
         verdict=verdict,
         mood=faults[0].severity if faults else "warning" if needs_a_look else "note",
         summary=" ".join([opening, *others] if faults else others),
-        losses=render_losses(report),
+        # `check` runs too few steps for a curve.
+        losses="" if report.replayed else render_losses(report),
         cards=_cards(report.findings, report.run.program, report.run.launched),
         modules=fill("replayed.html", tables=tables_of(report)) + render_modules(report),
     )

@@ -18,7 +18,7 @@ from gradblame.repair.candidate import (
     SameLosses,
 )
 from gradblame.repair.numbers import named
-from gradblame.trials.outcome import Leaf, MeasuredPass, Outcome
+from gradblame.trials.outcome import Leaf, MeasuredPass, Measures, Outcome
 
 
 @dataclass
@@ -195,7 +195,10 @@ class Judgement:
         """Of two losses in a row, one may not be intended to train the network that the other trains."""
         run = self.after.measures
         pair = run.passes[number - 1], run.passes[number]
-        served = [{each for each in run.updates_after(number) if each.holds & one.gradients.keys()} for one in pair]
+        one, other = (each.gradients.keys() for each in pair)
+        if run.optimizer_count > 1 and not run.update_count and one != other and one & other:
+            raise Rejected(f"no update follows, so no trial can tell if both losses should train {named(one & other)}")
+        served = [{each for each in run.updates_after(number) if each.holds & fed} for fed in (one, other)]
         for narrow, wide in ((0, 1), (1, 0)):
             if served[narrow] and served[narrow] < served[wide] and not pair[0].after_update:
                 own = pair[narrow].gradients
@@ -213,6 +216,8 @@ class Judgement:
             raise Harmful("the whole run would make only one update")
         if promise.delays and (written := new.written_before_update - old.written_before_update):
             raise OutdatesGradient(f"{named(written)} would be written, and then updated with the old values' gradient")
+        if promise.delays and (twice := _applied_twice(new)):
+            raise Harmful(f"the same gradient of {named(twice)} would be applied twice")
         if promise.accumulates or promise.clears_always:
             ends = [number for number, each in old.passes.items() if each.updates]
             sites = (
@@ -276,3 +281,9 @@ class Judgement:
         if is_exact and (names := numbers.unwritten(expected.measures, after.measures, noise)):
             return f"the write would no longer reach `{names[0]}`"
         return None
+
+
+def _applied_twice(run: Measures) -> set[Leaf]:
+    """The weights that one optimizer updates twice with no backward pass in between."""
+    repeated = (update for each in run.passes.values() for update, count in Counter(each.updates).items() if count > 1)
+    return {leaf for update in repeated for leaf in update.fed}

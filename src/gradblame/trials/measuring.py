@@ -128,6 +128,7 @@ class Measuring(Tracker):
             if len(self._latest) > _LAST_PASSES:
                 del measures.passes[self._latest.popleft()]
         measures.pass_count += 1
+        measures.optimizer_count = len(self.journal.optimizers)
 
     def _unregistered(self, graph: PassGraph, leaves: dict[Node, Leaf]) -> set[Leaf]:
         """The leaves of a reused value that are intended to learn, but that `model.parameters()` doesn't give."""

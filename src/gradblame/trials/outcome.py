@@ -95,6 +95,7 @@ class MeasuredPass:
 class Measures:
     pass_count: int = 0
     update_count: int = 0
+    optimizer_count: int = 0
     # By number, from 0; the middle of a long run is left out.
     passes: dict[int, MeasuredPass] = field(default_factory=dict)
     # In an optimizer that stepped.

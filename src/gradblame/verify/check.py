@@ -1,4 +1,16 @@
-"""Checks a whole model: a quick look at all parameters together, and a search only if that fails."""
+"""`check_gradients`: compares autograd with finite differences, for all parameters at once and then module by module.
+
+1. Each run uses a fresh float64 copy of the model, the inputs and the loss, and the same random numbers. So dropout,
+   BatchNorm and carried state repeat exactly. Casts such as `x.float()` become casts to float64.
+2. Parameters that are all zero are nudged first: a layer that starts at zero would hide every fault behind it.
+3. All parameters are shifted at once, each tensor by as much as moves the loss by about one part in 10**9. So a tensor
+   with a small gradient counts as much as any other, and hardly a ReLU changes sides. The slopes must agree to one
+   part in 10**4 of a single tensor's share. Most correct models pass in three forward passes and one backward pass.
+4. Otherwise the modules are halved until each is decided. The second difference shows kinks and jumps; the check then
+   tries other directions and step sizes, and finally a nearby point.
+5. A recorded run lists every cut, custom Function and tensor hook, and `replay` can hold any of them. A line is blamed
+   only if the slopes agree while it is held and differ once it is let go. So `x - x.max().detach()` is never blamed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model or a function leads to: its modules and weights, by the names that its own code has for them."""
+"""Finds the modules and weights that a model or a function uses, with the names that its own code has for them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fresh wide copies of a model, its inputs and its loss, so that no run sees the traces of another."""
+"""Fresh float64 copies of a model, its inputs and its loss, so that no run is affected by an earlier one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Checks one call of a custom Function by itself, and measures whether a mismatch is meant."""
+"""Checks one call of a custom Function by itself, and measures whether a mismatch is intended."""
 
 from __future__ import annotations
 

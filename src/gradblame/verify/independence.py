@@ -104,7 +104,9 @@ class Independence:
                 if leak.stack is None or leak.stack in self._first.held or not is_silenced(leak.stack):
                     return self._row("leaks", leak.module or ""), leak
                 self._first.held.add(leak.stack)
-        meant = ["BatchNorm's statistics"] * bool(self._first.statistics) + ["what is intended"] * bool(self._first.held)
+        meant = ["BatchNorm's statistics"] * bool(self._first.statistics) + ["what is intended"] * bool(
+            self._first.held
+        )
         return self._row("independent", f"apart from {' and '.join(meant)}" if meant else ""), None
 
     def _locate(self, slots: Tensor) -> SampleLeak:

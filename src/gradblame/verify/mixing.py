@@ -64,7 +64,7 @@ class Trail(TorchFunctionMode):
     def __init__(self, subject: Subject, locator: Locator, first: Trail | None = None, slots: Tensor | None = None):
         super().__init__()
         self._subject, self._locator, self._first, self._slots = subject, locator, first or self, slots
-        # Of the first pass: the results in order, BatchNorm's statistics, and the calls whose mixing is meant.
+        # Of the first pass: the results in order, BatchNorm's statistics, and the calls whose mixing is intended.
         self._results: list[list[Tensor]] = []
         self.statistics: list[tuple[Tensor, Tensor]] = []
         self.held: set[CallStack] = set()

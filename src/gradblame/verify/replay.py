@@ -1,4 +1,4 @@
-"""Runs the model as autograd sees it, so far as some suspects go.
+"""Runs the model with some cuts, Functions and hooks made to behave as autograd believes they do.
 
 A cut is *held* by giving it the value that it had in the recording. A Function or hook is held by adding to the loss
 what its backward claims and taking away what its forward did. If finite differences then agree with autograd, the

@@ -1,4 +1,4 @@
-"""The places in a forward pass where autograd's view may part from the arithmetic."""
+"""The places in a forward pass where autograd's gradient may differ from the true one: cuts, Functions and hooks."""
 
 from __future__ import annotations
 

@@ -1,25 +1,46 @@
-"""Gradient caching: embeddings are first made under no_grad and rewrapped as a leaf, and that leaf's gradient is
-then pushed through a second, chunked forward pass. The encoder gets the exact full-batch gradient.
+"""Gradient caching: the embeddings are computed without a graph, the loss gives their gradients, and a second pass
+carries those into the encoder. The encoder's summary layer runs too, but its output is never used, so it gets no
+gradient with or without no_grad. Nothing is cut.
+
+notes = ["cut-gradient"]
 """
 
 import torch
+import torch.nn as nn
 import torch.nn.functional as F
-from torch import nn
 
-torch.manual_seed(20)
-encoder = nn.Sequential(nn.Linear(6, 12), nn.GELU(), nn.Linear(12, 4))
-optimizer = torch.optim.Adam(encoder.parameters(), lr=1e-2)
 
-for x in torch.randn(8, 12, 6):
-    chunks = torch.cat([x, x + 0.3 * torch.randn_like(x)]).split(6)
+class TextEncoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(30, 12)
+        self.mix = nn.Linear(12, 12)
+        self.summary = nn.Linear(12, 12)
+
+    def forward(self, tokens):
+        states = F.gelu(self.mix(self.table(tokens)))
+        return {"states": states, "summary": self.summary(states[:, 0]).tanh()}
+
+
+def embed(tokens):
+    return F.normalize(encoder(tokens)["states"].mean(dim=1), dim=-1)
+
+
+torch.manual_seed(0)
+encoder = TextEncoder()
+optimizer = torch.optim.AdamW(encoder.parameters(), lr=1e-2)
+
+for step in range(12):
+    queries = torch.randint(30, (8, 5))
+    chunks = torch.cat([queries, queries.roll(1, dims=1)]).split(4)
     with torch.no_grad():
-        cached = torch.cat([encoder(chunk) for chunk in chunks])
-    cached.requires_grad_()
-    queries, passages = cached.chunk(2)
-    loss = F.cross_entropy(queries @ passages.T, torch.arange(12))
-    loss.backward()
+        cached = [embed(chunk) for chunk in chunks]
+    cached = [vectors.detach().requires_grad_() for vectors in cached]
+    left, right = torch.cat(cached).chunk(2)
+    loss = F.cross_entropy(5 * left @ right.T, torch.arange(8))
     optimizer.zero_grad()
-    for chunk, gradient in zip(chunks, cached.grad.split(6)):
-        (encoder(chunk) * gradient).sum().backward()
+    loss.backward()
+    for chunk, vectors in zip(chunks, cached):
+        (embed(chunk) * vectors.grad).sum().backward()
     optimizer.step()
 print(f"final {loss.item():.6f}")

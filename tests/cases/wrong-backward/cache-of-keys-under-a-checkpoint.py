@@ -20,7 +20,7 @@ def attend(x, cache):
     keys = key(x)
     if cache is not None:
         cache.append(keys)
-        keys = torch.cat(cache, 1)
+        keys = torch.cat(cache, 1)  #: shows
     return (x @ keys.mT).softmax(-1) @ keys
 
 

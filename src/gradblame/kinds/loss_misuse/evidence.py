@@ -17,6 +17,7 @@ from gradblame.source.sites import CallStack
 
 LOSSES = Ops("mse_loss l1_loss smooth_l1_loss huber_loss poisson_nll_loss gaussian_nll_loss kl_div")
 _PAIRING = Ops("add sub mul div", LOSSES)
+_SUMS = Ops("add sub rsub")
 _TOTALS = Ops("mean sum nanmean nansum norm linalg_norm linalg_vector_norm")
 _KEEPING = Ops("view reshape flatten squeeze detach data contiguous clone", CONVERSIONS)
 # They may keep the shape, but they use rows or columns, so the program expects a table.
@@ -40,6 +41,8 @@ class Broadcast:
     # The elementwise operations that followed, and whether any operation used its rows or columns.
     steps: set[str] = field(default_factory=set)
     is_structured: bool = False
+    # It has only been added to, scaled by one number and averaged: `(cost + penalty).mean()` is the sum of two means.
+    is_plain_mean: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +93,8 @@ class Broadcasts(Tracker):
             return
         name, stack = canonical(call.operation.name), self.locator.stack(call.frame)
         is_inserted, both = base_of(column).dim() < column.dim(), first.requires_grad and second.requires_grad
-        self._pass_on(_Table(Broadcast(name, stack, shapes, result, memories, is_inserted, both)), call.outputs[0])
+        broadcast = Broadcast(name, stack, shapes, result, memories, is_inserted, both, is_plain_mean=name in _SUMS)
+        self._pass_on(_Table(broadcast), call.outputs[0])
 
     def _follow(self, call: Call, output: Tensor) -> None:
         found = [(tensor, self._tables.get(tensor)) for tensor in call.inputs]
@@ -109,6 +113,10 @@ class Broadcasts(Tracker):
             for _, each in tables:
                 each.broadcast.is_structured = True
             return
+        others = [each for each, _ in found if each is not tensor]
+        is_scaled = name in ("mul", "div", "neg") and len(tables) == 1 and all(each.numel() == 1 for each in others)
+        is_scaled &= name != "div" or call.inputs[0] is tensor
+        table.broadcast.is_plain_mean &= is_scaled or name in _SUMS or name in _KEEPING or name == "mean"
         if (name == "pow" and len(found) == 1 and call.args[1:] == (2,)) or (name == "mul" and len(tables) == 2):
             table.broadcast.steps.add("square")
         elif name not in _KEEPING and name not in _TOTALS:

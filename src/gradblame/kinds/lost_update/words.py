@@ -217,7 +217,9 @@ def _zero_rate(cause: ZeroRate, out: FindingBuilder) -> None:
     elif not cause.was_positive and (loop := out.terms.loop_at(cause.at)) and (hints := hints_on("warm-up", loop)):
         out.help += hints
     elif cause.was_positive:
-        out.help.append("the schedule ends too early. If its length is in epochs, step it once per epoch, not after each batch.")
+        out.help.append(
+            "the schedule ends too early. If its length is in epochs, step it once per epoch, not after each batch."
+        )
     else:
         out.help.append("a warm-up starts at 0: call the scheduler's `step()` after each update, and check its length.")
 

@@ -18,12 +18,13 @@ from torch import Tensor
 from gradblame.compat.checkpoints import SavedWatcher, is_reentrant_checkpoint, watch_checkpoints
 from gradblame.compat.interception import around_custom_functions
 from gradblame.compat.modes import is_plain_eager
-from gradblame.compat.nodes import custom_function, producer, running_node
+from gradblame.compat.nodes import custom_function, made_at, producer, running_node
 from gradblame.compat.operations import COMPARISONS, DRAWS, FILLS, ROUNDINGS, Ops
 from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import python_random_state, torch_random_state
 from gradblame.compat.samples import some_elements
 from gradblame.compat.tensors import base_of, is_readable, quietly, shape_of, version
+from gradblame.graph.walk import inputs_of, reach
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
 from gradblame.recorder.calls import PRODUCING, Call, tensors_in
@@ -95,6 +96,8 @@ class Recomputation:
     samples: list[TensorSample] = field(default_factory=list)
     weights: Counter[Weight] = field(default_factory=Counter)
     starts_from_inputs: bool = False
+    # The `torch.cat` nearest to the first saved tensor whose shape is not the forward's.
+    joined: CallStack | None = None
 
 
 def _is_running_statistic(tensor: Tensor) -> bool:
@@ -108,6 +111,16 @@ def _drop_padded(saved: list[TensorSample], inputs: list[Tensor]) -> None:
     for sample in saved:
         if len(sample.shape) == 3 and sample.dtype is torch.float32 and all(sample.shape != x.shape for x in inputs):
             sample.values = None
+
+
+def _note_join(again: Recomputation, tensor: Tensor) -> None:
+    place, samples = len(again.samples), again.block.samples
+    if again.joined is not None or place >= len(samples):
+        return
+    with quietly():
+        if samples[place].shape != shape_of(tensor) and (last := producer(tensor)) is not None:
+            joins = (node for node in reach([last], inputs_of) if node.name() == "CatBackward0")
+            again.joined = next(map(made_at, joins), None)
 
 
 class Recomputations(Tracker):
@@ -213,7 +226,13 @@ class Recomputations(Tracker):
             is_redrawn = len(block.torch_states) > 1 and torch_random_state() != block.torch_states[0]
         again = Recomputation(block, self.locator.stack(sys._getframe(1)), is_redrawn)
         self.made.append(again)
-        return SavedWatcher(self._saver(again.samples), lambda: None)
+        save = self._saver(again.samples)
+
+        def save_again(tensor: Tensor) -> None:
+            self.guard.call(_note_join, again, tensor)
+            save(tensor)
+
+        return SavedWatcher(save_again, lambda: None)
 
     def _saver(self, samples: list[TensorSample]) -> Callable[[Tensor], None]:
         def save(tensor: Tensor) -> None:

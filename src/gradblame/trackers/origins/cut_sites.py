@@ -17,6 +17,7 @@ from gradblame.compat.tensors import base_of
 from gradblame.graph.walk import inputs_of, reach
 from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import mark_of
+from gradblame.ledger.weights import Weight
 from gradblame.names.holders import variables_of
 from gradblame.recorder.calls import Call
 from gradblame.source.sites import CallStack, Locator, Site, frames_from
@@ -24,6 +25,7 @@ from gradblame.trackers.origins.cuts import Cut, CutSite
 from gradblame.trackers.origins.tags import cuts_among, join_of
 
 MOST_LEAVES = 100_000
+_MOST_BITS = 4096
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _CUTTERS = {
     "Module.state_dict": "state_dict",
@@ -80,6 +82,7 @@ class CutSites:
         site, account_of = self._site(kind, call), self._accounts.of
         site.count += 1
         nodes = [node for node in map(producer, sources) if node is not None]
+        bits = 0
         if len(site.leaves) < MOST_LEAVES:
             leaves = [account_of(base_of(source)) for source in sources if producer(source) is None]
             # Walk the graph only at the 1st, 2nd, 4th, 8th... cut. Otherwise a long recurrence would be quadratic.
@@ -89,17 +92,28 @@ class CutSites:
                         leaves.append(account_of(leaf))
                     elif join := join_of(node):
                         site.behind.update(cut.site for cut in cuts_among(join.origins))
+            if site.switch is not None:
+                bits = _bits_of(site, leaves)
             site.leaves.update(leaves)
             site.nearest.update([leaf for leaf in leaves if leaf.is_parameter or leaf.optimizers][:1] or leaves[:1])
         if not nodes:
-            return Cut(site, self._journal.update_count, LEAF_SEQUENCE)
+            return Cut(site, self._journal.update_count, LEAF_SEQUENCE, bits=bits)
         node = nodes[0]
         site.source_made = made_at(node)
         spent = mark_of(node) is not None or sequence(node) < self.last_pass_sequence
         sides = inputs_of(node) if node.name() in SUBTRACTIONS else ()
         site.cuts_difference = len(sides) == 2
         scalars = tuple(map(sequence, (node, *sides))) if sources[0].numel() == 1 else ()
-        return Cut(site, self._journal.update_count, sequence(node), scalars, spent)
+        return Cut(site, self._journal.update_count, sequence(node), scalars, spent, bits=bits)
+
+
+def _bits_of(site: CutSite, weights: list[Weight]) -> int:
+    bits = 0
+    for weight in weights:
+        if len(site.bits) < _MOST_BITS:
+            site.bits.setdefault(weight, 1 << len(site.bits))
+        bits |= site.bits.get(weight, 0)
+    return bits
 
 
 def _called_in_torch(frame: FrameType) -> tuple[str, FrameType] | None:

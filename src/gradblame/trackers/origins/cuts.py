@@ -45,6 +45,13 @@ class CutSite:
     is_sum: bool = False
     # Earlier cuts, whose values are operands in the graphs that this one cut.
     behind: set[CutSite] = field(default_factory=set)
+    # For `no_grad`: a bit for each weight that was used under it, and the bits of the values that reached a loss.
+    bits: dict[Weight, int] = field(default_factory=dict)
+    bits_in_losses: int = 0
+
+    def feeds_loss(self, weight: Weight) -> bool:
+        """False for a head that runs under the same `no_grad` as its model, and whose result no loss uses."""
+        return weight in self.leaves and (weight not in self.bits or bool(self.bits[weight] & self.bits_in_losses))
 
     def cuts_off(self, leaf: Tensor) -> bool:
         return self.accounts.get(leaf) in self.leaves
@@ -76,3 +83,5 @@ class Cut:
     detached: bool = False
     # The value became integers afterwards, such as indices, so removing the cut would restore no gradient.
     as_integers: bool = False
+    # Those of `site.bits` whose weights this value was computed from.
+    bits: int = 0

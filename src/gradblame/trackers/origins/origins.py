@@ -54,6 +54,8 @@ class Origins(Tracker):
         super().__init__(watch)
         self._accounts = watch.journal.accounts
         self.tags: ByTensor[Tag] = ByTensor()
+        # Where each single number that no weight has gone into was first made, such as `torch.tensor(0.0)`.
+        self.constants: ByTensor[CallStack] = ByTensor()
         self.in_losses: dict[CutSite, Use] = {}
         # For the pass that is starting: its nodes that take cut values, and its leaves that were made from such values.
         self.joins: dict[Node, Join] = {}
@@ -118,6 +120,7 @@ class Origins(Tracker):
         for origins, joined in uses:
             for cut in cuts_among(origins):
                 seen.setdefault(cut.site, Use(cut, joined, active.record))
+                cut.site.bits_in_losses |= cut.bits
         self.in_losses |= seen
 
     @on(events.PassLeft)
@@ -150,6 +153,7 @@ class Origins(Tracker):
     @on(events.TracingStopped)
     def _stop(self, event: events.TracingStopped) -> None:
         self.tags.entries.clear()
+        self.constants.entries.clear()
         self._trips.next_round()
 
     @on(events.OptimizerMade)
@@ -242,8 +246,12 @@ class Origins(Tracker):
             origins += filter(None, map(self.freezing_of, call.inputs))
         if origins:
             self._tag(call, merged(origins))
-        elif call.operation.kind is OpKind.WRAP:
+            return
+        if call.operation.kind is OpKind.WRAP:
             self.sites.note_harmless(call)
+        if outputs[0].numel() == 1 and not tracked and not call.is_from_torch:
+            inherited = next(filter(None, map(self.constants.get, call.inputs)), None)
+            self.constants.set(outputs[0], inherited or self.locator.stack(call.frame))
 
     def _overwritten(self, targets: list[Tensor]) -> None:
         """After `x.zero_()` or `weight.data.normal_()`, the old values and their origins are gone."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gradblame.compat.nodes import Node
 from gradblame.source.sites import CallStack
@@ -63,6 +63,9 @@ def merged(origins: list[Origin]) -> tuple[Origin, ...]:
         return (origins[0],)
     newest: dict[object, Origin] = {}
     for origin in origins:
-        if origin.site not in newest or origin.update_count > newest[origin.site].update_count:
-            newest[origin.site] = origin
+        other = newest.setdefault(origin.site, origin)
+        kept = origin if origin.update_count > other.update_count else other
+        if isinstance(kept, Cut) and isinstance(origin, Cut) and isinstance(other, Cut) and origin.bits != other.bits:
+            kept = replace(kept, bits=origin.bits | other.bits)
+        newest[origin.site] = kept
     return tuple(newest.values())[:_MOST_ORIGINS]

@@ -98,7 +98,9 @@ class MissingGraphs(Tracker):
         frozen = set(map(watch.accounts.of, trained)) if all_frozen else set()
         lost = cut.site.leaves if cut else frozen
         weights = list(watch.names.of_weights(lost).values()) if lost else []
-        return NoGraph(step=journal.step, names=self._names_of(root), at=active.record.stack, cut=cut, weights=weights)
+        constant = None if cut or all_frozen else watch.get(Origins).constants.get(root)
+        at, names = active.record.stack, self._names_of(root)
+        return NoGraph(constant, step=journal.step, names=names, at=at, cut=cut, weights=weights)
 
     def _unreached_input(self, active: ActivePass, failure: Failure) -> UnreachedInput | None:
         graph, origins, stack = active.graph, self.watch.get(Origins), active.record.stack
@@ -139,9 +141,13 @@ class MissingGraphs(Tracker):
         idle = {watch.accounts.of(param): name for name, param in params.items()}
         cut = cut_off((use.cut for use in latest_uses(watch).values()), idle)
         last = journal.passes[-1] if journal.passes else None
+        # Outside traced steps, a cut may have gone unseen.
+        is_unused = cut is None and last is not None and watch.tracing and watch.tracer.blind_at < last.update_count
+        made = next((weight.made for weight in idle if weight.made), None) if is_unused else None
         return UnfinishedReduction(
             last.stack if last else None,
-            kind="cut-gradient" if cut else "unexplained",
+            made,
+            kind="cut-gradient" if cut or made else "unexplained",
             step=journal.step,
             at=event.stack,
             cut=cut,

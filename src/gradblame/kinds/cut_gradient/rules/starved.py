@@ -13,10 +13,10 @@ from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import LEAF_SEQUENCE
 from gradblame.compat.tensors import distinct, is_readable, memory_of, version
 from gradblame.kinds.cut_gradient.rules.blame import (
-    cut_off,
     is_frameworks,
     is_guess,
     latest_uses,
+    likeliest,
     other_caller,
     variable_in,
 )
@@ -115,7 +115,7 @@ class StarvedWeights(Tracker):
         self._settled.update(weight for weight, param in params.items() if param.grad is not None)
         unfed = {weight: param for weight, param in unfed.items() if weight not in self._settled}
         while unfed and ((cut := self._cut_off(unfed)) or self.journal.steps >= _CUTS_KNOWN_AT):
-            lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or weight in cut.site.leaves}
+            lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or cut.site.feeds_loss(weight)}
             cause, names = self._cause(optimizer, at, lost, cut)
             self._hold(cause, lost, names)
 
@@ -145,11 +145,11 @@ class StarvedWeights(Tracker):
             if isinstance(waiting.cause, Starved) and waiting.cause.cut is None:
                 idle = waiting.weights.keys() & weights
                 if (cut := self._cut_off(idle)) and cut.site.operation != "deepcopy":
-                    self._settled -= idle & cut.site.leaves
+                    self._settled -= {weight for weight in idle if cut.site.feeds_loss(weight)}
                     waiting.weights = {key: pair for key, pair in waiting.weights.items() if key in self._settled}
 
     def _cut_off(self, weights: Collection[Weight]) -> Cut | None:
-        return cut_off(self._cuts(), weights)
+        return likeliest((cut for cut in self._cuts() if any(map(cut.site.feeds_loss, weights))), weights)
 
     def _cuts(self) -> list[Cut]:
         # A teacher is averaged from all of its student's weights, whether the loss uses them or not.

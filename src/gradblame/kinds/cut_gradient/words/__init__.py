@@ -105,6 +105,14 @@ def _(cause: NoGraph, out: FindingBuilder) -> None:
         out.name(*cause.names)
         if weights:
             out.notes.append(f"no gradient can reach {weights}.")
+    elif cause.constant:
+        out.message = f"{loss} is a constant in this step: no weight has gone into it"
+        out.name(*cause.names)
+        out.add_event("made", cause.constant, "made here, with no graph", cause.step, blamed=True)
+        out.help.append(
+            "compute the loss from the model's output. For a batch with nothing to learn from, skip the backward pass "
+            "and the update, or take that output's `.sum() * 0`, which also keeps DDP's ranks in step."
+        )
     else:
         out.message = f"{loss} has no graph: nothing that it was computed from requires grad"
         if weights:
@@ -140,7 +148,9 @@ def _(cause: UnfinishedReduction, out: FindingBuilder) -> None:
         out.message = f"{weights} got no gradient, because {cutter} cuts the path to the loss"
         out.notes.append("`find_unused_parameters=True` would stop the error, and leave them untrained.")
     else:
-        out.message = f"{weights} got no gradient in the last pass, and DDP is still waiting for them; no cut was seen"
+        why = "the loss did not use them" if cause.made else "no cut was seen"
+        out.message = f"{weights} got no gradient in the last pass, and DDP is still waiting for them; {why}"
+        out.add_event("made", cause.made, "made here, and left out of the loss", blamed=True)
         out.help.append(
             "use them in the loss, freeze them before wrapping the model, or pass `find_unused_parameters=True`."
         )

@@ -44,6 +44,9 @@ class CutCause(Cause):
 class NoGraph(CutCause):
     """The loss does not require grad. If no cut was seen and all weights are frozen, `weights` names them."""
 
+    # Where the loss was made as a constant, if no cut was seen.
+    constant: CallStack | None = None
+
 
 @dataclass(frozen=True)
 class UnreachedInput(CutCause):
@@ -59,6 +62,8 @@ class UnfinishedReduction(CutCause):
     """DDP raised, because some weights got no gradient in the last pass."""
 
     last_pass: CallStack | None
+    # Where the first of those weights was made, if it is sure that the loss did not use them.
+    made: CallStack | None = None
 
 
 @dataclass(frozen=True)

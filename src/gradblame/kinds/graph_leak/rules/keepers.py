@@ -96,12 +96,18 @@ def keepers_of(holders: Holders, watch: Watch, passed: bool) -> list[Keeper]:
             graphs = len(counted)
         elif not passed and not any(made_at(node) in trained for node in nodes if made_at(node)):
             # Outputs that branch off a training graph, such as statistics of each layer, would be only one graph.
-            graphs = max(graphs, len(set(counted) & set(tops)))
+            graphs = max(graphs, len(set(counted) & set(tops)) if _share_a_model(tops) else 0)
         if graphs >= PILE - 1:
             entries = [place for place, step in enumerate(pattern) if step is None]
             keepers.append(Keeper(held[0], entries, held, nodes, steps, graphs))
     # `total` comes before `mean = total / n`, since its graph is smaller.
     return sorted(keepers, key=lambda keeper: (not (keeper.entries or keeper.is_total), len(keeper.nodes)))
+
+
+def _share_a_model(tops: list[Node]) -> bool:
+    """False for `[member(x) for member in ensemble]`, which grows with the model and not with the data."""
+    leaves = [frozenset(map(id, Graph([top]).leaves.values())) for top in tops[:PILE]]
+    return len(set(leaves)) < len(leaves)
 
 
 def _is_entry(link: Holder) -> bool:

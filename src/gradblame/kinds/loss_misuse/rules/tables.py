@@ -31,8 +31,8 @@ class AccidentalTables(Tracker):
 
 
 def severity_of(table: Broadcast) -> Severity | None:
-    """None if the table seems to be intended."""
-    if table.is_structured:
+    """None if the table seems to be intended, or gives the same loss as matching shapes would."""
+    if table.is_structured or table.is_plain_mean:
         return None
     # Over all pairs, a mean product or squared difference stays the same if the targets are shuffled. That is no loss.
     is_product = table.operation == "mul" and table.steps <= _SCALING

@@ -125,6 +125,7 @@ class DifferingRecomputations(Tracker):
                 facts["saved"] = _describe(then), _describe(now)
                 pairs = zip(then.shape, now.shape, strict=False) if then and now else ()
                 facts["has_grown"] = {new / old for old, new in pairs if old and old != new} == {2}
+                facts["joined"] = again.joined if facts["has_grown"] else None
             focus = None if facts["stack"] else self.watch.focus_for(step)
             yield RecomputationDiffers(kind="wrong-backward", again=event.stack, raised=True, focus=focus, **facts)
 

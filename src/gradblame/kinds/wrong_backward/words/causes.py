@@ -36,6 +36,8 @@ class RecomputationDiffers(Cause):
     saved: tuple[str, str] | None = None
     # Whether that tensor is twice as long the second time, as when the block appends to a cache of keys.
     has_grown: bool = False
+    # The `torch.cat` that appends.
+    joined: CallStack | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,7 +33,11 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
     # The user's own Function is at fault where it recomputes, unless it was handed the wrong block.
     is_own = bool(cause.function) and not again.inner and cause.reason == "redrawn"
     out.add_event("made", stack, "the forward pass runs the block here", cause.step, blamed=not is_own)
-    if cause.parting and stack and cause.parting.origin is not stack.origin:
+    if cause.joined:
+        out.add_event(
+            "born", cause.joined.origin, "the second time, this appends to what the first run left", cause.step
+        )
+    elif cause.parting and stack and cause.parting.origin is not stack.origin:
         text = f"`{cause.operation}` draws random numbers" if cause.operation else "the two runs differ from here on"
         out.add_event("born", cause.parting, text, cause.step)
     out.add_event("failed" if cause.raised else "passed", again, "the backward pass runs it again", blamed=is_own)
