@@ -15,10 +15,12 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 HERE = Path(__file__).resolve().parent
 TESTS = HERE.parent / "tests"
 WORKERS = min(os.cpu_count() or 1, 12)
+EXPECTED = ("right", "cannot run")
 ON_GPU = (
     "import runpy, sys, torch; torch.set_default_device('cuda'); runpy.run_path(sys.argv.pop(1), run_name='__main__')"
 )
@@ -36,15 +38,25 @@ PROGRAMS = [
 ]
 
 
+def note(results: dict[str, str], name: str, result: str) -> None:
+    results[name] = result
+    if result not in EXPECTED:
+        print(f"{name}: {result[:300]}")
+
+
 def run_cases(names: list[str], folder: str) -> dict[str, str]:
     """A failed assertion leaves the GPU unusable, so the rest then need a new process."""
     results: dict[str, str] = {}
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]), "OMP_NUM_THREADS": "1"}
     while left := [name for name in names if name not in results]:
         command = [sys.executable, "-c", ON_GPU, TESTS / "devices/run_cases.py", folder, *left]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-        lines = [json.loads(line[7:]) for line in done.stdout.splitlines() if line.startswith("RESULT ")]
-        results |= dict(lines) or {left[0]: f"died: {done.stderr[-300:]}"}
+        before, last = len(results), ""
+        with subprocess.Popen(command, env=environment, stdout=PIPE, stderr=STDOUT, text=True) as process:
+            for last in process.stdout:
+                if last.startswith("RESULT "):
+                    note(results, *json.loads(last[7:]))
+        if len(results) == before:
+            note(results, left[0], f"died: {last}")
     return results
 
 
@@ -56,9 +68,7 @@ def cases() -> int:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(WORKERS) as pool:
         parts = pool.map(lambda start: run_cases(names[start::WORKERS], folder), range(WORKERS))
         results = {name: result for part in parts for name, result in part.items()}
-    wrong = {name: result for name, result in results.items() if result not in ("right", "cannot run")}
-    for name, result in wrong.items():
-        print(f"{name}: {result[:300]}")
+    wrong = {name: result for name, result in results.items() if result not in EXPECTED}
     tally = Counter(results.values())
     print(f"cases: {tally['right']} right, {len(wrong)} wrong; {tally['cannot run']} don't run as written on a GPU")
     return len(wrong)

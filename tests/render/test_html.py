@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from html import escape, unescape
 
@@ -131,6 +132,13 @@ def test_a_page_needs_no_network_and_no_graph():
     assert "no faults found" in render_page(Report(replace(RUN, ended="finished")))
     with_picture = render_page(Report(RUN, [replace(typo_finding(), graph=PICTURE)]))
     assert re.findall(r"https?://[^\"]*|url\(|src=|@import", with_picture) == ["http://www.w3.org/2000/svg"]
+
+
+def test_without_pygraphviz_a_page_has_its_story_and_says_how_to_get_the_picture(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    finding = replace(typo_finding(), graph=PICTURE)
+    page = render_page(Report(RUN, [finding]))
+    assert "pip install pygraphviz" in page and "verdict_made" in page and "<svg" not in page
 
 
 def test_a_fragment_styles_nothing_outside_itself():

@@ -19,7 +19,7 @@ from gradblame.names.holders import Holders, variables_of
 from gradblame.recorder.watch import paused
 from gradblame.render.html import render_reach
 from gradblame.render.printer import Progress
-from gradblame.render.svg import render_svg
+from gradblame.render.svg import NO_GRAPHVIZ, can_draw, render_svg
 from gradblame.render.tables import format_check, format_reach
 from gradblame.report.check import Axis, Check
 from gradblame.report.files import Destination
@@ -73,6 +73,8 @@ class Shown:
             raise ValueError(f"can't save to {os.fspath(path)!r}: the name must end in .svg or .html")
         reach = redacted(self._reach, values_given_to(sys.argv))
         if suffix == ".svg":
+            if not can_draw():
+                raise ModuleNotFoundError(NO_GRAPHVIZ, name="pygraphviz")
             Destination(os.fspath(path), "svg").write(render_svg(reach.picture, alone=True))
         else:
             Destination(os.fspath(path), "html").write(render_reach(reach, whole_page=True))

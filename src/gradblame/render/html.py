@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import shlex
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gradblame.render.learning import bad_news
 from gradblame.render.replayed import tables_of, verdict_sentences
-from gradblame.render.svg import Link, render_svg
+from gradblame.render.svg import NO_GRAPHVIZ, Link, can_draw, render_svg
 from gradblame.render.tables import reach_headline, reach_table
 from gradblame.render.templates import fill
 from gradblame.render.terminal import rerun_help, summary_sentences
 from gradblame.render.text import shortened
 from gradblame.render.training import render_losses, render_modules
 from gradblame.report.model import Event, Finding, Report
+from gradblame.report.picture import Picture
 from gradblame.report.reach import Reach
 
 # More pictures than this would make a page that is slow to build and that nobody reads.
@@ -52,7 +53,7 @@ def render_fragment(findings: Sequence[Finding]) -> str:
 
 
 def render_reach(reach: Reach, whole_page: bool) -> str:
-    svg = render_svg(reach.picture) if reach.picture.boxes else None
+    svg = _drawn(reach.picture, {})
     body = fill("reach.html", reach=reach, headline=reach_headline(reach), table=reach_table(reach), svg=svg)
     return fill("page.html", title=reach.loss or "loss", body=body) if whole_page else body
 
@@ -66,11 +67,16 @@ def _cards(findings: Sequence[Finding], program: Sequence[str], launched: bool) 
         for number, event in enumerate(finding.events, 1):
             if event.blamed or (event.file, event.line) not in links:
                 links[event.file, event.line] = Link(number, f"{stem}-{number}", event.blamed)
-        picture = finding.graph if position < _MOST_PICTURES else None
-        svg = render_svg(picture, links) if picture and picture.boxes else None
+        svg = _drawn(finding.graph, links) if position < _MOST_PICTURES else None
         pieces, rerun = list(map(_pieces, finding.events)), rerun_help(finding, program, launched)
         cards.append({"finding": finding, "stem": stem, "pieces": pieces, "rerun": rerun, "svg": svg})
     return cards
+
+
+def _drawn(picture: Picture | None, links: Mapping[tuple[str, int], Link]) -> str | None:
+    if picture is None or not picture.boxes:
+        return None
+    return render_svg(picture, links) if can_draw() else NO_GRAPHVIZ
 
 
 def _pieces(event: Event) -> tuple[str, str, str]:

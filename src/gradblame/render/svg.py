@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ _LINE, _PADDING, _MARGIN = 15, 8, 14
 _LONGEST_TITLE, _LONGEST_LINE = 28, 34
 _TAGS = {"live": "", "freed": "freed", "stale": "stale", "unreached": "not reached"}
 _POINTS_PER_INCH = 72
+NO_GRAPHVIZ = "To draw the graph, run: pip install pygraphviz"
 
 
 class Link(NamedTuple):
@@ -39,6 +41,10 @@ class _Label(NamedTuple):
         top = width_of(self.title) * _TITLE_CHARACTER + (len(self.tag) + 2 if self.tag else 0) * _CHARACTER
         width = max([top, *(width_of(line) * _CHARACTER for line in self.lines)])
         return math.ceil(width) + 2 * _PADDING, _LINE * (1 + len(self.lines)) + _PADDING + 4
+
+
+def can_draw() -> bool:
+    return find_spec("pygraphviz") is not None
 
 
 def render_svg(picture: Picture, links: Mapping[tuple[str, int], Link] | None = None, alone: bool = False) -> str:

@@ -190,7 +190,7 @@ class Modes(Tracker):
 
     def _begin(self, call: Call, stack: CallStack) -> Evaluation:
         frames = [frame for frame in frames_from(call.frame) if frame.f_code.co_name == "forward"]
-        running = [(frame, module) for frame in frames if is_module(module := variables_of(frame).get("self"))]
+        running = [(frame, module) for frame in frames if is_module(module := _first_argument(frame))]
         if not running:
             return Evaluation(self.journal.steps, stack, None, stack, is_intended=True)
         (frame, model), layer = running[-1], running[0][1]
@@ -234,6 +234,10 @@ def _works_as_in_training(call: Call) -> bool:
     if name == "scaleddotproductattention":
         return bool(given.get("dropout_p") or any(call.args[4:5]))
     return name in _DROPOUTS and bool(given.get("training") and given.get("p"))
+
+
+def _first_argument(frame: FrameType) -> object:
+    return variables_of(frame).get(frame.f_code.co_varnames[0]) if frame.f_code.co_argcount else None
 
 
 def _may_be_targets(tensor: Tensor) -> bool:
