@@ -9,6 +9,7 @@ from torch import nn
 
 from gradblame.compat import tensors
 from gradblame.kinds.non_finite.evidence.finite_checks import LOSSES_PER_READ
+from gradblame.render.terminal import format_summary
 
 
 def train(loss_of, steps, scaler=None, **options):
@@ -125,6 +126,43 @@ def test_nothing_is_read_while_a_graph_is_captured():
         for _ in range(70):
             weight.sqrt().sum().backward()
     assert (session.result.run.internal_errors, session.result.findings) == (0, [])
+
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 2 * grad
+
+
+@pytest.mark.parametrize("warm_up", [3, 60])
+def test_a_whole_step_is_captured_without_a_wait_and_the_summary_names_its_replays(monkeypatch, warm_up):
+    def get_rng_state(device=None):
+        # As before torch 2.9.
+        assert not torch.cuda.is_current_stream_capturing()
+        return torch.get_rng_state()
+
+    def step():
+        optimizer.zero_grad()
+        Double.apply(model(batch)).square().mean().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    monkeypatch.setattr(torch.cuda, "get_rng_state", get_rng_state)
+    with watched(figures=True, every_gradient=True) as session:
+        model, batch = nn.Linear(4, 1).cuda(), torch.randn(8, 4, device="cuda")
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        for _ in range(warm_up):
+            step()
+        before = device_standin.waits()
+        with device_standin.capturing():
+            step()
+        assert device_standin.waits() == before
+    assert (session.result.run.internal_errors, session.result.findings) == (0, [])
+    assert "a CUDA graph replays" in " ".join(format_summary(session.result).split())
 
 
 def test_running_out_of_memory_in_a_check_is_no_internal_error(monkeypatch):

@@ -20,7 +20,8 @@ Events:
 - `StepsRecorded`: the series have grown. It comes after each traced update, and about every 16th otherwise.
 
 On the CPU the first two come at once, from beneath the program's own call of `backward()` or `step()`. A device's
-numbers are read together with the check for NaNs, up to 32 passes late; `active` or `update` is then None.
+numbers are read together with the check for NaNs, up to 32 passes late, except around the step of `--focus`.
+`active` or `update` is then None.
 
 The gradient's norm costs a pass over all gradients. Every step has it if the program calls `clip_grad_norm_`, or with
 `Options.every_gradient`. With `Options.figures` alone, about every 16th has, and each whose loss left its range.
@@ -256,6 +257,8 @@ class History(Tracker):
     @on(events.PassSeen)
     def _before_pass(self, event: events.PassSeen) -> None:
         if event.active.record.parent is None and self.watch.may_look():
+            if self.watch.thorough and self.watch.options.focus:
+                self._numbers.read()
             self._catch_up(event.active, None)
 
     @on(events.UpdateFinished)
@@ -309,7 +312,12 @@ class History(Tracker):
                 self._enter_update(record, value, record is latest)
             elif value is not None:
                 self._enter_pass(record, value, active if active and active.record is record else None)
-        # Only now, so that every value is judged by the limit that the hooks used.
+            if isinstance(number, Late):
+                self._narrow_ranges()
+        # On the CPU only now, so that every value is judged by the limit that the hooks used.
+        self._narrow_ranges()
+
+    def _narrow_ranges(self) -> None:
         for known in (*(line.range for line in self._lines_by_sites.values()), *self._gradient_ranges.values()):
             known.narrow()
 

@@ -24,8 +24,8 @@ def step(x):
     return loss.item()
 
 
-with torch.autocast("cpu"):  #: broken blame
-#+ with torch.autocast("cpu", cache_enabled=False):
+with torch.autocast(model[0].weight.device.type):  #: broken blame
+#+ with torch.autocast(model[0].weight.device.type, cache_enabled=False):
     for batch in torch.randn(8, 16, 4):
         loss = step(batch)
 print(f"final {loss:.6f}")

@@ -20,7 +20,7 @@ from gradblame.trackers.history import History, Loss, LossLeftRange
 
 # Each measured step is later than the last by this share of the time since the start, or since the rise.
 _SPACING = 0.3
-_STEPS_IN_A_LEVEL, _MOST_OVERDUE = 20, 8
+_STEPS_IN_A_LEVEL, _MOST_OVERDUE, _KEPT_SIZES = 20, 8, 6
 # A loss under this multiple of its first values, or of its level before a rise, is not unusual.
 _ORDINARY = 3.0
 # A jump by this factor in one step is a new rise, even during a slow one.
@@ -47,7 +47,7 @@ class Course:
 
     first: Sizes
     latest: Sizes
-    # The one before the latest, and those of the steps that `--focus` asks for.
+    # The last few before the latest, since a device's loss is read late.
     earlier: list[Sizes]
     # From traced steps, whose stacks have all the user's calls.
     stacks: dict[SavedValue, CallStack | None]
@@ -105,14 +105,12 @@ class Rises(Tracker):
             return
         loss, step = watch.get(History).loss_at(record.stack), self.journal.step
         course = self.courses.get(loss) if loss else None
-        is_in_focus = watch.options.focus == step
-        if loss is None or (course and (step == course.latest.step or (step < course.next_step and not is_in_focus))):
+        if loss is None or (course and (step == course.latest.step or step < course.next_step)):
             return
-        sizes = measure(active.graph, watch.accounts, step, with_rows=is_in_focus)
+        sizes = measure(active.graph, watch.accounts, step, with_rows=False)
         if course is None:
             course = self.courses[loss] = Course(sizes, sizes, [], {})
-        focused = [each for each in course.earlier if each.step == watch.options.focus]
-        course.earlier, course.latest = [*focused, *course.earlier[-2:], course.latest], sizes
+        course.earlier, course.latest = [*course.earlier[-_KEPT_SIZES:], course.latest], sizes
         if event.traced:
             course.stacks = sizes.stacks
         since = course.rise.step if course.rise else course.first.step
@@ -129,8 +127,7 @@ class Rises(Tracker):
         if course.rise and not _is_new(event, course.rise, max(before, previous), event.value > SUDDEN * previous):
             return
         self._rises += 1
-        measured = [*course.earlier, course.latest]
-        sizes = next((each for each in measured if each.step == event.step == self.watch.options.focus), None)
+        measured, sizes = [*course.earlier, course.latest], None
         if event.active is not None and self._rises <= _FREE_RISES + event.step // _STEPS_PER_RISE:
             sizes = measure(event.active.graph, self.watch.accounts, event.step, with_rows=True)
         calm = max((each for each in measured if each.step < event.step), key=lambda each: each.step, default=None)

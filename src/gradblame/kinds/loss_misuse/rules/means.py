@@ -63,6 +63,8 @@ class _MicroBatch:
     # The shape of the model's output, before it was flattened or masked.
     shape: tuple[int, ...]
     gradient: Tensor | None = None
+    # The count, the sum and the maximum of that gradient. A device's are read together, at the update.
+    figures: list[Tensor] = field(default_factory=list)
     # How many targets got a gradient, and the sum of their weights in the loss.
     count: int = 0
     total: float = 0.0
@@ -119,7 +121,7 @@ class MicroBatchMeans(Tracker):
             if calls[batch.stack] > 1 or _is_grouped(node, batch, active.graph):
                 self._settled.add(batch.stack)
             else:
-                self._running.append((batch, node.register_prehook(partial(_note, batch))))
+                self._running.append((batch, node.register_prehook(partial(self.guard.call, _note, batch))))
 
     def _written_by_hand(self, graph: Graph) -> dict[Node, _MicroBatch]:
         """Finds `errors` in a loss that is just `(errors * mask).sum() / mask.sum()`, or `errors[mask].mean()`."""
@@ -139,9 +141,10 @@ class MicroBatchMeans(Tracker):
             return
         for batch, _ in self._running:
             batch.weights = last.weights
-            if not _measure(batch) or len(self._waiting[batch.stack]) >= _MOST_CALLS:
+            if batch.gradient is None or len(self._waiting[batch.stack]) >= _MOST_CALLS:
                 self._settled.add(batch.stack)
-            elif batch.count:
+            else:
+                batch.figures = _figures_of(batch, batch.gradient)
                 self._waiting[batch.stack].append(batch)
             batch.valid = batch.gradient = None
 
@@ -165,6 +168,11 @@ class MicroBatchMeans(Tracker):
             if not batches or batches[-1].weights.isdisjoint(application.found):
                 continue
             del self._waiting[stack]
+            if not _measure(batches):
+                self._settled.add(stack)
+            batches = [batch for batch in batches if batch.count]
+            if not batches:
+                continue
             if len(batches) == 1:
                 self._single[stack] += 1
             else:
@@ -190,23 +198,25 @@ def _note(batch: _MicroBatch, gradients: tuple[Tensor | None, ...]) -> None:
             batch.gradient = gradients[0].detach().abs().float()
 
 
-def _measure(batch: _MicroBatch) -> bool:
-    """Fill in `count` and `total`. False if its targets have different weights, which the program then chose."""
-    gradient = batch.gradient
-    if gradient is None:
-        return False
+def _figures_of(batch: _MicroBatch, gradient: Tensor) -> list[Tensor]:
     if batch.reduction == "none":
         gradient = gradient if batch.valid is None else gradient.flatten() * batch.valid.flatten()
         count = gradient.count_nonzero()
     else:
-        count = gradient.new_tensor(batch.size) if batch.valid is None else batch.valid.sum()
-    figures = read_numbers([count.float(), gradient.sum(), gradient.max()])
-    if not figures or not math.isfinite(figures[1]):
+        count = gradient.new_full((), batch.size) if batch.valid is None else batch.valid.sum()
+    return [count.float(), gradient.sum(), gradient.max()]
+
+
+def _measure(batches: list[_MicroBatch]) -> bool:
+    """Fill in `count` and `total`. False if the targets of one have different weights, which the program then chose."""
+    figures, are_equal = read_numbers([each for batch in batches for each in batch.figures]), True
+    for batch, count, total, most in zip(batches, figures[::3], figures[1::3], figures[2::3], strict=False):
+        batch.figures = []
         # GradScaler may overflow in its first steps.
-        return True
-    batch.count = int(figures[0]) if figures[1] else 0
-    batch.total = figures[1] * batch.count if batch.reduction == "sum" else figures[1]
-    return batch.reduction != "none" or figures[2] * batch.count <= _EQUAL * batch.total
+        if total and math.isfinite(total):
+            batch.count, batch.total = int(count), total * count if batch.reduction == "sum" else total
+            are_equal &= batch.reduction != "none" or most * count <= _EQUAL * total
+    return are_equal
 
 
 def _output_shape(last: Node | None) -> tuple[int, ...]:
