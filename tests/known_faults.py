@@ -10,9 +10,12 @@ KNOWN_FAULTS = {
     "respelt": {
         # The verdict changes.
         "features-through-numpy.7 broken": "only a note, where a function keeps each step's values in globals",
-        "model-replaced-halfway.2 broken": "missed while other variables still hold the old layers",
+        "result-of-a-function-dropped.4 broken": "a result that is kept in a variable may only be there to be logged",
         # The finding stays, and blames a line near the right one.
         "table-made-under-inference-mode broken": "inference mode is entered through an ExitStack",
+        "buffer-grown-during-validation broken": "`register_buffer` is called through a variable",
+        "autocast-around-the-loop broken": "`autocast` is reached with `getattr`",
+        "dict-cache-behind-an-early-return broken": "the dict is filled with `__setitem__`",
         "dict-with-a-key-for-each-step broken": "the dict has two names",
         "loss-kept-in-a-record broken": "`append` is called through a variable",
         "copies-of-an-inplace-layer broken": "`inplace=True` is passed with `**`",

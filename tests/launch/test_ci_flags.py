@@ -42,10 +42,9 @@ def test_a_baseline_hides_the_known_finding_after_it_has_moved_but_not_a_new_one
     [result] = json.loads((tmp_path / "r.sarif").read_text())["runs"][0]["results"]
     assert result["ruleId"] == "stale-grad"
     table = gradblame(tmp_path, "report", "--table", "known.json").stdout
-    assert all(
-        any(line.split()[:4] == ["model", "5", "optimizer", "1.0e-02"] for line in text.splitlines())
-        for text in (first.stderr, table)
-    )
+    for text in (first.stderr, table):
+        assert ["model", "5"] in [line.split()[:2] for line in text.splitlines()]
+        assert "updated by `optimizer`, lr 1.0e-02" in text
 
     # The new fault is in a child, which has the baseline too.
     ending = "in_child(lambda: (old(6), train()))"

@@ -60,6 +60,8 @@ class Promise:
     hides: bool = False
     # It makes a write later.
     delays: bool = False
+    # It changes the order of a pass and an update.
+    reorders: bool = False
     # It merges several updates into one.
     merges: bool = False
     # It clears gradients only after an update, which is right if they should accumulate; or before every pass.

@@ -216,7 +216,7 @@ class Judgement:
             raise Harmful("the whole run would make only one update")
         if promise.delays and (written := new.written_before_update - old.written_before_update):
             raise OutdatesGradient(f"{named(written)} would be written, and then updated with the old values' gradient")
-        if promise.delays and (twice := _applied_twice(new)):
+        if (promise.delays or promise.reorders) and (twice := _applied_twice(new)):
             raise Harmful(f"the same gradient of {named(twice)} would be applied twice")
         if promise.accumulates or promise.clears_always:
             ends = [number for number, each in old.passes.items() if each.updates]

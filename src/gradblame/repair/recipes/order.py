@@ -13,7 +13,7 @@ from gradblame.report.model import Finding
 from gradblame.report.remedies import Delay
 from gradblame.source.syntax import SourceNode, callee_name, last_name, source_nodes, targets_of
 
-_SAME_UPDATE = Promise(same_gradients=True)
+_SAME_UPDATE = Promise(same_gradients=True, reorders=True)
 _OLD_WEIGHTS = "every gradient is taken at the weights that the forward pass used, and each update applies its own"
 _SUMMED = "the losses' gradients are added up, and applied in one update"
 
@@ -42,7 +42,7 @@ def delay(remedy: Delay, project: Project, finding: Finding) -> Iterator[Candida
     # If the program has only one backward call, the moved update should apply its gradients too.
     is_only_pass = len(writes) == len(passes) == 1 and sum(map(code.is_pass, passes[0].file.parents)) == 1
     for write, backward in pairs:
-        promise = Promise() if is_only_pass else _SAME_UPDATE
+        promise = Promise(reorders=True) if is_only_pass else _SAME_UPDATE
         yield Candidate(_title(write, backward), _moved(write, backward), promise, _OLD_WEIGHTS)
     if pair and pair[1] in code.following(pair[0]):
         yield from _summed(*pair)

@@ -63,6 +63,10 @@ class DroppedFunctions(Tracker):
         self._suspicion: Suspicion[DroppedResult] = Suspicion(watch, lambda cause: cause.applied not in self._settled)
         self._first_steps: dict[CallStack, int] = {}
 
+    def install(self, patches: Patches) -> None:
+        # Also if this tracker has failed, and gets no more events.
+        patches.on_undo(self._while_traced.undo)
+
     @on(events.TracingStarted)
     def _start(self, event: events.TracingStarted) -> None:
         around_custom_functions(self._while_traced, self._applying)

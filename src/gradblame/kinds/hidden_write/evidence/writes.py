@@ -74,6 +74,8 @@ class Writes(Tracker):
 
     def install(self, patches: Patches) -> None:
         watch = self.watch
+        # Also if this tracker has failed, and gets no more events.
+        patches.on_undo(self._while_passing.undo)
         watch_overwrites(
             patches,
             lambda: watch.tracing and bool(watch.active) and not watch.pauses,

@@ -16,6 +16,7 @@ from typing import Any
 
 from torch import Tensor
 
+from gradblame.compat.dynamo import compiles_backward
 from gradblame.compat.nodes import Node, custom_function, made_at, output_shape, producer, sequence
 from gradblame.compat.operations import MOVES, VIEWS, OpKind, Ops
 from gradblame.compat.tensors import base_of, is_readable, memory_of, quietly, read_numbers
@@ -113,6 +114,9 @@ class MicroBatchMeans(Tracker):
     def _pass_starting(self, event: events.PassStarting) -> None:
         active = event.active
         if active.record.parent is not None or not active.record.fills_grad or not self.journal.optimizers:
+            return
+        # Dynamo would trace the hooks.
+        if compiles_backward():
             return
         nodes = [node for node in active.executed if sequence(node) in self._computed]
         found = {node: self._computed.pop(sequence(node)) for node in nodes} or self._written_by_hand(active.graph)
