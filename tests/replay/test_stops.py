@@ -28,6 +28,10 @@ MATTER = {
         "h = body(h) * torch.tensor([h.sum(), h.std()]).sum()  # <-",
         "h = body(h) * (h.sum() + h.std())",
     ),
+    "an old constructor": (
+        "h = body(h) * torch.FloatTensor([h.sum(), h.std()]).sum()  # <-",
+        "h = body(h) * (h.sum() + h.std())",
+    ),
     "variable": ("h = torch.autograd.Variable(h) + body(h)  # <-", "h = h + body(h)"),
     "parameter": ("h = nn.Parameter(h) + body(h)  # <-", "h = h + body(h)"),
     "item": ("h = body(h) / h.std().item()  # <-", "h = body(h) / h.std()"),

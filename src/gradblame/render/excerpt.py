@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
 from gradblame.render.text import columns, harmless, width_of, wrap
-from gradblame.report.model import Event, Finding
+from gradblame.report.model import Event, Finding, short_file
 
 # Pieces of one line of output, each with the name of its style; "" is plain.
 Line = list[tuple[str, str]]
@@ -111,4 +110,4 @@ def _underline(mark: _Mark, shift: int, code: str, room: int) -> list[str]:
 def _file_title(event: Event) -> str:
     if not event.in_library:
         return harmless(event.file)
-    return harmless(re.split(r"(?:site|dist)-packages/", event.file)[-1]) + " (library)"
+    return harmless(short_file(event.file)) + " (library)"

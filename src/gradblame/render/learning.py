@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gradblame.render.text import counted, harmless
-from gradblame.report.model import LossCurve, Report
+from gradblame.report.model import LossCurve, Report, short_file
 
 _MOST_LOSSES = 3
 # A loss at this share of the guess's is no better than it. A shorter run may simply not have begun to learn.
@@ -56,7 +56,7 @@ def loss_sentences(report: Report, says_guess: bool) -> list[str]:
 
 
 def place_of(curve: LossCurve) -> str:
-    return f"{harmless(curve.place.file.rpartition('-packages/')[2])}:{curve.place.line}"
+    return f"{harmless(short_file(curve.place.file))}:{curve.place.line}"
 
 
 def number(value: float) -> str:

@@ -9,7 +9,7 @@ from os.path import commonprefix
 
 from gradblame.render.terminal import labelled, painted, step_ranges, unchecked_sentence
 from gradblame.render.text import counted, harmless, joined, shortened, width_of, wrap
-from gradblame.report.model import Report
+from gradblame.report.model import Report, short_file
 from gradblame.report.replayed import BackwardRow, NotChecked, StopRow, Term
 
 _MOST_MODULES, _LONGEST_TEXT = 4, 44
@@ -44,7 +44,7 @@ def tables_of(report: Report) -> Iterator[CheckTable]:
 
 
 def _place(row: StopRow | Term | BackwardRow | NotChecked) -> str:
-    return f"{row.file.split('-packages/')[-1]}:{row.line}" if row.file else ""
+    return f"{short_file(row.file)}:{row.line}" if row.file else ""
 
 
 def _stop_cells(row: StopRow) -> list[str]:

@@ -6,7 +6,6 @@ graph only if the stop at which the value left is lifted.
 
 from __future__ import annotations
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from torch import Tensor
 
 from gradblame.replay.tape import Slot
 from gradblame.source.sites import CallStack
+from gradblame.trackers.origins.arithmetic import is_multiple, is_round
 
 _MOST_NUMBERS, _MOST_ARRAYS = 4096, 32
 # A number may be a simple function of one of the last few.
@@ -75,16 +75,9 @@ class Escapes:
         return (list(found), list(found.values())) if found else None
 
 
-def is_round(number: float, within: float = 0.0) -> bool:
-    """Whether a person might have typed it. The result of arithmetic hardly ever has only four digits."""
-    if not math.isfinite(number):
-        return True
-    return abs(float(f"{number:.3e}") - number) <= max(within, _ROUNDING * abs(number))
-
-
 def _slope(number: float, left: float) -> float | None:
     """For `0.1 * left`, `left / 3`, `2 / left` and `left + 1e-8`."""
-    if is_round(number / left) or is_round(left / number):
+    if is_multiple(number, left):
         return number / left
     if is_round(number * left):
         return -number / left

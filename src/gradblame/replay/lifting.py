@@ -8,32 +8,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat.cuts import CutKind
 from gradblame.compat.tensors import base_of
 from gradblame.recorder.calls import tensors_in
 from gradblame.replay.slots import HookSpy
-from gradblame.replay.tape import Stopper, TapedCall
+from gradblame.replay.tape import TapedCall
 
 
 def lifted(call: TapedCall, args: Sequence[Any], kwargs: dict[str, Any], targets: Sequence[Tensor]) -> Any:
     """The call's usual values, with the graph that they would have without the stop. Gradients are on."""
-    match call.stopper:
-        case Stopper.ALIAS:
-            return args[0].view_as(args[0])
-        case Stopper.FLAG:
+    if call.is_hook:
+        return None
+    match call.cut:
+        case CutKind.DETACH | CutKind.FROZEN if call.name in ("detach_", "requires_grad_"):
             return args[0]
-        case Stopper.ASSIGNMENT:
-            return args[1].view_as(args[1])
-        case Stopper.COPY:
+        case CutKind.DETACH | CutKind.DATA | CutKind.ESCAPE:
+            # The result shares the memory of `x` in `x.detach()`, `x.data` and `x.item()`, and of `y` in `x.data = y`.
+            source = args[1] if call.name == "data=" else args[0]
+            return source.view_as(source)
+        case CutKind.WRAP:
             sources = tensors_in(args[1:] if call.name.startswith("new") else args)
             zeros = torch.cat([_zero(each).flatten() for each in sources])
             copy = call.function(*args, **kwargs).detach()
             return copy + zeros.to(copy).reshape(copy.shape if len(zeros) > 1 else ())
-        case Stopper.GRADIENT:
+        case CutKind.GRADIENT:
             return call.function(*args, **{**kwargs, "create_graph": True})
-        case Stopper.COLLECTIVE:
+        case CutKind.COLLECTIVE:
             return _exchanged_with_graph(*args)
-        case Stopper.HOOK:
-            return None
     if any(base_of(each).is_leaf and base_of(each).requires_grad for each in targets):
         # Autograd can't record a write to a leaf.
         with torch.no_grad():

@@ -18,7 +18,7 @@ from gradblame.graph.cuts import has_graph
 from gradblame.recorder.calls import tensors_in
 from gradblame.replay import lifting
 from gradblame.replay.slots import copy_of
-from gradblame.replay.tape import Autocast, Slot, Stopper, TapedCall, TapedPass
+from gradblame.replay.tape import Autocast, Slot, TapedCall, TapedPass
 from gradblame.source.sites import CallStack
 
 # By the id of each weight.
@@ -131,7 +131,7 @@ class Player:
         if call.is_always_lifted or call in self.changes.lifted:
             result = lifting.lifted(call, args, kwargs, [self._values[slot] for slot in call.written])
         else:
-            if call.stopper is not None and self._cuts(call, flat):
+            if call.can_be_lifted and self._cuts(call, flat):
                 self.cuts.append(call)
             with torch.set_grad_enabled(call.grad_enabled):
                 result = call.function(*args, **kwargs)
@@ -144,7 +144,7 @@ class Player:
             self.after(call, flat, results)
 
     def _cuts(self, call: TapedCall, arguments: list[Any]) -> bool:
-        if call.stopper is Stopper.HOOK and not arguments[1].changes:
+        if call.is_hook and not arguments[1].changes:
             return False
         return any(map(has_graph, tensors_in(arguments)))
 

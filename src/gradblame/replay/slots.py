@@ -25,7 +25,7 @@ class HookSpy:
 
     def __init__(self, hook: Callable[[Tensor], Tensor | None]) -> None:
         self.hook = hook
-        self.has_run = self.changes = False
+        self.changes = False
 
     def __call__(self, gradient: Tensor) -> Tensor | None:
         if gradient is None:
@@ -34,7 +34,7 @@ class HookSpy:
         result = self.hook(gradient)
         after = fingerprint(gradient if result is None else result)
         # A NaN is not equal to itself.
-        self.has_run, self.changes = True, self.changes or (before != after and before[0] == before[0])
+        self.changes |= before != after and before[0] == before[0]
         return result
 
 

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
+from gradblame.compat.cuts import CutKind
 from gradblame.replay.playing import CannotReplay, Changes, Gradients
-from gradblame.replay.tape import Slot, Stopper, TapedCall
-from gradblame.replay.update import TapedUpdate, size_of
+from gradblame.replay.tape import Slot, TapedCall
+from gradblame.replay.update import TapedUpdate
 from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, source_at
+from gradblame.verify.tensors import norm
 
 # A weight's gradient has changed if it did so by these shares of itself and of the whole gradient. The second allows
 # for a gradient that is only rounding, such as that of a bias before BatchNorm.
@@ -48,7 +50,7 @@ def _line_of_switch(stack: CallStack, switch: CallStack | None) -> CodeLine:
 
 
 def line_of_stop(call: TapedCall) -> CodeLine:
-    return _line_of_switch(call.stack, call.switch) if call.stopper is Stopper.NO_GRAD else line_of(call.stack)
+    return _line_of_switch(call.stack, call.switch) if call.cut is CutKind.NO_GRAD else line_of(call.stack)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,8 @@ class Effect:
 @dataclass
 class StopLine:
     line: CodeLine
-    stopper: Stopper
+    # None for a hook.
+    cut: CutKind | None
     # The calls to lift, and the hooks of weights to leave out.
     members: set[object] = field(default_factory=set)
 
@@ -77,19 +80,19 @@ class Stops:
             for call in taped.calls:
                 if call in by_hand and call in cuts:
                     self.handed_on.append(line_of_stop(call))
-                elif call.stopper is not None and not call.is_always_lifted and call not in by_hand:
-                    self._add(line := line_of_stop(call), call.stopper, call)
+                elif call.can_be_lifted and not call.is_always_lifted and call not in by_hand:
+                    self._add(line := line_of_stop(call), call.cut, call)
                     real |= {line} if call in cuts else set()
             for spy in (spy for slot in taped.inputs for spy in slot.hooks if spy.changes):
-                self._add(line := line_of(hook_lines.get(spy, taped.stack)), Stopper.HOOK, spy)
+                self._add(line := line_of(hook_lines.get(spy, taped.stack)), None, spy)
                 real.add(line)
         self._real = [each for line, each in self._lines.items() if line in real]
         # These take tensors that have no graph anyway, as `.numpy()` does after `.detach()`. They go with any other.
-        repeats = (each for line, each in self._lines.items() if line not in real and each.stopper is not Stopper.HOOK)
+        repeats = (each for line, each in self._lines.items() if line not in real and each.cut is not None)
         self._repeats = {member for each in repeats for member in each.members}
 
-    def _add(self, line: CodeLine, stopper: Stopper, member: object) -> None:
-        self._lines.setdefault(line, StopLine(line, stopper)).members.add(member)
+    def _add(self, line: CodeLine, cut: CutKind | None, member: object) -> None:
+        self._lines.setdefault(line, StopLine(line, cut)).members.add(member)
 
     def measure(self) -> Iterator[tuple[StopLine, Effect | CannotReplay]]:
         """Those that change the gradient, and those that could not be lifted."""
@@ -132,8 +135,8 @@ class Stops:
 def _difference(written: Gradients, lifted: Gradients) -> Effect | None:
     sizes, changes = {}, {}
     for key in written.keys() | lifted.keys():
-        sizes[key] = size_of(lifted[key]) if key in lifted else 0.0
-        changes[key] = size_of(lifted[key] - written.get(key, 0) if key in lifted else written[key])
+        sizes[key] = norm(lifted[key]) if key in lifted else 0.0
+        changes[key] = norm(lifted[key] - written.get(key, 0) if key in lifted else written[key])
     whole, change = math.hypot(*sizes.values()), math.hypot(*changes.values())
     if not math.isfinite(change):
         raise CannotReplay("without it the gradient is NaN or infinite")

@@ -9,14 +9,15 @@ from statistics import fmean
 
 from torch import Tensor
 
+from gradblame.compat.cuts import CutKind
 from gradblame.kinds.cut_gradient.words.terms import DeadTerm
 from gradblame.names.lasting import names_of
 from gradblame.replay.playing import CannotReplay
 from gradblame.replay.stops import CodeLine, Effect, StopLine, line_of
-from gradblame.replay.tape import Stopper, TapedCall
+from gradblame.replay.tape import TapedCall
 from gradblame.replay.taping import Arrival
 from gradblame.replay.terms import TermResult
-from gradblame.report.model import Place
+from gradblame.report.model import Place, short_file
 from gradblame.report.replayed import BackwardRow, ModuleGradient, NotChecked, StopRow, Term, TermState
 from gradblame.source.ignores import ignored_at
 from gradblame.source.sites import Locator
@@ -32,7 +33,7 @@ class Tally:
         self.straight_through: dict[CodeLine, str] = {}
         # By the id of each weight, in the order of the optimizers.
         self._modules: dict[int, str] = {}
-        self._stops: dict[CodeLine, tuple[Stopper, Effect]] = {}
+        self._stops: dict[CodeLine, tuple[CutKind | None, Effect]] = {}
         self._terms: dict[CodeLine, list[TermResult]] = defaultdict(list)
         self._gaps: dict[NotChecked, None] = {}
         # By where a value left and where one came in: what came, in each step.
@@ -61,7 +62,7 @@ class Tally:
         if isinstance(effect, CannotReplay):
             return self.unmeasured_stop(f"this stop-gradient could not be measured: {effect.reason}", stop.line)
         _, before = self._stops.get(stop.line, (None, effect))
-        self._stops[stop.line] = stop.stopper, Effect(max(effect.share, before.share), effect.weights | before.weights)
+        self._stops[stop.line] = stop.cut, Effect(max(effect.share, before.share), effect.weights | before.weights)
 
     def add_term(self, term: TermResult) -> None:
         self._terms[term.line].append(term)
@@ -83,16 +84,16 @@ class Tally:
 
     def stops(self) -> list[StopRow]:
         rows = []
-        for line, (stopper, effect) in self._stops.items():
-            if stopper is not Stopper.HOOK:
-                modules, is_estimate = self._modules_of(effect.weights), stopper is Stopper.COLLECTIVE
+        for line, (cut, effect) in self._stops.items():
+            if cut is not None:
+                modules, is_estimate = self._modules_of(effect.weights), cut is CutKind.COLLECTIVE
                 place = line.file, line.line, line.text
                 rows.append(StopRow(*place, effect.share, modules, is_estimate, self._is_ignored(line)))
         return sorted(rows, key=lambda row: -row.share)
 
     def backwards(self) -> Iterator[BackwardRow]:
-        for line, (stopper, effect) in self._stops.items():
-            if stopper is Stopper.HOOK:
+        for line, (cut, effect) in self._stops.items():
+            if cut is None:
                 yield BackwardRow(
                     "hook", "intended", f"changes the gradient by {effect.share:.1%}", line.file, line.line
                 )
@@ -148,6 +149,6 @@ class Tally:
             # A constant is the same in each step. What comes in one step only is the program's set-up.
             varies = len(set(map(frozenset, by_step.values()))) > 1 or len(self._recorded_steps) == 1
             if varies and left not in self._stops:
-                place = f"{came.file.split('-packages/')[-1]}:{came.line}"
+                place = f"{short_file(came.file)}:{came.line}"
                 self.unmeasured_stop(f"a value leaves PyTorch here, and {place} gets one that may come from it", left)
         return list(self._gaps)

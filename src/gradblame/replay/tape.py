@@ -6,35 +6,17 @@ import weakref
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gradblame.compat.cuts import CutKind
 from gradblame.graph.search import breadth_first
 from gradblame.source.sites import CallStack
 
 # For each type of device on which autocast is enabled, its dtype.
 Autocast = tuple[tuple[str, torch.dtype], ...]
-
-
-class Stopper(Enum):
-    """How a call stops a gradient, which decides how to lift the stop."""
-
-    # Its result shares the operand's memory: `x.detach()`, `x.data`, `x.item()`.
-    ALIAS = auto()
-    # Its result is a copy: `torch.tensor(x)`, `torch.tensor([a, b])`.
-    COPY = auto()
-    # It changes the operand: `x.detach_()`, `x.requires_grad_(False)`.
-    FLAG = auto()
-    # `x.data = y`
-    ASSIGNMENT = auto()
-    NO_GRAD = auto()
-    # `autograd.grad` without `create_graph`
-    GRADIENT = auto()
-    COLLECTIVE = auto()
-    HOOK = auto()
 
 
 @dataclass(eq=False, slots=True)
@@ -86,7 +68,8 @@ class TapedCall:
     results: list[Slot | None] = field(default_factory=list)
     written: Sequence[Slot] = ()
     size: int = 0
-    stopper: Stopper | None = None
+    # How it stops the gradient, if its operands have a graph. That decides how to lift the stop.
+    cut: CutKind | None = None
     # With gradients off: the call that switched them off, if it was seen.
     switch: CallStack | None = None
     # Inside the forward of a custom Function that is replayed call by call, nothing is a stop.
@@ -99,6 +82,14 @@ class TapedCall:
     @property
     def slots(self) -> list[Slot]:
         return [each for each in self.arguments if type(each) is Slot]
+
+    @property
+    def is_hook(self) -> bool:
+        return self.name == "register_hook"
+
+    @property
+    def can_be_lifted(self) -> bool:
+        return self.cut is not None or self.is_hook
 
     def makers(self) -> list[TapedCall]:
         return [call for slot in self.slots for call in makers_of(slot, self.number)]

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_flatten
 
 from gradblame.compat.checkpoints import around_recomputations, is_reentrant_checkpoint
 from gradblame.compat.collectives import in_place_exchange
+from gradblame.compat.cuts import CutKind, kind_of_cut
 from gradblame.compat.interception import around_custom_functions, only_marks_graph
 from gradblame.compat.modes import transforms_active
 from gradblame.compat.objects import is_module
@@ -28,10 +29,11 @@ from gradblame.graph.cuts import is_among, is_cut, is_pytorchs_own
 from gradblame.recorder.calls import Call, tensors_in
 from gradblame.recorder.watch import Tracker, Watch
 from gradblame.replay import lifting
-from gradblame.replay.escapes import Escapes, is_round, rejoined_number, rejoined_tensor
+from gradblame.replay.escapes import Escapes, rejoined_number, rejoined_tensor
 from gradblame.replay.slots import Slots, spy_on_hooks
-from gradblame.replay.tape import Slot, Stopper, TapedCall
+from gradblame.replay.tape import Slot, TapedCall
 from gradblame.source.sites import CallStack, frames_from
+from gradblame.trackers.origins.arithmetic import is_round
 from gradblame.verify.tensors import is_inexact
 
 _RECORDED = frozenset({OpKind.COMPUTE, OpKind.VIEW, OpKind.MOVE, OpKind.WRAP, OpKind.BACKWARD})
@@ -242,7 +244,7 @@ class Taping(Tracker):
             return
         taped.random_states = [(each, state) for each, state in states if not torch.equal(each.get_state(), state)]
         if not is_pytorchs_own(call.frame):
-            taped.stopper = _stopper_of(call, taped, results)
+            taped.cut = _cut_by(call, taped, results)
         # `w.float()` may return `w` itself, which keeps its slot and its graph.
         same = [] if call.targets or is_in_place(call.operation.name) else call.inputs
         self._keep(taped, results, same)
@@ -262,7 +264,7 @@ class Taping(Tracker):
                 forward.writes.append(taped)
 
     def _limit_growth(self, taped: TapedCall) -> None:
-        if taped.grad_enabled and taped.stopper is None:
+        if taped.grad_enabled and taped.cut is None:
             self._calls_without_graph = self.slots.constant_bytes = 0
         self._calls_without_graph += 1
         if self._calls_without_graph > _MOST_CALLS or self.slots.constant_bytes > _MOST_CONSTANT_BYTES:
@@ -282,6 +284,8 @@ class Taping(Tracker):
             slot.grad_is_read = True
         elif kind is OpKind.SET_DATA:
             self._data_assigned(call)
+        elif call.function is None and kind is OpKind.WRAP and isinstance(call.args[0], list | tuple):
+            self._gathered(call)
         elif not (is_inexact(subject) and self.slots.is_live(subject)):
             return
         elif kind is OpKind.ESCAPE and name != "__int__" and is_readable(subject):
@@ -292,12 +296,20 @@ class Taping(Tracker):
             # `nn.Parameter(x)`, `Variable(x)` and `torch.Tensor(x)`
             is_stop, flag = call.result.grad_fn is None, call.result.requires_grad
             taped = self._taped(lifting.rewrapped, name, (subject, is_stop, flag), {}, call.frame)
-            taped.stopper = Stopper.ALIAS if is_stop else None
+            taped.cut = CutKind.DETACH if is_stop else None
+            self._keep(taped, [call.result])
+
+    def _gathered(self, call: Call) -> None:
+        """`torch.FloatTensor([a, b])` is replayed as `torch.tensor([a, b])`."""
+        if is_inexact(call.result) and any(map(self.slots.is_live, call.inputs)):
+            options = {"dtype": call.result.dtype, "device": call.result.device}
+            taped = self._taped(torch.tensor, "tensor", call.args[:1], options, call.frame)
+            taped.cut = CutKind.WRAP
             self._keep(taped, [call.result])
 
     def _escaped(self, call: Call, tensor: Tensor) -> None:
         taped = self._taped(Tensor.detach, call.operation.name, (tensor,), {}, call.frame)
-        taped.stopper = Stopper.ALIAS
+        taped.cut = CutKind.ESCAPE
         taped.results = [slot := Slot(taped.slots[0].memory, taped)]
         self.escapes.leave(slot, tensor, taped.stack)
 
@@ -325,13 +337,13 @@ class Taping(Tracker):
             slot.hooks = [*slot.hooks, spy]
         elif slot is not None:
             taped = self._taped(lifting.hooked, "register_hook", (tensor, spy), {}, call.frame)
-            taped.stopper, taped.written = Stopper.HOOK, [slot]
+            taped.written = [slot]
             self._keep(taped, [])
 
     def _flagged(self, call: Call, tensor: Tensor) -> None:
         if (slot := self.slots.known(tensor)) is not None and slot.call is not None:
             taped = self._taped(lifting.flagged, "requires_grad_", (tensor, tensor.requires_grad), {}, call.frame)
-            taped.stopper, taped.written = None if tensor.requires_grad else Stopper.FLAG, [slot]
+            taped.cut, taped.written = None if tensor.requires_grad else CutKind.FROZEN, [slot]
             self._keep(taped, [tensor])
 
     def _data_assigned(self, call: Call) -> None:
@@ -341,7 +353,7 @@ class Taping(Tracker):
             self.on_leaf_write(tensor)
         elif is_inexact(new) and ((old is not None and old.call is not None) or self.slots.is_live(new)):
             taped = self._taped(lifting.assigned, "data=", (old, new), {}, call.frame)
-            taped.stopper = Stopper.ASSIGNMENT
+            taped.cut = CutKind.DATA
             self._keep(taped, [tensor])
 
     def _exchanging(self, call: Call, sent: list[Tensor], filled: list[Tensor], factor: float) -> None:
@@ -356,7 +368,7 @@ class Taping(Tracker):
                 self.slots.copy_before_write(tensor)
                 args = (tensor, None, source, factor)
                 taped = self._taped(lifting.exchanged, call.operation.name, args, {}, call.frame)
-                taped.stopper, taped.written = Stopper.COLLECTIVE, taped.slots[:1]
+                taped.cut, taped.written = CutKind.COLLECTIVE, taped.slots[:1]
                 self._exchanges[memory_of(tensor)] = tensor, taped
 
     def _settle(self, tensor: Tensor) -> None:
@@ -405,21 +417,19 @@ class Taping(Tracker):
         taped.written = [slot for slot in taped.slots if slot.memory in memories]
         states = forward.random_states
         taped.random_states = [(each, state) for each, state in states if not torch.equal(each.get_state(), state)]
-        taped.stopper = None if taped.grad_enabled else Stopper.NO_GRAD
+        taped.cut = None if taped.grad_enabled else CutKind.NO_GRAD
         self._keep(taped, results)
 
 
-def _stopper_of(call: Call, taped: TapedCall, results: list[Tensor]) -> Stopper | None:
-    name, kind = call.operation.name, call.operation.kind
-    if name in ("detach", "data"):
-        return Stopper.ALIAS
-    if name == "detach_":
-        return Stopper.FLAG
-    if kind is OpKind.BACKWARD:
-        return None if call.kwargs.get("create_graph") else Stopper.GRADIENT
-    if kind is OpKind.WRAP and all(is_cut(each, call.inputs) for each in results):
-        return Stopper.COPY
-    return None if taped.grad_enabled else Stopper.NO_GRAD
+def _cut_by(call: Call, taped: TapedCall, results: list[Tensor]) -> CutKind | None:
+    """Also where the operands have no graph now, since they may get one when an earlier stop is lifted."""
+    kind = kind_of_cut(call.operation.name, taped.grad_enabled)
+    if kind is CutKind.GRADIENT and call.kwargs.get("create_graph"):
+        return None
+    if kind is CutKind.WRAP and not all(is_cut(each, call.inputs) for each in results):
+        # `torch.as_tensor(x)` keeps the graph.
+        return None if taped.grad_enabled else CutKind.NO_GRAD
+    return None if kind is CutKind.DISCRETE else kind
 
 
 def _follow_switch(switches: list[bool], call: Call) -> None:

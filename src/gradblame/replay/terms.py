@@ -17,9 +17,9 @@ from gradblame.replay.constants import cancelling_call
 from gradblame.replay.playing import CannotReplay, Gradients, Player, add_to
 from gradblame.replay.stops import CodeLine, line_of, line_of_stop
 from gradblame.replay.tape import Slot, TapedCall, TapedPass, calls_behind, makers_of
-from gradblame.replay.update import TapedUpdate, size_of, unscaled
+from gradblame.replay.update import TapedUpdate, unscaled
 from gradblame.source.syntax import source_at
-from gradblame.verify.tensors import dot
+from gradblame.verify.tensors import dot, norm
 
 _ADDITIONS = Ops("add stack cat", SUBTRACTIONS)
 _LINEAR = Ops("to float double reshape flatten contiguous", LINEAR, _ADDITIONS)
@@ -57,7 +57,7 @@ def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
     passes = [taped for taped, weights in update.passes.items() if not weights.isdisjoint(taped.projections)]
     groups = _grouped(passes, into_means=False)
     inner = {line: uses for line, uses in _grouped(passes, into_means=True).items() if line not in groups}
-    whole = math.hypot(*map(size_of, update.written.values()))
+    whole = math.hypot(*map(norm, update.written.values()))
     measured = [*groups.items(), *inner.items()][:_MOST_TERMS]
     for number, (line, uses) in enumerate(measured, 1):
         if len(measured) == 1 and len(uses) == len(update.passes):
@@ -67,7 +67,7 @@ def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
             value, gradients, has_graph = _gradient_of(update, uses)
             result = TermResult(line, value, cosine=_cosine(gradients, update.written, whole))
         result.is_inner = line in inner
-        result.sizes = {key: size_of(gradient) for key, gradient in gradients.items()}
+        result.sizes = {key: norm(gradient) for key, gradient in gradients.items()}
         size, scale = math.hypot(*result.sizes.values()), whole if len(measured) > 1 else abs(result.value) / 10
         del gradients
         taped, operands = next(iter(uses.items()))
@@ -95,7 +95,7 @@ def _grouped(passes: list[TapedPass], into_means: bool) -> dict[CodeLine, dict[T
 def _parts(slot: Slot, seen_by: int) -> list[Operand]:
     """The values that the slot's call only adds up, rearranges or scales. Empty for any other call."""
     call = slot.call
-    if call is None or call.stopper is not None or any(each.number > call.number for each in makers_of(slot, seen_by)):
+    if call is None or call.can_be_lifted or any(each.number > call.number for each in makers_of(slot, seen_by)):
         return []
     slots = [(position, each) for position, each in enumerate(call.arguments) if type(each) is Slot]
     parts = [Operand(each, call, position) for position, each in slots if each.call or each.leaf is not None]
@@ -196,10 +196,10 @@ def _cosine(term: Gradients, written: Gradients, whole: float) -> float | None:
     for key in written.keys() | term.keys():
         rest = written.get(key, 0) - term.get(key, 0)
         assert isinstance(rest, Tensor)
-        others += size_of(rest) ** 2
+        others += norm(rest) ** 2
         if key in term:
             wide = torch.promote_types(rest.dtype, torch.float32)
-            product, own = product + dot(term[key].to(wide), rest.to(wide)), own + size_of(term[key]) ** 2
+            product, own = product + dot(term[key].to(wide), rest.to(wide)), own + norm(term[key]) ** 2
     return product / math.sqrt(own * others) if min(own, others) > (_NO_GRADIENT * whole) ** 2 else None
 
 

@@ -7,16 +7,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from gradblame.compat.memory import free_bytes
 from gradblame.compat.samples import fingerprint
 from gradblame.replay.playing import CannotReplay, Changes, Gradients, Player, add_to
 from gradblame.replay.tape import TapedCall, TapedPass
-from gradblame.verify.tensors import dot
+from gradblame.verify.tensors import HALVES, dot
 
-_HALVES = (torch.float16, torch.bfloat16)
 # A replay runs the same kernels. It may only add in another order, and a GPU does so from run to run.
 _TOLERANCE, _TOLERANCE_IN_HALVES = 1e-3, 3e-2
 # The real gradient's replay, another to compare it with, and their difference in the largest weight.
@@ -39,9 +37,7 @@ class TapedUpdate:
     def has_halves(self) -> bool:
         calls = (call for taped in self.passes for call in taped.calls)
         inputs = (slot.value for taped in self.passes for slot in taped.inputs)
-        return any(call.autocast for call in calls) or any(
-            each is not None and each.dtype in _HALVES for each in inputs
-        )
+        return any(call.autocast for call in calls) or any(each is not None and each.dtype in HALVES for each in inputs)
 
     @property
     def is_coarse(self) -> bool:
@@ -90,8 +86,3 @@ def unscaled(gradients: Gradients, taped: TapedPass) -> Gradients:
         for key, gradient in gradients.items():
             gradients[key] = gradient / taped.scale
     return gradients
-
-
-def size_of(tensor: Tensor) -> float:
-    """Its norm, which a half-precision sum would get wrong."""
-    return float(torch.linalg.vector_norm(tensor, dtype=torch.float32 if tensor.dtype in _HALVES else None))

@@ -26,6 +26,11 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 PROCESSES, OTHER_RANKS = "processes", "copies of the weights on other ranks"
 
 
+def short_file(name: str) -> str:
+    """`timm/layers/mlp.py`, for that file in `site-packages`. Any other name stays as it is."""
+    return name.rpartition("-packages/")[2]
+
+
 @dataclass(frozen=True)
 class Place:
     file: str

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from gradblame.compat.objects import container_type, fields_of, is_a, items_of, namespace
 
+HALVES = (torch.float16, torch.bfloat16)
 # A prime, so that the pattern doesn't line up with the rows of a matrix.
 _PERIOD = 8191
 
@@ -71,4 +72,5 @@ def share_moved(now: Tensor, then: Tensor) -> float:
 
 
 def norm(tensor: Tensor) -> float:
-    return float(dot(tensor, tensor) ** 0.5)
+    """Computed in float32 at least, since a sum in half precision would be wrong."""
+    return float(torch.linalg.vector_norm(tensor.to_dense(), dtype=torch.float32 if tensor.dtype in HALVES else None))

@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 from types import CodeType
 
+from gradblame.report.model import short_file
 from gradblame.report.remedies import Calls, Span
 from gradblame.source.files import SourceFile
 from gradblame.source.flow import user_calls
@@ -52,7 +53,7 @@ class Terms:
     def library_file(self, name: str) -> str | None:
         """The short name of a report's file, if it is a library's."""
         is_library = any(file.in_library and file.name == name for file in list(self._locator.files.values()))
-        return name.rpartition("-packages/")[2] if is_library else None
+        return short_file(name) if is_library else None
 
     def lines(self, spans: Sequence[Span]) -> str:
         """`lines 3 and 7`, with their file if that is a library's."""

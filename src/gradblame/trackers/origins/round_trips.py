@@ -15,6 +15,7 @@ from typing import Any
 from gradblame.compat.operations import MATH_FUNCTIONS, OpKind, Ops
 from gradblame.recorder.calls import Call
 from gradblame.source.sites import CallStack, Locator
+from gradblame.trackers.origins.arithmetic import is_multiple, is_round
 from gradblame.trackers.origins.cuts import Cut, Doubt
 from gradblame.trackers.origins.tags import Origin, cuts_among
 
@@ -23,8 +24,6 @@ _SAMPLE_SIZE, _MOST_NUMBERS = 32, 128
 # How many of a line's last numbers are tried as a multiple, and as the argument of a function.
 _TRIED_MULTIPLES, _TRIED_ARGUMENTS = 8, 4
 _MOST_PENDING, _MOST_GUESSES, _MOST_LINES = 32, 3, 10_000
-# A number is round if it is within this share of one with four digits.
-_ROUND_WITHIN = 1e-13
 _ARITHMETIC = Ops("add sub rsub mul div rdiv pow rpow setitem fill")
 _MATH: dict[str, Callable[[float], float]] = {
     **{name: getattr(math, name) for name in sorted(MATH_FUNCTIONS - {"pow"}, key=lambda name: name != "exp")},
@@ -144,19 +143,14 @@ def _is_in(number: float, constant: object) -> bool:
     return number is constant or (type(constant) is tuple and any(number is part for part in constant))
 
 
-def _is_round(number: float) -> bool:
-    """Whether a person might have typed it. Of the results of arithmetic, one in 10^9 passes by chance."""
-    return abs(float(f"{number:.3e}") - number) <= _ROUND_WITHIN * abs(number)
-
-
 def _matches(escape: _Escape, numbers: list[float]) -> list[str | None]:
     """[None] if the first number is a copy, multiple, sum or mean of what left. ["exp"] if it is `math.exp` of it."""
     left, x = escape.numbers, numbers[0]
-    if any((x == each and not _is_round(x)) or (x is each and type(x) is float) for each in left):
+    if any((x == each and not is_round(x)) or (x is each and type(x) is float) for each in left):
         return [None]
     if len(numbers) > 1 or escape.is_array or not left:
         return []
-    if any(_is_multiple(x, each) for each in (*left[-_TRIED_MULTIPLES:], sum(left), sum(left) / len(left))):
+    if any(is_multiple(x, each) for each in (*left[-_TRIED_MULTIPLES:], sum(left), sum(left) / len(left))):
         return [None]
     for name, function in _MATH.items():
         if escape.is_implicit and any(_is_function(x, function, each) for each in left[-_TRIED_ARGUMENTS:]):
@@ -167,12 +161,8 @@ def _matches(escape: _Escape, numbers: list[float]) -> list[str | None]:
 def _is_function(x: float, function: Callable[[float], float], number: float) -> bool:
     with suppress(ArithmeticError, ValueError):
         y = function(number)
-        return (x == y and x != 0) or any(_is_multiple(x, y**power) for power in (1, -1, 2, -2))
+        return (x == y and x != 0) or any(is_multiple(x, y**power) for power in (1, -1, 2, -2))
     return False
-
-
-def _is_multiple(x: float, number: float) -> bool:
-    return bool(x and number and not _is_round(number)) and (_is_round(x / number) or _is_round(number / x))
 
 
 def is_before(first: CallStack, second: CallStack) -> bool:
