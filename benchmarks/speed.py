@@ -3,7 +3,7 @@
 Each variant trains in a process of its own, under one unbroken watch. They take turns on one core,
 a few steps at a time, so that all meet the same noise.
 
-    python benchmarks/speed.py [--steps N] [WORKLOAD...]
+    python benchmarks/speed.py [--steps N] [--against SRC] [WORKLOAD...]
 """
 
 from __future__ import annotations
@@ -13,18 +13,18 @@ import contextlib
 import multiprocessing
 import os
 import statistics
+import sys
 import time
 from multiprocessing.connection import Connection
 
 import torch
 from workloads import WORKLOADS, make_step
 
-import gradblame
-
 VARIANTS = ("plain", "plain again", "light", "normal", "deep", "anomaly")
-OPENING_STEPS, FIRST_MEASURED_STEP = 200, 200
+OPENINGS, FIRST_MEASURED_STEP = (20, 200), 200
 # Steps in a turn, and steps measured. Both ranges take in the traced steps from 500.
-PLANS = {"transformer": (2, 500), "cnn": (2, 500), "mlp": (25, 5000), "rnn": (5, 2000)}
+PLANS = {"mlp": (20, 5000), "rnn": (5, 2000)}
+USUAL_PLAN = 2, 500
 BLOCKS = 10
 # glibc otherwise gives memory back, or doesn't, by each process's luck. That moves a CNN's step by 15%.
 STEADY_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
@@ -33,13 +33,17 @@ STEADY_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD
 def train(workload: str, variant: str, device: str, turns: Connection) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     torch.set_num_threads(1)
+    if variant not in VARIANTS:
+        sys.path.insert(0, variant)
+    import gradblame
+
     # First calls load and warm up parts of PyTorch, whoever is watching.
     make_step(workload, device)()
     with contextlib.ExitStack() as stack:
         if variant == "anomaly":
             stack.enter_context(torch.autograd.set_detect_anomaly(True))
         elif not variant.startswith("plain"):
-            stack.enter_context(gradblame.watch(level=variant))
+            stack.enter_context(gradblame.watch(level=variant if variant in VARIANTS else "normal"))
         step = make_step(workload, device)
         clock = time.process_time if device == "cpu" else time.perf_counter
         while count := turns.recv():
@@ -53,7 +57,7 @@ def train(workload: str, variant: str, device: str, turns: Connection) -> None:
 
 def measure(workload: str, steps: int | None, variants: list[str], device: str) -> dict[str, list[float]]:
     """The seconds of each turn, for each variant."""
-    turn, measured = PLANS[workload]
+    turn, measured = PLANS.get(workload, USUAL_PLAN)
     context = multiprocessing.get_context("spawn")
     pipes, processes = {}, []
     for variant in variants:
@@ -85,23 +89,24 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="how many to measure")
     parser.add_argument("--variant", action="append", choices=VARIANTS[1:], help="only these")
     parser.add_argument("--device", default="cpu", help="on any other, the time is wall time")
+    parser.add_argument("--against", action="append", default=[], metavar="SRC", help="another gradblame, at normal")
     options = parser.parse_args()
-    variants = ["plain", *(options.variant or VARIANTS[1:])]
+    variants = ["plain", *(options.variant or VARIANTS[1:]), *options.against]
     os.environ.update(STEADY_ALLOCATOR)
     if hasattr(os, "sched_setaffinity") and options.device == "cpu":
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     print(f"torch {torch.__version__}; time against plain PyTorch from step {FIRST_MEASURED_STEP} on")
-    print(f"{'':12}{'ms a step':>10}", *(f"{each:>17}" for each in variants[1:]), "  normal, steps 1-200")
+    print(f"{'':12}{'ms a step':>10}", *(f"{each:>17}" for each in variants[1:]))
     for workload in options.workloads or WORKLOADS:
-        times, turn = measure(workload, options.steps, variants, options.device), PLANS[workload][0]
+        times, turn = measure(workload, options.steps, variants, options.device), PLANS.get(workload, USUAL_PLAN)[0]
         later = {variant: each[FIRST_MEASURED_STEP // turn :] for variant, each in times.items()}
-        opening = {variant: sum(each[: OPENING_STEPS // turn]) for variant, each in times.items()}
         print(
             f"{workload:12}{1000 * statistics.median(later['plain']) / turn:10.2f}",
             *(f"{ratio(later[each], later['plain']):>17}" for each in variants[1:]),
-            f"  {opening['normal'] / opening['plain']:.2f}" if "normal" in times else "",
-            flush=True,
         )
+        for steps in OPENINGS:
+            totals = [sum(times[each][: steps // turn]) for each in variants]
+            print(f"{f'  steps 1-{steps}':22}", *(f"{each / totals[0]:17.2f}" for each in totals[1:]), flush=True)
 
 
 if __name__ == "__main__":
