@@ -93,7 +93,8 @@ def programs() -> int:
 
 def speed() -> int:
     variants = ["--variant=light", "--variant=normal", "--variant=anomaly"]
-    return subprocess.call([sys.executable, HERE / "speed.py", "--device=cuda", "--steps=500", *variants])
+    workloads = ["transformer", "cnn", "mlp", "rnn"]
+    return subprocess.call([sys.executable, HERE / "speed.py", "--device=cuda", "--steps=500", *variants, *workloads])
 
 
 def main() -> int:

@@ -16,11 +16,18 @@ import statistics
 import sys
 import time
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 from workloads import WORKLOADS, make_step
 
-VARIANTS = ("plain", "plain again", "light", "normal", "deep", "anomaly")
+# The options of `gradblame run` at each level, of `gradblame.watch()`, and of `gradblame run --json`.
+WATCHES: dict[str, dict[str, Any]] = {
+    **{level: {"level": level} for level in ("light", "normal", "deep")},
+    "watch": {"figures": True},
+    "json": {"figures": True, "every_gradient": True},
+}
+VARIANTS = ("plain", "plain again", *WATCHES, "anomaly")
 OPENINGS, FIRST_MEASURED_STEP = (20, 200), 200
 # Steps in a turn, and steps measured. Both ranges take in the traced steps from 500.
 PLANS = {"mlp": (20, 5000), "rnn": (5, 2000)}
@@ -36,6 +43,7 @@ def train(workload: str, variant: str, device: str, turns: Connection) -> None:
     if variant not in VARIANTS:
         sys.path.insert(0, variant)
     import gradblame
+    from gradblame.settings import load_options
 
     # First calls load and warm up parts of PyTorch, whoever is watching.
     make_step(workload, device)()
@@ -43,7 +51,8 @@ def train(workload: str, variant: str, device: str, turns: Connection) -> None:
         if variant == "anomaly":
             stack.enter_context(torch.autograd.set_detect_anomaly(True))
         elif not variant.startswith("plain"):
-            stack.enter_context(gradblame.watch(level=variant if variant in VARIANTS else "normal"))
+            # The class of a watched block has not been in the same module in every release.
+            stack.enter_context(type(gradblame.watch())(load_options(**WATCHES.get(variant, WATCHES["normal"]))))
         step = make_step(workload, device)
         clock = time.process_time if device == "cpu" else time.perf_counter
         while count := turns.recv():

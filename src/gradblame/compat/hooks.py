@@ -19,7 +19,7 @@ from gradblame.compat import nodes
 from gradblame.compat.dynamo import hidden, hidden_alone, is_being_inlined, leave_uncompiled, unseen
 from gradblame.compat.patches import Patches, drop_own_frame
 from gradblame.compat.tensors import PLAIN_TYPES
-from gradblame.compat.wrapping import transparent, wrap
+from gradblame.compat.wrapping import Leave, transparent, wrap
 from gradblame.source.libraries import LIBRARIES
 from gradblame.source.sites import frames_from
 
@@ -119,6 +119,10 @@ def watch_updates(
 
 def watch_new_optimizers(patches: Patches, made: Callable[[Optimizer], None]) -> None:
     wrap(patches, Optimizer, "_patch_step_function", after=lambda args, _: made(args[0]))
+
+
+def around_zero_grad(patches: Patches, enter: Callable[[], Leave | None]) -> None:
+    wrap(patches, Optimizer, "zero_grad", around=lambda _: enter())
 
 
 def is_inner_step() -> bool:

@@ -10,9 +10,10 @@ from typing import Any
 
 _OPERATOR = re.compile(r"__([ir]?)(add|sub|mul|div|truediv|floordiv|mod|pow|matmul|and|or|xor|neg|abs|[gs]etitem)__")
 _SYNONYMS = {"truediv": "div", "truedivide": "div", "divide": "div", "multiply": "mul", "subtract": "sub"}
+_MOST_NAMES = 4096
 
 
-@lru_cache(4096)
+@lru_cache(_MOST_NAMES)
 def canonical(name: str) -> str:
     """`logsoftmax` for `log_softmax` and `LogSoftmaxBackward0`; `add` for `add_`, `__iadd__` and `__radd__`.
 
@@ -37,11 +38,22 @@ def is_in_place(name: str) -> bool:
 class Ops(frozenset[str]):
     """A set of operations. `in` takes the name of a function, a method or a node."""
 
+    # Trackers ask about each traced call and each node.
+    _answers: dict[object, bool]
+
     def __new__(cls, names: str, *others: Ops) -> Ops:
-        return super().__new__(cls, frozenset(map(canonical, names.split())).union(*others))
+        made = super().__new__(cls, frozenset(map(canonical, names.split())).union(*others))
+        made._answers = {}
+        return made
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and super().__contains__(canonical(name))
+        try:
+            return self._answers[name]
+        except KeyError:
+            answer = isinstance(name, str) and super().__contains__(canonical(name))
+            if len(self._answers) < _MOST_NAMES:
+                self._answers[name] = answer
+            return answer
 
 
 # Their result shares its operand's memory.

@@ -175,6 +175,13 @@ def worst_of_each(tensors: Sequence[Tensor]) -> list[float]:
     return found
 
 
+def non_finite_among(tensors: Sequence[Tensor]) -> list[tuple[Tensor, float]]:
+    """Those that hold a NaN or an Inf, each with its `worst_of`. If none does, the host waits for a device once."""
+    if len(tensors) > 1 and not tensors[0].is_cpu:
+        tensors = [each for each, worst in zip(tensors, worst_of_each(tensors), strict=True) if worst]
+    return [(each, worst) for each in tensors if (worst := worst_of(each))]
+
+
 def read_numbers(scalars: list[Tensor]) -> list[float]:
     """With one wait for a device. Nothing, if the device has failed."""
     device = next((each.device for each in scalars if not each.is_cpu), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from gradblame.report.kinds import KINDS, Kind
 
 
+@cache
 def _page(kind: Kind) -> Path:
     (page,) = Path(__file__).parent.glob(f"*/{kind}.md")
     return page

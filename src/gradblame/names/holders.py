@@ -6,7 +6,7 @@ import json
 import re
 import sys
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -303,5 +303,8 @@ def attributes_of(thing: Any) -> Iterator[tuple[Step, Any]]:
     for name, value in fields_of(thing):
         if is_layer and name in _TABLES and is_a(value, dict):
             yield from ((("attribute", key), part) for key, part in entries_of(value) if type(key) is str)
+        elif is_layer and (type(value) is OrderedDict or type(value) is set) and not value:
+            # Each module has a dozen tables of hooks, which are nearly always empty.
+            continue
         elif not (name.startswith("__") or (is_layer and name in _SECOND_LISTS)):
             yield ("attribute", name), value

@@ -21,10 +21,12 @@ PILE = 6
 class Stamps:
     """Nodes that are made the same way share one stamp, so its reference count says how many are alive."""
 
-    def __init__(self, locator: Locator, guard: Guard, on_new_site: Callable[[], None]) -> None:
+    def __init__(
+        self, locator: Locator, guard: Guard, on_new_site: Callable[[], None], on_new_stack: Callable[[], None]
+    ) -> None:
         self._locator = locator
         self._guard = guard
-        self._on_new_site = on_new_site
+        self._on_new_site, self._on_new_stack = on_new_site, on_new_stack
         self._thread = get_ident()
         self._whole: dict[CallStack, Stamp] = {}
         self._brief: dict[Site, Stamp] = {}
@@ -49,6 +51,7 @@ class Stamps:
                     self.passed.clear()
                 stamp = self._whole[stack] = _new_stamp(stack, foreign=False)
                 self._sites.add(stack.site)
+                self._on_new_stack()
             elif self.passed and stack not in self.passed:
                 self._check_pile(stack)
             return stamp

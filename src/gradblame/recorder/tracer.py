@@ -8,14 +8,15 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.nn import Parameter
 from torch.overrides import TorchFunctionMode
 
 from gradblame.compat import modes
 from gradblame.compat.constructors import asks_for_size, watch_constructors
 from gradblame.compat.dynamo import around_compiled_calls
-from gradblame.compat.hooks import handles_grads_routinely
+from gradblame.compat.hooks import around_zero_grad, handles_grads_routinely
+from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import Operation, OpKind, describe
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import PLAIN_TYPES, ByMemory, is_out_of_memory, quietly
@@ -30,6 +31,9 @@ from gradblame.source.sites import STAND_IN, Locator, Site
 _NO_KEYWORDS: dict[str, Any] = {}
 # A stretch this long with no backward pass is inference or data preparation, not worth the cost.
 _MOST_CALLS_WITHOUT_PASS = 200_000
+# A process that has never trained is taken to do inference after this many calls with no new line and no node.
+# Tracing rests until a model, an optimizer or a node is made, but only a few times.
+_INFERENCE_CALLS, _MOST_RESTS = 1_000, 8
 _MOST_SITES = 50_000
 # Looking a member up in its enum is slow, and these are needed for every call.
 _NOTHING, _SET_REQUIRES_GRAD, _BACKWARD = OpKind.NOTHING, OpKind.SET_REQUIRES_GRAD, OpKind.BACKWARD
@@ -63,6 +67,10 @@ class OpTracer(TorchFunctionMode):
         self._on_new_call = on_new_call
         self._sites: set[Site | None] = set()
         self._calls_left = 0
+        self.is_resting = False
+        self._rests = 0
+        # The number of lines and the sequence number at the last check for inference.
+        self._progress = (0, 0)
         self._broken = False
         # The trackers that are shown calls while it is not open.
         self._shown_alone: _Audience | None = None
@@ -94,8 +102,8 @@ class OpTracer(TorchFunctionMode):
         self._calls_left = sys.maxsize if self._shows_every_call else _MOST_CALLS_WITHOUT_PASS
         is_opening = not self.is_open and not self._broken and threading.get_ident() == self._thread
         if is_opening:
-            self.is_open = True
-            self.blind_at = self._journal.update_count if self._journal.pass_count else -1
+            self.is_open, self.is_resting = True, False
+            self.blind_at = self._journal.update_count if self._journal.pass_count or self._rests else -1
             if not self.is_on:
                 self.is_on = True
                 self._patch()
@@ -117,6 +125,7 @@ class OpTracer(TorchFunctionMode):
         if self.is_on and not self._compiled_calls:
             if not self._shows_every_call:
                 modes.around_fast_paths(self._while_open, self.step_aside)
+                around_zero_grad(self._while_open, self._skip_if_skimming)
             self._while_open.on_undo(self._fast_paths.stop)
             watch_constructors(
                 self._while_open, self._constructed, lambda _: self.is_present, self._stand_ins.posing_as
@@ -154,6 +163,10 @@ class OpTracer(TorchFunctionMode):
         self._settle()
         return self._come_back
 
+    def _skip_if_skimming(self) -> Callable[[], None] | None:
+        """`zero_grad` makes up to three calls for each weight, and none of its lines is news."""
+        return None if self.is_open or self._shown_alone else self.step_aside()
+
     def _come_back(self) -> None:
         self._aside -= 1
         self._settle()
@@ -190,13 +203,14 @@ class OpTracer(TorchFunctionMode):
         kwargs = kwargs or _NO_KEYWORDS
         operation = self._operations.get(func) or self._learn(func)
         kind = operation.kind
-        frame: Any = sys._getframe(1)
         if (operation.name == "dim" and self.is_present) or self._fast_paths.is_hiding:
-            self._guard.call(self._fast_paths.called_from, frame)
-        # `zero_grad` alone makes half of a small model's calls.
-        is_routine = operation.name == "grad" and not self.is_open and args and type(args[0]) is Parameter
-        if kind is _NOTHING or is_routine:
+            self._guard.call(self._fast_paths.called_from, sys._getframe(1))
+        if kind is _NOTHING:
             return func(*args, **kwargs)
+        # Clipping and `Module.zero_grad` read the gradient of every weight.
+        if not self.is_open and operation.name == "grad" and args and type(args[0]) is Parameter:
+            return func(*args, **kwargs)
+        frame: Any = sys._getframe(1)
         from_python = frame.f_code is DISPATCH_CODE
         if from_python:
             frame = frame.f_back.f_back or frame
@@ -288,7 +302,16 @@ class OpTracer(TorchFunctionMode):
         self._calls_left -= 1
         if self._calls_left < 0:
             self.close()
+        elif not self._calls_left % _INFERENCE_CALLS and self._only_infers():
+            self.is_resting, self._rests = True, self._rests + 1
+            self.close()
         return self.is_on
+
+    def _only_infers(self) -> bool:
+        before, self._progress = self._progress, (len(self._sites), next_sequence())
+        may_rest = self.is_open and not self._shows_every_call and self._rests < _MOST_RESTS
+        has_trained = self._journal.optimizers or self._journal.pass_count
+        return may_rest and not has_trained and before == self._progress and not is_grad_enabled()
 
     def _after(self, call: Call, result: Any, shown: _Audience) -> None:
         operation, call.result = call.operation, result

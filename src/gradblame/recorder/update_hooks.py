@@ -20,7 +20,7 @@ from gradblame.compat.tensors import is_readable, quietly, read_numbers
 from gradblame.ledger.records import Number, Update
 from gradblame.recorder import events
 from gradblame.recorder.fast_log import BATCH
-from gradblame.recorder.watch import Tracker, Watch, on
+from gradblame.recorder.watch import Tracker, Watch, inherited, on
 from gradblame.source.sites import frames_from
 
 
@@ -45,17 +45,25 @@ class UpdateHooks(Tracker):
     def install(self, patches: Patches) -> None:
         if self._is_first_start:
             self._is_first_start = False
-            for optimizer in hooks.existing_optimizers():
+            for optimizer in self._existing_optimizers():
                 self.journal.optimizer_ref(optimizer)
         hooks.watch_updates(patches, self._before_step, self._after_step)
         watch_skipped_updates(patches, self.skipped)
         hooks.watch_new_optimizers(patches, lambda optimizer: self.guard.call(self._optimizer_made, optimizer))
+
+    def _existing_optimizers(self) -> list[Optimizer]:
+        """A forked child of a job asks its parent's watches. A search would make the system copy the whole heap."""
+        if not (inherited and self.watch.options.program):
+            return hooks.existing_optimizers()
+        known = [each.ref() for watch in inherited for each in watch.journal.optimizers.values()]
+        return [optimizer for optimizer in known if optimizer is not None]
 
     def _optimizer_made(self, optimizer: Optimizer) -> None:
         self.watch.catch_up()
         self.journal.optimizer_ref(optimizer, self.locator.stack(_outside_constructors(optimizer, sys._getframe(1))))
         self.watch.announce(events.OptimizerMade())
         self.watch.saw_something_new()
+        self.watch.expect_training()
 
     @property
     def is_in_closure(self) -> bool:

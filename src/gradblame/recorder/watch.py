@@ -12,13 +12,13 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock, get_ident
+from types import FunctionType
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from torch import Tensor
@@ -26,7 +26,7 @@ from torch.optim import Optimizer
 
 from gradblame.compat import modes
 from gradblame.compat.interception import around_gradcheck
-from gradblame.compat.nodes import running_node
+from gradblame.compat.nodes import next_sequence, running_node
 from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import stamping
 from gradblame.compat.tensors import quietly
@@ -53,8 +53,12 @@ _Tracker = TypeVar("_Tracker", bound="Tracker")
 
 # However many micro-batches make a step, tracing that nobody asked for ends after so many passes.
 _MOST_TRACED_PASSES = 400
+# Nor are such checks thorough for more than so many nodes between two passes.
+_MOST_THOROUGH_NODES = 20_000
 # The watches that have been started, outermost first. Only the last one records.
 running: list[Watch] = []
+# In a forked child: those that were running in the parent.
+inherited: list[Watch] = []
 
 
 def on(event: type) -> Callable[[_Handler], _Handler]:
@@ -151,14 +155,15 @@ class Watch:
         self.names = Names(locator, journal.accounts, self.active)
         self.fast_log = FastLog(journal, self.active)
         self.schedule = Schedule(options.level, options.focus)
-        self.stamps = Stamps(locator, guard, self.saw_something_new)
+        self.stamps = Stamps(locator, guard, self.saw_something_new, self.expect_training)
         self.stamping = stamping(self.stamps.brief)
         self.tracer = OpTracer(journal, locator, guard, self.stamps, self.announce, self._saw_new_call)
         self.numbers = Numbers()
         self.sentry: Sentry | None = None
         self.gauge: Gauge | None = None
-        # Whether this step is traced, and whether it also gets the checks that rarely find anything.
-        self.tracing = self.thorough = False
+        # Whether this step is traced, and up to which sequence number it is thorough.
+        self.tracing = False
+        self._thorough_until = 0
         # The [first, last] steps of each traced stretch.
         self.traced_steps: list[list[int]] = []
         self.traced_passes = 0
@@ -183,10 +188,14 @@ class Watch:
 
     def _add(self, kind: type[Tracker]) -> None:
         tracker = self._trackers[kind] = kind(self)
-        for _, method in inspect.getmembers_static(kind, inspect.isfunction):
-            for event in getattr(method, "events", ()):
-                if kind in self._working or event not in events.AROUND_EACH_STEP:
-                    self._handlers[event].append((tracker, method))
+        for event, method in _subscriptions(kind):
+            if kind in self._working or event not in events.AROUND_EACH_STEP:
+                self._handlers[event].append((tracker, method))
+
+    @property
+    def thorough(self) -> bool:
+        """Whether this step also gets the checks that rarely find anything."""
+        return next_sequence() < self._thorough_until
 
     def get(self, kind: type[_Tracker]) -> _Tracker:
         return self._trackers[kind]  # type: ignore[return-value]
@@ -286,7 +295,8 @@ class Watch:
             self.traced_passes = 0
         self._set_tracing(tracing, self.schedule.is_skimmed(step) and self.traced_passes <= _MOST_TRACED_PASSES)
         if tracing:
-            self.thorough = self.schedule.is_thorough(step)
+            limit = sys.maxsize if self.schedule.is_asked_for(step) else next_sequence() + _MOST_THOROUGH_NODES
+            self._thorough_until = limit if self.schedule.is_thorough(step) else 0
             if not self.traced_steps or self.traced_steps[-1][1] < step - 1:
                 self.traced_steps.append([step, step])
             self.traced_steps[-1][1] = step
@@ -297,7 +307,7 @@ class Watch:
         if tracing:
             self.tracer.open()
         else:
-            self.thorough = False
+            self._thorough_until = 0
             self.tracer.close(stay_on=stay_on)
 
     def saw_something_new(self) -> None:
@@ -310,6 +320,11 @@ class Watch:
             self.saw_something_new()
             if not self.tracing:
                 self.follow_schedule()
+
+    def expect_training(self) -> None:
+        """The program makes a model, an optimizer or a node, so it may not be doing inference alone after all."""
+        if self.tracer.is_resting:
+            self.follow_schedule()
 
     def keep_tracing(self, last_step: int) -> None:
         self.schedule.extend(last_step)
@@ -339,6 +354,13 @@ class Watch:
         self.fast_log.write_up()
 
 
+def _subscriptions(kind: type[Tracker]) -> list[tuple[type, Any]]:
+    """Each event with its method, in the order of the methods' names."""
+    members = {name: member for cls in reversed(kind.__mro__[:-1]) for name, member in vars(cls).items()}
+    methods = (members[name] for name in sorted(members) if type(members[name]) is FunctionType)
+    return [(event, method) for method in methods for event in getattr(method, "events", ())]
+
+
 def _with_needs(kinds: Iterable[type[Tracker]]) -> dict[type[Tracker], None]:
     """Each once, after those that it needs."""
     return {each: None for kind in kinds for each in (*_with_needs(kind.needs), kind)}
@@ -363,6 +385,7 @@ def _stop_in_child() -> None:
         # The thread that may have held the lock is gone.
         watch.fast_log.lock = RLock()
         watch.pause()
+    inherited[:] = running
     running.clear()
 
 

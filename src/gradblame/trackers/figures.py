@@ -14,7 +14,7 @@ from torch import Tensor
 
 from gradblame.compat.objects import parameters_in
 from gradblame.compat.patches import Patches
-from gradblame.compat.samples import some_elements
+from gradblame.compat.samples import norms, some_elements_of_each
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import rates_of, watch_clipping
 from gradblame.ledger.records import Number, OptimizerRef, value_of
@@ -30,6 +30,8 @@ _MOST_KEPT, FIRST_KEPT, _PARTS = 80, 3, 64
 # How many steps a measurement waits for an optimizer that doesn't step every time, such as a WGAN's generator's.
 _LONGEST_WAIT = 8
 _MOST_SEARCHES, _MOST_CLIPPERS = 4, 100
+# A weight with no gradient, such as an unused expert's, costs a step nothing and a measurement as much as any other.
+_IDLE_WEIGHTS_PER_STEP = 200
 
 
 @dataclass(slots=True)
@@ -170,6 +172,8 @@ class Figures(Tracker):
         pairs = [pair for _, members in groups for pair in members]
         rates = {weight: lr for lr, members in groups for _, weight in members}
         self._read_updates(pairs, self._read_gradients(pairs, rates))
+        idle = sum(param.grad is None for param, _ in pairs)
+        self._next_step = max(self._next_step, self.journal.steps + idle // _IDLE_WEIGHTS_PER_STEP)
         clippers = list(self._clippers.values())
         shares = self.watch.numbers.take_all([clipper.hits / clipper.calls for clipper in clippers])
         self.measurements[-1].clipped = dict(zip(clippers, shares, strict=True))
@@ -179,38 +183,47 @@ class Figures(Tracker):
         return [(param, accounts.of(param)) for param in params if param.requires_grad or param.grad is not None]
 
     def _keep_elements(self, pairs: list[tuple[Tensor, Weight]]) -> None:
-        self._before |= {weight: some_elements(param) for param, weight in pairs if is_readable(param)}
+        readable = {weight: param for param, weight in pairs if is_readable(param)}
+        self._before.update(zip(readable, some_elements_of_each([*readable.values()]), strict=True))
 
     def _read_gradients(
         self, pairs: list[tuple[Tensor, Weight]], rates: dict[Weight, float | None]
     ) -> dict[Weight, WeightReading]:
         self._name(weight for _, weight in pairs)
-        readings, norms = {weight: WeightReading(rates.get(weight)) for _, weight in pairs}, {}
+        readings, grads = {weight: WeightReading(rates.get(weight)) for _, weight in pairs}, {}
         for param, weight in pairs:
             grad = param.grad
             if grad is None and weight in rates:
                 readings[weight].grad = 0.0
             elif grad is not None and is_readable(grad := grad._values() if grad.is_sparse else grad):
-                norms[weight] = _norm(distinct(grad), grad.numel())
-        for weight, norm in zip(norms, self.watch.numbers.take_all([*norms.values()]), strict=True):
+                grads[weight] = distinct(grad), grad.numel()
+        for weight, norm in zip(grads, self._norms([*grads.values()]), strict=True):
             readings[weight].grad = norm
         measurement = self.measurements[-1]
         measurement.readings = measurement.readings | readings
         return readings
 
     def _read_updates(self, pairs: list[tuple[Tensor, Weight]], readings: dict[Weight, WeightReading]) -> None:
-        measured, norms = [], []
-        for param, weight in pairs:
-            before = self._before.pop(weight, None)
-            if before is None or weight not in readings or not is_readable(param):
-                continue
-            now = some_elements(param)
-            if (now.shape, now.device) == (before.shape, before.device):
-                measured.append(readings[weight])
-                norms += [_norm(now - before, param.numel()), _norm(before, param.numel())]
-        found = self.watch.numbers.take_all(norms)
-        for reading, update, size in zip(measured, found[::2], found[1::2], strict=True):
-            reading.update, reading.size = update, size
+        kept = {weight: before for _, weight in pairs if (before := self._before.pop(weight, None)) is not None}
+        params = {weight: param for param, weight in pairs if weight in kept and weight in readings}
+        params = {weight: param for weight, param in params.items() if is_readable(param)}
+        later = zip(params, some_elements_of_each([*params.values()]), strict=True)
+        now = {each: new for each, new in later if (new.shape, new.device) == (kept[each].shape, kept[each].device)}
+        if not now:
+            return
+        before, counts = [kept[weight] for weight in now], [params[weight].numel() for weight in now]
+        changes = torch._foreach_sub([*now.values()], before)
+        found = self._norms([*zip([*changes, *before], 2 * counts, strict=True)])
+        for weight, update, size in zip(now, found[: len(now)], found[len(now) :], strict=True):
+            readings[weight].update, readings[weight].size = update, size
+
+    def _norms(self, samples: list[tuple[Tensor, int]]) -> list[Number]:
+        """Each sample comes with the number of elements that it stands for."""
+        found = norms([elements for elements, _ in samples])
+        for at, (elements, count) in enumerate(samples):
+            if elements.numel() not in (0, count):
+                found[at] = found[at] * math.sqrt(count / elements.numel())
+        return self.watch.numbers.take_all(found)
 
     def _name(self, weights: Iterable[Weight]) -> None:
         """Look for their names now: by the end of the run the model may be gone."""
@@ -260,10 +273,3 @@ def _largest_element(tensors: Sequence[Tensor]) -> Tensor | None:
 
 def _is_unheld(weight: Weight) -> bool:
     return weight.fills > 0 and not weight.optimizers
-
-
-def _norm(elements: Tensor, count: int) -> Tensor:
-    """Of a tensor of `count` elements, for which these stand."""
-    wide = torch.float32 if elements.element_size() == 2 else None
-    norm: Tensor = torch.linalg.vector_norm(elements.detach(), dtype=wide).float()
-    return norm if elements.numel() in (0, count) else norm * math.sqrt(count / elements.numel())

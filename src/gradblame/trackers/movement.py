@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from gradblame.compat.patches import Patches
-from gradblame.compat.samples import checksum, numbers, some_elements
+from gradblame.compat.samples import checksums, numbers, some_elements
 from gradblame.compat.tensors import is_readable
 from gradblame.compat.training import rates_of, watch_schedulers
 from gradblame.ledger.records import OptimizerRef, Rate, Update
@@ -109,7 +109,8 @@ class Movement(Tracker):
             return
         pairs = self._trained(params)
         self._look((param, weight) for param, weight in pairs if not weight.moved)
-        self._look_at_rounding([(param, weight) for param, weight in pairs if weight in self._first_elements])
+        if self._first_elements:
+            self._look_at_rounding([(param, weight) for param, weight in pairs if weight in self._first_elements])
         if len(pairs) == len(params) and all(
             weight.moved and weight not in self._first_elements for _, weight in pairs
         ):
@@ -117,7 +118,7 @@ class Movement(Tracker):
 
     def _look(self, pairs: Iterable[tuple[Tensor, Weight]]) -> None:
         readable = [(param, weight) for param, weight in pairs if is_readable(param) and param.numel()]
-        for (param, weight), total in zip(readable, numbers([checksum(param) for param, _ in readable]), strict=True):
+        for (param, weight), total in zip(readable, checksums([param for param, _ in readable]), strict=True):
             if weight.moved is None and param.dtype in _HALVES:
                 self._first_elements[weight] = some_elements(param)
             weight.moved = self._first_sums.setdefault(weight, total) != total

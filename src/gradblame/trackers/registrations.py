@@ -29,6 +29,7 @@ class Registrations(Tracker):
 
     def _registered(self, owner: nn.Module, name: str, old: Any, new: Any) -> None:
         journal = self.journal
+        self.watch.expect_training()
         with quietly():
             self.watch.announce(Registered(owner, name, new))
             weight = journal.accounts.of(new) if isinstance(new, Tensor) and self.watch.may_look() else None

@@ -39,6 +39,7 @@ from gradblame.trackers.registrations import Registrations
 _CUTS_KNOWN_AT = 2
 # A weight that joins the optimizer after this share of the run, and so many more steps, was not watched for long.
 _LATE_SHARE, _LATE_STEPS = 0.5, 3
+_WEIGHTS_PER_UPDATE = 256
 
 
 @dataclass(eq=False)
@@ -95,10 +96,11 @@ class StarvedWeights(Tracker):
             return
         update, watch = event.update, self.watch
         optimizer, at = update.optimizer, update.stack
-        params = {watch.accounts.of(p): p for p in optimizer.parameters if watch.tracing or id(p) in self._waiting_ids}
+        params = {watch.accounts.of(p): p for p in (optimizer.parameters if watch.tracing else self._due(optimizer))}
         for waiting in self._waiting.standing():
             for weight in waiting.weights.keys() & params:
                 waiting.drop_if_changed(weight, params[weight])
+        self._waiting_ids.difference_update(id(param) for param in params.values() if param.grad is not None)
         if not watch.tracing or not update.passes:
             return
         yield from self._replaced(optimizer, at, params)
@@ -118,6 +120,13 @@ class StarvedWeights(Tracker):
             lost = {weight: unfed.pop(weight) for weight in list(unfed) if not cut or cut.site.feeds_loss(weight)}
             cause, names = self._cause(optimizer, at, lost, cut)
             self._hold(cause, lost, names)
+
+    def _due(self, optimizer: OptimizerRef) -> list[Tensor]:
+        """A gradient may be there for one update only. Other changes last, so among many weights they can wait."""
+        waiting = [param for param in optimizer.parameters if id(param) in self._waiting_ids]
+        if optimizer.updates % (1 + len(waiting) // _WEIGHTS_PER_UPDATE):
+            return [param for param in waiting if param.grad is not None]
+        return waiting
 
     def _left_behind(self, optimizer: OptimizerRef, at: CallStack, params: dict[Weight, Tensor]) -> Found:
         """The optimizer has trained these weights, and now none has a gradient. The model may have been rebuilt."""

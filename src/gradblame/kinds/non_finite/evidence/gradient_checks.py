@@ -12,9 +12,18 @@ from torch import Tensor
 
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.node_hooks import Gradients, after_node, may_add_into_buffers
-from gradblame.compat.nodes import Node, made_at, operation, saved_by
-from gradblame.compat.operations import RISKY
-from gradblame.compat.tensors import ByMemory, distinct, has_nan, is_finite, is_readable, quietly, worst_of_each
+from gradblame.compat.nodes import Node, custom_function, made_at, operation, saved_by
+from gradblame.compat.operations import RISKY, Ops
+from gradblame.compat.tensors import (
+    ByMemory,
+    distinct,
+    has_nan,
+    is_finite,
+    is_readable,
+    non_finite_among,
+    quietly,
+    worst_of_each,
+)
 from gradblame.graph.walk import Graph
 from gradblame.kinds.non_finite.evidence.birth_search import BIRTH_KEY, is_steep
 from gradblame.kinds.non_finite.evidence.data_lineage import DataLineage
@@ -25,6 +34,9 @@ from gradblame.ledger.journal import Journal
 from gradblame.ledger.records import Pass
 from gradblame.recorder.guard import Guard
 from gradblame.recorder.passes import ActivePass
+
+# Their backward only rearranges a gradient, so nothing is born there.
+_REARRANGING = Ops("t transpose permute view unsafe_view reshape_alias squeeze unsqueeze select slice clone")
 
 
 class GradientChecks:
@@ -48,7 +60,9 @@ class GradientChecks:
 
     def watch(self, active: ActivePass, everywhere: bool) -> None:
         nodes, is_risky = active.graph.nodes, self._is_risky
-        if not everywhere:
+        if everywhere:
+            nodes = [node for node in nodes if node.name() not in _REARRANGING or custom_function(node)]
+        else:
             nodes = [node for node in nodes if is_risky.get(type(node)) is not False and self._is_worth_a_hook(node)]
         if nodes:
             hooks = self._watches[active.record] = _NodeHooks(active.graph, self._journal.update_count, self._guard)
@@ -130,11 +144,14 @@ class _NodeHooks:
             self.guard.call(self._check, node, given, [each for each in got if each is not None])
 
     def _check(self, node: Node, given: Gradients, got: list[Tensor]) -> None:
+        bad = {id(each) for each, _ in non_finite_among([each for each in given if each is not None])}
+        if not (bad or may_add_into_buffers(node)):
+            return
         for (child, _), gradient in zip(node.next_functions, given, strict=False):
             if child is not None and gradient is None and may_add_into_buffers(node):
                 self._added_to[child] = node
                 self.hook([child])
-            elif child is not None and gradient is not None and not is_finite(gradient):
+            elif child is not None and gradient is not None and id(gradient) in bad:
                 if not self.received:
                     # From here on it must be followed through all other nodes too.
                     self.hook(self.graph.nodes)

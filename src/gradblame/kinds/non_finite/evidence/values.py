@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import cache
 
 from torch import Tensor
 
@@ -24,8 +23,9 @@ from gradblame.compat.operations import (
     RISKY,
     SOFTMAXES,
     OpKind,
+    Ops,
 )
-from gradblame.compat.tensors import ByMemory, base_of, has_nan, is_finite, memory_of, worst_of
+from gradblame.compat.tensors import ByMemory, base_of, has_nan, is_finite, memory_of, non_finite_among, worst_of
 from gradblame.graph.walk import Graph
 from gradblame.kinds.non_finite.evidence.birth_search import BIRTH_KEY, BirthSearch
 from gradblame.kinds.non_finite.evidence.data_lineage import DataLineage
@@ -45,11 +45,7 @@ from gradblame.source.sites import CallStack
 _LARGEST_BATCH = 1 << 20
 # In a step that is not thorough, only so many passes make the host wait for a device, twice each.
 _PASSES_READ_AT_ONCE = 2
-
-
-@cache
-def _is_risky(name: str) -> bool:
-    return name in RISKY or name in SOFTMAXES
+_RISKY = Ops("", RISKY, SOFTMAXES)
 
 
 def _writes_part(call: Call) -> bool:
@@ -98,7 +94,7 @@ class Values(Tracker):
             (birth := self.births.get(each)) and birth.phase != "constant" for each in call.inputs
         ):
             return all(each.is_cpu for each in call.inputs)
-        is_risky = _is_risky(call.operation.name) or call.operation.kind is OpKind.WRAP
+        is_risky = call.operation.name in _RISKY or call.operation.kind is OpKind.WRAP
         return is_risky and all(each.is_cpu for each in (*call.inputs, *call.outputs))
 
     def before(self, call: Call) -> None:
@@ -107,7 +103,7 @@ class Values(Tracker):
         reads_target = is_in_place and not (_writes_part(call) or name in FILLS or name in RELABELS)
         if reads_target and self.checks.enabled and self._is_checked(call):
             # Afterwards there is no telling which were non-finite already.
-            call.spoilt = [target for target in call.targets if not is_finite(target)]
+            call.spoilt = [target for target, _ in non_finite_among(call.targets)]
 
     def after(self, call: Call) -> None:
         # Before the first pass every result is checked, and most of those lines never run again.
@@ -121,10 +117,12 @@ class Values(Tracker):
         # Layers wrap their weights before they fill them.
         if name == "Parameter" or name in RELABELS:
             return
-        for output in call.outputs:
-            if not call.targets and self._is_alias(call, output):
-                continue
-            if worst := worst_of(output):
+        outputs = call.outputs
+        if not call.targets and call.operation.kind is not OpKind.COMPUTE:
+            outputs = [output for output in outputs if not self._is_alias(call, output)]
+        found = {id(output): worst for output, worst in non_finite_among(outputs)}
+        for output in outputs:
+            if worst := found.get(id(output)):
                 self._note(output, self._birth(call, output, math.isnan(worst)))
             elif call.targets and self.births.entries and base_of(output) is output:
                 self.births.discard(output)
@@ -136,7 +134,7 @@ class Values(Tracker):
         """Whether the call read none of the output's elements. Then the check must not read them either."""
         if call.operation.kind is OpKind.WRAP and not call.inputs:
             return output.numel() > _LARGEST_BATCH
-        return call.operation.kind is not OpKind.COMPUTE and memory_of(output) in map(memory_of, call.inputs)
+        return memory_of(output) in map(memory_of, call.inputs)
 
     def _after_partial_write(self, call: Call) -> None:
         """The target may be a huge buffer, so only what goes into it is checked."""
@@ -289,17 +287,18 @@ class Values(Tracker):
     @on(events.UpdateStarting)
     def _before_update(self, event: events.UpdateStarting) -> None:
         if self.watch.thorough and self.checks.enabled:
-            for param in event.update.optimizer.parameters:
-                self.journal.accounts.of(param).was_finite = is_finite(param)
+            params = event.update.optimizer.parameters
+            spoilt = {id(param) for param, _ in non_finite_among(params)}
+            for param in params:
+                self.journal.accounts.of(param).was_finite = id(param) not in spoilt
 
     @on(events.UpdateFinished)
     def _after_update(self, event: events.UpdateFinished) -> None:
         if not (self.watch.thorough and self.checks.enabled):
             return
-        for param in event.update.optimizer.parameters:
+        for param, _ in non_finite_among([each for each in event.update.optimizer.parameters if each.grad is not None]):
             # A weight that was not finite before may hold a NaN on purpose.
-            was_finite = self.journal.accounts.of(param).was_finite
-            if was_finite and not is_finite(param) and param.grad is not None and is_finite(param.grad):
+            if self.journal.accounts.of(param).was_finite and param.grad is not None and is_finite(param.grad):
                 self.bad_update = birth_in_update(event.update, param)
 
 
