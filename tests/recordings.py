@@ -30,7 +30,7 @@ class _Enough(BaseException):
     pass
 
 
-def record_script(path: Path, steps: int | None = None) -> Recording:
+def record_script(path: Path, steps: int | None = None, first_step: int = 1) -> Recording:
     """It goes through a file, so that every test also checks the format."""
     parts = []
 
@@ -42,7 +42,7 @@ def record_script(path: Path, steps: int | None = None) -> Recording:
         random.seed(0)
         # A watch searches the heap for optimizers, which is slow here.
         gc.freeze()
-        recorder = start_recording(Options(script=str(path), steps=steps), Guard(print), enough)
+        recorder = start_recording(Options(script=str(path), steps=steps, first_step=first_step), Guard(print), enough)
         gc.unfreeze()
         try:
             # Kept alive, under a name that the search for names skips.

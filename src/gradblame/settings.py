@@ -27,6 +27,8 @@ class Options:
     level: Level = "normal"
     focus: int | None = None
     steps: int | None = None
+    # The step at which a recording starts.
+    first_step: int = 1
     halt: bool = False
     strict: bool = False
     notes: bool = False

@@ -11,7 +11,7 @@ from gradblame.compare.flows import is_scalar, moment_gap, order_gap
 from gradblame.compare.forward import Flows
 from gradblame.compare.recording import COMPILED, Value
 
-How = Literal["cut", "uncut", "function", "hook", "checkpoint", "operation"]
+How = Literal["cut", "uncut", "function", "hook", "checkpoint", "operation", "missing"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class BackwardCulprit:
     how: How
     # The factor by which the gradient that it passes back differs, if that is all the difference.
     factor: float | None = None
-    # For `uncut`: the old run's cut.
+    # For `uncut`, the old run's cut; for `missing`, what the old run's gradient came through.
     old: Value | None = None
 
 
@@ -136,6 +136,9 @@ class Backward:
                 return BackwardCulprit(value, "cut")
         if source is not None and (uncut := self._no_longer_cut(source)):
             return uncut
+        is_plain = not any(values[each].backward or values[each].hooked is not None for each in between)
+        if source is not None and is_plain and (missing := self._missing(source, between)):
+            return missing
         had_checkpoint = any(each.checkpoint is not None for each in self._flows.old.values)
         kinds: list[tuple[How, Callable[[Value], object]]] = [
             ("function", lambda value: value.backward),
@@ -149,13 +152,35 @@ class Backward:
                 return BackwardCulprit(next(filter(self._is_new, found), found[0]), how, factor)
         return BackwardCulprit(values[between[0]], "operation", factor)
 
+    def _missing(self, source: int, between: list[int]) -> BackwardCulprit | None:
+        """A Function, a hook or a further use that gave this value a gradient in the old run, and is gone."""
+        old, values = self._flows.old, self._values
+        twins = [each for each, value in enumerate(old.values) if any(value is other for other in self._olds(source))]
+        uses = [*twins, *(each for twin in twins for each in old.consumers[twin])]
+        operations = {values[each].operation for each in (source, *between)}
+        changed = [values[each] for each in between if self._is_new(values[each])]
+        for value, position in ((old.values[each], each) for each in uses if old.values[each].gradient):
+            is_function = value.operation.endswith(".apply") and value.operation not in operations
+            is_unhooked = value.hooked is not None and values[source].hooked is None
+            if is_function or is_unhooked or not (changed or self._flows.olds_equals(position)):
+                return BackwardCulprit([*changed, values[source]][0], "missing", old=value)
+        return None
+
     def _no_longer_cut(self, source: int) -> BackwardCulprit | None:
         """Of the new run's uses of a value, the one that got it detached in the old run."""
         old, consumers = self._flows.old, self._flows.new.consumers[source]
+
+        def was_cut(position: int) -> bool:
+            equals = self._flows.olds_equals(position)
+            return old.values[position].graph == "no" and any(self._values[each].gradient for each in equals)
+
         cut = next((each for each in self._olds(source) if each.graph == "no"), None)
         if cut is None or any(self._values[each].graph == "no" and self._are_equal(each, source) for each in consumers):
             return None
-        users = [each for position, value in enumerate(old.values) if value is cut for each in old.consumers[position]]
-        equals = {each for user in users for each in self._flows.olds_equals(user)}
-        user = next((each for each in consumers if each in equals), consumers[0])
-        return BackwardCulprit(self._values[user], "uncut", old=cut)
+        # A value has no graph either if it was computed from one that was cut.
+        position = next(each for each, value in enumerate(old.values) if value is cut)
+        while earlier := [each for each in old.values[position].inputs if each < position and was_cut(each)]:
+            position = earlier[-1]
+        equals = [each for user in old.consumers[position] for each in self._flows.olds_equals(user)]
+        near = [self._values[each] for each in (*equals, *self._flows.olds_equals(position), consumers[0])]
+        return BackwardCulprit(next(filter(self._is_new, near), near[0]), "uncut", old=old.values[position])

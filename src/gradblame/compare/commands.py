@@ -10,7 +10,7 @@ from gradblame.compare.comparison import RunComparison, compare
 from gradblame.compare.display import render_comparison
 from gradblame.compare.failures import RecordingError, failing_in_one_line
 from gradblame.compare.files import read_recording, to_bytes
-from gradblame.compare.recording import Recording
+from gradblame.compare.recording import RecordedRank, Recording
 from gradblame.compare.revision import exported, with_proof
 from gradblame.compare.running import record
 from gradblame.launch.commands import check_runnable
@@ -33,16 +33,21 @@ def record_to(path: str, options: Options, permissions: Permissions) -> int:
     data = to_bytes(redacted(recording, values_given_to(options.program)))
     destination.write(data)
     first = recording.processes[0]
-    steps = first.steps[-1].number or 1
+    steps = _steps_in(first)
     ranks = f" on {first.world_size} ranks" if first.world_size > 1 else ""
     sooner = "; the program ended there" if steps < recording.steps and rerun.status is not None else ""
     size = f"{len(data) / 1e6:.1f} MB" if len(data) > 1e6 else f"{len(data) / 1e3:.0f} kB"
-    what = f"{counted(steps, 'step')}{ranks}"
+    start = f" from step {options.first_step}" if options.first_step > 1 else ""
+    what = f"{counted(steps, 'step')}{start}{ranks}"
     if recording.later:
-        others = [f"{each.processes[0].steps[-1].number} of {each.script}" for each in recording.later]
+        others = [f"{_steps_in(each.processes[0])} of {each.script}" for each in recording.later]
         what, sooner = ", and ".join([f"{what} of {recording.script}", *others]), ""
     Printer().line(f"gradblame: recorded {what} in {path} ({size}){sooner}.")
     return 0
+
+
+def _steps_in(process: RecordedRank) -> int:
+    return (process.steps[-1].number or 1) - process.first_step + 1
 
 
 @failing_in_one_line("compare")

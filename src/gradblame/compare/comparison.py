@@ -12,14 +12,17 @@ from gradblame.compare.figures import ModuleGaps, merged, module_rows, with_outp
 from gradblame.compare.gaps import WIDEST, GapMeter, gradient_gaps, share_of
 from gradblame.compare.matching import Matching, match
 from gradblame.compare.recording import RecordedTraining, Recording
+from gradblame.compare.resuming import Aligned, aligned
 from gradblame.compare.runs import RecordedRun
+from gradblame.compare.stages.changes import add_edits, other_versions
 from gradblame.compare.stages.forward import in_forward, in_inputs
 from gradblame.compare.stages.gradients import Gradients
 from gradblame.compare.stages.loss import scaled_loss, weighting
+from gradblame.compare.stages.resume import explain_resume, unrestored_so_far
 from gradblame.compare.stages.update import in_update, never_updated
 from gradblame.compare.stages.weights import in_weights
 from gradblame.compare.tolerance import doubtful_precision, precision_of, rounding_of, tolerance_for
-from gradblame.render.text import counted
+from gradblame.render.text import counted, joined
 from gradblame.report.model import Finding, Report, Run, Stage
 
 Answer = Literal["same", "different", "unknown"]
@@ -91,7 +94,9 @@ def compare(old: Recording, new: Recording) -> RunComparison:
         # Trainings that run side by side start in any order.
         olds.sort(key=lambda each: [other.script for other in news].index(each.script))
         news.sort(key=lambda each: [other.script for other in olds].index(each.script))
-    compared = [(_compare_trainings(*pair, new.program), pair[1].script) for pair in zip(olds, news, strict=False)]
+    versions = other_versions(*({**each.versions, "torch": each.processes[0].torch} for each in (old, new)))
+    pairs = zip(olds, news, strict=False)
+    compared = [(_compare_trainings(*pair, new.program, versions), pair[1].script) for pair in pairs]
     result, script = min(reversed(compared), key=lambda pair: _URGENCY.index(pair[0].outcome))
     old_names, new_names = (", ".join(each.script or "?" for each in side) for side in (olds, news))
     if result.outcome == "same" and len(olds) != len(news):
@@ -106,17 +111,19 @@ def compare(old: Recording, new: Recording) -> RunComparison:
     return replace(result, verdict=verdict)
 
 
-def _compare_trainings(old: RecordedTraining, new: RecordedTraining, program: list[str]) -> RunComparison:
-    olds, news = ([RecordedRun(process) for process in each.processes] for each in (old, new))
+def _compare_trainings(
+    old: RecordedTraining, new: RecordedTraining, program: list[str], versions: list[str]
+) -> RunComparison:
+    both = aligned(old.processes, new.processes)
+    olds, news = ([RecordedRun(process) for process in each] for each in (both.olds, both.news))
     # Rank by rank where the runs have as many; otherwise every rank should do what the other run's first does.
     ranks = [(olds[rank % len(olds)], news[rank % len(news)]) for rank in range(max(len(olds), len(news)))]
-    result = min((_compare_ranks(olds, news, *pair, program) for pair in ranks), key=_urgency)
+    result = min((_compare_ranks(olds, news, *pair, both, program, versions) for pair in ranks), key=_urgency)
     lengths = [len(runs[0].process.steps) for runs in (olds, news)]
     before, after = olds[0].number(lengths[0]), news[0].number(lengths[1])
     if lengths[0] != lengths[1] and before != after:
-        result.notes.append(f"the old recording has {counted(before, 'step')} and the new one {after}")
-    if (versions := (olds[0].process.torch, news[0].process.torch))[0] != versions[1]:
-        result.notes.append("the old run used torch {}, and the new one {}".format(*versions))
+        result.notes.append(f"the old recording ends with step {before}, and the new one with step {after}")
+    result.notes.extend(versions)
     return result
 
 
@@ -132,16 +139,27 @@ def _sizes(row: ModuleGaps) -> tuple[float, float]:
 
 
 def _compare_ranks(
-    olds: Sequence[RecordedRun], news: Sequence[RecordedRun], old: RecordedRun, new: RecordedRun, program: list[str]
+    olds: Sequence[RecordedRun],
+    news: Sequence[RecordedRun],
+    old: RecordedRun,
+    new: RecordedRun,
+    both: Aligned,
+    program: list[str],
+    versions: list[str],
 ) -> RunComparison:
     matching = match(old, new)
     steps: list[StepPair] = []
-    reason, divergence = _obstacle(olds, news, matching), None
+    reason, divergence = both.obstacle or _obstacle(olds, news, matching), None
     for gaps in GapMeter(old, new, matching.pairs).steps():
         steps.append(at := StepPair(olds, news, old, new, matching, gaps))
         reason = reason or _obstacle_in(at, steps[:-1])
         if reason or (divergence := _divergence(at)):
             break
+    lost = explain_resume(divergence, steps[0], both.resumed) if divergence and both.resumed else []
+    if divergence and lost:
+        divergence.message = f"the resumed run has not restored {joined(lost)}: {divergence.message}"
+    elif divergence:
+        add_edits(divergence, is_all=not versions)
     is_in_doubt, finding = bool(reason), divergence.finding() if divergence else None
     if not finding:
         reason = reason or _unmatched(steps[-1])
@@ -154,12 +172,18 @@ def _compare_ranks(
     index = -1 if finding or reason else max(range(len(steps)), key=lambda each: _sizes(figures[each].largest))
     at, shown = steps[index], figures[index]
     outcome: Answer = "different" if finding else "unknown" if reason else "same"
+    start = max(old.process.first_step, new.process.first_step)
+    span = f"steps {start} to {steps[-1].number}" if start > 1 else counted(steps[-1].number, "step")
     verdict = {
         "different": f"different: the runs first differ in step {shown.step}, at the stage `{stage}`.",
         "unknown": f"cannot compare: {reason}.",
-        "same": f"the same up to rounding in {counted(steps[-1].number, 'step')}.{_how_near(steps, shown)}",
+        "same": f"the same up to rounding in {span}.{_how_near(steps, shown)}",
     }[outcome]
     modules, notes = with_outputs(rows[index], at, stage), [*_notes(at, stage), *_left_out(steps)]
+    if both.resumed:
+        without = f", and has not restored {joined(lost)}" if lost else ""
+        verdict += f" The {both.resumed} run resumes at step {start}{without}."
+        notes += [] if finding else unrestored_so_far(steps[0])
     return RunComparison(outcome, verdict, figures, shown.step, modules, notes, program, finding, reason)
 
 

@@ -61,11 +61,14 @@ class StepPair:
 
     @cached_property
     def flows(self) -> Flows:
+        return self.flows_within(self.gaps.tolerance.values)
+
+    def flows_within(self, tolerance: float) -> Flows:
         old, new = (
             StepFlow([run, *(each for each in runs if each is not run)], self.step, passes)
             for run, runs, passes in zip((self.old, self.new), (self.olds, self.news), self.gaps.passes, strict=True)
         )
-        return Flows(old, new, self.gaps.tolerance.values, self.is_from_new_line)
+        return Flows(old, new, tolerance, self.is_from_new_line)
 
     def is_new(self, stack: StackId | None) -> bool:
         """Whether the old program lacks this statement. This only chooses the line to blame."""
@@ -147,10 +150,14 @@ class Divergence:
     help: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    # The calls that it shows of the new program, and those that it recalls of the old one.
+    shown: list[StackId | None] = field(default_factory=list)
+    recalled: list[StackId | None] = field(default_factory=list)
 
     def show(self, role: Role, stack: StackId | None, text: str, blamed: bool = False) -> None:
         """A line of the new program. For one inside a library, the user's call and then the library's line."""
         own, lines = self.at.new.line(stack), self.at.new.lines(stack)
+        self.shown.insert(0 if blamed else len(self.shown), stack)
         if own is not None and (own.file, own.line, text) not in {(e.file, e.line, e.text) for e in self.events}:
             self.events.append(_event(role, own, text, blamed))
         if blamed and lines and lines[-1].in_library:
@@ -164,6 +171,7 @@ class Divergence:
 
     def recall(self, text: str, stack: StackId | None) -> None:
         """A line of the old program, which may no longer be in any file."""
+        self.recalled.append(stack)
         if lines := self.at.old.lines(stack):
             line = lines[-1]
             code = f": `{line.code.strip()[:120]}`" if line.code else ""

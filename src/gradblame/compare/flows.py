@@ -18,6 +18,8 @@ from gradblame.graph.search import breadth_first
 _RESCALING = Ops("", SCALINGS, CONVERSIONS)
 # A sum over this many elements averages out rounding and real differences, so it gets a tighter limit.
 _MANY = 64
+# A difference of up to this many times the tolerance is slight.
+SLIGHT = 20
 
 
 class StepFlow:
@@ -80,6 +82,15 @@ class StepFlow:
         """For each weight, the first value that is computed from it and from another value."""
         backwards = reversed([*enumerate(self.values)])
         return {weight: position for position, value in backwards if value.inputs for weight in value.weights}
+
+    @cached_property
+    def layer_calls(self) -> dict[Hashable, list[int]]:
+        calls: dict[Hashable, list[int]] = defaultdict(list)
+        for position, value in enumerate(self.values):
+            if value.weights and value.inputs:
+                shapes = tuple(tuple(self.run.weights[each].shape) for each in value.weights)
+                calls[value.operation, shapes, value.summary.count].append(position)
+        return calls
 
     def forget_order(self) -> None:
         def unordered(summary: Summary) -> Summary:
@@ -174,7 +185,9 @@ def find_equals(flow: StepFlow, other: StepFlow, tolerance: float) -> Equals:
             for (_, each), gap in zip(alike, gaps, strict=True)
         )
         if ordered and not any(ordered) and not is_divided:
-            found.reordered.update(positions)
+            # A slight change can leave the sums within their limit. Another order changes much more.
+            if min(gap for gap in gaps if gap is not None) > min(SLIGHT * tolerance, 0.05):
+                found.reordered.update(positions)
             return
         equals = [
             member for (group, _), gap in zip(alike, gaps, strict=True) if (gap or 0) <= tolerance for member in group

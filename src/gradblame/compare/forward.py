@@ -81,8 +81,30 @@ class Flows:
                 break
         return None
 
+    @property
+    def all_agree(self) -> bool:
+        """Whether each run has all the values of the other's layers, and not only its loss."""
+        sides = (self.new, self._differing), (self.old, self._old_differing)
+        return not any(flow.values[each].weights for flow, differing in sides for each in differing)
+
+    @cached_property
+    def _other_input(self) -> tuple[int, Value] | None:
+        """A layer's call that gives another result than the old run's, though one of its other calls gives this too."""
+        olds, news = self.old.layer_calls, self.new.layer_calls
+        unequal, old_unequal = set(self._differing), set(self._old_differing)
+        pairs = [
+            (new, old)
+            for layer, calls in news.items()
+            if len(calls) == len(olds.get(layer, ()))
+            for new, old in zip(calls, olds[layer], strict=True)
+            if (old in old_unequal and self._forward.equals[new]) or (new in unequal and self._back.equals[old])
+        ]
+        return (min(pairs)[0], self.old.values[min(pairs)[1]]) if pairs else None
+
     def in_layers(self) -> bool:
         """Whether values differ before the loss. A small difference may not show in the loss itself."""
+        if self._other_input:
+            return True
         sides = (self.new, self._differing), (self.old, self._old_differing)
         if all(any(flow.values[each].weights for each in differing) for flow, differing in sides):
             return True
@@ -93,6 +115,8 @@ class Flows:
         if idle := self._idle():
             return idle
         differing = [each for each in self._differing if values[each].origin != "input" or len(self._differing) == 1]
+        if (call := self._other_input) and all(call[0] <= each for each in differing):
+            return ForwardCulprit(values[call[0]], call[1])
         # A value with no equal may only be part of another way to compute the same result. Prefer one that the old
         # run computes by the same operation from the same inputs.
         for position in differing:

@@ -86,6 +86,27 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Statement:
+    """Of an `if`, a `def` or the like, only the heading."""
+
+    line: int
+    last_line: int
+    # A checksum of all but its constants.
+    form: int
+    # None, with no names, if the training doesn't depend on it.
+    code: str | None
+    sets: tuple[str, ...]
+    uses: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class RecordedSource:
+    file: str
+    in_library: bool
+    statements: list[Statement]
+
+
+@dataclass(frozen=True)
 class RecordedWeight:
     name: str
     shape: list[int]
@@ -145,6 +166,8 @@ class Value:
     # Which of the step's backward passes first started from it, and which last gave it a gradient, from 1.
     first_pass: int = 1
     last_pass: int = 1
+    # Checksums of the global generators that were drawn from since the value before.
+    random_states: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -170,6 +193,9 @@ class Updater:
     schedule_stepped: StackId | None = None
     # How many of the step's backward passes came before it.
     passes: int = 0
+    # Before the update: the norm of each part of the optimizer's state, and the step that its schedule says it is at.
+    state: dict[str, float] | None = None
+    schedule_at: int | None = None
 
 
 @dataclass
@@ -229,6 +255,9 @@ class RecordedRank:
     steps: list[Step]
     # Trained weights whose values could not be read, such as FSDP's shards.
     unread: list[str] = field(default_factory=list)
+    # The step that `--from` asked for.
+    first_step: int = 1
+    sources: list[RecordedSource] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

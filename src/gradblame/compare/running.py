@@ -24,8 +24,9 @@ def record(
 ) -> tuple[Recording, Rerun]:
     task = "gradblame.compare.capture.task:RecordingTask"
     rerun = runner.run(options, task, options, overlay, stdout or sys.stdout, is_shown=True, patience=_PATIENCE_S)
-    first, *later = _trainings(rerun)
-    libraries = {line.file for process in first.processes for line in process.lines if line.in_library}
+    first, *later = _trainings(rerun, options.first_step)
+    libraries = {each.file for rank in first.processes for each in rank.lines if each.in_library}
+    libraries |= {each.file for each in first.processes[0].sources if each.in_library}
     versions = library_versions(map(Ownership().package_of, libraries))
     python = next(each.python for each in rerun.results if each.training)
     recording = Recording(
@@ -40,12 +41,12 @@ def record(
     return recording, rerun
 
 
-def _trainings(rerun: Rerun) -> list[RecordedTraining]:
+def _trainings(rerun: Rerun, first_step: int) -> list[RecordedTraining]:
     found: dict[Training, dict[int, RecordedRank]] = {}
     for result in rerun.results:
         if result.training and isinstance(part := result.value, RecordedRank):
             found.setdefault(result.training, {})[part.rank] = part
-    if why := _failure(rerun, bool(found)):
+    if why := _failure(rerun, bool(found), first_step):
         raise RecordingError("; ".join(filter(None, [f"nothing was recorded: {why}", rerun.sandbox_fault])))
     trainings = []
     for training, ranks in found.items():
@@ -58,7 +59,7 @@ def _trainings(rerun: Rerun) -> list[RecordedTraining]:
     return trainings
 
 
-def _failure(rerun: Rerun, has_steps: bool) -> str | None:
+def _failure(rerun: Rerun, has_steps: bool, first_step: int) -> str | None:
     for result in rerun.results:
         if isinstance(result.value, str):
             return result.value
@@ -66,4 +67,5 @@ def _failure(rerun: Rerun, has_steps: bool) -> str | None:
         return rerun.failure
     if not has_steps and rerun.unwatched:
         return f"the recorder could not get into `{rerun.unwatched[0]}`"
-    return None if has_steps else "the program made no backward pass"
+    why = f"ended before step {first_step}" if first_step > 1 else "made no backward pass"
+    return None if has_steps else f"the program {why}"

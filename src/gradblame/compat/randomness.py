@@ -6,6 +6,8 @@ import ctypes
 import random
 import sys
 from collections.abc import Iterable
+from typing import Any
+from zlib import crc32
 
 import torch
 
@@ -28,12 +30,12 @@ class RandomStreams:
 
 
 def torch_random_state() -> int:
-    """A hash of PyTorch's random state, on the CPU and the current GPU."""
+    """A hash of PyTorch's random state, on the CPU and the current GPU. It is the same in any process."""
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return hash(tuple(ctypes.string_at(state.data_ptr(), state.nbytes) for state in states))
+    return hash(tuple(crc32(ctypes.string_at(state.data_ptr(), state.nbytes)) for state in states))
 
 
-def python_random_state() -> object:
+def python_random_state() -> tuple[Any, list[Any]]:
     """Python's and NumPy's random states, in a form that `==` can compare."""
     numpy = sys.modules.get("numpy.random")
     state = numpy.get_state() if numpy else ()

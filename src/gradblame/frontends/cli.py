@@ -43,7 +43,7 @@ _level = click.option(
 )
 _focus = click.option("--focus", type=positive, metavar="STEP", help="Also check the steps around STEP in detail.")
 _steps = click.option("--steps", type=positive, metavar="N", help="Stop the program after N training steps.")
-_recorded_steps = click.option("--steps", type=positive, metavar="N", help="Record the first N steps.  [default: 3]")
+_recorded_steps = click.option("--steps", type=positive, metavar="N", help="Record N steps.  [default: 3]")
 _notes = click.option("--notes", is_flag=True, help="Also show notes: findings that may be intended.")
 _table = click.option("--table", is_flag=True, help="Show each module's learning rate, gradient and update size.")
 _html = click.option("--html", metavar="PATH", help="Write an HTML page with the findings, their graphs and plots.")
@@ -167,6 +167,7 @@ def fix(write: bool, option: int | None, permissions: Permissions, **flags: Any)
 
 
 @_commands.command(cls=RerunCommand)
+@click.option("--from", "first_step", type=positive, metavar="STEP", help="Start recording at STEP.  [default: 1]")
 @_recorded_steps
 @click.option("-o", "--output", required=True, metavar="FILE", help="Where to save the recording.")
 def record(output: str, permissions: Permissions, **flags: Any) -> Work:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
+import zlib
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable
 from functools import partial
@@ -27,6 +28,7 @@ from gradblame.compat.nodes import node_of, operation
 from gradblame.compat.objects import fields_of, modules_in, namespace, registered
 from gradblame.compat.operations import OpKind, canonical
 from gradblame.compat.patches import Patches
+from gradblame.compat.randomness import python_random_state, torch_random_state
 from gradblame.compat.reruns import is_eager
 from gradblame.compat.tensors import ByTensor
 from gradblame.graph.search import breadth_first
@@ -69,6 +71,9 @@ class Calls(Tracker):
         self._compiled_call: tuple[Context, list[Traced]] | None = None
         self._escaped: deque[Traced] = deque(maxlen=_MOST_ESCAPED)
         self._since_pass = self._passes = 0
+        self._random_states: list[int] = []
+        # Where values with a graph were computed, whether or not a loss was made from them.
+        self.stacks: dict[CallStack, None] = {}
         # By the id of a weight: where it was frozen, and where it was given a hook.
         self.frozen: dict[int, CallStack] = {}
         self.hooked: dict[int, CallStack] = {}
@@ -82,9 +87,9 @@ class Calls(Tracker):
 
     @property
     def _is_full(self) -> bool:
-        """Whether to stop keeping values: the step has too many, or a long evaluation is running."""
+        """Whether to stop keeping values: the step has too many or is not wanted, or a long evaluation is running."""
         most = MOST_VALUES * (2 if torch.is_grad_enabled() else 1)
-        return len(self._updates.coming.values) > MOST_VALUES or self._since_pass > most
+        return self._updates.is_early or len(self._updates.coming.values) > MOST_VALUES or self._since_pass > most
 
     def before(self, call: Call) -> None:
         self._started = None
@@ -219,7 +224,9 @@ class Calls(Tracker):
         if tensor.is_nested:
             tensor = tensor.to_padded_tensor(0.0)
         facts = list(tensor.shape), tensor.dtype, format_of(name, tensor.dtype, tensor.device), summarise(tensor)
-        return Traced(next(self._numbers), name, context, *facts, graph)
+        before, self._random_states = self._random_states, _random_states()
+        drawn = [each for each in self._random_states if each not in before]
+        return Traced(next(self._numbers), name, context, *facts, graph, random_states=drawn)
 
     def _add(
         self, name: str, tensor: Tensor, context: Context, inputs: list[Traced], operands: Iterable[Tensor] = ()
@@ -230,6 +237,7 @@ class Calls(Tracker):
         value.is_training = not context.modules or dict.get(namespace(context.modules[0]), "training", True)
         self._traced.set(tensor, value)
         if value.graph == "yes":
+            self.stacks[context.stack] = None
             tensor.register_hook(partial(self._on_gradient, value))
         return value
 
@@ -244,7 +252,7 @@ class Calls(Tracker):
     def _collect(self, event: events.PassSeen) -> None:
         """Keep what a backward pass starts from, and all that it was computed from."""
         record, updates = event.active.record, self._updates
-        if updates.is_updating or record.transformed or record.parent is not None:
+        if updates.is_early or updates.is_updating or record.transformed or record.parent is not None:
             return
         self._since_pass = 0
         self._passes += 1
@@ -267,6 +275,12 @@ class Calls(Tracker):
             # The dtype of a value with no gradient is saved with that value, and counts only if the runs differ there.
             if value.graph != "no" or value.format != format_name(value.dtype):
                 updates.coming.formats.add(value.format)
+
+
+def _random_states() -> list[int]:
+    python, numpy = python_random_state()
+    # NumPy's is a name, a table and a place in that.
+    return [torch_random_state(), hash(python[1]), zlib.crc32(*numpy[1:3]) if numpy[:1] == ["MT19937"] else 0]
 
 
 def _has_parameters(module: nn.Module) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import math
 import sys
+import weakref
 import zlib
 from collections import defaultdict
 from numbers import Real
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from torch.utils.weak import WeakIdKeyDictionary
 
+from gradblame.compare.capture.sketching import can_read, sketch
 from gradblame.compare.recording import Hyperparameter, Line, StackId, Updater
 from gradblame.compat.objects import is_a, items_of, namespace
 from gradblame.compat.patches import Patches
@@ -34,10 +37,10 @@ class Places:
     """Gives each call stack a number, and at the end the lines behind the numbers."""
 
     def __init__(self) -> None:
-        self._numbers: dict[CallStack, StackId] = {}
+        self.numbers: dict[CallStack, StackId] = {}
 
     def number(self, stack: CallStack) -> StackId:
-        return self._numbers.setdefault(stack, len(self._numbers))
+        return self.numbers.setdefault(stack, len(self.numbers))
 
     def optional(self, stack: CallStack | None) -> StackId | None:
         return None if stack is None else self.number(stack)
@@ -45,7 +48,7 @@ class Places:
     def tables(self) -> tuple[list[Line], list[list[int]]]:
         sites: dict[tuple[Site, bool], int] = {}
         stacks = []
-        for stack in self._numbers:
+        for stack in self.numbers:
             calls = [(site, False) for site in stack.calls] + ([(stack.library, True)] if stack.library else [])
             stacks.append([sites.setdefault(call, len(sites)) for call in calls])
         return [_line(*call) for call in sites], stacks
@@ -70,6 +73,9 @@ class Makers(Tracker):
         self.made, self.evaluated = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         # Each call of `scheduler.step()`. The first is made by the scheduler's constructor.
         self._schedules: dict[OptimizerRef, list[CallStack]] = defaultdict(list)
+        self._schedulers: dict[OptimizerRef, weakref.ref[Any]] = {}
+        # For each group of the optimizer that is stepping.
+        self._states: list[dict[str, float]] = []
 
     def install(self, patches: Patches) -> None:
         wrap(patches, nn.Module, "train", before=lambda args: self.guard.call(self._mode_set, args))
@@ -93,6 +99,7 @@ class Makers(Tracker):
         for known in self.optimizers:
             if known.is_behind(dict.get(namespace(args[0]), "optimizer")):
                 self._schedules[known].append(self.stack())
+                self._schedulers[known] = weakref.ref(args[0])
 
     @property
     def optimizers(self) -> list[OptimizerRef]:
@@ -106,13 +113,19 @@ class Makers(Tracker):
             held[bool(optimizer.updates)].update(id(each) for each in optimizer.parameters if each.requires_grad)
         return held[False] - held[True]
 
+    def note_state(self, update: Update) -> None:
+        """Call before the update. One with a closure has changed its state by the time that it writes a weight."""
+        fields = namespace(update.optimizer.ref())
+        self._states = [_norms(fields.get("state", {}), group["params"]) for group in fields.get("param_groups", ())]
+
     def updaters_of(self, update: Update) -> dict[int, Updater]:
         """By the id of each of the optimizer's weights."""
         known, places = update.optimizer, self.places
         kind, fields, schedule = type(known.ref()), namespace(known.ref()), self._schedules[known]
         names = [name for name in fields.get("defaults", ()) if name not in _IMPLEMENTATION]
         found: dict[int, Updater] = {}
-        for group in fields.get("param_groups", ()):
+        position = namespace(self._schedulers[known]()).get("last_epoch") if known in self._schedulers else None
+        for number, group in enumerate(fields.get("param_groups", ())):
             updater = Updater(
                 kind.__name__,
                 places.number(update.stack),
@@ -124,6 +137,8 @@ class Makers(Tracker):
                 schedule_steps=len(schedule),
                 schedule_made=places.number(schedule[0]) if schedule else None,
                 schedule_stepped=places.number(schedule[-1]) if schedule else None,
+                state=self._states[number] if number < len(self._states) else None,
+                schedule_at=position if type(position) is int else None,
             )
             found |= dict.fromkeys(map(id, group["params"]), updater)
         return found
@@ -136,6 +151,15 @@ class Makers(Tracker):
         # The first is only its heading, unless it is a lambda.
         body = sorted(lines)[1:] or list(lines)
         return [self.locator.stack_of_site(self.locator.site(code, lines[line])) for line in body]
+
+
+def _norms(state: dict[Tensor, Any], weights: list[Tensor]) -> dict[str, float]:
+    norms: dict[str, float] = defaultdict(float)
+    for parts in (state.get(each, {}) for each in weights):
+        for name, part in parts.items() if is_a(parts, dict) else ():
+            if type(name) is str and is_a(part, Tensor) and can_read(part):
+                norms[name] = math.hypot(norms[name], sketch(part).norm)
+    return dict(norms)
 
 
 def _numbers(setting: Any) -> list[float]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from gradblame.compare.capture.calls import Calls
 from gradblame.compare.capture.formats import SentFormats, format_name, formats_in_graph, watch_compiled_formats
 from gradblame.compare.capture.makers import Makers
+from gradblame.compare.capture.statements import saved_sources
 from gradblame.compare.capture.updates import Followed, Round, Updates
 from gradblame.compare.capture.values import saved_values
 from gradblame.compare.recording import DEFAULT_STEPS, RecordedRank, RecordedWeight, Step
@@ -93,7 +94,8 @@ class Recorder(Tracker):
 
     def _has_enough(self, coming_step: int) -> bool:
         """It goes past `--steps` only if no update has been made yet, as when GradScaler has skipped them all."""
-        rounds, asked = self._updates.rounds, self.watch.options.steps
+        asked, first = self.watch.options.steps, self.watch.options.first_step
+        rounds, coming_step = [each for each in self._updates.rounds if each.number >= first], coming_step - first + 1
         if len(rounds) >= _MOST_ROUNDS_PER_STEP * (asked or DEFAULT_STEPS):
             return True
         if asked:
@@ -140,12 +142,14 @@ class Recorder(Tracker):
 
         weights, steps = list(map(saved, followed)), [self._step(each, names, positions) for each in updates.rounds]
         unread = [name(tensor) for key, tensor in updates.unread.items() if key not in positions]
-        return RecordedRank(*self._ranks, str(torch.__version__), *places.tables(), weights, steps, unread)
+        process = RecordedRank(*self._ranks, str(torch.__version__), *places.tables(), weights, steps, unread)
+        sources = saved_sources([*places.numbers, *calls.stacks], self.locator)
+        return replace(process, first_step=self.watch.options.first_step, sources=sources)
 
     def _step(self, step: Round, names: dict[int, str], positions: dict[int, int]) -> Step:
         rounds, gradient_precision = self._updates.rounds, coarsest(step.formats)
         changes = {id(weight.tensor): change for weight, change in step.changes.items()}
-        earlier_passes = sum(len(each.passes) for each in rounds[: rounds.index(step)])
+        earlier_passes = self._updates.dropped_passes + sum(len(each.passes) for each in rounds[: rounds.index(step)])
         return Step(
             saved_values(step.values, self._makers, names, positions, earlier_passes),
             [replace(change, weight=positions[key]) for key, change in changes.items() if key in positions],

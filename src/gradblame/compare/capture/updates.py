@@ -26,6 +26,8 @@ from gradblame.trackers.identities import HandUpdates, Identities
 
 # Gradients up to this size in all are copied, in case the update changes or clears them.
 _MOST_COPIED_BYTES = 16 << 20
+# Following starts this many steps before `--from`.
+_LEAD = 3
 # The position of its weight is filled in at the end.
 _blank = partial(Change, 0)
 
@@ -109,6 +111,20 @@ class Updates(Tracker):
         # The weights that may have moved since they were last measured.
         self._moving: dict[Followed, _Applied | None] = {}
         self._copied = 0
+        # The backward passes of the rounds that came before `--from`.
+        self.dropped_passes = 0
+
+    @property
+    def is_early(self) -> bool:
+        """Nothing is followed until shortly before `--from`. Where a step starts is only known once it has ended."""
+        return self.journal.steps < self.watch.options.first_step - _LEAD
+
+    def _start_round(self, number: int) -> None:
+        if self.rounds and self.rounds[-1].number < self.watch.options.first_step:
+            self.dropped_passes += len(self.rounds.pop().passes)
+            for weight in self.weights.values():
+                weight.step, weight.start = 1, weight.latest
+        self.rounds.append(Round(number))
 
     def is_weight(self, tensor: Tensor) -> bool:
         return isinstance(tensor, nn.Parameter) or id(tensor) in self._held
@@ -145,7 +161,7 @@ class Updates(Tracker):
     @on(events.PassSeen)
     def _before_pass(self, event: events.PassSeen) -> None:
         record = event.active.record
-        if self.is_updating or record.transformed:
+        if self.is_early or self.is_updating or record.transformed:
             return
         leaves = event.active.graph.leaves.values()
         if record.parent is not None:
@@ -175,7 +191,7 @@ class Updates(Tracker):
 
     def _take_unapplied(self, weights: list[Followed], number: int) -> None:
         self.before_step(number)
-        self.rounds.append(Round(number))
+        self._start_round(number)
         self._absorb()
         for weight in weights:
             self._note_unapplied(weight)
@@ -255,6 +271,9 @@ class Updates(Tracker):
 
     @on(events.UpdateSeen)
     def _before_update(self, event: events.UpdateSeen) -> None:
+        if self.is_early:
+            return
+        self._makers.note_state(event.update)
         if event.update.had_closure:
             self._open = event.update
         else:
@@ -321,7 +340,7 @@ class Updates(Tracker):
             self.before_step(step := step or self._step_by_hand)
         if is_new:
             self.measure()
-            self.rounds.append(Round())
+            self._start_round(step or 1)
             self._updated_after.clear()
         current = self._absorb()
         current.number = step or current.number
@@ -372,6 +391,7 @@ class Updates(Tracker):
         waiting = [each for each in self.weights.values() if each.is_fed]
         if not self.rounds and (waiting or self.unread):
             self._take_unapplied(waiting, 1)
+        self.rounds = [each for each in self.rounds if each.number >= self.watch.options.first_step]
 
 
 def _overlap(tensor: Tensor, other: Tensor | None) -> bool:

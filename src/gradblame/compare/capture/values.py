@@ -88,6 +88,7 @@ class Traced:
     hooked: CallStack | None = None
     gradient: Summary | None = None
     is_loss: bool = False
+    random_states: list[int] = field(default_factory=list)
     # Counts of the backward passes so far, when it was collected and when its last gradient came.
     first_pass: int = 0
     last_pass: int = 0
@@ -161,6 +162,7 @@ def saved_values(
             module_called=places.optional(context.module_called),
             first_pass=first.first_pass - earlier_passes,
             last_pass=max(each.last_pass or each.first_pass for each in group) - earlier_passes,
+            random_states=first.random_states,
         )
 
     return list(map(saved, groups.values()))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 
 from gradblame.compare.divergence import Divergence, StepPair, by_up_to, figure
-from gradblame.compare.flows import is_scalar, moment_gap, order_gap
+from gradblame.compare.flows import SLIGHT, is_scalar, moment_gap, order_gap
 from gradblame.compare.forward import ForwardCulprit
 from gradblame.compare.recording import Value
+from gradblame.compare.tolerance import rounding_of
 from gradblame.compat.operations import DRAWS, Ops, canonical
 from gradblame.render.text import counted
 
-_RANDOM = Ops("dropout dropout1d dropout2d dropout3d alpha_dropout gumbel_softmax", DRAWS)
+RANDOM = Ops("dropout dropout1d dropout2d dropout3d alpha_dropout gumbel_softmax", DRAWS)
 _ACROSS_SAMPLES = Ops("batch_norm")
 
 
@@ -72,6 +73,7 @@ def in_forward(at: StepPair) -> Divergence | None:
     culprit = flows.in_forward()
     if culprit is None:
         return None
+    culprit = _earliest(at, culprit)
     old, new = culprit.old, culprit.new
     is_same_call = old is not None and canonical(old.operation) == canonical(new.operation)
     out = Divergence(at, "forward", names=[new.module])
@@ -83,7 +85,7 @@ def in_forward(at: StepPair) -> Divergence | None:
     if old is not None:
         out.recall(f"the old run computes `{old.operation.strip('_')}`", old.stack)
     _blame(out, culprit, is_other_layer=bool(arguments) or not is_same_call)
-    if new.operation in _RANDOM and not arguments:
+    if new.operation in RANDOM and not arguments:
         out.help.append(
             "it draws random numbers, and the runs draw different ones: compare with dropout at 0, or with noise from "
             "a generator of its own"
@@ -91,6 +93,16 @@ def in_forward(at: StepPair) -> Divergence | None:
     elif new.operation in _ACROSS_SAMPLES and old is not None and old.shape != new.shape:
         out.help.append("batch statistics depend on how a batch is divided; GroupNorm and LayerNorm don't")
     return out
+
+
+def _earliest(at: StepPair, culprit: ForwardCulprit) -> ForwardCulprit:
+    """A slight difference may have grown from one that passed for rounding, so look again more closely."""
+    old, new, tolerance = culprit.old, culprit.new, at.gaps.tolerance
+    gap = order_gap(old.summary, new.summary, old.shape, new.shape) if old else None
+    finer = max(tolerance.values / 16, 16 * (rounding_of(tolerance.precision) + at.gaps.drift))
+    if gap is None or gap > SLIGHT * tolerance.values or finer >= tolerance.values:
+        return culprit
+    return at.flows_within(finer).in_forward() or culprit
 
 
 def _how(culprit: ForwardCulprit, is_same_call: bool) -> str:

@@ -36,6 +36,14 @@ class Gradients:
         return Divergence(self.at, "gradients", message, self.at.names(self.wrong))
 
     @property
+    def _agreed(self) -> str:
+        """How a message starts: with as much of the forward pass as is known to agree."""
+        flows = self.at.flows
+        if not (flows.can_tell and flows.losses_agree):
+            return ""
+        return "the forward pass agrees; " if flows.all_agree else "the loss agrees; "
+
+    @property
     def extent(self) -> str:
         """How the applied gradients differ, as a clause."""
         gaps, names = [self.gaps[pair] for pair in self.wrong], self.at.names(self.wrong)
@@ -74,7 +82,7 @@ class Gradients:
         is_telling = culprit and (culprit.how != "operation" or len(self.wrong) < len(self.gaps))
         if is_telling and (out := self.in_backward(culprit)):
             return out
-        out = self.opened(f"the forward pass agrees; {self.extent}" if self.at.flows.can_tell else self.extent)
+        out = self.opened(f"{self._agreed}{self.extent}")
         out.show("passed", self.at.changed(*reversed(self.passes)), "the gradients come from this pass", True)
         if not self.at.flows.can_tell:
             out.notes.append("the forward pass of one run was not recorded, so the cause may lie there")
@@ -99,7 +107,7 @@ class Gradients:
         return next((each.stack for each in self.at.updaters(self.at.new, self.wrong)), None)
 
     def _frozen(self) -> Divergence | None:
-        at, out = self.at, self.opened(f"the forward pass agrees; {self.extent}")
+        at, out = self.at, self.opened(f"{self._agreed}{self.extent}")
         without_gradient = at.members(at.new, (pair for pair in self.wrong if not self.gaps[pair].new.norm))
         if frozen := [each for each in without_gradient if each.frozen is not None]:
             out.show("cut", frozen[0].frozen, f"`{frozen[0].name}` is frozen here", True)
@@ -117,18 +125,23 @@ class Gradients:
             return None
         at, value = self.at, culprit.value
         title = title_of(value)
-        out = self.opened(f"the forward pass agrees; the gradient first differs in the backward of {title}")
+        out = self.opened(f"{self._agreed}the gradient first differs in the backward of {title}")
         out.names.insert(0, value.module)
         out.notes.append(self.extent)
         factor = culprit.factor
         passes_on = f"it passes back a gradient that is {times(factor)}" if factor else "its backward differs"
         if culprit.how == "cut":
-            out.message = f"the forward pass agrees; the gradient is cut at {title}"
+            out.message = f"{self._agreed}the gradient is cut at {title}"
             out.show("cut", value.stack, "this has no graph, and the old run's gradient came through it", True)
         elif culprit.how == "uncut" and culprit.old:
-            out.message = f"the forward pass agrees; a gradient flows back through {title} that was cut before"
-            out.show("used", value.stack, "the old run gave this a value with no graph", True)
+            out.message = f"{self._agreed}a gradient flows back through {title} that was cut before"
+            out.show("used", value.stack, "the old run's gradient stopped here", True)
             out.recall("the old run cut it", culprit.old.stack)
+        elif culprit.how == "missing" and culprit.old:
+            gone = title_of(culprit.old) if culprit.old.hooked is None else "a hook"
+            out.message = f"{self._agreed}the old run's gradient came through {gone}, and the new run's doesn't"
+            out.show("made", value.stack, "this value gets another gradient", True)
+            out.recall("the old run has it", culprit.old.stack if culprit.old.hooked is None else culprit.old.hooked)
         elif culprit.how == "function":
             # If the old run applied this Function too, the change is in its `backward`.
             inside = at.changed(*reversed(value.backward))
@@ -140,7 +153,7 @@ class Gradients:
         elif culprit.how == "hook":
             out.show("passed", value.hooked, "this hook changes the gradient", True)
         elif culprit.how == "checkpoint" and not any(self.gaps[pair].new.norm for pair in self.wrong):
-            out.message = f"the forward pass agrees; {out.notes.pop()}"
+            out.message = f"{self._agreed}{out.notes.pop()}"
             out.show("cut", value.checkpoint, "no gradient comes back into this checkpoint", True)
             out.help.append(
                 "a reentrant checkpoint needs an input that requires a gradient; pass `use_reentrant=False`"
@@ -224,6 +237,6 @@ class Gradients:
         hooked = [each for each in self.at.members(self.at.new, self.wrong) if each.hooked is not None]
         if not hooked:
             return None
-        out = self.opened(f"the forward pass agrees; {self.extent}")
+        out = self.opened(f"{self._agreed}{self.extent}")
         out.show("passed", hooked[0].hooked, f"this hook is on `{hooked[0].name}`", True)
         return out

@@ -42,7 +42,15 @@ def in_weights(at: StepPair) -> Divergence | None:
         out = Divergence(at, "update", message, out.names)
         out.show("passed", at.changed(*at.new.step(at.step).passes), "this pass is the first to use them", True)
         return out
+    if at.old.process.first_step > 1 and at.new.process.first_step > 1:
+        out.message = f"by step {at.number} the runs already have different values of {listed(out.names)}"
+        out.help = ["record both from an earlier step"]
+        return out
     out.show("made", first.made, f"`{first.name}` is made here", True)
+    if any(
+        any((each.state or {}).values()) and not each.age for run in at.runs.values() for each in run.step(1).updaters
+    ):
+        out.help = ["an optimizer starts with a loaded state: record the other run `--from` the step that is resumed"]
     if misplaced:
         out.notes.append("the old run has the same values under another name, or transposed")
     elif any(pair.starts_equal and pair.new.members < unequal[0].new.members for pair in _drawn(at)):
