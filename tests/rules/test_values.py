@@ -20,14 +20,18 @@ from gradblame.settings import Options
 ROOT = Birth("Sqrt", None, 0, True, "backward", frozenset({"zero"}))
 
 
+class ThoroughWatch(Watch):
+    thorough = True
+
+
 class Bench:
     """One weight, its optimizer, and the rule."""
 
     def __init__(self):
         self.weight = torch.zeros(2, requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weight], 0.1)
-        self.watch = Watch([], Options(), Guard(print))
-        self.journal, self.values, self.watch.thorough = self.watch.journal, Values(self.watch), True
+        self.watch = ThoroughWatch([], Options(), Guard(print))
+        self.journal, self.values = self.watch.journal, Values(self.watch)
         # The evidence gets no events: its part is played here.
         self.watch.get = lambda kind: self.values
         self.watch._add(NonFiniteValues)

@@ -211,9 +211,9 @@ class Figures(Tracker):
         now = {each: new for each, new in later if (new.shape, new.device) == (kept[each].shape, kept[each].device)}
         if not now:
             return
-        before, counts = [kept[weight] for weight in now], [params[weight].numel() for weight in now]
-        changes = torch._foreach_sub([*now.values()], before)
-        found = self._norms([*zip([*changes, *before], 2 * counts, strict=True)])
+        earlier, counts = [kept[weight] for weight in now], [params[weight].numel() for weight in now]
+        changes = torch._foreach_sub([*now.values()], earlier)
+        found = self._norms([*zip([*changes, *earlier], 2 * counts, strict=True)])
         for weight, update, size in zip(now, found[: len(now)], found[len(now) :], strict=True):
             readings[weight].update, readings[weight].size = update, size
 

@@ -125,7 +125,10 @@ class MicroBatchMeans(Tracker):
             if calls[batch.stack] > 1 or _is_grouped(node, batch, active.graph):
                 self._settled.add(batch.stack)
             else:
-                self._running.append((batch, node.register_prehook(partial(self.guard.call, _note, batch))))
+                self._running.append((batch, node.register_prehook(partial(self._on_gradient, batch))))
+
+    def _on_gradient(self, batch: _MicroBatch, gradients: tuple[Tensor | None, ...]) -> None:
+        self.guard.call(_note, batch, gradients)
 
     def _written_by_hand(self, graph: Graph) -> dict[Node, _MicroBatch]:
         """Finds `errors` in a loss that is just `(errors * mask).sum() / mask.sum()`, or `errors[mask].mean()`."""
