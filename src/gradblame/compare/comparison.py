@@ -14,7 +14,7 @@ from gradblame.compare.matching import Matching, match
 from gradblame.compare.recording import RecordedTraining, Recording
 from gradblame.compare.resuming import Aligned, aligned
 from gradblame.compare.runs import RecordedRun
-from gradblame.compare.stages.changes import add_edits, other_versions
+from gradblame.compare.stages.changes import add_edits, other_changes
 from gradblame.compare.stages.forward import in_forward, in_inputs
 from gradblame.compare.stages.gradients import Gradients
 from gradblame.compare.stages.loss import scaled_loss, weighting
@@ -94,9 +94,9 @@ def compare(old: Recording, new: Recording) -> RunComparison:
         # Trainings that run side by side start in any order.
         olds.sort(key=lambda each: [other.script for other in news].index(each.script))
         news.sort(key=lambda each: [other.script for other in olds].index(each.script))
-    versions = other_versions(*({**each.versions, "torch": each.processes[0].torch} for each in (old, new)))
+    changes = other_changes(old, new)
     pairs = zip(olds, news, strict=False)
-    compared = [(_compare_trainings(*pair, new.program, versions), pair[1].script) for pair in pairs]
+    compared = [(_compare_trainings(*pair, new.program, changes), pair[1].script) for pair in pairs]
     result, script = min(reversed(compared), key=lambda pair: _URGENCY.index(pair[0].outcome))
     old_names, new_names = (", ".join(each.script or "?" for each in side) for side in (olds, news))
     if result.outcome == "same" and len(olds) != len(news):
@@ -112,18 +112,18 @@ def compare(old: Recording, new: Recording) -> RunComparison:
 
 
 def _compare_trainings(
-    old: RecordedTraining, new: RecordedTraining, program: list[str], versions: list[str]
+    old: RecordedTraining, new: RecordedTraining, program: list[str], changes: list[str]
 ) -> RunComparison:
     both = aligned(old.processes, new.processes)
     olds, news = ([RecordedRun(process) for process in each] for each in (both.olds, both.news))
     # Rank by rank where the runs have as many; otherwise every rank should do what the other run's first does.
     ranks = [(olds[rank % len(olds)], news[rank % len(news)]) for rank in range(max(len(olds), len(news)))]
-    result = min((_compare_ranks(olds, news, *pair, both, program, versions) for pair in ranks), key=_urgency)
+    result = min((_compare_ranks(olds, news, *pair, both, program, changes) for pair in ranks), key=_urgency)
     lengths = [len(runs[0].process.steps) for runs in (olds, news)]
     before, after = olds[0].number(lengths[0]), news[0].number(lengths[1])
     if lengths[0] != lengths[1] and before != after:
         result.notes.append(f"the old recording ends with step {before}, and the new one with step {after}")
-    result.notes.extend(versions)
+    result.notes.extend(changes)
     return result
 
 
@@ -145,7 +145,7 @@ def _compare_ranks(
     new: RecordedRun,
     both: Aligned,
     program: list[str],
-    versions: list[str],
+    changes: list[str],
 ) -> RunComparison:
     matching = match(old, new)
     steps: list[StepPair] = []
@@ -159,7 +159,7 @@ def _compare_ranks(
     if divergence and lost:
         divergence.message = f"the resumed run has not restored {joined(lost)}: {divergence.message}"
     elif divergence:
-        add_edits(divergence, is_all=not versions)
+        add_edits(divergence, is_all=not changes)
     is_in_doubt, finding = bool(reason), divergence.finding() if divergence else None
     if not finding:
         reason = reason or _unmatched(steps[-1])

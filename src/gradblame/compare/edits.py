@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import zip_longest
 from os.path import basename
 
@@ -45,12 +46,19 @@ def behind(lines: Iterable[Line], sources: Sequence[RecordedSource]) -> dict[Sta
 
 
 def edits_between(olds: Sequence[RecordedSource], news: Sequence[RecordedSource]) -> Iterator[Edit]:
+    names = {basename(new.file) for new in news}
+    gone = [old for old in olds if basename(old.file) not in names]
     for new in news:
-        forms = {each.form for each in new.statements}
-        # The script may have another name, and any file another folder.
-        alike = [old for old in olds if basename(old.file) == basename(new.file)] or olds[: new is news[0]]
-        if alike and forms:
-            yield from _edits(max(alike, key=lambda old: sum(each.form in forms for each in old.statements)), new)
+        # A file may have moved to another folder. If it has another name, most of its statements must be the same.
+        alike = [old for old in olds if basename(old.file) == basename(new.file)]
+        alike = alike or [old for old in gone if 2 * _shared(new, old) > len(new.statements)]
+        if alike and new.statements:
+            yield from _edits(max(alike, key=partial(_shared, new)), new)
+
+
+def _shared(source: RecordedSource, other: RecordedSource) -> int:
+    forms = {each.form for each in other.statements}
+    return sum(each.form in forms for each in source.statements)
 
 
 def _edits(before: RecordedSource, source: RecordedSource) -> Iterator[Edit]:

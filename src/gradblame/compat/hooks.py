@@ -125,6 +125,11 @@ def around_zero_grad(patches: Patches, enter: Callable[[], Leave | None]) -> Non
     wrap(patches, Optimizer, "zero_grad", around=lambda _: enter())
 
 
+def before_module_calls(patches: Patches, action: Callable[[], None]) -> None:
+    """Not a global forward hook, which `torch.compile` would warn about."""
+    wrap(patches, torch.nn.Module, "__call__", before=lambda _: action())
+
+
 def is_inner_step() -> bool:
     """From a step hook: whether this step is part of another, as `super().step()` is.
 

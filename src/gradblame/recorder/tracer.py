@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from gradblame.compat import modes
 from gradblame.compat.constructors import asks_for_size, watch_constructors
 from gradblame.compat.dynamo import around_compiled_calls
-from gradblame.compat.hooks import around_zero_grad, handles_grads_routinely
+from gradblame.compat.hooks import around_zero_grad, before_module_calls, handles_grads_routinely
 from gradblame.compat.nodes import next_sequence
 from gradblame.compat.operations import Operation, OpKind, describe
 from gradblame.compat.patches import Patches
@@ -80,7 +80,7 @@ class OpTracer(TorchFunctionMode):
         self._thread = threading.get_ident()
         self._operations: dict[Any, Operation] = {}
         self._stand_ins = modes.StandIns(self._first_seen)
-        self._while_open = Patches()
+        self._while_open, self._until_settled = Patches(), Patches()
         self._fast_paths = modes.FastPathHider(self.step_aside)
 
     def show_calls_to(self, observers: list[CallObserver]) -> None:
@@ -196,6 +196,7 @@ class OpTracer(TorchFunctionMode):
         # Inside the handler, PyTorch has taken the mode off, and puts it back itself.
         if not self._inside and threading.get_ident() == self._thread:
             modes.place_mode(self, self.is_on and not self._aside)
+            self._until_settled.undo()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -301,11 +302,17 @@ class OpTracer(TorchFunctionMode):
     def _count_call(self) -> bool:
         self._calls_left -= 1
         if self._calls_left < 0:
-            self.close()
+            self._close_in_handler()
         elif not self._calls_left % _INFERENCE_CALLS and self._only_infers():
             self.is_resting, self._rests = True, self._rests + 1
-            self.close()
+            self._close_in_handler()
         return self.is_on
+
+    def _close_in_handler(self) -> None:
+        """PyTorch puts the mode back when its handler returns, so it is taken off at the next call of a module."""
+        if self.is_on:
+            self.close()
+            before_module_calls(self._until_settled, self._settle)
 
     def _only_infers(self) -> bool:
         before, self._progress = self._progress, (len(self._sites), next_sequence())

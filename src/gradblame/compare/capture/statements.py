@@ -24,7 +24,7 @@ _LONGEST = 400
 
 
 def saved_sources(stacks: Collection[CallStack], locator: Locator) -> list[RecordedSource]:
-    """The files that these stacks pass through, the script first, and the user's modules that those files mention."""
+    """The files that these stacks pass through, and the user's modules that those files mention."""
     sites = dict.fromkeys(site for stack in stacks for site in stack.frames if site.has_source)
     files = dict.fromkeys(site.file for site in sites)
     words = {word for file in files for word in re.findall(r"\w+", file.text or "")}

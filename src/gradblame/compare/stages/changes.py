@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from gradblame.compare.divergence import Divergence
 from gradblame.compare.edits import Edit, behind, edits_between
-from gradblame.compare.recording import Line, StackId
+from gradblame.compare.recording import Line, Recording, StackId
 from gradblame.compare.runs import RecordedRun
 from gradblame.report.model import Event
 
 _MOST_SHOWN = 3
 
 
-def other_versions(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+def other_changes(before: Recording, after: Recording) -> list[str]:
+    """What differs besides the source: the libraries' versions and the arguments."""
+    old, new = ({**each.versions, "torch": each.processes[0].torch} for each in (before, after))
     changed = (name for name in new if name != "gradblame" and old.get(name, new[name]) != new[name])
-    return [f"the old run used {name} {old[name]}, and the new one {new[name]}" for name in changed]
+    changes = [f"the old run used {name} {old[name]}, and the new one {new[name]}" for name in changed]
+    if before.program[1:] != after.program[1:]:
+        changes.append("the two commands have different arguments")
+    return changes
 
 
 def add_edits(out: Divergence, is_all: bool) -> None:
-    """A changed line takes the blame if no other leads there. `is_all` is False if a library has changed too."""
+    """A changed line takes the blame if no other leads there. `is_all` is False if more than the source has changed."""
     at = out.at
     sides = (at.old, out.recalled), (at.new, out.shown)
     olds, news = (behind(_lines_before(out, run, stacks), run.process.sources) for run, stacks in sides)
