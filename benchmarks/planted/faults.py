@@ -73,7 +73,7 @@ class Faults:
         return node
 
     def _fault(self, kind: str, *edits: tuple[ast.AST, str]) -> Fault:
-        statements = [self._enclosing(node, ast.stmt) for node, _ in edits if kind != "drop-call"]
+        statements = [self._enclosing(node, ast.stmt) for node, _ in edits if not kind.startswith("drop")]
         ends = [each.body[0].lineno - 1 if hasattr(each, "body") else each.end_lineno for each in statements]
         lines = [n for each, end in zip(statements, ends, strict=True) for n in range(each.lineno, end + 1)]
         return Fault(kind, self._file, tuple((_span(node), new) for node, new in edits), tuple(lines))
@@ -133,7 +133,8 @@ class Faults:
             return
         name = _called(node.value)
         if name in ("zero_grad", "clip_grad_norm_"):
-            yield self._fault("drop-call", (node, "pass"))
+            # Training with no clip is no fault in itself.
+            yield self._fault("drop-call" if name == "zero_grad" else "drop-clip", (node, "pass"))
         past = {"zero_grad": "backward", "clip_grad_norm_": "step", "backward": "step"}.get(name)
         others = (each for each in self._nodes if isinstance(each, ast.Expr) and _called(each.value) == past)
         if other := min((each for each in others if 0 < each.lineno - node.lineno < _NEAR), key=_span, default=None):

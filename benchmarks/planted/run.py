@@ -126,7 +126,7 @@ class Trials:
     def drawn(self, generator: random.Random) -> Iterator[Fault]:
         """One of each type in turn, since most possible faults are cuts."""
         by_type = defaultdict(list)
-        for file in sorted({file for file, _ in self.lines["ran"]}):
+        for file in sorted({file for file, _ in self.lines["ran"] if file.endswith(".py")}):
             for fault in Faults(Path(file), self.lines["ran"], self.lines["flows"]):
                 by_type[fault.type].append(fault)
         shuffled = [generator.sample(each, len(each)) for each in by_type.values()]

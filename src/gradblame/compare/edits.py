@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import partial
 from itertools import zip_longest
-from os.path import basename
 
 from gradblame.compare.recording import Line, RecordedSource, Statement
 from gradblame.graph.search import breadth_first
@@ -46,11 +45,11 @@ def behind(lines: Iterable[Line], sources: Sequence[RecordedSource]) -> dict[Sta
 
 
 def edits_between(olds: Sequence[RecordedSource], news: Sequence[RecordedSource]) -> Iterator[Edit]:
-    names = {basename(new.file) for new in news}
-    gone = [old for old in olds if basename(old.file) not in names]
+    names = {new.file for new in news}
+    gone = [old for old in olds if old.file not in names]
     for new in news:
-        # A file may have moved to another folder. If it has another name, most of its statements must be the same.
-        alike = [old for old in olds if basename(old.file) == basename(new.file)]
+        # A file may have been moved or renamed, if most of its statements are the same.
+        alike = [old for old in olds if old.file == new.file]
         alike = alike or [old for old in gone if 2 * _shared(new, old) > len(new.statements)]
         if alike and new.statements:
             yield from _edits(max(alike, key=partial(_shared, new)), new)

@@ -188,7 +188,8 @@ class Search:
         self._on_trial(candidate.title)
         edited = Version(project, self._diagnose(project, version.outcome), version, finding, candidate)
         _check_progress(version, finding, edited)
-        if function := candidate.removes_cut and sharing.function_around(candidate.removes_cut):
+        function = candidate.removes_cut and sharing.function_around(candidate.removes_cut)
+        if function and not sharing.runs_the_pass(function, finding):
             run = self._rerun(version, False, 0, (function.file.filename, sharing.first_line(function)))
             sharing.check_unshared(function, version.project, run.measures)
         return self._judged(edited)

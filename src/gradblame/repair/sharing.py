@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import ast
+from os.path import basename
 
 from gradblame.repair.candidate import Rejected
 from gradblame.repair.drafts import Project
 from gradblame.repair.recipes import code, guards
+from gradblame.report.model import Finding
 from gradblame.source.syntax import SourceNode, contexts_around
 from gradblame.trials.outcome import Measures
 
 _SWITCHES = ("no_grad", "inference_mode")
+_MOST_SHOWN = 4
 
 
 def function_around(cut: SourceNode) -> SourceNode | None:
     """For a decorator, the function that it is on."""
     return next((cut.at(node) for node in cut.around() if isinstance(node, ast.FunctionDef)), None)
+
+
+def runs_the_pass(function: SourceNode, finding: Finding) -> bool:
+    """Whether the backward pass that failed is in that function too. Then no caller can do with the cut."""
+    lines = range(function.line, (function.node.end_lineno or function.line) + 1)
+    failed = (event for event in finding.events if event.role == "failed")
+    return any(event.file == function.file.name and event.line in lines for event in failed)
 
 
 def first_line(function: SourceNode) -> int:
@@ -35,6 +45,9 @@ def check_unshared(function: SourceNode, project: Project, run: Measures) -> Non
             ways.append(((call.file.filename, call.line),))
     if len(ways) > 1:
         name = getattr(function.node, "name", "")
+        places = list(dict.fromkeys(f"{basename(way[0][0])}:{way[0][1]}" for way in ways if way))
+        seen = f" (from {', '.join(places[:_MOST_SHOWN])})" if len(places) > 1 else ""
         raise Rejected(
-            f"`{name}` at {code.line_of(function)} is called in {len(ways)} ways, and the others may need the cut"
+            f"`{name}` at {code.line_of(function)} is called in {len(ways)} ways{seen}, and the others may need the "
+            "cut. If they don't, make this edit by hand"
         )

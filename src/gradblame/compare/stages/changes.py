@@ -67,6 +67,8 @@ def _event(edit: Edit, blamed: bool) -> Event:
     was = f"`{edit.old.code[:120]}`" if edit.old and edit.old.code else ""
     if edit.new is None:
         text = f"the old program had {was} before this line"
+    elif edit.new.code is None:
+        text = f"the old program had {was} here"
     else:
         text = f"this line has changed; it was {was}" if was else "this line is new"
     source, code = edit.source, edit.place.code

@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import Any
 
 from gradblame.kinds.stale_grad.words import AppliedTwice, ClearedUnused, Mixed
+from gradblame.ledger.records import Pass
 from gradblame.ledger.weights import Application, Contribution, Weight
 from gradblame.recorder.events import PassStarting, RunEnded, TracingStarted, UpdateStarting
 from gradblame.recorder.suspicion import Suspicion
@@ -149,11 +150,17 @@ class StaleGrads(Tracker):
             passes=sum(counts),
             updates=len(counts),
             emptied=emptied,
+            update_is_early=emptied and self._came_after_its_update(last.by, application),
         )
         if is_settled:
             yield cause
         else:
             self._suspicion.hold((application.optimizer, stack), cause)
+
+    def _came_after_its_update(self, lost: Pass, application: Application) -> bool:
+        """Whether the optimizer stepped between that forward pass and its backward pass."""
+        own = (each for each in self.journal.updates if each.optimizer is application.optimizer)
+        return any(lost.root_sequence < each.sequence and each.passes <= lost.index for each in own)
 
     def _note_mixed(self, application: Application) -> None:
         """Look for an earlier pass that filled all of these gradients, as a generator's loss fills its critic's."""

@@ -9,7 +9,7 @@ from gradblame.render.text import counted
 from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
-from gradblame.report.remedies import ClearGradients, Span, listed
+from gradblame.report.remedies import ClearGradients, Delay, Span, listed
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -43,6 +43,7 @@ class ClearedUnused(StaleGrad):
     updates: int
     # Whether the update was left with no gradient at all.
     emptied: bool = False
+    update_is_early: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,8 @@ def _applied_twice(cause: AppliedTwice, out: FindingBuilder) -> None:
 
 @describe.register
 def _cleared_unused(cause: ClearedUnused, out: FindingBuilder) -> None:
+    if cause.update_is_early:
+        return _early_update(cause, out)
     when = "between the backward pass and the update" if cause.emptied else "before any update has used them"
     out.message = f"gradients are cleared {when}"
     out.add_event("passed", cause.backward, "computed here", cause.earlier_step)
@@ -94,6 +97,18 @@ def _cleared_unused(cause: ClearedUnused, out: FindingBuilder) -> None:
             "that update, it wipes out what the earlier batches added."
         )
     _advise(cause, out, cause.clear)
+
+
+def _early_update(cause: ClearedUnused, out: FindingBuilder) -> None:
+    out.message = "the update comes before the backward pass, so it has no gradients to apply"
+    out.add_event("updated", cause.update, "this update comes too early", cause.earlier_step, blamed=True)
+    out.add_event("passed", cause.backward, "the gradients are computed here", cause.earlier_step)
+    out.add_event("cleared", cause.clear, "and cleared here, unused", cause.step)
+    words = f"move the update to just after the backward pass on {out.terms.lines(cause.backward.all_spans[-1:])}."
+    if cause.update.inner:
+        out.blame_library(cause.update.origin, words)
+    else:
+        out.offer(Delay(cause.update.spans, cause.backward.spans, "the update"), words)
 
 
 @describe.register

@@ -12,7 +12,7 @@ from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace
 from gradblame.repair.recipes import code, constructors, guards
 from gradblame.report.model import Finding
 from gradblame.report.remedies import DetachConstant, Recompute, listed
-from gradblame.source.syntax import SourceNode, callee_name, last_name, targets_of
+from gradblame.source.syntax import SourceNode, callee_name, is_reference, last_name, targets_of
 
 _CACHES = ("cache", "lru_cache", "cached_property")
 _MOST_REPEATED = 3
@@ -117,7 +117,19 @@ def uncached(statement: SourceNode) -> list[Edit]:
             asked |= {each.value for each in ast.walk(node.test) if isinstance(each, ast.Constant)}  # type: ignore[misc]
             if filled & asked and outer is not statement:
                 return [*(Move(outer.at(each), outer, after=False) for each in node.body), Remove(outer)]
-    return _without_lookup(statement)
+    return _without_lookup(statement) or _without_choice(statement)
+
+
+def _without_choice(statement: SourceNode) -> list[Edit]:
+    """`f(x)` for `f(x) if self.table is None else self.table`."""
+    for choice in (node for node in ast.walk(statement.node) if isinstance(node, ast.IfExp)):
+        for kept, computed in ((choice.body, choice.orelse), (choice.orelse, choice.body)):
+            asked = {getattr(each, "value", None) for each in ast.walk(choice.test) if isinstance(each, ast.Constant)}
+            if is_reference(kept) and last_name(kept) in asked | set(map(last_name, ast.walk(choice.test))):
+                if isinstance(computed, ast.Call) and callee_name(computed) == "setdefault":
+                    computed = computed.args[-1]
+                return [Replace(statement.at(choice).span, statement.at(computed).text)]
+    return []
 
 
 def _without_lookup(statement: SourceNode) -> list[Edit]:

@@ -8,7 +8,9 @@ head(scaled)                      # a join: the new node gets a note of the cut
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ from gradblame.compat.nodes import LEAF_SEQUENCE, Node, made_at, next_sequence, 
 from gradblame.compat.operations import FILLS, ROUNDINGS, SUMS, OpKind, canonical
 from gradblame.compat.tensors import ByTensor, base_of, is_readable, memory_of
 from gradblame.graph.cuts import has_graph, is_among, is_cut
-from gradblame.ledger.records import Pass
+from gradblame.ledger.records import Pass, mark_of
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
 from gradblame.recorder.calls import PRODUCING, Call, tensors_in
@@ -47,6 +49,16 @@ class Use:
     by: Pass
 
 
+class RefusedTensor(NamedTuple):
+    """The first operand of the last call that raised."""
+
+    made: CallStack | None = None
+    operation: str | None = None
+    cuts: Sequence[Cut] = ()
+    # Whether a backward pass has gone through it.
+    had_pass: bool = False
+
+
 class Origins(Tracker):
     kinds = frozenset(OpKind) - {OpKind.CREATE, OpKind.ALLOCATE, OpKind.SET_GRAD}
 
@@ -65,8 +77,7 @@ class Origins(Tracker):
         self._frozen: dict[Weight | None, Cut] = {}
         # The last parameters whose `.data` was read: their memory, id and account.
         self._behind_data: deque[tuple[int, int, Weight | None]] = deque(maxlen=_REMEMBERED_DATA)
-        # The tensor of the last call that raised: where it was computed, by what, and the cuts behind it.
-        self.refused: tuple[CallStack | None, str | None, list[Cut]] = (None, None, [])
+        self.refused = RefusedTensor()
 
     def before(self, call: Call) -> None:
         if call.operation.kind is OpKind.SWITCH_GRAD:
@@ -100,7 +111,9 @@ class Origins(Tracker):
     def raised(self, call: Call) -> None:
         if call.inputs:
             node = producer(call.inputs[0])
-            self.refused = node and made_at(node), node and operation(node), self.cuts_of(call.inputs[0])
+            self.refused = RefusedTensor(cuts=self.cuts_of(call.inputs[0]))
+            if node is not None:
+                self.refused = RefusedTensor(made_at(node), operation(node), self.refused.cuts, bool(mark_of(node)))
 
     @on(events.PassStarting)
     def _before_pass(self, event: events.PassStarting) -> None:

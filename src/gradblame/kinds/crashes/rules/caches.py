@@ -52,10 +52,13 @@ def is_autocast_copy(reuse: Reuse) -> bool:
 def filled_at(reuse: Reuse) -> SourceNode | None:
     """Of the calls that made the tensor, the innermost that runs only if the value is missing."""
     held = {link.key for holder in reuse.tensors.exact for link in holder.chain[-2:]}
+    attributes = {holder.key for holder in reuse.tensors.exact if holder.step[0] == "attribute"}
     for call in reversed(all_calls(reuse.made)):
         decorators = (ast.unparse(each) for each in getattr(call.scope, "decorator_list", ()))
         keys = held | {key_of(target.node) for target in assigned_to(call)}
         if any("cache" in each for each in decorators) or any(_guards_a_store(node, keys) for node in call.around()):
+            return call
+        if any(_asks_for(node, attributes) for node in call.around()):
             return call
         if store := _store_after_lookup(call, held):
             return store
@@ -86,6 +89,13 @@ def _guards_a_store(node: ast.AST, keys: set[str | None]) -> bool:
         return False
     stored = {key for statement in ast.walk(node) for key in stored_keys(statement)}
     return not (stored & keys - {None}).isdisjoint(map(key_of, ast.walk(node.test)))
+
+
+def _asks_for(node: ast.AST, attributes: set[str]) -> bool:
+    """As `if not hasattr(self, "table"):` and `f() if self.table is None else self.table` do."""
+    parts = list(ast.walk(node.test)) if isinstance(node, ast.If | ast.IfExp) else []
+    quoted = (f".{part.value!s}" for part in parts if isinstance(part, ast.Constant))
+    return not attributes.isdisjoint([*quoted, *map(key_of, parts)])
 
 
 def _shared_depth(first: CallStack, second: CallStack) -> int:

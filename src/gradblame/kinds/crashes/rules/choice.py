@@ -30,7 +30,8 @@ def cause_of(reuse: Reuse) -> OldGraph:
     if reuse.is_untraced_in_library:
         return builder.cause(OldGraph)
     if reuse.edge.consumer is None:
-        return _same_loss(builder)
+        is_cached = reuse.same_loop and not reuse.cell_ran_twice and caches.filled_at(reuse) is not None
+        return _cached(builder) if is_cached else _same_loss(builder)
     if caches.is_autocast_copy(reuse):
         return _autocast(builder)
     if typo := misspelt_result(reuse):

@@ -21,7 +21,7 @@ from gradblame.recorder.watch import Found, Tracker, on
 from gradblame.source.sites import CallStack
 from gradblame.trackers.bookkeeper import Bookkeeper
 from gradblame.trackers.origins.cuts import Cut
-from gradblame.trackers.origins.origins import Origins
+from gradblame.trackers.origins.origins import Origins, RefusedTensor
 from gradblame.trackers.origins.tags import cuts_among, join_of
 
 # What the call needs, and the tensor's variable in PyTorch's frame. For a call into C++, the tracer has the tensor.
@@ -63,7 +63,7 @@ class MissingGraphs(Tracker):
     def _refused(self, event: Failed) -> Refused:
         watch, step = self.watch, self.journal.step
         need, variable = _NEEDS[event.failure]
-        made, name, cuts = watch.get(Origins).refused if watch.tracing and not variable else (None, None, [])
+        made, name, cuts, had_pass = watch.get(Origins).refused if watch.tracing and not variable else RefusedTensor()
         tensor, names = variable_in(watch.names.unwound, variable) if variable else None, []
         if isinstance(tensor, Tensor):
             holders = watch.names.holders().where(lambda other: other is tensor)
@@ -74,6 +74,7 @@ class MissingGraphs(Tracker):
             need,
             name,
             made,
+            had_pass,
             # A tensor can't be copied because a module has kept its graph after the pass.
             kind="graph-leak" if need in ("copy", "pickle") else "cut-gradient",
             step=step,

@@ -130,3 +130,5 @@ class Refused(CutCause):
     # What computed the tensor, and where.
     operation: str | None = None
     made: CallStack | None = None
+    # Whether a backward pass has gone through it already.
+    had_pass: bool = False

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from gradblame.compat.operations import CONVERSIONS
 from gradblame.kinds.cut_gradient.words.causes import NothingToScale, Refused
 from gradblame.kinds.cut_gradient.words.cuts import add_cut
-from gradblame.source.flow import assigned_names
-from gradblame.source.syntax import operand_names
+from gradblame.kinds.graph_leak.words.keeping import stores_in
+from gradblame.report.remedies import LogDetached
+from gradblame.source.flow import all_calls, assigned_names
+from gradblame.source.sites import CallStack
+from gradblame.source.syntax import SourceNode, callee_name, last_name, operand_names, operands_of
 from gradblame.wording.builder import FindingBuilder, describe
 
 _DETACH_IT = "keep only its values: `.detach()` it where it is stored, or delete it after its backward pass."
@@ -52,6 +57,8 @@ def _(cause: Refused, out: FindingBuilder) -> None:
     if cause.need not in _BLAME_THE_MAKER and cause.at:
         out.name(*operand_names(cause.at.site)[:1])
     out.message = headline.format(out.subject)
+    if cause.need == "numpy" and cause.had_pass and (logged := _logged(cause.at)):
+        return _after_its_pass(cause, out, *logged)
     if cause.cut is not None:
         out.message += f": {add_cut(out, cause, cause.cut)} cut it off from the weights"
     elif cause.need == "optimizer" and cause.operation in CONVERSIONS:
@@ -65,6 +72,30 @@ def _(cause: Refused, out: FindingBuilder) -> None:
     out.add_event("made", cause.made, text, blamed=at_maker)
     at_call = not at_maker and cause.cut is None and cause.need != "derivative"
     out.add_event("failed", cause.at, "PyTorch refuses it", cause.step, blamed=at_call)
+
+
+def _logged(at: CallStack | None) -> tuple[SourceNode, SourceNode | None] | None:
+    """The value to detach, and the call that put it in a list if NumPy got the list: `losses.append(loss)`."""
+    calls = [call for call in all_calls(at) if "numpy" not in PurePath(call.file.filename).parts]
+    operands = operands_of(calls[-1]) if calls else []
+    if len(operands) != 1:
+        return None
+    stores = stores_in([calls[-1].file], frozenset({last_name(operands[0].node) or ""}))
+    lists = [(value, store) for store, value in stores if callee_name(store.node) == "append"]
+    lists = [pair for pair in lists if "." in operands[0].text or pair[1].scope is calls[-1].scope]
+    return (operands[0], None) if not lists else lists[0] if len(lists) == 1 else None
+
+
+def _after_its_pass(cause: Refused, out: FindingBuilder, value: SourceNode, store: SourceNode | None) -> None:
+    """Its gradient has been computed, so a detach loses nothing."""
+    out.add_event("made", cause.made, "it is computed here")
+    out.add_event("kept", store, "kept here, with its graph", blamed=True, via=cause.at)
+    out.add_event("failed", cause.at, "PyTorch refuses it", cause.step, blamed=store is None)
+    remedy = LogDetached(value.span, value.text)
+    if value.file.in_library:
+        out.blame_library(value, remedy)
+    else:
+        out.offer(remedy, f"use `{value.text}.detach()` on {out.terms.lines([value.span])}.")
 
 
 # The reason, the blamed event, and the advice.

@@ -41,7 +41,7 @@ class _Search:
             value = _added(made[-1].statement, cause.words) if made else None
             values = [*self._as_passed(value, made), (value, "")] if value else []
             return Keeping(made[-1] if made else None, None, values)
-        stores = list(_stores(cause.files, cause.words)) if cause.is_container else []
+        stores = list(stores_in(cause.files, cause.words)) if cause.is_container else []
         for store, value in stores:
             if self._carries(value):
                 return Keeping(store, None, self._tensors_in(value, cause.inside))
@@ -50,12 +50,12 @@ class _Search:
             return Keeping(possible[-1][0], None, self._tensors_in(possible[-1][1], cause.inside))
 
         # A library stores it, so the user's line is the call that passes it in.
-        inside = next((store for store, _ in _stores(cause.library_files, cause.words)), None)
+        inside = next((store for store, _ in stores_in(cause.library_files, cause.words)), None)
         if not cause.is_container and cause.made is not None:
             inside = source_at(cause.made.origin)
         calls = [call for stack in reversed(cause.tail) if stack.inner for call in user_calls(stack)[-1:]]
         handed = [(call, value) for call in calls for value in _arguments(call)]
-        for call, value in (*handed, *_stores(cause.files, cause.owners)):
+        for call, value in (*handed, *stores_in(cause.files, cause.owners)):
             if call not in self._in_training and self._carries(value):
                 return Keeping(call, inside, self._tensors_in(value, ""))
         return Keeping(made[-1] if made else None, inside)
@@ -90,7 +90,7 @@ def _mentions(node: ast.AST, names: frozenset[str]) -> bool:
     return any(last_name(part) in names for part in ast.walk(node))
 
 
-def _stores(files: Iterable[SourceFile], names: frozenset[str]) -> Iterator[tuple[SourceNode, SourceNode]]:
+def stores_in(files: Iterable[SourceFile], names: frozenset[str]) -> Iterator[tuple[SourceNode, SourceNode]]:
     """Each place that stores a value in something of one of these names, with the value: `losses.append(loss)`."""
     for piece in (piece for file in files for piece in source_nodes(file)):
         match piece.node:
