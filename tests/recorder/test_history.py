@@ -172,6 +172,21 @@ def test_the_loss_of_the_best_constant(loss_of, expected):
     assert (guess and guess.loss) == (expected and pytest.approx(expected, rel=0.08))
 
 
+def test_the_best_constant_of_a_long_run_does_not_depend_on_how_its_batches_vary():
+    def program():
+        bias = nn.Parameter(torch.zeros(2))
+        optimizer = torch.optim.SGD([bias], 1e-9)
+        labels = torch.arange(16) % 2
+        for step in range(2500):
+            optimizer.zero_grad()
+            confidence = -20.0 if step % 8 == 0 else 3.0
+            (3 * F.cross_entropy(bias + confidence * F.one_hot(labels), labels)).backward()
+            optimizer.step()
+
+    watch = watch_of(program)[0]
+    assert watch.get(Guesses).of(watch.get(History).main).loss == pytest.approx(3 * math.log(2), rel=0.01)
+
+
 def test_a_long_series_stays_small_and_keeps_its_peak():
     series = Series()
     for step in range(1, 50_001):

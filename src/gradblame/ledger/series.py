@@ -64,10 +64,8 @@ class Series:
         spans.append(StepSpan(step, step, 1, value, (value, step), (value, step)))
 
     def at(self, step: int) -> float | None:
-        """Exact for a recent step. For an older one it is the mean of the steps around it."""
-        if self.recent and step >= self.recent[0][0]:
-            return next((value for at, value in reversed(self.recent) if at == step), None)
-        return next((span.mean for span in self.spans if span.first <= step <= span.last), None)
+        """None unless the step is recent."""
+        return next((value for at, value in reversed(self.recent) if at == step), None)
 
     def over(self, first: int, last: int) -> StepSpan | None:
         """The finite values of these steps. If the first is not recent, a few steps around them count too."""

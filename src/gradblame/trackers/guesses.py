@@ -83,6 +83,8 @@ class Guesses(Tracker):
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
         self._samples: WeakKeyDictionary[Loss, deque[_Sample]] = WeakKeyDictionary()
+        # By step: the program's loss over the mean. It may have been scaled, or summed over rows or micro-batches.
+        self._scales: WeakKeyDictionary[Loss, dict[int, float]] = WeakKeyDictionary()
         self._next_steps: WeakKeyDictionary[Loss, int] = WeakKeyDictionary()
 
     @on(events.PassSeen)
@@ -94,6 +96,7 @@ class Guesses(Tracker):
         if loss is None or loss.has_several_lines or step < self._next_steps.get(loss, 0):
             return
         self._next_steps[loss] = step + 1 + int(step * _SPACING)
+        self._note_scales(loss, 2)
         root = producer(event.active.roots[0])
         terms = terms_of([(root, 0)]) if root is not None else []
         samples = self._samples.setdefault(loss, deque(maxlen=_SAMPLES))
@@ -101,8 +104,18 @@ class Guesses(Tracker):
             sample = self._sample(terms[0][0], step) if len(terms) == 1 else None
         if sample is None or (samples and not sample.is_like(samples[-1])):
             samples.clear()
+            self._scales.pop(loss, None)
         if sample is not None:
             samples.append(sample)
+
+    def _note_scales(self, loss: Loss, most: int) -> list[float]:
+        """Of the last few samples, while the history still has their steps. Returns the latest that are known."""
+        scales = self._scales.setdefault(loss, {})
+        for sample in list(self._samples.get(loss, ()))[-most:]:
+            total, mean = loss.values.at(sample.step), value_of(sample.loss)
+            if total and mean and math.isfinite(total / mean):
+                scales[sample.step] = total / mean
+        return [scales[step] for step in sorted(scales)[-_SAMPLES:]]
 
     def _sample(self, node: Node, step: int) -> _Sample | None:
         try:
@@ -127,9 +140,7 @@ class Guesses(Tracker):
         with plain_arithmetic():
             targets = torch.cat([sample.targets for sample in samples])
             best, *halves = map(samples[-1].best, (targets, *targets.chunk(2)))
-        pairs = [(loss.values.at(sample.step), value_of(sample.loss)) for sample in samples]
-        # The program may have scaled the loss, or summed it over rows or micro-batches.
-        scales = [total / mean for total, mean in pairs if total and mean and math.isfinite(total / mean)]
+        scales = self._note_scales(loss, _SAMPLES)
         if not best or not math.isfinite(best) or not scales or min(scales) <= 0:
             return None
         return Guess(best * median(scales), samples[-1].of, best < _DRIFT * fmean(half or best for half in halves))
