@@ -8,7 +8,7 @@ from torch import nn
 
 torch.manual_seed(107)
 head = nn.Linear(16, 1)
-torch.rand(1)  #+
+torch.rand(1)  #+ blame
 backbone = nn.Linear(8, 16).requires_grad_(False)  #: blame
 opt = torch.optim.Adam(head.parameters())
 for x in torch.randn(4, 12, 8, generator=torch.Generator().manual_seed(1)):

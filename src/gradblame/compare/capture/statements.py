@@ -39,7 +39,7 @@ def saved_sources(stacks: Collection[CallStack], locator: Locator) -> list[Recor
     def saved(statement: Statement, node: ast.stmt) -> Statement:
         if statement not in needed:
             return replace(statement, sets=(), uses=())
-        return replace(statement, code=redacted_code(ast.unparse(node).strip())[:_LONGEST])
+        return replace(statement, code=" ".join(redacted_code(ast.unparse(node)).split())[:_LONGEST])
 
     return [
         RecordedSource(file.name, file.in_library, [saved(*each) for each in found.items()])
@@ -72,7 +72,8 @@ def _read(file: SourceFile, number: int) -> Iterator[tuple[Statement, ast.stmt]]
             # Without the constants, which may be secret, and could be guessed from a checksum.
             form = zlib.crc32(" ".join(_key(part, {}) or type(part).__name__ for part in parts).encode())
             sorted_sets, sorted_uses = (tuple(sorted(each - {""})) for each in (sets, uses))
-            yield Statement(node.lineno, max(last, node.lineno), form, None, sorted_sets, sorted_uses), head
+            first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+            yield Statement(first, max(last, node.lineno), form, None, sorted_sets, sorted_uses), head
             yield from walk(node, inner, name, (own,))
 
     return walk(file.tree or ast.Pass(), {}, "", ())

@@ -37,7 +37,8 @@ def add_edits(out: Divergence, is_all: bool) -> None:
         if own.old and own.old.code and not any(own.old.code in note for note in out.notes):
             out.notes.append(f"this line has changed; it was `{own.old.code[:120]}`")
         return
-    is_cause = len(places) == 1 and is_all and not places[0].source.in_library
+    # A statement that was removed leaves no line to blame.
+    is_cause = len(places) == 1 and is_all and places[0].new is not None and not places[0].source.in_library
     if is_cause:
         out.events = [replace(each, blamed=False) for each in out.events]
     out.events[:0] = [_event(each, is_cause) for each in places[:_MOST_SHOWN]]

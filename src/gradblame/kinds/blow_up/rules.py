@@ -8,6 +8,7 @@ from gradblame.kinds.blow_up.evidence.rises import Course, Rise, Rises, SizesMea
 from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
 from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, LargeWeights, OddBatch, Outcome, Trigger
 from gradblame.kinds.non_finite.evidence.values import RunRuined
+from gradblame.kinds.unset_memory.evidence import UnsetMemory
 from gradblame.ledger.series import Series
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
@@ -24,7 +25,7 @@ _STEPS_AT_THE_END, _STEPS_WHILE_RUNNING = 30, 300
 
 
 class BlowUps(Tracker):
-    needs = (History, Guesses, Rises)
+    needs = (History, Guesses, Rises, UnsetMemory)
     _is_reported = False
 
     @on(LossLeftRange)
@@ -51,6 +52,8 @@ class BlowUps(Tracker):
     @on(RunRuined)
     def _ruined(self, event: RunRuined) -> Found:
         """A NaN or Inf is about to be reported. If the loss had grown towards it, this is reported instead."""
+        if self.watch.get(UnsetMemory).is_in_a_loss:
+            return
         self.watch.get(History).complete()
         for loss in self.watch.get(Rises).running():
             course, values = self.watch.get(Rises).courses[loss], loss.values
@@ -65,7 +68,7 @@ class BlowUps(Tracker):
         if not values.recent or values.bad_since or any(span.low[0] < 0 for span in values.spans):
             return
         now, last = level_of(values), values.recent[-1][0]
-        if last - course.first.step < _STEPS_AT_THE_END:
+        if last - course.first.step < _STEPS_AT_THE_END or self.watch.get(UnsetMemory).is_in_a_loss:
             return
         since = rise.step if rise else course.first.step
         if not is_final and (last - since < _STEPS_WHILE_RUNNING or is_improving(values, since)):

@@ -80,6 +80,8 @@ class UnsetMemory(Tracker):
         super().__init__(watch)
         self.blocks: ByMemory[_Block] = watch.tracer.unset
         self.was_read = False
+        # Once that is reported, a huge or NaN loss needs no other explanation.
+        self.is_in_a_loss = False
 
     def allocation_of(self, tensor: Tensor) -> Allocation | None:
         return block.allocation if (block := self.blocks.get(tensor)) else None
@@ -273,6 +275,9 @@ def _names_outside(watch: Watch, made: Allocation) -> tuple[str, ...]:
 def unset_read(watch: Watch, made: Allocation, at: CallStack | None, fate: Fate | None = None) -> UnsetRead:
     journal, in_library = watch.journal, bool(made.stack.inner)
     outside = _names_outside(watch, made) if in_library else ()
+    # A library may have had compiled code fill it, with values that happen to be those that were there.
+    is_sure = not in_library or fate is not None
+    watch.get(UnsetMemory).is_in_a_loss |= is_sure
     return UnsetRead(
         made,
         journal.step_at(made.update_count),
@@ -281,7 +286,6 @@ def unset_read(watch: Watch, made: Allocation, at: CallStack | None, fate: Fate 
         outside,
         kind="unset-memory",
         step=journal.step,
-        # A library may have had compiled code fill it, with values that happen to be those that were there.
-        severity="warning" if in_library and fate is None else "error",
+        severity="error" if is_sure else "warning",
         key=(UnsetRead, made.stack),
     )

@@ -14,7 +14,7 @@ from gradblame.compat.tensors import has_nan, is_finite, is_readable, worst_of_e
 from gradblame.kinds.non_finite.evidence.values import RunRuined, Values
 from gradblame.kinds.non_finite.rules.elimination import narrowed
 from gradblame.kinds.non_finite.words.causes import Birth, NonFinite
-from gradblame.kinds.unset_memory.evidence import unset_read
+from gradblame.kinds.unset_memory.evidence import UnsetMemory, unset_read
 from gradblame.kinds.unset_memory.words import UnsetRead
 from gradblame.ledger.records import Pass
 from gradblame.names.holders import variables_of
@@ -77,6 +77,8 @@ class NonFiniteValues(Tracker):
             birth = narrowed(birth, self.watch)
         birth = self._checks.inside_library(birth) if birth else None
         if birth is None or birth.allocation is None:
+            if self.watch.get(UnsetMemory).is_in_a_loss:
+                return
             born_in = journal.step_at(birth.update_count) if birth else step
             born_in, step = self._since or born_in, step or self._since or journal.step
             # After a thorough step, a second run with `--focus` would show no more.
