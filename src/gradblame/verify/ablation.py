@@ -1,4 +1,8 @@
-"""Finds which suspects account for a difference, by holding them and seeing whether it goes away."""
+"""Finds the lines that explain why autograd and finite differences disagree.
+
+To *hold* `y = x.detach()` is to keep `y` at its recorded value while the weights are shifted. If the two slopes then
+agree, that line explains the difference.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ from gradblame.verify.suspects import Suspect
 from gradblame.verify.tensors import dot, norm
 
 _MOST_PAIRED = 8
-# Of a Function's executions at one line.
+# How many of a Function's calls at one line are checked by themselves.
 _MOST_EXAMINED = 4
 
 
@@ -30,10 +34,10 @@ class Ablation:
         with no_grad_buffers():
             differences.subject.differentiate(recording)
         self._by_key = recording.suspects
-        # Holding a `.data` that is written through would lose the write. Then the write is the suspect.
+        # Holding the `.data` in `w.data.clamp_(-1, 1)` would lose the write, so the write is the suspect instead.
         seen = (each for each in self._by_key.values() if each.executions)
         usable = [each for each in seen if not each.written_through or self._leaves_loss_alone([each])]
-        # Writes first: where either a cut or a later write would account for a difference, the cut stays.
+        # Writes are ruled out first, so that the cut is blamed where either would explain the difference.
         self.suspects = sorted(usable, key=lambda each: each.kind != "write") if self._leaves_loss_alone(usable) else []
         self._find_purposes()
         for cut, function in recording.cut_from.items():
@@ -48,7 +52,7 @@ class Ablation:
     def needed(
         self, variables: Sequence[Variable], candidates: Sequence[Suspect], held: Collection[Suspect]
     ) -> list[Suspect]:
-        """The candidates without which the variables are proven to differ. With all of them and `held`, they agree."""
+        """The candidates that must be held for the slopes to agree. They agree if all of them and `held` are."""
         kept = {*held, *candidates}
         proven = []
         for suspect in candidates:
@@ -57,7 +61,7 @@ class Ablation:
                 kept.remove(suspect)
             elif outcome == "differs":
                 proven.append(suspect)
-        # Two cuts may cancel, as when a maximum is taken away and added back.
+        # Two cuts may cancel, as in `(x - x.max().detach()).logsumexp(0) + x.max().detach()`.
         for pair in combinations(proven, 2) if 2 < len(proven) <= _MOST_PAIRED else ():
             if kept.issuperset(pair) and self._differences.agree(variables, self.holding(kept.difference(pair))):
                 kept.difference_update(pair)

@@ -18,13 +18,13 @@ Purpose = Literal[
 
 @dataclass(frozen=True)
 class Mismatch:
-    """How a Function's backward parts from the derivative of one of its outputs."""
+    """How a Function's backward differs from the derivative of one of its outputs."""
 
     output: int
-    # The first argument that it concerns, and whether it is the only one.
+    # The first argument whose gradient is wrong, and whether it is the only one.
     argument: int
     is_alone: bool
-    # As a share of the true slope.
+    # The error, relative to the true slope.
     error: float
     purpose: Purpose | None = None
     # `constant`: it gives a gradient though none comes in. `missing`: it gives none.
@@ -44,14 +44,14 @@ class Measured(Cause):
 
 @dataclass(frozen=True, kw_only=True)
 class WrongDerivative(Measured):
-    """Of a custom Function, or of a tensor's hook."""
+    """A custom Function's backward, or a tensor's hook, gives a gradient that is not the derivative."""
 
     is_hook: bool = False
     formula: Site | SourceNode | None = None
     # The name of the argument that the mismatch concerns.
     argument: str | None = None
     mismatch: Mismatch | None = None
-    # No pass has yet asked it for what it gets wrong.
+    # No backward pass has used the wrong gradient yet.
     is_latent: bool = False
 
 
@@ -63,7 +63,7 @@ class ProvenCut(Measured):
 
 @dataclass(frozen=True, kw_only=True)
 class UnexplainedDifference(Cause):
-    """Its names are the modules whose gradient is wrong."""
+    """The gradient is wrong, and no line explains it. `names` holds the modules that it affects."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@
 4. Otherwise the modules are halved until each is decided. The second difference shows kinks and jumps; the check then
    tries other directions and step sizes, and finally a nearby point.
 5. A recorded run lists every cut, custom Function and tensor hook, and `replay` can hold any of them. A line is blamed
-   only if the slopes agree while it is held and differ once it is let go. So `x - x.max().detach()` is never blamed.
+   only if the slopes agree while it is held, and differ when it is not. So `x - x.max().detach()` is never blamed.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Setting:
     locator: Locator
     ignore: Collection[Kind]
     axes: Mapping[Axis, int]
-    # Told what the check is doing, before each forward pass.
+    # Called before each forward pass, with a description of the current stage.
     progress: Callable[[str], None]
 
 
@@ -107,7 +107,7 @@ class _Checker:
         self._state.put_back()
 
     def undecided(self, filename: str, line: int) -> tuple[list[Row], list[AxisRow]]:
-        """For a model that was stopped at this line, before it could run native code."""
+        """The rows for a model that was stopped at this line, because it was about to run native code."""
         remark = f"{self._setting.locator.file(filename).name}:{line} calls native code, which is not run on copies"
         rows = self._with_frozen({name: self._row(name, "undecided", remark) for name in self._units})
         return rows, [
@@ -193,7 +193,7 @@ class _Checker:
         return rows, sorted(findings, key=lambda finding: finding.severity == "note")
 
     def _findings(self, causes: Mapping[Suspect, list[str]]) -> list[Cause]:
-        """One for each blamed line, though a Function may be applied at many."""
+        """One finding for each blamed line, though a Function may be applied at many."""
         by_line: dict[object, tuple[Measured, set[str]]] = {}
         for suspect, affected in causes.items():
             cause = suspect.cause(self._setting.locator)
@@ -227,12 +227,12 @@ class _Checker:
         return {name: verdict for name, verdict in verdicts.items() if verdict.outcome != "agrees"}
 
     def _failing(self, names: list[str], evaluate: Evaluate, doing: str) -> Iterator[str]:
-        """Like `_sift`, by the quick look alone."""
+        """The modules that fail the quick comparison. It is cheaper than `_sift`, and proves no difference."""
         singles = self._halving(names, evaluate, doing)
         return (name for name in singles if not self._differences.agree(self._units[name], evaluate))
 
     def _halving(self, names: list[str], evaluate: Evaluate, doing: str) -> Iterator[str]:
-        """The modules that are not cleared as part of a larger group."""
+        """Halves each group of modules whose slopes don't agree, and yields the single modules that are left."""
         pending = [names] if names else []
         while pending:
             group = pending.pop()

@@ -76,7 +76,7 @@ class Contents:
             yield from ((name, method) for method in self.methods_of(thing).values())
 
     def methods_of(self, thing: object) -> dict[str, FunctionType]:
-        """The user's own, which may refer to globals."""
+        """The methods that the user wrote. They may refer to global modules or tensors."""
         members = {name: each for cls in reversed(bases_of(type(thing))) for name, each in members_of(cls).items()}
         return {
             name: each
@@ -92,7 +92,7 @@ class Contents:
 
     @property
     def shared(self) -> list[object]:
-        """What a copy has no need of its own for, and may not be able to copy: loggers, environments, data sets."""
+        """Objects that copies share with the original, and that `deepcopy` may refuse: loggers, data sets."""
         return [
             thing
             for key, thing in self._things.items()
@@ -104,7 +104,7 @@ class Contents:
 
     @property
     def modules(self) -> dict[int, tuple[str, nn.Module]]:
-        """Each by its id, with its name. A layer goes by its place in the outermost module that has it."""
+        """Each module and its name, by id. A layer is named from the outermost module, as in `model.encoder.0`."""
         found: dict[int, tuple[str, nn.Module]] = {}
         for top in outermost(filter(is_module, self._things.values())):
             for name, module in modules_in(top, self._names[id(top)]):
@@ -113,7 +113,7 @@ class Contents:
 
     @property
     def weights(self) -> list[tuple[str, Tensor]]:
-        """The modules' parameters, each with its module's name, and the leaves that belong to none."""
+        """The modules' parameters, each with its module's name, and the leaf tensors outside any module."""
         found: dict[int, tuple[str, Tensor]] = {}
         for name, module in self.modules.values():
             for _, parameter in registered(module, "_parameters"):

@@ -69,7 +69,7 @@ class Copier(TorchFunctionMode):
         return tensor.detach().to(dtype, copy=True)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Also lets go of the graph behind carried state, which `deepcopy` refuses to copy."""
+        """Copies tensors in the wider dtype, and detached: `deepcopy` refuses a `self.hidden` that has a graph."""
         if func is Tensor.__deepcopy__:
             return self.widened(args[0]).requires_grad_(args[0].requires_grad and args[0].is_leaf)
         return func(*args, **(kwargs or {}))

@@ -16,34 +16,35 @@ from gradblame.verify.tensors import dot, noise_like, norm, share_moved
 
 # Gives the loss with some variables shifted, in the direction of the sign.
 Evaluate = Callable[[dict[Variable, Tensor], float], float]
-# A tensor answers a shift if more than this share of its elements moves.
+# A tensor counts as changed by a shift if more than this share of its elements change.
 _MOVING = 0.25
-# Along so many directions a difference must be clear.
+# A difference must be clear along this many random directions.
 _DISAGREEMENTS = 2
 
 
 @dataclass(frozen=True)
 class Scale:
-    """How far to step, and what to make of the result."""
+    """The step sizes and tolerances of the finite differences."""
 
     # Each tensor is shifted so as to move the loss by this share.
     step: float
     # A tensor with next to no gradient is shifted by at most this share of its values.
     furthest: float
-    # FiniteDifferences agree within this share of one tensor's part in them, however many tensors are shifted together.
+    # The allowed gap between the slopes, as a share of one tensor's effect, however many are shifted together.
     tolerance: float
-    # How far a gap must exceed what kinks, curvature and rounding could account for.
+    # A gap is clear if it is this many times what kinks, curvature and rounding could account for.
     clear: float
     # Multiples of the step to try in turn. Smaller ones pass between kinks; larger ones rise above noise.
     sizes: tuple[float, ...]
-    # The multiple at which a gap must show again.
+    # A gap is confirmed with a step this many times as large.
     again: float
-    # A shift by this share moves whatever is smooth, and at most `stillness` of the outputs of a step.
+    # A shift by the share `touch` changes the output of any smooth function. Of a step function such as `round`, it
+    # changes at most the share `stillness` of the elements.
     touch: float
     stillness: float
 
 
-# Far above float64's rounding, and so little that even among millions of ReLUs hardly one changes sides.
+# Far above float64's rounding, and so small that even among millions of ReLUs hardly one changes sides.
 FINE = Scale(1e-9, 1e-6, 1e-4, 300, (1, 1, 1, 0.1, 30, 0.1, 30, 1000, 1000), 100, touch=1e-11, stillness=0)
 # For values that are rounded to float32 outside PyTorch, and would not move at all at the fine step.
 COARSE = Scale(1e-4, 1e-3, 2e-2, 20, (1, 1, 1, 0.3, 3, 0.3, 3, 1, 1), 5, touch=1e-5, stillness=0.1)
@@ -61,7 +62,7 @@ class Comparison:
 
     autograd: float
     numeric: float
-    # The least gap that kinks, jumps and rounding can't account for.
+    # The largest gap that kinks, jumps and rounding could account for.
     doubt: float
     tolerance: float
     length: float
@@ -98,11 +99,11 @@ class FiniteDifferences:
         self._magnitude = max(abs(self.loss), reach) or 1.0
         self._no_bend = _NO_BEND * max(abs(self.loss), 1.0)
         self.scale = COARSE if subject.dtype is torch.float32 or self._is_rounded_outside() else FINE
-        # Beside a huge constant in the loss, a tolerance that followed the loss would pass anything.
+        # Capped by `reach`: for `loss + 1e12`, a tolerance relative to the loss would pass any gradient.
         self._change = min(self.scale.step * self._magnitude, self.scale.furthest * reach or math.inf)
 
     def _is_rounded_outside(self) -> bool:
-        """Whether some value that comes back from outside PyTorch answers a coarse shift, but not a fine one."""
+        """Whether a value from outside PyTorch, such as NumPy's float32, changes with a coarse shift only."""
         before = self.subject.arrived
 
         def moving(share: float) -> set[int]:
@@ -143,14 +144,14 @@ class FiniteDifferences:
             return Comparison(autograd, ahead - self.loss, 0.0, tolerance, length)
         behind = evaluate(shifts, -1.0)
         numeric = (ahead - behind) / 2
-        # The second difference: nil on a smooth slope, and as large as the error that a kink or a jump causes.
+        # The second difference: zero on a smooth slope, and as large as the error that a kink or a jump causes.
         bend = abs((ahead - self.loss) + (behind - self.loss)) / 2
         is_straight = bend <= max(_STRAIGHT * abs(numeric), self._no_bend)
         doubt = self.scale.clear * (bend + _ROUNDING * self._magnitude) if is_straight else math.inf
         return Comparison(autograd, numeric, doubt, tolerance, length)
 
     def agree(self, variables: Sequence[Variable], evaluate: Evaluate) -> bool:
-        """A quick look. False proves nothing."""
+        """A quick comparison. True shows that the slopes agree; False doesn't show that they differ."""
         agreed = 0
         for seed in range(_AGREEMENTS + 2):
             comparison = self.compare(variables, evaluate, seed, self.scale.sizes[seed])
@@ -160,7 +161,7 @@ class FiniteDifferences:
         return agreed == _AGREEMENTS
 
     def judge(self, variables: Sequence[Variable], evaluate: Evaluate | None = None) -> Agreement:
-        """A difference must be clear along two directions, and keep in proportion to the step, as noise would not."""
+        """A difference must be clear along two directions, and grow with the step, which noise doesn't."""
         agreed = differed = 0
         for seed, size in enumerate(self.scale.sizes):
             comparison = self.compare(variables, evaluate, seed, size)

@@ -23,8 +23,8 @@ from gradblame.verify.differences import FiniteDifferences
 from gradblame.verify.subject import Subject, Variable, output_weights
 from gradblame.verify.tensors import is_inexact, noise_like, norm, tensors_in
 
-# A jump is sought along a shift of this share of an argument. Halving the way so often leaves a smooth change far
-# below this share of the whole.
+# To find a jump, as in `x.round()`, an argument is shifted by the share `_WAY`, and that interval is halved
+# `_HALVINGS` times. A smooth function's change is then far below the share `_JUMP` of its change over the interval.
 _WAY, _HALVINGS, _JUMP = 0.3, 20, 1e-4
 _FAINT = 1e-4
 # A backward is linear in the gradient that it is given, if it is so within this share.
@@ -37,7 +37,7 @@ def mismatches(
     on_run: Callable[[], None] = lambda: None,
     on_error: Callable[[Exception], None] = lambda _: None,
 ) -> list[Mismatch] | None:
-    """One for each output whose derivative the backward gets wrong. None if nothing could be shown either way."""
+    """A mismatch for each output whose derivative the backward gets wrong. None if the check is undecided."""
     for dtype in (torch.float64, torch.float32):
         # It is the user's code, which need not work in this precision.
         try:
@@ -103,7 +103,8 @@ class _Application:
         else:
             doubled = self._weighing(output, -2).gradient(first)
             is_linear = norm(doubled + 2 * gradient) <= _LINEAR_WITHIN * norm(gradient)
-            # A value that was computed outside has no slope to compare with, but the chain rule holds for it too.
+            # A loss that was computed elsewhere and passed in has no slope to compare with. Its backward must
+            # still be linear in the incoming gradient.
             is_ready_made = torch.equal(self._output_at(output), self._output_at(output, first, _WAY))
             is_scalar = self._outputs[output].numel() == 1
             if (is_linear or not (is_ready_made and is_scalar)) and (
@@ -120,18 +121,18 @@ class _Application:
                 yield replace(found, flaw="nonlinear")
 
     def _is_right_for_a_faint_gradient(self, output: int, variable: Variable) -> bool:
-        """One that is small and positive gets past clipping, and past guided backpropagation's mask."""
+        """A small positive gradient is changed neither by clipping nor by guided backpropagation's mask."""
         factor = _FAINT * output_weights(self._outputs[output], output).sgn()
         return self._weighing(output, factor).judge([variable]).outcome == "agrees"
 
     def _is_identity(self, output: int, variable: Variable) -> bool:
-        """At another point than the given one, where many a function of zeros or ones is."""
+        """Tested at a shifted input, because many functions return zeros or ones unchanged."""
         if variable.value.shape != self._outputs[output].shape:
             return False
         return torch.equal(self._output_at(output, variable, _WAY), variable.value + variable.shift(_WAY))
 
     def _purpose(self, output: int, wrong: list[Variable], differences: FiniteDifferences) -> Purpose | None:
-        """One argument is enough: a quantiser's scale has a made-up gradient just as its input does."""
+        """Why the mismatch is intended. One argument decides for all, as a quantiser's input does for its scale."""
         value = self._output_at(output)
         for variable in wrong:
             moves = self._output_at(output, variable, differences.scale.furthest) != value
@@ -142,7 +143,7 @@ class _Application:
         return "feedback" if self._has_argument_for_backward_alone(output, wrong[0], differences) else None
 
     def _jumps(self, output: int, variable: Variable) -> bool:
-        """Follows the greater change into ever shorter stretches. A smooth one shrinks with them."""
+        """Bisects towards the larger change. A smooth function's change shrinks with the interval; a jump stays."""
         ends = [(share, self._output_at(output, variable, share)) for share in (0, _WAY)]
         whole = norm(ends[1][1] - ends[0][1])
         for _ in range(_HALVINGS):
@@ -152,7 +153,7 @@ class _Application:
         return norm(ends[1][1] - ends[0][1]) > _JUMP * whole
 
     def _has_argument_for_backward_alone(self, output: int, variable: Variable, differences: FiniteDifferences) -> bool:
-        """As in feedback alignment: it moves the gradient, and not the output."""
+        """Whether some argument changes the gradient but not the output, as in feedback alignment."""
         value, index = self._output_at(output), self._subject.variables.index(variable)
         for arg in (arg for arg in self._args if is_inexact(arg) and not arg.requires_grad):
             args = [each + noise_like(each, 0) if each is arg else each for each in self._args]

@@ -1,7 +1,7 @@
 """Shows that no sample's output depends on another sample, and no position's on a later one.
 
-Some slots of the inputs are changed, and the other slots of the outputs must stay as they were. That needs no
-gradient, so it serves for integer inputs, and sees a leak through a detached value.
+A slot is one sample, or one position. Some slots of the inputs are changed, and the other slots of the outputs must
+stay as they were. That needs no gradient, so it works for integer inputs, and sees a leak through a detached value.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from gradblame.verify.mixing import Trail, changed, is_clean
 from gradblame.verify.subject import Subject
 from gradblame.verify.tensors import noise_like, tensors_in
 
-# In a longer sequence, the future is made to begin at only so many places.
+# A sequence is split into past and future at no more than this many positions.
 _MOST_CUTS = 64
 # An additive attention mask holds numbers below this.
 _MASKED = -1e4
@@ -41,7 +41,7 @@ class Independence:
                 f"{[list(each.shape) for each in self._outputs[:5]]}"
             )
         along = [(name, tensor) for name, tensor in given if self._size(tensor) == self._count]
-        # Another mask is another task, and one with a row that hides everything makes attention see all.
+        # Masks stay as they are: one with a row that hides everything makes attention see every position.
         self._inputs = [pair for pair in along if not _is_mask(pair[1])] or along[:1]
 
     def _size(self, tensor: Tensor) -> int:
@@ -59,14 +59,14 @@ class Independence:
         return stand_ins
 
     def _slots(self) -> Iterator[Tensor]:
-        """Which slots to change in each run. Between them they cover every pair that must not meet."""
+        """Which slots to change in each run. Together the runs test every pair that must be independent."""
         places = torch.arange(self._count, device="cpu")
         if self._axis == "batch":
             for bit in range((self._count - 1).bit_length()):
                 yield from ((places >> bit) % 2 == side for side in (1, 0))
         else:
             spread = torch.linspace(1, self._count - 1, min(self._count - 1, _MOST_CUTS), device="cpu").round()
-            # From the middle, where a leak has most to show.
+            # The middle first, since a split there tests the most pairs.
             yield from (places >= cut for cut in sorted(spread.tolist(), key=lambda cut: abs(2 * cut - self._count)))
 
     def _leaking(self, outputs: list[Tensor], slots: Tensor) -> list[Tensor]:
@@ -110,7 +110,7 @@ class Independence:
         return self._row("independent", f"apart from {' and '.join(meant)}" if meant else ""), None
 
     def _locate(self, slots: Tensor) -> SampleLeak:
-        """By the first input that leaks by itself."""
+        """Finds the operation that mixes the slots, by changing one input at a time until one leaks."""
         for inputs in (*([pair] for pair in self._inputs), self._inputs):
             trail = self._first.again(slots)
             if leaking := self._leaking(self._run(self._changing(inputs, slots), trail), slots):
@@ -131,7 +131,7 @@ def _is_mask(tensor: Tensor) -> bool:
 
 
 def _others(values: Tensor) -> Tensor:
-    """Each element gets another of the tensor's own values, which is valid wherever that one was."""
+    """Replaces each element with another value from the same tensor, so that token ids and labels stay valid."""
     if values.is_complex():
         return values + noise_like(values, 0)
     known, places = values.unique(return_inverse=True)

@@ -1,6 +1,7 @@
 """Runs the program's code again, and leaves no trace of it.
 
-It is followed as it runs. What it changes of Python's state is put back; anything else is refused before it happens.
+A profile function follows it. Changes to Python objects, such as `self.calls += 1`, are undone. Other effects, such as
+writing a file, are refused before they happen.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class Follower:
         self.state = SavedState(is_followed, given)
         self._is_followed = is_followed
         self._refusal: SideEffect | None = None
-        # An import or a signal handler that is running. What it does is no part of the run, and must last.
+        # An import or a signal handler that is running. Its effects are not ours to undo.
         self._aside: FrameType | None = None
 
     @contextmanager
@@ -58,7 +59,7 @@ class Follower:
                 self.repeat_refusal()
 
     def repeat_refusal(self) -> None:
-        """The program may have caught it, with a bare `except`, and Python drops a profile function that raises."""
+        """Raises it again: a bare `except` may have caught it, and Python removes a profile function that raises."""
         if self._refusal is not None:
             raise self._refusal
 
@@ -81,7 +82,7 @@ class Follower:
         return "importlib._bootstrap" in code.co_filename or (self._is_followed(code) and _handles_signal(frame))
 
     def _is_due(self) -> bool:
-        """Elsewhere in a model, native code is seldom a kernel. It may be a tokenizer, or a simulator."""
+        """Only inside custom Functions. Elsewhere, native code is more often a tokenizer than a kernel."""
         return in_function_forward() or custom_function(running_node()) is not None
 
     def _look(self, frame: FrameType, event: str, builtin: Any) -> None:
@@ -95,7 +96,7 @@ class Follower:
 
 
 class _StrictFollower(Follower):
-    """For a watch, which nobody has asked to run anything: it refuses whatever it can't put back."""
+    """For a watch. The user has not asked for a second run, so it refuses every effect that it can't undo."""
 
     def _is_due(self) -> bool:
         return True
@@ -116,7 +117,7 @@ class _StrictFollower(Follower):
                 self.refuse(obstacle)
 
     def _refuse_call(self, frame: FrameType, name: str) -> None:
-        """Unless it is the watch that does it, as when it reads a source file."""
+        """Refuses the program's calls, but not gradblame's own, such as reading a source file."""
         for caller in frames_from(frame):
             if self._is_followed(caller.f_code):
                 self.refuse(SideEffect(f"it calls `{name}`"))

@@ -59,7 +59,7 @@ class TrailStep:
 
 
 class Trail(TorchFunctionMode):
-    """One forward pass. The first of a kind keeps each operation's results, and later ones compare with those."""
+    """One forward pass. The first pass keeps each operation's results, and later ones compare with those."""
 
     def __init__(self, subject: Subject, locator: Locator, first: Trail | None = None, slots: Tensor | None = None):
         super().__init__()
@@ -76,7 +76,7 @@ class Trail(TorchFunctionMode):
         self._hooks = ExitStack()
 
     def again(self, slots: Tensor | None = None) -> Trail:
-        """With the slots that were changed, it follows the change."""
+        """A later pass. If `slots` is given, it records where their change reaches other slots."""
         return Trail(self._subject, self._locator, self, slots)
 
     def __enter__(self) -> Self:

@@ -13,7 +13,7 @@ from typing import Any
 from gradblame.compat.objects import bases_of, home_of, is_a, member, members_of
 from gradblame.compat.precision import SideEffect
 
-# Their native code respects a dtype, and keeps no state but the random streams.
+# Their native code respects a dtype, and keeps no state except the random generators.
 _TRUSTED = (sys.stdlib_module_names - {"ctypes", "_ctypes"}) | {"torch", "numpy", "scipy", "gradblame"}
 _TRUSTED_OPERATORS = ("aten", "prim", "prims", "profiler")
 _BUILTINS_FOR_ADDRESS = frozenset({"data_ptr", "const_data_ptr", "_to_dlpack"})

@@ -84,7 +84,7 @@ class Observer(TorchFunctionMode, ABC):
             self._read_inside.update((id(each), each) for each in live if each.is_leaf)
             return func(*args, **kwargs)
         if in_function_forward():
-            # Of a Function that was not intercepted. What it does inside cuts nothing.
+            # Inside a Function that was not intercepted. Its own backward supplies the gradient, so nothing is cut.
             return func(*args, **kwargs)
         if name == "register_hook" and live and len(args) == 2:
             return func(args[0], self.on_hook(self._suspect("hook", name, args[1]), *args))
@@ -118,7 +118,7 @@ class Observer(TorchFunctionMode, ABC):
         return (target, shared[0]) if shared else None
 
     def _after(self, name: str, result: Any, operands: list[Tensor], live: list[Tensor]) -> Any:
-        """Reports whichever results came from the graph and are no part of it."""
+        """Reports each result that was computed from a tensor of the graph, but has no graph itself."""
         if name in ESCAPES and name != "__int__":
             return self.on_cut(self._suspect("cut", name), [result], False)[0]
         results = list(result) if isinstance(result, tuple | list) else [result]
@@ -143,7 +143,7 @@ class Observer(TorchFunctionMode, ABC):
             return apply(*args)
         given = [each for each in args if is_a(each, Tensor)]
         if is_reentrant_checkpoint(function) and any(each.requires_grad for each in given):
-            # The same arithmetic and the same gradient, with the faults inside it in plain view.
+            # Run without the checkpoint: the gradient is the same, and the cuts inside it become visible.
             return args[0](*args[2:])
         name = "checkpoint" if is_reentrant_checkpoint(function) else function.__name__
         named = ("gumbel_softmax", None) if function is _Hardened else (name, function)

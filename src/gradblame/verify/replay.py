@@ -31,9 +31,9 @@ class Replay(Observer):
         super().__init__(locator, dict(suspects))
         self._held, self._stillness = held, stillness
         self._counts: Counter[Suspect] = Counter()
-        # For each write whose target had moved, whether what it wrote always stood still.
+        # For each write, whether it wrote the same values though its target had changed, as `w.data.sign_()` does.
         self.is_flat: dict[Suspect, bool] = {}
-        # To be added to the loss. NaN if the run took another course than the recording.
+        # To be added to the loss. NaN if the run took a different path from the recorded run.
         self.correction = 0.0
 
     def _recall(self, suspect: Suspect, values: list[Any], inputs: list[Tensor] | None = None) -> Execution | None:
@@ -69,7 +69,8 @@ class Replay(Observer):
             return
         pushes = {n: now.inputs[n] - then.inputs[n] for n, tensor in enumerate(given) if tensor.requires_grad}
         for output, old in zip(outputs, then.values, strict=True):
-            # A step would hide every fault behind it, so it passes the shift on. The correction allows for any value.
+            # A step function such as `round` would hide every fault before it, so the shift is passed through.
+            # `_correct` takes its effect on the loss out again.
             if output.requires_grad and output.is_contiguous() and share_moved(output, old) <= self._stillness:
                 for push in [push for push in pushes.values() if push.shape == old.shape and push.any()][:1]:
                     output.data.copy_(old + push)

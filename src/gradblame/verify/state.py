@@ -61,7 +61,7 @@ class SavedState:
         self._is_followed = is_followed
         self._given = list(given)
         self._undos: dict[object, Callable[[], object]] = {}
-        # By id, what was reached from a global, a closure or what is given. Any other variable is the run's own.
+        # By id, the objects that outlive the run: those reached from a global, a closure or `given`.
         self._lasting: dict[int, object] = {}
 
     def put_back(self) -> None:
@@ -72,7 +72,7 @@ class SavedState:
         self._undos.clear()
 
     def save_for(self, frame: FrameType, with_locals: bool) -> Iterator[SideEffect]:
-        """Its variables, and of those only the attributes that the code mentions. Yields what can't be put back."""
+        """Saves the frame's variables, and the attributes that its code mentions. Yields what can't be put back."""
         code, table = frame.f_code, frame.f_globals
         variables = {name: value for name, value in frame.f_locals.items() if name.isidentifier()}
         lasting = [value for name, value in variables.items() if name in code.co_freevars or id(value) in self._lasting]
@@ -109,7 +109,7 @@ class SavedState:
             self._undos[id(thing)] = partial(thing.__setitem__, ..., thing.copy())
 
     def _save(self, thing: Any, names: tuple[str, ...]) -> Iterator[object]:
-        """Gives its parts."""
+        """Saves one object, and yields the objects that it refers to."""
         kind, base = type(thing), container_type(thing)
         if base is not None:
             parts = _contents(thing)

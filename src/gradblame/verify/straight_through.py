@@ -1,4 +1,4 @@
-"""Recognises `x + (q - x).detach()` however it is spelt: a sum that holds a tensor and minus its detached self."""
+"""Recognises `x + (q - x).detach()` however it is spelt: a sum with the terms `x` and `-x.detach()`."""
 
 from __future__ import annotations
 

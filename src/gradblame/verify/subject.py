@@ -43,7 +43,7 @@ class Variable:
         return norm(self.value) / math.sqrt(self.value.numel() or 1) or 1.0
 
     def shift(self, share: float) -> Tensor:
-        """By this share of its size, always in the same direction."""
+        """A random shift by this share of its size, always in the same direction."""
         return noise_like(self.value, self.seed).mul_(share * self.size)
 
 
@@ -117,7 +117,7 @@ class Subject:
             return self._call(model, args, kwargs, None, around)
 
     def names_of_copies(self) -> dict[int, str]:
-        """By the id of each module's latest copy."""
+        """Each module's name, by the id of its latest copy."""
         copies = self._copier.copies
         return {id(copies[key]): name for key, (name, _) in self._modules.items() if key in copies}
 
@@ -244,5 +244,5 @@ class _RandomLoss:
 
 
 def _is_input_leaf(arg: Any) -> bool:
-    """A parameter must stay itself, as the model may know it by another way too."""
+    """A parameter must stay itself, since the model may also hold it as an attribute."""
     return is_a(arg, Tensor) and arg.requires_grad and not isinstance(arg, nn.Parameter)

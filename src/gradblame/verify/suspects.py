@@ -14,7 +14,7 @@ from gradblame.source.sites import CallStack, Locator
 from gradblame.verify.causes import Measured, Mismatch, ProvenCut, Purpose
 from gradblame.verify.functions import derivative_cause
 
-# `cut`: a value leaves the graph. `write`: a tensor in the graph changes behind autograd's back.
+# `cut`: a value leaves the graph. `write`: a tensor in the graph changes without autograd seeing it.
 # `function`: a custom Function, or one of PyTorch's with a made-up gradient. `hook`: a hook on a tensor.
 SuspectKind = Literal["cut", "write", "function", "hook"]
 

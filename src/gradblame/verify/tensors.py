@@ -1,4 +1,4 @@
-"""Small tensor chores that the check shares."""
+"""Small tensor helpers for the check."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def tensors_in(value: object, name: str = "", seen: set[int] | None = None) -> I
 
 
 def listed_tensors(values: list[Any] | tuple[Any, ...]) -> Iterator[Tensor]:
-    """Those among a call's arguments. A pytree would miss a subclass of list, and call registered classes' code."""
+    """The tensors among a call's arguments. A pytree would miss a subclass of list, and run the user's code."""
     for value in values:
         if is_a(value, Tensor):
             yield value
