@@ -11,6 +11,7 @@ from gradblame.kinds.non_finite.evidence.values import Values
 from gradblame.kinds.non_finite.rules import NonFiniteValues
 from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.kinds.non_finite.words.reasons import reason_for
+from gradblame.kinds.unset_memory.evidence import UnsetMemory
 from gradblame.ledger.records import Update
 from gradblame.recorder import events
 from gradblame.recorder.guard import Guard
@@ -33,7 +34,7 @@ class Bench:
         self.watch = ThoroughWatch([], Options(), Guard(print))
         self.journal, self.values = self.watch.journal, Values(self.watch)
         # The evidence gets no events: its part is played here.
-        self.watch.get = lambda kind: self.values
+        self.watch.get = {Values: self.values, UnsetMemory: UnsetMemory(self.watch)}.__getitem__
         self.watch._add(NonFiniteValues)
         self.update = Update(0, self.journal.optimizer_ref(self.optimizer), None, 0, 0, False)
 

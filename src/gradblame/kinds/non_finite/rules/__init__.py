@@ -42,7 +42,7 @@ _HOPELESS_PASSES = 30
 
 
 class NonFiniteValues(Tracker):
-    needs = (Bookkeeper, Values, Batches)
+    needs = (Bookkeeper, Values, Batches, UnsetMemory)
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
