@@ -162,6 +162,8 @@ class ClearGradients:
     # True: directly before `backward`. False: directly after `update`.
     before_backward: bool
     misplaced: Calls = field(default_factory=list)
+    # The misplaced call, if it is of the user's own function that only clears gradients: `self.reset_grad()`.
+    helper: str = ""
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def _sentence(it: Remedy, terms: Terms) -> str:
             kept = it.name + "".join(it.inside[:1])
             return f"keep `{kept}.detach()`, or `.item()` for a number, on {lines([it.at])}."
         case r.ClearGradients():
-            call = f"`{it.optimizer}.zero_grad()`"
+            call = f"`{it.helper}`" if it.helper else f"`{it.optimizer}.zero_grad()`"
             verb = f"move {call} from {lines(it.misplaced[-1:])} to" if it.misplaced else f"call {call}"
             if it.before_backward:
                 return f"{verb} just before the backward pass on {lines(it.backward[-1:])}."

@@ -150,6 +150,7 @@ class StaleGrads(Tracker):
             passes=sum(counts),
             updates=len(counts),
             emptied=emptied,
+            one_pass_each=emptied and sum(not each.applied for each in application.lost) == 1,
             update_is_early=emptied and self._came_after_its_update(last.by, application),
         )
         if is_settled:

@@ -10,9 +10,12 @@ from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
 from gradblame.report.remedies import ClearGradients, Delay, Span, listed
-from gradblame.source.sites import CallStack
-from gradblame.source.syntax import callee_of, source_at
+from gradblame.source.flow import nodes_in
+from gradblame.source.sites import CallStack, Site
+from gradblame.source.syntax import SourceNode, callee_name, callee_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
+
+_CONTROL_FLOW = ast.For | ast.If
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,8 @@ class ClearedUnused(StaleGrad):
     updates: int
     # Whether the update was left with no gradient at all.
     emptied: bool = False
+    # Whether that pass was the only one made for the update.
+    one_pass_each: bool = False
     update_is_early: bool = False
 
 
@@ -81,7 +86,8 @@ def _cleared_unused(cause: ClearedUnused, out: FindingBuilder) -> None:
     when = "between the backward pass and the update" if cause.emptied else "before any update has used them"
     out.message = f"gradients are cleared {when}"
     out.add_event("passed", cause.backward, "computed here", cause.earlier_step)
-    out.add_event("cleared", cause.clear, "cleared here, unused", cause.step, blamed=True)
+    helper = _call_of_helper(cause)
+    out.add_event("cleared", helper or cause.clear, "cleared here, unused", cause.step, blamed=True)
     effect = "has nothing to apply" if cause.emptied else "never sees them"
     out.add_event("updated", cause.update, f"so this update {effect}", cause.step)
     if not cause.emptied:
@@ -96,7 +102,39 @@ def _cleared_unused(cause: ClearedUnused, out: FindingBuilder) -> None:
             "under `accelerator.accumulate`, `zero_grad` acts only in the batch that updates. Anywhere before "
             "that update, it wipes out what the earlier batches added."
         )
-    _advise(cause, out, cause.clear)
+    if helper is None:
+        return _advise(cause, out, cause.clear)
+    # A helper may clear other optimizers too. Just after this update, it could wipe out what the next one needs.
+    before = cause.one_pass_each and _in_one_function(helper.site, cause.backward.site)
+    _advise(cause, out, helper, before, helper=call.text if (call := source_at(helper.site)) else "")
+
+
+def _call_of_helper(cause: ClearedUnused) -> CallStack | None:
+    """The call of a function that only clears gradients, such as `self.reset_grad()`, next to the update.
+
+    That call is what is misplaced. The function itself is right, and its other callers need it as it is.
+    """
+    clear = cause.clear
+    for depth in reversed(range(1, len(clear.frames))):
+        inside = source_at(clear.frames[depth])
+        if clear.inner or inside is None or not _only_clears(inside):
+            return None
+        if _in_one_function(clear.frames[depth - 1], cause.update.site):
+            return CallStack(clear.frames[:depth], None, clear.whole)
+    return None
+
+
+def _only_clears(clear: SourceNode) -> bool:
+    """Whether the function around this statement does nothing else but call `zero_grad`."""
+    statements = (node for node in nodes_in(clear.scope) if isinstance(node, ast.stmt))
+    others = (node for node in statements if node is not clear.statement.node and not isinstance(node, _CONTROL_FLOW))
+    values = (getattr(node, "value", None) or node for node in others)
+    # A constant is the docstring.
+    return all(isinstance(value, ast.Constant) or callee_name(value) == "zero_grad" for value in values)
+
+
+def _in_one_function(one: Site | None, other: Site | None) -> bool:
+    return one is not None and other is not None and one.code is other.code
 
 
 def _early_update(cause: ClearedUnused, out: FindingBuilder) -> None:
@@ -123,14 +161,16 @@ def _mixed(cause: Mixed, out: FindingBuilder) -> None:
     _advise(cause, out, None, before_backward=True)
 
 
-def _advise(cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, before_backward: bool = False) -> None:
+def _advise(
+    cause: StaleGrad, out: FindingBuilder, misplaced: CallStack | None, before_backward: bool = False, helper: str = ""
+) -> None:
     by_hand = "set `.grad = None`, or call `.grad.zero_()`, after each update."
     if not out.terms.loop_at(cause.update):
         anchor = cause.backward if before_backward else cause.update
         is_library = bool(anchor.inner or (misplaced and misplaced.inner))
         backward, update, wrong = (_spans(stack, is_library) for stack in (cause.backward, cause.update, misplaced))
         name = _receiver(cause.update) if is_library else cause.optimizer
-        remedy = ClearGradients(name or "optimizer", backward, update, before_backward, wrong)
+        remedy = ClearGradients(name or "optimizer", backward, update, before_backward, wrong, helper)
         if is_library:
             _advise_from_outside(cause, out, misplaced)
             place = misplaced if misplaced and misplaced.inner else anchor

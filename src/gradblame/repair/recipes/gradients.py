@@ -16,7 +16,8 @@ from gradblame.source.syntax import SourceNode
 
 def clear_gradients(remedy: ClearGradients, project: Project, finding: Finding) -> Iterator[Candidate]:
     misplaced = code.statements_at(project, remedy.misplaced)[-1:]
-    call = misplaced[0].text if misplaced and code.method_call(misplaced[0].node, "zero_grad") else None
+    only_clears = misplaced and (remedy.helper or code.method_call(misplaced[0].node, "zero_grad"))
+    call = misplaced[0].text if only_clears else None
     removal: list[Edit] = [Remove(each) for each in misplaced if call]
     anchors = code.statements_at(project, remedy.backward if remedy.before_backward else remedy.update)[::-1]
     updates, after = code.statements_at(project, remedy.update), not remedy.before_backward
