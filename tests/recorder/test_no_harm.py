@@ -117,6 +117,21 @@ def test_a_batch_of_over_a_thousand_passes_is_one_step(level):
     assert (session.result.run.passes, session.result.run.steps) == (2200, 2)
 
 
+@pytest.mark.parametrize("per_job", [1, 2])
+def test_jobs_whose_optimizers_stay_alive_share_no_step(per_job):
+    kept = []
+    with watched() as session:
+        for _ in range(3):
+            weights = [torch.nn.Parameter(torch.ones(2)) for _ in range(per_job)]
+            kept += [torch.optim.SGD([weight], 0.01) for weight in weights]
+            for _ in range(5):
+                for weight, optimizer in zip(weights, kept[-per_job:], strict=True):
+                    optimizer.zero_grad()
+                    weight.square().sum().backward()
+                    optimizer.step()
+    assert session.result.run.steps == 15
+
+
 def test_tracing_ends_when_nothing_new_happens():
     with watched() as session:
         train(60)

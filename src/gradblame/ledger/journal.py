@@ -66,6 +66,8 @@ class Journal:
         if id(optimizer) not in self.optimizers:
             self.optimizers = {**self.optimizers, id(optimizer): OptimizerRef(weakref.ref(optimizer), made)}
             self._passes_at_update = self.pass_count
+            # The next job of a sweep starts a new step, also while something still holds the last job's optimizer.
+            self._round_is_over |= made is not None and self._members == self._previous_members
         return self.optimizers[id(optimizer)]
 
     def forget_dead_optimizers(self) -> None:
