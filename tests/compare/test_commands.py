@@ -85,7 +85,7 @@ def test_an_unseeded_endless_program_is_seeded_stopped_and_kept_from_the_files(p
 
     done = gradblame(project.parent, "diff", "a.rec", "b.rec", "--json", "r.json")
     assert done.returncode == 0 and "the same up to rounding in 2 steps" in done.stdout
-    assert "the old recording has 2 steps and the new one 3" in done.stdout
+    assert "the old recording ends with step 2, and the new one with step 3" in done.stdout
     assert read_report(project.parent / "r.json").findings == []
 
 

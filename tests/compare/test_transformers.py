@@ -54,11 +54,14 @@ def test_another_way_to_the_same_gradients(against_plain, change):
 
 @pytest.mark.parametrize("change", [{}, {"attention": "sdpa", "checkpointing": True}], ids=str)
 def test_a_wrong_scale_is_found_in_its_layer(against_plain, change):
-    result = against_plain(planted="model.transformer.h[1].attn.scaling *= 1.05", **change)
-    finding = result.finding
+    planted = "model.transformer.h[1].attn.scaling *= 1.05"
+    finding = against_plain(planted=planted, **change).finding
     assert (finding.stage, finding.step, finding.names[0]) == ("forward", 1, "transformer.h.1.attn")
-    assert "Trainer(" in finding.events[0].code and finding.events[0].blamed
-    assert finding.events[1].in_library and "transformers" in finding.events[1].file
+    assert planted in [event.code for event in finding.events]
+    # Where several changed lines lead to the difference, none of them is blamed.
+    (blamed,) = (event for event in finding.events if event.blamed)
+    assert blamed.code.startswith("Trainer(" if change else planted)
+    assert any(event.in_library and "transformers" in event.file for event in finding.events)
 
 
 def test_dropout_in_micro_batches_is_named_as_the_cause(against_plain):

@@ -596,7 +596,10 @@ _BOOKKEEPING = {
     "show_calls_to",
     "stop",
     "report",
+    "get",
 }
+# These run before anything is hooked. After a bug in them the program runs unwatched.
+_CONSTRUCTION = {"__init__", "_add", "_subscriptions", "_trackers", "_with_needs", "rules"}
 
 
 def called_by_hooks(level, **options):
@@ -623,7 +626,7 @@ def called_by_hooks(level, **options):
     homes = {}
     for owner in owners:
         for name, each in vars(owner).items():
-            if getattr(each, "__code__", None) in inner - outermost and name not in {"__init__", *_BOOKKEEPING}:
+            if getattr(each, "__code__", None) in inner - outermost and name not in _CONSTRUCTION | _BOOKKEEPING:
                 homes.setdefault(each.__qualname__, []).append((owner, name))
     return homes
 
@@ -689,6 +692,16 @@ def test_a_start_that_fails_half_way_leaves_nothing_hooked(monkeypatch, capsys, 
         assert global_state() == before
         train()
     assert (capsys.readouterr().err.count("internal error"), session.result.run.internal_errors) == (1, 1)
+
+
+@pytest.mark.usefixtures("bugs_are_survived")
+def test_a_bug_while_the_watch_is_built_lets_the_program_run_unwatched(monkeypatch, capsys):
+    before = global_state()
+    monkeypatch.setattr("gradblame.recorder.watch.Watch._add", bug)
+    with gradblame.watch():
+        assert global_state() == before
+        train()
+    assert "the program runs unwatched" in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("bugs_are_survived")

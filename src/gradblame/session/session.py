@@ -160,6 +160,7 @@ class Session(Listener):
         replicas = [] if is_ignored else self._guard.call(exported, self.watch.get(Replicas), self._locator) or []
         report = Report(run, findings, replicas=replicas, versions=versions)
         report = self._guard.call(self._with_figures, report) or report
+        report = replace(report, run=replace(run, internal_errors=self._guard.errors))
         if self._inside:
             report = with_inner(report, self._inside)
         return with_inner(report, inner.report(ended)) if (inner := self._inner) else report

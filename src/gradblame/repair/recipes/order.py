@@ -228,7 +228,7 @@ def _forward_again(update: SourceNode, backward: SourceNode, names: list[str]) -
     yield Candidate(
         f"compute the loss of {code.line_of(backward)} after {code.short(update)}",
         [Insert(anchor, each.text) if each in staying else Move(each, anchor) for each in early],
-        Promise(same_gradients=True, replaces=True),
+        Promise(same_gradients=True, replaces=True, reorders=True),
         "the later loss uses the weights as they are after the update, at the cost of another forward pass",
     )
 
