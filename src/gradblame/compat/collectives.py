@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import zlib
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, Protocol
 
 import torch
@@ -93,6 +95,26 @@ def ignored_by(wrapper: DistributedDataParallel) -> list[torch.Tensor]:
 def is_shard(param: torch.Tensor) -> bool:
     """FSDP's flat parameters and the views of them. A `DTensor` is known by its type."""
     return bool(getattr(param, "_fsdp_flattened", False) or getattr(param, "_is_flat_param", False))
+
+
+def watch_untraced_collectives(patches: Patches, notice: Callable[[Any, dict[str, Any], FrameType], object]) -> None:
+    """Older releases, such as 2.6, show no collective to a function mode. `notice` gets one, its arguments and caller.
+
+    Each of them first asks whether this rank is in the group, so that is where they are seen.
+    """
+    if not dist.is_available() or hasattr(dist.distributed_c10d, "handle_torch_function"):
+        return
+    members = vars(dist.distributed_c10d)
+
+    def before(_: object) -> None:
+        frame = sys._getframe()
+        while frame.f_globals is not members and frame.f_back is not None:
+            frame = frame.f_back
+        if frame.f_back is not None and inspect.isfunction(function := members.get(frame.f_code.co_name)):
+            names = inspect.signature(function).parameters
+            notice(function, {name: frame.f_locals.get(name) for name in names}, frame.f_back)
+
+    wrap(patches, dist.distributed_c10d, "_rank_not_in_group", before=before)
 
 
 def in_place_exchange(

@@ -45,6 +45,8 @@ def is_readable(tensor: Tensor) -> bool:
 
 def distinct(tensor: Tensor) -> Tensor:
     """A view of the same stored elements without their repeats, in any shape. `x.expand(10**12)` has only one."""
+    if _HAS_NAMES and tensor.has_names():  # type: ignore[attr-defined]
+        tensor = _unnamed(tensor)
     if not _is_strided(tensor) or tensor.is_contiguous():
         return tensor
     sizes: list[int] = []
@@ -62,7 +64,7 @@ def distinct(tensor: Tensor) -> Tensor:
     if _overlaps_much(sizes, strides):
         # No view has just those elements, so this takes in the ones between them.
         sizes, strides = [_span(sizes, strides)], [1]
-    return tensor if math.prod(sizes) == tensor.numel() else _unnamed(tensor).as_strided(sizes[::-1], strides[::-1])
+    return tensor if math.prod(sizes) == tensor.numel() else tensor.detach().as_strided(sizes[::-1], strides[::-1])
 
 
 def _is_strided(tensor: Tensor) -> bool:

@@ -15,12 +15,12 @@ from torch.nn import Parameter
 from torch.utils._pytree import tree_flatten
 
 from gradblame.compat.checkpoints import around_recomputations, is_reentrant_checkpoint
-from gradblame.compat.collectives import in_place_exchange
+from gradblame.compat.collectives import in_place_exchange, watch_untraced_collectives
 from gradblame.compat.cuts import CutKind, kind_of_cut
 from gradblame.compat.interception import around_custom_functions, only_marks_graph
 from gradblame.compat.modes import transforms_active
 from gradblame.compat.objects import is_module
-from gradblame.compat.operations import OpKind, is_in_place
+from gradblame.compat.operations import OpKind, describe, is_in_place
 from gradblame.compat.patches import Patches
 from gradblame.compat.randomness import generators_for
 from gradblame.compat.samples import fingerprint
@@ -93,6 +93,7 @@ class Taping(Tracker):
     def install(self, patches: Patches) -> None:
         around_custom_functions(patches, lambda function, args: self.guard.call(self._applying, function, args))
         around_recomputations(patches, lambda _: setattr(self, "recomputes", True))
+        watch_untraced_collectives(patches, lambda *call: self.guard.call(self._before_untraced_collective, *call))
 
     def clear(self) -> None:
         self.slots.clear()
@@ -355,6 +356,11 @@ class Taping(Tracker):
             taped = self._taped(lifting.assigned, "data=", (old, new), {}, call.frame)
             taped.cut = CutKind.DATA
             self._keep(taped, [tensor])
+
+    def _before_untraced_collective(self, function: Any, kwargs: dict[str, Any], frame: FrameType) -> None:
+        if self._is_recording:
+            with quietly():
+                self._before(Call(function, describe(function), (), kwargs, frame))
 
     def _exchanging(self, call: Call, sent: list[Tensor], filled: list[Tensor], factor: float) -> None:
         for forward in self._forwards:
