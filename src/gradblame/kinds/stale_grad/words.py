@@ -12,7 +12,7 @@ from gradblame.report.model import Severity
 from gradblame.report.remedies import ClearGradients, Delay, Span, listed
 from gradblame.source.flow import nodes_in
 from gradblame.source.sites import CallStack, Site
-from gradblame.source.syntax import SourceNode, callee_name, callee_of, source_at
+from gradblame.source.syntax import SourceNode, callee_name, callee_of, is_reference, source_at
 from gradblame.wording.builder import FindingBuilder, describe
 
 _CONTROL_FLOW = ast.For | ast.If
@@ -119,7 +119,12 @@ def _call_of_helper(cause: ClearedUnused) -> CallStack | None:
         inside = source_at(clear.frames[depth])
         if clear.inner or inside is None or not _only_clears(inside):
             return None
-        if _in_one_function(clear.frames[depth - 1], cause.update.site):
+        caller = clear.frames[depth - 1]
+        # A hook is called by PyTorch or a framework, from inside `model(x)` or `trainer.fit()`.
+        name = callee_name(call.node) if (call := source_at(caller)) else None
+        if caller in (cause.update.site, cause.backward.site) or name not in (None, clear.frames[depth].code.co_name):
+            return None
+        if _in_one_function(caller, cause.update.site):
             return CallStack(clear.frames[:depth], None, clear.whole)
     return None
 
@@ -130,7 +135,9 @@ def _only_clears(clear: SourceNode) -> bool:
     others = (node for node in statements if node is not clear.statement.node and not isinstance(node, _CONTROL_FLOW))
     values = (getattr(node, "value", None) or node for node in others)
     # A constant is the docstring.
-    return all(isinstance(value, ast.Constant) or callee_name(value) == "zero_grad" for value in values)
+    return all(
+        isinstance(each, ast.Constant) or is_reference(each) or callee_name(each) == "zero_grad" for each in values
+    )
 
 
 def _in_one_function(one: Site | None, other: Site | None) -> bool:
