@@ -10,7 +10,7 @@ from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
 from gradblame.report.remedies import ClearGradients, Delay, Span, listed
-from gradblame.source.flow import nodes_in
+from gradblame.source.flow import nodes_in, parameters_of
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, callee_name, callee_of, is_reference, source_at
 from gradblame.wording.builder import FindingBuilder, describe
@@ -120,13 +120,17 @@ def _call_of_helper(cause: ClearedUnused) -> CallStack | None:
         if clear.inner or inside is None or not _only_clears(inside):
             return None
         caller = clear.frames[depth - 1]
-        # A hook is called by PyTorch or a framework, from inside `model(x)` or `trainer.fit()`.
-        name = callee_name(call.node) if (call := source_at(caller)) else None
-        if caller in (cause.update.site, cause.backward.site) or name not in (None, clear.frames[depth].code.co_name):
+        if caller in (cause.update.site, cause.backward.site) or _may_be_hook(inside.scope, caller):
             return None
         if _in_one_function(caller, cause.update.site):
             return CallStack(clear.frames[:depth], None, clear.whole)
     return None
+
+
+def _may_be_hook(function: ast.AST, caller: Site) -> bool:
+    """A hook gets its arguments from PyTorch, inside a call with another name, such as `model(x)`."""
+    name = callee_name(call.node) if (call := source_at(caller)) else None
+    return name not in (None, getattr(function, "name", None)) and bool(set(parameters_of(function)) - {"self"})
 
 
 def _only_clears(clear: SourceNode) -> bool:
