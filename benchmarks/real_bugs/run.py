@@ -3,6 +3,7 @@
     python benchmarks/real_bugs/run.py bugs [NAME...]      is the first finding of the right kind, at the right line?
     python benchmarks/real_bugs/run.py confirm [NAME...]   does each bug show under plain Python?
     python benchmarks/real_bugs/run.py loops [NAME...]     does each loop train without an error or warning?
+    python benchmarks/real_bugs/run.py replays [NAME...]   does `check` replay all of each loop, with no warning?
 
 The libraries are installed under .envs/real_bugs, and the reports are saved there. Whether a report's advice is
 right is for a reader to judge. Exits 1 on any miss.
@@ -53,15 +54,21 @@ class Driver:
         how = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "timeout": TIME_LIMIT_S}
         return subprocess.run(command, cwd=folder, env=os.environ | variables, **how)
 
-    def watch(self, folder: Path, *options: str) -> tuple[Json, list[Json]]:
-        """The facts of the run, and its errors and warnings."""
-        level = self.keys.get("level", "normal")
-        done = self.python(folder, "-m", "gradblame", "run", "--level", level, "--json", "report.json", *options)
+    def report(self, folder: Path, command: str, *options: str) -> tuple[Json, list[Json]]:
+        """The report with the exit status, and its errors and warnings."""
+        done = self.python(folder, "-m", "gradblame", command, "--json", "report.json", *options)
         (STORE / "reports").mkdir(parents=True, exist_ok=True)
-        (STORE / f"reports/{self.path.stem}.txt").write_text(done.stderr)
+        (STORE / f"reports/{self.path.stem}.{command}.txt").write_text(
+            done.stdout if command == "check" else done.stderr
+        )
         report = json.loads((folder / "report.json").read_text())
         alarms = [finding for finding in report["findings"] if finding["severity"] != "note"]
-        return report["run"] | {"status": done.returncode}, alarms
+        return report | {"status": done.returncode}, alarms
+
+    def watch(self, folder: Path, *options: str) -> tuple[Json, list[Json]]:
+        """The facts of the run, and its errors and warnings."""
+        report, alarms = self.report(folder, "run", "--level", self.keys.get("level", "normal"), *options)
+        return report["run"] | {"status": report["status"]}, alarms
 
     def is_at(self, place: Json, lines: list[str], folder: Path) -> bool:
         """Whether a place in a report lies in the statement on one of `lines`."""
@@ -100,7 +107,22 @@ def bugs(driver: Driver, folder: Path) -> str | None:
 
 
 def loops(driver: Driver, folder: Path) -> str | None:
-    run, alarms = driver.watch(folder)
+    return _fault_in_loop(driver, *driver.watch(folder))
+
+
+def replays(driver: Driver, folder: Path) -> str | None:
+    """Rows of stop-gradients are no miss. Read them in the saved report."""
+    report, alarms = driver.report(folder, "check")
+    replayed = report["replayed"]
+    # The exit status says nothing more here: it is 1 for a true warning, and 2 if something was not checked.
+    if fault := _fault_in_loop(driver, report["run"] | {"status": 0}, alarms):
+        return fault
+    if replayed["not_checked"] or not replayed["steps"] or replayed["trusted_steps"] != replayed["steps"]:
+        return f"replayed steps {replayed['trusted_steps']}; not checked: {replayed['not_checked']}"
+    return None
+
+
+def _fault_in_loop(driver: Driver, run: Json, alarms: list[Json]) -> str | None:
     if alarms := [alarm for alarm in alarms if alarm["kind"] not in driver.keys.get("also", ())]:
         return "; ".join(f"{alarm['severity']}[{alarm['kind']}]: {alarm['message']}" for alarm in alarms)
     if run["status"] or run["internal_errors"] or not run["steps"]:
@@ -109,12 +131,13 @@ def loops(driver: Driver, folder: Path) -> str | None:
 
 
 def main() -> int:
-    checks = {"bugs": bugs, "confirm": confirm, "loops": loops}
+    checks = {"bugs": bugs, "confirm": confirm, "loops": loops, "replays": replays}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=checks)
     parser.add_argument("names", nargs="*", metavar="NAME")
     args = parser.parse_args()
-    paths = {path.stem: path for path in sorted(HERE.glob("loops/*.py" if args.check == "loops" else "bugs/*.py"))}
+    pattern = "bugs/*.py" if args.check in ("bugs", "confirm") else "loops/*.py"
+    paths = {path.stem: path for path in sorted(HERE.glob(pattern))}
     if unknown := [name for name in args.names if name not in paths]:
         parser.error(f"no driver is named {', '.join(unknown)}")
 
