@@ -371,6 +371,33 @@ def test_watches_on_two_threads_may_overlap():
         assert [each.result() for each in (pool.submit(first), pool.submit(second))] == [[], []]
 
 
+def test_a_thread_that_reuses_the_id_of_a_watchs_thread_runs_as_usual(tmp_path):
+    source = """
+        import threading, torch, gradblame
+
+        def in_thread(target):
+            thread = threading.Thread(target=target)
+            thread.start()
+            thread.join()
+
+        def differentiate():
+            weight = torch.ones(1, requires_grad=True)
+            (weight * 2).sum().backward()
+            print(weight.grad.item())
+
+        first = gradblame.watch()
+        in_thread(first.__enter__)
+        for _ in range(5):
+            in_thread(differentiate)
+        first.__exit__(None, None, None)
+        with gradblame.watch():
+            for _ in range(5):
+                in_thread(differentiate)
+    """
+    done = python(tmp_path, str(write(tmp_path / "train.py", source)))
+    assert (done.returncode, done.stdout) == (0, "2.0\n" * 10), done.stderr
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_is_unwatched_and_the_parent_goes_on():
     train(1)

@@ -46,7 +46,7 @@ class Stamping:
 class HookStamping(Stamping):
     def __init__(self, make_stamp: MakeStamp) -> None:
         super().__init__(make_stamp)
-        self._owner = threading.get_ident()
+        self._is_owner = _is_this_thread()
         self._active = False
         # A thread can only change its own stack of hooks, so only the hook of the thread that started is removed.
         self._on_stack = Patches()
@@ -64,7 +64,7 @@ class HookStamping(Stamping):
                 threading.setprofile(None)
 
         self._active = True
-        if threading.get_ident() == self._owner and not self._is_on_stack:
+        if self._is_owner() and not self._is_on_stack:
             self._is_on_stack = True
             _keep_on_top(self._on_stack, hook)
         # A profile function is the only way to run code in each new thread.
@@ -76,7 +76,7 @@ class HookStamping(Stamping):
 
     def stop(self) -> None:
         self._active = False
-        if threading.get_ident() == self._owner:
+        if self._is_owner():
             self._is_on_stack = False
             self._on_stack.undo()
         super().stop()
@@ -94,15 +94,23 @@ class HookStamping(Stamping):
             node.metadata[STAMP_KEY] = self.make_stamp(frame)
 
 
+def _is_this_thread() -> Callable[[], bool]:
+    """Not by its id: a later thread may get the same one, and popping from its empty stack of hooks raises."""
+    local = threading.local()
+    local.is_marked = True
+    return lambda: hasattr(local, "is_marked")
+
+
 def _keep_on_top(patches: Patches, hook: Callable[[Node], None]) -> None:
     """PyTorch can only pop the top hook, whoever's it is. So the program's are pushed and popped beneath this one."""
     stack: Any = torch._C._autograd
-    push, pop, thread = stack._push_node_creation_hook, stack._pop_node_creation_hook, threading.get_ident()
+    push, pop = stack._push_node_creation_hook, stack._pop_node_creation_hook
+    is_owner, is_pushed = _is_this_thread(), True
 
     def beneath(change: Callable[..., None]) -> Callable[..., None]:
         @hidden
         def changing(*args: Any) -> None:
-            if threading.get_ident() != thread:
+            if not (is_pushed and is_owner()):
                 return change(*args)
             pop()
             try:
@@ -113,8 +121,8 @@ def _keep_on_top(patches: Patches, hook: Callable[[Node], None]) -> None:
         return changing
 
     def take_off() -> None:
-        nonlocal thread
-        thread = 0
+        nonlocal is_pushed
+        is_pushed = False
         pop()
 
     push(hook)
