@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from gradblame.compat.patches import Patches
 from gradblame.compat.wrapping import wrap
+from gradblame.source.sites import frames_from
 
 # Every collective ends in a method of a process group. Each has its public name and the argument that it sends.
 _COLLECTIVES = {
@@ -107,10 +108,8 @@ def watch_untraced_collectives(patches: Patches, notice: Callable[[Any, dict[str
     members = vars(dist.distributed_c10d)
 
     def before(_: object) -> None:
-        frame = sys._getframe()
-        while frame.f_globals is not members and frame.f_back is not None:
-            frame = frame.f_back
-        if frame.f_back is not None and inspect.isfunction(function := members.get(frame.f_code.co_name)):
+        frame = next((each for each in frames_from(sys._getframe()) if each.f_globals is members), None)
+        if frame and frame.f_back and inspect.isfunction(function := members.get(frame.f_code.co_name)):
             names = inspect.signature(function).parameters
             notice(function, {name: frame.f_locals.get(name) for name in names}, frame.f_back)
 

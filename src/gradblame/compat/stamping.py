@@ -66,7 +66,7 @@ class HookStamping(Stamping):
         self._active = True
         if self._is_owner() and not self._is_on_stack:
             self._is_on_stack = True
-            _keep_on_top(self._on_stack, hook)
+            _keep_on_top(self._on_stack, hook, self._is_owner)
         # A profile function is the only way to run code in each new thread.
         if threading.getprofile() is None:
             threading.setprofile(enter_thread)
@@ -101,11 +101,11 @@ def _is_this_thread() -> Callable[[], bool]:
     return lambda: hasattr(local, "is_marked")
 
 
-def _keep_on_top(patches: Patches, hook: Callable[[Node], None]) -> None:
+def _keep_on_top(patches: Patches, hook: Callable[[Node], None], is_owner: Callable[[], bool]) -> None:
     """PyTorch can only pop the top hook, whoever's it is. So the program's are pushed and popped beneath this one."""
     stack: Any = torch._C._autograd
     push, pop = stack._push_node_creation_hook, stack._pop_node_creation_hook
-    is_owner, is_pushed = _is_this_thread(), True
+    is_pushed = True
 
     def beneath(change: Callable[..., None]) -> Callable[..., None]:
         @hidden

@@ -45,8 +45,7 @@ def is_readable(tensor: Tensor) -> bool:
 
 def distinct(tensor: Tensor) -> Tensor:
     """A view of the same stored elements without their repeats, in any shape. `x.expand(10**12)` has only one."""
-    if _HAS_NAMES and tensor.has_names():  # type: ignore[attr-defined]
-        tensor = _unnamed(tensor)
+    tensor = _unnamed(tensor)
     if not _is_strided(tensor) or tensor.is_contiguous():
         return tensor
     sizes: list[int] = []
@@ -239,17 +238,16 @@ def is_borrowed(tensor: Tensor) -> bool:
 
 def all_of_memory(tensor: Tensor) -> Tensor:
     """The tensor's whole storage, as a flat tensor of the same dtype."""
-    return _unnamed(tensor).as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
+    return _unnamed(tensor.detach()).as_strided((tensor.untyped_storage().nbytes() // tensor.element_size(),), (1,), 0)
 
 
 def stored_range(tensor: Tensor) -> Tensor:
     """The memory from the tensor's first element to its last, as a flat tensor."""
-    return _unnamed(tensor).as_strided((_span(tensor.shape, tensor.stride()) if tensor.numel() else 0,), (1,))
+    return _unnamed(tensor.detach()).as_strided((_span(tensor.shape, tensor.stride()) if tensor.numel() else 0,), (1,))
 
 
-def _unnamed(tensor: Tensor) -> Tensor:
-    values: Any = tensor.detach()
-    return values.rename(None) if _HAS_NAMES and values.has_names() else values  # type: ignore[no-any-return]
+def _unnamed(tensor: Any) -> Tensor:
+    return tensor.detach().rename(None) if _HAS_NAMES and tensor.has_names() else tensor  # type: ignore[no-any-return]
 
 
 def laid_out_like(flat: Tensor, tensor: Tensor) -> Tensor:
