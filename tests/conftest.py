@@ -17,6 +17,7 @@ if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
 pytest.register_assert_rewrite("support")
 
 TESTS = Path(__file__).parent
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(TESTS / "startup")]))
 # These get the marker `slow`, as if they carried it themselves. `*` stands for the rest of a name.
 SLOW = [
     "compare/test_figures.py::*",

@@ -26,6 +26,7 @@ class Outcome:
     random_state: bytes
     report: Report | None = None
     findings: list[Finding] = field(default_factory=list)
+    stderr: str = ""
 
     @property
     def alarms(self) -> list[Finding]:
@@ -82,4 +83,4 @@ def run_process(path: Path, level: str | None = "normal", focus: int | None = No
     done = gradblame(path.parent, "run", *options, path.name, **how) if level else python(path.parent, path.name, **how)
     report = read_report(saved) if level else None
     error = f"exit status {done.returncode}" if done.returncode else None
-    return Outcome(done.stdout, error, b"", report, report.findings if report else [])
+    return Outcome(done.stdout, error, b"", report, report.findings if report else [], done.stderr)

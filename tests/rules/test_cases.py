@@ -40,7 +40,8 @@ def handles(name):
 
 
 def assert_unchanged(watched, plain):
-    assert (watched.stdout, watched.error, watched.random_state) == (plain.stdout, plain.error, plain.random_state)
+    assert watched.error == plain.error, watched.stderr
+    assert (watched.stdout, watched.random_state) == (plain.stdout, plain.random_state)
 
 
 def is_the_fault(case, finding):
@@ -146,7 +147,7 @@ def test_a_fault_that_begins_at_step_1237_is_blamed(case, run):
 @each(correct_cases(), "quiet", slow=lambda case: case.kind)
 def test_the_correct_script_is_quiet_and_unchanged(case, run):
     plain = run("fixed.py", None)
-    assert plain.error is None
+    assert plain.error is None, plain.stderr
     notes = set(case.truth.get("notes", ()))
     for level, declared in (("normal", notes), ("deep", notes.union(case.truth.get("deep_notes", ())))):
         watched = run("fixed.py", level)
