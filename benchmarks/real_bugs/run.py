@@ -1,12 +1,13 @@
 """Run gradblame on public bugs in released libraries, or on libraries' own correct loops.
 
     python benchmarks/real_bugs/run.py bugs [NAME...]      is the first finding of the right kind, at the right line?
+    python benchmarks/real_bugs/run.py repairs [NAME...]   does `fix` end each crash, with the library as a checkout?
     python benchmarks/real_bugs/run.py confirm [NAME...]   does each bug show under plain Python?
     python benchmarks/real_bugs/run.py loops [NAME...]     does each loop train without an error or warning?
     python benchmarks/real_bugs/run.py replays [NAME...]   does `check` replay all of each loop, with no warning?
 
-The libraries are installed under .envs/real_bugs, and the reports are saved there. Whether a report's advice is
-right is for a reader to judge. Exits 1 on any miss.
+The libraries are installed under .envs/real_bugs, and the reports are saved there. Whether a report's advice or
+a repair is right is for a reader to judge. Exits 1 on any miss.
 """
 
 from __future__ import annotations
@@ -50,17 +51,18 @@ class Driver:
     def python(self, folder: Path, *args: str, **variables: str) -> subprocess.CompletedProcess[str]:
         paths = [*map(installed, self.keys["pins"]), HERE, *filter(None, [os.environ.get("PYTHONPATH")])]
         variables |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
-        command = [sys.executable, *args, Path(shutil.copy(self.path, folder / "train.py")).name]
+        command = [sys.executable, *args, "train.py"]
         how = {"capture_output": True, "text": True, "stdin": subprocess.DEVNULL, "timeout": TIME_LIMIT_S}
         return subprocess.run(command, cwd=folder, env=os.environ | variables, **how)
+
+    def save(self, command: str, output: str) -> None:
+        (STORE / "reports").mkdir(parents=True, exist_ok=True)
+        (STORE / f"reports/{self.path.stem}.{command}.txt").write_text(output)
 
     def report(self, folder: Path, command: str, *options: str) -> tuple[Json, list[Json]]:
         """The report with the exit status, and its errors and warnings."""
         done = self.python(folder, "-m", "gradblame", command, "--json", "report.json", *options)
-        (STORE / "reports").mkdir(parents=True, exist_ok=True)
-        (STORE / f"reports/{self.path.stem}.{command}.txt").write_text(
-            done.stdout if command == "check" else done.stderr
-        )
+        self.save(command, done.stdout if command == "check" else done.stderr)
         report = json.loads((folder / "report.json").read_text())
         alarms = [finding for finding in report["findings"] if finding["severity"] != "note"]
         return report | {"status": done.returncode}, alarms
@@ -92,18 +94,35 @@ def bugs(driver: Driver, folder: Path) -> str | None:
     run, alarms = driver.watch(folder)
     if alarms and alarms[0]["blame"] is None and alarms[0]["rerun"]:
         run, alarms = driver.watch(folder, *alarms[0]["rerun"])
-    if run["internal_errors"] or not alarms:
-        return "an internal error" if run["internal_errors"] else "no finding"
-    first, fault = alarms[0], driver.keys.get("fault", [])
-    if first["kind"] not in driver.keys["kinds"]:
-        return f"kind {first['kind']}"
     lines = enumerate(driver.path.read_text().splitlines(), 1)
     calls = [f"train.py:{number}" for number, line in lines if line.endswith("#: blame")]
+    fault = driver.keys.get("fault", [])
+    if not alarms and not run["internal_errors"]:
+        report, alarms = driver.report(folder, "check")
+        run = report["run"]
+        if not alarms and any(driver.is_at(row, calls + fault, folder) for row in report.get("stops", ())):
+            return None
+    if run["internal_errors"] or not alarms:
+        return "an internal error" if run["internal_errors"] else "no finding"
+    first = alarms[0]
+    if first["kind"] not in driver.keys["kinds"]:
+        return f"kind {first['kind']}"
     if not first["blame"] or not driver.is_at(first["blame"], calls + fault, folder):
         return f"line {first['blame']}"
     if fault and not any(driver.is_at(event, fault, folder) for event in first["events"]):
         return f"the story leaves out {' or '.join(fault)}"
     return None
+
+
+def repairs(driver: Driver, folder: Path) -> str | None:
+    # `fix` never edits an installed package.
+    for fault in driver.keys.get("fault", []):
+        for site in map(installed, driver.keys["pins"]):
+            if any(site.rglob(fault.partition(":")[0])):
+                shutil.copytree(site, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.dist-info"))
+    done = driver.python(folder, "-m", "gradblame", "fix", "--write")
+    driver.save("fix", done.stderr + done.stdout)
+    return "not repaired" if driver.python(folder).returncode else None
 
 
 def loops(driver: Driver, folder: Path) -> str | None:
@@ -131,20 +150,24 @@ def _fault_in_loop(driver: Driver, run: Json, alarms: list[Json]) -> str | None:
 
 
 def main() -> int:
-    checks = {"bugs": bugs, "confirm": confirm, "loops": loops, "replays": replays}
+    checks = {"bugs": bugs, "repairs": repairs, "confirm": confirm, "loops": loops, "replays": replays}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("check", choices=checks)
     parser.add_argument("names", nargs="*", metavar="NAME")
     args = parser.parse_args()
-    pattern = "bugs/*.py" if args.check in ("bugs", "confirm") else "loops/*.py"
+    pattern = "loops/*.py" if args.check in ("loops", "replays") else "bugs/*.py"
     paths = {path.stem: path for path in sorted(HERE.glob(pattern))}
     if unknown := [name for name in args.names if name not in paths]:
         parser.error(f"no driver is named {', '.join(unknown)}")
 
     misses = []
     for name in args.names or paths:
+        driver = Driver(paths[name])
+        if args.check == "repairs" and "error" not in driver.keys:
+            continue
         with tempfile.TemporaryDirectory() as folder:
-            misses.append(checks[args.check](Driver(paths[name]), Path(folder)))
+            shutil.copy(driver.path, Path(folder, "train.py"))
+            misses.append(checks[args.check](driver, Path(folder)))
         print(f"{name:<36}{misses[-1] or 'ok'}", flush=True)
     print(f"{args.check}: {misses.count(None)} of {len(misses)}")
     return int(any(misses))
