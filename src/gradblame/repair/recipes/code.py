@@ -266,4 +266,12 @@ def line_of(piece: SourceNode) -> str:
 
 
 def short(piece: SourceNode) -> str:
-    return f"`{piece.quote}`" if piece.quote and "\n" not in piece.quote else f"the statement at {line_of(piece)}"
+    return f"`{piece.quote}`" if _is_short(piece) else placed(piece)
+
+
+def placed(piece: SourceNode) -> str:
+    return f"`{piece.quote}` at {line_of(piece)}" if _is_short(piece) else f"the code at {line_of(piece)}"
+
+
+def _is_short(piece: SourceNode) -> bool:
+    return bool(piece.quote) and "\n" not in piece.quote

@@ -90,7 +90,7 @@ def log_detached(remedy: remedies.LogDetached, project: Project, finding: Findin
     for use in uses:
         for edits in _detached_copies(use, remedy.inside, project):
             yield Candidate(
-                f"keep {code.short(use)} without its graph at {code.line_of(use)}",
+                f"keep {code.placed(use)} without its graph",
                 edits,
                 Promise(SameLosses.ALWAYS, detaches=True),
                 "the same numbers are kept, and each step's graph can be freed",

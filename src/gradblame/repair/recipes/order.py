@@ -240,5 +240,5 @@ def _summed(update: SourceNode, backward: SourceNode) -> Iterator[Candidate]:
         before = code.between(update, backward)
         surplus = [update, *(each for each in before if _optimizer_of(each) in again)]
         surplus += [each for each in before if code.method_call(each.node, "zero_grad") in again]
-        title = f"take out {code.short(update)} at {code.line_of(update)}, and update once after both passes"
+        title = f"take out {code.placed(update)}, and update once after both passes"
         yield Candidate(title, [*map(Remove, surplus)], Promise(merges=True), _SUMMED)

@@ -195,4 +195,4 @@ def _completed_detach(remedy: DetachState, project: Project) -> Iterator[tuple[s
             left = [piece.at(each) for each in parts if is_reference(each)]
             if left and sum(callee_name(each) == "detach" for each in parts) == len(parts) - len(left) > 0:
                 edits = [edit for each in left for edit in code.suffixed(each, ".detach()")]
-                yield f"detach {code.short(left[0])} too, at {code.line_of(left[0])}", edits
+                yield f"detach {code.placed(left[0])} too", edits

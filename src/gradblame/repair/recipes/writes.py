@@ -35,7 +35,7 @@ _INPLACE_POSITION = {
 
 def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iterator[Candidate]:
     if remedy.write and (edits := _without_data(write := project.piece(remedy.write[-1]))):
-        title = f"make {code.short(write)} out of place, and without `.data`, at {code.line_of(write)}"
+        title = f"make {code.placed(write)} out of place, and without `.data`"
         yield Candidate(title, edits, Promise(), "autograd sees the operation, and the gradient allows for it")
     if finding.kind == "hidden-write" and remedy.write and _goes_through_data(write):
         # On a copy, autograd would still miss the write. Only the finding would go away.
@@ -53,7 +53,7 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
 
 
 def _rewritten(write: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
-    node, title = write.node, f"make {code.short(write)} out of place at {code.line_of(write)}"
+    node, title = write.node, f"make {code.placed(write)} out of place"
     if isinstance(node, ast.AugAssign) and (_is_item(node.target) or _can_be_rebound(write.at(node.target))):
         yield title, _as_assignment(write, node)
     if not isinstance(node, ast.Call):
@@ -282,7 +282,7 @@ def _constructors(call: SourceNode, operation: str, project: Project) -> Iterato
         return called not in assigned, kind != wanted, code.class_of(piece) is not code.class_of(call)
 
     for piece in sorted(found, key=unlikeliness)[:4]:
-        yield f"build {code.short(piece)} at {code.line_of(piece)} without `inplace`", found[piece]
+        yield f"build {code.placed(piece)} without `inplace`", found[piece]
     if len(found) > 1:
         yield "build every module without `inplace`", [edit for edits in found.values() for edit in edits]
 
@@ -292,7 +292,7 @@ def _given_a_copy(call: SourceNode) -> Iterator[tuple[str, list[Edit]]]:
     for argument in call.node.args[:2]:
         if is_reference(argument) and last_name(argument) != "self":
             given = call.at(argument)
-            yield f"pass a copy of {code.short(given)} at {code.line_of(given)}", code.suffixed(given, ".clone()")
+            yield f"pass a copy of {code.placed(given)}", code.suffixed(given, ".clone()")
 
 
 def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterator[Candidate]:
@@ -317,7 +317,7 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
     if whole != write:
         yield candidate(f"the block at {code.line_of(whole)}", Wrap(whole, "torch.no_grad()"))
     if isinstance(write.node, code.SIMPLE):
-        yield candidate(f"{code.short(write)} at {code.line_of(write)}", Wrap(write, "torch.no_grad()"))
+        yield candidate(code.placed(write), Wrap(write, "torch.no_grad()"))
 
 
 def _only_writes(statement: ast.stmt) -> bool:
