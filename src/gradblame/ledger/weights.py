@@ -176,6 +176,11 @@ class Ledger:
             contribution.taken = True
         weight.holds = []
 
+    def supply(self, weight: Weight) -> None:
+        """The program gives the weight a gradient of its own, so what it cleared before was not for the next update."""
+        self.release(weight)
+        self._lost.pop(weight, None)
+
     def apply_by_hand(self, weight: Weight, at: Moment) -> None:
         """All such writes between two passes make one update."""
         last = self.applications[-1] if self.applications else None

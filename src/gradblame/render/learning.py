@@ -84,6 +84,8 @@ def _course(curve: LossCurve) -> str:
     if curve.now is None:
         return f"went from {start} to NaN or Inf" + (f" in step {curve.bad_since:,}" if curve.bad_since else "")
     now = number(curve.now)
+    if len(curve.steps) == 1:
+        return f"was {now}"
     return f"was {start} at the start and at the end" if now == start else f"went from {start} to {now}"
 
 

@@ -208,6 +208,15 @@ class KeepGraph:
 
 
 @dataclass(frozen=True)
+class EnableGrad:
+    """Record gradients during one call, which runs both a forward and a backward pass inside a `no_grad`."""
+
+    at: Span
+    # If the two passes are statements of one function, its name. Then the whole function needs the gradients.
+    function: str = ""
+
+
+@dataclass(frozen=True)
 class SetArgument:
     """Give a keyword argument wherever the user's code calls something."""
 
@@ -245,5 +254,6 @@ Remedy = (
     | RetainGraph
     | Rewrite
     | KeepGraph
+    | EnableGrad
     | SetArgument
 )

@@ -8,7 +8,7 @@ from gradblame.compat.hooks import hooks_registered, is_clipping
 from gradblame.compat.nodes import made_at, operation
 from gradblame.compat.operations import SUMS, OpKind
 from gradblame.compat.samples import numbers
-from gradblame.compat.tensors import ByTensor, distinct, identity, is_readable, memory_of, version
+from gradblame.compat.tensors import ByTensor, distinct, identity, is_readable, memory_of, shape_of, version
 from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Application, Contribution, Moment, Weight
 from gradblame.recorder import events
@@ -101,7 +101,7 @@ class Bookkeeper(Tracker):
         elif len(call.inputs) == 1:
             self._ledger.clear(weight, self._now(call))
         elif self._fetched.get(call.inputs[1]) is not weight:
-            self._ledger.release(weight)
+            self._ledger.supply(weight)
 
     def _gradient_used(self, weight: Weight, gradient: Tensor, call: Call) -> None:
         if any(gradient is target for target in call.targets) or call.operation.kind is OpKind.SET_DATA:
@@ -112,12 +112,19 @@ class Bookkeeper(Tracker):
                 self._ledger.release(weight)
             elif not is_clipping(call.frame.f_code):
                 weight.reworked = self._now(call)
+                if not weight.holds and any(self._may_be_gradient(each, weight) for each in call.inputs):
+                    self._ledger.supply(weight)
         elif call.outputs and all(memory_of(output) == memory_of(gradient) for output in call.outputs):
             for output in call.outputs:
                 self._fetched.set(output, weight)
         else:
             is_summary = call.operation.kind is OpKind.COMPUTE and all(each.numel() == 1 for each in call.outputs)
             self._ledger.read(weight, self._now(call), elementwise=bool(call.targets) or not is_summary)
+
+    def _may_be_gradient(self, tensor: Tensor, weight: Weight) -> bool:
+        """As `g` in `p.grad.copy_(g)`. Not `.grad` itself, a scale, or the weight in a weight decay."""
+        is_known = self._fetched.get(tensor) is weight or self._accounts.behind(tensor) is weight
+        return not is_known and shape_of(tensor) == weight.shape
 
     def _weight_written(self, weight: Weight, call: Call) -> None:
         weight.written = self._now(call)

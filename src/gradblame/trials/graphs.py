@@ -7,7 +7,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from gradblame.compat.nodes import Node, made_at, producer
+from gradblame.compat.nodes import Node, made_at, producer, sequence
 from gradblame.compat.operations import PRODUCTS, Ops, canonical
 from gradblame.graph.terms import terms_of
 from gradblame.graph.walk import Graph, reach
@@ -19,11 +19,14 @@ _LOSSES_WITH_TARGET = Ops("mse_loss smooth_l1_loss huber_loss binary_cross_entro
 class PassGraph(Graph):
     """The graph of pass `number`. Every pass must make one, as this marks the nodes for the later ones."""
 
-    def __init__(self, losses: Sequence[Tensor], number: int) -> None:
+    def __init__(self, losses: Sequence[Tensor], number: int, updated_at: int = 0) -> None:
+        """`updated_at` is the sequence number at the last update."""
         starts = [(node, loss.output_nr) for loss in losses if (node := producer(loss)) is not None]
         super().__init__(node for node, _ in starts)
         inner = (node for node in self.nodes if node not in self.leaves)
         self._first_pass: dict[Node, int] = {node: node.metadata.setdefault(_FIRST_PASS_KEY, number) for node in inner}
+        if all(sequence(root) >= updated_at for root in self.roots):
+            self._backdate_last_turn(number, updated_at)
         # The values that had been through a pass when they were used again.
         self.reused = {root for root in self.roots if self._first_pass.get(root, number) < number}
         for node, own in self._first_pass.items():
@@ -31,6 +34,14 @@ class PassGraph(Graph):
         self.terms = terms_of(starts, is_whole=self.reused.__contains__)
         # The reused values that are not carried state.
         self.stale = self.reused - self.successors.keys()
+
+    def _backdate_last_turn(self, number: int, updated_at: int) -> None:
+        """A recurrence may compute its last state after its last output. No pass ran that, but it is old too."""
+        old = [node for node, own in self._first_pass.items() if own < number]
+        passes = {stack: self._first_pass[node] for node in sorted(old, key=sequence) if (stack := made_at(node))}
+        for node in self.downstream(old):
+            if self._first_pass[node] == number and sequence(node) < updated_at and (stack := made_at(node)) in passes:
+                self._first_pass[node] = node.metadata[_FIRST_PASS_KEY] = passes[stack]
 
     @cached_property
     def successors(self) -> dict[Node, list[Node]]:

@@ -94,7 +94,8 @@ class Measuring(Tracker):
         if step != self._last_step and step in _SURVEYED_STEPS:
             self._survey()
         self._last_step = step
-        graph = PassGraph(event.active.roots, number)
+        updates = self.journal.updates
+        graph = PassGraph(event.active.roots, number, updates[-1].sequence if updates else 0)
         leaves = dict(zip(graph.leaves, self._leaves_of(graph.leaves.values()), strict=True))
         self._versions |= {leaf: version(graph.leaves[node]) for node, leaf in leaves.items() if leaf.is_parameter}
 

@@ -93,5 +93,9 @@ def _sentence(it: Remedy, terms: Terms) -> str:
             return f"on {lines([it.at])}, write `{it.new}` instead of `{it.old}`: {it.why}."
         case r.KeepGraph():
             return it.cure
+        case r.EnableGrad() if it.function:
+            return f"`{it.function}` is called with recording off, so put `@torch.enable_grad()` above its `def`."
+        case r.EnableGrad():
+            return f"{lines([it.at])} runs a backward pass of its own, so put it under `with torch.enable_grad():`."
         case r.SetArgument():
             return f"pass `{it.keyword}={it.value}` to `{it.callee}`: {it.why}."

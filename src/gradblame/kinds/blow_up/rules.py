@@ -5,8 +5,16 @@ from __future__ import annotations
 import math
 
 from gradblame.kinds.blow_up.evidence.rises import Course, Rise, Rises, SizesMeasured, is_improving, level_of, start_of
-from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
-from gradblame.kinds.blow_up.words.causes import BlowUp, HighRate, LargeWeights, OddBatch, Outcome, Trigger
+from gradblame.kinds.blow_up.evidence.triggers import from_the_start, layer_inputs, trigger_of
+from gradblame.kinds.blow_up.words.causes import (
+    BlowUp,
+    FirstPassOverflows,
+    HighRate,
+    LargeWeights,
+    OddBatch,
+    Outcome,
+    Trigger,
+)
 from gradblame.kinds.non_finite.evidence.values import RunRuined
 from gradblame.kinds.unset_memory.evidence import UnsetMemory
 from gradblame.ledger.series import Series
@@ -54,6 +62,8 @@ class BlowUps(Tracker):
         """A NaN or Inf is about to be reported. If the loss had grown towards it, this is reported instead."""
         if self.watch.get(UnsetMemory).is_in_a_loss:
             return
+        if not self.journal.steps:
+            yield from self._first_pass_overflows()
         self.watch.get(History).complete()
         for loss in self.watch.get(Rises).running():
             course, values = self.watch.get(Rises).courses[loss], loss.values
@@ -62,6 +72,16 @@ class BlowUps(Tracker):
             if rise and last and max(last) >= _HUGE * max(rise.before, start_of(values)) > 0:
                 yield self._cause(loss, course, rise, "non-finite", None)
                 return
+
+    def _first_pass_overflows(self) -> Found:
+        rises = self.watch.get(Rises)
+        for loss, course in rises.courses.items():
+            is_huge = any(size >= _HUGE**2 for size in layer_inputs(course.first).values())
+            if is_huge and not self._is_reported and (trigger := from_the_start(course.first)):
+                self._is_reported = True
+                rises.remember_names(course.first)
+                names = list(filter(None, [rises.name_of(_first_to_grow(course, None))]))
+                yield FirstPassOverflows(step=1, severity="error", names=names, backward=loss.stack, trigger=trigger)
 
     def _judge(self, loss: Loss, course: Course, is_final: bool) -> Found:
         values, rise = loss.values, course.rise

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.compat.nodes import Node, made_at, operation
-from gradblame.compat.operations import LINEAR, MOVES, PRODUCTS, VIEWS, canonical
+from gradblame.compat.operations import LINEAR, MOVES, PRODUCTS, VIEWS, Ops, canonical
 from gradblame.compat.samples import numbers
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.graph.walk import Graph, reach
@@ -21,6 +21,7 @@ from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
 
 _MOST_NODES = 20_000
+SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid sigmoid tanh abs maximum minimum")
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +93,10 @@ class ZeroGradients(Tracker):
         alive, graph, known = self._given.keys() - zeros, event.active.graph, {}
         for leaf, weight in self._leaves.items():
             way = reach([leaf], lambda node: () if node in alive else graph.consumers[node])
-            if (node := next((node for node in way if node in alive), leaf)) is not leaf and node not in known:
+            ends = [node for node in way if node in alive] or [leaf]
+            # The zeros that a dead `relu` returns also stop the gradient of whatever they are multiplied with.
+            node = next((node for node in ends if node.name() in SATURATING), ends[0])
+            if node is not leaf and node not in known:
                 known[node] = _blocker(node, graph, zeros)
             self.blockers[weight] = known.get(node)
         self._forget()

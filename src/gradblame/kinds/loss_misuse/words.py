@@ -191,14 +191,22 @@ def _(cause: ActivatedTwice, out: FindingBuilder) -> None:
     out.name(name.title() if layer else None)
     out.message = f"the output of a {name} goes into {_TAKES[cause.loss]}"
     out.add_event("made", layer, f"the {name} is built here", blamed=True)
-    out.add_event("made", stack, f"the {name} makes probabilities here", cause.step, blamed=layer is None)
+    # A library's model and a library's loss may each be right. The user's call that joins them is then the fault.
+    in_library = stack is not None and bool(stack.inner)
+    is_one_call = stack is not None and cause.used is not None and stack.site is cause.used.site
+    is_joined = in_library and not is_one_call and cause.used is not None and bool(cause.used.inner)
+    out.add_event("made", stack, f"the {name} makes probabilities here", cause.step, blamed=not (layer or is_joined))
     taken_for = "their logarithms" if cause.loss in _TAKE_LOGARITHMS else "logits"
-    out.add_event("used", cause.used, f"they are treated as {taken_for} here", cause.step)
-    if stack is not None and stack.inner and cause.used is not None and cause.used.inner:
+    out.add_event("used", cause.used, f"they are treated as {taken_for} here", cause.step, blamed=is_joined)
+    if in_library and is_one_call:
         out.help.append("from outside, compute the loss yourself, or override the method that does.")
         out.blame_library(stack, f"pass the loss the values from before the {name}.")
-    elif stack is not None and stack.inner:
-        undo = "torch.logit(p, eps=1e-6)" if name == "sigmoid" else "p.clamp_min(1e-12).log()"
+    elif in_library:
+        undo = (
+            "torch.logit(p, eps=1e-6)"
+            if name == "sigmoid" or cause.loss in ("with logits", "binary")
+            else "p.clamp_min(1e-12).log()"
+        )
         out.help.append(f"ask the library for logits, or pass the loss `{undo}` in place of the probabilities `p`.")
     elif rewrite := _rewrite(cause, call, layer):
         out.remedies.append(rewrite)

@@ -230,10 +230,17 @@ def _works_as_in_training(call: Call) -> bool:
     name, given = canonical(call.operation.name), call.kwargs
     if name == "batchnorm":
         # With no running statistics, it works the same in both modes.
-        return bool(given.get("training")) and call.args[1] is not None
+        return bool(given.get("training")) and call.args[1] is not None and _reads_the_mode(call.frame)
     if name == "scaleddotproductattention":
         return bool(given.get("dropout_p") or any(call.args[4:5]))
     return name in _DROPOUTS and bool(given.get("training") and given.get("p"))
+
+
+def _reads_the_mode(frame: FrameType) -> bool:
+    """Whether `eval()` could change the call. `F.batch_norm` takes a batch's statistics only if it is asked to."""
+    frames = list(frames_from(frame))
+    outermost = max((at for at, each in enumerate(frames) if each.f_code.co_name == "forward"), default=0)
+    return any("training" in each.f_code.co_names for each in frames[: outermost + 1])
 
 
 def _first_argument(frame: FrameType) -> object:

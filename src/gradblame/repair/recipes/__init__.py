@@ -39,6 +39,7 @@ _RECIPES: dict[type, Callable[[Any, Project, Finding], Iterator[Candidate]]] = {
     remedies.Rewrite: expressions.rewrite,
     remedies.SetArgument: expressions.set_argument,
     remedies.KeepGraph: cuts.keep_graph,
+    remedies.EnableGrad: cuts.enable_grad,
     remedies.DetachState: state.detach_state,
     remedies.ResetState: resets.reset_state,
     remedies.Recompute: hoisted.recompute,

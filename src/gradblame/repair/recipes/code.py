@@ -274,4 +274,4 @@ def placed(piece: SourceNode) -> str:
 
 
 def _is_short(piece: SourceNode) -> bool:
-    return bool(piece.quote) and "\n" not in piece.quote
+    return piece.quote is not None and "\n" not in piece.quote

@@ -11,7 +11,7 @@ from gradblame.repair.drafts import Project
 from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace, Wrap
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
-from gradblame.report.remedies import KeepGraph
+from gradblame.report.remedies import EnableGrad, KeepGraph
 from gradblame.source.syntax import SourceNode, callee_name, is_reference
 
 _CUTTING_METHODS = Ops("detach", ESCAPES)
@@ -36,6 +36,17 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
         edits = [*edits, *_no_longer_a_leaf(cut)]
         removed = None if _is_switch(cut) else cut
         yield Candidate(f"{how} at {code.line_of(cut)}", edits, Promise(), meaning, removes_cut=removed)
+
+
+def enable_grad(remedy: EnableGrad, project: Project, finding: Finding) -> Iterator[Candidate]:
+    call = code.statement_at(project, remedy.at)
+    what, mode = code.placed(call), "torch.enable_grad()"
+    edit: Edit = Wrap(call, mode)
+    if remedy.function and isinstance(function := call.scope, ast.FunctionDef):
+        decorators = (*(call.at(each).text for each in function.decorator_list), mode)
+        what, edit = f"`{function.name}` at {code.line_of(call.at(function))}", Decorate(call.at(function), decorators)
+    meaning = "that call gets its gradients, and the code around it still records none"
+    yield Candidate(f"put {what} under `{mode}`", [edit, *code.importing(call)], Promise(), meaning)
 
 
 def _is_switch(cut: SourceNode) -> bool:

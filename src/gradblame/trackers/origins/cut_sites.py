@@ -46,10 +46,14 @@ class CutSites:
         # Where recording was switched off, and by which function of PyTorch's.
         self.switch: CallStack | None = None
         self._switched_by: str | None = None
+        # Where it was last switched on, other than by the end of a `with` block.
+        self.switched_on: CallStack | None = None
 
     def switched(self, call: Call) -> None:
         restoring = call.frame.f_code.co_name == "__exit__"
-        if not torch.is_grad_enabled() and not restoring and (call.was or self.switch is None):
+        if torch.is_grad_enabled() and not restoring:
+            self.switched_on = self._locator.stack(call.frame)
+        elif not restoring and (call.was or self.switch is None):
             called = _called_in_torch(call.frame)
             self.switch, self._switched_by = self._locator.stack(call.frame), called and called[0]
 

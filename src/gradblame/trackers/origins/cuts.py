@@ -28,8 +28,8 @@ class CutSite:
     leaves: set[Weight] = field(default_factory=set)
     nearest: set[Weight] = field(default_factory=set)
     count: int = 0
-    # It copied weights into other weights, as `teacher.load_state_dict(student.state_dict())` does.
-    copies_weights: bool = False
+    # The weights into which it copied other weights, as `teacher.load_state_dict(student.state_dict())` does.
+    copies: set[Weight] = field(default_factory=set)
     # Where the last value that it cut was computed.
     source_made: CallStack | None = None
     # Whether that was the difference of two values with graphs, as in a straight-through estimator.

@@ -275,9 +275,10 @@ class Origins(Tracker):
                     self.tags.entries.pop(owner, None)
 
     def _stored(self, target: Tensor, origins: tuple[Origin, ...]) -> None:
-        if self._accounts.get(target) or self._accounts.behind(target):
+        if weight := self._accounts.get(target) or self._accounts.behind(target):
             for cut in cuts_among(origins):
-                cut.site.copies_weights |= cut.source == LEAF_SEQUENCE
+                if cut.source == LEAF_SEQUENCE and len(cut.site.copies) < MOST_LEAVES:
+                    cut.site.copies.add(weight)
 
     def _tag(self, call: Call, origins: tuple[Origin, ...]) -> None:
         if not call.outputs[0].is_floating_point():

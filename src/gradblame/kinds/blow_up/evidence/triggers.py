@@ -7,14 +7,14 @@ import math
 from gradblame.compat.operations import PRODUCTS
 from gradblame.kinds.blow_up.evidence.rises import SUDDEN, Course, Rise, odd_part
 from gradblame.kinds.blow_up.evidence.sizes import SavedValue, Sizes
-from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeights, OddBatch, Trigger
+from gradblame.kinds.blow_up.words.causes import Growth, HighRate, LargeData, LargeWeights, OddBatch, Trigger
 from gradblame.trackers.history import Loss
 
 # Root mean squares. Standardised data has 1, and the usual initialisers give a layer a gain of about 1.
 _LARGE_INPUTS, _LARGE_TARGETS, _LARGE_ACTIVATIONS, _LARGE_GAIN = 20.0, 100.0, 100.0, 4.0
 # Trouble that begins this soon was there from the start.
 _FIRST_STEPS = 20
-_RISEN = 2.0
+_RISEN, _USUAL_GAIN = 2.0, 1.2
 
 
 def trigger_of(loss: Loss, course: Course, step: int, rise: Rise | None) -> Trigger | None:
@@ -34,20 +34,29 @@ def trigger_of(loss: Loss, course: Course, step: int, rise: Rise | None) -> Trig
     return rate
 
 
-def from_the_start(first: Sizes) -> LargeData | LargeWeights | None:
+def from_the_start(first: Sizes) -> LargeData | LargeWeights | Growth | None:
     data = {part: size for part, size in first.values.items() if part.role == "data" and math.isfinite(size)}
     for part, size in data.items():
         if part.layer is not None and size >= _LARGE_INPUTS:
             return LargeData(first.stacks[part], "inputs", size)
     gains = {part: size * _fan_in(part) ** 0.5 for part, size in first.values.items() if _is_matrix(part)}
+    grown = {part: size for part, size in layer_inputs(first).items() if size >= _LARGE_ACTIVATIONS}
+    if grown and max(gains.values(), default=0) < _USUAL_GAIN and max(grown.values()) >= _LARGE_ACTIVATIONS**2:
+        part = next(iter(grown))
+        return Growth(first.stacks[part], grown[part], max(grown.values()))
     # Many layers may each add a little.
-    grown = (size for part, size in first.values.items() if part.role == "activation" and part.operation in PRODUCTS)
-    if gains and (max(gains.values()) >= _LARGE_GAIN or max(grown, default=0) >= _LARGE_ACTIVATIONS):
+    if gains and (max(gains.values()) >= _LARGE_GAIN or grown):
         return _large_weights(first, max(gains, key=gains.__getitem__))
     for part, size in data.items():
         if part.slot == "target" and size >= _LARGE_TARGETS:
             return LargeData(first.stacks[part], "targets", size)
     return None
+
+
+def layer_inputs(sizes: Sizes) -> dict[SavedValue, float]:
+    """What earlier layers hand to later ones. Other activations may be large on purpose, as masked scores are."""
+    finite = ((part, size) for part, size in sizes.values.items() if math.isfinite(size))
+    return {part: size for part, size in finite if part.role == "activation" and part.operation in PRODUCTS}
 
 
 def _large_weights(first: Sizes, part: SavedValue) -> LargeWeights:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gradblame.kinds.blow_up.words.causes import BlowUp
+from gradblame.kinds.blow_up.words.causes import BlowUp, FirstPassOverflows
 from gradblame.kinds.blow_up.words.triggers import blame_trigger, number
 from gradblame.wording.builder import FindingBuilder, describe
 
@@ -29,3 +29,12 @@ def _blow_up(cause: BlowUp, out: FindingBuilder) -> None:
         out.notes.append(f"the numbers first leave their range in `{cause.names[0]}`.")
     if cause.trigger is None:
         out.help.append("look at this step's batch, and at the size of the updates just before it.")
+
+
+@describe.register
+def _first_pass(cause: FirstPassOverflows, out: FindingBuilder) -> None:
+    out.message = f"the first forward pass overflows: {blame_trigger(out, cause.trigger, cause.step)}"
+    out.add_event("passed", cause.backward, "the loss is Inf or NaN", cause.step)
+    if cause.names:
+        out.notes.append(f"the numbers first leave their range in `{cause.names[0]}`.")
+    out.notes.append("no update has run yet, so a lower learning rate won't help.")

@@ -41,6 +41,16 @@ class LargeWeights:
 
 
 @dataclass(frozen=True)
+class Growth:
+    """Weights of the usual size, and yet the values grow from layer to layer."""
+
+    # The first layer to get large values, their size, and the largest that a later layer gets.
+    stack: CallStack | None
+    size: float
+    peak: float
+
+
+@dataclass(frozen=True)
 class HighRate:
     optimizer: CallStack | None
     scheduler: CallStack | None
@@ -52,7 +62,7 @@ class HighRate:
     is_new_optimizer: bool
 
 
-Trigger = OddBatch | LargeData | LargeWeights | HighRate
+Trigger = OddBatch | LargeData | LargeWeights | Growth | HighRate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,3 +78,10 @@ class BlowUp(Cause):
     now: tuple[float, int]
     # The loss of the best constant prediction.
     best: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FirstPassOverflows(Cause):
+    kind: Kind = "blow-up"
+    backward: CallStack
+    trigger: Trigger

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from gradblame.kinds.blow_up.words.causes import HighRate, LargeData, LargeWeights, OddBatch, Trigger
+from gradblame.kinds.blow_up.words.causes import Growth, HighRate, LargeData, LargeWeights, OddBatch, Trigger
 from gradblame.report.remedies import LowerRate
 from gradblame.source.flow import user_calls
 from gradblame.source.sites import CallStack
@@ -25,6 +25,8 @@ def blame_trigger(out: FindingBuilder, trigger: Trigger, step: int | None) -> st
         return _large_data(out, trigger)
     if isinstance(trigger, LargeWeights):
         return _large_weights(out, trigger)
+    if isinstance(trigger, Growth):
+        return _growth(out, trigger)
     return _high_rate(out, trigger, step)
 
 
@@ -53,6 +55,16 @@ def _large_weights(out: FindingBuilder, weights: LargeWeights) -> str:
         f"start smaller: with a mean of 0 and a size of {number(weights.usual)}, or keep PyTorch's default."
     )
     return "the first weights are too large"
+
+
+def _growth(out: FindingBuilder, growth: Growth) -> str:
+    text = f"this layer gets values of about {number(growth.size)}, and a later one of {number(growth.peak)}"
+    out.add_event("used", growth.stack, text, blamed=True)
+    out.help.append(
+        "the weights have their usual size, so look at what each block adds or multiplies. Normalise between the "
+        "blocks, divide a sum by its number of terms, or start each block's last layer at zero."
+    )
+    return "the values grow from layer to layer"
 
 
 def _high_rate(out: FindingBuilder, rate: HighRate, step: int | None) -> str:

@@ -13,10 +13,11 @@ from gradblame.compat.errors import Failure, Outdated, message_of, outdated_tens
 from gradblame.compat.nodes import Node, born, is_freed, made_at, operation, saved_by, saves_tensors, written_tensor
 from gradblame.compat.tensors import base_of, memory_of, shape_of, version
 from gradblame.graph.fold import fold
+from gradblame.graph.walk import reach
 from gradblame.kinds.crashes.evidence import Layers
 from gradblame.kinds.crashes.rules.old_edges import EarlierPasses, settle_clock
-from gradblame.kinds.crashes.rules.stale_graph import outdated_graph
-from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, local_name
+from gradblame.kinds.crashes.rules.stale_graph import freed_graph, outdated_graph
+from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, is_inner_layer, local_name
 from gradblame.kinds.crashes.words.causes import CompiledWrite, Crash, Overwritten, Spot, Writer
 from gradblame.kinds.hidden_write.evidence.writes import Write, Writes, first_write_to
 from gradblame.ledger.records import Update
@@ -103,11 +104,28 @@ class _SavedTensor:
             return earlier.same_call(current) and earlier.root_sequence == current.root_sequence
         return self.is_update or earlier.same_call(current) or earlier.update_count < current.update_count
 
+    def _old_node(self, passes: EarlierPasses) -> Node | None:
+        """The node by which the loss reaches a graph that an earlier pass used, if that is the fault."""
+        node, current = self.node, self.active.record
+        if node is None or self._reaches_back(passes):
+            return node
+        if not self.is_update or passes.of(node) or self.change is None or current.root_sequence < self.change.sequence:
+            return None
+        # The last state of a recurrence may have been computed after the output, so that no pass ran its nodes.
+        inputs, freeing = self.active.graph.inputs, EarlierPasses(self.journal, current, must_keep_graph=False)
+        for each in reach([node], inputs.__getitem__):
+            by = inputs[each] and (passes.of(each) or (is_freed(each) and freeing.of(each)))
+            if by and by.same_call(current):
+                return each
+        return None
+
     def cause(self) -> Crash:
         watch, journal, active, node, change = self.watch, self.journal, self.active, self.node, self.change
         passes = EarlierPasses(journal, active.record, must_keep_graph=True)
-        if node and self._reaches_back(passes) and (stale := outdated_graph(watch, active, passes, node)):
-            return stale
+        if old := self._old_node(passes):
+            freed = freed_graph(watch, active) if old is not node else None
+            if stale := freed or outdated_graph(watch, active, passes, old):
+                return stale
         holders = watch.names.holders()
         held = holders.where(lambda tensor: memory_of(tensor) == self.memory) if self.memory else []
         held.sort(key=lambda holder: (holder.in_library, not holder.modules))
@@ -132,6 +150,7 @@ class _SavedTensor:
         write, saved = self.write, made_at(self.node) if self.node else None
         stack = write.stack if write else self._tracked_write(held)
         line, name, passed = source_at(stack.origin) if stack else None, local_name(stack), callers_name(stack, held)
+        layer = self.watch.get(Layers).writer_of(write.memory, write.versions[1]) if write else None
         handed = attribute = None
         if stack and stack.inner:
             handed = handed_over(stack, held)
@@ -140,12 +159,11 @@ class _SavedTensor:
         # Within one call of a stack of layers, the tensor may well have no name.
         if not (stack and saved and stack.origin is saved.origin):
             names += assigned_names(saved, bool(stack and stack.inner)) if self.is_output and not names else []
-            names = names or [each.text for each in operands_of(line)[:1]]
+            names = names or ([] if is_inner_layer(holders, layer) else [each.text for each in operands_of(line)[:1]])
         if stack is None:
             return replace(cause, kind="inplace-write", names=names)
         operation = write.operation if write else ""
         remedies: list[Remedy] = [OutOfPlace(stack.all_spans, name or (names or ["x"])[0], operation)]
-        layer = self.watch.get(Layers).writer_of(write.memory, write.versions[1]) if write else None
         shared, hits_weight = passed or _base_name(name, held), bool(write and write.to_weight)
         clone = clone_where_saved(saved, {each.key for each in held}, names, bool(stack.inner))
         if any(holder.attribute for holder in held) or (write and not write.recorded):

@@ -26,15 +26,22 @@ class FreedGraphs(Tracker):
         if event.failure is not Failure.FREED or (active := event.active) is None:
             return
         settle_clock(self.journal, active)
-        earlier = EarlierPasses(self.journal, active.record, must_keep_graph=False)
-        # A checkpoint's nodes and a slice assignment's don't show that they were freed, so try weaker tests too.
-        for is_broken in (is_freed, lambda node: saves_tensors(node) or operation(node) == "CopySlices", bool):
-            if edges := find_old_edges(active, earlier, is_broken):
-                yield cause_of(Reuse(self.watch, active, edges, earlier, "freed"))
-                return
+        if cause := freed_graph(self.watch, active):
+            yield cause
+            return
         step = self.journal.step
         focus = self.watch.focus_for(step)
         yield OldGraph(kind="stale-graph", step=step, focus=focus, failed=event.stack, symptom="freed")
+
+
+def freed_graph(watch: Watch, active: ActivePass) -> OldGraph | None:
+    """The cause, if the loss reaches a graph that an earlier pass freed."""
+    earlier = EarlierPasses(watch.journal, active.record, must_keep_graph=False)
+    # A checkpoint's nodes and a slice assignment's don't show that they were freed, so try weaker tests too.
+    for is_broken in (is_freed, lambda node: saves_tensors(node) or operation(node) == "CopySlices", bool):
+        if edges := find_old_edges(active, earlier, is_broken):
+            return cause_of(Reuse(watch, active, edges, earlier, "freed"))
+    return None
 
 
 def outdated_graph(watch: Watch, active: ActivePass, earlier: EarlierPasses, failing: Node) -> OldGraph | None:

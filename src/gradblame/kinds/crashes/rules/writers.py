@@ -6,6 +6,7 @@ import ast
 
 from torch import nn
 
+from gradblame.compat.objects import is_a
 from gradblame.kinds.crashes.evidence import SETTINGS, Layers, setting_of
 from gradblame.kinds.crashes.words.causes import WritingLayer
 from gradblame.names.holders import Holder, Holders
@@ -41,6 +42,13 @@ def describe_layer(watch: Watch, holders: Holders, layer: nn.Module | None, writ
         holder.expression if holder and reachable else None,
         built,
     )
+
+
+def is_inner_layer(holders: Holders, layer: nn.Module | None) -> bool:
+    """Whether the layer gets another layer's result, and not what the program passes to their `Sequential`."""
+    holder = None if layer is None else holders.of(layer)
+    parent = holder.parent if holder else None
+    return parent is not None and is_a(parent.thing, nn.Sequential) and holder is not None and holder.step[1] != "0"
 
 
 def _follows_setting(line: SourceNode | None) -> bool:

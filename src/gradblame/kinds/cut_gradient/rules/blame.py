@@ -35,7 +35,7 @@ def equally_likely(cuts: Iterable[Cut], weights: Collection[Weight]) -> list[Cut
             site not in losing,
             cut.doubt is Doubt.TIMING,
             # A teacher is a copy of its student's weights, on purpose.
-            site in hidden or cut.detached or cut.as_integers or site.operation == "deepcopy" or site.copies_weights,
+            site in hidden or cut.detached or cut.as_integers or site.operation == "deepcopy" or bool(site.copies),
             site.kind is CutKind.NO_GRAD and site.operation == "sample",
             is_deliberate(cut),
             site.kind is CutKind.FROZEN or cut.doubt is Doubt.ARRAY,

@@ -15,6 +15,7 @@ from gradblame.compat.objects import is_a
 from gradblame.graph.walk import Graph
 from gradblame.kinds.cut_gradient.rules.blame import cut_off, latest_uses, likeliest, other_caller, variable_in
 from gradblame.kinds.cut_gradient.words.causes import CutCause, NoGraph, Refused, UnfinishedReduction, UnreachedInput
+from gradblame.kinds.non_finite.evidence.values import Values
 from gradblame.recorder.events import Failed
 from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.watch import Found, Tracker, on
@@ -37,7 +38,7 @@ _NEEDS: dict[Failure, tuple[Any, str | None]] = {
 
 
 class MissingGraphs(Tracker):
-    needs = (Bookkeeper, Origins)
+    needs = (Bookkeeper, Origins, Values)
 
     @on(Failed)
     def _failed(self, event: Failed) -> Found:
@@ -101,7 +102,9 @@ class MissingGraphs(Tracker):
         weights = list(watch.names.of_weights(lost).values()) if lost else []
         constant = None if cut or all_frozen else watch.get(Origins).constants.get(root)
         at, names = active.record.stack, self._names_of(root)
-        return NoGraph(constant, step=journal.step, names=names, at=at, cut=cut, weights=weights)
+        birth = watch.get(Values).latest
+        birth = birth if birth and not all_frozen and birth.update_count == journal.update_count else None
+        return NoGraph(constant, birth, step=journal.step, names=names, at=at, cut=cut, weights=weights)
 
     def _unreached_input(self, active: ActivePass, failure: Failure) -> UnreachedInput | None:
         graph, origins, stack = active.graph, self.watch.get(Origins), active.record.stack

@@ -163,7 +163,7 @@ class StarvedWeights(Tracker):
     def _cuts(self) -> list[Cut]:
         # A teacher is averaged from all of its student's weights, whether the loss uses them or not.
         uses = latest_uses(self.watch).items()
-        cuts = (use.cut for site, use in uses if not (site.copies_weights and any(w.fills for w in site.leaves)))
+        cuts = (use.cut for site, use in uses if not (site.copies and any(w.fills for w in site.leaves)))
         # A guess by timing counts only from the second step, when it is known whether the numbers change together.
         return [cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps]
 
@@ -189,6 +189,7 @@ class StarvedWeights(Tracker):
             return Starved(optimizer=optimizer.made, severity="note", step=step, at=at), names
         joined = watch.get(Origins).in_losses[cut.site].joined
         may_be_intended = self._looks_frozen(params, holders, cut) or is_frameworks(cut.site.stack)
+        may_be_intended |= cut.site.kind is CutKind.NO_GRAD and self._is_target_network(params)
         cause = Starved(optimizer=optimizer.made, step=step, at=at, cut=cut, cut_step=step, joined=joined)
         cause = replace(cause, other_caller=other_caller(watch, cut, joined), is_guess=is_guess(self._cuts(), params))
         return replace(cause, severity="note" if may_be_intended else "warning"), names
@@ -220,6 +221,12 @@ class StarvedWeights(Tracker):
             if cause.cut is None and not watch.tracing:
                 cause = replace(cause, optimizer=None, focus=watch.focus_for(step))
             yield replace(cause, severity="error", key=cause.cut.site if cause.cut else None)
+
+    def _is_target_network(self, weights: Collection[Weight]) -> bool:
+        """Whether they were copied from weights that are being trained. The next copy may be long in coming."""
+        sites = self.watch.get(Origins).sites.all.values()
+        copies = (site.copies for site in sites if site.copies and any(each.fills for each in site.leaves))
+        return set().union(*copies).issuperset(weights)
 
     def _looks_frozen(self, params: dict[Weight, Tensor], holders: Holders, cut: Cut) -> bool:
         """Whether their modules alone are in eval mode, and run under `no_grad` or before a `detach`."""

@@ -11,10 +11,10 @@ from typing import Any
 from torch import Tensor
 
 from gradblame.compat.cuts import CutKind
-from gradblame.compat.operations import PRODUCTS, Ops
+from gradblame.compat.operations import PRODUCTS
 from gradblame.compat.samples import numbers
 from gradblame.compat.tensors import distinct, is_readable
-from gradblame.kinds.cut_gradient.evidence import Blocker, ZeroGradients
+from gradblame.kinds.cut_gradient.evidence import SATURATING, Blocker, ZeroGradients
 from gradblame.kinds.cut_gradient.rules.blame import cut_off, latest_uses
 from gradblame.kinds.cut_gradient.words.causes import Starved, ZeroGradient
 from gradblame.kinds.hidden_write.words import HiddenWrite
@@ -34,7 +34,6 @@ _EARLY_READINGS = (1, 2, 3)
 _PATIENCE = 64
 # A warning needs this share of an optimizer's elements to be dead.
 _MOSTLY_DEAD = 0.5
-_SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid sigmoid tanh abs maximum minimum")
 
 
 @dataclass
@@ -168,7 +167,7 @@ def _blocked(blocker: Blocker, update: Update, step: int) -> ZeroGradient:
     # Attention over a single token has no gradient either, but is correct.
     elif blocker.is_over_one_element and blocker.behind not in ("bmm", "baddbmm"):
         why = "one element"
-    elif name in _SATURATING:
+    elif name in SATURATING:
         why = "saturated"
     is_sure = why in ("deadlock", "one element") or (why == "saturated" and not blocker.takes_data)
     return ZeroGradient(name, blocker.stack, why, severity="warning" if is_sure else "note", step=step, at=update.stack)

@@ -17,6 +17,7 @@ from gradblame.kinds.cut_gradient.words.causes import (
     ZeroGradient,
 )
 from gradblame.kinds.cut_gradient.words.cuts import add_cut
+from gradblame.kinds.non_finite.words.reasons import reason_for
 from gradblame.report.model import Role
 from gradblame.report.remedies import listed
 from gradblame.source.flow import user_calls
@@ -105,6 +106,19 @@ def _(cause: NoGraph, out: FindingBuilder) -> None:
         out.name(*cause.names)
         if weights:
             out.notes.append(f"no gradient can reach {weights}.")
+    elif cause.birth:
+        what, cure = reason_for(cause.birth)
+        if cause.birth.stack and cause.birth.stack.inner:
+            cure = "scale this step's inputs, or clamp what you hand this call."
+        value = "a NaN" if cause.birth.is_nan else "an Inf"
+        out.message = f"{loss} is a constant in this step, after {value} from {what}"
+        out.name(*cause.names)
+        out.add_event("born", cause.birth.stack, f"{value} is born here", cause.step, blamed=True)
+        out.help += [
+            f"code that puts a constant in place of a loss that is not finite drops its graph. Avoid the {value[-3:]}: "
+            + cure,
+            "or skip the backward pass and the update when the loss doesn't require grad.",
+        ]
     elif cause.constant:
         out.message = f"{loss} is a constant in this step: no weight has gone into it"
         out.name(*cause.names)

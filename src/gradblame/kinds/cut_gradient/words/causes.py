@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal
 
+from gradblame.kinds.non_finite.words.causes import Birth
 from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.source.sites import CallStack, Site
@@ -46,6 +47,8 @@ class NoGraph(CutCause):
 
     # Where the loss was made as a constant, if no cut was seen.
     constant: CallStack | None = None
+    # A NaN or Inf of this step, for which that constant may stand in.
+    birth: Birth | None = None
 
 
 @dataclass(frozen=True)

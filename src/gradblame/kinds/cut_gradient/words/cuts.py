@@ -7,9 +7,9 @@ import ast
 from gradblame.compat.cuts import CutKind
 from gradblame.compat.operations import COMPARISONS, CONVERSIONS, MATH_FUNCTIONS
 from gradblame.kinds.cut_gradient.words.causes import CutCause, Starved, shared_frames
-from gradblame.report.remedies import KeepGraph, Rewrite
-from gradblame.source.flow import assigned_names
-from gradblame.source.landmarks import grad_switch_around
+from gradblame.report.remedies import EnableGrad, KeepGraph, Rewrite, SetArgument
+from gradblame.source.flow import all_calls, assigned_names
+from gradblame.source.landmarks import grad_switch_around, setting_behind
 from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, callee_name, callee_of, operand_names, source_at
@@ -117,17 +117,37 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
         )
         if place is not None and place.file.in_library:
             out.blame_library(place)
+    elif switch is not None and (remedy := _gradients_inside(switch, stack, cause.at)):
+        out.remedies.append(remedy)
     elif place is not None and place.file.in_library:
         _advise_on_library(out, cause, cut, place, cure)
     elif piece is not None and stack.library is None and (rewrite := _rewrite(cut, piece)):
         out.remedies.append(rewrite)
-    elif place is not None and stack.library is None and _is_removable(cut, switch):
+    elif place is not None and (stack.library is None or switch is not None) and _is_removable(cut, switch):
         out.remedies.append(KeepGraph(place.span, cure))
     else:
         out.help.append(cure)
     if cause.is_guess and cause.severity != "error":
         out.help.append("other lines cut this gradient too. Run `gradblame check` on the program to see which matter.")
     return cutter
+
+
+def _gradients_inside(switch: SourceNode, forward: CallStack, backward: CallStack | None) -> EnableGrad | None:
+    """For the user's code under the switch that runs both passes, such as an attack during a validation."""
+    if "inference_mode" in switch.text:
+        # `enable_grad` doesn't undo it.
+        return None
+    pairs = zip(all_calls(forward), all_calls(backward), strict=False)
+    is_under = False
+    for one, other in pairs:
+        is_inside_switch = switch.statement.node in one.around()
+        if one == other and (is_under or is_inside_switch) and not one.file.in_library:
+            return EnableGrad(one.span)
+        if one != other:
+            function = one.scope if is_under and one.scope is other.scope and not one.file.in_library else None
+            return EnableGrad(one.span, function.name) if isinstance(function, ast.FunctionDef) else None
+        is_under |= is_inside_switch
+    return None
 
 
 def _is_removable(cut: Cut, switch: SourceNode | None) -> bool:
@@ -151,6 +171,15 @@ def _advise_on_library(out: FindingBuilder, cause: CutCause, cut: Cut, place: So
         is_intended = False
         advice = "make the checkpointed layers' input require grad, or have the library pass `use_reentrant=False`."
         out.help.append(" ".join([advice, *hints_on("frozen checkpoint")]))
+    elif setting := setting_behind(place, cut.site.stack):
+        callee, name, value = setting
+        if isinstance(value, bool):
+            out.remedies.append(SetArgument(callee, name, str(not value), f"the cut is on the branch for {value}"))
+        else:
+            out.help.append(
+                f"that line depends on the argument `{name}={value!r}` of {call}: leave it out, or change it."
+            )
+        return
     elif is_intended:
         out.help.append(
             f"{call} gives a result with no graph. Look in {package} for a differentiable form of it, "

@@ -18,6 +18,7 @@ from gradblame.names.holders import Holder, Holders
 from gradblame.recorder.watch import Watch
 from gradblame.source.files import SourceFile
 from gradblame.source.sites import CallStack, frames_from
+from gradblame.trackers.origins.origins import Origins
 
 _LONGEST_TAIL = 8
 
@@ -48,6 +49,8 @@ def cause_for(keepers: list[Keeper], holders: Holders, last: Pass | None, watch:
         files=watch.locator.user_files(),
         library_files=[file for file in dict.fromkeys(files) if file.in_library],
         is_container=is_container,
+        is_sum=not is_container and holder.thing.numel() == 1,
+        switched_on=watch.get(Origins).sites.switched_on,
         inside=holder.name.removeprefix(holder.chain[keeper.entries[-1]].name) if keeper.entries else "",
         running=[(frame.f_globals.get("__name__", ""), frame.f_code.co_name) for frame in running],
         graphs=keeper.graphs,

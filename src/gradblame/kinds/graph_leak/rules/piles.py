@@ -180,7 +180,8 @@ class GraphLeaks(Tracker):
             return False
         if pile.cause.made in self.watch.stamps.passed or pile.cause.made in self._rollouts:
             return True
-        is_data = any(not site.leaves.isdisjoint(pile.leaves) for site in self.watch.get(Origins).in_losses)
+        cuts = self.watch.get(Origins).in_losses
+        is_data = not pile.cause.is_sum and any(not site.leaves.isdisjoint(pile.leaves) for site in cuts)
         if is_data and pile.has_fallen:
             self._rollouts.add(pile.cause.made)
         return is_data and not (pile.only_grows and pile.rises >= _LEAKING_RISES)

@@ -9,10 +9,11 @@ from gradblame.kinds.graph_leak.words.keeping import where_kept
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached, listed
 from gradblame.source.flow import all_calls
+from gradblame.source.landmarks import grad_switch_around
 from gradblame.source.libraries import LOOPS
 from gradblame.source.repairs import needless_retains
 from gradblame.source.sites import CallStack
-from gradblame.source.syntax import is_reference, last_name, operands_of
+from gradblame.source.syntax import is_reference, last_name, operands_of, source_at
 from gradblame.wording.builder import FindingBuilder, describe
 
 
@@ -21,6 +22,12 @@ def _is_in_librarys_loop(made: CallStack | None, backward: CallStack | None) -> 
     if made is None or backward is None or not made.inner or made.site is not backward.site:
         return False
     return any(call.loops for call in all_calls(backward) if call.file.in_library)
+
+
+def _left_on(switch: CallStack | None) -> CallStack | None:
+    """A bare `set_grad_enabled(True)` outlasts its function."""
+    call = source_at(switch.origin) if switch else None
+    return switch if call and isinstance(call.statement.node, ast.Expr) else None
 
 
 @describe.register
@@ -37,6 +44,10 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
         out.message = f"{out.subject} keeps the graph of every {each} alive, {cause.graphs} so far"
 
     made = cause.tail[-1] if library and cause.tail else cause.made
+    block = grad_switch_around(made, ["no_grad"]) if made and not cause.backward else None
+    leaking = _left_on(cause.switched_on) if block else None
+    out.add_event("cut", block, "gradient recording is switched off here", via=made)
+    out.add_event("written", leaking, "it is switched on again here, and stays on")
     if made is not None and made.site is not None and (kept is None or kept.line != made.site.line):
         out.add_event("made", made.site, "made here, with its graph")
     runs_the_loop = not keeping.values and _is_in_librarys_loop(made, cause.backward)
@@ -50,7 +61,10 @@ def _(cause: GraphsKept, out: FindingBuilder) -> None:
     for value, inside in keeping.values:
         text = value.text if is_reference(value.node) or isinstance(value.node, ast.Call) else f"({value.text})"
         out.remedies.append(LogDetached(value.span, text, [inside] if inside else []))
-    if not cause.backward:
+    if block and leaking:
+        cure = "make that `set_grad_enabled` call a `with` block, which restores the caller's mode."
+        out.advise(leaking.origin if leaking.inner else None, cure)
+    elif not cause.backward and not block:
         out.help.append("no backward pass uses these graphs, so run this under `torch.no_grad()`.")
     elif runs_the_loop:
         out.blame_library(library or made, "keep `.detach()` of the value.")

@@ -29,6 +29,10 @@ class GraphsKept(Cause):
     files: Sequence[SourceFile]
     library_files: Sequence[SourceFile]
     is_container: bool
+    # One number with a growing graph, as in `total += loss`.
+    is_sum: bool
+    # The line that last switched gradient recording on.
+    switched_on: CallStack | None
     # From an entry of the container to its tensor, such as `["loss"]`.
     inside: str
     # The module and name of each function that was running when the pile was found, which may be long ago.

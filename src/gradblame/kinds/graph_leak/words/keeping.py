@@ -118,5 +118,7 @@ def _added(statement: SourceNode, total: frozenset[str]) -> SourceNode | None:
     for part in (value, *map(value.at, sides), *_arguments(value)):
         operands = operands_of(part)
         if operands and all(last_name(operand.node) not in total for operand in operands):
-            return operands[0] if len(operands) == 1 and part is value else part
+            # In `total += model(x)`, the graph is not that of `x`.
+            is_argument = any(isinstance(each, ast.Call) and each.args for each in ast.walk(part.node))
+            return operands[0] if len(operands) == 1 and part is value and not is_argument else part
     return None

@@ -75,6 +75,8 @@ class Values(Tracker):
         self.rejected_at: CallStack | None = None
         self.bad_loss: Birth | None = None
         self.bad_update: Birth | None = None
+        # Of the last NaN or Inf that went into a graph since the last pass.
+        self.latest: Birth | None = None
         # Whether a NaN or Inf that nobody asked for may be alive, and whether one was made since the last pass.
         self._is_following = self._at_risk = False
         self._passes_read = (0, 0)
@@ -153,6 +155,7 @@ class Values(Tracker):
             self._is_following = self._at_risk = True
         if tensor.requires_grad and (node := producer(tensor)) is not None:
             node.metadata[BIRTH_KEY] = birth
+            self.latest = self.latest if birth.phase == "constant" else birth
 
     def raised(self, call: Call) -> None:
         if self.checks.enabled and call.operation.kind is OpKind.COMPUTE:
@@ -276,6 +279,7 @@ class Values(Tracker):
     @on(events.PassFinished)
     @on(events.SuspectPass)
     def _after_pass(self, event: events.PassFinished | events.SuspectPass) -> None:
+        self.latest = None
         if self.checks.enabled and self._reads_pass:
             self.gradients.look_at(event.active, event.result, loss_was_bad=self.bad_loss is not None)
             self.checks.is_alert = self.gradients.bad is not None
