@@ -66,8 +66,10 @@ class UpdateHooks(Tracker):
         self.watch.expect_training()
 
     @property
-    def is_in_closure(self) -> bool:
-        return self._stepping.update is not None and self._stepping.update.had_closure
+    def closure_of(self) -> Update | None:
+        """The update whose closure is running."""
+        update = self._stepping.update
+        return update if update is not None and update.had_closure else None
 
     def _before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         if self._log.room > 0:

@@ -57,6 +57,24 @@ class Mixed(StaleGrad):
     other_updates: list[CallStack]
 
 
+class SummedInClosure(StaleGrad):
+    """The optimizer calls its closure several times, and nothing clears the gradients in between."""
+
+
+@describe.register
+def _summed_in_closure(cause: SummedInClosure, out: FindingBuilder) -> None:
+    out.message = "each call of the optimizer's closure adds its gradient to that of the call before"
+    out.add_event("updated", cause.update, "this moves the weights, and calls the closure again", cause.step)
+    out.add_event("passed", cause.backward, "this adds to the gradient of the old weights", cause.step, blamed=True)
+    if cause.backward.inner or out.terms.loop_at(cause.backward):
+        out.help.append("from outside, override the method that computes the loss, and call `zero_grad()` first in it.")
+        out.blame_library(cause.backward.origin, "call `zero_grad()` inside the closure, before its backward pass.")
+    else:
+        remedy = ClearGradients(cause.optimizer or "optimizer", cause.backward.spans, cause.update.spans, True)
+        out.offer(remedy, f"call `{remedy.optimizer}.zero_grad()` at the start of the closure.")
+    out.notes.append(f"this concerns {listed(cause.names) or 'the weights of that pass'}.")
+
+
 @describe.register
 def _applied_twice(cause: AppliedTwice, out: FindingBuilder) -> None:
     out.message = "an update applies gradients that an earlier update has already applied"

@@ -180,10 +180,11 @@ def _nested(builder: CauseBuilder) -> OldGraph:
     starts_itself = inner.stack.origin not in (None, outer.stack.origin)
     hosted = inner.host if inner.host and inner.host.inner else None
     fault = (inner.stack if inner.stack.inner else None) if starts_itself else hosted
-    host = next(iter(all_calls(inner.host)[-1:]), None)
+    host, made = next(iter(all_calls(inner.host)[-1:]), None), builder.reuse.made
     return builder.cause(
         causes.NestedPass,
         fault=fault,
         inner=inner.stack if starts_itself else None,
         host=Spot(host, builder.reuse.journal.step, via=inner.host),
+        is_inside_one_call=bool(hosted and made and made.inner and made.site is hosted.site),
     )

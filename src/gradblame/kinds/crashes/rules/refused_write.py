@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from gradblame.compat.errors import Failure, message_of, viewed_operation
 from gradblame.compat.tensors import base_of, memory_of, version
 from gradblame.kinds.crashes.evidence import Layers, writing_layer
-from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, local_name
+from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, is_inner_layer, local_name
 from gradblame.kinds.crashes.words.causes import RefusedWrite, Spot, StaleView, Target, Writer
 from gradblame.kinds.hidden_write.evidence.writes import Writes
 from gradblame.names.holders import Holders
@@ -26,10 +26,13 @@ class RefusedWrites(Tracker):
             return
         message, stack, holders = message_of(event.error), event.stack, self.watch.names.holders()
         line, maker, name = source_at(stack.origin), viewed_operation(message), local_name(stack)
-        name = name or next((each.text for each in operands_of(line)), None)
+        forwards = (frame for frame in self.watch.names.unwound or () if frame.f_code.co_name == "forward")
+        layer = next(map(writing_layer, forwards), None)
+        if not (name or is_inner_layer(holders, layer)):
+            name = next((each.text for each in operands_of(line)), None)
         # The writing function's own variables before those of the same name elsewhere.
         named = sorted(holders.tensors, key=lambda holder: holder.variable.scope is not stack.origin)
-        tensor = next((each.thing for each in named if name in (each.name, each.expression)), None)
+        tensor = next((each.thing for each in named if name and name in (each.name, each.expression)), None)
         base = None if tensor is None else base_of(tensor)
         held = holders.where(lambda each: each is tensor)
         base_name, passed = holders.names_by_id([id(base)]).get(id(base)), callers_name(stack, held)
@@ -43,8 +46,6 @@ class RefusedWrites(Tracker):
             if is_weight or not (in_forward or _has_graph(line, holders, base)):
                 remedies = [] if is_weight and not in_forward else remedies
                 remedies.append(UseNoGrad(stack.all_spans))
-        forwards = (frame for frame in self.watch.names.unwound or () if frame.f_code.co_name == "forward")
-        layer = next(map(writing_layer, forwards), None)
         shared = passed or (base_name if base is not tensor and not is_leaf else None)
         target: Target = "inference" if "inference" in message.lower() and not maker else "view"
         if is_leaf:

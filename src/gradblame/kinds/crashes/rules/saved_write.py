@@ -20,7 +20,7 @@ from gradblame.kinds.crashes.rules.stale_graph import freed_graph, outdated_grap
 from gradblame.kinds.crashes.rules.writers import callers_name, describe_layer, handed_over, is_inner_layer, local_name
 from gradblame.kinds.crashes.words.causes import CompiledWrite, Crash, Overwritten, Spot, Writer
 from gradblame.kinds.hidden_write.evidence.writes import Write, Writes, first_write_to
-from gradblame.ledger.records import Update
+from gradblame.ledger.records import Pass, Update
 from gradblame.names.holders import Holder, Holders
 from gradblame.recorder.events import Failed
 from gradblame.recorder.passes import ActivePass
@@ -143,6 +143,7 @@ class _SavedTensor:
             writer=Writer(change.stack if change else None),
             written_in=journal.step_at(change.update_count) if change else journal.step,
             is_inferred=self.memory is None and change is not None,
+            is_same_loss=any(_has_same_loss(each, active.record) for each in journal.passes),
         )
         return cause if self.is_update else self._as_write(cause, held, holders)
 
@@ -196,6 +197,10 @@ class _SavedTensor:
         stacks = {made_at(node) for node in nodes if born(node) > self.since}
         writers = [each for each in stacks if each and (piece := source_at(each.origin)) and written_by(piece)]
         return writers[0] if len(writers) == 1 else None
+
+
+def _has_same_loss(earlier: Pass, current: Pass) -> bool:
+    return earlier is not current and earlier.fills_grad and earlier.root_sequence == current.root_sequence
 
 
 def _find_saved(active: ActivePass, said: Outdated | None) -> tuple[Node, bool, Tensor | None]:

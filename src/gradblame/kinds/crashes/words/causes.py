@@ -59,6 +59,8 @@ class NestedPass(OldGraph):
     # The call that starts the inner pass, unless that is PyTorch's; and the call whose node was running then.
     inner: CallStack | None
     host: Spot
+    # One call of the user's into a library makes the tensor and uses it, so that call's result is not the tensor.
+    is_inside_one_call: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,6 +203,8 @@ class Overwritten(Crash):
     written_in: int | None = None
     # Whether the write was matched by size and version alone.
     is_inferred: bool = False
+    # Whether the very same loss had a backward pass before the change.
+    is_same_loss: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

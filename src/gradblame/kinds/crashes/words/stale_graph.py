@@ -238,7 +238,9 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
         story.add("used", host, "this starts a pass of its own during backward", blamed=True)
         story.add("used", cause.used, "the outer pass still needs it here", not (is_users or host.where))
         out.add_event("passed", inner.origin if inner else None, frees, cause.step, blamed=is_users)
-    out.message = f"a backward pass nested inside this one ran through {out.subject}, and freed its graph"
+    subject = "a tensor that its block captures" if cause.is_inside_one_call else out.subject
+    it = "that tensor" if cause.is_inside_one_call else subject
+    out.message = f"a backward pass nested inside this one ran through {subject}, and freed its graph"
     reentrant = cause.host.where.keyword("use_reentrant") if isinstance(cause.host.where, SourceNode) else None
     if reentrant is not None:
         rewrite = Rewrite(reentrant.span, reentrant.text, "False", "`use_reentrant=False` needs no nested pass")
@@ -251,6 +253,10 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
         out.remedies.append(library.no_nested_pass)
         out.help += hints_on("nested pass")
     else:
+        if cause.library_fault is not None and inner is None:
+            out.help.append(
+                "from outside, switch the library's checkpointing off, or ask it for `use_reentrant=False`."
+            )
         out.advise(
             cause.library_fault,
             "recompute inside an `autograd.Function`, or with `checkpoint(..., use_reentrant=False)`, so that the "
@@ -258,7 +264,7 @@ def _nested(cause: causes.NestedPass, out: FindingBuilder) -> None:
         )
     out.notes += [
         "retain_graph=True on your own backward call won't help: it does not reach the nested pass.",
-        f"don't detach {out.subject}. That hides the error, but the layers before it then lose that path's share "
+        f"don't detach {it}. That hides the error, but the layers before it then lose that path's share "
         "of their gradient, and train on wrong gradients.",
     ]
 

@@ -58,6 +58,10 @@ def _early_step(cause: Overwritten, out: FindingBuilder) -> None:
         out.blame_library(update, moving[0])
     elif out.terms.loop_at(failed):
         out.offer(delay, *moving)
+    elif cause.is_same_loss:
+        out.offer(
+            delay, "this loss has had its backward pass. After the update, compute it again and assign the result."
+        )
     elif failed.library is None and not always_follows(update, failed):
         out.offer(delay, again, f"or {moving[0]} It must still run when that pass is skipped.")
     else:
@@ -65,7 +69,8 @@ def _early_step(cause: Overwritten, out: FindingBuilder) -> None:
 
 
 def _write(cause: Overwritten, out: FindingBuilder) -> None:
-    subject = listed(cause.names[:1]) or (f"the output of {cause.saver}" if cause.is_output else cause.description)
+    subject = listed(cause.names[:1]) or _input_of(cause.writer.layer)
+    subject = subject or (f"the output of {cause.saver}" if cause.is_output else cause.description)
     out.message = f"{subject} was written in place after it had been saved for backward"
     writer, saved = cause.writer, cause.saved.where
     is_layers = _add_built(writer.layer, out)
@@ -81,6 +86,10 @@ def _write(cause: Overwritten, out: FindingBuilder) -> None:
         elif cause.is_output and (layer := callee_of(source_at(saved.origin))) and layer.text.startswith("self."):
             out.help.append(f"from outside, if you supply `{layer.text}`, have it return a `.clone()` of its result.")
     out.notes.append("retain_graph=True won't help: the graph is still there, but a value in it was written over.")
+
+
+def _input_of(layer: WritingLayer | None) -> str:
+    return f"the input of `{layer.name}`" if layer and layer.name and layer.setting == "inplace" else ""
 
 
 def _add_built(layer: WritingLayer | None, out: FindingBuilder) -> bool:
@@ -197,17 +206,18 @@ def _compiled(cause: causes.CompiledWrite, out: FindingBuilder) -> None:
 def _refused(cause: causes.RefusedWrite, out: FindingBuilder) -> None:
     out.name(*cause.names)
     words, writer = "", cause.writer
+    subject = listed(out.names[:1]) or _input_of(writer.layer) or "a tensor"
     if cause.target in ("leaf", "leaf view"):
         what = "a leaf" if cause.target == "leaf" else "a view of a leaf"
         also = f" (`{cause.base}`)" if cause.base and cause.base not in out.names[:1] else ""
-        out.message = f"{out.subject} is {what} that requires grad{also}, and is written while autograd records"
+        out.message = f"{subject} is {what} that requires grad{also}, and is written while autograd records"
         if cause.is_scratch and not cause.failed.inner:
             name = cause.base or writer.name
             out.help.append(f"or, if `{name}` is only there to be filled, make it without `requires_grad`.")
     else:
         what = f"a view that `{cause.maker}` returned" if cause.maker else "a view made under no_grad"
         what = "an inference tensor" if cause.target == "inference" else what
-        out.message = f"{out.subject} is {what}, which autograd does not allow to be written in place"
+        out.message = f"{subject} is {what}, which autograd does not allow to be written in place"
     if cause.maker == "Unbind":
         whole = f"`{cause.base}`" if cause.base else "the whole tensor"
         words = (

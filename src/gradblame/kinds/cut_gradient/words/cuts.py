@@ -118,7 +118,7 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
         if place is not None and place.file.in_library:
             out.blame_library(place)
     elif switch is not None and (remedy := _gradients_inside(switch, stack, cause.at)):
-        out.remedies.append(remedy)
+        _advise_enable_grad(out, remedy, switch)
     elif place is not None and place.file.in_library:
         _advise_on_library(out, cause, cut, place, cure)
     elif piece is not None and stack.library is None and (rewrite := _rewrite(cut, piece)):
@@ -133,21 +133,33 @@ def add_cut(out: FindingBuilder, cause: CutCause, cut: Cut) -> str:
 
 
 def _gradients_inside(switch: SourceNode, forward: CallStack, backward: CallStack | None) -> EnableGrad | None:
-    """For the user's code under the switch that runs both passes, such as an attack during a validation."""
+    """For code under the switch that runs both passes, such as an attack during a validation. The user's is best."""
     if "inference_mode" in switch.text:
         # `enable_grad` doesn't undo it.
         return None
     pairs = zip(all_calls(forward), all_calls(backward), strict=False)
-    is_under = False
+    is_under, in_library = False, None
     for one, other in pairs:
         is_inside_switch = switch.statement.node in one.around()
-        if one == other and (is_under or is_inside_switch) and not one.file.in_library:
-            return EnableGrad(one.span)
+        if one == other and (is_under or is_inside_switch):
+            if not one.file.in_library:
+                return EnableGrad(one.span)
+            in_library = in_library or EnableGrad(one.span)
         if one != other:
             function = one.scope if is_under and one.scope is other.scope and not one.file.in_library else None
-            return EnableGrad(one.span, function.name) if isinstance(function, ast.FunctionDef) else None
+            return EnableGrad(one.span, function.name) if isinstance(function, ast.FunctionDef) else in_library
         is_under |= is_inside_switch
-    return None
+    return in_library
+
+
+def _advise_enable_grad(out: FindingBuilder, remedy: EnableGrad, switch: SourceNode) -> None:
+    if not (switch.file.in_library and remedy.at.file == switch.file.name):
+        out.remedies.append(remedy)
+        return
+    function = switch.statement.node if isinstance(switch.statement.node, ast.FunctionDef) else switch.scope
+    if getattr(function, "name", "") == "step":
+        out.help.append("this optimizer calls its closure with recording off. Use one from `torch.optim` in its place.")
+    out.blame_library(switch, remedy)
 
 
 def _is_removable(cut: Cut, switch: SourceNode | None) -> bool:

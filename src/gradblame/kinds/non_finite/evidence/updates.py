@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gradblame.compat.objects import home_of
 from gradblame.compat.tensors import has_nan, is_finite
 from gradblame.kinds.non_finite.words.causes import Birth, Fact
 from gradblame.ledger.journal import Journal
@@ -18,6 +19,8 @@ from gradblame.recorder.calls import tensors_in
 
 def birth_in_update(update: Update, param: Tensor) -> Birth:
     facts = {_bad_setting(update, param), "half" if param.element_size() == 2 else None}
+    if (optimizer := update.optimizer.ref()) is not None and not home_of(type(optimizer)).startswith("torch."):
+        facts.add("not torch's")
     known: Any = frozenset(facts - {None})
     made = update.optimizer.made
     return Birth("step", update.stack, update.update_count, has_nan(param), "update", known, optimizer=made)

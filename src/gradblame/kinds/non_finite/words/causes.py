@@ -24,7 +24,7 @@ Phase = Literal["forward", "backward", "update", "input", "data", "unseen", "wei
 # What was true of the operands.
 Fact = Literal[
     "zero", "negative", "not positive", "one", "beyond one", "infinite", "masked row", "half", "single", "empty",
-    "bad rate", "eps underflows",
+    "bad rate", "eps underflows", "not torch's",
 ]  # fmt: skip
 
 

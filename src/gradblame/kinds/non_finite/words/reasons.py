@@ -55,6 +55,9 @@ _REASONS = (
     ("step", "update", "zero", "the optimizer's division by `eps`, which is 0,", "give the optimizer `eps=1e-8`."),
     ("step", "update", "half", "the optimizer's arithmetic in half precision",
      "keep the weights in float32 and use autocast, or raise `eps`."),
+    ("step", "update", "not torch's", "the optimizer's arithmetic",
+     "the weights and their gradients were finite, so look in this optimizer's `step` for a division or a root with no "
+     "epsilon: a weight that starts at zero can give 0 / 0. Or use an optimizer from `torch.optim`."),
     ("step", "update", "", "the optimizer's arithmetic", "check the learning rate and `eps`."),
 )  # fmt: skip
 

@@ -97,6 +97,8 @@ class DifferingRecomputations(Tracker):
         def layers(weights: Iterable[Weight]) -> list[str]:
             return list(dict.fromkeys(names[w].rpartition(".")[0] or names[w] for w in weights if w in names))
 
+        # A frozen layer is not among the recomputation's weights, even where it ran again.
+        replaced = {weight for weight in block.weights if others and weight.optimizers and weight not in again.weights}
         operation, parting = block.draw if block.draw and reason == "redrawn" else (None, then and then.stack)
         return {
             "step": block.step,
@@ -105,7 +107,7 @@ class DifferingRecomputations(Tracker):
             "reason": reason,
             "parting": parting,
             "operation": operation,
-            "layers": layers(block.weights),
+            "layers": layers(sorted(block.weights, key=lambda weight: weight not in replaced)),
             "other_layers": layers(others),
             "starved": layers(starved),
         }

@@ -94,8 +94,9 @@ def _cure(cause: RecomputationDiffers) -> str:
             )
         case "other weights":
             return (
-                "pass the layer itself, or bind it with `functools.partial`: a lambda or closure in a loop sees the "
-                "loop variable's last value by the time of the backward pass."
+                "the block picks its layer by something that has changed since the forward pass. For a loop variable "
+                "in a lambda or closure, pass the layer itself, or bind it with `functools.partial`. For a setting "
+                "such as the active adapter, run the backward pass before you change it."
             )
         case "written":
             return "make that write after the backward pass, or hand the block a `.clone()`."
