@@ -168,7 +168,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             shutil.copy(driver.path, Path(folder, "train.py"))
             misses.append(checks[args.check](driver, Path(folder)))
-        print(f"{name:<40}{misses[-1] or 'ok'}", flush=True)
+        print(f"{name:<40} {misses[-1] or 'ok'}", flush=True)
     print(f"{args.check}: {misses.count(None)} of {len(misses)}")
     return int(any(misses))
 

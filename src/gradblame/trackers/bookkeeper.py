@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torch import Tensor, nn
 
-from gradblame.compat.hooks import hooks_registered, is_clipping
+from gradblame.compat.hooks import CONVERSION_CODE, hooks_registered, is_clipping
 from gradblame.compat.nodes import made_at, operation
 from gradblame.compat.operations import SUMS, OpKind
 from gradblame.compat.samples import numbers
@@ -66,7 +66,10 @@ class Bookkeeper(Tracker):
         if kind is OpKind.GET_GRAD or kind is OpKind.SET_GRAD:
             self._accessed(call, call.inputs[0])
         elif kind is OpKind.SET_DATA and self._setting_data is not None:
-            self._weight_written(self._accounts.anchor(call.inputs[0], self._setting_data), call)
+            weight = self._accounts.anchor(call.inputs[0], self._setting_data)
+            # `model.to(device)` assigns each weight's `.data`, and changes no value.
+            if call.frame.f_code is not CONVERSION_CODE:
+                self._weight_written(weight, call)
         else:
             if self._fetched.entries:
                 self._look_for_gradients(call)

@@ -27,7 +27,7 @@ _REMEMBERED_UPDATES = 100
 
 
 class StaleGrads(Tracker):
-    needs = (Bookkeeper, UpdateHooks)
+    needs = (Bookkeeper,)
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
@@ -59,31 +59,6 @@ class StaleGrads(Tracker):
             yield from self._applied_twice(application)
             yield from self._cleared_unused(application)
             self._note_mixed(application)
-
-    @on(PassStarting)
-    def _judge_closure(self, event: PassStarting) -> Found:
-        """L-BFGS and SAM move the weights between their calls of a closure, so each call must clear `.grad`."""
-        record, update = event.active.record, self.watch.get(UpdateHooks).closure_of
-        if (
-            update is None
-            or record.parent is not None
-            or not record.fills_grad
-            or ("closure", record.stack) in self.watch.found
-        ):
-            return
-        weights = filter(None, map(self.watch.accounts.get, event.active.fed.values()))
-        stale = [weight for weight in weights if _has_moved_since_its_pass(weight, update)]
-        if stale:
-            holders = self.watch.names.holders()
-            yield SummedInClosure(
-                step=self.journal.step,
-                key=("closure", record.stack),
-                earlier_step=self.journal.step,
-                names=list(self.watch.names.of_weights(stale, holders).values()),
-                optimizer=self.watch.names.of_optimizer(update.optimizer, holders),
-                update=update.stack,
-                backward=record.stack,
-            )
 
     @on(RunEnded)
     def _finish(self, event: RunEnded) -> Found:
@@ -221,9 +196,39 @@ class StaleGrads(Tracker):
                 )
 
 
+class Closures(Tracker):
+    """L-BFGS and SAM move the weights between their calls of a closure, so each call must clear `.grad`."""
+
+    needs = (Bookkeeper, UpdateHooks)
+
+    @on(PassStarting)
+    def _judge(self, event: PassStarting) -> Found:
+        record, update = event.active.record, self.watch.get(UpdateHooks).closure_of
+        if (
+            update is None
+            or record.parent is not None
+            or not record.fills_grad
+            or ("closure", record.stack) in self.watch.found
+        ):
+            return
+        weights = filter(None, map(self.watch.accounts.get, event.active.fed.values()))
+        stale = [weight for weight in weights if _has_moved_since_its_pass(weight, update)]
+        if stale:
+            holders = self.watch.names.holders()
+            yield SummedInClosure(
+                step=self.journal.step,
+                key=("closure", record.stack),
+                earlier_step=self.journal.step,
+                names=list(self.watch.names.of_weights(stale, holders).values()),
+                optimizer=self.watch.names.of_optimizer(update.optimizer, holders),
+                update=update.stack,
+                backward=record.stack,
+            )
+
+
 def _has_moved_since_its_pass(weight: Weight, update: Update) -> bool:
     last = weight.holds[-1].by if weight.holds else None
     return last is not None and weight.written is not None and update.passes <= last.index < weight.written.passes
 
 
-RULES = [StaleGrads]
+RULES = [StaleGrads, Closures]

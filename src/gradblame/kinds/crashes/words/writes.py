@@ -69,8 +69,8 @@ def _early_step(cause: Overwritten, out: FindingBuilder) -> None:
 
 
 def _write(cause: Overwritten, out: FindingBuilder) -> None:
-    subject = listed(cause.names[:1]) or _input_of(cause.writer.layer)
-    subject = subject or (f"the output of {cause.saver}" if cause.is_output else cause.description)
+    unnamed = f"the output of {cause.saver}" if cause.is_output else _input_of(cause.writer.layer)
+    subject = listed(cause.names[:1]) or unnamed or cause.description
     out.message = f"{subject} was written in place after it had been saved for backward"
     writer, saved = cause.writer, cause.saved.where
     is_layers = _add_built(writer.layer, out)

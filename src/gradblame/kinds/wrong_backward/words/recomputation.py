@@ -48,7 +48,11 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
         out.remedies.append(SetArgument(name, "preserve_rng_state", "True", "it then draws the same numbers again"))
     elif cause.has_grown:
         how = f"pass `{switch}=False`" if switch else "switch it off"
-        out.help.append(f"if the block appends to a cache, such as a KV cache, it does so twice: {how} in training.")
+        words = f"if the block appends to a cache, such as a KV cache, it does so twice: {how} in training."
+        if switch and (name := _caller_with(switch, stack)):
+            out.offer(SetArgument(name, switch, "False", "the block then keeps no cache"), words)
+        else:
+            out.help.append(words)
     elif in_library and stack and cause.reason == "redrawn" and not cause.function and not _sets_it_itself(stack):
         out.help.append(
             "leave `preserve_rng_state` at True in the options that you give the library for its checkpoints."
@@ -63,6 +67,12 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
         out.notes.append("where the forward pass saved {}, the recomputation saved {}.".format(*cause.saved))
     if cause.error is not None:
         out.notes.append(f"the recomputed values are off by {cause.error:.{0 if cause.error > 0.02 else 1}%}.")
+
+
+def _caller_with(parameter: str, stack: CallStack | None) -> str | None:
+    """What the user's last call calls, if the library's function beneath it has that parameter."""
+    call, entry = (source_at(stack.site), source_at(stack.inner[0])) if stack and stack.inner else (None, None)
+    return callee_name(call.node) if call and entry and parameter in parameters_of(entry.scope) else None
 
 
 def _sets_it_itself(stack: CallStack) -> bool:
