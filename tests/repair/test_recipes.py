@@ -88,6 +88,12 @@ def test_a_name_that_nothing_reads_again_is_not_rebound(script: Make, update: st
     assert s.changes(r.OutOfPlace(s.calls(update), "p")) == []
 
 
+@pytest.mark.parametrize(("source", "copies"), [("y = tidy(x)", True), ("tidy(x)", False)])
+def test_a_call_that_is_made_for_its_write_gets_no_copy(script: Make, source: str, copies: bool) -> None:
+    s = script(f"{source}\nuse(x)\n")
+    assert any("x.clone()" in each for each in s.changes(r.OutOfPlace(s.calls("tidy(x)"), "x"))) == copies
+
+
 def test_one_copy_serves_a_run_of_writes(script: Make) -> None:
     s = script("x = f()\nx[0] = 0\nx[-1] = 0\nuse(x)\n")
     assert s.offers(r.OutOfPlace(s.calls("x[-1]"), "x"))[0].startswith("x = f()\nx = x.clone()\nx[0]")

@@ -32,6 +32,14 @@ MATTER = {
         "h = body(h) * torch.FloatTensor([h.sum(), h.std()]).sum()  # <-",
         "h = body(h) * (h.sum() + h.std())",
     ),
+    "the ends of a linspace": (
+        "h = body(h) * torch.linspace(h.mean(), h.std(), 8)  # <-",
+        "h = body(h) * (h.mean() + (h.std() - h.mean()) * torch.linspace(0, 1, 8))",
+    ),
+    "the end of a logspace": (
+        "h = body(h) * torch.logspace(0, end=h.std(), steps=8, base=2)  # <-",
+        "h = body(h) * 2 ** (h.std() * torch.linspace(0, 1, 8))",
+    ),
     "variable": ("h = torch.autograd.Variable(h) + body(h)  # <-", "h = h + body(h)"),
     "parameter": ("h = nn.Parameter(h) + body(h)  # <-", "h = h + body(h)"),
     "item": ("h = body(h) / h.std().item()  # <-", "h = body(h) / h.std()"),
@@ -98,6 +106,7 @@ CHANGE_NOTHING = {
     "a mask": "h = body(h) * (h.detach() > 0)",
     "indices": "with torch.no_grad():\n    order = h.argsort(1)\nh = body(h).gather(1, order)",
     "logging": "h = body(h)\nseen = [h.mean().item(), h.detach().numpy().std()]\nh = h / math.sqrt(7)",
+    "a fixed grid": "h = body(h) * torch.linspace(0.3, 1.7, 8)",
     "a shape": "h = body(h) + torch.zeros_like(h.detach())",
     "the weight itself": "with torch.no_grad():\n    w = body.weight.float()\nh = h @ w + body.bias",
     "a clamped weight": "body.weight.data.clamp_(-0.2, 0.2)\nh = body(h)",

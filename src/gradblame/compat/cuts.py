@@ -29,6 +29,9 @@ _BY_NAME = {
     "checkpoint": CutKind.NO_GRAD,
     "Parameter": CutKind.WRAP,
     "Variable": CutKind.WRAP,
+    # They take tensors as their ends, and read them as plain numbers.
+    "linspace": CutKind.WRAP,
+    "logspace": CutKind.WRAP,
 }
 
 

@@ -161,7 +161,7 @@ _KINDS = {
     OpKind.MOVE: MOVES,
     OpKind.CREATE: Ops(
         "zeros_like ones_like rand_like randn_like randint_like full_like new_zeros new_ones new_full zeros ones "
-        "rand randn randint randperm arange eye linspace"
+        "rand randn randint randperm arange eye"
     ),
     OpKind.ALLOCATE: ALLOCATIONS,
     OpKind.WRAP: WRAPS,

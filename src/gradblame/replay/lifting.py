@@ -26,6 +26,8 @@ def lifted(call: TapedCall, args: Sequence[Any], kwargs: dict[str, Any], targets
             # The result shares the memory of `x` in `x.detach()`, `x.data` and `x.item()`, and of `y` in `x.data = y`.
             source = args[1] if call.name == "data=" else args[0]
             return source.view_as(source)
+        case CutKind.WRAP if call.name in ("linspace", "logspace"):
+            return _spaced(call, args, kwargs)
         case CutKind.WRAP:
             sources = tensors_in(args[1:] if call.name.startswith("new") else args)
             zeros = torch.cat([_zero(each).flatten() for each in sources])
@@ -47,6 +49,15 @@ def lifted(call: TapedCall, args: Sequence[Any], kwargs: dict[str, Any], targets
         sample = call.function(*args, **kwargs).detach()
         return sample + _zero(mean) + ((sample - mean) / std).detach() * _zero(std)
     return call.function(*args, **kwargs)
+
+
+def _spaced(call: TapedCall, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor:
+    given = dict(zip(("start", "end", "steps", "base"), args, strict=False)) | kwargs
+    points: Tensor = call.function(*args, **kwargs)
+    shares = torch.linspace(0, 1, len(points), dtype=points.dtype, device=points.device)
+    shift = (1 - shares) * _zero(given["start"]) + shares * _zero(given["end"])
+    moved: Tensor = points + shift if call.name == "linspace" else points * given.get("base", 10.0) ** shift
+    return moved.to(points.dtype)
 
 
 def _zero(value: Any) -> Any:

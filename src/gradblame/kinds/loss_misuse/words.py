@@ -11,7 +11,7 @@ from gradblame.report.cause import Cause
 from gradblame.report.kinds import Kind
 from gradblame.report.model import Severity
 from gradblame.report.remedies import Rewrite
-from gradblame.source.flow import assigned_names
+from gradblame.source.flow import assigned_names, parameters_of
 from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import (
@@ -128,7 +128,11 @@ def _(cause: AccidentalTable, out: FindingBuilder) -> None:
     long, short = cause.shapes[wide], cause.shapes[1 - wide]
     axis = next((axis for axis in range(len(long)) if long[:axis] + long[axis + 1 :] == short), None)
     if piece is not None and piece.file.in_library:
-        out.help.append(f"give {out.called(stack, 'that call')} tensors of the same shape.")
+        if len(operands) == 2 and not any(each.variables & set(parameters_of(piece.scope)) for each in operands):
+            # It computes both sides itself.
+            out.blame_library(piece, "give the two the same shape, with `squeeze` or `unsqueeze`.")
+        else:
+            out.help.append(f"give {out.called(stack, 'that call')} tensors of the same shape.")
     elif len(operands) == 2 and axis is not None and stack.library is None:
         # Later lines may expect either shape, so offer both. A trial of `fix` shows which works.
         for operand, method, shape in ((operands[wide], "squeeze", short), (operands[1 - wide], "unsqueeze", long)):

@@ -45,7 +45,9 @@ def out_of_place(remedy: OutOfPlace, project: Project, finding: Finding) -> Iter
         ways = [*_rewritten(write), *_by_index(write), *_on_a_copy(write)] if depth == 0 else []
         if depth == 0 and not ways and isinstance(write.node, ast.Call):
             ways += _constructors(write, remedy.operation, project)
-        if isinstance(write.node, ast.Call) and written_by(write) is None:
+        # A call whose result is dropped is made for its write. With a copy, that would be lost.
+        is_for_result = not isinstance(code.parent_of(write), ast.Expr)
+        if isinstance(write.node, ast.Call) and written_by(write) is None and is_for_result:
             ways += _given_a_copy(write)
         for title, edits in ways:
             meaning = "the script computes the same, and backward has the values that it needs"

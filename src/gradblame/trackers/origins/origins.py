@@ -78,6 +78,8 @@ class Origins(Tracker):
         # The last parameters whose `.data` was read: their memory, id and account.
         self._behind_data: deque[tuple[int, int, Weight | None]] = deque(maxlen=_REMEMBERED_DATA)
         self.refused = RefusedTensor()
+        # Since the last pass. One of them may have been a cut.
+        self.has_missed_calls = False
 
     def before(self, call: Call) -> None:
         if call.operation.kind is OpKind.SWITCH_GRAD:
@@ -107,6 +109,9 @@ class Origins(Tracker):
             self._requires_grad_set(call, call.inputs[0])
         elif kind is OpKind.HOOK or not handles_grads_routinely(call.frame.f_code):
             self._grad_read(call.inputs[0])
+
+    def missed(self) -> None:
+        self.has_missed_calls = True
 
     def raised(self, call: Call) -> None:
         if call.inputs:
@@ -177,7 +182,7 @@ class Origins(Tracker):
                 site.count = 0
 
     def _passed(self, sequence: int) -> None:
-        self.sites.last_pass_sequence = sequence
+        self.sites.last_pass_sequence, self.has_missed_calls = sequence, False
         self._trips.next_round()
         self.tags.forget_parameters()
 

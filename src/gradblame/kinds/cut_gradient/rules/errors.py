@@ -100,11 +100,12 @@ class MissingGraphs(Tracker):
         frozen = set(map(watch.accounts.of, trained)) if all_frozen else set()
         lost = cut.site.leaves if cut else frozen
         weights = list(watch.names.of_weights(lost).values()) if lost else []
+        is_unseen = not (cut or all_frozen) and watch.get(Origins).has_missed_calls
         constant = None if cut or all_frozen else watch.get(Origins).constants.get(root)
         at, names = active.record.stack, self._names_of(root)
         birth = watch.get(Values).latest
         birth = birth if birth and not all_frozen and birth.update_count == journal.update_count else None
-        return NoGraph(constant, birth, step=journal.step, names=names, at=at, cut=cut, weights=weights)
+        return NoGraph(constant, birth, is_unseen, step=journal.step, names=names, at=at, cut=cut, weights=weights)
 
     def _unreached_input(self, active: ActivePass, failure: Failure) -> UnreachedInput | None:
         graph, origins, stack = active.graph, self.watch.get(Origins), active.record.stack

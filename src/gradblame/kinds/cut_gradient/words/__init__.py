@@ -119,8 +119,16 @@ def _(cause: NoGraph, out: FindingBuilder) -> None:
             + cure,
             "or skip the backward pass and the update when the loss doesn't require grad.",
         ]
+    elif cause.is_unseen:
+        out.message = f"{loss} has no graph, and no cut was seen"
+        out.name(*cause.names)
+        out.add_event("made", cause.constant, "the values have no graph by here", cause.step, blamed=True)
+        out.help.append(
+            "calls on tensor subclasses, in compiled code or under `torch.func` are not watched, and this step has "
+            "some. Print `.requires_grad` of each value from the model's output on: the first False follows the cut."
+        )
     elif cause.constant:
-        out.message = f"{loss} is a constant in this step: no weight has gone into it"
+        out.message = f"{loss} is a constant in this step: no weight was seen to go into it"
         out.name(*cause.names)
         out.add_event("made", cause.constant, "made here, with no graph", cause.step, blamed=True)
         out.help.append(

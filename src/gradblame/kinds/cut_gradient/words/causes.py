@@ -49,6 +49,8 @@ class NoGraph(CutCause):
     constant: CallStack | None = None
     # A NaN or Inf of this step, for which that constant may stand in.
     birth: Birth | None = None
+    # The cut may be in a call that could not be watched.
+    is_unseen: bool = False
 
 
 @dataclass(frozen=True)

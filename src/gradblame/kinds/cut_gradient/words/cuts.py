@@ -28,6 +28,14 @@ _WORDS: dict[object, tuple[str, str]] = {
         "pass `use_reentrant=False`: the reentrant kind builds no graph unless one of its inputs requires grad.",
     ),
     "normal": ("`normal`", "write `mean + std * torch.randn_like(std)`."),
+    "linspace": (
+        "`linspace`",
+        "its ends get no gradient. Write `start + (end - start) * torch.linspace(0, 1, steps)`.",
+    ),
+    "logspace": (
+        "`logspace`",
+        "its ends get no gradient. Raise the base to `start + (end - start) * shares` yourself.",
+    ),
     "all_gather": (
         "`all_gather`",
         "use `torch.distributed.nn.functional.all_gather`, which has a backward, "

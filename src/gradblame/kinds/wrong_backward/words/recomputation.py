@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+from itertools import pairwise
 
 from gradblame.kinds.wrong_backward.words.causes import CheckpointWithoutGraph, RecomputationDiffers
-from gradblame.report.remedies import SetArgument, listed
+from gradblame.report.remedies import Rewrite, SetArgument, listed
 from gradblame.source.flow import all_calls, parameters_of
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import callee_name, callee_of, is_reference, source_at
@@ -49,8 +50,8 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
     elif cause.has_grown:
         how = f"pass `{switch}=False`" if switch else "switch it off"
         words = f"if the block appends to a cache, such as a KV cache, it does so twice: {how} in training."
-        if switch and (name := _caller_with(switch, stack)):
-            out.offer(SetArgument(name, switch, "False", "the block then keeps no cache"), words)
+        if switch and (rewrite := _switched_off(switch, stack)):
+            out.offer(rewrite, words)
         else:
             out.help.append(words)
     elif in_library and stack and cause.reason == "redrawn" and not cause.function and not _sets_it_itself(stack):
@@ -69,10 +70,15 @@ def _(cause: RecomputationDiffers, out: FindingBuilder) -> None:
         out.notes.append(f"the recomputed values are off by {cause.error:.{0 if cause.error > 0.02 else 1}%}.")
 
 
-def _caller_with(parameter: str, stack: CallStack | None) -> str | None:
-    """What the user's last call calls, if the library's function beneath it has that parameter."""
-    call, entry = (source_at(stack.site), source_at(stack.inner[0])) if stack and stack.inner else (None, None)
-    return callee_name(call.node) if call and entry and parameter in parameters_of(entry.scope) else None
+def _switched_off(parameter: str, stack: CallStack | None) -> Rewrite | None:
+    """Adds `parameter=False` to the user's first call of a function that takes it."""
+    for call, inside in pairwise(all_calls(stack)):
+        if parameter in parameters_of(inside.scope):
+            if call.file.in_library or not isinstance(node := call.node, ast.Call) or call.keyword(parameter):
+                return None
+            new = ast.Call(node.func, node.args, [*node.keywords, ast.keyword(parameter, ast.Constant(False))])
+            return Rewrite(call.span, call.text, ast.unparse(new), "the block then keeps no cache")
+    return None
 
 
 def _sets_it_itself(stack: CallStack) -> bool:
