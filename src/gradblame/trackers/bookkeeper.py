@@ -66,10 +66,10 @@ class Bookkeeper(Tracker):
         if kind is OpKind.GET_GRAD or kind is OpKind.SET_GRAD:
             self._accessed(call, call.inputs[0])
         elif kind is OpKind.SET_DATA and self._setting_data is not None:
-            weight = self._accounts.anchor(call.inputs[0], self._setting_data)
+            assigned = self._accounts.anchor(call.inputs[0], self._setting_data)
             # `model.to(device)` assigns each weight's `.data`, and changes no value.
             if call.frame.f_code is not CONVERSION_CODE:
-                self._weight_written(weight, call)
+                self._weight_written(assigned, call)
         else:
             if self._fetched.entries:
                 self._look_for_gradients(call)
