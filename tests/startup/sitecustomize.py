@@ -21,7 +21,9 @@ def gloo_is_running():
 
 @atexit.register  # the first to register, so the last to run
 def let_gloo_finish():
-    while "torch.distributed" in sys.modules and os.path.isdir("/proc/self/task"):
+    if "torch.distributed" not in sys.modules or not os.path.isdir("/proc/self/task"):
+        return
+    for _ in range(1000):
         time.sleep(0.01)  # a thread that waits for the GIL doesn't count as running
         if not gloo_is_running():
             return
