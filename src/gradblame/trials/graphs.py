@@ -38,10 +38,12 @@ class PassGraph(Graph):
     def _backdate_last_turn(self, number: int, updated_at: int) -> None:
         """A recurrence may compute its last state after its last output. No pass ran that, but it is old too."""
         old = [node for node, own in self._first_pass.items() if own < number]
-        passes = {stack: self._first_pass[node] for node in sorted(old, key=sequence) if (stack := made_at(node))}
+        # One call, as of an LSTM, makes many kinds of node. Only a kind that an earlier turn also made is a turn's.
+        passes = {(made_at(node), node.name()): self._first_pass[node] for node in sorted(old, key=sequence)}
         for node in self.downstream(old):
-            if self._first_pass[node] == number and sequence(node) < updated_at and (stack := made_at(node)) in passes:
-                self._first_pass[node] = node.metadata[_FIRST_PASS_KEY] = passes[stack]
+            place = made_at(node), node.name()
+            if self._first_pass[node] == number and sequence(node) < updated_at and place[0] and place in passes:
+                self._first_pass[node] = node.metadata[_FIRST_PASS_KEY] = passes[place]
 
     @cached_property
     def successors(self) -> dict[Node, list[Node]]:

@@ -14,7 +14,7 @@ from torch import nn
 torch.manual_seed(0)
 model = nn.Linear(12, 6)
 optimizer = torch.optim.Adam(model.parameters())
-for level in 5, 8, 400, 6:
+for level in 5, 400, 8, 6:
     history, future = torch.poisson(torch.full((16, 18), float(level))).split([12, 6], dim=1)
     log_rate = model(history)  #: broken
     #+ log_rate = model(history.log1p())
