@@ -13,4 +13,9 @@ labels = features[:, :3].argmax(1)
 for method in "l-bfgs", "cg":
     net = nn.Sequential(nn.Linear(8, 4), nn.Tanh(), nn.Linear(4, 3))
     optimizer = Minimizer(net.parameters(), method=method, max_iter=8)
-    optimizer.step(lambda net=net: nn.functional.cross_entropy(net(features), labels))
+
+    def closure(net=net):
+        net.zero_grad()
+        return nn.functional.cross_entropy(net(features), labels)
+
+    optimizer.step(closure)

@@ -66,7 +66,10 @@ def _summed_in_closure(cause: SummedInClosure, out: FindingBuilder) -> None:
     out.message = "each call of the optimizer's closure adds its gradient to that of the call before"
     out.add_event("updated", cause.update, "this moves the weights, and calls the closure again", cause.step)
     out.add_event("passed", cause.backward, "this adds to the gradient of the old weights", cause.step, blamed=True)
-    if cause.backward.inner or out.terms.loop_at(cause.backward):
+    if cause.backward.inner and not cause.update.inner:
+        # The optimizer runs the pass itself, but the closure is the user's.
+        out.help.append(f"call `{cause.optimizer}.zero_grad()` at the start of the closure.")
+    elif cause.backward.inner or out.terms.loop_at(cause.backward):
         out.help.append("from outside, override the method that computes the loss, and call `zero_grad()` first in it.")
         out.blame_library(cause.backward.origin, "call `zero_grad()` inside the closure, before its backward pass.")
     else:
