@@ -11,6 +11,9 @@ import pytest
 from reruns import fingerprint
 from support import environment, gradblame, write
 
+from gradblame.launch.rerun.runner import Runner
+from gradblame.settings import Options, Permissions
+
 CARRIES_STATE = """
 import os, sys, torch
 import torch.distributed as dist
@@ -143,6 +146,13 @@ def test_every_training_of_a_job_is_compared_or_the_verdict_says_where_it_stoppe
     assert status == 0 and "stopped in check.py" in said
     status, said = verdict("a.rec", "c.rec")
     assert status == 2 and "2 trainings (check.py, train.py)" in said
+
+
+@pytest.mark.parametrize("no_sandbox", [False, True])
+def test_a_deadline_that_passes_before_the_program_starts_is_no_internal_error(tmp_path, no_sandbox):
+    options = Options(program=("--", "sleep", "600"), folder=str(tmp_path))
+    with Runner(Permissions(no_sandbox=no_sandbox)) as runner:
+        assert all(runner.run(options, deadline=0).is_late for _ in range(3))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

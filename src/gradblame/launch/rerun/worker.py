@@ -133,15 +133,18 @@ def _supervise(runner: Connection, request: Request, is_preloaded: bool) -> RunE
         runner.poll(None)
         sandbox.kill_all()
 
+    # The runner may have asked already, so the child is sent its start while it is sure to be alive.
+    ours.send(b"!")
     killer = threading.Thread(target=kill_when_asked, daemon=True)
     killer.start()
-    ours.send(b"!")
     sandbox.follow(on_exit)
     if isinstance(sandbox, Unconfined):
         # Processes that the program left behind may still be training.
         killer.join()
-    if refused := ours.recv(200):
-        raise _no_sandbox(refused.decode())
+    # The connection is reset if the child was killed before it read its start.
+    with suppress(ConnectionResetError):
+        if refused := ours.recv(200):
+            raise _no_sandbox(refused.decode())
     return RunEnd(None, sandbox.opened, sandbox.written)
 
 
