@@ -107,6 +107,8 @@ CHANGE_NOTHING = {
     "indices": "with torch.no_grad():\n    order = h.argsort(1)\nh = body(h).gather(1, order)",
     "logging": "h = body(h)\nseen = [h.mean().item(), h.detach().numpy().std()]\nh = h / math.sqrt(7)",
     "a fixed grid": "h = body(h) * torch.linspace(0.3, 1.7, 8)",
+    "a polynomial of the data": "h = body(h) + torch.special.legendre_polynomial_p(x[:, :1], 3)",
+    "the type of a tensor with a graph": "h = body(h) + x[:, :1].double().type_as(h)",
     "a shape": "h = body(h) + torch.zeros_like(h.detach())",
     "the weight itself": "with torch.no_grad():\n    w = body.weight.float()\nh = h @ w + body.bias",
     "a clamped weight": "body.weight.data.clamp_(-0.2, 0.2)\nh = body(h)",
@@ -243,6 +245,9 @@ def test_an_ignore_comment_accepts_a_row(tmp_path):
 NOT_CHECKED = {
     "an unknown function of a number": ("h = body(h) * math.atan(h.std().item())", "may come from it"),
     "an unknown function of an array": ("h = body(h) * torch.tensor(np.sin(h.detach().numpy()))", "may come from it"),
+    "a polynomial with no derivative": ("h = body(h) + torch.special.legendre_polynomial_p(h, 3)", "no derivative"),
+    "a histogram": ("h = body(h) + torch.histc(h, 8)", "`histc` has no derivative"),
+    "no derivative behind a stop": ("h = body(h) + torch.histc(h.detach(), 8)", "`histc` has no derivative"),
     "torch.func": ("h = torch.vmap(body)(h).detach() + h", "can't see it"),
     "a module's hook that changes the gradient": ("h = doubling(h)", "other gradients"),
     "a graph from before the loop": ("h = h @ hoisted + body.bias", "other gradients"),

@@ -14,7 +14,7 @@ class CutKind(Enum):
     WRAP = auto()  # into a new tensor
     NO_GRAD = auto()
     SAMPLE = auto()
-    DISCRETE = auto()  # the result is not of a floating-point type
+    DISCRETE = auto()  # the operation has no derivative, as `argmax` and `histc`
     FLAT = auto()  # it has a graph, along which only zeros flow back
     FROZEN = auto()
     GRADIENT = auto()  # `autograd.grad` without `create_graph`

@@ -66,8 +66,7 @@ class UpdateHooks(Tracker):
         self.watch.expect_training()
 
     @property
-    def closure_of(self) -> Update | None:
-        """The update whose closure is running."""
+    def update_running_closure(self) -> Update | None:
         update = self._stepping.update
         return update if update is not None and update.had_closure else None
 

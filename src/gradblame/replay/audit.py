@@ -121,6 +121,9 @@ class Audit(Tracker):
         for stop, effect in stops.measure():
             tally.add_stop(stop, effect)
         del stops
+        for call in update.without_derivative:
+            name = call.name.removeprefix("special_")
+            tally.unmeasured_stop(f"`{name}` has no derivative, so no gradient passes through it", line_of(call.stack))
         try:
             for term in measure_terms(update):
                 tally.add_term(term)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_unflatten
 
+from gradblame.compat.cuts import CutKind, kind_of_cut
 from gradblame.compat.memory import Headroom
+from gradblame.compat.operations import describe
 from gradblame.compat.precision import WIDER, Widening, no_tf32
 from gradblame.compat.tensors import is_out_of_memory, is_readable, memory_of
 from gradblame.graph.cuts import has_graph
@@ -52,6 +54,8 @@ class Player:
     after: Callable[[TapedCall, list[Any], list[Any]], None] | None = None
     # The stops that took a tensor with a graph.
     cuts: list[TapedCall] = field(default_factory=list)
+    # The calls that took a tensor with a graph and are no stop, but gave none, as `torch.histc(x)` does.
+    without_derivative: list[TapedCall] = field(default_factory=list)
     _values: dict[Slot, Any] = field(default_factory=dict)
     _leaves: dict[Slot, Tensor] = field(default_factory=dict)
 
@@ -139,7 +143,10 @@ class Player:
         if call.name == "grad" and len(results) != len(call.results):
             # With a stop lifted, an input that was unused may get a gradient.
             raise CannotReplay("`autograd.grad` then gives other results", call.stack)
-        self._values.update((slot, value) for slot, value in zip(call.results, results, strict=False) if slot)
+        values = {slot: value for slot, value in zip(call.results, results, strict=False) if slot}
+        if values and _has_no_derivative(call, flat, values.values()):
+            self.without_derivative.append(call)
+        self._values.update(values)
         if self.after is not None:
             self.after(call, flat, results)
 
@@ -173,6 +180,14 @@ class Player:
             if spy not in changes.lifted:
                 lifting.hooked(leaf, spy)
         return leaf
+
+
+def _has_no_derivative(call: TapedCall, arguments: list[Any], results: Iterable[Any]) -> bool:
+    if any(each.requires_grad for each in tensors_in(results)) or call.cut is not None or not call.grad_enabled:
+        return False
+    operands = tensors_in(arguments[:1] if describe(call.function).first_operand_only else arguments)
+    # The stops in PyTorch's own code have no `cut`.
+    return any(map(has_graph, operands)) and kind_of_cut(call.name, recording=True) is CutKind.DISCRETE
 
 
 def add_to(total: Gradients, more: Gradients) -> None:

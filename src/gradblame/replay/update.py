@@ -32,6 +32,8 @@ class TapedUpdate:
     written: Gradients = field(default_factory=dict)
     cuts: list[TapedCall] = field(default_factory=list)
     loss: float = 0.0
+    # From every replay, since a lifted stop may give such a call its first operand with a graph.
+    without_derivative: list[TapedCall] = field(default_factory=list)
 
     @cached_property
     def has_halves(self) -> bool:
@@ -71,6 +73,7 @@ class TapedUpdate:
                 )
             add_to(self.written, unscaled(gradients, taped))
             self.cuts += player.cuts
+            self.without_derivative += player.without_derivative
 
     def gradient(self, changes: Changes) -> Gradients:
         total: Gradients = {}
@@ -78,6 +81,7 @@ class TapedUpdate:
             player = Player(taped, changes)
             with player.forward() as (roots, seeds):
                 add_to(total, unscaled(player.gradients(roots, seeds, weights), taped))
+            self.without_derivative += player.without_derivative
         return total
 
 

@@ -18,6 +18,11 @@ def grad_switch_around(stack: CallStack, names: Sequence[str] = _GRAD_SWITCHES) 
     return next(switches, None)
 
 
+def is_bare_switch(call: SourceNode) -> bool:
+    """Whether it is `set_grad_enabled(...)` as a statement, which lasts after its function has returned."""
+    return isinstance(call.statement.node, ast.Expr) and callee_name(call.node) == "set_grad_enabled"
+
+
 def setting_behind(line: SourceNode, stack: CallStack) -> tuple[str, str, object] | None:
     """The function that the user calls, and the name and value of its argument that decides on a library's line.
 

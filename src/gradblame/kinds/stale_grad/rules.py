@@ -203,7 +203,7 @@ class Closures(Tracker):
 
     @on(PassStarting)
     def _judge(self, event: PassStarting) -> Found:
-        record, update = event.active.record, self.watch.get(UpdateHooks).closure_of
+        record, update = event.active.record, self.watch.get(UpdateHooks).update_running_closure
         if (
             update is None
             or record.parent is not None

@@ -9,7 +9,7 @@ from itertools import chain, count, takewhile
 
 from gradblame.compat.operations import DRAWS, Ops
 from gradblame.repair.drafts import Project
-from gradblame.repair.edits import Edit, Insert, Replace
+from gradblame.repair.edits import Decorate, Edit, Insert, Replace
 from gradblame.report.remedies import Span
 from gradblame.source.flow import nodes_in
 from gradblame.source.syntax import SourceNode, callee_name, is_reference, targets_of, without_subscripts
@@ -179,6 +179,12 @@ def importing(piece: SourceNode, line: str = "import torch") -> list[Edit]:
     if imports or ast.get_docstring(tree) is not None:
         return [Insert(piece.at((imports or tree.body[:1])[-1]), line)]
     return [Insert(piece.at(tree.body[0]), line, after=False)]
+
+
+def decorating(function: SourceNode, decorator: str) -> Edit:
+    """The edit that adds a decorator below those that the function has."""
+    assert isinstance(function.node, ast.FunctionDef)
+    return Decorate(function, (*(function.at(each).text for each in function.node.decorator_list), decorator))
 
 
 def importing_for(piece: SourceNode, new_code: str) -> list[Edit]:

@@ -12,6 +12,7 @@ from gradblame.repair.edits import Decorate, Edit, Insert, Move, Remove, Replace
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import EnableGrad, KeepGraph
+from gradblame.source.landmarks import is_bare_switch
 from gradblame.source.syntax import SourceNode, callee_name, is_reference
 
 _CUTTING_METHODS = Ops("detach", ESCAPES)
@@ -34,7 +35,8 @@ def keep_graph(remedy: KeepGraph, project: Project, finding: Finding) -> Iterato
             yield Candidate(title, edits, Promise(), meaning)
     for how, edits in (*_switch_undone(cut), *undone):
         edits = [*edits, *_no_longer_a_leaf(cut)]
-        removed = None if _is_switch(cut) else cut
+        # Such a switch is not removed but put in a `with`, so no caller loses it.
+        removed = None if is_bare_switch(cut) else cut
         yield Candidate(f"{how} at {code.line_of(cut)}", edits, Promise(), meaning, removes_cut=removed)
 
 
@@ -43,15 +45,9 @@ def enable_grad(remedy: EnableGrad, project: Project, finding: Finding) -> Itera
     what, mode = code.placed(call), "torch.enable_grad()"
     edit: Edit = Wrap(call, mode)
     if remedy.function and isinstance(function := call.scope, ast.FunctionDef):
-        decorators = (*(call.at(each).text for each in function.decorator_list), mode)
-        what, edit = f"`{function.name}` at {code.line_of(call.at(function))}", Decorate(call.at(function), decorators)
+        what, edit = f"`{function.name}` at {code.line_of(call.at(function))}", code.decorating(call.at(function), mode)
     meaning = "that call gets its gradients, and the code around it still records none"
     yield Candidate(f"put {what} under `{mode}`", [edit, *code.importing(call)], Promise(), meaning)
-
-
-def _is_switch(cut: SourceNode) -> bool:
-    """A bare `set_grad_enabled(False)` is not removed but put in a `with`, so no caller loses it."""
-    return isinstance(cut.statement.node, ast.Expr) and callee_name(cut.node) == "set_grad_enabled"
 
 
 def _copier_around(cut: SourceNode) -> list[Edit]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from gradblame.compat.operations import NO_TWIN, canonical, is_in_place
 from gradblame.repair.candidate import Candidate, Promise, SameLosses
 from gradblame.repair.drafts import Project
-from gradblame.repair.edits import Decorate, Edit, Insert, Replace, Wrap
+from gradblame.repair.edits import Edit, Insert, Replace, Wrap
 from gradblame.repair.recipes import code
 from gradblame.report.model import Finding
 from gradblame.report.remedies import OutOfPlace, UseNoGrad
@@ -309,8 +309,7 @@ def use_no_grad(remedy: UseNoGrad, project: Project, finding: Finding) -> Iterat
 
     function = write.scope
     if isinstance(function, ast.FunctionDef) and all(map(_only_writes, function.body)) and len(function.body) > 1:
-        decorators = (*(write.at(each).text for each in function.decorator_list), "torch.no_grad()")
-        yield candidate(f"`{function.name}`", Decorate(write.at(function), decorators))
+        yield candidate(f"`{function.name}`", code.decorating(write.at(function), "torch.no_grad()"))
     whole = write
     for outer in code.enclosing(write)[1:]:
         if not isinstance(outer.node, ast.For | ast.If) or not _only_writes(outer.node):

@@ -49,6 +49,10 @@ class CutSite:
     bits: dict[Weight, int] = field(default_factory=dict)
     bits_in_losses: int = 0
 
+    @property
+    def copies_trained_weights(self) -> bool:
+        return bool(self.copies) and any(each.fills for each in self.leaves)
+
     def feeds_loss(self, weight: Weight) -> bool:
         """False for a head that runs under the same `no_grad` as its model, and whose result no loss uses."""
         return weight in self.leaves and (weight not in self.bits or bool(self.bits[weight] & self.bits_in_losses))

@@ -104,7 +104,7 @@ class Reuse:
         """Whether a training loop uses a value from before the loop again, even if no update has been seen."""
         if not self.same_loop or self.existed:
             return False
-        if self.watch.get(UpdateHooks).closure_of is not None:
+        if self.watch.get(UpdateHooks).update_running_closure is not None:
             return True
         if not self.journal.optimizers:
             # A loop over the rows of a Jacobian also repeats one pass, but changes no weight.

@@ -163,7 +163,7 @@ class StarvedWeights(Tracker):
     def _cuts(self) -> list[Cut]:
         # A teacher is averaged from all of its student's weights, whether the loss uses them or not.
         uses = latest_uses(self.watch).items()
-        cuts = (use.cut for site, use in uses if not (site.copies and any(w.fills for w in site.leaves)))
+        cuts = (use.cut for site, use in uses if not site.copies_trained_weights)
         # A guess by timing counts only from the second step, when it is known whether the numbers change together.
         return [cut for cut in cuts if cut.doubt is not Doubt.TIMING or self.journal.steps]
 
@@ -225,7 +225,7 @@ class StarvedWeights(Tracker):
     def _is_target_network(self, weights: Collection[Weight]) -> bool:
         """Whether they were copied from weights that are being trained. The next copy may be long in coming."""
         sites = self.watch.get(Origins).sites.all.values()
-        copies = (site.copies for site in sites if site.copies and any(each.fills for each in site.leaves))
+        copies = (site.copies for site in sites if site.copies_trained_weights)
         return set().union(*copies).issuperset(weights)
 
     def _looks_frozen(self, params: dict[Weight, Tensor], holders: Holders, cut: Cut) -> bool:

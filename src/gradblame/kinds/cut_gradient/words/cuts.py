@@ -9,7 +9,7 @@ from gradblame.compat.operations import COMPARISONS, CONVERSIONS, MATH_FUNCTIONS
 from gradblame.kinds.cut_gradient.words.causes import CutCause, Starved, shared_frames
 from gradblame.report.remedies import EnableGrad, KeepGraph, Rewrite, SetArgument
 from gradblame.source.flow import all_calls, assigned_names
-from gradblame.source.landmarks import grad_switch_around, setting_behind
+from gradblame.source.landmarks import grad_switch_around, is_bare_switch, setting_behind
 from gradblame.source.libraries import hints_on
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import SourceNode, callee_name, callee_of, operand_names, source_at
@@ -85,6 +85,9 @@ def cutter_and_cure(kind: CutKind, operation: str) -> tuple[str, str]:
     """What did the cutting, as the subject of a sentence, and the advice."""
     name = "all_gather" if operation.startswith("all_gather") else operation.replace("scatter_tensor", "scatter")
     name = "numpy" if operation == "__array__" else name.strip("_")
+    if kind is CutKind.DISCRETE and name.startswith("special_"):
+        cure = "PyTorch has no derivative for it. Compute it from operations that have one, or in a custom `Function`."
+        return f"`torch.special.{name.removeprefix('special_')}`", cure
     key = "comparison" if name in COMPARISONS else name
     key = "conversion" if kind is CutKind.DISCRETE and name in CONVERSIONS else key
     cutter, cure = (_WORDS.get(key) if kind is not CutKind.NO_GRAD or key == "checkpoint" else None) or _WORDS[kind]
@@ -213,7 +216,7 @@ def _words(cut: Cut, switch: SourceNode | None) -> tuple[str, str]:
     site = cut.site
     cutter, cure = cutter_and_cure(site.kind, site.operation)
     if switch is not None and site.operation != "checkpoint":
-        if isinstance(switch.statement.node, ast.Expr) and callee_name(switch.node) == "set_grad_enabled":
+        if is_bare_switch(switch):
             cure = "that call lasts until it is undone. Use it in a `with` block, which restores the mode."
         return f"`{switch.quote}`" if switch.quote and not isinstance(switch.node, ast.Name) else cutter, cure
     if function := _math_function(cut):

@@ -9,7 +9,7 @@ from gradblame.kinds.graph_leak.words.keeping import where_kept
 from gradblame.render.text import counted
 from gradblame.report.remedies import LogDetached, listed
 from gradblame.source.flow import all_calls
-from gradblame.source.landmarks import grad_switch_around
+from gradblame.source.landmarks import grad_switch_around, is_bare_switch
 from gradblame.source.libraries import LOOPS
 from gradblame.source.repairs import needless_retains
 from gradblame.source.sites import CallStack
@@ -25,9 +25,8 @@ def _is_in_librarys_loop(made: CallStack | None, backward: CallStack | None) -> 
 
 
 def _left_on(switch: CallStack | None) -> CallStack | None:
-    """A bare `set_grad_enabled(True)` outlasts its function."""
     call = source_at(switch.origin) if switch else None
-    return switch if call and isinstance(call.statement.node, ast.Expr) else None
+    return switch if call and is_bare_switch(call) else None
 
 
 @describe.register
