@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 import threading
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from weakref import WeakMethod
 
 import torch
 from torch import Tensor
@@ -47,10 +48,20 @@ class Stamp(list[str]):
     foreign: bool
 
 
+_placing: list[WeakMethod[Callable[[Node], Stamp | None]]] = []
+
+
 def stamp_of(node: Node) -> Stamp | None:
     notes = node.metadata
     stamp = notes.get(STAMP_KEY, notes.get(ANOMALY_KEY))
+    if stamp is None and _placing and (place := _placing[0]()):
+        return place(node)
     return stamp if isinstance(stamp, Stamp) else None
+
+
+def place_unstamped_with(method: Callable[[Node], Stamp | None]) -> None:
+    """Have `stamp_of` ask this method about nodes with no stamp, while its object lives and until the next call."""
+    _placing[:] = [WeakMethod(method)]
 
 
 def made_at(node: Node) -> CallStack | None:

@@ -14,7 +14,16 @@ from torch.utils import checkpoint
 
 from gradblame.compat.checkpoints import SavedWatcher, around_recomputations
 from gradblame.compat.dynamo import hidden, unseen
-from gradblame.compat.nodes import ANOMALY_KEY, BRAKE_SPACING, LEAF_SEQUENCE, STAMP_KEY, Node, Stamp, add_brake
+from gradblame.compat.nodes import (
+    ANOMALY_KEY,
+    BRAKE_SPACING,
+    LEAF_SEQUENCE,
+    STAMP_KEY,
+    Node,
+    Stamp,
+    add_brake,
+    next_sequence,
+)
 from gradblame.compat.patches import Patches
 from gradblame.compat.tracebacks import without_own_lines
 from gradblame.compat.wrapping import Leave, wrap
@@ -28,7 +37,11 @@ class Stamping:
 
     def __init__(self, make_stamp: MakeStamp) -> None:
         self.make_stamp = make_stamp
+        # Told of each stamp, with its node's sequence number.
+        self.on_stamp: Callable[[int, Stamp | None], None] | None = None
         self._patches = Patches()
+        self._active = self._is_off = False
+        self._passes = 0
 
     def start(self) -> None:
         raise NotImplementedError
@@ -36,37 +49,49 @@ class Stamping:
     def stop(self) -> None:
         self._patches.undo()
 
+    def switch_off(self) -> None:
+        """Nodes then cost what they do in plain PyTorch."""
+        self._is_off = True
+        self._apply()
+
+    def switch_on(self) -> None:
+        if self._is_off:
+            self._is_off = False
+            self._apply()
+
+    def _apply(self) -> None:
+        raise NotImplementedError
+
     def enter_pass(self, nodes: Callable[[], Iterable[Node]]) -> None:
         """Called around each backward pass."""
+        raise NotImplementedError
 
     def leave_pass(self) -> None:
-        pass
+        self._passes = max(self._passes - 1, 0)
+        if self._active:
+            self._apply()
 
 
 class HookStamping(Stamping):
     def __init__(self, make_stamp: MakeStamp) -> None:
         super().__init__(make_stamp)
         self._is_owner = _is_this_thread()
-        self._active = False
+        self._hook = unseen(self._stamp)
         # A thread can only change its own stack of hooks, so only the hook of the thread that started is removed.
         self._on_stack = Patches()
         self._is_on_stack = False
 
     def start(self) -> None:
-        hook = unseen(self._stamp)
-
         def enter_thread(*_: object) -> None:
             sys.setprofile(None)
-            torch.autograd.graph.node_creation_hook(hook).__enter__()  # type: ignore[attr-defined]
+            torch.autograd.graph.node_creation_hook(self._hook).__enter__()  # type: ignore[attr-defined]
 
         def leave_threads() -> None:
             if threading.getprofile() is enter_thread:
                 threading.setprofile(None)
 
-        self._active = True
-        if self._is_owner() and not self._is_on_stack:
-            self._is_on_stack = True
-            _keep_on_top(self._on_stack, hook, self._is_owner)
+        self._active, self._passes = True, 0
+        self._apply()
         # A profile function is the only way to run code in each new thread.
         if threading.getprofile() is None:
             threading.setprofile(enter_thread)
@@ -81,6 +106,20 @@ class HookStamping(Stamping):
             self._on_stack.undo()
         super().stop()
 
+    @hidden
+    def _apply(self) -> None:
+        # The engine restores a thread's hooks after each node, so a change in a pass would be lost.
+        if self._is_on_stack == self._is_off and self._active and not self._passes and self._is_owner():
+            self._is_on_stack = not self._is_off
+            if self._is_off:
+                self._on_stack.undo()
+            else:
+                _keep_on_top(self._on_stack, self._hook, self._is_owner)
+
+    def enter_pass(self, nodes: Callable[[], Iterable[Node]]) -> None:
+        self._apply()
+        self._passes += 1
+
     def _stamp(self, node: Node) -> None:
         number = node._sequence_nr()
         if not number % BRAKE_SPACING:
@@ -91,7 +130,9 @@ class HookStamping(Stamping):
                 frame = sys._getframe(1)
             except ValueError:  # one of the engine's own threads
                 return
-            node.metadata[STAMP_KEY] = self.make_stamp(frame)
+            node.metadata[STAMP_KEY] = stamp = self.make_stamp(frame)
+            if (on_stamp := self.on_stamp) is not None:
+                on_stamp(number, stamp)
 
 
 def _is_this_thread() -> Callable[[], bool]:
@@ -151,6 +192,9 @@ class AnomalyStamping(Stamping):
             except ValueError:  # one of the engine's own threads
                 return original()
             stamp = self.make_stamp(frame)
+            if (on_stamp := self.on_stamp) is not None:
+                # A leaf's node has no number, and repeats that of the node before it.
+                on_stamp(next_sequence() - 1, stamp)
             if not self._users[0]:
                 return [] if stamp is None else stamp
             full = Stamp(without_own_lines(original()))
@@ -179,7 +223,7 @@ class AnomalyStamping(Stamping):
 
     def _recomputing(self) -> Leave:
         """A checkpoint runs the user's forward again inside a pass, where anomaly mode is otherwise off."""
-        if self._active and not self._users[0]:
+        if self._active and not self._users[0] and not self._is_off:
             self._switch(True, False)
         return self._apply
 
@@ -191,7 +235,7 @@ class AnomalyStamping(Stamping):
     @hidden
     def _apply(self) -> None:
         # In a pass, anomaly mode would change the text of errors and add a warning.
-        if self._users[0] or self._passes or not self._active:
+        if self._users[0] or self._passes or self._is_off or not self._active:
             self._switch(*self._users)
         else:
             self._switch(True, False)
@@ -204,11 +248,6 @@ class AnomalyStamping(Stamping):
             for node in nodes():
                 if not node.metadata.get(ANOMALY_KEY, True):
                     node.metadata[STAMP_KEY] = node.metadata.pop(ANOMALY_KEY)
-
-    def leave_pass(self) -> None:
-        self._passes = max(self._passes - 1, 0)
-        if self._active:
-            self._apply()
 
 
 def stamping(make_stamp: MakeStamp) -> Stamping:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gradblame.compat import hooks, modes
 from gradblame.compat.hooks import EngineCall
+from gradblame.compat.monitoring import CAN_MONITOR
 from gradblame.compat.nodes import made_at, next_sequence, running_node, sequence
 from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import quietly
@@ -27,6 +28,8 @@ class PassHooks(Tracker):
         super().__init__(watch)
         self._log, self._listener = watch.fast_log, watch.listener
         self._accumulation = Accumulation()
+        # Whether the stamps may yet be switched off. With `--focus`, the lines matter more than the time.
+        self._may_repeat = CAN_MONITOR and watch.options.level == "normal" and watch.options.focus is None
 
     def install(self, patches: Patches) -> None:
         hooks.watch_passes(patches, self.begin, self.end, self.fail)
@@ -38,6 +41,8 @@ class PassHooks(Tracker):
             return None
         try:
             is_own = get_ident() == watch.thread
+            if self._may_repeat:
+                self._follow_repeats(call, is_own)
             gauge, loss, is_suspect = watch.gauge, None, False
             if gauge is not None and modes.is_plain_eager():
                 with quietly():
@@ -64,6 +69,16 @@ class PassHooks(Tracker):
             # Without this pass the rules would draw wrong conclusions. A pause also ends the stamps' anomaly mode.
             watch.pause()
             return None
+
+    def _follow_repeats(self, call: EngineCall, is_own: bool) -> None:
+        watch, repeats = self.watch, self.watch.repeats
+        # Compiled code makes few nodes, so there is nothing to save.
+        if watch.tracer.has_seen_compiled_call or watch.is_exclusive:
+            repeats.stop()
+        elif repeats.is_running:
+            repeats.at_pass(call, watch.tracing)
+        elif is_own and not (repeats.is_started or watch.tracing or watch.active):
+            repeats.start(self.journal.pass_count)
 
     def _record(self, call: EngineCall, loss: Number) -> Pass:
         watch, journal = self.watch, self.journal

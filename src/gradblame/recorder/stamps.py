@@ -86,6 +86,11 @@ class Stamps:
         if site not in self._sites:
             self._sites.add(site)
             self._on_new_site()
+        return self.of_site(site)
+
+    def of_site(self, site: Site | None) -> Stamp:
+        if site is None:
+            return _new_stamp(self._locator.stack(None, whole=False), foreign=False)
         if len(self._brief) > _MOST_STAMPS:
             self._brief.clear()
         # Its thread is not checked, so its sequence number is not to be trusted where that matters.
@@ -94,6 +99,9 @@ class Stamps:
     def live_brief_nodes(self) -> int:
         brief = self._brief
         return sum(sys.getrefcount(brief[site]) - _OWN_REFERENCES for site in list(brief))
+
+    def all_live_nodes(self) -> int:
+        return sum(self.live_nodes().values()) + self.live_brief_nodes()
 
     def live_nodes(self) -> dict[CallStack, int]:
         """How many nodes are alive for each whole stamp."""

@@ -76,6 +76,7 @@ class OpTracer(TorchFunctionMode):
         self._shown_alone: _Audience | None = None
         self._aside = 0
         self._compiled_calls = 0
+        self.has_seen_compiled_call = False
         self._inside = False
         self._thread = threading.get_ident()
         self._operations: dict[Any, Operation] = {}
@@ -172,7 +173,7 @@ class OpTracer(TorchFunctionMode):
         self._settle()
 
     def _go_blind(self) -> Callable[[], None]:
-        self.blind_at = self._journal.update_count
+        self.blind_at, self.has_seen_compiled_call = self._journal.update_count, True
         if threading.get_ident() != self._thread:
             return lambda: None
         if self._shown_alone:

@@ -39,6 +39,7 @@ from gradblame.recorder.guard import Guard
 from gradblame.recorder.names import Names
 from gradblame.recorder.numbers import Numbers
 from gradblame.recorder.passes import ActivePass
+from gradblame.recorder.repeats import Repeats
 from gradblame.recorder.schedule import Schedule
 from gradblame.recorder.stamps import Stamps
 from gradblame.recorder.tracer import OpTracer
@@ -157,6 +158,7 @@ class Watch:
         self.schedule = Schedule(options.level, options.focus)
         self.stamps = Stamps(locator, guard, self.saw_something_new, self.expect_training)
         self.stamping = stamping(self.stamps.brief)
+        self.repeats = Repeats(self.stamping, self.stamps, locator, guard)
         self.tracer = OpTracer(journal, locator, guard, self.stamps, self.announce, self._saw_new_call)
         self.numbers = Numbers()
         self.sentry: Sentry | None = None
@@ -272,6 +274,7 @@ class Watch:
         if not self.light:
             self.stamping.start()
             patches.on_undo(self.stamping.stop)
+            patches.on_undo(self.repeats.stop)
             self.tracer.install(patches)
         for kind in self._working:
             self._trackers[kind].install(patches)
@@ -305,6 +308,7 @@ class Watch:
         self.stamping.make_stamp = self.stamps.whole if tracing else self.stamps.brief
         self.tracing = tracing
         if tracing:
+            self.repeats.keep_stamping()
             self.tracer.open()
         else:
             self._thorough_until = 0

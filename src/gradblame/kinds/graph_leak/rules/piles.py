@@ -114,8 +114,7 @@ class GraphLeaks(Tracker):
 
     def _leftovers_have_grown(self, active: ActivePass, step: int) -> bool:
         """Whether more nodes outside this pass's graph are alive than ever before."""
-        stamps = self.watch.stamps
-        left = sum(stamps.live_nodes().values()) + stamps.live_brief_nodes() - len(active.graph.nodes)
+        left = self.watch.stamps.all_live_nodes() - len(active.graph.nodes)
         old = sum(then < step - 1 for then, _ in self._visits)
         has_grown = old > self._most_old or (step > _FIRST_STEPS and left > self._most_left)
         self._most_left, self._most_old = max(self._most_left, left), max(self._most_old, old)
