@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Hashable
 from threading import get_ident
 from types import CodeType
 
@@ -21,6 +21,7 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import Stamping
 from gradblame.compat.tensors import quietly
 from gradblame.recorder.guard import Guard
+from gradblame.recorder.orders import Order, aligned, signature_of, signatures_of
 from gradblame.recorder.passes import graph_of
 from gradblame.recorder.stamps import Stamps
 from gradblame.source.ownership import PACKAGE_FOLDER
@@ -36,21 +37,8 @@ _MOST_ORDERS, _MOST_NODES, _MOST_INSTRUCTIONS = 16, 50_000, 200_000
 _REMEMBERED_PASSES = 4_000
 
 
-@dataclass(eq=False, slots=True)
-class _Order:
-    """The nodes from the start of one pass to the start of the next, by their position in that order."""
-
-    count: int
-    sites: dict[int, Site]
-    # Only of those in the second pass's graph.
-    names: dict[int, str]
-    # The most stamped nodes that have been alive at that pass.
-    live_nodes: int
-    followers: set[_Order] = field(default_factory=set)
-
-
 # Sequence numbers with the stamps off: where they start and end, and the orders that their nodes may have.
-_Stretch = tuple[int, int, tuple[_Order, ...]]
+_Stretch = tuple[int, int, tuple[Order, ...]]
 
 
 class Repeats:
@@ -61,11 +49,11 @@ class Repeats:
         self.is_started = self.is_running = False
         self._passes = self._stamp_until = self._instructions = 0
         # By their number of nodes.
-        self._orders: dict[int, _Order] = {}
-        self._last: _Order | None = None
+        self._orders: dict[int, Order] = {}
+        self._last: Order | None = None
         # Since the last pass began: the first sequence number, the stamped nodes, and whether the stamps were off.
         self._start = 0
-        self._sites: dict[int, Site] = {}
+        self._sites: dict[int, Site | None] = {}
         self._was_off = False
         self._unstamped: deque[_Stretch] = deque(maxlen=_REMEMBERED_PASSES)
 
@@ -122,12 +110,11 @@ class Repeats:
         start, end, last = self._start, next_sequence(), self._last
         order = self._orders.get(end - start)
         if not self._was_off:
-            order = self._learn(order, end - start, call)
+            order = self._learn(order, end, call)
         elif order is not None and self._sites.items() <= order.sites.items():
             self._unstamped.append((start, end, (order,)))
         else:
-            # New code explains the difference only if it made nodes. Otherwise it may lie anywhere.
-            self._unstamped.append((start, end, self._expected() if self._sites else ()))
+            self._unstamped.append((start, end, self._possible(end, call)))
             self._was_off, order = False, None
         if order is None:
             return self.stop()
@@ -143,7 +130,7 @@ class Repeats:
             self._was_off = True
             self._stamping.switch_off()
 
-    def _learn(self, known: _Order | None, count: int, call: EngineCall) -> _Order | None:
+    def _learn(self, known: Order | None, end: int, call: EngineCall) -> Order | None:
         """None if the number of nodes doesn't tell their order."""
         if hooks.extends_graph(call) and not _is_on_cpu(call):
             # The engine's thread will make nodes with no stamp, and with sequence numbers of its own.
@@ -153,12 +140,24 @@ class Repeats:
         if len(self._orders) == _MOST_ORDERS:
             return None
         self._stamp_until_repeated()
-        with quietly():
-            names = {sequence(node) - self._start: node.name() for node in graph_of(call).nodes}
-        self._orders[count] = _Order(count, self._sites, names, self._stamps.all_live_nodes())
-        return self._orders[count]
+        order = Order(end - self._start, self._sites, self._signatures(end, call), self._stamps.all_live_nodes())
+        self._orders[order.count] = order
+        return order
 
-    def _keeps_graphs(self, order: _Order) -> bool:
+    def _signatures(self, end: int, call: EngineCall) -> dict[int, Hashable]:
+        with quietly():
+            return signatures_of(graph_of(call).nodes, self._start, end)
+
+    def _possible(self, end: int, call: EngineCall) -> tuple[Order, ...]:
+        """For the nodes with no stamp, in a step that is like none before."""
+        if not self._sites:
+            signatures = self._signatures(end, call)
+            return tuple(aligned(each, end - self._start, signatures) for each in self._expected())
+        # New code made nodes. Up to there the step was as usual, unless it also left something out.
+        earlier = self._signatures(self._start + min(self._sites), call).items()
+        return tuple(each for each in self._expected() if all(each.fits(*pair) for pair in earlier))
+
+    def _keeps_graphs(self, order: Order) -> bool:
         """Only stamps show a leak, so they stay on while the number of live nodes grows."""
         live = self._stamps.all_live_nodes()
         if has_grown := live > order.live_nodes:
@@ -166,7 +165,7 @@ class Repeats:
             self._stamp_until_repeated()
         return has_grown
 
-    def _expected(self) -> tuple[_Order, ...]:
+    def _expected(self) -> tuple[Order, ...]:
         return tuple(self._last.followers) if self._last else ()
 
     def _unfinished(self) -> _Stretch:
@@ -184,12 +183,14 @@ class Repeats:
             start, end, orders = self._unstamped[at - 1]
         else:
             return None
-        position, name = number - start, node.name()
-        fitting = (each for each in orders if position < each.count and each.names.get(position, name) == name)
-        sites = {each.sites.get(position) for each in fitting}
-        # Some nodes never get a stamp, such as those that a pass makes.
-        if number >= end or sites == {None}:
+        if number >= end:
             return None
+        position, signature = number - start, signature_of(node)
+        fitting = [each for each in orders if each.fits(position, signature)]
+        # Some nodes never get a stamp, such as those that a pass makes.
+        if fitting and not any(position in each.sites for each in fitting):
+            return None
+        sites = {each.sites.get(position) for each in fitting}
         return self._stamps.of_site(sites.pop() if len(sites) == 1 else None)
 
 
