@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from itertools import takewhile
 
-from gradblame.kinds.blow_up.evidence.rises import Rises, is_improving, level_of, start_of
+from gradblame.compat.operations import PRODUCTS, SCALINGS
+from gradblame.kinds.blow_up.evidence.rises import Course, Rises, is_improving, level_of, start_of
 from gradblame.kinds.blow_up.evidence.triggers import from_the_start, trigger_of
 from gradblame.kinds.blow_up.words.causes import Trigger
 from gradblame.kinds.dead_layer.evidence import Activation, Activations, ActivationsMeasured, Look
 from gradblame.kinds.dead_layer.words import DeadLayer
 from gradblame.recorder import events
 from gradblame.recorder.watch import Found, Tracker, on
+from gradblame.source.sites import CallStack
 from gradblame.trackers.guesses import Guesses
 from gradblame.trackers.history import Loss
 
@@ -67,21 +69,32 @@ class DeadLayers(Tracker):
         alive = looks[-len(sick) - 1].step if len(sick) < len(looks) else None
         rise = course.rise if course.rise and alive and course.rise.step <= since else None
         trigger: Trigger | None = from_the_start(course.first)
-        if alive:
+        zeros = _turned_zero(course) if alive and not (dead or rise) and not sick[-1].first_over_last else None
+        if zeros is not None:
+            trigger = None
+        elif alive:
             trigger = trigger_of(loss, course, rise.step if rise else since, rise)
         name = rises.name_of(activation.layer if activation else looks[-1].first_layer)
         yield DeadLayer(
             step=since,
-            names=[name] if name else [],
+            names=[name] if name and zeros is None else [],
             activation=activation.name if activation else None,
             stack=sick[-1].stacks[activation] if activation else None,
             flat_share=sick[-1].flat_shares[dead] if dead else None,
+            zeros=zeros,
             alive=alive,
             trigger=trigger,
             backward=loss.stack,
             now=(now, last),
             best=guess.loss if guess else None,
         )
+
+
+def _turned_zero(course: Course) -> CallStack | None:
+    """The first product with a factor that is now all zeros, and was not at first."""
+    zero = (part for part, size in course.latest.values.items() if size == 0 and course.first.values.get(part))
+    part = next((each for each in zero if each.operation in PRODUCTS or each.operation in SCALINGS), None)
+    return None if part is None else course.stacks.get(part) or course.latest.stacks[part]
 
 
 def _cannot_have_converged(activation: Activation, look: Look, now: float, start: float) -> bool:

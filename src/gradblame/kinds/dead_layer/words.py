@@ -21,6 +21,8 @@ class DeadLayer(Cause):
     stack: CallStack | None
     # The share of its elements with no slope. None if the gradient shrinks a little in each of many layers.
     flat_share: float | None
+    # A product that passes no gradient on, since one of its factors has become all zeros.
+    zeros: CallStack | None
     # The last step in which it was seen to work.
     alive: int | None
     trigger: Trigger | None
@@ -35,7 +37,14 @@ def _dead_layer(cause: DeadLayer, out: FindingBuilder) -> None:
     layer = f"`{cause.names[0]}`" if cause.names else "a layer"
     since = f"since step {cause.step:,}" if cause.alive else "from the start"
     reason = f": {blame_trigger(out, cause.trigger, cause.step)}" if cause.trigger else ""
-    if cause.flat_share is None:
+    if cause.zeros is not None:
+        out.message = f"no gradient passes a product {since}, because one of its factors has become all zeros"
+        text = "a factor here is all zeros"
+        advice = (
+            "print this call's weight and input, and see how the one that is zero is computed. Under "
+            "`parametrizations.orthogonal`, weight decay does this: give that layer `weight_decay=0`."
+        )
+    elif cause.flat_share is None:
         out.message = f"almost no gradient reaches {layer} {since}, and the loss has stopped falling{reason}"
         text = f"the gradient shrinks in this `{cause.activation}`, and again in each layer after it"
         advice = "use ReLU or GELU, PyTorch's default initialisation, and normalisation or skip connections."
@@ -45,7 +54,7 @@ def _dead_layer(cause: DeadLayer, out: FindingBuilder) -> None:
         out.message = f"{state}, and the loss has stopped falling{reason}"
         text = f"`{cause.activation}` passes next to no gradient for {cause.flat_share:.0%} of its values"
         advice = f"bring what goes into it near 0: look at the weight and the bias of {layer}, and at its inputs."
-    out.add_event("cut", cause.stack, text, cause.step, blamed=cause.trigger is None)
+    out.add_event("cut", cause.zeros or cause.stack, text, cause.step, blamed=cause.trigger is None)
     now, last = cause.now
     out.add_event("passed", cause.backward, f"the loss is still {number(now)}", last)
     if cause.trigger is None:

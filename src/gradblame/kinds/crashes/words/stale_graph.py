@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from gradblame.kinds.crashes.words import causes
 from gradblame.kinds.crashes.words.causes import OldGraph, Spot
 from gradblame.kinds.crashes.words.story import GraphStory
@@ -19,12 +21,18 @@ _UNTIL_UPDATE = "would stop the error, but is correct only if the cache is empti
 _OLD_LEAF = "won't help: this graph ends in an earlier iteration's input, so the new input would miss that gradient."
 
 
+def _why_detach_missed(detach: SourceNode | None) -> str:
+    if detach is not None and any(isinstance(each, ast.If) for each in detach.around()):
+        return "either this was skipped, or despite this some of it still has its graph"
+    return "despite this, some of it still has its graph"
+
+
 def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str) -> None:
     """The usual story: made, backpropagated, used again. `retaining` says what `retain_graph=True` would do."""
     with GraphStory(cause, out) as story:
         story.passed()
         if isinstance(cause, causes.CarriedState):
-            out.add_event("kept", cause.missed_by, "despite this, some of it still has its graph")
+            out.add_event("kept", cause.missed_by, _why_detach_missed(cause.missed_by))
         story.add("used", cause.used, "used again here", blamed=True)
         if isinstance(cause, causes.CarriedState):
             for use in cause.other_uses[:_MOST_OTHER_USES]:
