@@ -32,7 +32,7 @@ class DifferingRecomputations(Tracker):
     def _compare(self, event: PassFinished) -> Found:
         record = event.active.record
         made = self.watch.get(Recomputations).made if record.parent is None else ()
-        # In the order of the forward pass, whose first fault is the one to mend.
+        # In the order of the forward pass, whose first fault is the one to fix.
         for again in reversed(made):
             block = again.block
             is_torchs = block.function is None or is_reentrant_checkpoint(block.function)
