@@ -161,7 +161,7 @@ def test_a_wrong_axis_is_explained(axes, error, text):
         gradblame.check_gradients(nn.Linear(4, 4), torch.randn(1, 4), **axes)
 
 
-@pytest.mark.parametrize(("heading", "kinds"), [("Failing", ["sample-leak"]), ("Mended", [])])
+@pytest.mark.parametrize(("heading", "kinds"), [("Failing", ["sample-leak"]), ("Fixed", [])])
 def test_the_lessons_examples(heading, kinds):
     names = {}
     exec(re.search(f"## {heading}\n\n```python\n(.*?)```", lesson("sample-leak"), re.DOTALL)[1], names)

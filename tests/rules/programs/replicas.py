@@ -440,7 +440,7 @@ def lesson_failing(heading="Failing"):
 
 
 def lesson_mended():
-    lesson_failing("Mended")
+    lesson_failing("Fixed")
 
 
 def main(folder, *names):
