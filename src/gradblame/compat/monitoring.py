@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from gradblame.compat.dynamo import unseen
+from gradblame.compat.dynamo import hidden, unseen
 from gradblame.compat.patches import Patches
 
 # None before Python 3.12.
@@ -24,8 +24,15 @@ def watch_new_code(patches: Patches, on_new: Callable[[CodeType], None]) -> bool
     # Lines would not do: in `y = f(x) if warm else x`, new code runs on an old line.
     event, disable = _monitoring.events.INSTRUCTION, _monitoring.DISABLE
 
+    notify = unseen(on_new)
+
+    @hidden
     def first_run(code: CodeType, offset: int) -> object:
-        on_new(code)
+        try:
+            notify(code)
+        except RecursionError:
+            # The program's stack is nearly full. This is called again when the instruction next runs.
+            return None
         return disable
 
     def stop() -> None:
@@ -35,7 +42,7 @@ def watch_new_code(patches: Patches, on_new: Callable[[CodeType], None]) -> bool
 
     _monitoring.use_tool_id(_TOOL, "gradblame")
     patches.on_undo(stop)
-    _monitoring.register_callback(_TOOL, event, unseen(first_run))
+    _monitoring.register_callback(_TOOL, event, first_run)
     # What ran during an earlier watch is new to this one.
     _monitoring.restart_events()
     _monitoring.set_events(_TOOL, event)

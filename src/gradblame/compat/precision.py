@@ -167,10 +167,18 @@ def plain_autograd() -> Iterator[None]:
 def no_tf32() -> Iterator[None]:
     """On a GPU, float32 convolutions keep only 10 bits of each operand by default."""
     with ExitStack() as stack:
-        backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn]
-        for backend in backends:
-            # Reading it raises if the program has used the newer `fp32_precision`.
+        # Reading a setting raises if the program has used the newer `fp32_precision`.
+        with suppress(RuntimeError):
+            if torch.get_float32_matmul_precision() == "medium":
+                stack.callback(torch.set_float32_matmul_precision, "medium")
+                torch.set_float32_matmul_precision("highest")
+        # Not through `torch.backends`, whose flags are frozen once PyTorch's test utilities have been imported.
+        for read, write in (
+            (torch._C._get_cublas_allow_tf32, torch._C._set_cublas_allow_tf32),
+            (torch._C._get_cudnn_allow_tf32, torch._C._set_cudnn_allow_tf32),
+        ):
             with suppress(RuntimeError):
-                stack.callback(setattr, backend, "allow_tf32", backend.allow_tf32)
-                backend.allow_tf32 = False
+                if read():
+                    stack.callback(write, True)
+                    write(False)
         yield

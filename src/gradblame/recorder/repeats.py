@@ -93,6 +93,8 @@ class Repeats:
             if self._locator.is_user(code):
                 self._stamp_until_repeated()
             self.keep_stamping()
+        except RecursionError:
+            raise
         except Exception as error:
             self._guard.caught(error)
 
