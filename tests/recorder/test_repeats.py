@@ -131,6 +131,29 @@ def test_no_node_of_a_random_program_gets_a_wrong_line(tmp_path):
     assert wrong == 0 and by_order > 20 * unknown and by_order > 1000
 
 
+def test_a_crash_whose_lines_cannot_be_told_asks_for_focus_and_that_finds_them(tmp_path):
+    forward = """
+        if step < 100:
+            h = h.sin()
+        h = body(h).exp()
+        if step < 100:
+            h = h.clone()
+        h += 1
+    """
+    source = source_of(forward)
+    script = write(tmp_path / "train.py", source)
+    (finding,) = run_script(script).alarms
+    assert finding.blame is None and "--focus 101" in " ".join(finding.rerun)
+    (finding,) = run_script(script, focus=101).alarms
+    assert source.splitlines()[finding.blame.line - 1].strip() == "h += 1"
+
+
+def test_a_flood_of_new_code_ends_the_monitoring(tmp_path):
+    forward = 'if step == 60:\n    exec("x = 1\\n" * 110_000)\n    assert not sys.monitoring.get_tool(4)'
+    by_order, unknown, wrong = counts_of(tmp_path, forward, "", "nodes.clear() if step < 60 else judge()")
+    assert by_order <= 1 and (unknown, wrong) == (0, 0)
+
+
 LEAKS = {
     "by new code": "if step > 100:\n    kept.append(loss)",
     "by code that stops": "kept.append(loss)\nif step < 100:\n    kept.clear()",
