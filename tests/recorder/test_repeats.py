@@ -113,6 +113,19 @@ def test_and_one_that_another_tool_follows(tmp_path):
         sys.monitoring.free_tool_id(3)
 
 
+VISITORS = {
+    "a thread": "threading.Thread(target=list).start()",
+    "a profiler": "__import__('cProfile').Profile().runcall(list)",
+    "a debugger": "debugger = __import__('bdb').Bdb(); debugger.set_trace(); debugger.set_continue()",
+}
+
+
+@pytest.mark.parametrize("visit", VISITORS.values(), ids=VISITORS)
+def test_new_code_is_still_noticed_after_another_tool_has_come_and_gone(tmp_path, visit):
+    forward = f"if step == 25:\n    {visit}\n{KNOWN['another branch with as many nodes']}"
+    assert counts_of(tmp_path, forward)[1:] == [0, 0]
+
+
 def random_forward(seed):
     draw = random.Random(seed)
     late = draw.randrange(70, 110)

@@ -17,9 +17,14 @@ CAN_MONITOR = _monitoring is not None
 _TOOLS, _TOOL = range(6), 4
 
 
+def is_followed_by_others() -> bool:
+    """Python can drop a tool's instruction events when a second tool joins, such as a debugger (CPython gh-157900)."""
+    return sys.gettrace() is not None or any(_monitoring.get_tool(each) for each in _TOOLS if each != _TOOL)
+
+
 def watch_new_code(patches: Patches, on_new: Callable[[CodeType], None]) -> bool:
     """Call `on_new` before each instruction first runs, on any thread. False if another tool follows the program."""
-    if sys.gettrace() is not None or any(map(_monitoring.get_tool, _TOOLS)):
+    if is_followed_by_others() or _monitoring.get_tool(_TOOL):
         return False
     # Lines would not do: in `y = f(x) if warm else x`, new code runs on an old line.
     event, disable = _monitoring.events.INSTRUCTION, _monitoring.DISABLE

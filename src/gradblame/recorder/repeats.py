@@ -7,6 +7,7 @@ makes a node. If the program then turns out to have made other nodes than before
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Hashable
@@ -15,7 +16,7 @@ from types import CodeType
 
 from gradblame.compat import hooks
 from gradblame.compat.hooks import EngineCall
-from gradblame.compat.monitoring import watch_new_code
+from gradblame.compat.monitoring import is_followed_by_others, watch_new_code
 from gradblame.compat.nodes import Node, Stamp, next_sequence, place_unstamped_with, running_node, sequence
 from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import Stamping
@@ -88,7 +89,8 @@ class Repeats:
             if not self.is_running or code.co_filename.startswith(PACKAGE_FOLDER):
                 return
             self._instructions += 1
-            if self._instructions > _MOST_INSTRUCTIONS:
+            # A debugger may be gone again by the next pass.
+            if self._instructions > _MOST_INSTRUCTIONS or sys.gettrace() is not None:
                 return self.stop()
             if self._locator.is_user(code):
                 self._stamp_until_repeated()
@@ -128,6 +130,8 @@ class Repeats:
             self.keep_stamping(_SAMPLED_PASSES)
         if self._passes <= self._stamp_until:
             self._was_off = False
+        elif not self._was_off and is_followed_by_others():
+            self.stop()
         elif not self._was_off and not self._keeps_graphs(order):
             self._was_off = True
             self._stamping.switch_off()
