@@ -34,10 +34,10 @@ def judge():
         stack = made_at(node)
         found = getattr(getattr(stack, "site", None), "line", None)
         is_stamped = bool({{ANOMALY_KEY, STAMP_KEY}} & node.metadata.keys())
-        if found == line:
-            counts["stamped" if is_stamped else "by order"] += 1
-        else:
-            counts["unknown" if found is None else "wrong"] += 1
+        # With no branch, which would be new code.
+        counts["by order"] += (found == line) & (not is_stamped)
+        counts["unknown"] += found is None
+        counts["wrong"] += found not in (None, line)
     nodes.clear()
 
 {setup}
@@ -78,6 +78,15 @@ KNOWN = {
     "a checkpoint": "for how in (True, False):\n    h = made(checkpoint(body, h, use_reentrant=how))",
     "new code in a pass": "h.register_hook(lambda g: g.clone() if step == 100 else None)\nh = made(body(h))",
     "the user's anomaly mode": "torch.autograd.set_detect_anomaly(100 <= step < 103)\nh = made(body(h))",
+    "a new model, and then a new branch": """
+        if step == 20:
+            body = nn.Linear(4, 4)
+            optimizer = torch.optim.SGD(nn.ModuleList([first, body, head]).parameters(), 1e-3)
+        h = made(body(h))
+        if step >= 100:
+            h = made(h.sin())
+    """,
+    "two layers in turn": "h = made((body, first)[step % 2](h))",
     "an evaluation": "if step == 100:\n    with torch.no_grad():\n        body(h)\nh = made(body(h))",
 }
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 import sys
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Hashable
 from threading import get_ident
 from types import CodeType
 
@@ -22,7 +21,7 @@ from gradblame.compat.patches import Patches
 from gradblame.compat.stamping import Stamping
 from gradblame.compat.tensors import quietly
 from gradblame.recorder.guard import Guard
-from gradblame.recorder.orders import Order, aligned, signature_of, signatures_of
+from gradblame.recorder.orders import Order, Signature, aligned, signatures_of
 from gradblame.recorder.passes import graph_of
 from gradblame.recorder.stamps import Stamps
 from gradblame.source.ownership import PACKAGE_FOLDER
@@ -122,6 +121,9 @@ class Repeats:
             self._was_off, order = False, None
         if order is None:
             return self.stop()
+        if is_traced:
+            # A new optimizer starts the tracing, and may have a new model.
+            order.signatures = self._signatures(end, call)
         if last is not None:
             last.followers.add(order)
         self._last, self._start, self._sites = order, end, {}
@@ -150,7 +152,7 @@ class Repeats:
         self._orders[order.count] = order
         return order
 
-    def _signatures(self, end: int, call: EngineCall) -> dict[int, Hashable]:
+    def _signatures(self, end: int, call: EngineCall) -> dict[int, Signature]:
         with quietly():
             return signatures_of(graph_of(call).nodes, self._start, end)
 
@@ -191,8 +193,8 @@ class Repeats:
             return None
         if number >= end:
             return None
-        position, signature = number - start, signature_of(node)
-        fitting = [each for each in orders if each.fits(position, signature)]
+        position = number - start
+        fitting = [each for each in orders if each.fits_name(position, node.name())]
         # Some nodes never get a stamp, such as those that a pass makes.
         if fitting and not any(position in each.sites for each in fitting):
             return None
