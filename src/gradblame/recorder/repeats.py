@@ -111,9 +111,9 @@ class Repeats:
         if get_ident() != self._thread:
             return self.stop()
         start, end, last = self._start, next_sequence(), self._last
-        order = self._orders.get(end - start)
+        order = known = self._orders.get(end - start)
         if not self._was_off:
-            order = self._learn(order, end, call)
+            order = self._learn(known, end, call)
         elif order is not None and self._sites.items() <= order.sites.items():
             self._unstamped.append((start, end, (order,)))
         else:
@@ -121,8 +121,8 @@ class Repeats:
             self._was_off, order = False, None
         if order is None:
             return self.stop()
-        if is_traced:
-            # A new optimizer starts the tracing, and may have a new model.
+        # Again in a traced step: a new optimizer starts the tracing, and may have a new model.
+        if known is None or is_traced:
             order.signatures = self._signatures(end, call)
         if last is not None:
             last.followers.add(order)
@@ -148,7 +148,7 @@ class Repeats:
         if len(self._orders) == _MOST_ORDERS:
             return None
         self._stamp_until_repeated()
-        order = Order(end - self._start, self._sites, self._signatures(end, call), self._stamps.all_live_nodes())
+        order = Order(end - self._start, self._sites, live_nodes=self._stamps.all_live_nodes())
         self._orders[order.count] = order
         return order
 

@@ -21,8 +21,8 @@ _UNTIL_UPDATE = "would stop the error, but is correct only if the cache is empti
 _OLD_LEAF = "won't help: this graph ends in an earlier iteration's input, so the new input would miss that gradient."
 
 
-def _why_detach_missed(detach: SourceNode | None) -> str:
-    if detach is not None and any(isinstance(each, ast.If) for each in detach.around()):
+def _why_detach_missed(detach: SourceNode) -> str:
+    if any(isinstance(each, ast.If) for each in detach.around()):
         return "either this was skipped, or despite this some of it still has its graph"
     return "despite this, some of it still has its graph"
 
@@ -31,7 +31,7 @@ def _in_order(cause: OldGraph, out: FindingBuilder, retaining: str) -> None:
     """The usual story: made, backpropagated, used again. `retaining` says what `retain_graph=True` would do."""
     with GraphStory(cause, out) as story:
         story.passed()
-        if isinstance(cause, causes.CarriedState):
+        if isinstance(cause, causes.CarriedState) and cause.missed_by is not None:
             out.add_event("kept", cause.missed_by, _why_detach_missed(cause.missed_by))
         story.add("used", cause.used, "used again here", blamed=True)
         if isinstance(cause, causes.CarriedState):
