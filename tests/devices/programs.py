@@ -97,6 +97,41 @@ def test_the_host_seldom_waits(level, micro_batches):
             optimizer.step()
             counts.append(device_standin.waits() - before)
     assert counts[0] > 10 >= max(counts[2:]), counts
+    if level == "normal" and micro_batches == 1:
+        assert sum(counts[:2]) <= 100, counts
+
+
+def spoil_weight(model, batch):
+    model.weight.data[0, 0] = torch.nan
+    return model(batch).mean()
+
+
+FIRST_STEP_FAULTS = {
+    "overflow": (lambda model, batch: (model(batch) * 1e30).square().mul(2).mean(), "square"),
+    "product": (lambda model, batch: ((big := model(batch) * 1e30).T @ big).exp().mean(), "@ big"),
+    "half": (lambda model, batch: (model(batch).half().add(9) * 6e4).float().mean(), "* 6e4"),
+    "no eps": (lambda model, batch: F.layer_norm(model(batch), (1,), eps=0).mean(), "F.layer_norm"),
+    "mask": (lambda model, batch: model(batch).masked_fill(batch[:, :1] < 9, -torch.inf).softmax(1).mean(), "softmax"),
+    "weight": (spoil_weight, "weight.data"),
+}
+
+
+@pytest.mark.parametrize("fault", FIRST_STEP_FAULTS)
+def test_a_first_step_that_saves_waits_still_places_a_nan(fault):
+    loss_of, culprit = FIRST_STEP_FAULTS[fault]
+    (found,) = train(lambda model, batch, step: loss_of(model, batch), 1).findings
+    assert culprit in blamed_code(found)
+
+
+def test_an_overflow_in_a_backward_that_was_not_checked_asks_for_focus():
+    def loss_of(model, batch, step):
+        tiny = model(batch * 1e-30) * 1e-30
+        return (tiny * 1e30 * 1e30).mean()
+
+    (found,) = train(loss_of, 2).findings
+    assert (found.kind, found.rerun) == ("non-finite", ["--focus", "1"])
+    (found,) = train(loss_of, 2, focus=1).findings
+    assert blamed_code(found) == "tiny * 1e30"
 
 
 @pytest.mark.parametrize("figures", [False, True])

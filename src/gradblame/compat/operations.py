@@ -106,6 +106,15 @@ RISKY = Ops(
     "arccos asin arcsin acosh atanh arctanh erfinv lgamma digamma fmod remainder prod cumprod mean median std var "
     "std_mean var_mean nll_loss nll_loss2d cross_entropy ctc_loss kl_div normalize addcdiv"
 )
+# From finite operands and with the usual `eps`, they and their backward give a NaN or Inf only by overflow.
+TAME = Ops(
+    "neg sum mul baddbmm relu gelu silu tanh sigmoid dropout native_dropout max_pool2d max_pool2d_with_indices "
+    "layer_norm native_layer_norm group_norm native_group_norm native_batch_norm cudnn_batch_norm",
+    SUMS,
+    MOVES,
+    PRODUCTS,
+    VIEWS,
+)
 # They give a NaN for a row that is masked everywhere.
 SOFTMAXES = Ops("softmax log_softmax logsumexp multi_head_attention_forward scaled_dot_product_attention")
 # Their derivative can be infinite where their result is finite.

@@ -13,7 +13,7 @@ from torch import Tensor
 from gradblame.compat.dynamo import unseen
 from gradblame.compat.node_hooks import Gradients, after_node, may_add_into_buffers
 from gradblame.compat.nodes import Node, custom_function, made_at, operation, saved_by
-from gradblame.compat.operations import RISKY, Ops
+from gradblame.compat.operations import RISKY, TAME, Ops
 from gradblame.compat.tensors import (
     ByMemory,
     distinct,
@@ -39,6 +39,10 @@ from gradblame.recorder.passes import ActivePass
 _REARRANGING = Ops("t transpose permute view unsafe_view reshape_alias squeeze unsqueeze select slice clone")
 
 
+def _is_tame(node: Node) -> bool:
+    return node.name() in TAME and not custom_function(node) and BIRTH_KEY not in node.metadata
+
+
 class GradientChecks:
     def __init__(self, journal: Journal, guard: Guard, births: ByMemory[Birth], lineage: DataLineage) -> None:
         self._lineage = lineage
@@ -58,9 +62,11 @@ class GradientChecks:
     def in_running_pass(self) -> Birth | None:
         return next((hooks.latest for hooks in reversed(self._watches.values())), None)
 
-    def watch(self, active: ActivePass, everywhere: bool) -> None:
+    def watch(self, active: ActivePass, everywhere: bool, saves_waits: bool) -> None:
         nodes, is_risky = active.graph.nodes, self._is_risky
-        if everywhere:
+        if saves_waits:
+            nodes = [node for node in nodes if not _is_tame(node)]
+        elif everywhere:
             nodes = [node for node in nodes if node.name() not in _REARRANGING or custom_function(node)]
         else:
             nodes = [node for node in nodes if is_risky.get(type(node)) is not False and self._is_worth_a_hook(node)]

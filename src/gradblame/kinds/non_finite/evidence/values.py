@@ -2,6 +2,9 @@
 
 A thorough step checks every result. Other traced steps check only on the CPU, and only risky operations such as `log`
 and those that receive a NaN. Any other birth is searched for in the graph, once the loss shows it.
+
+On a device each check makes the host wait. So there a thorough step leaves out what could only overflow float32, such as
+`x @ w`, unless `--focus` or level deep asks for it.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from gradblame.compat import modes
@@ -22,6 +26,7 @@ from gradblame.compat.operations import (
     RELABELS,
     RISKY,
     SOFTMAXES,
+    TAME,
     OpKind,
     Ops,
 )
@@ -81,6 +86,14 @@ class Values(Tracker):
         self._is_following = self._at_risk = False
         self._passes_read = (0, 0)
         self._reads_pass = True
+        self._has_seen_float16 = False
+        # The last step in which a result on a device was left unchecked, to save a wait.
+        self._left_out_in = 0
+
+    @property
+    def has_checked_all(self) -> bool:
+        """Whether every result of this step was checked."""
+        return self.watch.thorough and self._left_out_in != self.journal.step
 
     def room(self) -> int:
         return 0 if self.checks.is_alert else super().room()
@@ -90,14 +103,34 @@ class Values(Tracker):
         self._lineage.forget_tensors()
 
     def _is_checked(self, call: Call) -> bool:
-        if self.watch.thorough or call.unset:
+        if call.unset:
             return True
+        if self.watch.thorough:
+            return not self._leaves_out(call)
         if self._is_following and any(
             (birth := self.births.get(each)) and birth.phase != "constant" for each in call.inputs
         ):
             return all(each.is_cpu for each in call.inputs)
         is_risky = call.operation.name in _RISKY or call.operation.kind is OpKind.WRAP
         return is_risky and all(each.is_cpu for each in (*call.inputs, *call.outputs))
+
+    def _may_save_waits(self) -> bool:
+        return not (self._is_following or self._has_seen_float16 or self.watch.schedule.is_asked_for(self.journal.step))
+
+    def _leaves_out(self, call: Call) -> bool:
+        """Whether the result is on a device, and is either known to be finite or can be searched for in the graph."""
+        results = call.outputs or call.targets
+        if not results or results[0].is_cpu:
+            return False
+        self._has_seen_float16 |= results[0].dtype is torch.float16
+        if call.operation.name not in TAME or not self._may_save_waits() or _asked_for(call):
+            return False
+        if any(self.births.get(each) or (each.is_cpu and not is_finite(each)) for each in call.inputs):
+            return False
+        if results[0].requires_grad:
+            self._left_out_in = self.journal.step
+            return True
+        return bool(call.inputs) and all(each.is_cpu and each.dtype is results[0].dtype for each in call.inputs)
 
     def before(self, call: Call) -> None:
         name = call.operation.name
@@ -196,9 +229,9 @@ class Values(Tracker):
         if birth := self.births.get(tensor):
             return birth
         node = producer(tensor)
-        if node is not None and not self.watch.thorough and not any(tensor is target for target in call.targets):
+        if node is not None and not self.has_checked_all and not any(tensor is target for target in call.targets):
             return self._searched(tensor, Graph([node]))
-        if is_nan and node is not None and self.watch.thorough and (made := made_at(node)):
+        if is_nan and node is not None and self.has_checked_all and (made := made_at(node)):
             # We know only that it came out of a call. Name the outermost call that has already returned.
             active = self.locator.stack(call.frame).calls
             returned = next((site for at, site in enumerate(made.calls) if active[at : at + 1] != (site,)), made.site)
@@ -227,7 +260,7 @@ class Values(Tracker):
             before = replace(birth, stack=None, phase="backward")
             return replace(birth, suspects=birth_in_backward(graph, bad, [], self._lineage, before).suspects)
         # Had an operation made it from finite data, that would have been seen.
-        was_watched = self.watch.tracer.is_open and (self.watch.thorough or tensor.is_cpu)
+        was_watched = self.watch.tracer.is_open and (self.has_checked_all or tensor.is_cpu)
         if birth.phase == "unseen" and was_watched:
             return replace(birth, phase="data" if birth.is_nan else "constant", suspects=())
         return birth
@@ -268,7 +301,8 @@ class Values(Tracker):
         if self.checks.enabled and not compiles_backward():
             at_risk, self._at_risk = self._at_risk, False
             if self.watch.thorough or all(root.is_cpu for root in active.roots):
-                self.gradients.watch(active, everywhere=self.watch.thorough or at_risk)
+                saves_waits = self._left_out_in == self.journal.step and not at_risk and self._may_save_waits()
+                self.gradients.watch(active, everywhere=self.watch.thorough or at_risk, saves_waits=saves_waits)
             if active.record.fills_grad and active.record.parent is None:
                 self.checks.learn(active)
 

@@ -81,8 +81,8 @@ class NonFiniteValues(Tracker):
                 return
             born_in = journal.step_at(birth.update_count) if birth else step
             born_in, step = self._since or born_in, step or self._since or journal.step
-            # After a thorough step, a second run with `--focus` would show no more.
-            focus = self.watch.focus_for(born_in or step) if self.watch.thorough else born_in or step
+            # If every result was checked, a second run with `--focus` would show no more.
+            focus = self.watch.focus_for(born_in or step) if self._values.has_checked_all else born_in or step
             yield NonFinite(
                 birth,
                 born_in,
