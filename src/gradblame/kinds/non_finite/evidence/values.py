@@ -3,8 +3,8 @@
 A thorough step checks every result. Other traced steps check only on the CPU, and only risky operations such as `log`
 and those that receive a NaN. Any other birth is searched for in the graph, once the loss shows it.
 
-On a device each check makes the host wait. So there a thorough step leaves out what could only overflow float32, such as
-`x @ w`, unless `--focus` or level deep asks for it.
+On a device each check makes the host wait. So there a thorough step leaves out what could only overflow float32,
+such as `x @ w`, unless `--focus` or level deep asks for it.
 """
 
 from __future__ import annotations
