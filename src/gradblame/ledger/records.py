@@ -63,9 +63,7 @@ class Pass:
     loss: Number = None
 
     def same_call(self, other: Pass) -> bool:
-        if self.stack.whole and other.stack.whole:
-            return self.stack is other.stack
-        return self.stack.site is other.stack.site and self.stack.origin is other.stack.origin
+        return self.stack.is_same_call(other.stack)
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)

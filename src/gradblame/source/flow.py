@@ -83,6 +83,15 @@ def references_in(tree: ast.AST) -> set[str]:
     return {ast.unparse(node) for node in names if isinstance(node.ctx, ast.Load)}
 
 
+def is_read_after(piece: SourceNode | None, name: str | None) -> bool:
+    """Whether a later statement of the piece's function uses the name. That would see a write that the piece makes."""
+    if piece is None or isinstance(piece.scope, ast.Module):
+        return False
+    end = piece.statement.span.end_line
+    later = (node for node in nodes_in(piece.scope) if isinstance(node, ast.Name | ast.Attribute) and node.lineno > end)
+    return any(isinstance(node.ctx, ast.Load) and ast.unparse(node) == name for node in later)
+
+
 def arguments_of(call: ast.AST, callee: ast.AST) -> dict[str, ast.expr]:
     """What a call passes for each parameter: `{"h": hidden}` for `step(hidden)` and `def step(self, h)`."""
     if not isinstance(call, ast.Call):

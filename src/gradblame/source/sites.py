@@ -79,6 +79,12 @@ class CallStack:
     def all_spans(self) -> list[Span]:
         return [site.span for site in self.frames]
 
+    def is_same_call(self, other: CallStack) -> bool:
+        """As far as both were recorded."""
+        if self.whole and other.whole:
+            return self is other
+        return self.site is other.site and self.origin is other.origin
+
     def way_into(self, file: SourceFile) -> Site | None:
         """The user's last call before the stack enters a library's file."""
         before = takewhile(lambda site: site.file is not file, self.frames)

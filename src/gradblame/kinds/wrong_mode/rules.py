@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from torch import nn
 
@@ -11,14 +12,14 @@ from gradblame.compat.modules import drops_out, is_training, keeps_statistics, l
 from gradblame.compat.objects import parameters_in
 from gradblame.kinds.wrong_mode.evidence import EvalCall, Evaluation, EvaluationEnded, Modes
 from gradblame.kinds.wrong_mode.words import EvaluatedInTrainMode, TrainedInEvalMode
-from gradblame.ledger.records import Update
+from gradblame.ledger.records import OptimizerRef, Update
 from gradblame.recorder import events
 from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack, frames_from
 
-# A few steps in eval mode do no lasting harm.
-_STEPS_IN_EVAL_MODE = 20
+# A few steps in eval mode do no lasting harm, unless they come again after each evaluation.
+_STEPS_IN_EVAL_MODE, _REPEATED_STEPS = 20, 3
 _STEPS_BETWEEN_EVALUATIONS = 4
 
 
@@ -29,17 +30,37 @@ class WrongModes(Tracker):
         super().__init__(watch)
         self._modes = watch.get(Modes)
         self._judged: set[CallStack] = set()
+        # For each line: its first `eval()` after which the interrupted loop went on training in eval mode.
+        self._first_calls: dict[CallStack, EvalCall] = {}
+        self._first_updates: WeakKeyDictionary[OptimizerRef, tuple[int, CallStack]] = WeakKeyDictionary()
         self._suspicion: Suspicion[EvaluatedInTrainMode] = Suspicion(watch)
+
+    def room(self) -> int:
+        """The next `train()` may come soon, so the first updates after an evaluation must be seen."""
+        calls = (call for call in self._modes.eval_calls.values() if call.stack in self._modes.before_evaluations)
+        return 0 if any(self.journal.steps - call.step <= _REPEATED_STEPS for call in calls) else super().room()
 
     @on(events.UpdateCounted)
     def _updated(self, event: events.UpdateCounted) -> Found:
+        self._first_updates.setdefault(event.update.optimizer, (event.update.update_count, event.update.stack))
         for call in list(self._modes.eval_calls.values()):
-            model = call.model()
-            if model is None or call.stack in self._judged or self.journal.steps - call.step < _STEPS_IN_EVAL_MODE:
+            model, steps = call.model(), self.journal.steps - call.step
+            is_long = steps >= _STEPS_IN_EVAL_MODE
+            is_due = is_long or (steps == _REPEATED_STEPS and self._interrupts(call, event.update))
+            if model is None or call.stack in self._judged or not is_due:
                 continue
-            if not is_training(model) and self.watch.may_look() and _is_trained(model, event.update):
+            if is_training(model) or not self.watch.may_look() or not _is_trained(model, event.update):
+                continue
+            if is_long or self._first_calls.setdefault(call.stack, call) is not call:
                 self._judged.add(call.stack)
                 yield from self._trained_in_eval_mode(model, call, event.update)
+
+    def _interrupts(self, call: EvalCall, update: Update) -> bool:
+        """Whether it was for an evaluation amid this same loop, and not for a test-time adaptation with its own."""
+        update_count, first = self._first_updates[update.optimizer]
+        # An untraced update's own stack leaves out the callers.
+        is_same_loop = update_count < call.update_count and first.is_same_call(self.locator.stack(sys._getframe()))
+        return is_same_loop and call.stack in self._modes.before_evaluations
 
     def _trained_in_eval_mode(self, model: nn.Module, call: EvalCall, update: Update) -> Found:
         layers = layers_with_modes(model).values()
@@ -60,6 +81,7 @@ class WrongModes(Tracker):
             steps=self.journal.steps - call.step,
             has_dropout=has_dropout,
             has_norms=has_norms,
+            earlier_step=first.step if (first := self._first_calls.get(call.stack, call)) is not call else None,
         )
 
     def _is_accident(self, model: nn.Module, call: EvalCall) -> bool:

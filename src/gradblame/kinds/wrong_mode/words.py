@@ -20,6 +20,8 @@ class TrainedInEvalMode(Cause):
     steps: int
     has_dropout: bool
     has_norms: bool
+    # The step after which the same happened before, until a `train()` ended it.
+    earlier_step: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,10 +45,16 @@ def _trained_in_eval_mode(cause: TrainedInEvalMode, out: FindingBuilder) -> None
         effects.append("BatchNorm's statistics are frozen")
     out.message = f"`{model}` is trained in eval mode, so {' and '.join(effects)}"
     before = (cause.step or 1) - 1 or None
-    out.add_event("written", cause.switched, "eval mode is set here, and is not undone", before, blamed=True)
+    out.add_event("written", cause.switched, "eval mode is set here, and the training goes on", before, blamed=True)
     out.add_event("updated", cause.update, f"trained here in eval mode, for {cause.steps:,} steps so far", cause.step)
-    if loop := out.terms.loop_at(cause.update):
+    if cause.earlier_step is not None:
+        out.notes.append(f"the same happened after step {cause.earlier_step:,}, until a later `train()`.")
+    if cause.switched.inner and cause.switched.site is cause.update.site:
+        out.blame_library(cause.switched, "call `.train()` on the model after each evaluation.")
+    elif loop := out.terms.loop_at(cause.update):
         out.help.append(f"call `.train()` on the model after this, and before {loop.name} goes on with the training.")
+    elif cause.earlier_step is not None:
+        out.help.append(f"call `{model}.train()` directly after this evaluation.")
     else:
         out.help.append(f"call `{model}.train()` before the training goes on, for example at the start of each epoch.")
     if cause.severity == "note":

@@ -38,6 +38,10 @@ class CauseBuilder:
         kept = [each for each in reuse.tensors.held if each.attribute and use and each.key == key_of(use.target.node)]
         theirs = (self.library_state or kept) if self.in_library else []
         reachable = [each.name for each in theirs[:20] if not each.in_library]
+        if self.in_library and not (reachable or reuse.is_librarys_own):
+            # The user handed it to the library, whose name for it says little.
+            handed = [each.name for each in reuse.tensors.exact[:20] if not each.in_library]
+            reachable = handed or assigned_names(reuse.made)
         at_use = [use.callers_name, use.name] if use else []
         names = [*reachable, *at_use, *held] if reachable else [*at_use, *held, *assigned]
         self.names = [name for name in names if name]

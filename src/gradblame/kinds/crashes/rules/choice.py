@@ -138,7 +138,7 @@ def _reused(builder: CauseBuilder) -> OldGraph:
     if not reuse.is_trained and effects.has_unregistered_parameter(reuse):
         return builder.cause(causes.Unregistered, recompute)
     is_fixed = reuse.change is None or effects.comes_from_target_network(reuse)
-    if reuse.journal.optimizers and not reuse.is_trained and is_fixed:
+    if reuse.journal.optimizers and (not reuse.is_trained or reuse.is_from_earlier_training) and is_fixed:
         constant = DetachConstant(recompute.made, recompute.name)
         return builder.cause(causes.Reused, constant, *detach, is_differentiated=reuse.is_differentiated)
     if effects.detach_drops_a_term(reuse):

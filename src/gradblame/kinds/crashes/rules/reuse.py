@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from gradblame.compat.nodes import born, made_at, operation, output_shape
+from gradblame.compat.nodes import Node, born, made_at, operation, output_shape
+from gradblame.compat.operations import MOVES, VIEWS
 from gradblame.graph.walk import reach
 from gradblame.kinds.crashes.rules.old_edges import EarlierPasses, OldEdge, edges_by_age
 from gradblame.kinds.crashes.rules.old_tensors import OldTensors, UseSite, find_use
@@ -37,7 +38,7 @@ class Reuse:
             if later.recurs or (is_next_step and self.journal.optimizers):
                 self.tensors = later
         self.edges, self.edge = self.tensors.edges, self.tensors.edges[0]
-        self.made = made_at(self.edge.source)
+        self.made = made_at(self._as_handed_in(self.edge.source))
         self.use = self.use_of(self.edge)
         # Whether the tensor had been used for the failing loss before the earlier pass.
         self.existed = self.edge.consumer is not None and born(self.edge.consumer) < earlier.sequence
@@ -60,6 +61,15 @@ class Reuse:
         self.changes = watch.journal.changed_since(earlier, self.weights.values())
         self.change = min(self.changes.values(), key=lambda each: each.update_count, default=None)
         self.update = self.change if isinstance(self.change, Update) else None
+
+    def _as_handed_in(self, source: Node) -> Node:
+        """The user's tensor, if a library's `fit` has only cut it into batches or converted it."""
+        node, call = source, self.current.stack.site
+        while (made := made_at(node)) and made.inner and made.site is call:
+            if not (node.name() in VIEWS or node.name() in MOVES) or len(self.graph.inputs[node]) != 1:
+                return source
+            (node,) = self.graph.inputs[node]
+        return node if made and node not in self.graph.leaves else source
 
     def use_of(self, edge: OldEdge) -> UseSite | None:
         used = made_at(edge.consumer) if edge.consumer is not None else None
@@ -92,12 +102,24 @@ class Reuse:
     @property
     def is_made_once(self) -> bool:
         """Whether the source makes the tensor outside any loop. This only chooses between remedies."""
-        if self.made is None or not self.made.whole:
-            return False
         # A loop around the whole of the training, as over seeds, does not count.
         around = set(self.current.stack.frames)
+        if self.made is None or self.made.site is None:
+            return False
+        # A stack without its callers is enough if the function that made the tensor runs the training too.
+        if not self.made.whole and all(site.code is not self.made.site.code for site in around):
+            return False
         calls = (source_at(site) for site in self.made.frames if site not in around)
         return not any(call and call.loops for call in calls)
+
+    @property
+    def is_from_earlier_training(self) -> bool:
+        """Whether the weights behind the tensor were trained before it was made, and this loop updates only others."""
+        if not (self.same_loop and self.updates and self.is_made_once) or self.change is not None:
+            return False
+        optimizers = self.journal.optimizers.values()
+        theirs = [each for each in optimizers if not self.weights.keys().isdisjoint(map(id, each.parameters))]
+        return all(each.updates for each in theirs) and not any(each.optimizer in theirs for each in self.updates)
 
     @property
     def is_from_before_loop(self) -> bool:

@@ -27,7 +27,7 @@ from gradblame.recorder.passes import ActivePass
 from gradblame.recorder.update_hooks import UpdateHooks
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.report.remedies import Delay, OutOfPlace, Remedy
-from gradblame.source.flow import assigned_names
+from gradblame.source.flow import assigned_names, is_read_after
 from gradblame.source.repairs import clone_where_made, clone_where_saved
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import operands_of, source_at, written_by
@@ -172,6 +172,9 @@ class _SavedTensor:
             delay = Delay(stack.all_spans, cause.failed.all_spans if stack.inner else cause.failed.spans, "the write")
             if clone and layer:
                 remedies = [*clone]
+            elif not hits_weight and is_read_after(line, name):
+                # A later write would come too late for the rest of this function.
+                remedies[:0] = clone
             elif clone or hits_weight:
                 remedies = [*clone, delay]
             else:

@@ -117,9 +117,12 @@ class MissingGraphs(Tracker):
         node, tag, step = node_of(tensor), origins.tags.get(tensor), self.journal.step
         # Outside traced steps, a cut may have gone unseen.
         here = stack if self.watch.tracing else None
-        cause = UnreachedInput("unused", here, step=step, cut_step=step, names=self._names_of(tensor), at=stack)
+        names = self._names_of(tensor)
+        cause = UnreachedInput("unused", here, tensor.requires_grad, step=step, cut_step=step, names=names, at=stack)
         if cut := self._cut_between(tensor, graph):
-            return replace(cause, why="cut", cut=cut)
+            # A frozen weight, or a copy of one, as MAML makes.
+            is_weight = cut.site.kind is CutKind.FROZEN and any(each.shape == tensor.shape for each in cut.site.leaves)
+            return replace(cause, why="frozen" if is_weight and not tensor.requires_grad else "cut", cut=cut)
         if not tensor.requires_grad:
             return replace(cause, why="no grad")
         if node is not None:

@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 from gradblame.compat.cuts import CutKind
 from gradblame.compat.errors import Failure
 from gradblame.compat.nodes import LEAF_SEQUENCE
+from gradblame.compat.operations import OpKind
 from gradblame.compat.tensors import distinct, is_readable, memory_of, version
 from gradblame.kinds.cut_gradient.rules.blame import (
     is_frameworks,
@@ -26,6 +27,7 @@ from gradblame.ledger.records import OptimizerRef
 from gradblame.ledger.weights import Ledger, Weight
 from gradblame.names.holders import Holders
 from gradblame.recorder import events
+from gradblame.recorder.calls import Call
 from gradblame.recorder.suspicion import Suspicion
 from gradblame.recorder.watch import Found, Tracker, Watch, on
 from gradblame.source.sites import CallStack
@@ -75,6 +77,7 @@ class StarvedWeights(Tracker):
     """It waits for the end of the run, since an expert of a mixture may be unused for a long time."""
 
     needs = (Registrations, Bookkeeper, Origins)
+    kinds = frozenset({OpKind.COMPUTE})
 
     def __init__(self, watch: Watch) -> None:
         super().__init__(watch)
@@ -85,6 +88,14 @@ class StarvedWeights(Tracker):
         self._waiting_ids: set[int] = set()
         # Some code goes on using a parameter that it has taken out of its module.
         self._still_used: set[Replacement] = set()
+        # Where a waiting weight was first seen to go into a graph.
+        self._used: dict[Weight, CallStack] = {}
+
+    def after(self, call: Call) -> None:
+        if self._waiting_ids and call.outputs and call.outputs[0].requires_grad:
+            for each in call.inputs:
+                if id(each) in self._waiting_ids and (weight := self.watch.accounts.of(each)) not in self._used:
+                    self._used[weight] = self.locator.stack(call.frame)
 
     def room(self) -> int:
         return 0 if self._waiting.standing() else super().room()
@@ -279,6 +290,8 @@ class StarvedWeights(Tracker):
                 continue
             if isinstance(cause, Starved):
                 cause = replace(cause, weights=list(filter(None, left)), run_finished=event.finished)
+                if used := next((each for each in waiting.weights if each in self._used), None):
+                    cause = replace(cause, used=self._used[used], used_name=waiting.weights[used][0])
             is_late = isinstance(cause, Starved) and (cause.step or 1) > _LATE_SHARE * self.journal.steps + _LATE_STEPS
             if not is_late or cause.severity != "note":
                 yield replace(cause, severity="note") if is_late or not (event.finished or event.limited) else cause

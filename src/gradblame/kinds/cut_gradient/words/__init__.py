@@ -151,14 +151,24 @@ def _(cause: NoGraph, out: FindingBuilder) -> None:
 def _(cause: UnreachedInput, out: FindingBuilder) -> None:
     subject = _subject(cause, 1, "an input")
     out.name(*cause.names)
-    if cutter := _cutter(cause, out):
+    if cause.why == "frozen" and cause.cut and cause.at:
+        out.message = f"the gradient of {subject} is asked for, but it is frozen"
+        out.add_event("cut", cause.cut.site.stack, "it is frozen here", cause.cut_step, blamed=True)
+        if cause.at.inner:
+            out.help.append("if it should stay frozen, give the library only the layers that are not.")
+        keep = "differentiate only by the weights that require grad: `[p for p in ... if p.requires_grad]`."
+        out.advise(cause.at if cause.at.inner else None, keep)
+        out.help.append("if it should learn, don't freeze it.")
+    elif cutter := _cutter(cause, out):
         out.message = f"{cutter} cut the path between {subject} and the output"
     else:
         headline, role, event, cure = _UNREACHED[cause.why]
         out.message = headline.format(subject)
         out.add_event(role, cause.line, event, cause.cut_step, blamed=True)
         out.help.append(cure.format(subject))
-    out.notes.append("retain_graph=True won't help, and `allow_unused=True` only turns the missing gradient into None.")
+    hides = "`allow_unused=True` only turns the missing gradient into None"
+    allowing = hides if cause.input_requires_grad else "nor will `allow_unused=True`"
+    out.notes.append(f"retain_graph=True won't help, and {allowing}.")
     out.add_event("failed", cause.at, "fails here", cause.step)
 
 
@@ -230,6 +240,11 @@ def _(cause: Starved, out: FindingBuilder) -> None:
         out.message = f"{weights} got no gradient: the loss was not computed from this optimizer's weights"
         out.add_event("made", cause.optimizer, "the optimizer is given them here", blamed=True)
         out.help.append("give the optimizer the weights that the loss uses, or skip its step when they are not used.")
+    elif cause.used:
+        name = f"`{cause.used_name}`" if cause.used_name else "one of them"
+        out.message = f"{weights} never got a gradient: no backward pass reaches what is computed from {name}"
+        out.add_event("made", cause.used, f"{name} is used here", blamed=True)
+        out.help += ["see whether the code goes on with this result, or with the value from before it.", _FREEZE]
     else:
         out.message = f"{weights} never got a gradient; no cut was seen, so the loss may not use them"
     role: Role = "failed" if cause.refused else "updated"

@@ -57,9 +57,10 @@ class NoGraph(CutCause):
 class UnreachedInput(CutCause):
     """The output of `autograd.grad` does not lead to one of its inputs."""
 
-    why: Literal["cut", "no grad", "beside", "too late", "new leaf", "unused"]
+    why: Literal["cut", "frozen", "no grad", "beside", "too late", "new leaf", "unused"]
     # The line to blame. None if that is unknown.
-    line: CallStack | None = None
+    line: CallStack | None
+    input_requires_grad: bool
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,9 @@ class Starved(CutCause):
     # GradScaler refused the update.
     refused: bool = False
     optimizer: CallStack | None = None
+    # Where one of them goes into a graph all the same, and its name.
+    used: CallStack | None = None
+    used_name: str | None = None
 
 
 @dataclass(frozen=True)

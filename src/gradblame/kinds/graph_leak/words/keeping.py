@@ -50,7 +50,7 @@ class _Search:
             return Keeping(possible[-1][0], None, self._tensors_in(possible[-1][1], cause.inside))
 
         # A library stores it, so the user's line is the call that passes it in.
-        inside = next((store for store, _ in stores_in(cause.library_files, cause.words)), None)
+        inside = next((store for store, value in stores_in(cause.library_files, cause.words) if value.variables), None)
         if not cause.is_container and cause.made is not None:
             inside = source_at(cause.made.origin)
         calls = [call for stack in reversed(cause.tail) if stack.inner for call in user_calls(stack)[-1:]]
@@ -58,7 +58,16 @@ class _Search:
         for call, value in (*handed, *stores_in(cause.files, cause.owners)):
             if call not in self._in_training and self._carries(value):
                 return Keeping(call, inside, self._tensors_in(value, ""))
+        if inside is not None and made and (returned := self._returned_to_library(made[-1])):
+            return Keeping(returned, inside, [(returned, "")])
         return Keeping(made[-1] if made else None, inside)
+
+    def _returned_to_library(self, made: SourceNode) -> SourceNode | None:
+        """The result of a function that the library calls, such as a metric, unless some loss needs its graph."""
+        frames = self._cause.made.frames if self._cause.made else ()
+        is_callback = len(frames) > 1 and frames[-2].file.in_library and not frames[-1].file.in_library
+        is_returned = isinstance(made.file.parents.get(made.node), ast.Return)
+        return made if is_callback and is_returned and self._cause.backward and made not in self._in_training else None
 
     def _carries(self, value: SourceNode) -> bool:
         return value.text in self._cause.ways or self._flow.carries(value.node, value.scope)
