@@ -67,6 +67,7 @@ def check_figures(comparison):
     assert f"gradblame: {verdict}" in shown and outcome == comparison.outcome
     assert verdict.replace("`", "") in html.unescape(re.sub("<.*?>", "", page)).replace("`", "")
     assert all(f"note: {note}" in shown for note in data["notes"])
+    assert ("***" in shown) == ("`***` stands for" in shown)
 
     modules, steps = page_rows(page)
     for row in steps:

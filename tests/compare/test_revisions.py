@@ -107,6 +107,12 @@ def test_absolute_paths_lead_to_the_old_code(project, flags):
     assert status == 1 and "6.00 times larger" in said, said
 
 
+def test_a_shallow_clone_is_told_how_to_get_the_revision(project):
+    shell(project, f"git commit -am two; git clone --depth 1 file://{project} ../clone")
+    done = gradblame(project.parent / "clone", "diff", "--rev", "HEAD~1", "train.py")
+    assert done.returncode == 2 and "git fetch --unshallow" in " ".join(done.stderr.split()), done.stderr
+
+
 def test_runs_that_both_loaded_an_installed_copy_are_not_called_the_same(project, tmp_path):
     shutil.copytree(project / "src", tmp_path / "installed")
     write(tmp_path / "installed/proj/losses.py", "SCALE = 2\n")

@@ -37,6 +37,14 @@ def test_a_comment_silences_its_own_kind_only(run):
     assert "'stale-grad'?" in finding.notes[-1]
 
 
+def test_a_layer_with_no_gradient_gets_its_line_only_if_it_runs(run):
+    name = "pooler-runs-and-is-not-used"
+    (note,) = run(name).findings
+    assert [event.code.strip() for event in note.events if event.blamed] == ["pooled = self.pooler(hidden)"]
+    (note,) = run(name, edit=lambda source: source.replace("self.pooler(hidden)", "None")).findings
+    assert note.blame is None and "may not use them" in note.message
+
+
 TWO_LINES = """
 import gradblame, torch
 from torch import nn

@@ -120,7 +120,7 @@ def figure(share: float) -> str:
         return f"{share:.3g}"
     if share >= 0.00095:
         return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
-    return f"{share:.0e}".replace("e-0", "e-")
+    return f"{share:.1e}".replace("e-0", "e-").replace(".0e", "e")
 
 
 def by_up_to(gaps: Iterable[Gap]) -> str:

@@ -63,6 +63,8 @@ class _Git:
 def export(revision: str) -> Export:
     top = _Git(os.curdir).line("rev-parse", "--show-toplevel", otherwise="--rev needs a git repository: {said}")
     git, unknown = _Git(os.path.realpath(top)), f"git knows no revision {revision!r}"
+    if git.line("rev-parse", "--is-shallow-repository") == "true":
+        unknown += ". This clone is shallow: `git fetch --unshallow` gets the older commits"
     commit = git.line("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}", otherwise=unknown)
     found = Export(git.folder)
     _add(found, git, commit, git.folder)

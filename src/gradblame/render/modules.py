@@ -100,7 +100,7 @@ def _cells(folded: Folded, name: str) -> dict[str, str]:
     if remark in (_NO_GRADIENT, _TINY_GRADIENT) and not has_spiked:
         worst = row.lowest
     if (since := row.bad_since or row.zero_since) and remark and since > start.step:
-        remark += f" since step {since:,}"
+        remark += f" since about step {since:,}"
     return cells | {
         "optimizer": row.optimizer or "-",
         "lr": _figure(now.lr),
@@ -162,7 +162,7 @@ def _remark(row: ModuleRow, first: float, largest: float) -> str:
     now = _now(row)
     size, update = _per_element(row, now), now.update_ratio
     signs = {
-        "NaN or Inf": row.bad_since is not None,
+        "NaN or Inf gradient": row.bad_since is not None,
         _NO_GRADIENT: now.grad_norm == 0,
         "no optimizer": row.optimizer is None and not row.update_ratio and now.step > 1,
         "lr is 0": row.lr == 0,

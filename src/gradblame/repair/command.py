@@ -81,7 +81,7 @@ class _Screen(Printer):
                 self.line("\n".join(outcome.said.splitlines()[-_TRACEBACK_LINES:]))
             self.say(f"no repair: the program failed ({outcome.failure}), and no gradient fault was found")
             if outcome.sandbox_fault:
-                self.say(f"the program may not be to blame: {outcome.sandbox_fault}.")
+                self.say(f"the sandbox may have caused that: {outcome.sandbox_fault}.")
             return 1
         if outcome.internal_errors:
             self.say("no repair: gradblame met an internal error, which `gradblame run` will show")

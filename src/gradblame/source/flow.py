@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise, takewhile
 
+from gradblame.compat.operations import METADATA
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import (
     Function,
@@ -84,12 +85,13 @@ def references_in(tree: ast.AST) -> set[str]:
 
 
 def is_read_after(piece: SourceNode | None, name: str | None) -> bool:
-    """Whether a later statement of the piece's function uses the name. That would see a write that the piece makes."""
+    """Whether a later statement of the piece's function uses the values of this tensor, and not only its size."""
     if piece is None or isinstance(piece.scope, ast.Module):
         return False
     end = piece.statement.span.end_line
     later = (node for node in nodes_in(piece.scope) if isinstance(node, ast.Name | ast.Attribute) and node.lineno > end)
-    return any(isinstance(node.ctx, ast.Load) and ast.unparse(node) == name for node in later)
+    uses = (piece.file.parents[node] for node in later if isinstance(node.ctx, ast.Load) and ast.unparse(node) == name)
+    return any(callee_name(use) != "len" and getattr(use, "attr", None) not in METADATA for use in uses)
 
 
 def arguments_of(call: ast.AST, callee: ast.AST) -> dict[str, ast.expr]:

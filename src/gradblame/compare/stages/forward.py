@@ -116,7 +116,7 @@ def _how(culprit: ForwardCulprit, is_same_call: bool) -> str:
     if culprit.given is not None:
         return ": the old run did more to its input before this call"
     if old is None or not is_same_call:
-        return ", the first value that the old run doesn't have"
+        return ": the old run computes no value like it"
     if is_scalar(old) and is_scalar(new):
         before, after = (each.summary.moments[0] / each.summary.count for each in (old, new))
         return f": it gives {after:.6g}, and gave {before:.6g}"

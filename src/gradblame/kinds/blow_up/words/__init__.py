@@ -9,6 +9,7 @@ from gradblame.wording.builder import FindingBuilder, describe
 
 @describe.register
 def _blow_up(cause: BlowUp, out: FindingBuilder) -> None:
+    last: int | None
     (peak, peak_step), (now, last) = cause.peak, cause.now
     reason = f": {blame_trigger(out, cause.trigger, cause.step)}" if cause.trigger else ""
     if cause.before is None:
@@ -18,7 +19,8 @@ def _blow_up(cause: BlowUp, out: FindingBuilder) -> None:
         course = f"the loss goes from {number(cause.before)} to {number(peak)} at step {peak_step:,}"
         if cause.outcome == "non-finite":
             out.message = f"the loss grows from step {cause.step:,} until it overflows{reason}"
-            course += ", and then to Inf or NaN"
+            # The event's step would be read as that of the Inf or NaN, which may be the next.
+            course, last = f"{course}, and then to Inf or NaN", None
         else:
             out.message = f"the loss blows up at step {cause.step:,} and doesn't recover{reason}"
             course += f", and is still {number(now)}" if last > peak_step else ""
