@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from itertools import pairwise, takewhile
 
-from gradblame.compat.operations import METADATA
 from gradblame.source.sites import CallStack, Site
 from gradblame.source.syntax import (
     Function,
@@ -91,7 +90,7 @@ def is_read_after(piece: SourceNode | None, name: str | None) -> bool:
     end = piece.statement.span.end_line
     later = (node for node in nodes_in(piece.scope) if isinstance(node, ast.Name | ast.Attribute) and node.lineno > end)
     uses = (piece.file.parents[node] for node in later if isinstance(node.ctx, ast.Load) and ast.unparse(node) == name)
-    return any(callee_name(use) != "len" and getattr(use, "attr", None) not in METADATA for use in uses)
+    return any(callee_name(use) != "len" and getattr(use, "attr", None) not in ("shape", "size") for use in uses)
 
 
 def arguments_of(call: ast.AST, callee: ast.AST) -> dict[str, ast.expr]:
