@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import psutil
@@ -50,7 +51,7 @@ class Job:
         self._members: dict[str, psutil.Process | None] = {}
         self._unwatched: dict[psutil.Process, str] = {}
         self._stopped: list[psutil.Process] = []
-        self._runs_command = self._is_over = False
+        self._runs_command, self._over = False, Event()
         self._polling = _thread.allocate_lock()
 
     def __enter__(self) -> Job:
@@ -76,7 +77,7 @@ class Job:
 
     def __exit__(self, *_: object) -> None:
         if os.getpid() == self._pid:
-            self._is_over = True
+            self._over.set()
             self._cleanup.close()
 
     @property
@@ -93,7 +94,7 @@ class Job:
     def wait(self, patient: bool) -> None:
         """Once the program has ended: give the processes that still train a moment to save their results."""
         until(lambda: self.stopped_by or not self.training(), _CATCH_UP_S if patient else 2)
-        self._is_over = True
+        self._over.set()
         # The job's thread may still be stopping them.
         with self._polling:
             _send(self._stopped, signal.SIGTERM)
@@ -128,13 +129,13 @@ class Job:
         began = due = time.monotonic()
         try:
             while not (self.plan.may_stop and self.stopped_by):
-                if self._is_over:
+                if self._over.is_set():
                     return
                 if (now := time.monotonic()) >= due:
                     self._look_for_unwatched()
                     due = now + min((now - began) / 60, 5)
                 self.on_poll()
-                until(lambda: self._is_over, _POLL_S)
+                self._over.wait(_POLL_S)
             self._stop_all()
         finally:
             self._polling.release()
@@ -179,7 +180,7 @@ class Job:
         for number in (signal.SIGTERM, signal.SIGKILL):
             until(lambda: not any(map(_is_alive, others)), _OBEY_S)
             _send(others, number)
-        if not self._runs_command and not until(lambda: self._is_over, _OBEY_S):
+        if not self._runs_command and not self._over.wait(_OBEY_S):
             self.on_stuck()
 
 
