@@ -160,6 +160,7 @@ class Holders:
         self._modules: list[Holder] = []
         self._submodules: set[int] = set()
         self._left = int(share * MOST_OBJECTS)
+        frames = list(frames)
         running = [frame for frame in frames if locator.is_program(frame.f_code)]
         while running and not locator.is_user(running[-1].f_code):
             running.pop()
@@ -172,6 +173,8 @@ class Holders:
         # Afterwards, so that whatever the user can reach goes by the user's name.
         if not self.cut_short:
             self._search(self._roots([frame for frame in running if not locator.is_user(frame.f_code)]))
+        if not (self.cut_short or self._modules):
+            self._search(self._frameworks_model(frames))
 
     def where(self, test: Callable[[Tensor], bool]) -> list[Holder]:
         return [holder for holder in self.tensors if test(holder.thing)]
@@ -207,6 +210,13 @@ class Holders:
         outer = [(dict(frame.f_globals), scope if scope.file.in_library else None) for frame, scope in homes.values()]
         for variables, scope in [*namespaces, *outer]:
             yield from _variables(variables, scope)
+
+    def _frameworks_model(self, frames: list[FrameType]) -> list[Holder]:
+        """After `Trainer().fit(Net())`, no variable of the program's leads to the model."""
+        owner_of = self._locator.ownership.of
+        theirs = (frame for frame in reversed(frames) if owner_of(frame.f_code.co_filename) is Owner.FRAMEWORK)
+        models = (thing for frame in theirs for thing in variables_of(frame).values() if is_module(thing))
+        return [Holder(model, None, _by_class(model)) for model in islice(models, 1)]
 
     def _search(self, roots: Iterable[Holder]) -> None:
         deadline = time.monotonic() + MOST_SECONDS
@@ -248,6 +258,8 @@ class Holders:
         elif id(kind) not in _ATOMS:
             if is_module(thing):
                 self._modules.append(holder)
+                if _is_deep_in_a_trainer(holder):
+                    holder.step = _by_class(thing)
             queue.append(holder)
 
     def _parts(self, thing: Any) -> Iterator[tuple[Step, Any]]:
@@ -277,6 +289,19 @@ def _variables(variables: dict[str, Any], scope: Site | None) -> Iterator[Holder
     for name, thing in list(variables.items()):
         if type(name) is str and not _NOT_THE_USERS.fullmatch(name):
             yield Holder(thing, None, ("variable", name), scope)
+
+
+def _by_class(model: nn.Module) -> Step:
+    """As for a value in a closure, the name is no expression."""
+    return "closure", type(model).__name__
+
+
+def _is_deep_in_a_trainer(model: Holder) -> bool:
+    """As in `trainer._data_connector._datahook_selector.model`, which means nothing to the user."""
+    if model.parent is None or is_module(model.parent.thing):
+        return False
+    private = [link for link in model.chain if link.step[0] == "attribute" and link.step[1].startswith("_")]
+    return len(private) > 1 and len(model.modules) == 1
 
 
 def _is_ours(kind: type) -> bool:
