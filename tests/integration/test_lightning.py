@@ -1,5 +1,7 @@
 """Lightning. Every run accumulates two batches, in bfloat16, through a checkpoint."""
 
+from functools import partial
+
 import pytest
 import torch
 from integration.harness import advice, assert_blamed, assert_untouched, block, findings_of, line_at, weights
@@ -175,3 +177,14 @@ def test_the_trainers_own_anomaly_mode_still_works(fit):
         findings = findings_of(lambda: fit(Automatic("nan"), detect_anomaly=True), "returned nan values")
     assert_blamed(findings, "non-finite", "nan")
     assert not torch.is_anomaly_enabled()
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_model_that_only_the_trainer_holds_goes_by_its_class(tmp_path, is_kept):
+    def train():
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        make = partial(L.Trainer, accelerator="cpu", default_root_dir=tmp_path, max_epochs=1, **quiet)
+        trainer = make() if is_kept else None
+        (trainer or make()).fit(Automatic("cut"), DataLoader(torch.randn(32, 8), batch_size=4))
+
+    assert "`Automatic.enter.weight`" in assert_blamed(findings_of(train, None), "cut-gradient", "cut").message

@@ -27,6 +27,14 @@ def test_an_endless_correct_program_is_exact_and_leaves_no_trace(tmp_path):
     assert not (tmp_path / "net.pt").exists()
 
 
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_scripted_function_is_replayed_as_python_and_a_traced_one_is_not_checked(tmp_path, is_traced):
+    how = "_trace.trace(mix, torch.ones(1))" if is_traced else "_script.script(mix)"
+    setup = f"def mix(x):\n    return x.detach() * x.tanh()\nmix = torch.jit.{how}"
+    done, report = check(tmp_path, loop("h = mix(body(h))", setup))
+    assert ("Not checked" in done.said, len(report["stops"])) == (is_traced, not is_traced), done.said
+
+
 def test_a_stop_fails_strict_until_a_baseline_accepts_it(tmp_path):
     source = loop("h = {'<b>': h}['<b>'].detach() + body(h)")
     done, report = check(tmp_path, source, "--strict", "--html", "page.html")

@@ -12,6 +12,7 @@ from torch.utils.hooks import RemovableHandle
 
 from gradblame.compat.modes import transforms_active
 from gradblame.compat.nodes import Node
+from gradblame.compat.patches import Patches
 from gradblame.compat.tensors import _Note
 
 _HOOK_NUMBERS = count(1 << 40)
@@ -25,6 +26,17 @@ def weak_reference(tensor: Tensor) -> Callable[[], Tensor | None]:
 def is_eager() -> bool:
     """As `is_plain_eager`, but a profiler may be on."""
     return not (torch._C._len_torch_dispatch_stack() or transforms_active() or torch._C._is_tracing())
+
+
+def run_scripts_as_python(patches: Patches) -> None:
+    """A `@torch.jit.script` function hides its calls. A traced one is left alone: it may differ from its source."""
+    scripted, call = torch.jit._state._jit_caching_layer, torch._C.ScriptFunction.__call__
+
+    def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        source = getattr(self, "_torchdynamo_inline", None)
+        return source(*args, **kwargs) if source is not None and source in scripted else call(self, *args, **kwargs)
+
+    patches.set(torch._C.ScriptFunction, "__call__", __call__)
 
 
 def uncounted_prehook(node: Node, hook: Callable[..., Any]) -> RemovableHandle:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gradblame.compat.dynamo import never_compile
 from gradblame.compat.patches import Patches
+from gradblame.compat.reruns import run_scripts_as_python
 from gradblame.launch.member import Member
 from gradblame.launch.rerun.task import RerunTask
 from gradblame.launch.watched import own_script
@@ -33,6 +34,7 @@ class CheckTask(RerunTask):
         options = self.request.options
         options = replace(options, level="deep", steps=None, script=own_script() or options.script)
         never_compile(Patches())
+        run_scripts_as_python(Patches())
         self._session = session = Session(options, more=[Audit])
         session.on_pass, session.watch.is_exclusive = self._passing, True
         self._audit = session.watch.get(Audit)

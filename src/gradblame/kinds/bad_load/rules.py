@@ -60,7 +60,7 @@ class BadLoads(Tracker):
             is_useless = load.was_trained or (not load.was_edited and not load.step and active is not None)
             itself = LoadedItself(load=load.stack, taken=load.own.stack, was_trained=load.was_trained)
             return itself if is_useless else None
-        if (pair := _renamed(load)) or not (loaded or load.matched_a_key):
+        if (pair := _renamed(load)) or not (loaded or load.matched_a_key or _is_new_part(load)):
             key, given = pair or (load.slots[0].key, next(iter(load.unexpected), None))
             is_nested = given is not None and not any(load.unexpected.values())
             counts = len(loaded), len(load.slots)
@@ -97,6 +97,14 @@ def _renamed(load: Load) -> tuple[str, str] | None:
     loaded = [slot for slot in load.slots if slot.is_loaded]
     is_most = size > sum(math.prod(slot.shape) for slot in loaded) and len(pairs) >= len(loaded)
     return pairs[0] if is_most and 4 * size > sum(math.prod(slot.shape) for slot in load.slots) else None
+
+
+def _is_new_part(load: Load) -> bool:
+    """A library offers a base model's checkpoint to the head that it adds, in case that was saved too."""
+    given = [shape for shape in load.unexpected.values() if shape is not None]
+    wanted = [slot.shape for slot in load.slots]
+    is_larger = sum(map(math.prod, given)) > 4 * sum(map(math.prod, wanted))
+    return load.stack.library is not None and is_larger and not set(wanted) <= set(given)
 
 
 def _overwritten(loaded: list[LoadTarget]) -> list[LoadTarget]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import weakref
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from gradblame.compat.interception import in_function_forward
 from gradblame.compat.modules import is_training, watch_modes, watch_no_grad
 from gradblame.compat.nodes import producer, sequence
 from gradblame.compat.objects import is_module, modules_in, parameters_in
-from gradblame.compat.operations import PRODUCTS, OpKind, Ops, canonical
+from gradblame.compat.operations import MOVES, PRODUCTS, OpKind, Ops, canonical
 from gradblame.compat.patches import Patches
 from gradblame.compat.samples import checksum
 from gradblame.compat.tensors import ByMemory, is_readable
@@ -98,6 +99,8 @@ class Modes(Tracker):
         self._evaluation: Evaluation | None = None
         # The tensors that were computed from its results, and whether each has met the targets.
         self._results: ByMemory[bool] = ByMemory()
+        # Random masks that were drawn under `no_grad`, and their products: the share that each keeps.
+        self._masks: ByMemory[float] = ByMemory()
 
     def install(self, patches: Patches) -> None:
         watch_modes(patches, lambda model: self.guard.call(self._switched, model))
@@ -148,8 +151,19 @@ class Modes(Tracker):
             self._note_weights(call)
         elif name in _DROPOUTS and call.kwargs.get("p") and not call.kwargs.get("training"):
             self.before_idle_dropout.update(each.stack for each in self._recent if self._is_recent(each))
-        elif not torch.is_grad_enabled() and _works_as_in_training(call):
+        elif not torch.is_grad_enabled() and (_works_as_in_training(call) or self._ends_dropout_by_hand(call)):
             self._note_layer(call)
+
+    def _ends_dropout_by_hand(self, call: Call) -> bool:
+        """As in `x * mask.bernoulli_(keep) / keep`. Other random masks, as in masked modelling, are not scaled up."""
+        name, number = canonical(call.operation.name), call.args[-1] if call.args else None
+        if name == "bernoulli" and type(number) is float and 0 < number < 1:
+            self._masks.set(call.outputs[0], number)
+        elif self._masks.entries and (keep := next(filter(None, map(self._masks.get, call.inputs)), None)):
+            if name == "mul":
+                self._masks.set(call.outputs[0], keep)
+            return name == "div" and type(number) is float and math.isclose(number, keep)
+        return False
 
     def _escaping(self, call: Call) -> None:
         evaluation = self._evaluation
@@ -210,7 +224,9 @@ class Modes(Tracker):
         evaluation.is_intended |= output.requires_grad or (has_met and name in _CHOICES)
         if name in _OVER_DRAWS and not has_met and output.numel() > 1:
             evaluation.is_intended |= evaluation.called.site not in self.locator.stack(call.frame).calls
-        if has_met and output.numel() == 1 and evaluation.scored is None:
+        # One element that is picked out, as in `rewards[last] += bonus`, is no score.
+        is_reduced = name in _COMPARISONS or (name not in MOVES and any(each.numel() > 1 for each in call.inputs))
+        if has_met and output.numel() == 1 and is_reduced and evaluation.scored is None:
             evaluation.scored = self.locator.stack(call.frame)
         for each in call.outputs:
             self._results.set(each, has_met)

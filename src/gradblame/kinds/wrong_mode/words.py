@@ -77,6 +77,8 @@ def _ignores_mode(cause: EvaluatedInTrainMode, out: FindingBuilder) -> None:
     call = source_at(cause.layer.origin)
     if "attention" in cause.operations[0]:
         advice = "pass `dropout_p=0.0` unless `self.training` is true."
+    elif "dropout" not in cause.operations[0]:
+        advice = "return the input as it is, unless `self.training` is true."
     elif call is None or callee_name(call.node) == cause.operations[0]:
         advice = f"pass `training=self.training`: `F.{cause.operations[0]}` doesn't look at the model's mode."
     else:

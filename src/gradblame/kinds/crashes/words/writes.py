@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gradblame.kinds.crashes.words import causes
 from gradblame.kinds.crashes.words.causes import Overwritten, Writer, WritingLayer
 from gradblame.report.remedies import Delay, OutOfPlace, Remedy, Rewrite, listed
-from gradblame.source.flow import always_follows
+from gradblame.source.flow import all_calls, always_follows
 from gradblame.source.sites import CallStack
 from gradblame.source.syntax import SourceNode, callee_of, source_at, targets_of
 from gradblame.wording.advice import advice
@@ -171,6 +171,13 @@ def _out_of_place(writer: Writer, stack: CallStack, out: FindingBuilder) -> str:
             f"make the write on {where} out of place: gather new tensors, and put them together or back after the "
             f"loop. A write to a copy of `{name}` would be lost."
         )
+    if whole := _sliced_by_caller(stack, writer.shared_with):
+        first = next((whole.at(loop) for loop in whole.loops[-1:] if isinstance(loop, ast.stmt)), whole)
+        is_per_round = any(whole.text in map(ast.unparse, targets_of(node)) for node in ast.walk(first.node))
+        before = out.terms.lines([(whole if is_per_round else first).span])
+        return (
+            f"put `{whole.text} = {whole.text}.clone()` before {before}. A write to a copy of `{name}` would be lost."
+        )
     if writer.is_parameter:
         how = f"leave `{name}` as it is, and compute the new values into a variable of their own"
     elif line is not None and (code := _as_assignment(line)):
@@ -184,6 +191,16 @@ def _out_of_place(writer: Writer, stack: CallStack, out: FindingBuilder) -> str:
     other = f"The caller's `{name}`" if writer.shared_with == name else f"`{writer.shared_with}`"
     also = f" {other} then no longer changes: if it must, give it the new values too." if writer.shared_with else ""
     return f"make the write on {where} out of place: {how}.{also}"
+
+
+def _sliced_by_caller(write: CallStack, passed: str | None) -> SourceNode | None:
+    """`scores` in `mask_(scores[:, n:])`, a call that is made only for its write to the `passed` slice."""
+    calls = (call for call in all_calls(write)[:-1] if isinstance(call.file.parents.get(call.node), ast.Expr))
+    for call in calls:
+        for part in ast.walk(call.node):
+            if isinstance(part, ast.Subscript) and isinstance(part.value, ast.Name) and call.at(part).text == passed:
+                return call.at(part.value)
+    return None
 
 
 def _as_assignment(line: SourceNode) -> str | None:

@@ -65,7 +65,7 @@ _SIGNS = {
     ),
 }
 _FREEZE = "if they should stay as they are, freeze them with `requires_grad_(False)`."
-_UNUSED = "the output was not computed from {} while that required grad"
+_UNUSED = "the gradient of {} is asked for, but the output's graph does not lead to it"
 _ASKED = "its gradient is asked for here"
 # The headline, the blamed event, and the advice.
 _UNREACHED: dict[str, tuple[str, Role, str, str]] = {
