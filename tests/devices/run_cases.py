@@ -21,11 +21,11 @@ def has_failed():
 def judged(case, folder):
     if not case.can_run:
         return "cannot run"
-    mended = run_script(folder / "fixed.py")
-    if mended.error:
-        return "cannot run" if run_script(folder / "fixed.py", None).error else f"harmed: {mended.error}"
-    if mended.alarms:
-        return f"false alarm: {mended.alarms[0].kind} at {mended.alarms[0].blame}: {mended.alarms[0].message}"
+    fixed = run_script(folder / "fixed.py")
+    if fixed.error:
+        return "cannot run" if run_script(folder / "fixed.py", None).error else f"harmed: {fixed.error}"
+    if fixed.alarms:
+        return f"false alarm: {fixed.alarms[0].kind} at {fixed.alarms[0].blame}: {fixed.alarms[0].message}"
     if case.kind is None:
         return "right"
     outcome = run_script(folder / "broken.py", case.level)

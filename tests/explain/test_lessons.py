@@ -31,5 +31,5 @@ def test_the_failing_example_has_that_fault_alone(kind, tmp_path):
 
 
 @pytest.mark.parametrize("kind", WATCHED)
-def test_the_mended_example_is_quiet(kind, tmp_path):
+def test_the_fixed_example_is_quiet(kind, tmp_path):
     assert faults(kind, "Fixed", tmp_path) == []

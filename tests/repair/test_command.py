@@ -31,7 +31,7 @@ TRAIN = """
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-def test_stdout_is_a_diff_that_mends_the_script(tmp_path: Path) -> None:
+def test_stdout_is_a_diff_that_fixes_the_script(tmp_path: Path) -> None:
     script = write(tmp_path / "train.py", TRAIN)
     before = script.read_text()
     done = gradblame(tmp_path, "fix", "train.py", "4")

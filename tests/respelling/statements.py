@@ -148,7 +148,7 @@ def conditions_inverted(module: Module) -> None:
 
 
 def decoys(module: Module) -> None:
-    """Code that never runs and would mend or cause a fault, and unread names one keystroke from real ones."""
+    """Code that never runs and would fix or cause a fault, and unread names one keystroke from real ones."""
     switch = module.fresh("DEBUG")
 
     def change(node):

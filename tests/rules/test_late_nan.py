@@ -25,7 +25,7 @@ LEFT_OUT = (*BORN_ELSEWHERE, "late-")
 FORWARD = [case for case in all_cases() if case.kind == "non-finite" and not case.name.startswith(LEFT_OUT)]
 
 # After 300 idle steps, runs the case up to its last sound step, again and again, and at last to its end.
-# One with no sound step is warmed up by its mended version.
+# One with no sound step is warmed up by its fixed version.
 DRIVER = """
 from pathlib import Path
 import torch

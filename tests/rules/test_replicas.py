@@ -81,7 +81,7 @@ def test_a_look_alike_is_quiet_on_each_rank_and_merged(folder, name):
     assert [finding.severity for finding in splits(combine(each))] == ["note"] * (name in NOTED)
 
 
-@pytest.mark.parametrize(("example", "kinds"), [("failing", ["split-replicas"]), ("mended", [])])
+@pytest.mark.parametrize(("example", "kinds"), [("failing", ["split-replicas"]), ("fixed", [])])
 def test_the_lessons_examples(folder, example, kinds):
     assert [finding.kind for finding in combine(reports(folder, f"lesson_{example}")).findings] == kinds
 

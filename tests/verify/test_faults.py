@@ -399,7 +399,7 @@ def test_a_cut_in_a_library_is_blamed_on_the_line_that_calls_it(tmp_path):
     assert [event.line for event in result.findings[0].events if event.in_library] == [2]
 
 
-def test_the_detached_skip_fails_at_its_line_and_the_mended_model_passes(tmp_path):
+def test_the_detached_skip_fails_at_its_line_and_the_fixed_model_passes(tmp_path):
     folder = case_named("detached-skip").write(tmp_path)
     scan = torch.rand(2, 2, 8, 8, 8)
     net = runpy.run_path(str(folder / "broken.py"))["net"]

@@ -439,7 +439,7 @@ def lesson_failing(heading="Failing"):
     exec(compile(re.sub(r"dist.init_process_group.*", "", code), "<stdin>", "exec"), {})
 
 
-def lesson_mended():
+def lesson_fixed():
     lesson_failing("Fixed")
 
 
