@@ -48,9 +48,7 @@ def kill_at(when):
 
 def test_a_run_that_learns():
     report = classify()
-    said = (
-        r"gradblame: no faults found .* The loss went from 1\.\d+ to 0\.\d+; guessing the label frequencies gives 1\.3"
-    )
+    said = r"gradblame: no faults .* went from 1\.\d+ to about 0\.\d+; guessing the label frequencies gives 1\.3"
     assert re.match(said, format_summary(report))
     assert marks(report) == {}
 

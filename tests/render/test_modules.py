@@ -46,6 +46,45 @@ def test_the_figures_are_those_of_the_training():
     assert from_json(to_json(session.result)) == session.result
 
 
+class UsesGradientsAsScratch(torch.optim.Optimizer):
+    def __init__(self, params):
+        super().__init__(params, {"lr": 0.01})
+
+    def step(self):
+        for param in self.param_groups[0]["params"]:
+            param.data.sub_(param.grad.data.sign_(), alpha=0.01)
+
+
+def test_gradients_are_measured_before_an_optimizer_overwrites_them():
+    true = {}
+    with watched(figures=True, every_gradient=True) as session:
+        model = nn.Linear(4, 3)
+        optimizer = UsesGradientsAsScratch(model.parameters())
+        for step in range(1, 81):
+            optimizer.zero_grad()
+            (model(torch.randn(5, 4)).square().mean() * (1e3 if step == 70 else 0.01)).backward()
+            true[step] = torch.cat([param.grad.flatten() for param in model.parameters()]).norm().item()
+            optimizer.step()
+    (row,), (curves,) = session.result.modules, session.result.updates
+    assert [each.grad_norm for each in row.samples] == pytest.approx([true[each.step] for each in row.samples], 0.01)
+    assert curves.grad_norm.values == pytest.approx([true[step] for step in curves.grad_norm.steps], 0.01)
+    assert len(row.samples) > 20 and 70 in curves.grad_norm.steps
+
+
+def test_a_frozen_layer_that_is_built_again_counts_once_and_the_rate_is_the_latest():
+    with watched(figures=True) as session:
+        for _ in range(2):
+            model = nn.Sequential(nn.Linear(4, 8).requires_grad_(False), nn.Linear(8, 3))
+            sgd = torch.optim.SGD(model[1].parameters(), 0.1)
+            for step in range(10):
+                sgd.param_groups[0]["lr"] = 0.1 - 0.01 * step
+                sgd.zero_grad()
+                model(torch.randn(5, 4)).square().mean().backward()
+                sgd.step()
+    frozen, trained = session.result.modules
+    assert (frozen.parameters, trained.now.lr) == (40, 0.01)
+
+
 def test_the_plotted_loss_is_without_the_loss_scale_and_measuring_changes_nothing():
     losses = []
 

@@ -34,6 +34,11 @@ def test_each_term_has_its_name_value_gradient_and_direction(tmp_path, lines, te
     assert fit.cosine == size.cosine == pytest.approx(-1.4 / 2**0.5)
 
 
+def test_the_zero_that_a_sum_starts_from_is_no_term(tmp_path):
+    lines = "logged = w.exp().mean().item(); loss = torch.tensor(0.0); loss += fit; loss += size"
+    assert [term.text for term in checked(tmp_path, PARTS.format(lines)).terms] == ["fit", "size"]
+
+
 def test_a_mean_of_a_sum_is_one_term_beside_others(tmp_path):
     report = checked(tmp_path, loop("extra = (h.square() + h.exp()).mean()\nh = body(h)"))
     assert [term.text for term in report.terms] == ["F.cross_entropy(head(h), y)", "extra"]

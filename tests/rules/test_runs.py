@@ -41,7 +41,8 @@ def test_a_layer_with_no_gradient_gets_its_line_only_if_it_runs(run):
     name = "pooler-runs-and-is-not-used"
     (note,) = run(name).findings
     assert [event.code.strip() for event in note.events if event.blamed] == ["pooled = self.pooler(hidden)"]
-    (note,) = run(name, edit=lambda source: source.replace("self.pooler(hidden)", "None")).findings
+    unused = "nn.init.zeros_(self.pooler.bias)"
+    (note,) = run(name, edit=lambda source: source.replace("self.pooler(hidden)", unused)).findings
     assert note.blame is None and "may not use them" in note.message
 
 

@@ -130,6 +130,14 @@ def before_module_calls(patches: Patches, action: Callable[[], None]) -> None:
     wrap(patches, torch.nn.Module, "__call__", before=lambda _: action())
 
 
+def may_overwrite_gradients(optimizer_class: type) -> bool:
+    """Some use `.grad` as scratch space, as Schedule-Free does, so their gradients must be measured before the step.
+
+    PyTorch's own are measured after it: under GradScaler, the fused ones unscale only inside it.
+    """
+    return not optimizer_class.__module__.startswith("torch.")
+
+
 def is_inner_step() -> bool:
     """From a step hook: whether this step is part of another, as `super().step()` is.
 

@@ -258,7 +258,7 @@ class Holders:
         elif id(kind) not in _ATOMS:
             if is_module(thing):
                 self._modules.append(holder)
-                if _is_deep_in_a_trainer(holder):
+                if _is_deep_in_a_trainer(holder) and self.is_users(kind):
                     holder.step = _by_class(thing)
             queue.append(holder)
 

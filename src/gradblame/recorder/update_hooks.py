@@ -30,6 +30,8 @@ class _Stepping(local):
     update: Update | None = None
     inner_steps = 0
     come_back: Callable[[], None] | None = None
+    # The norm of the gradients and the rate, if they were measured before the step.
+    figures: tuple[Number, float | None] | None = None
 
 
 class UpdateHooks(Tracker):
@@ -71,6 +73,8 @@ class UpdateHooks(Tracker):
         return update if update is not None and update.had_closure else None
 
     def _before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
+        if not has_closure and hooks.may_overwrite_gradients(type(optimizer)) and (gauge := self.watch.gauge):
+            self._stepping.figures = self.guard.call(gauge.measure, optimizer)
         if self._log.room > 0:
             if self._tracer.is_on and not has_closure and self._stepping.come_back is None:
                 self._stepping.come_back = self.guard.call(self._tracer.step_aside)
@@ -120,8 +124,10 @@ class UpdateHooks(Tracker):
         try:
             if (flag := overflow_flag(optimizer)) is not None:
                 self._note_overflow(flag)
-            gauge = self.watch.gauge
-            figures = (gauge and self.guard.call(gauge.measure, optimizer)) or (None, None)
+            gauge, figures = self.watch.gauge, None
+            if hooks.may_overwrite_gradients(type(optimizer)):
+                figures, self._stepping.figures = self._stepping.figures, None
+            figures = figures or (gauge and self.guard.call(gauge.measure, optimizer)) or (None, None)
             if log.room > 0 and (stack := log.updates.caller()) is not None and get_ident() == self.watch.thread:
                 known = self.journal.optimizers.get(id(optimizer))
                 if known and known.ref() is optimizer and not (gauge and gauge.gradient_is_unusual(known, figures[0])):

@@ -12,6 +12,8 @@ _AS_GOOD, _LONG_RUN = 0.97, 200
 _CLEARLY_BETTER = 0.5
 # When a signal ends a run, the losses of its last steps may not have been read yet.
 _MOST_LAG = 64
+# In a run of so many steps, the last tenth is more than one. A loss that begins late belongs to a later stage.
+_AVERAGED_FROM, _LATE_START = 10, 10
 _PEAK, _RUINOUS = 10, 1000
 GUESSING = {"label frequencies": "guessing the label frequencies", "mean target": "always predicting the mean target"}
 
@@ -43,6 +45,8 @@ def bad_news(report: Report) -> str | None:
 def loss_sentences(report: Report, says_guess: bool) -> list[str]:
     """`says_guess` is whether the summary has already said that the model is no better than a guess."""
     curves = [curve for curve in _current(report) if curve.start is not None and report.run.steps > 1]
+    # With gradient caching, two lines backpropagate the same loss.
+    curves = list({_course(curve): curve for curve in curves}.values())
     if len(curves) != 1:
         return [f"The loss at {place_of(curve)} {_course(curve)}." for curve in curves[:_MOST_LOSSES]]
     curve, guessing = curves[0], ""
@@ -86,7 +90,10 @@ def _course(curve: LossCurve) -> str:
     now = number(curve.now)
     if len(curve.steps) == 1:
         return f"was {now}"
-    return f"was {start} at the start and at the end" if now == start else f"went from {start} to {now}"
+    # The end is an average over the last steps, so it may not be the number that the program prints last.
+    about = "about " if len(curve.steps) >= _AVERAGED_FROM else ""
+    start += f" in step {curve.steps[0]:,}" if curve.steps[0] > _LATE_START else ""
+    return f"was {start} at the start and at the end" if now == start else f"went from {start} to {about}{now}"
 
 
 def _best(curve: LossCurve) -> tuple[float, int]:

@@ -41,7 +41,7 @@ _HEADINGS = {
     "clipped": ("steps", "clipped"),
     "remark": ("", ""),
 }
-_SHARED = {"optimizer": "updated by `{}`", "lr": "lr {}", "clipped": "clipped in {} of the steps"}
+_SHARED = {"optimizer": "updated by `{}`", "lr": "lr now {}", "clipped": "clipped in {} of the steps"}
 
 
 @dataclass(frozen=True)

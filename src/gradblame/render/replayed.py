@@ -33,11 +33,11 @@ def tables_of(report: Report) -> Iterator[CheckTable]:
             "Stop-gradients that change the update",
             ["line", "code", "change", "where"],
             list(map(_stop_cells, new)),
-            "review each once. If it is intended, put `# gradblame: ignore[cut-gradient]` on its line, "
-            "or save this report with --json and pass it as --baseline.",
+            "review each once. If it is intended, put `# gradblame: ignore[cut-gradient]` on its line "
+            "(for a library, on your line that calls it), or save this report with --json and pass it as --baseline.",
         )
     if report.terms:
-        headings = ["line", "term", "value", "gradient", "effect"]
+        headings = ["line", "term", "in loss", "gradient", "effect"]
         yield CheckTable("Terms of the loss", headings, list(map(_term_cells, report.terms)))
     if backwards:
         yield CheckTable("Custom backward passes", ["line", "name", "result"], list(map(_backward_cells, backwards)))

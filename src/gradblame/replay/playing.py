@@ -13,9 +13,10 @@ from torch.utils._pytree import tree_unflatten
 
 from gradblame.compat.cuts import CutKind, kind_of_cut
 from gradblame.compat.memory import Headroom
+from gradblame.compat.nodes import made_at, producer
 from gradblame.compat.operations import describe
 from gradblame.compat.precision import WIDER, Widening, no_tf32
-from gradblame.compat.tensors import is_out_of_memory, is_readable, memory_of
+from gradblame.compat.tensors import PLAIN_TYPES, is_out_of_memory, is_readable, memory_of
 from gradblame.graph.cuts import has_graph
 from gradblame.recorder.calls import tensors_in
 from gradblame.replay import lifting
@@ -164,10 +165,11 @@ class Player:
         value, changes = slot.value, self.changes
         assert value is not None
         if slot.leaf is not None and not slot.memory.is_leaf:
-            raise CannotReplay(
-                "it uses a tensor that was computed where gradblame can't see it: "
-                "in TorchScript, `torch.func`, an extension or another thread"
-            )
+            where = "on a subclass of Tensor, or in TorchScript, `torch.func`, an extension or another thread"
+            if type(slot.leaf) not in PLAIN_TYPES:
+                where = f"on a `{type(slot.leaf).__name__}`, which is a subclass of Tensor"
+            made = made_at(node) if (node := producer(slot.leaf)) else None
+            raise CannotReplay(f"it uses a tensor that was computed where gradblame can't see it: {where}", made)
         if value.layout is torch.strided and value.numel() and not value.is_nested and not is_readable(value):
             raise CannotReplay("it uses tensors that are sharded, freed, or of a subclass of Tensor")
         if changes.is_precise:
@@ -201,4 +203,5 @@ def add_to(total: Gradients, more: Gradients) -> None:
 def _failure(error: Exception, stack: CallStack) -> CannotReplay:
     if is_out_of_memory(error):
         return CannotReplay("there is too little memory left for it")
-    return CannotReplay(f"a copy raised {type(error).__name__}: {str(error).strip().splitlines()[0][:100]}", stack)
+    said = str(error).strip().partition("\n")[0][:100].rstrip(".")
+    return CannotReplay(f"gradblame's own copy raised {type(error).__name__}: {said}", stack)

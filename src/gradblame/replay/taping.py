@@ -320,7 +320,9 @@ class Taping(Tracker):
             return
         number = self._source(call.args[-1]) if call.args and result.numel() == 1 else None
         found = (None, [number[0]]) if number else self.escapes.sources_of_tensor(result)
-        if found is None and (suspect is None or call.operation.name == "full" or not is_finite(result)):
+        # As in `total = torch.tensor(0.0)`.
+        is_literal = bool(call.args) and type(call.args[-1]) is float and is_round(call.args[-1])
+        if found is None and (suspect is None or is_literal or call.operation.name == "full" or not is_finite(result)):
             return
         places, sources = found or (None, [])
         # The constant is a tensor of its own, since the result becomes live.

@@ -68,7 +68,8 @@ class TapedUpdate:
             if not math.hypot(*gaps) <= tolerance * math.hypot(*(size for size, _ in prints.values())):
                 raise CannotReplay(
                     "a replay gives the real loss, but other gradients. Something that it does not repeat changes "
-                    "them, such as a module's backward hook, a graph from an earlier step or a write through `.data`",
+                    "them, such as a module's backward hook, a hook that runs a pass of its own, a graph from an "
+                    "earlier step or a write through `.data`",
                     taped.stack,
                 )
             add_to(self.written, unscaled(gradients, taped))

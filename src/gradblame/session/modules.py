@@ -6,6 +6,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
 from statistics import median
 
@@ -73,7 +74,9 @@ def _measured(measurements: list[Measurement]) -> set[Weight]:
 
 def _modules_of(figures: Figures, weights: set[Weight]) -> dict[Weight, str]:
     """In the order of the models. A weight that is in no module comes last, under its own name."""
-    inside = {weight: name for weight, name in figures.modules.copy().items() if weight in weights}
+    modules = figures.modules.copy()
+    places = {name: place for place, name in enumerate(dict.fromkeys(modules.values()))}
+    inside = dict(sorted((pair for pair in modules.items() if pair[0] in weights), key=lambda pair: places[pair[1]]))
     others = sorted(weights - inside.keys(), key=lambda weight: weight.key or 0)
     return inside | {weight: figures.names.get(weight, "(no name)") for weight in others}
 
@@ -144,7 +147,7 @@ def _row(
         samples[-1].clipped,
         samples=samples[:: -math.ceil(len(samples) / most)][::-1] if most else [],
         start=Sample(first[0].step, first[0].lr, first[0].grad_norm, first_ratio),
-        now=_typical(last),
+        now=replace(_typical(last), lr=last[-1].lr),
         highest=max(known, key=lambda sample: sample.grad_norm or 0, default=None),
         lowest=min(lasting or used, key=lambda sample: sample.grad_norm or 0),
         zero_since=zero_since,

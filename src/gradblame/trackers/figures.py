@@ -11,13 +11,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
+from gradblame.compat.hooks import may_overwrite_gradients
 from gradblame.compat.objects import parameters_in
 from gradblame.compat.patches import Patches
 from gradblame.compat.samples import norms, some_elements_of_each
 from gradblame.compat.tensors import distinct, is_readable, quietly
 from gradblame.compat.training import rates_of, watch_clipping
-from gradblame.ledger.records import Number, OptimizerRef, value_of
+from gradblame.ledger.records import Number, OptimizerRef, Update, value_of
 from gradblame.ledger.weights import Weight
 from gradblame.recorder import events
 from gradblame.recorder.watch import Tracker, Watch, on
@@ -86,6 +88,7 @@ class Figures(Tracker):
         # Some elements of each weight whose update is being measured. Those in no optimizer have their reading too.
         self._before: dict[Weight, Tensor] = {}
         self._by_hand: dict[Weight, WeightReading] = {}
+        self._read_early: dict[Weight, WeightReading] = {}
         self._searched: set[Weight] = set()
         self._searches = 0
         self._clippers: dict[object, Clipper] = defaultdict(Clipper)
@@ -129,7 +132,7 @@ class Figures(Tracker):
 
     @on(GradientLeftRange)
     def _measure_peak(self, event: GradientLeftRange) -> None:
-        if event.update is not None and event.value > self._highest_peak:
+        if event.update is not None and event.value > self._highest_peak and not _is_read_early(event.update):
             self._highest_peak, self._last_change = event.value, event.step
             if not self._is_measured(event.step):
                 self._begin(event.step)
@@ -156,9 +159,11 @@ class Figures(Tracker):
 
     @on(events.UpdateSeen)
     def _before_update(self, event: events.UpdateSeen) -> None:
-        known = event.update.optimizer
+        known, optimizer, self._read_early = event.update.optimizer, event.update.optimizer.ref(), {}
         if self.watch.may_look() and (self._is_measured(self.journal.step_for(known)) or known in self._awaited):
             self._keep_elements(self._trained(known.parameters))
+            if optimizer is not None and _is_read_early(event.update):
+                self._read_early = self._read_optimizers_gradients(optimizer)
 
     @on(events.UpdateCounted)
     def _after_update(self, event: events.UpdateCounted) -> None:
@@ -168,15 +173,18 @@ class Figures(Tracker):
         if self.journal.steps != self.measurements[-1].step and known not in self._awaited:
             return
         self._awaited.discard(known)
-        groups = [(lr, self._trained(params)) for lr, params in rates_of(optimizer)]
-        pairs = [pair for _, members in groups for pair in members]
-        rates = {weight: lr for lr, members in groups for _, weight in members}
-        self._read_updates(pairs, self._read_gradients(pairs, rates))
+        pairs, readings, self._read_early = self._trained(known.parameters), self._read_early, {}
+        self._read_updates(pairs, readings or self._read_optimizers_gradients(optimizer))
         idle = sum(param.grad is None for param, _ in pairs)
         self._next_step = max(self._next_step, self.journal.steps + idle // _IDLE_WEIGHTS_PER_STEP)
         clippers = list(self._clippers.values())
         shares = self.watch.numbers.take_all([clipper.hits / clipper.calls for clipper in clippers])
         self.measurements[-1].clipped = dict(zip(clippers, shares, strict=True))
+
+    def _read_optimizers_gradients(self, optimizer: Optimizer) -> dict[Weight, WeightReading]:
+        groups = [(lr, self._trained(params)) for lr, params in rates_of(optimizer)]
+        rates = {weight: lr for lr, members in groups for _, weight in members}
+        return self._read_gradients([pair for _, members in groups for pair in members], rates)
 
     def _trained(self, params: list[Tensor]) -> list[tuple[Tensor, Weight]]:
         accounts = self.watch.accounts
@@ -243,7 +251,10 @@ class Figures(Tracker):
         found = [pair for name, model in holders.models.items() for pair in parameters_in(model, name)]
         for module, param in found:
             self.modules.setdefault(watch.accounts.of(param), module)
-        self.frozen = self.frozen | {watch.accounts.of(param) for _, param in found if not param.requires_grad}
+        # A model that was built again takes the old one's place.
+        current = {module for module, _ in found}
+        others = {weight for weight in self.frozen if self.modules[weight] not in current}
+        self.frozen = others | {watch.accounts.of(param) for _, param in found if not param.requires_grad}
 
     def _clipping(self, tensors: Sequence[Tensor], limit: Any, norm: Tensor | None) -> None:
         if not tensors or not self.watch.may_look() or len(self._clippers) > _MOST_CLIPPERS:
@@ -269,6 +280,10 @@ def _largest_element(tensors: Sequence[Tensor]) -> Tensor | None:
     if not readable:
         return None
     return torch.stack([each.to(readable[0].device).float() for each in torch._foreach_norm(readable, math.inf)]).max()
+
+
+def _is_read_early(update: Update) -> bool:
+    return not update.had_closure and may_overwrite_gradients(type(update.optimizer.ref()))
 
 
 def _is_unheld(weight: Weight) -> bool:

@@ -60,6 +60,8 @@ class Load:
     own: Moment | None = None
     was_edited: bool = False
     was_trained: bool = False
+    # Whether the model has had gradients in this run, as one has whose best checkpoint is restored at the end.
+    ends_training: bool = False
     # Whether some calls went unseen, which may have used its weights.
     has_gaps: bool = False
     places: ByMemory[LoadTarget] = field(default_factory=ByMemory)
@@ -146,6 +148,7 @@ class Loads(Tracker):
                 load.places.set(param, load.slots[-1])
             self._fill(param, memory_of(param) in filled, load)
         self._see_if_own(load, params, state)
+        load.ends_training = any(weight and weight.fills for weight in map(self.watch.accounts.get, params.values()))
         self._follow(load)
 
     def _fill(self, param: Tensor, is_loaded: bool, load: Load) -> None:

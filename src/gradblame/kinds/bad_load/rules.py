@@ -54,7 +54,8 @@ class BadLoads(Tracker):
 
     def _cause(self, load: Load, active: ActivePass | None) -> BadLoad | None:
         loaded = [slot for slot in load.slots if slot.is_loaded]
-        if load.is_unused and loaded and active is not None and self._trains_a_new_one(load, active):
+        is_wasted = load.is_unused and bool(loaded) and not load.ends_training
+        if is_wasted and active is not None and self._trains_a_new_one(load, active):
             return LoadDropped(load=load.stack, trained=active.record.stack, had_model=load.model is not None)
         if load.own is not None:
             is_useless = load.was_trained or (not load.was_edited and not load.step and active is not None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.optim import Optimizer
 
 from gradblame.compat.cuts import CutKind
@@ -92,7 +92,7 @@ class StarvedWeights(Tracker):
         self._used: dict[Weight, CallStack] = {}
 
     def after(self, call: Call) -> None:
-        if self._waiting_ids and call.outputs and call.outputs[0].requires_grad:
+        if self._waiting_ids and call.outputs and call.outputs[0].requires_grad and is_grad_enabled():
             for each in call.inputs:
                 if id(each) in self._waiting_ids and (weight := self.watch.accounts.of(each)) not in self._used:
                     self._used[weight] = self.locator.stack(call.frame)

@@ -244,7 +244,7 @@ def _(cause: Starved, out: FindingBuilder) -> None:
         name = f"`{cause.used_name}`" if cause.used_name else "one of them"
         out.message = f"{weights} never got a gradient: no backward pass reaches what is computed from {name}"
         out.add_event("made", cause.used, f"{name} is used here", blamed=True)
-        out.help += ["see whether the code goes on with this result, or with the value from before it.", _FREEZE]
+        out.help += ["if they should learn, use this result: the code may go on with its input by mistake.", _FREEZE]
     else:
         out.message = f"{weights} never got a gradient; no cut was seen, so the loss may not use them"
     role: Role = "failed" if cause.refused else "updated"

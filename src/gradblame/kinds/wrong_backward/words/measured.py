@@ -9,7 +9,7 @@ from gradblame.verify.causes import Measured, ProvenCut, Purpose, UnexplainedDif
 from gradblame.wording.builder import FindingBuilder, describe
 
 PURPOSES: dict[Purpose, str] = {
-    "identity": "a change to the gradient alone, since its forward is the identity",
+    "identity": "a change to the gradient alone, since its forward returns an input unchanged here",
     "flat": "a surrogate or ready-made gradient, since it differs only where its forward is flat",
     "steps": "a straight-through estimator, since its forward has steps",
     "feedback": "a made-up gradient, since it is given a tensor that only its backward uses",
