@@ -39,6 +39,11 @@ def test_the_zero_that_a_sum_starts_from_is_no_term(tmp_path):
     assert [term.text for term in checked(tmp_path, PARTS.format(lines)).terms] == ["fit", "size"]
 
 
+def test_a_penalty_towards_weights_that_were_just_saved_is_only_idle(tmp_path):
+    source = loop("extra = (body.weight - saved).square().sum()\nh = body(h)", "saved = body.weight.detach().clone()")
+    assert [term.state for term in checked(tmp_path, source, focus=1).terms] == ["trains", "idle"]
+
+
 def test_a_mean_of_a_sum_is_one_term_beside_others(tmp_path):
     report = checked(tmp_path, loop("extra = (h.square() + h.exp()).mean()\nh = body(h)"))
     assert [term.text for term in report.terms] == ["F.cross_entropy(head(h), y)", "extra"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gradblame.render.text import counted, harmless
 from gradblame.report.model import LossCurve, Report, short_file
 
-_MOST_LOSSES = 3
+_MOST_LOSSES, _SELDOM = 3, 0.2
 # A loss at this share of the guess's is no better than it. A shorter run may simply not have begun to learn.
 _AS_GOOD, _LONG_RUN = 0.97, 200
 # A loss below this share of the guess's has clearly learned something.
@@ -47,6 +47,8 @@ def loss_sentences(report: Report, says_guess: bool) -> list[str]:
     curves = [curve for curve in _current(report) if curve.start is not None and report.run.steps > 1]
     # With gradient caching, two lines backpropagate the same loss.
     curves = list({_course(curve): curve for curve in curves}.values())
+    # The training's own loss comes before one that runs now and then, such as a saliency map's score.
+    curves.sort(key=lambda curve: len(curve.steps) < _SELDOM * max(len(each.steps) for each in report.losses))
     if len(curves) != 1:
         return [f"The loss at {place_of(curve)} {_course(curve)}." for curve in curves[:_MOST_LOSSES]]
     curve, guessing = curves[0], ""

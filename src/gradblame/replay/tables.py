@@ -34,7 +34,9 @@ def _with_tables(report: Report, watch: Watch) -> Report:
         tally.not_checked("the gradients are NaN or infinite")
     if tally.steps and (idle := [each for each in watch.journal.optimizers.values() if not each.updates]):
         for made in (each.made for each in idle if each.made):
-            tally.not_checked("this optimizer made no update in these steps", line_of(made))
+            tally.not_checked(
+                "an optimizer from this line made no update in these steps. Try `--focus STEP`", line_of(made)
+            )
     backwards = [*_functions(watch, is_trusted=bool(trusted) and not tally.untrusted), *tally.backwards()]
     agreeing = {row.name for row in backwards}
     unchecked = [replace(each, names=[n for n in each.names if n not in agreeing]) for each in report.run.unchecked]

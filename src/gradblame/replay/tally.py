@@ -118,7 +118,9 @@ class Tally:
         return rows
 
     def _state(self, results: list[TermResult]) -> TermState:
-        if all(result.cancelled_by or self._cut_of(result) for result in results):
+        # A penalty towards saved weights is 0 in the step that saves them, and only the next step shows otherwise.
+        may_be_first = len(results) == 1 and results[0].has_stop
+        if not may_be_first and all(result.cancelled_by or self._cut_of(result) for result in results):
             return "constant"
         return "idle" if all(result.is_idle for result in results) else "trains"
 

@@ -51,6 +51,8 @@ class TermResult:
     # The call whose result is the same whatever the weights, or the stops that leave an added term with no graph.
     cancelled_by: CodeLine | None = None
     cut_by: list[CodeLine] = field(default_factory=list)
+    # Whether it takes a detached value, which may be a copy of the weights that the program has just made.
+    has_stop: bool = False
 
 
 def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
@@ -78,6 +80,7 @@ def measure_terms(update: TapedUpdate) -> Iterator[TermResult]:
             samples = [(taped, each) for taped, operands in uses.items() for each in (operands[0], operands[-1])]
             calls = [cancelling_call(taped, each.slot, each.call) for taped, each in dict.fromkeys(samples[:4])]
             result.cancelled_by = line_of(calls[0].stack) if calls[0] and all(calls) else None
+            result.has_stop = any(call.cut for call in calls_behind([operands[0].slot], taped.number))
         yield result
     if len(groups) > _MOST_TERMS:
         raise CannotReplay(f"it has more than {_MOST_TERMS} of them")

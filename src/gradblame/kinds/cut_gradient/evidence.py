@@ -21,6 +21,7 @@ from gradblame.recorder.watch import Tracker, Watch, on
 from gradblame.source.sites import CallStack
 
 _MOST_NODES = 20_000
+_NEVER_ZERO = Ops("add sub rsub neg sum mean t transpose permute view squeeze unsqueeze")
 SATURATING = Ops("relu threshold clamp clamp_min clamp_max hardtanh hardsigmoid sigmoid tanh abs maximum minimum")
 
 
@@ -37,6 +38,8 @@ class Blocker:
     takes_data: bool
     # For a softmax or a norm.
     is_over_one_element: bool
+    # Whether it does return a gradient, which that of another path cancels.
+    is_cancelled: bool
 
 
 class ZeroGradients(Tracker):
@@ -97,7 +100,7 @@ class ZeroGradients(Tracker):
             # The zeros that a dead `relu` returns also stop the gradient of whatever they are multiplied with.
             node = next((node for node in ends if node.name() in SATURATING), ends[0])
             if node is not leaf and node not in known:
-                known[node] = _blocker(node, graph, zeros)
+                known[node] = _blocker(node, graph, zeros, alive)
             self.blockers[weight] = known.get(node)
         self._forget()
 
@@ -106,13 +109,17 @@ class ZeroGradients(Tracker):
         self._leaves, self._given = {}, {}
 
 
-def _blocker(node: Node, graph: Graph, zeros: set[Node]) -> Blocker:
+def _blocker(node: Node, graph: Graph, zeros: set[Node], alive: set[Node]) -> Blocker:
     dead = reach([node], lambda each: (child for child in graph.inputs[each] if child in zeros))[1:]
     names = (canonical(each.name()) for each in dead)
     behind = next((name for name in names if name not in LINEAR | MOVES | VIEWS | {"mul", "div"}), "")
     takes_data = any(each.name() in PRODUCTS or len(graph.inputs[each]) > 1 for each in dead)
     operands = len(zeros.intersection(graph.inputs[node]))
-    return Blocker(operation(node), made_at(node), operands, behind, takes_data, _normalised_elements(node) == 1)
+    # An addition or a reshape can't turn a gradient into zeros.
+    givers = (each for child in zeros.intersection(graph.inputs[node]) for each in graph.consumers[child])
+    is_cancelled = any(each.name() in _NEVER_ZERO and each in alive for each in givers)
+    is_over_one = _normalised_elements(node) == 1
+    return Blocker(operation(node), made_at(node), operands, behind, takes_data, is_over_one, is_cancelled)
 
 
 def _normalised_elements(node: Node) -> int | None:

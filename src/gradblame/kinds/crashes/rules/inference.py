@@ -32,6 +32,11 @@ def about_inference(cause: Refusal, watch: Watch) -> Refusal:
     direct = [each for each in makers if any(contexts_around(each, _MODE))]
     inside = direct or _calls_leading_to(later, pieces, _layer_names(held, holders))
     modes = _modes_around(inside) or _modes_around(pieces)
+    # The making of a layer's weight was seen, also inside a library.
+    weight = watch.accounts.get(held[0].thing) if held else None
+    built = weight.made if weight else None
+    if seen := [mode for call in all_calls(built) for mode in contexts_around(call, _MODE)]:
+        return replace(cause, names=[each.name for each in held], source=seen[-1], via=built)
 
     makers = direct or later
     # A variable's name may be used for other values too, so only an attribute's assignment is shown by itself.

@@ -255,3 +255,5 @@ class Refusal(Crash):
     source: CallStack | SourceNode | None = None
     # For an inference tensor: the statement that stored it. `detail` is its name on the failing line.
     made: SourceNode | None = None
+    # For a weight: the calls that made it.
+    via: CallStack | None = None

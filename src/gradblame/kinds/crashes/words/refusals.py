@@ -164,10 +164,12 @@ def _inference_tensor(cause: Refusal, out: FindingBuilder) -> None:
     mode, made = cause.source, cause.made
     out.message = f"{out.subject} was made under `inference_mode`, so autograd can't use it"
     blames_made = mode is None and made is not None and not made.file.in_library
-    out.add_event("cut", mode, "tensors that are made under this can never take part in a graph", blamed=True)
+    out.add_event("cut", mode, "tensors that are made under this can never take part in a graph", None, True, cause.via)
     out.add_event("made", made, "made here", blamed=blames_made)
     out.add_event("failed", cause.failed, "fails here", cause.step, blamed=mode is None and not blames_made)
-    if isinstance(mode, SourceNode) and mode.text == "torch.inference_mode()":
+    if isinstance(mode, SourceNode) and mode.file.in_library:
+        out.blame_library(mode, "use `torch.no_grad()` in its place.")
+    elif isinstance(mode, SourceNode) and mode.text == "torch.inference_mode()":
         out.offer(Rewrite(mode.span, mode.text, "torch.no_grad()", "what it makes can then be used in training"))
     else:
         out.help.append("make it under `torch.no_grad()` instead of `torch.inference_mode()`.")

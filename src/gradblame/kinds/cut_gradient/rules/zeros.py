@@ -162,7 +162,9 @@ def _blocked(blocker: Blocker, update: Update, step: int) -> ZeroGradient:
     """It is a warning if no batch could ever give the weights a gradient."""
     name = blocker.operation
     why: Any = "other"
-    if blocker.zero_operands > 1 and (name in PRODUCTS or name == "Mul"):
+    if blocker.is_cancelled:
+        why = "cancelled"
+    elif blocker.zero_operands > 1 and (name in PRODUCTS or name == "Mul"):
         why = "deadlock"
     # Attention over a single token has no gradient either, but is correct.
     elif blocker.is_over_one_element and blocker.behind not in ("bmm", "baddbmm"):

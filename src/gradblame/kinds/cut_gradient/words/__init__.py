@@ -277,6 +277,11 @@ def _(cause: Replaced, out: FindingBuilder) -> None:
 
 # The end of the headline, and the advice.
 _ZEROS = {
+    "cancelled": (
+        "the gradients that `{}` and the other paths pass back cancel",
+        "the result doesn't depend on this value, as in `x - x`. Look for a sum or a comparison over a single element, "
+        "such as a batch of one.",
+    ),
     "deadlock": ("both factors of a product are zero", "start one of the two from random values."),
     "one element": ("`{}` over a single element is constant", "normalise over another dimension, or not at all."),
     "saturated": (

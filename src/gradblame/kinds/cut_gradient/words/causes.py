@@ -118,7 +118,7 @@ class ZeroGradient(CutCause):
     # The operation that receives a gradient and returns zeros.
     operation: str
     line: CallStack | None
-    why: Literal["deadlock", "one element", "saturated", "other"]
+    why: Literal["cancelled", "deadlock", "one element", "saturated", "other"]
     # Later updates were not looked at.
     so_far: bool = False
 

@@ -1,4 +1,4 @@
-"""Targets that are shifted twice, or not at all, against the inputs of a causal model.
+"""Targets that are shifted twice or not at all against a causal model's inputs, and a model that can see them.
 
 inputs, labels = text[:, :-1], text[:, 1:]
 model(inputs, labels=labels)    # the model shifts them again
@@ -15,13 +15,14 @@ from torch import Tensor
 
 from gradblame.compat.hooks import hooks_registered
 from gradblame.compat.nodes import next_sequence, output_shape, producer, sequence
-from gradblame.compat.operations import OpKind, canonical
+from gradblame.compat.operations import OpKind, Ops, canonical
 from gradblame.compat.second_pass import gradient_at, is_safe_to_repeat
 from gradblame.compat.tensors import ByTensor, base_of, is_readable
 from gradblame.graph.walk import Graph
 from gradblame.kinds.loss_misuse.alignment import Alignment, alignments
 from gradblame.kinds.loss_misuse.calls import LIKELIHOODS, LossCall, loss_call
 from gradblame.kinds.loss_misuse.words import WrongShift
+from gradblame.kinds.sample_leak.words import SeesItsTarget
 from gradblame.recorder import events
 from gradblame.recorder.calls import Call
 from gradblame.recorder.suspicion import Suspicion
@@ -37,6 +38,9 @@ _LEFT_OUT = -100
 _MOST_INPUTS, _MOST_TOKENS, _MOST_SHIFTS = 8, 1 << 20, 3
 # For one line: in how many calls the extra pass is tried, and for how many alignments in each.
 _MOST_PROBES, _MOST_WAYS = 8, 2
+# Below this share of the largest, a gradient may be the rounding of a causal convolution by FFT.
+_FAINT = 1e-5
+_WHOLE_TEXT = Ops("exp cudnn_rnn mkldnn_rnn_layer native_batch_norm cudnn_batch_norm")
 
 
 class _Inputs(NamedTuple):
@@ -69,6 +73,7 @@ class WrongShifts(Tracker):
         self._offsets: set[int] = set()
         # The lines whose offset was wrong since the last update.
         self._suspects: dict[CallStack, WrongShift] = {}
+        self._leaks: list[SeesItsTarget] = []
         self._probes: Counter[CallStack] = Counter()
         self._confirmed: set[CallStack] = set()
         self._settled: set[CallStack] = set()
@@ -119,6 +124,8 @@ class WrongShifts(Tracker):
             found = [(each, way._replace(target=int(kept[: way.target].sum()))) for each, way in found]
         offsets = {way.offset for _, way in found}
         self._offsets |= offsets
+        if offsets == {1} and self.watch.options.level == "deep":
+            self._look_for_leak(stack, found, loss, class_axis)
         if offsets not in ({0}, {2}):
             self._settled.add(stack)
             return
@@ -142,7 +149,26 @@ class WrongShifts(Tracker):
         cause = WrongShift(stack, inputs.stack, offset, shifts, is_delayed, step=self.journal.step, severity=severity)
         self._suspects[stack] = cause
 
-    def _positions_seen(self, inputs: _Inputs, way: Alignment, loss: LossCall, class_axis: int) -> list[int]:
+    def _look_for_leak(
+        self, stack: CallStack, found: list[tuple[_Inputs, Alignment]], loss: LossCall, class_axis: int
+    ) -> None:
+        """The shift is right, so the next input is the target. If a decoder's inputs hide it, an encoder may see it."""
+        if len(found) > _MOST_WAYS:
+            return
+        seen = (way.position + 1 in self._positions_seen(each, way, loss, class_axis, _FAINT) for each, way in found)
+        if all(seen):
+            names = [node.name() for node in Graph([producer(loss.scores)]).nodes]
+            # Some let the whole text in on purpose: a recurrent autoencoder, a VAE, a convolution with BatchNorm.
+            attends = any("Attention" in name or canonical(name) in ("softmax", "safesoftmax") for name in names)
+            severity: Severity = "warning" if attends and not any(name in _WHOLE_TEXT for name in names) else "note"
+            inputs, way = found[-1]
+            self._leaks.append(
+                SeesItsTarget(stack, inputs.stack, way.position, step=self.journal.step, severity=severity)
+            )
+
+    def _positions_seen(
+        self, inputs: _Inputs, way: Alignment, loss: LossCall, class_axis: int, least: float = 0.0
+    ) -> list[int]:
         """The positions of the inputs that one prediction depends on. Empty if that can't be measured."""
         has_hooks = inputs.hooks != hooks_registered() or self._retained_at >= inputs.sequence
         # After a frozen embedding, the model may shift its inputs itself, where no gradient shows it.
@@ -164,7 +190,8 @@ class WrongShifts(Tracker):
                 self.watch.stamping.leave_pass()
         if gradient is None or not is_readable(gradient):
             return []
-        is_seen = torch.atleast_2d(gradient.ne(0).any(-1)).any(1 - way.axis)
+        sizes = torch.atleast_2d(gradient.abs().amax(-1)).amax(1 - way.axis)
+        is_seen = sizes > least * sizes.max()
         return [position for position, flag in enumerate(is_seen.tolist()) if flag]
 
     @on(events.PassMarked)
@@ -175,6 +202,8 @@ class WrongShifts(Tracker):
 
     @on(events.UpdateStarting)
     def _judge(self, event: object) -> Found:
+        leaks, self._leaks = self._leaks, []
+        yield from leaks
         suspects, self._suspects = self._suspects, {}
         for stack, cause in suspects.items():
             self._suspicion.held.setdefault(stack, cause)

@@ -106,10 +106,12 @@ def _operation(out: FindingBuilder, birth: Birth, step: int | None) -> str:
     if birth.entered and birth.stack and birth.entered.site is not birth.stack.site:
         out.add_event("used", birth.entered, "it joins the graph here", step)
     if in_library and birth.phase != "update":
-        out.help.append(
-            "keep what you hand this call away from the values that lead to this: clamp them, or start from small "
-            "random ones in place of zeros."
-        )
+        # In a branch that the library itself masks out, the caller's values are valid ones.
+        if not (birth.discarded and birth.turned and birth.turned.inner and "zero" not in birth.facts):
+            out.help.append(
+                "keep what you hand this call away from the values that lead to this: clamp them, or start from small "
+                "random ones in place of zeros."
+            )
         if is_placed:
             out.blame_library(birth.stack, cure)
         else:

@@ -29,6 +29,7 @@ _REASONS = (
     (_ARCS, "", "beyond one", "`{}` of a number beyond 1", _INSIDE),
     (_ARCS, "backward", "one", "the derivative of `{}` at 1 or -1", _INSIDE),
     (_ARCS, "", "one", "`{}` of 1 or -1", _INSIDE),
+    ("acosh arccosh", "", "", "`{}` of 1 or less", "clamp its input to `min=1 + 1e-6`."),
     (_POWERS, "forward", "negative", "a fractional power of a negative number", _CLAMP),
     (_POWERS, "forward", "zero", "a negative power of 0", "clamp the base, or use 0 where the base is 0."),
     (_POWERS, "backward", "zero", "the derivative of a power at 0", "add a small epsilon to the base."),
