@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn.parallel import DistributedDataParallel
 
 from gradblame.compat.cuts import CutKind
@@ -88,6 +89,11 @@ class MissingGraphs(Tracker):
     def _names_of(self, tensor: Tensor) -> list[str]:
         return [holder.name for holder in self.watch.names.holders().where(lambda each: each is tensor)][:1]
 
+    def _holds_a_subclass(self) -> bool:
+        """`Tensor._make_subclass` drops the graph, and no function mode sees it."""
+        held = self.watch.names.holders().where(lambda each: type(each) is not Tensor and not is_a(each, Parameter))
+        return any(not holder.modules for holder in held)
+
     def _no_graph(self, active: ActivePass) -> NoGraph:
         watch, journal = self.watch, self.journal
         root = next((root for root in active.roots if not root.requires_grad), active.roots[0])
@@ -100,7 +106,7 @@ class MissingGraphs(Tracker):
         frozen = set(map(watch.accounts.of, trained)) if all_frozen else set()
         lost = cut.site.leaves if cut else frozen
         weights = list(watch.names.of_weights(lost).values()) if lost else []
-        is_unseen = not (cut or all_frozen) and watch.get(Origins).has_missed_calls
+        is_unseen = not (cut or all_frozen) and (watch.get(Origins).has_missed_calls or self._holds_a_subclass())
         constant = None if cut or all_frozen else watch.get(Origins).constants.get(root)
         at, names = active.record.stack, self._names_of(root)
         birth = watch.get(Values).latest
