@@ -14,6 +14,7 @@ KNOWN_FAULTS = {
         # The finding stays, and blames a line near the right one.
         "table-made-under-inference-mode broken": "inference mode is entered through an ExitStack",
         "buffer-grown-during-validation broken": "`register_buffer` is called through a variable",
+        "library-resizes-in-inference-mode broken": "`inference_mode` is called through a variable",
         "autocast-around-the-loop broken": "`autocast` is reached with `getattr`",
         "dict-cache-behind-an-early-return broken": "the dict is filled with `__setitem__`",
         "dict-with-a-key-for-each-step broken": "the dict has two names",

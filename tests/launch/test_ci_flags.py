@@ -44,7 +44,7 @@ def test_a_baseline_hides_the_known_finding_after_it_has_moved_but_not_a_new_one
     table = gradblame(tmp_path, "report", "--table", "known.json").stdout
     for text in (first.stderr, table):
         assert ["model", "5"] in [line.split()[:2] for line in text.splitlines()]
-        assert "updated by `optimizer`, lr 1.0e-02" in text
+        assert "updated by `optimizer`, lr now 1.0e-02" in text
 
     # The new fault is in a child, which has the baseline too.
     ending = "in_child(lambda: (old(6), train()))"

@@ -57,7 +57,7 @@ def format_comparison(comparison: RunComparison, width: int = WIDTH, colour: boo
             f"Relative differences in step {comparison.shown_step}, for the weight that differs most:\n{aligned(table)}"
         )
     more = " More: `gradblame explain divergence`" if comparison.finding else ""
-    is_masked = comparison.finding and any("***" in (event.code or "") for event in comparison.finding.events)
+    is_masked = any("***" in text for text in (*parts, *comparison.notes, comparison.verdict))
     masks = ["`***` stands for text that may be secret, which a recording leaves out."] if is_masked else []
     closing = [
         *(paragraph("note:", note) for note in (*comparison.notes, *masks)),
